@@ -1,0 +1,1 @@
+"""Stored results: the schema, the store, and `Table`, their read-only form."""

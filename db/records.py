@@ -1,0 +1,38 @@
+"""What a sweep hands to the store and gets back from it."""
+
+from dataclasses import dataclass, field
+from uuid import uuid4
+
+from tuner.kernels.layer import Layer
+from tuner.kernels.outcome import Outcome
+from tuner.kernels.space import Params
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One configuration, screened on a sample of its output.
+
+    A method that refuses the layer altogether has one trial with empty `params` and no `plan_hash`.
+    """
+
+    layer: Layer
+    method: str
+    params: Params
+    outcome: Outcome
+    plan_hash: str = ""
+    code_hash: str = ""  # of the kernel code; while it is unchanged, no plan needs comparing
+    workspace_bytes: int = 0
+    operations: int = 0  # the plan's own count
+    is_default: bool = False
+    cropped: bool = False  # timed on a crop of the layer and scaled up
+    host: str = ""
+    unit: str = ""  # a PCI address, or a set of CPU cores
+    uuid: str = field(default_factory=lambda: str(uuid4()))
+
+
+@dataclass(frozen=True)
+class Finalist:
+    """A trial checked on every element with fresh inputs, and timed in turn with its layer's others."""
+
+    trial: Trial
+    outcome: Outcome

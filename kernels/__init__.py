@@ -1,0 +1,1 @@
+"""Layers, plans, parameter spaces, the reference answer and the convolution methods."""

@@ -1,0 +1,41 @@
+"""Every exception that the package raises on purpose."""
+
+from tuner.kernels.outcome import Status
+
+
+class TunerError(Exception):
+    """Base of our errors. The message is one line that names the cause."""
+
+
+class InputError(TunerError, ValueError):
+    """A layer, file, name or option that cannot be used. Commands exit with 2."""
+
+
+class StorageError(TunerError):
+    """The database is locked, read-only, or on a full disk."""
+
+
+class DeviceError(TunerError):
+    """There is no working OpenCL device, or it went away."""
+
+
+class NotApplicable(TunerError):
+    """`method` cannot compute a layer: `stage` refuses it for `reason`."""
+
+    def __init__(self, method: str, stage: str, reason: str, status: Status = Status.NOT_APPLICABLE) -> None:
+        super().__init__(method, stage, reason, status)
+        self.method, self.stage, self.reason, self.status = method, stage, reason, status
+
+    def __str__(self) -> str:
+        return f"{self.method}, {self.stage}: {self.reason}"
+
+
+class Fault(TunerError):
+    """A configuration failed to build or run. A sweep stores it and goes on."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(status, message)
+        self.status, self.message = status, message
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.message}"

@@ -1,0 +1,61 @@
+"""How much error and workspace a result may have."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from tuner.kernels.errors import InputError
+from tuner.kernels.outcome import Outcome, Status
+
+_STRICT = {"f32": 5e-5, "f16": 2e-3}
+_FAST_MATH = {"f32": 2e-3, "f16": 2e-2}
+PEAK_FACTOR = 10  # one element may be off by this many times the limit, so one wrong border pixel fails
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    fast_math: bool = False
+    max_error: float | None = None  # replaces the limit of both float types
+    max_workspace: int | None = None  # bytes
+
+    def __post_init__(self) -> None:
+        if self.max_error is not None and not 0 <= self.max_error < 1:
+            raise InputError(f"the error limit must be at least 0 and under 1, not {self.max_error}")
+        if self.max_workspace is not None and self.max_workspace < 0:
+            raise InputError(f"the workspace limit cannot be negative: {self.max_workspace}")
+
+    def error_limit(self, dtype: str) -> float:
+        """Quantised results are exact under every setting."""
+        if dtype not in _STRICT:
+            return 0.0
+        if self.max_error is not None:
+            return self.max_error
+        return (_FAST_MATH if self.fast_math else _STRICT)[dtype]
+
+    def accurate(self, dtype: str, error: float | None, peak_error: float | None) -> bool:
+        limit = self.error_limit(dtype)
+        return error is not None and error <= limit and (peak_error or 0.0) <= PEAK_FACTOR * limit
+
+    def has_room(self, workspace_bytes: int) -> bool:
+        return self.max_workspace is None or workspace_bytes <= self.max_workspace
+
+    def judge(self, dtype: str, outcome: Outcome, workspace_bytes: int) -> Status:
+        """The status of a stored outcome under these limits, whatever limits it was measured under."""
+        if outcome.status not in (Status.OK, Status.INACCURATE):
+            return outcome.status
+        if not self.accurate(dtype, outcome.error, outcome.peak_error):
+            return Status.INACCURATE
+        return Status.OK if self.has_room(workspace_bytes) else Status.OVER_WORKSPACE
+
+
+def parse_size(text: str) -> int:
+    """Bytes in `256MB`, `1.5 GiB` or `4096`. K, M and G are powers of 1024 however they are spelt."""
+    match = re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([kmg])i?)?b?\s*", text.lower())
+    if not match:
+        raise InputError(f"{text!r} is not a size; write it like 256MB, 1.5GB or 0")
+    return math.floor(float(match[1]) * 1024 ** " kmg".index(match[2] or " "))
+
+
+def format_size(size_bytes: int) -> str:
+    power = min(max(size_bytes.bit_length() - 1, 0) // 10, 3)
+    return f"{size_bytes / 1024**power:.4g} {('B', 'KB', 'MB', 'GB')[power]}"

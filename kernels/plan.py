@@ -1,0 +1,121 @@
+"""A plan: everything needed to run one configuration, as plain data."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+ITEM_BYTES = {"float32": 4, "int32": 4, "float16": 2, "int16": 2, "uint8": 1, "int8": 1}
+
+# The caller fills `input` and `given` buffers. `prepared` ones are written by the plan's `prepare` launches
+# and kept. `workspace` holds nothing from one run to the next, so layers may share it.
+Role = Literal["input", "output", "given", "prepared", "workspace"]
+
+
+@dataclass(frozen=True)
+class Program:
+    """Complete OpenCL C, without comments."""
+
+    source: str
+    options: str = ""
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(f"{self.options}\n{self.source}".encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    role: Role
+    shape: tuple[int, ...]
+    element: str  # a key of ITEM_BYTES
+    image: bool = False  # a 2-D RGBA image, of shape (height, width, 4)
+
+    @property
+    def size_bytes(self) -> int:
+        return math.prod(self.shape) * ITEM_BYTES[self.element]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`args` are buffer names and ints, the buffer that the kernel writes first."""
+
+    stage: str
+    program: Program
+    kernel: str
+    args: tuple[str | int, ...]
+    groups: tuple[int, int, int]
+    local_size: tuple[int, int, int]
+    operations: int = 0  # multiplies plus adds that the result needs, padding left out
+    first_group: tuple[int, int, int] = (0, 0, 0)
+
+    @property
+    def global_size(self) -> tuple[int, ...]:
+        return tuple(count * size for count, size in zip(self.groups, self.local_size, strict=True))
+
+    @property
+    def global_offset(self) -> tuple[int, ...]:
+        return tuple(first * size for first, size in zip(self.first_group, self.local_size, strict=True))
+
+    def split(self, max_operations: int) -> Iterator["Launch"]:
+        """The same work-groups as several launches, each within `max_operations` or a single group."""
+        count = max(self.groups)
+        if self.operations <= max_operations or count == 1:
+            yield self
+            return
+        axis = self.groups.index(count)
+        step = max(1, count * max_operations // self.operations)
+        for start in range(0, count, step):
+            size = min(step, count - start)
+            yield from replace(
+                self,
+                groups=_with(self.groups, axis, size),
+                first_group=_with(self.first_group, axis, self.first_group[axis] + start),
+                operations=self.operations * size // count,
+            ).split(max_operations)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`prepare` runs once, after the weights are loaded; `run` is one convolution. Both run in order."""
+
+    buffers: tuple[Buffer, ...] = ()
+    prepare: tuple[Launch, ...] = ()
+    run: tuple[Launch, ...] = ()
+
+    def __add__(self, other: "Plan") -> "Plan":
+        return Plan(self.buffers + other.buffers, self.prepare + other.prepare, self.run + other.run)
+
+    def buffer(self, name: str) -> Buffer:
+        return next(buffer for buffer in self.buffers if buffer.name == name)
+
+    @property
+    def programs(self) -> list[Program]:
+        return list(dict.fromkeys(launch.program for launch in self.prepare + self.run))
+
+    @property
+    def workspace_bytes(self) -> int:
+        """Scratch memory of one run. Prepared weights are not counted."""
+        return sum(buffer.size_bytes for buffer in self.buffers if buffer.role == "workspace")
+
+    @property
+    def operations(self) -> int:
+        return sum(launch.operations for launch in self.run)
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes whenever the device would be asked to do anything else."""
+        launches = [
+            (step.program.digest, step.kernel, step.args, step.groups, step.local_size, step.first_group)
+            for step in self.prepare + self.run
+        ]
+        buffers = [(b.name, b.role, b.size_bytes, b.image) for b in self.buffers]
+        return hashlib.sha256(repr((buffers, len(self.prepare), launches)).encode()).hexdigest()[:32]
+
+
+def _with(values: tuple[int, int, int], axis: int, value: int) -> tuple[int, int, int]:
+    x, y, z = (value if index == axis else old for index, old in enumerate(values))
+    return x, y, z

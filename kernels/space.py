@@ -1,0 +1,161 @@
+"""The configurations of one method for one layer on one device."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+Params = Mapping[str, Any]  # values are ints, or strings for unordered choices such as `form` and `tile`
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """Numeric `values` ascend.
+
+    A parameter with a `stage` changes only that stage's time, so stages can be tuned side by side. One
+    with `forms` exists only while the parameter `form` has one of those values.
+    """
+
+    name: str
+    values: tuple[Any, ...]
+    stage: str = ""
+    forms: tuple[str, ...] = ()
+
+    def snap(self, value: Any) -> Any:
+        """The nearest allowed value."""
+        if value in self.values:
+            return value
+        return min(self.values, key=lambda allowed: distance(allowed, value))
+
+
+class Bound(NamedTuple):
+    """A configuration is valid when every `amount` is at most its `limit`."""
+
+    what: str
+    amount: int
+    limit: int
+
+
+@dataclass(frozen=True)
+class Space:
+    """`hints` are good configurations, the default first; they need be neither complete nor valid."""
+
+    parameters: Sequence[Parameter]
+    bounds: Callable[[Params], Iterable[Bound]]
+    hints: Sequence[Params]
+
+    @cached_property
+    def default(self) -> Params | None:
+        """None when no configuration fits the device."""
+        return next(filter(None, map(self.nearest, self.hints)), None)
+
+    @cached_property
+    def starts(self) -> list[Params]:
+        """The hints made valid, the default first. They cover every form and tile that fits."""
+        return list({key(params): params for params in map(self.nearest, self.hints) if params}.values())
+
+    def active(self, form: str | None) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if not parameter.forms or form in parameter.forms]
+
+    def violation(self, params: Params) -> str | None:
+        """Why `params` is not a configuration of this space, or None if it is."""
+        active = self.active(params.get("form"))
+        if odd := params.keys() ^ {parameter.name for parameter in active}:
+            return f"missing or unknown parameters: {', '.join(sorted(odd))}"
+        for parameter in active:
+            if params[parameter.name] not in parameter.values:
+                return f"{parameter.name} is {params[parameter.name]!r}, not one of {parameter.values}"
+        for bound in self.bounds(params):
+            if bound.amount > bound.limit:
+                return f"{bound.what}: {bound.amount}, over the limit of {bound.limit}"
+        return None
+
+    def fits(self, params: Params) -> bool:
+        """Whether a complete configuration of allowed values is within the bounds."""
+        return all(amount <= limit for _, amount, limit in self.bounds(params))
+
+    def nearest(self, wanted: Params) -> Params | None:
+        """A valid configuration close to `wanted`, which may come from another layer, device or release."""
+        params = self._complete(wanted)
+        excess = self._excess(params)
+        while excess > 0:
+            moves = (
+                (self._excess(moved := {**params, parameter.name: value}), moved)
+                for parameter in self.active(params.get("form"))
+                if not isinstance(params[parameter.name], str)
+                for value in _adjacent(parameter.values, params[parameter.name])
+            )
+            least, params = min(moves, key=lambda move: move[0], default=(excess, params))
+            if least >= excess:
+                return None
+            excess = least
+        return params
+
+    def draw(self, rng: random.Random, fixed: Params | None = None) -> Params | None:
+        """A random valid configuration with the `fixed` values, or None if none turns up."""
+        for _ in range(200):
+            params = dict(fixed or {})
+            for parameter in self.parameters:
+                if parameter.name == "form":
+                    params.setdefault("form", rng.choice(parameter.values))
+            for parameter in self.active(params.get("form")):
+                params.setdefault(parameter.name, rng.choice(parameter.values))
+            if self.fits(params):
+                return params
+        return self.nearest(params)
+
+    def __iter__(self) -> Iterator[Params]:
+        """Every valid configuration."""
+        forms = next((parameter.values for parameter in self.parameters if parameter.name == "form"), (None,))
+        for form in forms:
+            axes = {p.name: (form,) if p.name == "form" else p.values for p in self.active(form)}
+            points = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+            yield from filter(self.fits, points)
+
+    def _complete(self, wanted: Params) -> dict[str, Any]:
+        """Allowed values for exactly the active parameters; gaps are filled from a hint of the same form."""
+        form = None
+        for parameter in self.parameters:
+            if parameter.name == "form":
+                asked = (params.get("form") for params in (wanted, *self.hints))
+                form = next((name for name in asked if name in parameter.values), parameter.values[0])
+        hint = next((hint for hint in self.hints if hint.get("form") == form), {})
+        merged = {**hint, **wanted, "form": form}
+        return {p.name: p.snap(merged.get(p.name, p.values[0])) for p in self.active(form)}
+
+    def _excess(self, params: Params) -> float:
+        return sum(math.log((a + 1) / (limit + 1)) for _, a, limit in self.bounds(params) if a > limit)
+
+
+def key(params: Params) -> tuple[tuple[str, Any], ...]:
+    """A hashable identity."""
+    return tuple(sorted(params.items()))
+
+
+def distance(a: Any, b: Any) -> float:
+    """Between two values of a parameter: doublings for sizes, and 1 for unequal choices."""
+    if isinstance(a, int) and isinstance(b, int) and a > 0 and b > 0:
+        return abs(math.log2(a / b))
+    return float(a != b)
+
+
+def format_params(params: Params) -> str:
+    return " ".join(f"{name}={value}" for name, value in params.items())
+
+
+def covering(values: Iterable[int], size: int) -> tuple[int, ...]:
+    """The ascending `values` up to the first that covers `size`; larger ones would only add padding."""
+    kept = []
+    for value in sorted(set(values)):
+        kept.append(value)
+        if value >= size:
+            break
+    return tuple(kept)
+
+
+def _adjacent(values: tuple[Any, ...], value: Any) -> list[Any]:
+    index = values.index(value)
+    return [values[near] for near in (index - 1, index + 1) if 0 <= near < len(values)]

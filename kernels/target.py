@@ -1,0 +1,74 @@
+"""A device as plain data: what a method needs to know to make plans for it."""
+
+import re
+from dataclasses import dataclass
+
+_MALI_MODELS = {
+    "mali-bifrost": "G31 G51 G52 G71 G72 G76",
+    "mali-valhall": "G57 G68 G77 G78 G78AE G310 G510 G610 G615 G710 G715 LODX",
+    "mali-5th-gen": "G620 G625 G720 G725 G925 G1",
+}
+_VENDOR_FAMILIES = {
+    "adreno": r"adreno|qualcomm",
+    "nvidia": r"nvidia",
+    "amd": r"\bamd\b|advanced micro|radeon",
+    "intel": r"intel",
+    "powervr": r"powervr|imagination",
+    "apple": r"apple",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """The defaults describe a modest GPU, which stands in when a layer is judged without a device."""
+
+    name: str = "generic GPU"
+    vendor: str = ""
+    driver: str = ""
+    platform: str = ""
+    kind: str = "gpu"  # gpu, cpu or other
+    compute_units: int = 4
+    max_work_group_size: int = 256
+    max_work_item_sizes: tuple[int, ...] = (256, 256, 256)
+    local_memory_bytes: int = 32 * 1024
+    global_memory_bytes: int = 2**40
+    max_buffer_bytes: int = 2**40
+    vector_width: int = 4  # floats in the device's native vector
+    half_math: bool = False  # cl_khr_fp16
+    max_image_size: tuple[int, ...] = (0, 0)  # width and height of a 2-D image; zero without images
+
+    def __post_init__(self) -> None:
+        for name in ("max_work_item_sizes", "max_image_size"):  # lists, when read from JSON
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    @property
+    def model(self) -> tuple[str, str, int]:
+        """What stays the same when the driver is updated."""
+        return self.name, self.vendor, self.compute_units
+
+    @property
+    def identity(self) -> tuple[str, str, int, str]:
+        """What a result belongs to."""
+        return *self.model, self.driver
+
+    @property
+    def family(self) -> str:
+        """`cpu`, a Mali architecture, a GPU vendor's family, or `other`."""
+        if self.kind == "cpu":
+            return "cpu"
+        if "mali" in self.name.lower():
+            return mali_family(mali_model(self.name) or "")
+        text = f"{self.name} {self.vendor}".lower()
+        return next((name for name, words in _VENDOR_FAMILIES.items() if re.search(words, text)), "other")
+
+
+def mali_model(name: str) -> str | None:
+    """The whole model number in a device name: `G710` for `Mali-G710 r0p0`, never `G71`."""
+    match = re.search(r"MALI[- ]?([GT]\d+(?:AE)?|LODX)(?![A-Z0-9])", name.upper())
+    return match[1] if match else None
+
+
+def mali_family(model: str) -> str:
+    if re.fullmatch(r"T[678]\d\d", model):
+        return "mali-midgard"
+    return next((family for family, models in _MALI_MODELS.items() if model in models.split()), "mali")

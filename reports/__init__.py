@@ -1,0 +1,1 @@
+"""Summaries of stored results, selection rules, renderers and exports."""

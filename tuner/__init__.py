@@ -1,0 +1,33 @@
+"""Measure which OpenCL convolution is fastest on a device, and run it.
+
+Names load on first use, so that a program that only looks layers up never imports NumPy or OpenCL.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tuner.kernels.errors import InputError as InputError
+    from tuner.kernels.errors import NotApplicable as NotApplicable
+    from tuner.kernels.errors import TunerError as TunerError
+    from tuner.kernels.layer import Layer as Layer
+
+_HOMES = {
+    "InputError": "tuner.kernels.errors",
+    "Layer": "tuner.kernels.layer",
+    "NotApplicable": "tuner.kernels.errors",
+    "TunerError": "tuner.kernels.errors",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tuner' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,45 @@
+"""The `tuner` command. Each command parses, calls one function and prints.
+
+Commands import their work inside the function, which keeps `tuner --help` quick.
+"""
+
+import os
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from tuner.kernels.errors import InputError, TunerError
+
+app = typer.Typer(
+    help="Measure which OpenCL convolution is fastest on your device.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _options(
+    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback with an error.")] = False,
+) -> None:
+    """`main` takes --debug off the command line wherever it stands; this puts it in the help."""
+
+
+def main() -> None:
+    args = [arg for arg in sys.argv[1:] if arg != "--debug"]
+    debug = len(args) < len(sys.argv) - 1
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    try:
+        app(args, prog_name="tuner")
+    except BrokenPipeError:
+        os._exit(0)
+    except Exception as error:
+        if debug:
+            raise
+        expected = isinstance(error, TunerError | OSError)
+        cause = str(error) if expected else f"{type(error).__name__}: {error} (--debug shows where)"
+        print(f"error: {cause}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError | OSError) else 1)
