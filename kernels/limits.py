@@ -1,6 +1,5 @@
 """How much error and workspace a result may have."""
 
-import math
 import re
 from dataclasses import dataclass
 
@@ -53,7 +52,7 @@ def parse_size(text: str) -> int:
     match = re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([kmg])i?)?b?\s*", text.lower())
     if not match:
         raise InputError(f"{text!r} is not a size; write it like 256MB, 1.5GB or 0")
-    return math.floor(float(match[1]) * 1024 ** " kmg".index(match[2] or " "))
+    return int(float(match[1]) * 1024 ** " kmg".index(match[2] or " "))
 
 
 def format_size(size_bytes: int) -> str:
