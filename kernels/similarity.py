@@ -1,0 +1,33 @@
+"""How alike two layers are, for borrowing one's tuned parameters for the other."""
+
+import math
+from functools import lru_cache
+
+from tuner.kernels.layer import Layer
+
+
+@lru_cache(maxsize=8192)
+def coordinates(layer: Layer) -> tuple[float, ...]:
+    """A point whose Euclidean distance from another layer's is about the doublings that separate them."""
+    depthwise = layer.groups > 1 and layer.group_in_channels == 1
+    return (
+        math.log2(layer.batch * layer.out_height * layer.out_width),
+        0.3 * math.log2(layer.out_width),
+        math.log2(layer.group_out_channels),
+        0.8 * math.log2(layer.group_in_channels),
+        0.5 * math.log2(layer.groups),
+        0.7 * math.log2(layer.kernel[0]),
+        0.7 * math.log2(layer.kernel[1]),
+        0.5 * math.log2(layer.stride[0] * layer.stride[1]),
+        0.3 * math.log2(layer.dilation[0] * layer.dilation[1]),
+        4.0 * depthwise,
+        1.0 * (layer.group_in_channels % 4 > 0),  # rules out vector loads
+        1.0 * (layer.group_out_channels % 4 > 0),
+        2.0 * (layer.layout == "nchw"),
+        1.0 * (layer.dtype != "f32"),
+        2.0 * layer.quantised,
+    )
+
+
+def layer_distance(a: Layer, b: Layer) -> float:
+    return math.dist(coordinates(a), coordinates(b))
