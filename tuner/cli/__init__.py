@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from tuner.cli.layers import layers
 from tuner.kernels.errors import InputError, TunerError
 
 app = typer.Typer(
@@ -19,6 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(layers)
 
 
 @app.callback()

@@ -1,0 +1,120 @@
+"""One row of a layer table, as people and spreadsheets write its cells."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from tuner.kernels.errors import InputError
+from tuner.kernels.layer import Layer
+from tuner.sources.geometry import check_output, same_padding
+
+REQUIRED = ("height", "width", "in_channels", "out_channels")
+PAIRS = ("kernel", "stride", "dilation", "pad")  # each one column for both axes, or one for each
+SIDES = ("pad_top", "pad_bottom", "pad_left", "pad_right")
+
+_DTYPES = {
+    **dict.fromkeys(("float32", "fp32", "float"), "f32"),
+    **dict.fromkeys(("float16", "fp16", "half"), "f16"),
+    **dict.fromkeys(("uint8", "u8"), "qasymm8"),
+    **dict.fromkeys(("int8", "s8"), "qasymm8_signed"),
+}
+_FLAGS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n", "none"), False),
+}
+_NO_ACTIVATION = ("none", "linear", "identity", "-")
+
+
+def parse_layer(cells: Mapping[str, str]) -> Layer:
+    """`cells` are keyed by our column names, and hold only those that are not blank."""
+    for column in REQUIRED:
+        if column not in cells:
+            raise InputError(f"{column} is blank")
+    fields: dict[str, Any] = {
+        column: _whole(column, cells[column])
+        for column in (*REQUIRED, "batch", "groups", "count")
+        if column in cells
+    }
+    for column, default in (("kernel", None), ("stride", 1), ("dilation", 1)):
+        fields[column] = _refine(cells, (f"{column}_h", f"{column}_w"), column, _pair(cells, column), default)
+    fields["padding"] = _padding(cells, fields)
+    if "dtype" in cells:
+        fields["dtype"] = _DTYPES.get(cells["dtype"].lower(), cells["dtype"])
+    if "bias" in cells:
+        if cells["bias"].lower() not in _FLAGS:
+            raise InputError(f"bias is 1 or 0, true or false, not {cells['bias']!r}")
+        fields["bias"] = _FLAGS[cells["bias"].lower()]
+    if cells.get("activation", "none").lower() not in _NO_ACTIVATION:
+        fields["activation"] = cells["activation"]
+    if "tiles" in cells:
+        fields["tiles"] = re.sub(r"[,;]", " ", cells["tiles"].replace("\N{MULTIPLICATION SIGN}", "x"))
+    layer = Layer(**fields, layout=cells.get("layout", "nhwc"), name=cells.get("name", ""))
+    stated = [_whole(name, cells[name]) if name in cells else None for name in ("out_height", "out_width")]
+    check_output(layer, *stated)
+    return layer
+
+
+def _padding(cells: Mapping[str, str], fields: Mapping[str, Any]) -> tuple[int, ...]:
+    mode = cells.get("pad", "").lower()
+    general: tuple[int, ...] | None = None
+    if mode == "same":
+        size = fields["height"], fields["width"]
+        general = same_padding(size, fields["kernel"], fields["stride"], fields["dilation"])
+    elif mode == "valid":
+        general = (0, 0, 0, 0)
+    elif mode or "pad_h" in cells or "pad_w" in cells:
+        rows, columns = _refine(cells, ("pad_h", "pad_w"), "pad", _pair(cells, "pad"), 0)
+        general = (rows, rows, columns, columns)
+    return _refine(cells, SIDES, "pad", general, 0)
+
+
+def _refine(
+    cells: Mapping[str, str],
+    columns: tuple[str, ...],
+    general_name: str,
+    general: tuple[int, ...] | None,
+    default: int | None,
+) -> tuple[int, ...]:
+    """The values of the per-axis `columns`, which must agree with a column for all axes."""
+    values = []
+    for index, column in enumerate(columns):
+        fallback = general[index] if general else default
+        value = _whole(column, cells[column]) if column in cells else fallback
+        if value is None:
+            raise InputError(f"{general_name} or {column} must be given")
+        if general and value != fallback:
+            raise InputError(f"{column} is {value}, but {general_name} makes it {fallback}")
+        values.append(value)
+    return tuple(values)
+
+
+def _pair(cells: Mapping[str, str], column: str) -> tuple[int, int] | None:
+    """`3`, `1x7`, or `(1, 7)` as Python prints it."""
+    if column not in cells:
+        return None
+    text = cells[column]
+    if text[0] + text[-1] in ("()", "[]"):
+        parts = text[1:-1].split(",")
+    else:
+        parts = re.split(r"[xX*\N{MULTIPLICATION SIGN}]", text)
+    if len(parts) > 2:
+        raise InputError(f"{column} is one number or height x width, such as 1x7, not {text!r}")
+    return _whole(column, parts[0].strip()), _whole(column, parts[-1].strip())
+
+
+@lru_cache(maxsize=2**14)
+def _whole(column: str, text: str) -> int:
+    """A count of things, so `1,024` and `1.024` can only be 1024. `1.000` could be 1 or 1000."""
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]000", text):
+        raise InputError(
+            f"{column} is {text!r}, which could be {text[:-4]} or {text[:-4]}000; write it with digits only"
+        )
+    if re.fullmatch(r"[1-9]\d{0,2}([.,'\N{RIGHT SINGLE QUOTATION MARK}\s])\d{3}(\1\d{3}){0,4}", text):
+        return int(re.sub(r"\D", "", text))
+    if re.fullmatch(r"[-+]?\d{1,18}([.,]\d{0,18})?([eE]\+?\d\d?)?", text):
+        number = Decimal(text.replace(",", "."))
+        if number == number.to_integral_value():
+            return int(number)
+    raise InputError(f"{column} must be a whole number, not {text!r}")

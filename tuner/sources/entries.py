@@ -1,0 +1,65 @@
+"""What a reader finds in a source, and how that becomes a network."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tuner.kernels.errors import InputError
+from tuner.kernels.layer import Layer
+from tuner.kernels.network import Network, Skipped
+from tuner.reports.escape import terminal_text
+
+TRANSPOSED = "a transposed convolution"
+THREE_D = "a 3-D convolution"
+GRADIENT = "a gradient"
+_NAMES_IN_A_WARNING = 12
+
+
+@dataclass(frozen=True)
+class OtherType:
+    """A layer in a type that we have no kernels for. It is tuned only under another type."""
+
+    layer: Layer
+    dtype: str
+
+
+Entry = Layer | OtherType | Skipped
+
+
+def note(message: str) -> None:
+    warnings.warn(terminal_text(message), stacklevel=2)
+
+
+def gather(name: str, entries: Iterable[Entry], *, retyped: bool = False) -> Network:
+    """Sort entries into layers and skipped convolutions, and warn of the latter.
+
+    `retyped` says that the caller replaces every type, so that no layer is lost for its own.
+    """
+    layers, skipped = [], []
+    for entry in entries:
+        if isinstance(entry, Layer):
+            layers.append(entry)
+        elif isinstance(entry, Skipped):
+            skipped.append(entry)
+        elif retyped:
+            layers.append(entry.layer)
+        else:
+            reason = f"of type {entry.dtype} (--dtype tunes the shape in one of ours)"
+            skipped.append(Skipped(entry.layer.label, reason, entry.layer.count))
+    if not layers:
+        raise InputError("; ".join(["no convolution to tune", *_by_reason(skipped)]))
+    for line in _by_reason(skipped):
+        note(f"{name}: {line}")
+    return Network(name, tuple(layers), tuple(skipped))
+
+
+def _by_reason(skipped: Iterable[Skipped]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for entry in skipped:
+        names.setdefault(entry.reason, []).append(entry.name)
+    lines = []
+    for reason, group in names.items():
+        more = len(group) - _NAMES_IN_A_WARNING
+        rest = f" and {more} more, which `tuner layers` lists" if more > 0 else ""
+        lines.append(f"left out as {reason}: {', '.join(group[:_NAMES_IN_A_WARNING])}{rest}")
+    return lines

@@ -1,0 +1,163 @@
+"""Our layer CSV: finding its header in a saved sheet, reading its rows, and writing it."""
+
+import csv
+import difflib
+import io
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+from tuner.kernels.errors import InputError
+from tuner.kernels.layer import COLUMNS, Layer
+from tuner.reports.escape import spreadsheet_text
+from tuner.sources.cells import PAIRS, REQUIRED, parse_layer
+from tuner.sources.entries import note
+from tuner.sources.files import MAX_TEXT_BYTES, at, decode, located, read_bytes
+
+WRITTEN = ("name", *COLUMNS, "count", "tiles", "out_height", "out_width")
+_KNOWN = (*WRITTEN, *PAIRS, "pad_h", "pad_w")
+_SYNONYMS = {
+    "name": ("layer", "layer_name"),
+    "batch": ("batch_size",),
+    "height": ("in_height", "input_height"),
+    "width": ("in_width", "input_width"),
+    "in_channels": ("input_channels",),
+    "out_channels": ("output_channels",),
+    "out_height": ("output_height",),
+    "out_width": ("output_width",),
+    "kernel": ("kernel_size",),
+    "stride": ("strides",),
+    "pad": ("padding",),
+    "groups": ("group",),
+    "dtype": ("data_type",),
+    **{f"{pair}_{axis[0]}": (f"{pair}_{axis}",) for pair in PAIRS for axis in ("height", "width")},
+}
+_MAY_TRAIL_OFF = (None, "name", "tiles", "activation")  # columns that a short row may leave out
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN_CHARS = 2**16
+_NAMES_TO_USE = "batch, height, width, in_channels, out_channels, kernel, stride, pad, dilation, groups"
+
+
+class Row(NamedTuple):
+    line: int
+    layer: Layer
+    extra: dict[str, str]
+
+
+class _Header(NamedTuple):
+    lines_above: int
+    delimiter: str
+    titles: list[str]
+
+
+def read_rows(path: str | os.PathLike[str], extra: Sequence[str] = ()) -> Iterator[Row]:
+    """The rows of a layer table that must also have the `extra` columns, whose cells come as text."""
+    with located(path):
+        yield from parse_rows(decode(read_bytes(Path(path), MAX_TEXT_BYTES)), str(path), extra)
+
+
+def looks_like_table(text: str) -> bool:
+    return _find_header(text, _spellings(())) is not None
+
+
+def parse_rows(text: str, source: str, extra: Sequence[str] = ()) -> Iterator[Row]:
+    spellings = _spellings(extra)
+    header = _find_header(text, spellings)
+    if header is None:
+        raise InputError(f"found no header row; name the columns from {_NAMES_TO_USE}")
+    with located(f"line {header.lines_above + 1}"):
+        columns = _columns(header.titles, spellings, extra, source)
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a merged layer keeps every name
+    body = itertools.islice(io.StringIO(text, newline=""), header.lines_above + 1, None)
+    reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=True)
+    line = first = header.lines_above + 2
+    try:
+        for row in reader:
+            row = [cell.strip() for cell in row]
+            if any(row) and row != header.titles and not _is_comment(row):
+                cells = _cells(row, columns)
+                yield Row(line, parse_layer(cells), {name: cells.get(name, "") for name in extra})
+            line = first + reader.line_num
+    except (InputError, csv.Error) as error:
+        raise at(f"line {line}", error) from error
+
+
+def write_table(layers: Iterable[Layer], file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(WRITTEN)
+    for layer in layers:
+        identity = {**layer.to_columns(), "bias": int(layer.bias)}.values()
+        labels = layer.count, " ".join(layer.tiles), layer.out_height, layer.out_width
+        writer.writerow((spreadsheet_text(layer.name), *identity, *labels))
+
+
+def _plain(title: str) -> str:
+    return re.sub(r"[\W_]", "", title.lower())
+
+
+def _spellings(extra: Sequence[str]) -> dict[str, str]:
+    return {_plain(title): name for name in (*_KNOWN, *extra) for title in (name, *_SYNONYMS.get(name, ()))}
+
+
+def _find_header(text: str, spellings: dict[str, str]) -> _Header | None:
+    """The line and delimiter that give the most column names, so that a title above is passed over."""
+    best, most = None, 1
+    for number, line in enumerate(
+        itertools.islice(io.StringIO(text[:_HEADER_WITHIN_CHARS], newline=""), 100)
+    ):
+        for delimiter in _DELIMITERS:
+            titles = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            words = set(map(_plain, titles))
+            score = len(words & spellings.keys()) + sum(map(_is_letter, words)) // 2
+            if score > most:
+                best, most = _Header(number, delimiter, [title.strip() for title in titles]), score
+    return best
+
+
+def _is_letter(word: str) -> bool:
+    return len(word) == 1 and word.isalpha()
+
+
+def _columns(
+    titles: list[str], spellings: dict[str, str], extra: Sequence[str], source: str
+) -> list[str | None]:
+    """Our name for each column, or None for one that is ignored."""
+    if letters := [title for title in titles if _is_letter(_plain(title))]:
+        raise InputError(
+            f"single-letter headers ({', '.join(letters)}) mean different things in different tools; "
+            f"use {_NAMES_TO_USE}"
+        )
+    columns = [spellings.get(_plain(title)) for title in titles]
+    for title, column in zip(titles, columns, strict=True):
+        if column and columns.count(column) > 1:
+            raise InputError(f"two columns give {column}")
+        if title and not column:
+            close = difflib.get_close_matches(_plain(title), spellings, n=1, cutoff=0.75)
+            hint = f"; did you mean {spellings[close[0]]}?" if close else ""
+            note(f"{source}: the column {title!r} is unknown and is ignored{hint}")
+    missing = [name for name in (*REQUIRED, *extra) if name not in columns]
+    if "kernel" not in columns and not {"kernel_h", "kernel_w"} <= set(columns):
+        missing.append("kernel (or kernel_h and kernel_w)")
+    if missing:
+        raise InputError(f"the header lacks {', '.join(missing)}")
+    return columns
+
+
+def _is_comment(row: list[str]) -> bool:
+    """A layer may be named `#3`, but then numbers follow."""
+    return row[0].startswith("#") and not any(cell[:1].isdigit() for cell in row[1:])
+
+
+def _cells(row: list[str], columns: list[str | None]) -> dict[str, str]:
+    """A cell too few or too many would shift the rest into the wrong columns."""
+    if any(row[len(columns) :]) or any(column not in _MAY_TRAIL_OFF for column in columns[len(row) :]):
+        raise InputError(f"the row has {len(row)} cells where the header has {len(columns)}")
+    return {column: _unescaped(cell) for column, cell in zip(columns, row, strict=False) if column and cell}
+
+
+def _unescaped(cell: str) -> str:
+    """Undo the apostrophe that keeps a cell from being a formula."""
+    return cell[1:] if cell[0] == "'" and spreadsheet_text(cell[1:]) == cell else cell
