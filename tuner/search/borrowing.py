@@ -1,0 +1,39 @@
+"""Which of the winners found elsewhere are worth trying on a layer."""
+
+import math
+from collections.abc import Iterable
+
+from tuner.kernels.layer import Layer
+from tuner.kernels.similarity import coordinates
+from tuner.kernels.space import Params, key
+from tuner.kernels.target import Target
+
+
+def borrow(
+    layer: Layer, target: Target, known: Iterable[tuple[Target, Layer, Params]], count: int = 8
+) -> list[Params]:
+    """Up to `count` distinct winners, those of the most alike layers and devices first."""
+    here = coordinates(layer)
+    remoteness: dict[int, float] = {}
+    ranked = []
+    for device, other, params in list(known):  # the list keeps each device alive, and so its id its own
+        if id(device) not in remoteness:
+            remoteness[id(device)] = _device_distance(target, device)
+        ranked.append((math.dist(here, coordinates(other)) + remoteness[id(device)], params))
+    ranked.sort(key=lambda entry: entry[0])
+    bets: dict[object, Params] = {}
+    for _, params in ranked:
+        if len(bets) >= count:
+            break
+        bets.setdefault(key(params), params)
+    return list(bets.values())
+
+
+def _device_distance(a: Target, b: Target) -> float:
+    """In the unit of layer distances, doublings."""
+    if a.model == b.model:
+        return 0.0 if a.driver == b.driver else 0.25
+    size = 0.5 * abs(math.log2(max(a.compute_units, 1) / max(b.compute_units, 1)))
+    if a.kind != b.kind:
+        return 20.0 + size
+    return (1.0 if a.family == b.family else 4.0) + size

@@ -1,0 +1,118 @@
+"""Some parameters of a space as rows of positions: the moves between rows, and their features."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.kernels.space import Parameter, Params, Space
+from tuner.search.axes import is_choice
+from tuner.search.model import Floats
+
+Row = tuple[int, ...]
+Rows = NDArray[np.int64]
+
+_PRODUCT = 1
+_OH = 0
+_STEPS = np.array([-1, 1] * 5 + [-2, 2])
+
+
+class Grid:
+    """`anchor` is any valid configuration that has the `parameters`."""
+
+    def __init__(self, space: Space, parameters: Sequence[Parameter], anchor: Params) -> None:
+        self.parameters = parameters
+        self._counts = np.array([len(p.values) for p in parameters])
+        self._choices = np.array([is_choice(p) for p in parameters])
+        self._offsets = np.cumsum(self._counts) - self._counts
+        self._radix = np.cumprod([1, *self._counts[:-1]])
+        self._table = _feature_table(space, parameters, anchor)
+        self.feature_count: int = self._table.shape[1]
+
+    def row(self, params: Params) -> Row:
+        return tuple([p.values.index(params[p.name]) for p in self.parameters])
+
+    def values(self, row: Sequence[int]) -> Params:
+        return {p.name: p.values[position] for p, position in zip(self.parameters, row, strict=True)}
+
+    def stack(self, rows: Sequence[Row]) -> Rows:
+        return np.array(rows, dtype=np.int64).reshape(len(rows), len(self.parameters))
+
+    def codes(self, rows: Rows) -> Rows:
+        """One number for each distinct row."""
+        return rows @ self._radix
+
+    def features(self, rows: Rows) -> Floats:
+        features: Floats = self._table[(rows + self._offsets).T].sum(axis=0)
+        return features
+
+    def single_changes(self, row: Rows) -> Rows:
+        """Every row that differs from `row` in at most one parameter."""
+        columns = np.repeat(np.arange(len(row)), self._counts)
+        rows = np.tile(row, (len(columns), 1))
+        everyone = np.arange(len(columns))
+        rows[everyone, columns] = everyone - self._offsets[columns]
+        return rows
+
+    def moves(self, centres: Rows, rng: np.random.Generator) -> Rows:
+        """Each centre with up to four parameters stepped.
+
+        The second step mostly opposes the first, as in doubling an item while halving its group.
+        """
+        rows = centres.copy()
+        count, width = rows.shape
+        steps = _STEPS[rng.integers(len(_STEPS), size=(4, count))]
+        chances = rng.random((4, count))
+        steps[1] = np.where(chances[0] < 0.3, -steps[0], steps[1])
+        steps[1:] *= chances[1:] < np.array([[0.85], [0.4], [0.2]])
+        for columns, step in zip(rng.integers(width, size=(4, count)), steps, strict=True):
+            rows[np.arange(count), columns] += step
+        # A step off the end of a parameter turns back; an unordered one has no ends.
+        last = self._counts - 1
+        turned = np.maximum(last - np.abs(last - np.abs(rows)), 0)
+        return np.where(self._choices, rows % self._counts, turned)
+
+
+def _feature_table(space: Space, parameters: Sequence[Parameter], anchor: Params) -> Floats:
+    """A line for each value of each parameter. A configuration's features are the sum of its values' lines.
+
+    The features are the logarithms of the sizes and of their telling products, and a flag for each choice.
+    """
+    starts = np.cumsum([0, *(len(p.values) for p in parameters)])
+    columns: list[Floats] = []
+    products: dict[object, Floats] = defaultdict(lambda: np.zeros(starts[-1]))
+    amounts = _log_amounts(space, anchor)
+    for parameter, start in zip(parameters, starts, strict=False):
+        lines = slice(start, start + len(parameter.values))
+        if is_choice(parameter):
+            columns.extend(np.eye(starts[-1])[lines])
+            continue
+        sizes = np.zeros(starts[-1])
+        sizes[lines] = np.log2(parameter.values) if parameter.values[0] > 0 else range(len(parameter.values))
+        columns.append(sizes)
+        # item_m multiplies with item_n to the outputs of an item, and with group_m to the side of a block.
+        if "_" in parameter.name:
+            for place, word in enumerate(parameter.name.rsplit("_", 1)):
+                products[place, word] += sizes
+        # A bound's amount is close to a product of powers of the parameters, so one slope each describes it.
+        here = parameter.values.index(anchor[parameter.name])
+        there = here - 1 if here else 1
+        moved = _log_amounts(space, {**anchor, parameter.name: parameter.values[there]})
+        for bound in (bound for bound in amounts if bound in moved):
+            slope = (moved[bound] - amounts[bound]) / (sizes[start + there] - sizes[start + here])
+            products[bound] += slope * sizes
+    owners = np.repeat(np.arange(len(parameters)), np.diff(starts))
+    distinct = {column.round(2).tobytes(): column for column in products.values()}
+    for column in distinct.values():
+        if len(set(owners[column != 0])) > 1 and _PRODUCT:
+            columns.append(column * _PRODUCT)
+    return np.stack(columns[:64], axis=1)
+
+
+def _log_amounts(space: Space, params: Params) -> dict[tuple[int, str], float]:
+    bounds = enumerate(space.bounds(params))
+    return {
+        (place, what): math.log2(amount) for place, (what, amount, limit) in bounds if min(amount, limit) > 0
+    }

@@ -1,0 +1,23 @@
+"""What the search knows of one configuration."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tuner.kernels.space import Params
+
+Key = tuple[tuple[str, object], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """`time_us` is infinite for a failure, and also while the configuration is still `in_flight`."""
+
+    params: Params
+    time_us: float = math.inf
+    stage_times_us: Mapping[str, float] = field(default_factory=dict)
+    in_flight: bool = False
+
+    @property
+    def works(self) -> bool:
+        return self.time_us < math.inf
