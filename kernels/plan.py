@@ -10,8 +10,8 @@ from typing import Literal
 ITEM_BYTES = {"float32": 4, "int32": 4, "float16": 2, "int16": 2, "uint8": 1, "int8": 1}
 
 # The caller fills `input` and `given` buffers. `prepared` ones are written by the plan's `prepare` launches
-# and kept. `workspace` holds nothing from one run to the next, so layers may share it.
-Role = Literal["input", "output", "given", "prepared", "workspace"]
+# and kept, `temporary` ones dropped after them. `workspace` holds nothing from one run to the next.
+Role = Literal["input", "output", "given", "temporary", "prepared", "workspace"]
 
 
 @dataclass(frozen=True)
@@ -41,41 +41,28 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Launch:
-    """`args` are buffer names and ints, the buffer that the kernel writes first."""
+    """A 1-D range of work-groups; each kernel derives its own work-group shape from the linear index.
+
+    `args` are buffer names and ints, the buffer that the kernel writes first. A `stage` such as
+    "gemm.sum" is part of the stage "gemm".
+    """
 
     stage: str
     program: Program
     kernel: str
     args: tuple[str | int, ...]
-    groups: tuple[int, int, int]
-    local_size: tuple[int, int, int]
+    groups: int
+    local_size: int
     operations: int = 0  # multiplies plus adds that the result needs, padding left out
-    first_group: tuple[int, int, int] = (0, 0, 0)
-
-    @property
-    def global_size(self) -> tuple[int, ...]:
-        return tuple(count * size for count, size in zip(self.groups, self.local_size, strict=True))
-
-    @property
-    def global_offset(self) -> tuple[int, ...]:
-        return tuple(first * size for first, size in zip(self.first_group, self.local_size, strict=True))
+    first_group: int = 0
 
     def split(self, max_operations: int) -> Iterator["Launch"]:
         """The same work-groups as several launches, each within `max_operations` or a single group."""
-        count = max(self.groups)
-        if self.operations <= max_operations or count == 1:
-            yield self
-            return
-        axis = self.groups.index(count)
-        step = max(1, count * max_operations // self.operations)
-        for start in range(0, count, step):
-            size = min(step, count - start)
-            yield from replace(
-                self,
-                groups=_with(self.groups, axis, size),
-                first_group=_with(self.first_group, axis, self.first_group[axis] + start),
-                operations=self.operations * size // count,
-            ).split(max_operations)
+        step = max(1, self.groups * max_operations // max(self.operations, 1))
+        for start in range(0, self.groups, step):
+            count = min(step, self.groups - start)
+            share = self.operations * count // self.groups
+            yield replace(self, groups=count, first_group=self.first_group + start, operations=share)
 
 
 @dataclass(frozen=True)
@@ -114,8 +101,3 @@ class Plan:
         ]
         buffers = [(b.name, b.role, b.size_bytes, b.image) for b in self.buffers]
         return hashlib.sha256(repr((buffers, len(self.prepare), launches)).encode()).hexdigest()[:32]
-
-
-def _with(values: tuple[int, int, int], axis: int, value: int) -> tuple[int, int, int]:
-    x, y, z = (value if index == axis else old for index, old in enumerate(values))
-    return x, y, z

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 _MALI_MODELS = {
     "mali-bifrost": "G31 G51 G52 G71 G72 G76",
@@ -52,6 +53,11 @@ class Target:
         return *self.model, self.driver
 
     @property
+    def fast_local_memory(self) -> bool:
+        """Whether tiles in local memory are the better first guess. The search tries both ways."""
+        return self.family in ("nvidia", "amd", "intel", "apple")
+
+    @cached_property
     def family(self) -> str:
         """`cpu`, a Mali architecture, a GPU vendor's family, or `other`."""
         if self.kind == "cpu":

@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from tuner.kernels.errors import NotApplicable as NotApplicable
     from tuner.kernels.errors import TunerError as TunerError
     from tuner.kernels.layer import Layer as Layer
+    from tuner.kernels.methods import validate as validate
 
 _HOMES = {
     "InputError": "tuner.kernels.errors",
     "Layer": "tuner.kernels.layer",
     "NotApplicable": "tuner.kernels.errors",
     "TunerError": "tuner.kernels.errors",
+    "validate": "tuner.kernels.methods",
 }
 
 __all__ = sorted(_HOMES)

@@ -1,0 +1,85 @@
+"""Direct convolution: no workspace, one launch. It suits few channels, large kernels and groups."""
+
+from tuner.kernels.direct.blocking import Blocking, unrolled_columns
+from tuner.kernels.direct.space import space
+from tuner.kernels.method import Method
+from tuner.kernels.pack import Axis, Digit, Weights, pack, packed_element
+from tuner.kernels.plan import Launch, Plan
+from tuner.kernels.source import C_TYPES, arithmetic, program
+from tuner.kernels.space import Params
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import Task, aligned_width, ceil_div, round_up
+
+_COMPILED_IN = ("group_y", "group_x", "group_k", "item_y", "item_x", "item_k", "step_c", "taps_y")
+
+
+def _plan(task: Task, params: Params, target: Target) -> Plan:
+    layer, out, blocking = task.layer, task.output, Blocking.of(task, params)
+    vector, item_k, k_width = params["vector"], params["item_k"], blocking.k_width
+    halo, stage = params["form"] == "halo", params.get("stage", 0)
+    # Dealing whole vectors out in turn lets neighbouring work-items write neighbouring channels.
+    dealt = layer.groups == 1 and item_k % k_width == 0
+    item_stride, vector_stride = (k_width, params["group_k"] * k_width) if dealt else (item_k, k_width)
+    if out.planar:
+        write_width = out.row_width(aligned_width(vector, params["item_x"]))
+    else:
+        write_width = 1 if stage else aligned_width(k_width, item_k, *out.stride[:3])
+    load_width = task.input.channel_width(aligned_width(vector, params["step_c"]))
+    tile_loads = ceil_div(blocking.tile_h * blocking.tile_w * params["step_c"] // load_width, blocking.items)
+    element = packed_element(task.element)
+    defines = {
+        **arithmetic(task.element, bool(params.get("half_math"))),
+        **task.input.defines("IN"),
+        **out.defines("OUT"),
+        **task.window_defines(),
+        **task.epilogue_defines(),
+        **{name.upper(): params[name] for name in _COMPILED_IN},
+        "ITEMS": blocking.items,
+        "RHS_TYPE": C_TYPES[element],
+        "IN_PLANAR": task.input.planar,
+        "HALO": halo,
+        "DEPTHWISE": blocking.depthwise,
+        "STAGE": stage,
+        "TAPS_X": unrolled_columns(layer),
+        "ITEM_STRIDE": item_stride,
+        "VECTOR_STRIDE": vector_stride,
+        "K_WIDTH": k_width,
+        "LOAD_WIDTH": load_width,
+        "ROW_WIDTH": blocking.row_width,
+        "COPY_WIDTH": aligned_width(vector, blocking.chunk_weights),
+        "WRITE_WIDTH": write_width,
+        "WRITE_CHANNELS": not out.planar,
+        "BURST": 1
+        if target.kind == "cpu" or not halo
+        else ceil_div(tile_loads, ceil_div(tile_loads, 4 if load_width > 2 else 8)),
+        "TILE_H": blocking.tile_h,
+        "TILE_W": blocking.tile_w,
+        "TILE_PITCH": blocking.tile_pitch,
+        "TILE_PLANE": blocking.tile_plane,
+        "TILE_SIZE": blocking.tile_size,
+        "LOCAL_SIZE": blocking.local_size,
+        "LOCAL_ALIGNMENT": 4 * vector,
+    }
+    weights = Weights.given(task, grouped=False)
+    blocks_k, channels = (
+        ceil_div(layer.out_channels, blocking.block_k),
+        round_up(weights.channels, params["step_c"]),
+    )
+    digits = [
+        Digit(Axis.COLUMN, blocks_k, blocking.block_k),
+        Digit(Axis.ROW, channels),
+        Digit(Axis.ROW, weights.taps, channels),
+        Digit(Axis.COLUMN, blocking.vectors, vector_stride),
+        Digit(Axis.COLUMN, params["group_k"], item_stride),
+        Digit(Axis.COLUMN, k_width),
+    ]
+    blocks = ceil_div(layer.out_height, blocking.block_y) * ceil_div(layer.out_width, blocking.block_x)
+    code = program(target, defines, "direct/direct.cl")
+    args = ("output", "input", "packed", "epilogue")
+    launch = Launch(
+        "direct", code, "direct", args, layer.batch * blocks * blocks_k, blocking.items, layer.operations
+    )
+    return pack(weights, digits, channels, element, target) + Plan(run=(launch,))
+
+
+METHOD = Method("direct", space, _plan)

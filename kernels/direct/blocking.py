@@ -1,0 +1,72 @@
+"""The sizes that follow from the direct method's parameters."""
+
+from dataclasses import dataclass
+
+from tuner.kernels.layer import Layer
+from tuner.kernels.space import Params
+from tuner.kernels.tensor import Task, aligned_width, ceil_div, round_up
+
+
+def is_depthwise(task: Task) -> bool:
+    """Whether a vector of output channels reads the same vector of input channels."""
+    layer = task.layer
+    return not task.input.planar and 1 < layer.groups == layer.in_channels == layer.out_channels
+
+
+def unrolled_columns(layer: Layer) -> int:
+    """All of a kernel row is unrolled, unless the patch under it would be too wide for registers."""
+    return layer.kernel[1] if layer.span[1] <= 13 else 1
+
+
+@dataclass(slots=True)
+class Blocking:
+    """Sizes of local memory are in elements, and zero without a halo."""
+
+    items: int
+    block_y: int
+    block_x: int
+    block_k: int
+    depthwise: bool
+    k_width: int
+    vectors: int  # of sums, for one pixel of one work-item
+    chunk_weights: int
+    row_width: int = 1
+    tile_h: int = 0
+    tile_w: int = 0
+    tile_pitch: int = 0
+    tile_plane: int = 0
+    tile_size: int = 0
+    local_size: int = 0
+
+    @classmethod
+    def of(cls, task: Task, params: Params) -> "Blocking":
+        layer, vector, item_k = task.layer, params["vector"], params["item_k"]
+        halo = params["form"] == "halo"
+        depthwise = is_depthwise(task) and not halo
+        # Lanes past item_k are never stored, so compilers for scalar GPUs drop them.
+        k_width = min(vector, 1 << (item_k - 1).bit_length())
+        if depthwise:
+            k_width = aligned_width(vector, item_k, *task.input.stride[:3])
+        vectors = ceil_div(item_k, k_width)
+        self = cls(
+            params["group_y"] * params["group_x"] * params["group_k"],
+            params["group_y"] * params["item_y"],
+            params["group_x"] * params["item_x"],
+            params["group_k"] * item_k,
+            depthwise,
+            k_width,
+            vectors,
+            params["step_c"] * layer.kernel[0] * layer.kernel[1] * vectors * params["group_k"] * k_width,
+        )
+        if halo:
+            if unrolled_columns(layer) == layer.kernel[1]:
+                self.row_width = aligned_width(4, vector, params["item_x"] * layer.stride[1])
+            self.tile_h = (self.block_y - 1) * layer.stride[0] + layer.span[0]
+            self.tile_w = (self.block_x - 1) * layer.stride[1] + layer.span[1]
+            self.tile_pitch = round_up(self.tile_w, self.row_width)
+            # An odd number of vectors in a plane spreads one pixel's channels over the banks.
+            self.tile_plane = (self.tile_h * self.tile_pitch // self.row_width | 1) * self.row_width
+            self.tile_size = round_up(params["step_c"] * self.tile_plane, vector)
+            staged = params.get("stage", 0) * params["group_y"] * self.block_x * self.block_k
+            self.local_size = max(self.tile_size + self.chunk_weights, staged)
+        return self

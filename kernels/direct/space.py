@@ -1,0 +1,109 @@
+"""The direct method's parameters, their bounds and first guesses."""
+
+from collections.abc import Iterator
+
+from tuner.kernels.direct.blocking import Blocking, is_depthwise, unrolled_columns
+from tuner.kernels.matmul.product import native_width
+from tuner.kernels.method import local_memory_bound, register_bound, work_group_bound
+from tuner.kernels.space import Bound, Parameter, Params, Space, covering
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import Task, ceil_div
+
+
+def space(task: Task, target: Target) -> Space:
+    return Space(
+        _parameters(task, target), lambda params: _bounds(task, params, target), _hints(task, target)
+    )
+
+
+def _parameters(task: Task, target: Target) -> list[Parameter]:
+    layer = task.layer
+    outputs = layer.out_channels if is_depthwise(task) else layer.group_out_channels
+    divisors = {size for size in range(1, 25) if outputs % size == 0}
+    # With groups, a work-item's channels must not straddle two of them.
+    item_k = (
+        divisors if layer.groups > 1 else divisors | {2, 4, 8, 16, ceil_div(outputs, ceil_div(outputs, 8))}
+    )
+    inputs = layer.group_in_channels
+    step_c = {1, 2, 4, 8, 16} | {size for size in range(1, 33) if inputs % size == 0}
+    whole_rows = unrolled_columns(layer) == layer.kernel[1] and layer.dilation[0] <= 2
+    taps_y = [size for size in range(1, 12) if layer.kernel[0] % size == 0 and (whole_rows or size == 1)]
+    parameters = [
+        Parameter("form", ("plain", "halo")),
+        Parameter("group_y", covering((1, 2, 4, 8, 16, 32), layer.out_height)),
+        Parameter("group_x", covering((1, 2, 4, 8, 16, 32, 64), layer.out_width)),
+        Parameter("group_k", covering((1, 2, 3, 4, 8, 12, 16, 32, 64), layer.out_channels)),
+        Parameter("item_y", covering((1, 2, 4, 7, 8), layer.out_height)),
+        Parameter("item_x", covering((1, 2, 3, 4, 6, 7, 8, 12, 16), layer.out_width)),
+        Parameter("item_k", covering(item_k, outputs)),
+        Parameter("step_c", covering(step_c, inputs)),
+        Parameter("taps_y", tuple(taps_y)),
+        Parameter("vector", covering((1, 2, 4, 8, 16), native_width(target))[-2:]),
+    ]
+    if not task.output.planar and layer.out_channels % 4:
+        parameters.append(Parameter("stage", (0, 1), forms=("halo",)))
+    if target.half_math and layer.dtype == "f16":
+        parameters.append(Parameter("half_math", (0, 1)))
+    return parameters
+
+
+def _bounds(task: Task, params: Params, target: Target) -> Iterator[Bound]:
+    layer, blocking = task.layer, Blocking.of(task, params)
+    halo, cpu = params["form"] == "halo", target.kind == "cpu"
+    sums = params["item_y"] * params["item_x"] * params["item_k"]
+    inner_c = 1 if halo else params["step_c"]
+    columns = unrolled_columns(layer)
+    reach = (columns - 1) * layer.dilation[1] + 1
+    patch = params["item_y"] * (
+        (params["item_x"] - 1) * (layer.stride[1] if halo else min(layer.stride[1], reach)) + reach
+    )
+    patch *= params["item_k"] if blocking.depthwise else inner_c
+    multiplies = params["taps_y"] * columns * inner_c * sums
+    yield work_group_bound(blocking.items, target)
+    yield Bound("sums of a work-item", sums, 128)
+    yield Bound("input values of a work-item", patch, 144)
+    yield register_bound(blocking.items, sums + patch)
+    # Compilers for CPUs take seconds over long unrolled code.
+    yield Bound("unrolled multiplies", multiplies // (blocking.k_width if cpu else 1), 512 if cpu else 2600)
+    yield Bound("rows of a block", blocking.block_y, 2 * layer.out_height)
+    yield Bound("columns of a block", blocking.block_x, 2 * layer.out_width)
+    yield Bound("channels of a block", blocking.block_k, 2 * layer.out_channels)
+    if halo:
+        yield local_memory_bound(4 * blocking.local_size, target)
+        if layer.groups > 1:
+            overhang = blocking.block_k if layer.group_out_channels % blocking.block_k else 0
+            yield Bound("channels of a block that does not divide a group", overhang, 0)
+
+
+def _hints(task: Task, target: Target) -> list[Params]:
+    layer, vector = task.layer, native_width(target)
+    outputs, inputs = layer.group_out_channels, layer.group_in_channels
+    cpu, planar = target.kind == "cpu", task.input.planar
+    crowded = (
+        layer.batch * layer.out_height * layer.out_width * layer.out_channels >= 16384 * target.compute_units
+    )
+    item_k = ceil_div(outputs, ceil_div(outputs, 2 * vector if crowded or cpu else vector))
+    if is_depthwise(task):
+        item_k = vector
+    slots = ceil_div(layer.out_channels, item_k)
+    group_k = 1 if cpu else min(slots, 2 if planar else 32 if layer.groups > 1 else 8)
+    common = {"item_k": item_k, "item_x": 4, "item_y": 1, "taps_y": 1, "vector": vector}
+    plain = {
+        "form": "plain",
+        **common,
+        "group_k": group_k,
+        "group_x": 32 if planar else max(1, 32 // group_k),
+    }
+    plain |= {"group_y": 2, "step_c": 1 if cpu or planar else 4}
+    if inputs == 1 and not cpu:
+        plain |= {"item_y": 4 if planar else 2, "item_x": 1 if planar else 2, "taps_y": layer.kernel[0]}
+    group_k = min(ceil_div(outputs, item_k), 8 if crowded else 4)
+    halo = {"form": "halo", **common, "group_k": group_k, "group_x": 8, "group_y": max(2, 16 // group_k)}
+    halo |= {
+        "step_c": ceil_div(inputs, ceil_div(inputs, 8)),
+        "item_y": 2 if crowded else 1,
+        "stage": int(outputs > 4),
+    }
+    wide = {**halo, "item_y": 1, "item_x": 8 if crowded else 2, "taps_y": layer.kernel[0]}
+    use_halo = target.fast_local_memory and layer.groups == 1 and layer.kernel != (1, 1)
+    return [halo, wide, plain] if use_halo else [plain, halo]

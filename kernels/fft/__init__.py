@@ -1,0 +1,136 @@
+"""FFT convolution by overlap-save. Its cost hardly grows with the kernel, so it suits large ones."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+
+from tuner.kernels import matmul
+from tuner.kernels.layer import Layer
+from tuner.kernels.matmul.product import Product
+from tuner.kernels.method import Method, Requirement, largest_work_group, local_memory_bound, work_group_bound
+from tuner.kernels.plan import Launch, Plan
+from tuner.kernels.source import C_TYPES, arithmetic, float_literal, program
+from tuner.kernels.space import Bound, Parameter, Params, Space, covering
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import Task, ceil_div
+from tuner.kernels.tiling import REQUIREMENTS, Tiling
+
+_SIZES = (4, 8, 16, 32, 64)
+
+
+def _tiling(layer: Layer, size: int, passes: int = 1) -> Tiling:
+    tiles_h = ceil_div(layer.out_height, size - layer.span[0] + 1)
+    tiles_w = ceil_div(layer.out_width, size - layer.span[1] + 1)
+    return Tiling(layer, tiles_h, tiles_w, size * (size // 2 + 1), passes, values=2)
+
+
+def _cost(layer: Layer, size: int) -> float:
+    """In multiplies, counting a value moved through device memory as forty."""
+    product = _tiling(layer, size).product
+    moved = 2 * product.rows * (product.depth + product.columns) + product.depth * product.columns
+    spills = 2 if size == 64 else 1  # a line of 64 complex values crowds the registers
+    return spills * (product.operations / 2 + 40 * product.groups * moved)
+
+
+def _space(task: Task, target: Target) -> Space:
+    layer = task.layer
+    padded = max(layer.out_height + layer.span[0], layer.out_width + layer.span[1]) - 1
+    sizes = covering((size for size in _SIZES if size > max(layer.span)), padded)
+    least_bytes = _tiling(layer, sizes[0]).filters.size_bytes
+
+    @cache
+    def product(size: int, passes: int) -> Product:
+        return _tiling(layer, size, passes).product
+
+    def bounds(params: Params) -> Iterator[Bound]:
+        size = params["size"]
+        tiling = _tiling(layer, size, params["passes"])
+        yield from matmul.bounds(product(size, params["passes"]), params, target)
+        yield tiling.passes_bound()
+        yield Bound(
+            "bytes of filter spectra",
+            tiling.filters.size_bytes,
+            max(least_bytes, target.global_memory_bytes // 64),
+        )
+        for stage in ("input", "output"):
+            channels, lines = params[f"{stage}_channels"], params[f"{stage}_lines"]
+            yield work_group_bound(channels * lines, target)
+            yield local_memory_bound(8 * (size // 2 + 1) * (size + 1) * channels, target)
+            yield Bound(f"lines of the {stage} transform at once", lines, size // 2 + 1)
+
+    most_tiles = _tiling(layer, sizes[0])
+    parameters = [
+        Parameter("size", sizes),
+        most_tiles.passes_parameter(),
+        *matmul.parameters(most_tiles.product, target),
+    ]
+    for stage, channels in (("input", layer.in_channels), ("output", layer.out_channels)):
+        parameters.append(Parameter(f"{stage}_channels", covering((1, 2, 3, 4, 8, 16, 32), channels), stage))
+        parameters.append(Parameter(f"{stage}_lines", (1, 3, 5, 9, 17, 33), stage))
+
+    hints: list[Params] = []
+    for size in sorted(sizes, key=lambda size: _cost(layer, size))[:2]:
+        passes = _tiling(layer, size).modest_passes(target)
+        channels = min(32, 256 // size)
+        own = {"size": size, "passes": passes, "input_channels": channels, "output_channels": channels}
+        own |= dict.fromkeys(("input_lines", "output_lines"), size // 2 + 1)
+        forms = [{**own, **hint} for hint in matmul.hints(product(size, passes), target)]
+        hints[1:1] = forms[:1] if hints else forms
+    return Space(parameters, bounds, hints)
+
+
+def _plan(task: Task, params: Params, target: Target) -> Plan:
+    layer, size = task.layer, params["size"]
+    tiling = _tiling(layer, size, params["passes"])
+    cosines = ", ".join(float_literal(round(math.cos(2 * math.pi * step / size), 12)) for step in range(size))
+    line = arithmetic("float32") | {"SIZE": size, "LEVELS": size.bit_length() - 1, "COSINES": cosines}
+
+    items = min(64, largest_work_group(target))
+    code = program(
+        target, line | {"ITEMS": items, "IN_TYPE": C_TYPES[task.element]}, "fft/line.cl", "fft/filter.cl"
+    )
+    args = ("filters", "weights", layer.in_channels, layer.out_channels, *layer.kernel, *layer.dilation)
+    count = tiling.elements * layer.in_channels * layer.out_channels
+    filters = Launch(
+        "filter", code, "fft_filter", args, ceil_div(count, items), items, 4 * count * math.prod(layer.kernel)
+    )
+
+    def transform(stage: str, total: int, own: dict[str, int | str], *args: str) -> Launch:
+        channels = params[f"{stage}_channels"]
+        items = channels * params[f"{stage}_lines"]
+        defines = line | task.window_defines() | tiling.defines() | own
+        defines |= {"ITEMS": items, "CHANNELS": channels, "PLANAR": task.input.planar}
+        defines |= {"TILE_Y": size - layer.span[0] + 1, "TILE_X": size - layer.span[1] + 1}
+        code = program(target, defines, "fft/line.cl", "fft/tiles.cl")
+        return Launch(stage, code, f"fft_{stage}", args, tiling.pass_tiles * ceil_div(total, channels), items)
+
+    forward = transform(
+        "input", layer.in_channels, task.input.defines("IN") | {"FORWARD": True}, "tiles", "input"
+    )
+    writing = (
+        task.output.defines("OUT") | task.epilogue_defines() | {"WRITE_WIDTH": 1, "WRITE_CHANNELS": False}
+    )
+    backward = transform("output", layer.out_channels, writing, "output", "products", "epilogue")
+    return tiling.plan(filters, forward, matmul.plan(tiling.product, params, target), backward)
+
+
+METHOD = Method(
+    "fft",
+    _space,
+    _plan,
+    (
+        *REQUIREMENTS,
+        Requirement(
+            "filter transform",
+            "a single tap has nothing to transform",
+            ("kernel_h", "kernel_w"),
+            refused=((1, 1),),
+        ),
+        Requirement(
+            "filter transform",
+            f"the kernel must span less than the largest transform, {_SIZES[-1]}",
+            ("span_h", "span_w"),
+            at_most=_SIZES[-1] - 1,
+        ),
+    ),
+)

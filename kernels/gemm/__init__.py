@@ -1,0 +1,63 @@
+"""GEMM: im2col writes the left matrix out, unless the input already is that matrix."""
+
+from collections.abc import Iterator
+
+from tuner.kernels import matmul
+from tuner.kernels.matmul.product import Product, native_width
+from tuner.kernels.method import Method, work_group_bound
+from tuner.kernels.pack import Weights
+from tuner.kernels.plan import Launch, Plan
+from tuner.kernels.source import program
+from tuner.kernels.space import Bound, Parameter, Params, Space
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import Task, aligned_width, ceil_div, matrices, round_up
+
+
+def _product(task: Task) -> Product:
+    in_place = Product.in_place(task)
+    if in_place.is_matrix:
+        return in_place
+    planar = task.input.planar
+    depth = in_place.depth if planar else round_up(in_place.depth, 4)  # so that rows can be read as vectors
+    matrix = matrices("columns", task.element, task.layer.groups, in_place.rows, depth, planar=planar)
+    return Product(matrix, Weights.given(task), task.output, epilogue=task.epilogue_defines())
+
+
+def _space(task: Task, target: Target) -> Space:
+    product = _product(task)
+    parameters = matmul.parameters(product, target)
+    if product.lhs is not task.input:
+        parameters.append(Parameter("im2col_items", (16, 32, 64, 128, 256), "im2col"))
+        parameters.append(Parameter("im2col_pieces", (1, 2, 4), "im2col"))
+
+    def bounds(params: Params) -> Iterator[Bound]:
+        yield from matmul.bounds(product, params, target)
+        yield work_group_bound(params.get("im2col_items", 1), target)
+
+    return Space(
+        parameters, bounds, [{"im2col_items": 128, **hint} for hint in matmul.hints(product, target)]
+    )
+
+
+def _plan(task: Task, params: Params, target: Target) -> Plan:
+    product = _product(task)
+    multiply = matmul.plan(product, params, target)
+    if product.lhs is task.input:
+        return multiply
+    matrix, items, pieces = product.lhs, params["im2col_items"], params["im2col_pieces"]
+    width = aligned_width(native_width(target), matrix.buffer.shape[-1])
+    defines = Product.in_place(task).defines({}) | {
+        "ITEMS": items,
+        "PIECES": pieces,
+        "MATRIX_DEPTH": product.depth,
+        "LOAD_WIDTH": task.input.channel_width(width),
+        "WRITE_WIDTH": width,
+        "FINISH": False,
+    }
+    code = program(target, defines, "matmul/operand.cl", "gemm/im2col.cl")
+    groups = ceil_div(product.groups * product.rows * product.depth // width, items * pieces)
+    im2col = Launch("im2col", code, "im2col", ("columns", "input", "epilogue"), groups, items)
+    return Plan((matrix.buffer,), run=(im2col,)) + multiply
+
+
+METHOD = Method("gemm", _space, _plan)

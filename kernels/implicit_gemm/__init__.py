@@ -1,0 +1,28 @@
+"""Implicit GEMM: the matrix product gathers its left matrix from the input as it goes."""
+
+from tuner.kernels import matmul
+from tuner.kernels.matmul.product import Product
+from tuner.kernels.method import Method
+from tuner.kernels.plan import Plan
+from tuner.kernels.space import Params, Space
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import Task
+
+# Reshaping the left matrix would make the im2col buffer after all.
+_FORMS = tuple(form for form in matmul.FORMS if form != "reshaped")
+
+
+def _space(task: Task, target: Target) -> Space:
+    product = Product.in_place(task)
+    return Space(
+        matmul.parameters(product, target, _FORMS),
+        lambda params: matmul.bounds(product, params, target),
+        matmul.hints(product, target, _FORMS),
+    )
+
+
+def _plan(task: Task, params: Params, target: Target) -> Plan:
+    return matmul.plan(Product.in_place(task), params, target)
+
+
+METHOD = Method("implicit-gemm", _space, _plan)

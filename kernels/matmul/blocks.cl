@@ -1,0 +1,147 @@
+// Matrix product in registers alone, for GPUs such as Mali and Adreno that gain little from local memory,
+// and for CPUs.
+//
+// One work-item sums M0 x N0 results, K0 deep at a time. A work-group is ITEMS_M x ITEMS_N of them and
+// shares nothing. A reshaped matrix is stored block by block: V0 (left) or H0 (right) blocks stand side by
+// side for each step of K0, one after the other or, with INTERLEAVE, line by line. A block's lines run
+// along k on the left and along n on the right, unless that side has TRANSPOSE. The plain right matrix is
+// the case of interleaved blocks that span its whole width.
+//
+// IMAGE  the right matrix is read through the texture unit
+
+#define BLOCKS_M CEIL_DIV(ROWS, M0)
+#define BLOCKS_N CEIL_DIV(OUT_C, N0)
+#define TAP_STEPS CEIL_DIV(IN_C, K0)
+#define STEPS (TAPS * TAP_STEPS)
+
+// Within a stored row: where a line of a block starts. A block has `lines` lines of `length` values.
+#define LINE_AT(block, step, line, lines, length, abreast, interleave)                           \
+    (((step) * (abreast) * (lines)                                                               \
+      + ((interleave) ? (line) * (abreast) + (block) % (abreast) : (block) % (abreast) * (lines) + (line))) * (length))
+
+#define RHS_LINES (TRANSPOSE_RHS ? N0 : K0)
+#define RHS_LENGTH (TRANSPOSE_RHS ? K0 : N0)
+#define RHS_LINE(line) LINE_AT(block_n, step, line, RHS_LINES, RHS_LENGTH, H0, INTERLEAVE_RHS)
+#define RHS_ROW (group * CEIL_DIV(BLOCKS_N, H0) + block_n / H0)
+
+#if IMAGE
+__constant sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
+#define RHS_ARGUMENT __read_only image2d_t rhs
+#define READ_RHS(at) CONVERT(ACC, 4)(read_imagef(rhs, nearest, (int2)((at) / 4, RHS_ROW)))
+#else
+#define RHS_ARGUMENT __global const RHS_TYPE *restrict rhs
+#define READ_RHS(at) READ(RHS_TYPE, RHS_WIDTH, rhs + RHS_ROW * (STEPS * H0 * N0 * K0) + (at))
+#endif
+
+// A block of the left matrix straight from the input, as block[m][k].
+INLINE void gather(ACC block[M0][K0], __global const IN_TYPE *lhs, const Origin *origins, uint tap, uint channel, EPILOGUE)
+{
+    UNROLL for (uint m = 0; m < M0; m += (IN_PLANAR ? LOAD_WIDTH : 1)) {
+        const bool inside = tap_inside(origins[m], tap);
+        UNROLL for (uint k = 0; k < K0; k += (IN_PLANAR ? 1 : LOAD_WIDTH)) {
+            VEC(ACC, LOAD_WIDTH) values = 0;
+            if (inside & (IN_C % K0 == 0 || channel + k < IN_C))
+                values = READ_INPUT(LOAD_WIDTH, lhs + (origins[m].offset + tap_offset(tap)) + (channel + k) * IN_STRIDE_C);
+            UNROLL for (uint lane = 0; lane < LOAD_WIDTH; lane++)
+                block[m + lane * IN_PLANAR][k + lane * !IN_PLANAR] = LANE(values, lane);
+        }
+    }
+}
+
+INLINE void find_origins(Origin *origins, uint block_m, uint group)
+{
+    UNROLL for (uint m = 0; m < M0; m++)
+        origins[m] = row_origin(MIN(block_m * M0 + m, ROWS - (IN_PLANAR ? LOAD_WIDTH : 1)), group);
+}
+
+#if RESHAPE_LHS
+#define LHS_LINES (TRANSPOSE_LHS ? K0 : M0)
+#define LHS_LENGTH (TRANSPOSE_LHS ? M0 : K0)
+#define LHS_LINE(line)                                                          \
+    ((group * CEIL_DIV(BLOCKS_M, V0) + block_m / V0) * (STEPS * V0 * M0 * K0) \
+     + LINE_AT(block_m, step, line, LHS_LINES, LHS_LENGTH, V0, INTERLEAVE_LHS))
+#define LHS_VALUE(block, line, i) block[TRANSPOSE_LHS ? (i) : (line)][TRANSPOSE_LHS ? (line) : (i)]
+
+// One work-item moves one block. Quantised values lose their zero point, so padding is zero in every type.
+KERNEL void reshape_lhs(__global RHS_TYPE *restrict reshaped, __global const IN_TYPE *restrict lhs, EPILOGUE)
+{
+    const uint index = GLOBAL_INDEX % (BLOCKS_M * STEPS), group = GLOBAL_INDEX / (BLOCKS_M * STEPS);
+    const uint block_m = IN_PLANAR ? index % BLOCKS_M : index / STEPS, step = IN_PLANAR ? index / BLOCKS_M : index % STEPS;
+    if (group >= OUT_G)
+        return;
+    Origin origins[M0];
+    ACC block[M0][K0];
+    find_origins(origins, block_m, group);
+    gather(block, lhs, origins, step / TAP_STEPS, step % TAP_STEPS * K0, epilogue);
+    UNROLL for (uint line = 0; line < LHS_LINES; line++)
+        UNROLL for (uint i = 0; i < LHS_LENGTH; i += LINE_WIDTH) {
+            VEC(ACC, LINE_WIDTH) values;
+            UNROLL for (uint lane = 0; lane < LINE_WIDTH; lane++)
+                LANE(values, lane) = LHS_VALUE(block, line, i + lane);
+            WRITE(RHS_TYPE, LINE_WIDTH, reshaped + LHS_LINE(line) + i, WIDEN(LINE_WIDTH, values));
+        }
+}
+#define LHS_TYPE RHS_TYPE
+#else
+#define LHS_TYPE IN_TYPE
+#endif
+
+typedef VEC(ACC, N_WIDTH) Sums;
+#define ELEMENT(vectors, n) LANE(vectors[(n) / N_WIDTH], (n) % N_WIDTH)
+
+KERNEL void gemm_blocks(__global OUT_TYPE *restrict out, __global const LHS_TYPE *restrict lhs, RHS_ARGUMENT, EPILOGUE)
+{
+    const uint across = CEIL_DIV(BLOCKS_N, ITEMS_N), down = CEIL_DIV(BLOCKS_M, ITEMS_M);
+    const uint item = LOCAL_INDEX, group = GROUP_INDEX / (across * down);
+    const uint block_n = GROUP_INDEX % across * ITEMS_N + (WRITE_CHANNELS ? item % ITEMS_N : item / ITEMS_M);
+    const uint block_m = GROUP_INDEX / across % down * ITEMS_M + (WRITE_CHANNELS ? item / ITEMS_N : item % ITEMS_M);
+    if (block_m >= BLOCKS_M || block_n >= BLOCKS_N)
+        return;
+#if !RESHAPE_LHS
+    Origin origins[M0];
+    find_origins(origins, block_m, group);
+#endif
+    Sums sums[M0][N0 / N_WIDTH];
+    UNROLL for (uint m = 0; m < M0; m++)
+        UNROLL for (uint j = 0; j < N0 / N_WIDTH; j++)
+            sums[m][j] = 0;
+
+    ROLLED for (uint tap = 0; tap < TAPS; tap++)
+        ROLLED for (uint within = 0; within < TAP_STEPS; within++) {
+            const uint step = tap * TAP_STEPS + within;
+            ACC a[M0][K0];
+#if RESHAPE_LHS
+            UNROLL for (uint line = 0; line < LHS_LINES; line++)
+                UNROLL for (uint i = 0; i < LHS_LENGTH; i += LINE_WIDTH) {
+                    VEC(ACC, LINE_WIDTH) values = READ(RHS_TYPE, LINE_WIDTH, lhs + LHS_LINE(line) + i);
+                    UNROLL for (uint lane = 0; lane < LINE_WIDTH; lane++)
+                        LHS_VALUE(a, line, i + lane) = LANE(values, lane);
+                }
+#else
+            gather(a, lhs, origins, tap, within * K0, epilogue);
+#endif
+            Sums b[K0][N0 / N_WIDTH];
+            UNROLL for (uint line = 0; line < RHS_LINES; line++)
+                UNROLL for (uint i = 0; i < RHS_LENGTH; i += RHS_WIDTH) {
+                    VEC(ACC, RHS_WIDTH) values = READ_RHS(RHS_LINE(line) + i);
+#if !TRANSPOSE_RHS && RHS_WIDTH == N_WIDTH
+                    b[line][i / N_WIDTH] = values;
+#else
+                    UNROLL for (uint lane = 0; lane < RHS_WIDTH; lane++)
+                        ELEMENT(b[TRANSPOSE_RHS ? i + lane : line], TRANSPOSE_RHS ? line : i + lane) = LANE(values, lane);
+#endif
+                }
+            UNROLL for (uint k = 0; k < K0; k++)
+                UNROLL for (uint m = 0; m < M0; m++)
+                    UNROLL for (uint j = 0; j < N0 / N_WIDTH; j++)
+                        sums[m][j] += a[m][k] * b[k][j];
+        }
+
+    UNROLL for (uint m = 0; m < M0; m += (WRITE_CHANNELS ? 1 : WRITE_WIDTH))
+        UNROLL for (uint n = 0; n < N0; n += (WRITE_CHANNELS ? WRITE_WIDTH : 1)) {
+            Run run;
+            UNROLL for (uint lane = 0; lane < WRITE_WIDTH; lane++)
+                LANE(run, lane) = ELEMENT(sums[m + lane * !WRITE_CHANNELS], n + lane * WRITE_CHANNELS);
+            write_at(out, run, group, block_m * M0 + m, block_n * N0 + n, epilogue);
+        }
+}

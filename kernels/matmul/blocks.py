@@ -1,0 +1,153 @@
+"""The forms that use no local memory, after Arm Compute Library's three GEMM kernels.
+
+`native` reads both matrices row by row, `reshaped_rhs` stores the weights in blocks, and `reshaped` also
+copies the left matrix into blocks on every run.
+"""
+
+from collections.abc import Iterator
+
+from tuner.kernels.matmul.product import Product, native_width
+from tuner.kernels.method import work_group_bound
+from tuner.kernels.pack import Axis, Digit, pack
+from tuner.kernels.plan import Buffer, Launch, Plan
+from tuner.kernels.source import program
+from tuner.kernels.space import Bound, Parameter, Params, covering
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import aligned_width, ceil_div
+
+FORMS = ("native", "reshaped_rhs", "reshaped")
+_BLOCKED = FORMS[1:]
+_SIZES = (1, 2, 3, 4, 8, 16)
+
+
+def parameters(product: Product, target: Target) -> Iterator[Parameter]:
+    yield Parameter("m0", covering(range(1, 9), product.rows), "gemm", FORMS)
+    yield Parameter(
+        "n0", covering(_SIZES + (32,) * (native_width(target) > 8), product.columns), "gemm", FORMS
+    )
+    yield Parameter("k0", covering(_SIZES, product.lhs.size.channel), "gemm", FORMS)
+    yield Parameter("items_m", covering((1, 2, 4, 8, 16, 32, 64), product.rows), "gemm", FORMS)
+    yield Parameter("items_n", covering((1, 2, 4, 8, 16, 32), product.columns), "gemm", FORMS)
+    yield Parameter("h0", covering((1, 2, 4, 8, 16), product.columns), "gemm", _BLOCKED)
+    yield Parameter("interleave_rhs", (0, 1), "gemm", _BLOCKED)
+    yield Parameter("transpose_rhs", (0, 1), "gemm", _BLOCKED)
+    yield Parameter("v0", covering((1, 2, 4, 8, 16), product.rows), "gemm", ("reshaped",))
+    yield Parameter("interleave_lhs", (0, 1), "gemm", ("reshaped",))
+    if min(target.max_image_size) > 0 and "float" in product.rhs_element:
+        yield Parameter("image", (0, 1), "gemm", _BLOCKED)
+
+
+def hints(product: Product, target: Target) -> list[Params]:
+    if target.kind == "cpu":
+        # Twelve vectors of sums fill the sixteen registers of AVX2, and each work-group keeps to one panel.
+        sizes = {
+            "m0": 6,
+            "n0": 2 * native_width(target),
+            "k0": 1,
+            "items_m": 16,
+            "items_n": 1,
+            "h0": 1,
+            "v0": 1,
+        }
+    else:
+        items_n = min(8, ceil_div(product.columns, 4))
+        sizes = {
+            "m0": 4,
+            "n0": 4,
+            "k0": 4,
+            "items_m": 64 // items_n,
+            "items_n": items_n,
+            "h0": items_n,
+            "v0": 4,
+        }
+    flags = {"interleave_rhs": 1, "interleave_lhs": 1, "image": int(target.family == "adreno")}
+    return [{"form": form, **sizes, **flags} for form in ("reshaped_rhs", "reshaped", "native")]
+
+
+def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
+    m0, n0, k0 = params["m0"], params["n0"], params["k0"]
+    blocks_m, blocks_n = ceil_div(product.rows, m0), ceil_div(product.columns, n0)
+    yield work_group_bound(params["items_m"] * params["items_n"], target)
+    yield Bound("values of a work-item", m0 * n0 + (m0 + n0) * k0, 64 * native_width(target))
+    yield Bound("work-items down", params["items_m"], 2 * blocks_m - 1)
+    yield Bound("work-items across", params["items_n"], 2 * blocks_n - 1)
+    yield Bound("right blocks side by side", params.get("h0", 1), blocks_n)
+    yield Bound("left blocks side by side", params.get("v0", 1), blocks_m)
+    if params.get("image"):
+        width, height = target.max_image_size
+        yield Bound("values short of a texel in a line", -(k0 if params["transpose_rhs"] else n0) % 4, 0)
+        yield Bound("image width", _steps(product, k0) * params["h0"] * n0 * k0 // 4, width)
+        yield Bound("image height", product.groups * ceil_div(blocks_n, params["h0"]), height)
+
+
+def plan(product: Product, params: Params, target: Target) -> Plan:
+    m0, n0, k0 = params["m0"], params["n0"], params["k0"]
+    blocks_m, blocks_n, steps = ceil_div(product.rows, m0), ceil_div(product.columns, n0), _steps(product, k0)
+    h0, v0 = params.get("h0", blocks_n), params.get("v0", 1)
+    interleave, transpose, image = (
+        params.get("interleave_rhs", 1),
+        params.get("transpose_rhs", 0),
+        params.get("image", 0),
+    )
+    reshape = params["form"] == "reshaped"
+    items = params["items_m"] * params["items_n"]
+    vector = native_width(target)
+    # A CPU broadcasts a left value from memory for free, but pays to take it out of a vector.
+    left = 1 if target.kind == "cpu" else vector
+    if product.lhs.planar:
+        load_width = product.lhs.pixel_width(aligned_width(left, m0)) if product.is_matrix else 1
+    else:
+        load_width = product.lhs.channel_width(aligned_width(left, k0))
+    n_width = aligned_width(vector, n0)
+    out = product.out
+    defines = product.defines(params) | {
+        **{name.upper(): params[name] for name in ("m0", "n0", "k0", "items_m", "items_n")},
+        "ITEMS": items,
+        "H0": h0,
+        "V0": v0,
+        "INTERLEAVE_RHS": interleave,
+        "TRANSPOSE_RHS": transpose,
+        "RESHAPE_LHS": reshape,
+        "INTERLEAVE_LHS": params.get("interleave_lhs", 0),
+        "TRANSPOSE_LHS": not transpose,  # exactly one side is transposed, so both run along the same index
+        "IMAGE": image,
+        "LOAD_WIDTH": load_width,
+        "LINE_WIDTH": aligned_width(left, k0 if transpose else m0),
+        "RHS_WIDTH": 4 if image else aligned_width(vector, k0 if transpose else n0),
+        "N_WIDTH": n_width,
+        "WRITE_WIDTH": out.pixel_width(aligned_width(vector, m0))
+        if out.planar
+        else out.channel_width(n_width),
+    }
+    code = program(target, defines, "matmul/operand.cl", "matmul/blocks.cl")
+
+    line, within = Digit(Axis.ROW, k0), Digit(Axis.COLUMN, n0)
+    if transpose:
+        line, within = within, line
+    abreast = Digit(Axis.COLUMN, h0, n0)
+    digits = [
+        Digit(Axis.GROUP, product.groups),
+        Digit(Axis.COLUMN, ceil_div(blocks_n, h0), h0 * n0),
+        Digit(Axis.ROW, steps, k0),
+        *((line, abreast) if interleave else (abreast, line)),
+        within,
+    ]
+    pitch = steps // product.taps * k0 if product.taps > 1 else product.weights.channels
+    result = pack(
+        product.weights, digits, pitch, product.rhs_element, target, image * steps * h0 * n0 * k0 // 4
+    )
+
+    lhs = product.lhs.buffer.name
+    if reshape:
+        shape = (product.groups, ceil_div(blocks_m, v0), steps * v0 * m0 * k0)
+        count = ceil_div(product.groups * blocks_m * steps, items)
+        copy = Launch("gemm.reshape", code, "reshape_lhs", ("reshaped", lhs, "epilogue"), count, items)
+        result += Plan((Buffer("reshaped", "workspace", shape, product.rhs_element),), run=(copy,))
+        lhs = "reshaped"
+    count = product.groups * ceil_div(blocks_m, params["items_m"]) * ceil_div(blocks_n, params["items_n"])
+    args = (out.buffer.name, lhs, "packed", "epilogue")
+    return result + Plan(run=(Launch("gemm", code, "gemm_blocks", args, count, items, product.operations),))
+
+
+def _steps(product: Product, k0: int) -> int:
+    return product.taps * ceil_div(product.lhs.size.channel, k0)

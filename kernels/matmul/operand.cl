@@ -1,0 +1,56 @@
+// The matrices of a product, seen through a convolution window.
+//
+// Row m of the left matrix is an output pixel, and column k is a tap and a channel of the input under it.
+// A stored matrix is the case of one tap, so the same code serves im2col, Winograd, FFT and implicit GEMM.
+// There is one product for each group.
+
+#define ROWS (OUT_N * OUT_H * OUT_W)
+#define TAPS (KERNEL_Y * KERNEL_X)
+
+// Where a row's first tap lies, which may be in the padding.
+typedef struct {
+    int offset, y, x;
+} Origin;
+
+// Rows past the last repeat it, so that only writes need a guard.
+INLINE Origin row_origin(uint row, uint group)
+{
+    row = MIN(row, ROWS - 1);
+    Origin origin;
+    origin.y = (int)(row / OUT_W % OUT_H) * STEP_Y - PAD_Y;
+    origin.x = (int)(row % OUT_W) * STEP_X - PAD_X;
+    origin.offset = (int)(row / (OUT_W * OUT_H) * IN_STRIDE_N + group * IN_STRIDE_G)
+                    + origin.y * IN_STRIDE_H + origin.x * IN_STRIDE_W;
+    return origin;
+}
+
+INLINE int tap_offset(uint tap)
+{
+    return tap / KERNEL_X * DILATION_Y * IN_STRIDE_H + tap % KERNEL_X * DILATION_X * IN_STRIDE_W;
+}
+
+INLINE bool tap_inside(Origin origin, uint tap)
+{
+#if PADDED
+    return ((uint)origin.y + tap / KERNEL_X * DILATION_Y < IN_H) & ((uint)origin.x + tap % KERNEL_X * DILATION_X < IN_W);
+#else
+    return true;
+#endif
+}
+
+INLINE void write_at(__global OUT_TYPE *out, Run sums, uint group, uint row, uint column, EPILOGUE)
+{
+    if (row >= ROWS || column >= OUT_C)
+        return;
+#if OUT_H == 1 || OUT_STRIDE_H == OUT_W * OUT_STRIDE_W
+#if OUT_N == 1 || OUT_STRIDE_N == OUT_H * OUT_W * OUT_STRIDE_W
+    const uint pixel = row * OUT_STRIDE_W;
+#else
+    const uint pixel = row / (OUT_H * OUT_W) * OUT_STRIDE_N + row % (OUT_H * OUT_W) * OUT_STRIDE_W;
+#endif
+#else
+    const uint pixel = row / (OUT_H * OUT_W) * OUT_STRIDE_N + row / OUT_W % OUT_H * OUT_STRIDE_H
+                       + row % OUT_W * OUT_STRIDE_W;
+#endif
+    write_run(out + (pixel + group * OUT_STRIDE_G + column * OUT_STRIDE_C), sums, group * OUT_C + column, epilogue);
+}

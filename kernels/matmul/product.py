@@ -1,0 +1,85 @@
+"""The matrix products that a method asks for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tuner.kernels.pack import Weights, packed_element
+from tuner.kernels.source import C_TYPES, arithmetic
+from tuner.kernels.space import Params
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import Task, Tensor
+
+_ONE_TAP = {
+    "PADDED": 0,
+    **{f"{name}_{axis}": 1 for name in ("KERNEL", "STEP", "DILATION") for axis in "YX"},
+    "PAD_Y": 0,
+    "PAD_X": 0,
+}
+
+
+@dataclass(frozen=True)
+class Product:
+    """For each group: `out` (pixels x channels) = `lhs`, seen through `window`, times `weights`."""
+
+    lhs: Tensor
+    weights: Weights
+    out: Tensor
+    window: Mapping[str, int | str] = field(default_factory=lambda: _ONE_TAP)
+    epilogue: Mapping[str, int | str] = field(default_factory=lambda: {"FINISH": False})
+
+    @classmethod
+    def in_place(cls, task: Task) -> "Product":
+        """The whole convolution, read straight from its input."""
+        return cls(
+            task.input, Weights.given(task), task.output, task.window_defines(), task.epilogue_defines()
+        )
+
+    @property
+    def taps(self) -> int:
+        return int(self.window["KERNEL_Y"]) * int(self.window["KERNEL_X"])
+
+    @property
+    def rows(self) -> int:
+        return self.out.pixels
+
+    @property
+    def columns(self) -> int:
+        return self.out.size.channel
+
+    @property
+    def depth(self) -> int:
+        return self.taps * self.lhs.size.channel
+
+    @property
+    def groups(self) -> int:
+        return self.out.size.group
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.groups * self.rows * self.columns * self.depth
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether row m is simply input pixel m."""
+        return all(self.window[name] == _ONE_TAP[name] for name in _ONE_TAP if "DILATION" not in name)
+
+    @property
+    def rhs_element(self) -> str:
+        return packed_element(self.lhs.buffer.element)
+
+    def defines(self, params: Params) -> dict[str, int | str]:
+        return {
+            **arithmetic(self.lhs.buffer.element, bool(params.get("half_math"))),
+            **self.lhs.defines("IN"),
+            **self.out.defines("OUT"),
+            **self.window,
+            **self.epilogue,
+            "IN_PLANAR": self.lhs.planar,
+            "RHS_TYPE": C_TYPES[self.rhs_element],
+            "WRITE_CHANNELS": not self.out.planar,
+        }
+
+
+def native_width(target: Target) -> int:
+    """The widest vector worth using: a CPU's registers, or a GPU's 16-byte loads."""
+    return max(4, target.vector_width) if target.kind == "cpu" else 4

@@ -1,0 +1,210 @@
+"""The form `tiled`: blocks of both matrices pass through local memory. It suits desktop GPUs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tuner.kernels.matmul.product import Product, native_width
+from tuner.kernels.method import local_memory_bound, register_bound, work_group_bound
+from tuner.kernels.pack import Axis, Digit, pack
+from tuner.kernels.plan import Buffer, Launch, Plan
+from tuner.kernels.source import program
+from tuner.kernels.space import Bound, Parameter, Params, covering
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import aligned_width, ceil_div, round_up
+
+FORMS = ("tiled",)
+
+
+def parameters(product: Product, target: Target) -> Iterator[Parameter]:
+    values = {
+        "group_m": covering((1, 2, 4, 8, 16, 32, 64), product.rows),
+        "group_n": covering((1, 2, 4, 8, 16, 32), product.columns),
+        "item_m": covering((1, 2, 4, 6, 7, 8, 12, 16), product.rows),
+        "item_n": covering((1, 2, 4, 8, 16), product.columns),
+        "step_k": covering((4, 8, 16, 32), product.depth),
+        "slices": covering((1, 2, 4, 8, 16), product.depth // 8),
+        "split": covering((1, 2, 3, 4, 6, 8, 9, 12, 16, 18, 24, 32), product.depth // 32),
+        "buffers": (1, 2),
+        "vector": covering((1, 2, 4, 8, 16), native_width(target))[-2:],
+    }
+    if not product.lhs.planar:
+        values["k_major"] = (0, 1)
+    if _can_join(target):
+        values["sum_kernel"] = (0, 1)
+    return (Parameter(name, allowed, "gemm", FORMS) for name, allowed in values.items())
+
+
+def hints(product: Product, target: Target) -> list[Params]:
+    """Tile shapes from large to small, each with the reduction shared until the device is full."""
+    ranked = []
+    for group_m, group_n, item_m, item_n in (
+        (16, 16, 8, 8),
+        (16, 8, 8, 8),
+        (8, 16, 8, 4),
+        (16, 8, 4, 4),
+        (8, 8, 4, 4),
+        (8, 4, 4, 4),
+        (32, 2, 4, 4),
+        (64, 1, 2, 4),
+    ):
+        tiles = ceil_div(product.rows, group_m * item_m) * ceil_div(product.columns, group_n * item_n)
+        tiles *= product.groups
+        items, slices, split = group_m * group_n, 1, 1
+        while (
+            tiles * items * slices * split < 256 * target.compute_units
+            and product.depth >= 64 * slices * split
+        ):
+            if items * slices < 256 and item_m * item_n * items * slices <= 4096 and slices < 4:
+                slices *= 2
+            else:
+                split *= 2
+        # Cycles of the busiest unit: a work-item spends about eight on each value that it reads.
+        rounds = ceil_div(tiles * split, target.compute_units)
+        per_step = items * (item_m * item_n + 3 * (item_m + item_n)) + 12 * (
+            group_m * item_m + group_n * item_n
+        )
+        cost = rounds * per_step * (product.depth / split + 32) + 150_000 * (split > 1)
+        hint = {"form": "tiled", "group_m": group_m, "group_n": group_n, "item_m": item_m, "item_n": item_n}
+        hint |= {
+            "step_k": 8 if item_n == 8 or slices > 1 else 16,
+            "slices": slices,
+            "split": split,
+            "buffers": 2,
+        }
+        ranked.append(
+            (cost, hint | {"vector": native_width(target), "k_major": int(item_n == 8), "sum_kernel": 0})
+        )
+    return [hint for _, hint in sorted(ranked, key=lambda entry: entry[0])[:3]]
+
+
+def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
+    tiling = _Tiling.of(product, params)
+    sums = params["item_m"] * params["item_n"]
+    staged = ceil_div((tiling.block_m + tiling.block_n) * tiling.block_k, tiling.items)
+    yield work_group_bound(tiling.items, target)
+    yield local_memory_bound(4 * tiling.local_size, target)
+    yield Bound("sums of a work-item", sums, 128)
+    yield Bound("values that a work-item loads in a step", staged, 64)
+    yield register_bound(tiling.items, sums + staged)
+    yield Bound("unrolled multiplies", sums * params["step_k"], 2048)
+    yield Bound("rows of a tile", tiling.block_m, 2 * product.rows + 6)
+    yield Bound("columns of a tile", tiling.block_n, 2 * product.columns + 6)
+    yield Bound("depth of a step", tiling.block_k, 2 * product.depth + 2)
+    yield Bound(
+        "depth before the last part", (params["split"] - 1) * tiling.steps * tiling.block_k, product.depth - 1
+    )
+    yield Bound("kernels to add up parts", params.get("sum_kernel", 0), params["split"] - 1)
+    if params["split"] > 1:
+        yield Bound(
+            "work-groups of a split", tiling.tiles * params["split"], 32 * max(target.compute_units, 16)
+        )
+
+
+def plan(product: Product, params: Params, target: Target) -> Plan:
+    tiling = _Tiling.of(product, params)
+    vector, split, items = params["vector"], params["split"], tiling.items
+    m_width = aligned_width(vector, params["item_m"]) if tiling.k_major else 1
+    n_width = aligned_width(vector, params["item_n"])
+    k_width = 1 if tiling.k_major else aligned_width(vector, params["step_k"])
+    if product.lhs.planar:
+        load_width = (
+            product.lhs.pixel_width(aligned_width(vector, tiling.block_m)) if product.is_matrix else 1
+        )
+    else:
+        load_width = product.lhs.channel_width(aligned_width(vector, tiling.block_k))
+    write_width = (
+        product.out.pixel_width(m_width) if product.out.planar else product.out.channel_width(n_width)
+    )
+    join = split > 1 and not params.get("sum_kernel", 1)
+    defines = product.defines(params) | {
+        **{
+            name.upper(): params[name]
+            for name in ("group_m", "group_n", "item_m", "item_n", "step_k", "slices")
+        },
+        "ITEMS": items,
+        "SPLIT": split,
+        "STEPS": tiling.steps,
+        "JOIN": join,
+        "NVIDIA": target.family == "nvidia",
+        "BUFFERS": tiling.buffers,
+        "K_MAJOR": tiling.k_major,
+        "LHS_PITCH": tiling.lhs_pitch,
+        "LHS_SIZE": tiling.lhs_size,
+        "TILES_SIZE": tiling.tiles_size,
+        "LOCAL_SIZE": tiling.local_size,
+        "LOCAL_ALIGNMENT": 4 * vector,
+        "LOAD_WIDTH": load_width,
+        "RHS_WIDTH": aligned_width(vector, tiling.block_k * tiling.block_n),
+        "LHS_WIDTH": m_width * k_width,
+        "M_WIDTH": m_width,
+        "N_WIDTH": n_width,
+        "K_WIDTH": k_width,
+        "WRITE_WIDTH": write_width,
+    }
+    code = program(target, defines, "matmul/operand.cl", "matmul/tiled.cl")
+    digits = [
+        Digit(Axis.GROUP, product.groups),
+        Digit(Axis.COLUMN, ceil_div(product.columns, tiling.block_n), tiling.block_n),
+        Digit(Axis.ROW, split * tiling.steps * tiling.block_k),
+        Digit(Axis.COLUMN, tiling.block_n),
+    ]
+    packing = pack(product.weights, digits, product.weights.channels, product.rhs_element, target)
+
+    def multiply(*written: str) -> Launch:
+        args = (*written, product.lhs.buffer.name, "packed", "epilogue")
+        return Launch("gemm", code, "gemm_tiled", args, tiling.tiles * split, items, product.operations)
+
+    out = product.out.buffer.name
+    if split == 1:
+        return packing + Plan(run=(multiply(out),))
+    runs = ceil_div(tiling.block_m * tiling.block_n // write_width, items)
+    element = {"int": "int32", "half": "float16", "float": "float32"}[str(defines["ACC"])]
+    partial = Buffer("partial", "workspace", (tiling.tiles, split, runs * items * write_width), element)
+    if join:
+        clear = Launch("clear", code, "clear_arrivals", ("arrived",), ceil_div(tiling.tiles, items), items)
+        arrived = Buffer("arrived", "prepared", (tiling.tiles,), "int32")
+        return packing + Plan((partial, arrived), (clear,), (multiply(out, "partial", "arrived"),))
+    add = Launch("gemm.sum", code, "sum_parts", (out, "partial", "epilogue"), tiling.tiles * runs, items)
+    return packing + Plan((partial,), run=(multiply("partial"), add))
+
+
+@dataclass(slots=True)
+class _Tiling:
+    """Sizes that follow from the parameters. Those of local memory are in elements."""
+
+    items: int
+    block_m: int
+    block_n: int
+    block_k: int
+    tiles: int
+    steps: int
+    k_major: bool
+    buffers: int
+    lhs_pitch: int
+    lhs_size: int
+    tiles_size: int
+    local_size: int
+
+    @classmethod
+    def of(cls, product: Product, params: Params) -> "_Tiling":
+        block_m, block_n = params["group_m"] * params["item_m"], params["group_n"] * params["item_n"]
+        slices, vector = params["slices"], params["vector"]
+        block_k = params["step_k"] * slices
+        items = params["group_m"] * params["group_n"] * slices
+        tiles = product.groups * ceil_div(product.rows, block_m) * ceil_div(product.columns, block_n)
+        steps = ceil_div(product.depth, block_k * params["split"])
+        k_major = bool(params.get("k_major", 1))
+        # One vector of padding spreads the rows over the banks of local memory.
+        line, lines = (block_m, block_k) if k_major else (block_k, block_m)
+        lhs_pitch = round_up(line, vector) + (0 if product.lhs.planar else vector)
+        lhs_size = lhs_pitch * lines
+        tiles_size = lhs_size + round_up(block_k * block_n, vector)
+        buffers = min(params["buffers"], steps)
+        local_size = max(buffers * tiles_size, slices * block_m * block_n if slices > 1 else 0)
+        sizes = (lhs_pitch, lhs_size, tiles_size, local_size)
+        return cls(items, block_m, block_n, block_k, tiles, steps, k_major, buffers, *sizes)
+
+
+def _can_join(target: Target) -> bool:
+    """Whether a work-group can see what another wrote in the same launch, after a fence and an atomic."""
+    return target.family in ("nvidia", "cpu")

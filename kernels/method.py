@@ -1,0 +1,64 @@
+"""What a convolution method is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tuner.kernels.layer import Layer
+from tuner.kernels.plan import Plan
+from tuner.kernels.space import Bound, Params, Space
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import Task
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """One stage's demand on a layer, as data, so that exported code can make the same test.
+
+    The layer's values of `columns` (names from `Layer.to_columns`, and `span_h`, `span_w`), as a tuple,
+    must be among `allowed`, must not be among `refused`, and must each be at most `at_most`.
+    """
+
+    stage: str
+    reason: str
+    columns: tuple[str, ...]
+    allowed: tuple[tuple[int | str, ...], ...] = ()
+    refused: tuple[tuple[int | str, ...], ...] = ()
+    at_most: int | None = None
+
+    def values(self, layer: Layer) -> tuple[int | str, ...]:
+        known = layer.to_columns() | dict(zip(("span_h", "span_w"), layer.span, strict=True))
+        return tuple(known[column] for column in self.columns)
+
+    def holds(self, layer: Layer) -> bool:
+        values = self.values(layer)
+        if self.at_most is not None and max(map(int, values)) > self.at_most:
+            return False
+        return values not in self.refused and (not self.allowed or values in self.allowed)
+
+
+@dataclass(frozen=True)
+class Method:
+    """`space` and `plan` are called only for layers that meet the requirements. Neither calls OpenCL."""
+
+    name: str
+    space: Callable[[Task, Target], Space]
+    plan: Callable[[Task, Params, Target], Plan]
+    requirements: tuple[Requirement, ...] = ()
+
+
+def work_group_bound(items: int, target: Target) -> Bound:
+    return Bound("work-group size", items, largest_work_group(target))
+
+
+def largest_work_group(target: Target) -> int:
+    return min(target.max_work_group_size, target.max_work_item_sizes[0], 1024)
+
+
+def local_memory_bound(size_bytes: int, target: Target) -> Bound:
+    """Drivers keep a few bytes of local memory for themselves."""
+    return Bound("bytes of local memory", size_bytes, target.local_memory_bytes - 64)
+
+
+def register_bound(items: int, values: int) -> Bound:
+    """The largest register files hold 64K words, and a work-item needs about 24 beside its values."""
+    return Bound("registers of a work-group", items * (values + 24), 65536)

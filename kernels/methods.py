@@ -1,0 +1,132 @@
+"""The registered methods, and the way from a layer to a plan."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache, lru_cache
+from pathlib import Path
+
+from tuner.kernels import direct, fft, gemm, implicit_gemm, winograd
+from tuner.kernels.errors import NotApplicable
+from tuner.kernels.layer import Layer, one_of
+from tuner.kernels.limits import format_size
+from tuner.kernels.method import Method
+from tuner.kernels.outcome import Status
+from tuner.kernels.plan import Launch, Plan
+from tuner.kernels.space import Params, Space
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import Task
+
+METHODS = {module.METHOD.name: module.METHOD for module in (direct, gemm, implicit_gemm, winograd, fft)}
+METHOD_NAMES = tuple(METHODS)
+
+_MAX_ELEMENTS = 2**31 - 1  # kernels index with 32 bits
+# A launch of this much keeps one core of a phone's GPU busy for about a tenth of a second. Watchdogs
+# allow a second or more.
+_LAUNCH_OPERATIONS_PER_UNIT = 2 * 10**9
+
+
+def find_method(name: str) -> Method:
+    method: Method = METHODS[one_of("method", name, METHOD_NAMES)]
+    return method
+
+
+def validate(layer: Layer, method: str) -> None:
+    """Raises NotApplicable, with the stage and the reason, unless `method` can compute `layer`."""
+    found = find_method(method)
+    for need in found.requirements:
+        if not need.holds(layer):
+            given = ", ".join(
+                f"{name} {value}" for name, value in zip(need.columns, need.values(layer), strict=True)
+            )
+            raise NotApplicable(found.name, need.stage, f"{need.reason}; the layer has {given}")
+
+
+def applies(layer: Layer, method: str) -> bool:
+    return all(need.holds(layer) for need in find_method(method).requirements)
+
+
+@lru_cache(maxsize=256)
+def make_space(layer: Layer, method: str, target: Target) -> Space:
+    """The space always has a default."""
+    validate(layer, method)
+    space = find_method(method).space(Task.of(layer), target)
+    if space.default is None:
+        raise NotApplicable(
+            method, "parameters", "no configuration is within the device's limits", Status.TOO_LARGE
+        )
+    return space
+
+
+def make_plan(
+    layer: Layer,
+    method: str,
+    params: Params,
+    target: Target,
+    *,
+    input_pitch: int | None = None,
+    output_pitch: int | None = None,
+) -> Plan:
+    """Pitches are in elements. Raises NotApplicable if the layer, the parameters or the sizes rule it out."""
+    if reason := make_space(layer, method, target).violation(params):
+        raise NotApplicable(method, "parameters", reason)
+    task = Task.of(layer, input_pitch, output_pitch)
+    plan = Plan(task.buffers) + find_method(method).plan(task, params, target)
+    _check_sizes(layer, plan, method, target)
+    if target.kind == "cpu":
+        return plan
+    return replace(plan, prepare=_short(plan.prepare, target), run=_short(plan.run, target))
+
+
+def default_methods(layer: Layer, target: Target) -> list[str]:
+    """The methods that apply, by a guess of which is fastest untuned."""
+    inputs, outputs = layer.group_in_channels, layer.group_out_channels
+    order = ["implicit-gemm", "direct", "gemm", "winograd", "fft"]
+    if min(inputs, outputs) < 16 and (layer.kernel != (1, 1) or layer.groups > 1):
+        order.insert(0, "direct")
+    elif min(inputs, outputs) >= 32 and layer.operations > 8e6 * target.compute_units:
+        order.insert(0, "winograd")
+    return [name for name in dict.fromkeys([*order, *METHODS]) if applies(layer, name)]
+
+
+@cache
+def code_hash() -> str:
+    """Of all the code that plans are made from."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*")):
+        if path.suffix in (".py", ".cl"):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:32]
+
+
+def _short(launches: Iterable[Launch], target: Target) -> tuple[Launch, ...]:
+    most = _LAUNCH_OPERATIONS_PER_UNIT * target.compute_units
+    return tuple(part for launch in launches for part in launch.split(most))
+
+
+def _check_sizes(layer: Layer, plan: Plan, method: str, target: Target) -> None:
+    def refuse(buffer: str, reason: str) -> NotApplicable:
+        stage = next(
+            (launch.stage for launch in plan.prepare + plan.run if launch.args[0] == buffer), "memory"
+        )
+        return NotApplicable(method, stage, reason, Status.TOO_LARGE)
+
+    for buffer in plan.buffers:
+        needs = f"the buffer '{buffer.name}' needs {format_size(buffer.size_bytes)}"
+        if buffer.size_bytes > target.max_buffer_bytes:
+            raise refuse(buffer.name, f"{needs}; the device allows {format_size(target.max_buffer_bytes)}")
+        if math.prod(buffer.shape) > _MAX_ELEMENTS:
+            raise refuse(buffer.name, f"{needs}, more elements than 32-bit indices reach")
+    top, bottom, left, right = layer.padding
+    if (
+        layer.batch * (layer.height + top + bottom) * (layer.width + left + right) * layer.in_channels
+        > _MAX_ELEMENTS
+    ):
+        raise refuse("input", "the padded input has more elements than 32-bit indices reach")
+    total = sum(buffer.size_bytes for buffer in plan.buffers)
+    if total > target.global_memory_bytes:
+        raise refuse(
+            "",
+            f"the buffers need {format_size(total)}; the device has {format_size(target.global_memory_bytes)}",
+        )

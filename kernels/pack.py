@@ -1,0 +1,88 @@
+"""Reordering weights, once, into the layout that a kernel wants."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from tuner.kernels.method import largest_work_group
+from tuner.kernels.plan import Buffer, Launch, Plan
+from tuner.kernels.source import C_TYPES, arithmetic, program
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import Task, ceil_div
+
+_DIGITS = 6
+
+
+class Axis(IntEnum):
+    GROUP = 0
+    ROW = 1
+    COLUMN = 2
+
+
+class Digit(NamedTuple):
+    """One dimension of the packed array: its `size` places are `step` apart on `axis`."""
+
+    axis: Axis
+    size: int
+    step: int = 1
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Matrices in a buffer, with a row for each tap and channel and a column for each output channel."""
+
+    buffer: str
+    element: str
+    taps: int
+    channels: int
+    columns: int
+    strides: tuple[int, int, int, int]  # of a group, a tap, a channel and a column
+
+    @classmethod
+    def given(cls, task: Task, *, grouped: bool = True) -> "Weights":
+        """The layer's own. Without `grouped`, all groups' columns stand side by side in one matrix."""
+        layer = task.layer
+        taps = math.prod(layer.kernel)
+        columns = layer.group_out_channels if grouped else layer.out_channels
+        strides = (columns * layer.reduction, 1, taps, layer.reduction)
+        return cls("weights", task.element, taps, layer.group_in_channels, columns, strides)
+
+    @classmethod
+    def dense(cls, buffer: Buffer) -> "Weights":
+        _, rows, columns = buffer.shape
+        return cls(buffer.name, buffer.element, 1, rows, columns, (rows * columns, 0, columns, 1))
+
+
+def packed_element(element: str) -> str:
+    """An 8-bit weight less its zero point needs nine bits."""
+    return "int16" if "int" in element else element
+
+
+def pack(
+    weights: Weights, digits: Sequence[Digit], pitch: int, element: str, target: Target, image_width: int = 0
+) -> Plan:
+    """Fills the buffer `packed`, whose `digits` are given slowest first. `pitch` is the rows of one tap."""
+    shape = tuple(digit.size for digit in digits)
+    quads = ceil_div(math.prod(shape), 4)
+    if image_width:
+        shape = (quads // image_width, image_width, 4)
+    elif math.prod(shape) % 4:
+        shape = (quads * 4,)
+    items = min(64, largest_work_group(target))
+    defines = arithmetic(element) | {
+        "ITEMS": items,
+        "IN_TYPE": C_TYPES[weights.element],
+        "OUT_TYPE": C_TYPES[element],
+        "IMAGE": image_width > 0,
+    }
+    fastest_first = [*reversed(digits), *[Digit(Axis.GROUP, 1)] * (_DIGITS - len(digits))]
+    args = (
+        *("packed", weights.buffer, "epilogue", quads, image_width, pitch),
+        *(weights.taps, weights.channels, weights.columns, *weights.strides),
+        *(number for digit in fastest_first for number in (digit.size, int(digit.axis), digit.step)),
+    )
+    code = program(target, defines, "pack.cl")
+    launch = Launch("pack", code, "pack_weights", args, ceil_div(quads, items), items)
+    return Plan((Buffer("packed", "prepared", shape, element, image=image_width > 0),), (launch,))

@@ -1,0 +1,45 @@
+"""Turns `.cl` files and compile-time values into programs."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from tuner.kernels.plan import Program
+from tuner.kernels.target import Target
+
+Defines = Mapping[str, int | str]
+
+C_TYPES = {
+    "float32": "float",
+    "float16": "half",
+    "int32": "int",
+    "int16": "short",
+    "uint8": "uchar",
+    "int8": "char",
+}
+
+
+def program(target: Target, defines: Defines, *files: str) -> Program:
+    """`files` are paths below this package; common.cl comes before them. A name may be a macro's head."""
+    values = {**defines, "FLATTEN": "portable computing" in target.platform.lower()}
+    head = "".join(f"#define {name} {v if isinstance(v, str) else int(v)}\n" for name, v in values.items())
+    return Program(head + "".join(map(_code, ("common.cl", *files))), "-cl-std=CL1.2")
+
+
+def arithmetic(element: str, half_math: bool = False) -> dict[str, int | str]:
+    """The defines that choose what sums of `element` values are kept in."""
+    quantised = "int" in element
+    sums = "int" if quantised else "half" if half_math else "float"
+    return {"ACC": sums, "QUANTISED": quantised, "HALF_MATH": half_math}
+
+
+def float_literal(value: float) -> str:
+    return f"{value:.9e}f"
+
+
+@cache
+def _code(file: str) -> str:
+    text = (Path(__file__).parent / file).read_text(encoding="utf-8")
+    lines = (re.sub(r"//.*", "", line).rstrip() for line in text.splitlines())
+    return "".join(f"{line}\n" for line in lines if line)

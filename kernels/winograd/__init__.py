@@ -1,0 +1,87 @@
+"""Winograd's minimal filtering: fewer multiplies for small kernels, at some cost in accuracy."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from tuner.kernels import matmul
+from tuner.kernels.layer import Layer
+from tuner.kernels.matmul.product import Product, native_width
+from tuner.kernels.method import Method, Requirement, work_group_bound
+from tuner.kernels.space import Bound, Parameter, Params, Space
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import Task
+from tuner.kernels.tiling import REQUIREMENTS
+from tuner.kernels.winograd import stages
+
+# Outputs of a tile along an axis, by the kernel's length on it. The first is the default.
+_TILE_LENGTHS = {3: (4, 2, 6), 5: (4, 2), 7: (2,)}
+_KERNELS = tuple(kernel for size in _TILE_LENGTHS for kernel in ((size, size), (1, size), (size, 1)))
+
+
+def tiles(layer: Layer) -> tuple[str, ...]:
+    """The output tiles, as height x width, that exist for the layer's kernel."""
+    lengths = _TILE_LENGTHS[max(layer.kernel)] if layer.kernel in _KERNELS else ()
+    return tuple("x".join(str(length if taps > 1 else 1) for taps in layer.kernel) for length in lengths)
+
+
+def _space(task: Task, target: Target) -> Space:
+    layer, vector = task.layer, native_width(target)
+
+    @cache
+    def product(tile: str, passes: int) -> Product:
+        return stages.tiling(layer, {"tile": tile, "passes": passes}).product
+
+    def bounds(params: Params) -> Iterator[Bound]:
+        tiling = stages.tiling(layer, params)
+        yield from matmul.bounds(product(params["tile"], params["passes"]), params, target)
+        yield tiling.passes_bound()
+        for stage in ("input", "output"):
+            yield work_group_bound(params[f"{stage}_items"], target)
+            yield Bound(
+                f"values of a work-item in the {stage} transform",
+                tiling.elements * params[f"{stage}_vector"],
+                72 * vector,
+            )
+        yield Bound(
+            "half arithmetic without half tiles", params.get("half_math", 0), params.get("half_tiles", 0)
+        )
+
+    most_tiles = stages.tiling(layer, {"tile": min(tiles(layer)), "half_tiles": layer.dtype == "f16"})
+    parameters = [Parameter("tile", tiles(layer)), most_tiles.passes_parameter()]
+    parameters += matmul.parameters(most_tiles.product, target)
+    for stage, tensor in (("input", task.input), ("output", task.output)):
+        widths = tuple(width for width in (1, 2, 4, 8, 16) if width <= tensor.channel_width(vector))
+        parameters += [
+            Parameter(f"{stage}_items", (16, 32, 64, 128, 256), stage),
+            Parameter(f"{stage}_vector", widths, stage),
+        ]
+    if layer.dtype == "f16":
+        parameters.append(Parameter("half_tiles", (0, 1)))
+
+    hints: list[Params] = []
+    width = vector if target.kind == "cpu" else 1
+    for tile in tiles(layer):
+        passes = stages.tiling(layer, {"tile": tile}).modest_passes(target)
+        own = {"tile": tile, "passes": passes, "input_items": 64, "output_items": 64}
+        own |= {"input_vector": width, "output_vector": width}
+        forms = matmul.hints(product(tile, passes), target)
+        hints += [{**own, **hint} for hint in (forms[:1] if hints else forms)]
+    # The other tiles matter more than the first tile's other forms.
+    firsts = list({hint["tile"]: hint for hint in reversed(hints)}.values())[::-1]
+    return Space(parameters, bounds, firsts + [hint for hint in hints if hint not in firsts])
+
+
+METHOD = Method(
+    "winograd",
+    _space,
+    stages.plan,
+    (
+        *REQUIREMENTS,
+        Requirement(
+            "filter transform",
+            "it has tiles for kernels of 3, 5 or 7, square or along one axis",
+            ("kernel_h", "kernel_w"),
+            _KERNELS,
+        ),
+    ),
+)

@@ -1,0 +1,89 @@
+"""Winograd as separate kernels: input transform, a batch of matrix products, output transform."""
+
+from tuner.kernels import matmul
+from tuner.kernels.layer import Layer
+from tuner.kernels.method import largest_work_group
+from tuner.kernels.plan import Launch, Plan
+from tuner.kernels.source import C_TYPES, arithmetic, program
+from tuner.kernels.space import Params
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import Task, aligned_width, ceil_div
+from tuner.kernels.tiling import Tiling
+from tuner.kernels.winograd.transforms import as_statements, transforms
+
+
+def tile_size(tile: str) -> tuple[int, int]:
+    height, width = tile.split("x")
+    return int(height), int(width)
+
+
+def tiling(layer: Layer, params: Params) -> Tiling:
+    (tile_h, tile_w), (dilation_h, dilation_w) = tile_size(params["tile"]), layer.dilation
+    return Tiling(
+        layer,
+        _tiles_along(layer.out_height, tile_h, dilation_h),
+        _tiles_along(layer.out_width, tile_w, dilation_w),
+        (tile_h + layer.kernel[0] - 1) * (tile_w + layer.kernel[1] - 1),
+        params.get("passes", 1),
+        element="float16" if params.get("half_tiles") else "float32",
+        planar=layer.layout == "nchw",
+    )
+
+
+def transform_defines(layer: Layer, tile: str, matrix: str, prefix: str = "ALONG") -> dict[str, int | str]:
+    """A tile's sizes, and the macros that apply `matrix` (input, filter or output) along each axis."""
+    defines = arithmetic("float32")
+    for axis, outputs, taps in zip("YX", tile_size(tile), layer.kernel, strict=True):
+        defines |= {f"TILE_{axis}": outputs, f"KERNEL_{axis}": taps, f"SIZE_{axis}": outputs + taps - 1}
+        defines[f"{prefix}_{axis}(to, from, step)"] = as_statements(
+            getattr(transforms(outputs, taps), matrix)
+        )
+    return defines
+
+
+def filter_transform(task: Task, tile: str, target: Target) -> Launch:
+    layer, items = task.layer, min(64, largest_work_group(target))
+    defines = transform_defines(layer, tile, "filter") | {"ITEMS": items, "IN_TYPE": C_TYPES[task.element]}
+    args = ("filters", "weights", layer.in_channels, layer.out_channels)
+    groups = ceil_div(layer.in_channels * layer.out_channels, items)
+    return Launch(
+        "filter", program(target, defines, "winograd/filter.cl"), "winograd_filter", args, groups, items
+    )
+
+
+def plan(task: Task, params: Params, target: Target) -> Plan:
+    layer, tiles = task.layer, tiling(task.layer, params)
+    product = tiles.product
+    common = task.window_defines() | tiles.defines() | {"PLANAR": tiles.planar}
+
+    width, items = task.input.channel_width(params["input_vector"]), params["input_items"]
+    defines = common | transform_defines(layer, params["tile"], "input") | task.input.defines("IN")
+    defines |= product.lhs.defines("OUT") | {"FORWARD": True, "WIDTH": width, "ITEMS": items}
+    groups = ceil_div(tiles.pass_tiles * layer.in_channels // width, items)
+    code = program(target, defines, "winograd/tiles.cl")
+    forward = Launch("input", code, "winograd_input", ("tiles", "input"), groups, items)
+
+    width, items = task.output.channel_width(params["output_vector"]), params["output_items"]
+    pixels = (
+        task.output.row_width(aligned_width(tile_size(params["tile"])[1])) if layer.dilation[1] == 1 else 1
+    )
+    defines = common | transform_defines(layer, params["tile"], "output") | product.out.defines("IN")
+    defines |= task.output.defines("OUT") | task.epilogue_defines()
+    defines |= {
+        "WIDTH": width,
+        "ITEMS": items,
+        "WRITE_WIDTH": width * pixels,
+        "WRITE_CHANNELS": not tiles.planar,
+    }
+    groups = ceil_div(tiles.pass_tiles * layer.out_channels // width, items)
+    code = program(target, defines, "winograd/tiles.cl")
+    backward = Launch("output", code, "winograd_output", ("output", "products", "epilogue"), groups, items)
+
+    filters = filter_transform(task, params["tile"], target)
+    return tiles.plan(filters, forward, matmul.plan(product, params, target), backward)
+
+
+def _tiles_along(outputs: int, tile: int, dilation: int) -> int:
+    """Each `dilation` tiles interleave to cover one stretch; the last stretch may need fewer."""
+    whole, rest = divmod(outputs, tile * dilation)
+    return whole * dilation + min(rest, dilation)
