@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tuner.db.choice import Choice as Choice
+    from tuner.db.table import Table as Table
     from tuner.kernels.errors import InputError as InputError
     from tuner.kernels.errors import NotApplicable as NotApplicable
     from tuner.kernels.errors import TunerError as TunerError
@@ -14,9 +16,11 @@ if TYPE_CHECKING:
     from tuner.kernels.methods import validate as validate
 
 _HOMES = {
+    "Choice": "tuner.db.choice",
     "InputError": "tuner.kernels.errors",
     "Layer": "tuner.kernels.layer",
     "NotApplicable": "tuner.kernels.errors",
+    "Table": "tuner.db.table",
     "TunerError": "tuner.kernels.errors",
     "validate": "tuner.kernels.methods",
 }

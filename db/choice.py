@@ -1,0 +1,18 @@
+"""What a table holds for a measured layer, and what a lookup returns."""
+
+from dataclasses import dataclass
+
+from tuner.kernels.space import Params
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """How to run a layer. `params` are opaque, and may change between releases."""
+
+    method: str
+    params: Params
+    source: str = "measured"  # or predicted (from the device's other layers), or default
+    time_us: float | None = None  # of a measured choice
+    plan_hash: str = ""  # of the plan that passed the full check; empty if none did
+    stale: bool = False  # the evidence is from another driver, device or version of the kernels
+    expected_slowdown: float | None = None  # of a predicted method against the best, on held-out layers

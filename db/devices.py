@@ -1,0 +1,50 @@
+"""Naming and choosing the devices of a database."""
+
+from collections.abc import Sequence
+
+from tuner.kernels.errors import InputError
+from tuner.kernels.target import Target
+
+_IMPORTED = "imported times"
+
+
+def imported_target(name: str) -> Target:
+    """Times measured elsewhere belong to a device of their own, even where we measured one of that name."""
+    return Target(name=name, vendor=_IMPORTED)
+
+
+def is_imported(target: Target) -> bool:
+    return target.vendor == _IMPORTED
+
+
+def device_label(target: Target, among: Sequence[Target] = ()) -> str:
+    """The device's name, with what sets it apart from the others."""
+    if is_imported(target):
+        return f"{target.name} (imported)"
+    twins = [t for t in among if t.name == target.name and t.model != target.model and not is_imported(t)]
+    return f"{target.name} ({target.vendor}, {target.compute_units} units)" if twins else target.name
+
+
+def matching_devices(targets: Sequence[Target], text: str | None) -> list[Target]:
+    """Those whose label is `text`, or else contains it, in any case. All of them for None."""
+    if text is None or not targets:
+        return list(targets)
+    labels = {target: device_label(target, targets).lower() for target in targets}
+    found = [target for target in targets if labels[target] == text.lower()]
+    found = found or [target for target in targets if text.lower() in labels[target]]
+    if not found:
+        raise InputError(f"no device matches {text!r}; the database has {_listed(targets, targets)}")
+    return found
+
+
+def one_device(targets: Sequence[Target], text: str | None) -> Target:
+    found = matching_devices(targets, text)
+    if not found:
+        raise InputError("the database holds no results; `tuner sweep` measures some")
+    if len(found) > 1:
+        raise InputError(f"name one device (--device, or device=) of {_listed(found, targets)}")
+    return found[0]
+
+
+def _listed(targets: Sequence[Target], among: Sequence[Target]) -> str:
+    return ", ".join(repr(device_label(target, among)) for target in targets)

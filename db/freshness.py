@@ -1,0 +1,28 @@
+"""Whether a stored result still describes what today's kernel code would run."""
+
+from tuner.db.records import Trial
+from tuner.kernels import methods
+from tuner.kernels.errors import NotApplicable
+from tuner.kernels.layer import Layer
+from tuner.kernels.plan import Plan
+from tuner.kernels.space import Params
+from tuner.kernels.target import Target
+
+
+def plan_today(layer: Layer, method: str, params: Params, target: Target) -> Plan | None:
+    """None where the method or its parameters, which may be another release's, no longer apply."""
+    if method not in methods.METHOD_NAMES or not methods.applies(layer, method):
+        return None
+    try:
+        if methods.make_space(layer, method, target).violation(params):
+            return None
+        return methods.make_plan(layer, method, params, target)
+    except NotApplicable:
+        return None
+
+
+def is_current(trial: Trial, target: Target) -> bool:
+    if trial.code_hash == methods.code_hash():
+        return True
+    plan = plan_today(trial.layer, trial.method, trial.params, target) if trial.plan_hash else None
+    return plan is not None and plan.digest == trial.plan_hash

@@ -1,0 +1,1 @@
+"""Alembic's scripts. A store runs them when it opens a new or older database."""

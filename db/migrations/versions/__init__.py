@@ -1,0 +1,1 @@
+"""One migration a file, numbered in order. A released one never changes."""

@@ -1,0 +1,77 @@
+"""Parameters for a layer that was never measured, borrowed from the most similar layers that were."""
+
+import heapq
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from tuner.db.choice import Choice
+from tuner.kernels.errors import NotApplicable
+from tuner.kernels.layer import Layer
+from tuner.kernels.limits import Limits
+from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.similarity import coordinates
+from tuner.kernels.space import Params, distance
+from tuner.kernels.target import Target
+
+_DONORS = 3
+_COST_OF_MOVING = 0.5  # a parameter by one doubling, in the doublings that `coordinates` measures
+
+
+class Donors:
+    """Measured layers and their best parameters, by method."""
+
+    def __init__(self, measured: Mapping[Layer, Sequence[Choice]]) -> None:
+        self._groups: dict[tuple[object, ...], list[tuple[tuple[float, ...], Params]]] = {}
+        for layer, choices in measured.items():
+            for choice in choices:
+                group = self._groups.setdefault(_group(layer, choice.method, choice.params), [])
+                group.append((coordinates(layer), choice.params))
+
+    def nearest(self, layer: Layer, method: str) -> list[tuple[float, Params]]:
+        here = coordinates(layer)
+        found = self._groups.get(_group(layer, method, {"tile": ""})) or self._groups.get(
+            _group(layer, method, {})
+        )
+        apart = ((math.dist(here, there), params) for there, params in found or ())
+        return heapq.nsmallest(_DONORS, apart, key=lambda donor: donor[0])
+
+
+def _group(layer: Layer, method: str, params: Params) -> tuple[object, ...]:
+    """A result's error carries over only within a type, and a Winograd tile's only with its kernel size."""
+    return method, layer.dtype, layer.kernel if "tile" in params else None
+
+
+def usable_params(
+    layer: Layer, method: str, donors: Sequence[tuple[float, Params]], target: Target, limits: Limits
+) -> Params | None:
+    """The first that fits the device and the workspace limit, of the donors' and then the method's own."""
+    try:
+        for params in _candidates(layer, method, donors, target):
+            if _fits(layer, method, params, target, limits):
+                return params
+    except NotApplicable:
+        pass
+    return None
+
+
+def _candidates(
+    layer: Layer, method: str, donors: Sequence[tuple[float, Params]], target: Target
+) -> Iterator[Params]:
+    space = make_space(layer, method, target)
+    adapted: list[tuple[float, Params]] = []
+    for apart, wanted in donors:
+        if adapted and apart >= min(cost for cost, _ in adapted):
+            break
+        if params := space.nearest(wanted):
+            moved = sum(distance(value, wanted.get(name, value)) for name, value in params.items())
+            adapted.append((apart + _COST_OF_MOVING * moved, params))
+    yield from (params for _, params in sorted(adapted, key=lambda donor: donor[0]))
+    if space.default is not None:
+        yield space.default
+
+
+def _fits(layer: Layer, method: str, params: Params, target: Target, limits: Limits) -> bool:
+    try:
+        return limits.has_room(make_plan(layer, method, params, target).workspace_bytes)
+    except NotApplicable:
+        return False

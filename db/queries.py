@@ -1,0 +1,155 @@
+"""The reads that cover a whole database or device. They go through indexes, never through every trial."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from tuner.db import schema
+from tuner.db.records import Finalist, Trial
+from tuner.db.rows import FINALIST_COLUMNS, read_finalist, read_trial
+from tuner.kernels.layer import Layer
+from tuner.kernels.network import Network, Skipped
+from tuner.kernels.outcome import Outcome, Status
+from tuner.kernels.space import Params
+from tuner.kernels.target import Target
+
+_trials, _rounds, _finalists = schema.trials.c, schema.rounds.c, schema.finalists.c
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What one driver of one device has stored about a layer. The mappings are by method."""
+
+    layer: Layer
+    target: Target
+    finalists: list[Finalist] = field(default_factory=list)  # the current round
+    trial_counts: dict[str, int] = field(default_factory=dict)
+    defaults: dict[str, Trial] = field(default_factory=dict)
+    nearest_misses: dict[str, Trial] = field(default_factory=dict)  # of methods with no finalist
+
+
+def current_finalists(*conditions: sa.ColumnElement[bool]) -> "sa.Select[*tuple[Any, ...]]":
+    """Rows for `read_finalist`, from the last of each layer's rounds that meet the conditions."""
+    last = sa.select(sa.func.max(_rounds.id)).where(*conditions).group_by(_rounds.device_id, _rounds.layer_id)
+    return (
+        sa.select(*FINALIST_COLUMNS)
+        .join_from(schema.finalists, schema.trials)
+        .where(_finalists.round_id.in_(last))
+        .order_by(_finalists.round_id, _finalists.position)
+    )
+
+
+def layers_by_id(connection: sa.Connection) -> dict[int, Layer]:
+    rows = connection.execute(sa.select(schema.layers)).mappings()
+    return {row["id"]: Layer.from_columns(dict(row)) for row in rows}
+
+
+def targets_by_id(connection: sa.Connection) -> dict[int, Target]:
+    """The most recently used last."""
+    devices = schema.devices.c
+    rows = connection.execute(sa.select(devices.id, devices.target).order_by(devices.last_use, devices.id))
+    return {device_id: Target(**target) for device_id, target in rows}
+
+
+def present_targets(connection: sa.Connection) -> list[Target]:
+    targets = targets_by_id(connection)
+    used = {
+        target.model
+        for device_id, target in targets.items()
+        for table in (schema.trials, schema.imported_times)
+        if connection.scalar(sa.select(sa.exists().where(table.c.device_id == device_id)))
+    }
+    latest = {target.model: target for target in targets.values()}
+    return [latest[model] for model in sorted(used)]
+
+
+def networks(connection: sa.Connection) -> list[Network]:
+    layers = layers_by_id(connection)
+    members = defaultdict(list)
+    for row in connection.execute(sa.select(schema.network_layers).order_by("position")).mappings():
+        labels = {name: row[name] for name in ("name", "count", "tiles")}
+        members[row["network_id"]].append(replace(layers[row["layer_id"]], **labels))
+    return [
+        Network(row.name, tuple(members[row.id]), tuple(Skipped(**skipped) for skipped in row.skipped))
+        for row in connection.execute(sa.select(schema.networks).order_by("name"))
+    ]
+
+
+def winners(connection: sa.Connection) -> list[tuple[Target, Layer, str, Params]]:
+    targets, layers = targets_by_id(connection), layers_by_id(connection)
+    fastest_first = (
+        current_finalists()
+        .with_only_columns(_trials.device_id, _trials.layer_id, _trials.method, _trials.params)
+        .where(_finalists.status == Status.OK, _finalists.time_us.is_not(None))
+        .order_by(None)
+        .order_by(_trials.device_id, _trials.layer_id, _finalists.time_us)
+    )
+    best: dict[tuple[int, int, str], Params] = {}
+    for device_id, layer_id, method, params in connection.execute(fastest_first):
+        best.setdefault((device_id, layer_id, method), params)
+    return [
+        (targets[device], layers[layer], method, params) for (device, layer, method), params in best.items()
+    ]
+
+
+def evidence(connection: sa.Connection, target: Target) -> list[Evidence]:
+    """For each layer, that of `target`'s driver, or else of the last other driver that finished a round."""
+    layers = layers_by_id(connection)
+    drivers = {key: other for key, other in targets_by_id(connection).items() if other.model == target.model}
+    chosen: dict[Layer, Evidence] = {}
+    for device_id in sorted(drivers, key=lambda key: drivers[key].identity == target.identity):
+        for found in _of_driver(connection, device_id, drivers[device_id], layers):
+            if found.finalists or found.layer not in chosen or not chosen[found.layer].finalists:
+                chosen[found.layer] = found
+    return list(chosen.values())
+
+
+def _of_driver(
+    connection: sa.Connection, device_id: int, target: Target, layers: dict[int, Layer]
+) -> list[Evidence]:
+    found = {layer_id: Evidence(layer, target) for layer_id, layer in layers.items()}
+    for row in connection.execute(current_finalists(_rounds.device_id == device_id)).mappings():
+        found[row["layer_id"]].finalists.append(read_finalist(row, layers[row["layer_id"]]))
+
+    last_default = sa.func.max(sa.case((_trials.is_default, _trials.id))).label("last_default")
+    searches = (
+        sa.select(_trials.layer_id, _trials.method, sa.func.count().label("trials"), last_default)
+        .where(_trials.device_id == device_id)
+        .group_by(_trials.layer_id, _trials.method)
+        .subquery()
+    )
+    for layer_id, method, count, _ in connection.execute(sa.select(searches)).all():
+        found[layer_id].trial_counts[method] = count
+        if not any(finalist.trial.method == method for finalist in found[layer_id].finalists):
+            search = {"device": device_id, "layer": layer_id, "method": method}
+            row = connection.execute(_NEAREST_MISS, search).mappings().one()
+            found[layer_id].nearest_misses[method] = read_trial(row, layers[layer_id])
+    defaults = sa.select(schema.trials).where(_trials.id.in_(sa.select(searches.c.last_default)))
+    for row in connection.execute(defaults).mappings():
+        found[row["layer_id"]].defaults[row["method"]] = read_trial(row, layers[row["layer_id"]])
+
+    imported = sa.select(schema.imported_times).where(schema.imported_times.c.device_id == device_id)
+    for time in connection.execute(imported):
+        outcome = Outcome(status=Status.OK, time_us=time.time_us, error=0.0)
+        trial = Trial(layer=layers[time.layer_id], method=time.method, params={}, outcome=outcome, uuid="")
+        found[time.layer_id].finalists.append(Finalist(trial, outcome))
+    return [one for one in found.values() if one.finalists or one.trial_counts]
+
+
+# The fastest trial that passed, or else the least inaccurate, or else the last failure.
+_NEAREST_MISS = (
+    sa.select(schema.trials)
+    .where(
+        _trials.device_id == sa.bindparam("device"),
+        _trials.layer_id == sa.bindparam("layer"),
+        _trials.method == sa.bindparam("method"),
+    )
+    .order_by(
+        sa.case((_trials.status == Status.OK, _trials.time_us)).nulls_last(),
+        sa.case((_trials.status == Status.INACCURATE, _trials.error)).nulls_last(),
+        _trials.id.desc(),
+    )
+    .limit(1)
+)

@@ -1,0 +1,45 @@
+"""Records as the values of table rows, and back."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from tuner.db import schema
+from tuner.db.records import Finalist, Trial
+from tuner.kernels.layer import Layer
+from tuner.kernels.outcome import Outcome, Status
+
+Row = Mapping[Any, Any]
+
+_OUTCOME = [field.name for field in fields(Outcome)]
+_TRIAL = [field.name for field in fields(Trial) if field.name not in ("layer", "outcome")]
+
+# What `read_finalist` needs of a join of finalists and trials.
+FINALIST_COLUMNS = (*schema.trials.c, *(schema.finalists.c[name].label(f"final_{name}") for name in _OUTCOME))
+
+
+def layer_values(layer: Layer) -> dict[str, Any]:
+    return layer.to_columns() | {"activation": layer.activation or ""}
+
+
+def outcome_values(outcome: Outcome) -> dict[str, Any]:
+    values = {name: getattr(outcome, name) for name in _OUTCOME}
+    return values | {"stage_times_us": dict(outcome.stage_times_us)}
+
+
+def trial_values(trial: Trial) -> dict[str, Any]:
+    values = {name: getattr(trial, name) for name in _TRIAL}
+    return values | {"params": dict(trial.params)} | outcome_values(trial.outcome)
+
+
+def read_trial(row: Row, layer: Layer) -> Trial:
+    return Trial(layer=layer, outcome=_read_outcome(row), **{name: row[name] for name in _TRIAL})
+
+
+def read_finalist(row: Row, layer: Layer) -> Finalist:
+    return Finalist(read_trial(row, layer), _read_outcome(row, "final_"))
+
+
+def _read_outcome(row: Row, prefix: str = "") -> Outcome:
+    values = {name: row[prefix + name] for name in _OUTCOME}
+    return Outcome(status=Status(values.pop("status")), **values)

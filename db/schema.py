@@ -1,0 +1,214 @@
+"""The tables. A change here needs a migration in migrations/versions/ and a new `REVISION`.
+
+Row ids mean nothing outside their database. Trials and rounds have UUIDs, devices and layers have natural
+keys, and nothing is ordered by the clock, which many boards lose when they are switched off.
+"""
+
+import json
+import math
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+from tuner.kernels.layer import COLUMNS, SHAPE_COLUMNS
+
+REVISION = "0001"
+VERSION_TABLE = "tuner_version"  # under Alembic's usual name, an Optuna study would pass for ours
+
+
+class Measure(TypeDecorator[float]):
+    """NaN is stored as infinity. SQLite would make it NULL, which reads as "no error was seen"."""
+
+    impl = Double
+    cache_ok = True
+
+    def process_bind_param(self, value: float | None, dialect: Dialect) -> float | None:
+        return None if value is None else math.inf if math.isnan(value) else float(value)
+
+
+class Count(TypeDecorator[int]):
+    """SQLite would store a NumPy integer as a blob."""
+
+    impl = BigInteger
+    cache_ok = True
+
+    def process_bind_param(self, value: int | None, dialect: Dialect) -> int | None:
+        return None if value is None else min(int(value), 2**63 - 1)
+
+
+class Words(TypeDecorator[str]):
+    """File names and build logs may hold NULs and lone surrogates, which databases refuse."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "").encode(errors="backslashreplace").decode()
+
+
+class Document(TypeDecorator[Any]):
+    """JSON kept as text, so that key order and infinities survive in every database."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str:
+        return json.dumps(value, separators=(",", ":"), default=lambda numpy_scalar: numpy_scalar.item())
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return json.loads(value)
+
+
+def _id() -> Column[int]:
+    return Column("id", Integer, primary_key=True)
+
+
+def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False, **options)
+
+
+def _link(noun: str, **options: Any) -> Column[int]:
+    return _required(f"{noun}_id", ForeignKey(f"{noun}s.id"), **options)
+
+
+def _outcome() -> list[Column[Any]]:
+    return [
+        _required("status", Words),
+        _required("message", Words),
+        *(Column(name, Measure) for name in ("time_us", "spread_us", "error", "peak_error")),
+        _required("stage_times_us", Document),
+    ]
+
+
+metadata = MetaData()
+
+devices = Table(
+    "devices",
+    metadata,
+    _id(),
+    _required("name", Words),
+    _required("vendor", Words),
+    _required("compute_units", Count),
+    _required("driver", Words),
+    _required("target", Document),
+    _required("last_use", Count),  # of one model's drivers, the one with the highest is the present one
+    UniqueConstraint("name", "vendor", "compute_units", "driver", name="device_identity"),
+)
+
+layers = Table(
+    "layers",
+    metadata,
+    _id(),
+    *(_required(name, Integer) for name in SHAPE_COLUMNS),
+    _required("dtype", Words),
+    _required("layout", Words),
+    _required("bias", Boolean),
+    _required("activation", Words),  # empty for none, since NULLs are never equal in a unique key
+    UniqueConstraint(*COLUMNS, name="layer_identity"),
+)
+
+networks = Table(
+    "networks",
+    metadata,
+    _id(),
+    _required("name", Words),
+    _required("skipped", Document),
+    UniqueConstraint("name", name="network_name"),
+)
+
+network_layers = Table(
+    "network_layers",
+    metadata,
+    _link("network", primary_key=True),
+    _required("position", Integer, primary_key=True),
+    _link("layer"),
+    _required("name", Words),
+    _required("count", Count),
+    _required("tiles", Words),
+)
+
+trials = Table(
+    "trials",
+    metadata,
+    _id(),
+    _required("uuid", Words),
+    _link("device"),
+    _link("layer"),
+    _required("method", Words),
+    _required("params", Document),
+    _required("plan_hash", Words),
+    _required("code_hash", Words),
+    _required("workspace_bytes", Count),
+    _required("operations", Count),
+    _required("is_default", Boolean),
+    _required("cropped", Boolean),
+    _required("host", Words),
+    _required("unit", Words),
+    *_outcome(),
+    _required("stored_at", Double),  # Unix time
+    UniqueConstraint("uuid", name="trial_uuid"),
+    Index("trials_of_search", "device_id", "layer_id", "method", "is_default"),
+)
+
+rounds = Table(
+    "rounds",
+    metadata,
+    _id(),  # the highest of a device and layer is the current round
+    _required("uuid", Words),
+    _link("device"),
+    _link("layer"),
+    _required("stored_at", Double),
+    UniqueConstraint("uuid", name="round_uuid"),
+    Index("rounds_of_layer", "device_id", "layer_id"),
+)
+
+finalists = Table(
+    "finalists",
+    metadata,
+    _link("round", primary_key=True),
+    _required("position", Integer, primary_key=True),
+    _link("trial"),
+    *_outcome(),
+)
+
+running = Table(
+    "running",
+    metadata,
+    _required("host", Words, primary_key=True),
+    _required("unit", Words, primary_key=True),
+    _link("device"),
+    _required("trial_uuid", Words),
+    _required("trial", Document),
+    _required("boot_id", Words),
+)
+
+imported_times = Table(
+    "imported_times",
+    metadata,
+    _link("device", primary_key=True),
+    _link("layer", primary_key=True),
+    _required("method", Words, primary_key=True),
+    _required("time_us", Double),
+)
+
+rules = Table(
+    "rules",
+    metadata,
+    _link("device", primary_key=True),
+    _required("fast_math", Boolean, primary_key=True),
+    _required("trees", Document),
+)

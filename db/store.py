@@ -1,0 +1,237 @@
+"""Where a sweep keeps its results."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any, Self
+from uuid import uuid4
+
+import sqlalchemy as sa
+
+from tuner.db import queries, rows, schema
+from tuner.db.database import Database
+from tuner.db.devices import imported_target
+from tuner.db.freshness import is_current
+from tuner.db.records import Finalist, Trial
+from tuner.kernels.layer import Layer
+from tuner.kernels.network import Network
+from tuner.kernels.outcome import Status
+from tuner.kernels.space import Params
+from tuner.kernels.target import Target
+
+_IDENTITY = ("name", "vendor", "compute_units", "driver")
+
+
+class Store:
+    """A database of results, by path or SQLAlchemy URL. Use it from one thread.
+
+    Raises InputError, and leaves the file alone, if it is not ours, is newer than this release, or is
+    missing without `create`. Any call raises StorageError if the database is locked, read-only or full.
+    """
+
+    def __init__(self, db: str | os.PathLike[str], *, create: bool = False) -> None:
+        self._database = Database(db, create=create)
+        self._written_ids: dict[Target | Layer, int] = {}
+        self._insert_trial = self._database.insert(schema.trials).on_conflict_do_nothing()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def add_network(self, network: Network) -> None:
+        """Replaces any network of the same name. Results belong to layers, and stay."""
+        with self._writing() as connection:
+            skipped = [asdict(one) for one in network.skipped]
+            network_id = self._put(connection, schema.networks, {"name": network.name}, skipped=skipped)
+            _delete(connection, schema.network_layers, network_id=network_id)
+            for position, layer in enumerate(network.layers):
+                place = {"network_id": network_id, "position": position}
+                labels = {"name": layer.name, "count": layer.count, "tiles": " ".join(layer.tiles)}
+                layer_id = self._add_layer(connection, layer)
+                connection.execute(schema.network_layers.insert(), place | labels | {"layer_id": layer_id})
+
+    def add_trial(self, target: Target, trial: Trial) -> None:
+        """Commits at once, and clears the trial's running mark. A UUID is stored once."""
+        with self._writing() as connection:
+            self._add_trial(connection, target, trial)
+            _delete(connection, schema.running, trial_uuid=trial.uuid)
+
+    def mark_running(self, target: Target, trial: Trial, boot_id: str) -> None:
+        """Notes on the disk itself what is about to be launched, in place of that unit's last mark."""
+        with self._writing(durable=True) as connection:
+            _delete(connection, schema.running, host=trial.host, unit=trial.unit)
+            mark = {
+                "host": trial.host,
+                "unit": trial.unit,
+                "device_id": self._add_device(connection, target),
+                "trial_uuid": trial.uuid,
+                "trial": rows.trial_values(trial) | {"layer": trial.layer.to_columns()},
+                "boot_id": boot_id,
+            }
+            connection.execute(schema.running.insert(), mark)
+
+    def take_running(self, target: Target, host: str, unit: str) -> tuple[Trial, str] | None:
+        """Removes and returns the trial that a sweep left marked as running, with its boot id."""
+        with self._writing() as connection:
+            place = {"device_id": self._add_device(connection, target), "host": host, "unit": unit}
+            mark = connection.execute(sa.select(schema.running).filter_by(**place)).first()
+            if mark is None:
+                return None
+            _delete(connection, schema.running, **place)
+        return rows.read_trial(mark.trial, Layer.from_columns(mark.trial["layer"])), mark.boot_id
+
+    def set_finalists(self, target: Target, layer: Layer, finalists: Sequence[Finalist]) -> None:
+        """Stores one interleaved round as the layer's current one. Earlier rounds stay as history."""
+        with self._writing() as connection:
+            values = self._add_owners(connection, target, layer) | {"uuid": str(uuid4())}
+            round_id = connection.scalar(schema.rounds.insert().returning(schema.rounds.c.id), values)
+            for position, finalist in enumerate(finalists):
+                self._add_trial(connection, target, finalist.trial)
+                trial_id = connection.scalar(_id_of(schema.trials, uuid=finalist.trial.uuid))
+                place = {"round_id": round_id, "position": position, "trial_id": trial_id}
+                connection.execute(schema.finalists.insert(), place | rows.outcome_values(finalist.outcome))
+
+    def add_imported(self, network: Network, times_us: Iterable[tuple[str, Layer, str, float]]) -> None:
+        """Stores (device name, layer, method, time) measured elsewhere, each in place of an earlier one."""
+        with self._writing() as connection:
+            self.add_network(network)
+            for device, layer, method, time_us in times_us:
+                device_id = self._add_device(connection, imported_target(device))
+                key = {
+                    "device_id": device_id,
+                    "layer_id": self._add_layer(connection, layer),
+                    "method": method,
+                }
+                _delete(connection, schema.imported_times, **key)
+                connection.execute(schema.imported_times.insert(), key | {"time_us": time_us})
+
+    def set_rule(self, target: Target, fast_math: bool, trees: Mapping[str, Any]) -> None:
+        with self._writing() as connection:
+            key = {"device_id": self._add_device(connection, target), "fast_math": fast_math}
+            _delete(connection, schema.rules, **key)
+            connection.execute(schema.rules.insert(), key | {"trees": trees})
+
+    def trials(self, target: Target, layer: Layer, method: str) -> list[Trial]:
+        """The current ones, oldest first."""
+        with self._database.transaction() as connection:
+            owned = self._owned(connection, schema.trials, target, layer)
+            query = sa.select(schema.trials).where(owned).filter_by(method=method).order_by("id")
+            found = [rows.read_trial(row, layer) for row in connection.execute(query).mappings()]
+        return [trial for trial in found if is_current(trial, target)]
+
+    def finalists(self, target: Target, layer: Layer) -> list[Finalist]:
+        """Those of the current round that are not stale."""
+        with self._database.transaction() as connection:
+            query = queries.current_finalists(self._owned(connection, schema.rounds, target, layer))
+            found = [rows.read_finalist(row, layer) for row in connection.execute(query).mappings()]
+        return [finalist for finalist in found if is_current(finalist.trial, target)]
+
+    def failed_finalists(self, target: Target, layer: Layer) -> set[str]:
+        """The UUIDs of trials that failed in any round. Being inaccurate is no failure."""
+        with self._database.transaction() as connection:
+            query = (
+                sa.select(schema.trials.c.uuid)
+                .select_from(schema.rounds.join(schema.finalists).join(schema.trials))
+                .where(self._owned(connection, schema.rounds, target, layer))
+                .where(schema.finalists.c.status.not_in([Status.OK, Status.INACCURATE]))
+            )
+            return set(connection.scalars(query))
+
+    def winners(self) -> list[tuple[Target, Layer, str, Params]]:
+        """Each method's fastest passing finalist, for every device and layer. Stale ones are included."""
+        with self._database.transaction() as connection:
+            return queries.winners(connection)
+
+    def targets(self) -> list[Target]:
+        """Each device model that has results, under the driver that it was last swept with."""
+        with self._database.transaction() as connection:
+            return queries.present_targets(connection)
+
+    def networks(self) -> list[Network]:
+        with self._database.transaction() as connection:
+            return queries.networks(connection)
+
+    def evidence(self, target: Target) -> list[queries.Evidence]:
+        """What is known of each layer on this device model, stale or not."""
+        with self._database.transaction() as connection:
+            return queries.evidence(connection, target)
+
+    def rule(self, target: Target, fast_math: bool) -> Mapping[str, Any]:
+        """The trees last stored for this device model; empty if there are none."""
+        query = (
+            sa.select(schema.rules.c.trees)
+            .filter_by(fast_math=fast_math)
+            .join(schema.devices)
+            .filter_by(**dict(zip(_IDENTITY, target.model, strict=False)))
+            .order_by(schema.devices.c.last_use.desc())
+        )
+        with self._database.transaction() as connection:
+            return connection.scalar(query) or {}
+
+    @contextmanager
+    def _writing(self, *, durable: bool = False) -> Iterator[sa.Connection]:
+        try:
+            with self._database.transaction(write=True, durable=durable) as connection:
+                yield connection
+        except BaseException:
+            self._written_ids.clear()  # their rows may have been rolled back
+            raise
+
+    def _add_trial(self, connection: sa.Connection, target: Target, trial: Trial) -> None:
+        owners = self._add_owners(connection, target, trial.layer)
+        connection.execute(self._insert_trial, owners | rows.trial_values(trial))
+
+    def _add_owners(self, connection: sa.Connection, target: Target, layer: Layer) -> dict[str, Any]:
+        device_id, layer_id = self._add_device(connection, target), self._add_layer(connection, layer)
+        return {"device_id": device_id, "layer_id": layer_id, "stored_at": time.time()}
+
+    def _add_device(self, connection: sa.Connection, target: Target) -> int:
+        """The first write for a target also makes its driver the present one."""
+        if target not in self._written_ids:
+            last_use = connection.scalar(sa.select(sa.func.max(schema.devices.c.last_use))) or 0
+            self._written_ids[target] = self._put(
+                connection, schema.devices, _identity(target), target=asdict(target), last_use=last_use + 1
+            )
+        return self._written_ids[target]
+
+    def _add_layer(self, connection: sa.Connection, layer: Layer) -> int:
+        if layer not in self._written_ids:
+            self._written_ids[layer] = self._put(connection, schema.layers, rows.layer_values(layer))
+        return self._written_ids[layer]
+
+    def _put(self, connection: sa.Connection, table: sa.Table, key: dict[str, Any], **values: Any) -> int:
+        """The id of the row with this natural key, which is added if need be and given `values`."""
+        connection.execute(self._database.insert(table).on_conflict_do_nothing(), key | values)
+        if values:
+            connection.execute(table.update().filter_by(**key).values(values))
+        return int(connection.execute(_id_of(table, **key)).scalar_one())
+
+    def _owned(
+        self, connection: sa.Connection, table: sa.Table, target: Target, layer: Layer
+    ) -> sa.ColumnElement[bool]:
+        """The condition for a device's and layer's rows of `table`. It adds neither of them."""
+        known = self._written_ids
+        device_id = known.get(target) or connection.scalar(_id_of(schema.devices, **_identity(target)))
+        layer_id = known.get(layer) or connection.scalar(_id_of(schema.layers, **rows.layer_values(layer)))
+        if device_id is None or layer_id is None:
+            return sa.false()
+        return sa.and_(table.c.device_id == device_id, table.c.layer_id == layer_id)
+
+
+def _identity(target: Target) -> dict[str, Any]:
+    return dict(zip(_IDENTITY, target.identity, strict=True))
+
+
+def _id_of(table: sa.Table, **key: Any) -> sa.Select[Any]:
+    return sa.select(table.c.id).filter_by(**key)
+
+
+def _delete(connection: sa.Connection, table: sa.Table, **key: Any) -> None:
+    connection.execute(table.delete().filter_by(**key))

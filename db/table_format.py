@@ -1,0 +1,109 @@
+"""The JSON form of a table. docs/formats.md describes it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tuner.db.choice import Choice
+from tuner.db.rule import Rule, rule_from_data, rule_to_data
+from tuner.kernels.errors import InputError
+from tuner.kernels.layer import Layer
+from tuner.kernels.limits import Limits
+from tuner.kernels.target import Target
+
+FORMAT = "tuner-table"
+VERSION = 1
+
+_RESULT = {"method": str, "params": dict, "time_us": int | float, "plan_hash": str, "stale": bool}
+_T = TypeVar("_T")
+
+
+def write(
+    target: Target,
+    limits: Limits,
+    measured: Mapping[Layer, Sequence[Choice]],
+    rule: Rule,
+    methods: Sequence[str],
+    code_hash: str,
+) -> str:
+    """One line an entry, so that two tables compare well line by line."""
+    head = {
+        "format": FORMAT,
+        "version": VERSION,
+        "device": asdict(target),
+        "limits": asdict(limits),
+        "methods": methods,
+        "code_hash": code_hash,
+        "rule": rule_to_data(rule),
+    }
+    entries = (
+        {
+            "layer": layer.to_columns(),
+            "results": [{key: getattr(one, key) for key in _RESULT} for one in choices],
+        }
+        for layer, choices in measured.items()
+    )
+    lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in head.items()]
+    lines.append(
+        '"entries": [\n' + ",\n".join(json.dumps(one, separators=(",", ":")) for one in entries) + "\n]"
+    )
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The fields of a `Table`. Keys that we do not know are ignored, so a release may add some."""
+    try:
+        data = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read the table {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged, or is not a table from `tuner export`: {error}") from error
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise InputError(f"{path} is not a table from `tuner export --format json`")
+    version = data.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise InputError(
+            f"{path} has the newer format version {version}; this release of tuner reads up to {VERSION}"
+        )
+    try:
+        _checked(data, "version", int)
+        return {
+            "target": _record(Target, data["device"]),
+            "limits": _record(Limits, data["limits"]),
+            "measured": dict(map(_entry, _checked(data, "entries", list))),
+            "rule": rule_from_data(data["rule"]),
+            "methods": tuple(_checked(data, "methods", list)),
+            "code_hash": _checked(data, "code_hash", str),
+        }
+    except KeyError as error:
+        raise InputError(f"{path} is damaged: {error} is missing") from error
+    except (AttributeError, TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+def _entry(data: Mapping[str, Any]) -> tuple[Layer, tuple[Choice, ...]]:
+    choices = tuple(
+        Choice(**{key: _checked(result, key, kind) for key, kind in _RESULT.items()})
+        for result in data["results"]
+    )
+    if not choices:
+        raise ValueError("an entry has no results")
+    return Layer.from_columns(data["layer"]), choices
+
+
+def _record(cls: type[_T], data: Mapping[str, Any]) -> _T:
+    """A dataclass whose values each have the type of their default, where that is not None."""
+    values = {}
+    for field in fields(cls):  # type: ignore[arg-type]
+        if field.name in data.keys():  # noqa: SIM118 (a list or a string is no record)
+            kind = object if field.default is None else list if isinstance(field.default, tuple) else None
+            values[field.name] = _checked(data, field.name, kind or type(field.default))
+    return cls(**values)
+
+
+def _checked(data: Mapping[str, Any], key: str, kind: Any) -> Any:
+    if not isinstance(data[key], kind):
+        raise TypeError(f"{key} cannot be {data[key]!r:.40}")
+    return data[key]
