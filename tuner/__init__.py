@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tuner.kernels.errors import TunerError as TunerError
     from tuner.kernels.layer import Layer as Layer
     from tuner.kernels.methods import validate as validate
+    from tuner.reports.acl import reference_method as reference_method
 
 _HOMES = {
     "Choice": "tuner.db.choice",
@@ -23,6 +24,7 @@ _HOMES = {
     "Table": "tuner.db.table",
     "TunerError": "tuner.kernels.errors",
     "validate": "tuner.kernels.methods",
+    "reference_method": "tuner.reports.acl",
 }
 
 __all__ = sorted(_HOMES)
