@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from tuner.kernels.layer import Layer as Layer
     from tuner.kernels.methods import validate as validate
     from tuner.reports.acl import reference_method as reference_method
+    from tuner.sources import layers_from_torch as layers_from_torch
+    from tuner.sources import read_layers as read_layers
 
 _HOMES = {
     "Choice": "tuner.db.choice",
@@ -23,6 +25,8 @@ _HOMES = {
     "NotApplicable": "tuner.kernels.errors",
     "Table": "tuner.db.table",
     "TunerError": "tuner.kernels.errors",
+    "layers_from_torch": "tuner.sources",
+    "read_layers": "tuner.sources",
     "validate": "tuner.kernels.methods",
     "reference_method": "tuner.reports.acl",
 }

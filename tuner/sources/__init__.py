@@ -1,5 +1,5 @@
 """Where layers come from: built-in sets, tables, logs and models."""
 
-from tuner.sources.load import load_networks, read_layers
+from tuner.sources.load import layers_from_torch, load_networks, read_layers
 
-__all__ = ["load_networks", "read_layers"]
+__all__ = ["layers_from_torch", "load_networks", "read_layers"]

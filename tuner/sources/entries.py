@@ -2,16 +2,17 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
+from tuner.kernels.layer import DTYPES, Layer
 from tuner.kernels.network import Network, Skipped
 from tuner.reports.escape import terminal_text
 
 TRANSPOSED = "a transposed convolution"
 THREE_D = "a 3-D convolution"
 GRADIENT = "a gradient"
+IN_CONTROL_FLOW = "a convolution in a loop or a branch counts once, however often it runs"
 _NAMES_IN_A_WARNING = 12
 
 
@@ -24,6 +25,12 @@ class OtherType:
 
 
 Entry = Layer | OtherType | Skipped
+
+
+def typed(layer: Layer, dtype: str) -> Layer | OtherType:
+    if dtype not in DTYPES:
+        return OtherType(layer, dtype)
+    return layer if layer.dtype == dtype else replace(layer, dtype=dtype)
 
 
 def note(message: str) -> None:

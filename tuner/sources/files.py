@@ -1,5 +1,6 @@
 """Reading a source file within stated limits, and saying where in it a fault lies."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -57,6 +58,11 @@ def decode(data: bytes) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"line {line} is not UTF-8 text; save the file as UTF-8 (CSV UTF-8)") from error
+
+
+def lines(text: str) -> Iterator[str]:
+    """Split where an editor does; `str.splitlines` also splits at form feeds and the like."""
+    return io.StringIO(text, newline="")
 
 
 def check_count(count: int, what: str) -> None:

@@ -6,14 +6,17 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tuner.kernels.errors import InputError
 from tuner.kernels.layer import DTYPES, LAYOUTS, Layer, one_of
 from tuner.kernels.network import Network
+from tuner.sources.benchdnn import looks_like_benchdnn, read_descriptor
 from tuner.sources.builtin import SETS, set_named, set_path
 from tuner.sources.entries import Entry, gather
-from tuner.sources.files import located
-from tuner.sources.table import read_rows
+from tuner.sources.files import at, located
+from tuner.sources.formats import needs_extra, read_file
+from tuner.sources.input_sizes import InputSizes, format_shape, parse_inputs
 
 Source = str | os.PathLike[str]
 
@@ -25,31 +28,84 @@ def load_networks(
     layouts: Sequence[str] = (),
     inputs: Sequence[str] = (),
 ) -> list[Network]:
+    """Read and check every source: one network for each source, type and layout.
+
+    A source's own types and layouts hold unless `dtypes` or `layouts` replace them. `inputs` fix the sizes
+    of models, each as `NAME=1x3x224x224`. Bad input raises `InputError`; what is left out is warned of.
+    """
     dtypes = [one_of("type", dtype, DTYPES) for dtype in dtypes]
     layouts = [one_of("layout", layout, LAYOUTS) for layout in layouts]
+    given = parse_inputs(inputs)
     networks: dict[str, Network] = {}
+    models = []
     for source in sources:
-        name, entries = _read(source)
-        with located(source):
+        sizes = InputSizes(given, os.fspath(source))
+        with located(sizes.source or "''"):
+            name, entries = _read(source, sizes)
             network = gather(name, entries, retyped=bool(dtypes))
+        models.append(sizes)
         for dtype, layout in itertools.product(dtypes or [""], layouts or [""]):
-            variant = _overridden(network, dtype=dtype, layout=layout)
+            variant = _variant(network, sizes, dtype=dtype, layout=layout)
             networks.setdefault(variant.name, variant)
+    for key in given:
+        if not any(key in sizes.used for sizes in models):
+            known = ", ".join(name for sizes in models for name in sizes.names)
+            cause = (
+                f"name one of the inputs: {known}" if known else "it applies only to ONNX and TFLite models"
+            )
+            raise at(f"--input {key}={format_shape(given[key])}", InputError(cause))
     return list(networks.values())
 
 
-def read_layers(source: Source) -> list[Layer]:
-    return list(load_networks([source])[0].layers)
+def read_layers(
+    source: Source, *, dtype: str | None = None, layout: str | None = None, inputs: Sequence[str] = ()
+) -> list[Layer]:
+    """The layers of a built-in set, a file or a benchdnn descriptor, in order, as `tune` takes them.
+
+    The options are those of the commands: `inputs=["image=1x3x224x224"]` is `--input`. Convolutions that
+    cannot be tuned are named in a warning.
+    """
+    (network,) = load_networks(
+        [source],
+        dtypes=[dtype] if dtype else (),
+        layouts=[layout] if layout else (),
+        inputs=[inputs] if isinstance(inputs, str) else inputs,
+    )
+    return list(network.layers)
 
 
-def _read(source: Source) -> tuple[str, Iterable[Entry]]:
-    if isinstance(source, str) and (name := set_named(source)):
-        return name, [row.layer for row in read_rows(set_path(name))]
-    if os.path.exists(source):  # noqa: PTH110 (Path.exists raises on a name that is too long)
-        return _file_name(Path(source)), [row.layer for row in read_rows(source)]
-    close = difflib.get_close_matches(str(source).lower(), SETS, n=1)
+def layers_from_torch(
+    module: Any, example_input: Any, *, dtype: str | None = None, layout: str | None = None
+) -> list[Layer]:
+    """The layers that a `torch.nn.Module` runs on `example_input`, in order, as `tune` takes them.
+
+    A tuple is passed as the module's arguments and a dict as its keywords. The module runs once, for
+    inference, and is left as it was. Convolutions that cannot be tuned are named in a warning.
+    """
+    name = type(module).__name__
+    with located(name):
+        with needs_extra("torch"):
+            from tuner.sources.torch_module import read_module
+        network = gather(name, read_module(module, example_input), retyped=bool(dtype))
+    return [
+        replace(layer, dtype=dtype or layer.dtype, layout=layout or layer.layout) for layer in network.layers
+    ]
+
+
+def _read(source: Source, sizes: InputSizes) -> tuple[str, Iterable[Entry]]:
+    text = os.fspath(source)
+    if isinstance(source, str) and (name := set_named(text)):
+        return name, read_file(set_path(name), sizes)
+    path = os.path.expanduser(text)  # noqa: PTH111 (Path raises on an unknown user, or a name too long)
+    if os.path.isdir(path):  # noqa: PTH112
+        raise InputError("this is a folder; name the files in it")
+    if os.path.exists(path):  # noqa: PTH110
+        return _file_name(Path(path)), read_file(Path(path), sizes)
+    if isinstance(source, str) and looks_like_benchdnn(text):
+        return text, read_descriptor(text)
+    close = difflib.get_close_matches(text.lower(), SETS, n=1)
     hint = f"did you mean {close[0]}?" if close else "`tuner layers` lists the sets"
-    raise InputError(f"{str(source)!r} is no file and no built-in set; {hint}")
+    raise InputError(f"no such file or built-in set; {hint}")
 
 
 def _file_name(path: Path) -> str:
@@ -59,14 +115,14 @@ def _file_name(path: Path) -> str:
     return f"./{name}" if set_named(name) else name
 
 
-def _overridden(network: Network, **wanted: str) -> Network:
+def _variant(network: Network, sizes: InputSizes, **wanted: str) -> Network:
     """The name tells what was changed, so `vgg16` stays apart from `vgg16 (f16)` in one database."""
-    changes = {
+    changes: dict[str, Any] = {
         field: value
         for field, value in wanted.items()
         if value and any(getattr(layer, field) != value for layer in network.layers)
     }
-    if not changes:
-        return network
-    layers = tuple(replace(layer, **changes) for layer in network.layers)  # type: ignore[arg-type]
-    return replace(network, name=f"{network.name} ({', '.join(changes.values())})", layers=layers)
+    if changes:
+        network = replace(network, layers=tuple(replace(layer, **changes) for layer in network.layers))
+    labels = [*(f"{name}={format_shape(shape)}" for name, shape in sizes.changed.items()), *changes.values()]
+    return replace(network, name=f"{network.name} ({', '.join(labels)})") if labels else network

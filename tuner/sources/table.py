@@ -2,7 +2,6 @@
 
 import csv
 import difflib
-import io
 import itertools
 import os
 import re
@@ -15,7 +14,7 @@ from tuner.kernels.layer import COLUMNS, Layer
 from tuner.reports.escape import spreadsheet_text
 from tuner.sources.cells import PAIRS, REQUIRED, parse_layer
 from tuner.sources.entries import note
-from tuner.sources.files import MAX_TEXT_BYTES, at, decode, located, read_bytes
+from tuner.sources.files import MAX_TEXT_BYTES, at, decode, lines, located, read_bytes
 
 WRITTEN = ("name", *COLUMNS, "count", "tiles", "out_height", "out_width")
 _KNOWN = (*WRITTEN, *PAIRS, "pad_h", "pad_w")
@@ -71,7 +70,7 @@ def parse_rows(text: str, source: str, extra: Sequence[str] = ()) -> Iterator[Ro
     with located(f"line {header.lines_above + 1}"):
         columns = _columns(header.titles, spellings, extra, source)
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a merged layer keeps every name
-    body = itertools.islice(io.StringIO(text, newline=""), header.lines_above + 1, None)
+    body = itertools.islice(lines(text), header.lines_above + 1, None)
     reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=True)
     line = first = header.lines_above + 2
     try:
@@ -105,9 +104,7 @@ def _spellings(extra: Sequence[str]) -> dict[str, str]:
 def _find_header(text: str, spellings: dict[str, str]) -> _Header | None:
     """The line and delimiter that give the most column names, so that a title above is passed over."""
     best, most = None, 1
-    for number, line in enumerate(
-        itertools.islice(io.StringIO(text[:_HEADER_WITHIN_CHARS], newline=""), 100)
-    ):
+    for number, line in enumerate(itertools.islice(lines(text[:_HEADER_WITHIN_CHARS]), 100)):
         for delimiter in _DELIMITERS:
             titles = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             words = set(map(_plain, titles))

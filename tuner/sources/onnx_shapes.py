@@ -1,0 +1,232 @@
+"""The shape of every tensor in an ONNX graph, once its inputs are fixed.
+
+ONNX's whole-model inference gives up where a size is computed in the graph, as exporters do for Resize, Pad
+and Reshape. So we infer node by node with ONNX's own rules, and work out those few small values on the way.
+"""
+
+import math
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper, shape_inference
+from onnx.reference import ReferenceEvaluator
+
+from tuner.kernels.errors import InputError
+from tuner.sources.input_sizes import Shape, agrees
+
+MAX_VALUE_ELEMENTS = 64  # more than any list of sizes, pads or scales
+_SIZE_ARITHMETIC = {
+    *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Floor", "Ceil", "Round", "Sqrt", "Reciprocal"),
+    *("Min", "Max", "Clip", "ReduceProd", "ReduceMax", "ReduceMin", "Cast", "CastLike", "Identity"),
+    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Not", "And", "Or", "Where"),
+    *("Constant", "ConstantOfShape", "Range", "Expand", "Concat", "Split", "Gather", "Slice"),
+    *("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Shape", "Size"),
+}
+# ONNX Runtime's operators: a standard one with the same output shape, and the inputs that it takes.
+_STAND_INS = {
+    **dict.fromkeys(("QLinearAdd", "QLinearMul"), ("Add", slice(0, 4, 3))),
+    **dict.fromkeys(("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"), ("Identity", slice(1))),
+    **dict.fromkeys(("Gelu", "FastGelu", "QuickGelu", "BiasGelu"), ("Identity", slice(1))),
+    "QLinearAveragePool": ("AveragePool", slice(1)),
+    "QLinearGlobalAveragePool": ("GlobalAveragePool", slice(1)),
+    "QLinearConcat": ("Concat", slice(2, None, 3)),
+    "FusedConv": ("Conv", slice(2)),
+}
+
+
+@dataclass(frozen=True)
+class Tensor:
+    elem_type: int = TensorProto.UNDEFINED
+    shape: Shape | None = None
+    value: TensorProto | None = None
+    constant: bool = False  # the same whatever the model's input
+    lost_at: str = ""  # the operator whose output was the first to be of unknown size
+    other_type: onnx.TypeProto | None = None  # of a sequence, map or optional
+
+    @property
+    def sized(self) -> bool:
+        return self.shape is not None and None not in self.shape
+
+    @property
+    def type_proto(self) -> onnx.TypeProto:
+        return self.other_type or helper.make_tensor_type_proto(self.elem_type, self.shape)
+
+
+Scope = MutableMapping[str, Tensor]
+
+
+def tensor_of(type_proto: onnx.TypeProto) -> Tensor:
+    if type_proto.WhichOneof("value") not in ("tensor_type", None):
+        return Tensor(other_type=type_proto)
+    kind = type_proto.tensor_type
+    shape = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in kind.shape.dim
+    )
+    return Tensor(kind.elem_type, shape if kind.HasField("shape") else None)
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [graph for item in node.attribute for graph in ([item.g] if item.HasField("g") else item.graphs)]
+
+
+def standard(node: NodeProto) -> bool:
+    return node.domain in ("", "ai.onnx")
+
+
+@dataclass(frozen=True)
+class Inference:
+    opset: int
+    trust_stored: bool  # false when --input overrides a fixed size, which makes the stored shapes stale
+
+    def walk(self, graph: GraphProto, scope: Scope) -> Iterator[tuple[GraphProto, Scope]]:
+        """Fill `scope`, which holds the graph's inputs; yield the graph and each subgraph that can run."""
+        for weights in graph.initializer:
+            small = math.prod(weights.dims) <= MAX_VALUE_ELEMENTS and not weights.external_data
+            scope[weights.name] = Tensor(
+                weights.data_type, tuple(weights.dims), weights if small else None, True
+            )
+        for sparse in graph.sparse_initializer:
+            scope[sparse.values.name] = Tensor(sparse.values.data_type, tuple(sparse.dims), constant=True)
+        stored = {info.name: info.type for info in (*graph.value_info, *graph.output)}
+        inner: list[tuple[GraphProto, Scope]] = []
+        for node in graph.node:
+            if missing := [name for name in node.input if name and name not in scope]:
+                raise InputError(
+                    f"node {node.name or node.op_type} reads {missing[0]!r}, which nothing defines"
+                )
+            inputs = [scope[name] for name in node.input if name]
+            bodies = subgraphs(node)
+            outputs = self._control_flow(node, scope, inner) if bodies else self._infer(node, scope)
+            lost_at = next((tensor.lost_at for tensor in inputs if tensor.lost_at), node.op_type)
+            constant = not bodies and all(tensor.constant for tensor in inputs)
+            for name in node.output:
+                tensor = outputs.get(name, Tensor())
+                if not tensor.sized and name in stored and self.trust_stored:
+                    tensor = _merged(tensor, tensor_of(stored[name]))
+                scope[name] = replace(tensor, constant=constant, lost_at="" if tensor.sized else lost_at)
+        yield graph, scope
+        yield from inner
+
+    def _control_flow(
+        self, node: NodeProto, scope: Scope, inner: list[tuple[GraphProto, Scope]]
+    ) -> dict[str, Tensor]:
+        bodies = subgraphs(node)
+        condition = scope.get(node.input[0], Tensor()).value if node.op_type == "If" and node.input else None
+        if condition is not None:
+            taken = "then_branch" if numpy_helper.to_array(condition).all() else "else_branch"
+            bodies = [item.g for item in node.attribute if item.name == taken]
+        results = []
+        for body in bodies:
+            local: Scope = ChainMap({info.name: tensor_of(info.type) for info in body.input}, scope)
+            for info, tensor in zip(body.input, _body_inputs(node, scope), strict=False):
+                if tensor.shape is not None:
+                    local[info.name] = Tensor(tensor.elem_type, tensor.shape)
+            inner += self.walk(body, local)
+            results.append([local.get(info.name, Tensor()) for info in body.output])
+        if node.op_type == "If":
+            either = zip(node.output, *results, strict=False)
+            return {name: options[0] if len(options) == 1 else _common(options) for name, *options in either}
+        if node.op_type == "Loop" and results:  # a carried value has a known shape if the body keeps it
+            carried = zip(node.output, node.input[2:], results[0][1:], strict=False)
+            return {name: _common([scope.get(first, Tensor()), last]) for name, first, last in carried}
+        return self._infer(node, scope)
+
+    def _infer(self, node: NodeProto, scope: Scope) -> dict[str, Tensor]:
+        if node.domain == "com.microsoft" and node.op_type in _STAND_INS:
+            return self._stand_in(node, scope)
+        if not standard(node) and node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
+            return {}
+        if any(min(item.ints, default=1) < 1 for item in node.attribute if item.name == "strides"):
+            raise InputError(f"node {node.name or node.op_type} has a stride under 1")
+        inputs = {name: scope[name] for name in node.input if name}
+        values = {name: tensor.value for name, tensor in inputs.items() if tensor.value is not None}
+        try:
+            schema = onnx.defs.get_schema(node.op_type, self.opset)
+            types = {name: tensor.type_proto for name, tensor in inputs.items()}
+            inferred = shape_inference.infer_node_outputs(schema, node, types, values)
+            outputs = {name: tensor_of(type_proto) for name, type_proto in inferred.items()}
+            if node.op_type == "Reshape" and not _same_size(inputs[node.input[0]], outputs[node.output[0]]):
+                return {}
+            if node.op_type in _SIZE_ARITHMETIC and all(map(_small, outputs.values())):
+                return outputs | self._evaluate(node, inputs)
+        except (
+            Exception
+        ):  # ONNX raises many kinds. The outputs are unknown, which matters only to a convolution.
+            return {}
+        return outputs
+
+    def _stand_in(self, node: NodeProto, scope: Scope) -> dict[str, Tensor]:
+        op_type, taken = _STAND_INS[node.op_type]
+        names = node.input[taken]
+        if not all(names) or any(item.name == "channels_last" and item.i for item in node.attribute):
+            return {}
+        twin = helper.make_node(op_type, names, node.output)
+        known = onnx.defs.get_schema(twin.op_type).attributes
+        twin.attribute.extend(item for item in node.attribute if item.name in known)
+        outputs = self._infer(twin, {name: Tensor(TensorProto.FLOAT, scope[name].shape) for name in names})
+        return {name: Tensor(scope[names[0]].elem_type, tensor.shape) for name, tensor in outputs.items()}
+
+    def _evaluate(self, node: NodeProto, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        feeds = {}
+        for name, tensor in inputs.items():
+            if node.op_type in ("Shape", "Size") and tensor.sized:
+                feeds[name] = np.broadcast_to(0, [size or 0 for size in tensor.shape or ()])
+            elif tensor.value is not None:
+                feeds[name] = numpy_helper.to_array(tensor.value)
+            else:
+                return {}
+        if any(item.t.external_data for item in node.attribute):  # other files are never opened
+            return {}
+        ends = [
+            [helper.make_empty_tensor_value_info(name) for name in names] for names in (feeds, node.output)
+        ]
+        graph = helper.make_graph([node], "sizes", *ends)
+        with np.errstate(all="raise"):
+            results = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, feeds)
+        values = [numpy_helper.from_array(np.asarray(result)) for result in results]
+        return {
+            name: Tensor(value.data_type, tuple(value.dims), value)
+            for name, value in zip(node.output, values, strict=True)
+        }
+
+
+def _body_inputs(node: NodeProto, scope: Scope) -> list[Tensor]:
+    """A Loop's body takes the node's inputs; a Scan's takes one slice of each scanned input."""
+    tensors = [scope.get(name, Tensor()) for name in node.input]
+    if node.op_type == "Scan":
+        attributes = {item.name: item for item in node.attribute}
+        scanned = attributes["num_scan_inputs"].i if "num_scan_inputs" in attributes else 0
+        axes = attributes["scan_input_axes"].ints if "scan_input_axes" in attributes else [0] * len(tensors)
+        for index, axis in zip(range(max(len(tensors) - scanned, 0), len(tensors)), axes, strict=False):
+            if shape := tensors[index].shape:
+                kept = tuple(size for at, size in enumerate(shape) if at != axis % len(shape))
+                tensors[index] = Tensor(tensors[index].elem_type, kept)
+    return tensors
+
+
+def _small(tensor: Tensor) -> bool:
+    return tensor.sized and math.prod(size or 1 for size in tensor.shape or ()) <= MAX_VALUE_ELEMENTS
+
+
+def _same_size(a: Tensor, b: Tensor) -> bool:
+    counts = {math.prod(size or 0 for size in tensor.shape or ()) for tensor in (a, b) if tensor.sized}
+    return len(counts) < 2
+
+
+def _merged(inferred: Tensor, stored: Tensor) -> Tensor:
+    shape = inferred.shape or stored.shape
+    if inferred.shape and stored.shape and agrees(inferred.shape, stored.shape):
+        shape = tuple(a or b for a, b in zip(inferred.shape, stored.shape, strict=True))
+    return replace(inferred, elem_type=inferred.elem_type or stored.elem_type, shape=shape)
+
+
+def _common(options: Sequence[Tensor]) -> Tensor:
+    """What is known of a tensor that may be any of `options`."""
+    shapes = [tensor.shape for tensor in options if tensor.shape is not None]
+    if len(shapes) < len(options) or len(set(map(len, shapes))) != 1:
+        return Tensor(options[0].elem_type if options else TensorProto.UNDEFINED)
+    shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
+    return Tensor(options[0].elem_type, shape)
