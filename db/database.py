@@ -149,3 +149,10 @@ def _file_url(path: Path, create: bool) -> sa.URL:
         # With no log there is no writer. To read in the usual way, SQLite would have to create the log.
         query |= {"mode": "ro", "immutable": "1"}
     return sa.URL.create("sqlite", database=path.as_uri(), query=query)
+
+
+def is_database(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"

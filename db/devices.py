@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tuner.kernels.errors import InputError
 from tuner.kernels.target import Target
 
+IMPORTED_SET = "imported: "  # starts the name of the network that an import's layers make
 _IMPORTED = "imported times"
 
 

@@ -11,11 +11,9 @@ from tuner.kernels.target import Target
 
 def plan_today(layer: Layer, method: str, params: Params, target: Target) -> Plan | None:
     """None where the method or its parameters, which may be another release's, no longer apply."""
-    if method not in methods.METHOD_NAMES or not methods.applies(layer, method):
+    if method not in methods.METHOD_NAMES:
         return None
     try:
-        if methods.make_space(layer, method, target).violation(params):
-            return None
         return methods.make_plan(layer, method, params, target)
     except NotApplicable:
         return None

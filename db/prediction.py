@@ -3,12 +3,14 @@
 import heapq
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from tuner.db.choice import Choice
+from tuner.db.freshness import plan_today
 from tuner.kernels.errors import NotApplicable
 from tuner.kernels.layer import Layer
 from tuner.kernels.limits import Limits
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods import make_space
 from tuner.kernels.similarity import coordinates
 from tuner.kernels.space import Params, distance
 from tuner.kernels.target import Target
@@ -24,33 +26,30 @@ class Donors:
         self._groups: dict[tuple[object, ...], list[tuple[tuple[float, ...], Params]]] = {}
         for layer, choices in measured.items():
             for choice in choices:
-                group = self._groups.setdefault(_group(layer, choice.method, choice.params), [])
+                group = self._groups.setdefault(_group(layer, choice.method), [])
                 group.append((coordinates(layer), choice.params))
 
     def nearest(self, layer: Layer, method: str) -> list[tuple[float, Params]]:
-        here = coordinates(layer)
-        found = self._groups.get(_group(layer, method, {"tile": ""})) or self._groups.get(
-            _group(layer, method, {})
-        )
-        apart = ((math.dist(here, there), params) for there, params in found or ())
+        """With their distances, the closest first."""
+        here, group = coordinates(layer), self._groups.get(_group(layer, method), ())
+        apart = ((math.dist(here, there), params) for there, params in group)
         return heapq.nsmallest(_DONORS, apart, key=lambda donor: donor[0])
 
 
-def _group(layer: Layer, method: str, params: Params) -> tuple[object, ...]:
+def _group(layer: Layer, method: str) -> tuple[object, ...]:
     """A result's error carries over only within a type, and a Winograd tile's only with its kernel size."""
-    return method, layer.dtype, layer.kernel if "tile" in params else None
+    return method, layer.dtype, layer.kernel if method == "winograd" else None
 
 
 def usable_params(
     layer: Layer, method: str, donors: Sequence[tuple[float, Params]], target: Target, limits: Limits
 ) -> Params | None:
     """The first that fits the device and the workspace limit, of the donors' and then the method's own."""
-    try:
+    with suppress(NotApplicable):
         for params in _candidates(layer, method, donors, target):
-            if _fits(layer, method, params, target, limits):
+            plan = plan_today(layer, method, params, target)
+            if plan is not None and limits.has_room(plan.workspace_bytes):
                 return params
-    except NotApplicable:
-        pass
     return None
 
 
@@ -68,10 +67,4 @@ def _candidates(
     yield from (params for _, params in sorted(adapted, key=lambda donor: donor[0]))
     if space.default is not None:
         yield space.default
-
-
-def _fits(layer: Layer, method: str, params: Params, target: Target, limits: Limits) -> bool:
-    try:
-        return limits.has_room(make_plan(layer, method, params, target).workspace_bytes)
-    except NotApplicable:
-        return False
+    yield from space.starts  # another form may need less workspace

@@ -29,7 +29,7 @@ DERIVED = ("out_height", "out_width", "group_in_channels", "group_out_channels")
 
 @dataclass(frozen=True)
 class Leaf:
-    """The first of `methods` that applies is taken."""
+    """The first of `methods` that applies is taken. With none, the layer gets the untuned default."""
 
     methods: tuple[str, ...]
     layers: int = 0  # measured ones that fall here
@@ -64,10 +64,6 @@ class Tree:
         while isinstance(node, Split):
             node = node.then if values[node.feature] <= node.at_most else node.otherwise
         return node
-
-    def methods(self, layer: Layer) -> list[str]:
-        """Those that apply, best first."""
-        return [method for method in self.leaf(layer).methods if may_apply(layer, method)]
 
 
 Rule = Mapping[str, Tree]  # by `kind`

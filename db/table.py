@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tuner.db.store import Store
 
 SHIPPED = Path(__file__).with_name("tables")
+_CLOSE = 3.0  # doublings. With no rule to go by, only a layer this similar lends its parameters.
 _REMEMBERED = 4096  # lookups; a server that sees endless new shapes must not grow without bound
 
 
@@ -166,7 +167,10 @@ class Table:
         tree = self.rule.get(kind(layer))
         if tree and (choice := self._first(layer, tree.leaf(layer).methods, "predicted")):
             return replace(choice, expected_slowdown=None if self.foreign else tree.slowdown)
-        return self._default(layer)
+        guess = self._default(layer)
+        donors = self._donors.nearest(layer, guess.method)
+        close = bool(donors) and donors[0][0] <= _CLOSE and not is_imported(self.target)
+        return (close and self._first(layer, [guess.method], "predicted")) or guess
 
     def _default(self, layer: Layer) -> Choice:
         choice = self._first(layer, default_methods(layer, self.target), "default")

@@ -10,7 +10,12 @@ from typing import Annotated
 
 import typer
 
+from tuner.cli.explain import explain
+from tuner.cli.export import export
+from tuner.cli.import_ import import_
 from tuner.cli.layers import layers
+from tuner.cli.report import report
+from tuner.cli.validate import validate
 from tuner.kernels.errors import InputError, TunerError
 
 app = typer.Typer(
@@ -21,6 +26,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(layers)
+app.command()(validate)
+app.command()(explain)
+app.command()(report)
+app.command()(export)
+app.command("import")(import_)
 
 
 @app.callback()

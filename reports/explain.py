@@ -1,0 +1,142 @@
+"""`tuner explain`: what each method would do with a layer, found without a device."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from tuner.db.devices import is_imported
+from tuner.db.standings import in_order
+from tuner.db.store import Store
+from tuner.kernels.errors import NotApplicable
+from tuner.kernels.layer import Layer, one_of
+from tuner.kernels.limits import format_size
+from tuner.kernels.methods import METHOD_NAMES, make_plan, make_space
+from tuner.kernels.plan import Launch, Plan
+from tuner.kernels.space import format_params
+from tuner.kernels.target import Target
+from tuner.reports.acl import RULES, acl_target, reference_method
+from tuner.reports.columns import Block, Grid, Heading, as_text, digits
+from tuner.reports.findings import Scope, gather
+from tuner.reports.frames import result_row
+
+JSON_VERSION = 1
+
+Data = dict[str, Any]
+
+
+def explain(
+    layers: Iterable[Layer], db: str | os.PathLike[str] | None, scope: Scope, gpu: str | None
+) -> Data:
+    """Plans are each method's default: on the database's device if it has just one, else on a generic GPU.
+
+    ACL's rules are for `gpu`, or else for that device, or else for a Mali-G77.
+    """
+    devices = []
+    if db is not None:
+        with Store(db) as store:
+            devices = gather(store, scope)
+    ours = [findings.target for findings in devices if not is_imported(findings.target)]
+    target = ours[0] if len(ours) == 1 else Target()
+    gpu = gpu or (target.name if len(ours) == 1 else "G77")
+    methods = in_order(one_of("method", name, METHOD_NAMES) for name in scope.methods or METHOD_NAMES)
+    measured: dict[Layer, list[Data]] = defaultdict(list)
+    for findings in devices:
+        for standing in findings.standings:
+            tried = (entry for entry in standing.entries.values() if entry.outcome)
+            measured[standing.layer] += [
+                {"device": findings.label, **result_row(findings, standing, entry)} for entry in tried
+            ]
+    return {
+        "format": "tuner-explain",
+        "version": JSON_VERSION,
+        "device": target.name,
+        "acl_target": acl_target(gpu),
+        "layers": [
+            {
+                "name": layer.name,
+                "layer": layer.to_columns(),
+                "output_shape": layer.output_shape,
+                "operations": layer.operations,
+                "methods": [_method(layer, method, target) for method in methods],
+                "acl": {rule: reference_method(layer, rule, gpu, scope.limits.fast_math) for rule in RULES},
+                "measured": measured[layer],
+            }
+            for layer in layers
+        ],
+    }
+
+
+def explanation_text(explained: Data) -> str:
+    blocks: list[Block] = [f"Each method's default plan, for this device: {explained['device']}."]
+    for data in explained["layers"]:
+        blocks += _layer_blocks(data, explained["acl_target"])
+    return as_text(blocks)
+
+
+def _method(layer: Layer, method: str, target: Target) -> Data:
+    try:
+        params = make_space(layer, method, target).default or {}
+        plan = make_plan(layer, method, params, target)
+    except NotApplicable as refusal:
+        why = {"status": str(refusal.status), "stage": refusal.stage, "reason": refusal.reason}
+        return {"method": method, "applies": False, **why}
+    return {
+        "method": method,
+        "applies": True,
+        "params": dict(params),
+        "workspace_bytes": plan.workspace_bytes,
+        "operations": plan.operations,
+        "stages": [*_stages(plan, plan.prepare, once=True), *_stages(plan, plan.run, once=False)],
+    }
+
+
+def _stages(plan: Plan, launches: Sequence[Launch], *, once: bool) -> Iterator[Data]:
+    """A long launch is split into several, which are one stage here."""
+    for (name, args), parts in groupby(launches, lambda launch: (launch.stage, launch.args)):
+        written, *read = (plan.buffer(arg) for arg in args if isinstance(arg, str))
+        yield {
+            "stage": name,
+            "once": once,
+            "reads": {buffer.name: buffer.shape for buffer in read},
+            "writes": {written.name: written.shape},
+            "operations": sum(launch.operations for launch in parts),
+        }
+
+
+def _layer_blocks(data: Data, gpu: str) -> Iterator[Block]:
+    shape = Layer.from_columns(data["layer"]).describe()
+    yield Heading(f"{data['name']}: {shape}" if data["name"] else shape)
+    picks = ", ".join(f"{rule} picks {method}" for rule, method in data["acl"].items())
+    yield f"Output {_shape(data['output_shape'])}, {data['operations']:,} operations. On {gpu}, {picks}."
+    verdicts, stages = [], []
+    for one in data["methods"]:
+        if not one["applies"]:
+            verdicts.append((one["method"], "no", "", "", f"{one['stage']}: {one['reason']}"))
+            continue
+        cost = format_size(one["workspace_bytes"]), f"{one['operations']:,}"
+        verdicts.append((one["method"], "yes", *cost, format_params(one["params"])))
+        for stage in one["stages"]:
+            name = stage["stage"] + " (once)" * stage["once"]
+            stages.append((one["method"], name, _buffers(stage["reads"]), _buffers(stage["writes"])))
+    yield Grid(("method", "applies", "workspace", "operations", "parameters, or why not"), "<<>><", verdicts)
+    if stages:
+        yield Grid(("method", "stage", "reads", "writes"), "<<<<", stages)
+    if data["measured"]:
+        yield Grid(
+            ("measured on", "method", "us", "status"), "<<><", list(map(_measured_row, data["measured"]))
+        )
+
+
+def _measured_row(row: Data) -> tuple[str, ...]:
+    notes = [row["status"], *(flag for flag in ("best", "tied", "stale") if row[flag])]
+    return row["device"], row["method"], digits(row["time_us"]), ", ".join(notes)
+
+
+def _shape(sizes: Sequence[int]) -> str:
+    return "x".join(map(str, sizes))
+
+
+def _buffers(shapes: Data) -> str:
+    return ", ".join(f"{name} {_shape(shape)}" for name, shape in shapes.items())

@@ -1,0 +1,1 @@
+"""Results in forms that other programs read: a JSON table, Python, C and T4."""

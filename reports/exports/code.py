@@ -1,0 +1,111 @@
+"""Tables as a Python module or a C header that needs nothing of ours.
+
+Text from users and drivers reaches the templates only through the `string` filter, and never a comment.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import jinja2
+
+from tuner.db import rule
+from tuner.db.devices import is_imported
+from tuner.db.standings import in_order
+from tuner.db.table import Table
+from tuner.kernels import layer
+from tuner.kernels.method import Requirement
+from tuner.kernels.methods import METHOD_NAMES, METHODS
+from tuner.kernels.space import format_params
+from tuner.kernels.target import Target
+from tuner.reports.exports.dispatch import default_tree, make_dispatch
+from tuner.reports.findings import Findings
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class _Language:
+    template: str
+    both: str
+    either: str
+    negation: str
+    member: str  # comes before the name of one of the layer's sizes
+    constant: Callable[[str], str]  # spells a type or a layout
+    string: Callable[[str], str]
+
+
+def c_string(text: str) -> str:
+    """Octal escapes for all but plain characters, so no quote, trigraph or comment mark can act."""
+    plain = re.compile(r"[A-Za-z0-9 _=.,:()+-]")
+    return '"' + "".join(chr(b) if plain.match(chr(b)) else f"\\{b:03o}" for b in text.encode()) + '"'
+
+
+def _c_constant(name: str) -> str:
+    return "TUNER_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
+
+
+_LANGUAGES = {
+    "python": _Language("table.py.jinja", " and ", " or ", "not ", "s.", ascii, ascii),
+    "c": _Language("table.h.jinja", " && ", " || ", "!", "s->", _c_constant, c_string),
+}
+
+
+def generate(format_: str, devices: Sequence[Findings], tables: Sequence[Table]) -> str:
+    language = _LANGUAGES[format_]
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "string": language.string,
+        "constant": language.constant,
+        "condition": partial(_condition, language=language),
+        "params": format_params,
+        "literal": ascii,
+    }
+    targets = [table.target for table in tables] + [Target()] * (len(tables) > 1)
+    allowed = tables[0].methods
+    return environment.get_template(language.template).render(
+        version=VERSION,
+        limits=tables[0].limits,
+        devices=[
+            {
+                "label": findings.label,
+                "target": table.target,
+                "checked": not is_imported(table.target),
+                "entries": [(measured, table.lookup(measured)) for measured in table.measured],
+            }
+            for findings, table in zip(devices, tables, strict=True)
+        ],
+        dispatch=make_dispatch(devices, tables),
+        defaults={target.compute_units: default_tree(target) for target in targets},
+        other_units=targets[-1].compute_units,
+        methods=in_order([*METHOD_NAMES, *(method for findings in devices for method in findings.methods)]),
+        offered=lambda names: [name for name in names if name in allowed or not allowed],
+        requirements={name: method.requirements for name, method in METHODS.items() if method.requirements},
+        features={name: factors for name, factors in rule.FEATURES.items() if len(factors) > 1},
+        layer=layer,
+    )
+
+
+def _condition(need: Requirement, language: _Language) -> str:
+    def equals(column: str, value: int | str) -> str:
+        return f"{language.member}{column} == {language.constant(value) if isinstance(value, str) else value}"
+
+    def any_of(options: Sequence[tuple[int | str, ...]]) -> str:
+        tests = [language.both.join(map(equals, need.columns, values)) for values in options]
+        several = len(need.columns) > 1 and len(tests) > 1
+        return "(" + f"\n            {language.either}".join(f"({t})" if several else t for t in tests) + ")"
+
+    parts = [any_of(need.allowed)] if need.allowed else []
+    if need.refused:
+        parts.append(language.negation + any_of(need.refused))
+    if need.at_most is not None:
+        parts += [f"{language.member}{column} <= {need.at_most}" for column in need.columns]
+    return language.both.join(parts)

@@ -1,0 +1,72 @@
+"""Which rule exported code uses for a target: the device's own, else its family's, else that of all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tuner.db.devices import is_imported
+from tuner.db.rule import Leaf, Node, Rule, Split
+from tuner.db.table import Table
+from tuner.kernels.target import Target, mali_family
+from tuner.reports.findings import Findings
+from tuner.reports.selection import pooled_rule
+
+_OTHER_WORDS = {"mali-midgard": ["mali-t"], "amd": ["radeon"], "cpu": ["pthread"]}
+
+
+@dataclass(frozen=True)
+class Function:
+    """A rule in generated code. `parent` names the one that takes the types and layouts it lacks."""
+
+    name: str
+    rule: Rule
+    parent: str | None = None
+
+
+@dataclass
+class Dispatch:
+    functions: list[Function] = field(default_factory=list)  # each after its parent
+    by_word: list[tuple[str, str]] = field(default_factory=list)  # a word of a target's name, and a function
+    otherwise: str = "device_0"
+
+
+def make_dispatch(devices: Sequence[Findings], tables: Sequence[Table]) -> Dispatch:
+    """Imported times are of other kernels, so they are pooled only where there is nothing else."""
+    dispatch, parents = Dispatch(), {}
+    if len(devices) > 1:
+        members = [one for one in devices if not is_imported(one.target)] or list(devices)
+        dispatch.functions.append(Function("all_devices", _pooled(members)))
+        dispatch.otherwise = "all_devices"
+        parents = {one.label: "all_devices" for one in members}
+        for family in sorted({one.target.family for one in members} - {"other", "mali"}):
+            name = "family_" + family.replace("-", "_")
+            kin = [one for one in members if one.target.family == family]
+            if len(kin) < len(members):
+                dispatch.functions.append(Function(name, _pooled(kin), "all_devices"))
+                dispatch.by_word += [(word, name) for word in family_words(family)]
+                parents |= {one.label: name for one in kin}
+    for number, (findings, table) in enumerate(zip(devices, tables, strict=True)):
+        dispatch.functions.append(Function(f"device_{number}", table.rule, parents.get(findings.label)))
+    return dispatch
+
+
+def family_words(family: str) -> list[str]:
+    """What a device's name, in lower case, holds if it is of this family. No digit may follow a digit."""
+    models = ("LODX", *(f"G{number}" for number in range(1000)))
+    words = [f"mali-{model.lower()}" for model in models if mali_family(model) == family]
+    return [family, *words, *_OTHER_WORDS.get(family, [])]
+
+
+def default_tree(target: Target) -> Node:
+    """`default_methods` as a tree, so that exported code makes the same guess. A test holds them together."""
+    usual = ("implicit-gemm", "direct", "gemm", "winograd", "fft")
+    plain, direct, winograd = (
+        Leaf(tuple(dict.fromkeys((first, *usual)))) for first in (usual[0], usual[1], usual[3])
+    )
+    narrow = Split("kernel_area", 1, Split("groups", 1, plain, direct), direct)
+    large = Split("macs", 4_000_000 * target.compute_units, plain, winograd)
+    wide = Split("group_in_channels", 31, plain, Split("group_out_channels", 31, plain, large))
+    return Split("group_in_channels", 15, narrow, Split("group_out_channels", 15, narrow, wide))
+
+
+def _pooled(devices: Sequence[Findings]) -> Rule:
+    return pooled_rule((standing for one in devices for standing in one.standings), devices[0].target)

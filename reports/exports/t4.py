@@ -1,0 +1,74 @@
+"""Trials in the T4 results format of the autotuning community, version 1.0.0."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from tuner.db.records import Trial
+from tuner.db.store import Store
+from tuner.kernels.errors import InputError
+from tuner.kernels.limits import Limits
+from tuner.kernels.outcome import Status
+from tuner.reports.findings import Findings
+from tuner.reports.output import json_text
+
+_INVALIDITY = {  # any other status is "runtime"
+    Status.OK: "correct",
+    Status.INACCURATE: "correctness",
+    Status.WRONG: "correctness",
+    Status.NOT_APPLICABLE: "constraints",
+    Status.TOO_LARGE: "constraints",
+    Status.OVER_WORKSPACE: "constraints",
+    Status.BUILD_ERROR: "compile",
+    Status.BUILD_TIMEOUT: "timeout",
+    Status.TIMEOUT: "timeout",
+}
+# We keep none of these, but readers of T4 look them up. Kernel Tuner spells `compilation_time` `compilation`.
+_OVERHEADS = ("compilation_time", "compilation", "framework", "search_algorithm", "validation")
+
+
+def files(store: Store, devices: Sequence[Findings]) -> Iterator[tuple[str, str]]:
+    """The name and text of a file for each device, layer and method with current trials."""
+    found = False
+    for number, findings in enumerate(devices, 1):
+        target, limits = findings.target, findings.limits
+        device = _slug(findings.label)[:60] + f"-{number}" * (len(devices) > 1)
+        for layer in (standing.layer for standing in findings.standings):
+            failed = store.failed_finalists(target, layer)
+            for method in findings.methods:
+                trials = [trial for trial in store.trials(target, layer, method) if trial.params]
+                if not trials:
+                    continue
+                about = {"device": asdict(target), "limits": asdict(limits), "layer": layer.to_columns()}
+                document = {
+                    "schema_version": "1.0.0",
+                    "metadata": {"timeunit": "milliseconds", **about, "method": method},
+                    "results": [_result(trial, limits, trial.uuid in failed) for trial in trials],
+                }
+                found = True
+                yield f"{device}_{_slug(layer.describe())}_{method}.json", json_text(document)
+    if not found:
+        raise InputError("there is no current trial to export; `tuner sweep` measures some")
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+
+
+def _result(trial: Trial, limits: Limits, failed_later: bool) -> dict[str, Any]:
+    status = (
+        Status.WRONG
+        if failed_later
+        else limits.judge(trial.layer.dtype, trial.outcome, trial.workspace_bytes)
+    )
+    invalidity, time_us = _INVALIDITY.get(status, "runtime"), trial.outcome.time_us
+    runtimes = [time_us / 1e3] if status is Status.OK and time_us else []
+    return {
+        "configuration": dict(trial.params),
+        "objectives": ["time"],
+        "times": dict.fromkeys(_OVERHEADS, 0) | {"runtimes": runtimes},
+        "invalidity": invalidity,
+        "correctness": int(status is Status.OK),
+        "measurements": [{"name": "time", "value": runtimes[0] if runtimes else invalidity, "unit": "ms"}],
+    }

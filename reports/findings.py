@@ -1,0 +1,95 @@
+"""What a report or an export is about: each device's standings, with the networks that they belong to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from tuner.db.devices import IMPORTED_SET, device_label, is_imported, matching_devices
+from tuner.db.queries import Evidence
+from tuner.db.standings import Standing, in_order, standings
+from tuner.db.store import Store
+from tuner.kernels.errors import InputError
+from tuner.kernels.layer import DTYPES, LAYOUTS, Layer, one_of
+from tuner.kernels.limits import Limits
+from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.network import Network, distinct
+from tuner.kernels.target import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    """Which results count. An empty list leaves nothing out."""
+
+    device: str | None = None
+    sets: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    layouts: Sequence[str] = ()
+    methods: Sequence[str] = ()
+    limits: Limits = field(default_factory=Limits)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Of one device. The standings' layers carry their names, and include its networks' unmeasured ones."""
+
+    target: Target
+    label: str
+    limits: Limits
+    methods: Sequence[str]
+    standings: Sequence[Standing]
+    networks: Sequence[Network]
+
+
+def gather(store: Store, scope: Scope) -> list[Findings]:
+    """Leaves out a device that has nothing within the scope."""
+    dtypes = [one_of("type", dtype, DTYPES) for dtype in scope.dtypes] or list(DTYPES)
+    layouts = [one_of("layout", layout, LAYOUTS) for layout in scope.layouts] or list(LAYOUTS)
+    targets, networks = store.targets(), _chosen_networks(store.networks(), scope.sets)
+    members = {layer for network in networks for layer in network.layers}
+
+    def wanted(layer: Layer) -> bool:
+        return layer.dtype in dtypes and layer.layout in layouts and (layer in members or not scope.sets)
+
+    networks = [replace(one, layers=tuple(filter(wanted, one.layers))) for one in networks]
+    evidence = {target: store.evidence(target) for target in matching_devices(targets, scope.device)}
+    seen = (one.trial.method for found in evidence.values() for layer in found for one in layer.finalists)
+    known = in_order([*METHOD_NAMES, *seen])
+    methods = in_order(one_of("method", method, known) for method in scope.methods)
+    return [
+        _findings(target, device_label(target, targets), kept, networks, methods, scope.limits)
+        for target, found in evidence.items()
+        if (kept := [one for one in found if wanted(one.layer)])
+    ]
+
+
+def _chosen_networks(networks: list[Network], sets: Sequence[str]) -> list[Network]:
+    """A set's name also takes in its variants, such as `vgg16 (f16)`."""
+
+    def named(network: Network, name: str) -> bool:
+        return f"{network.name.lower()} (".startswith(f"{name.lower()} (")
+
+    for name in sets:
+        if not any(named(network, name) for network in networks):
+            stored = ", ".join(repr(network.name) for network in networks) or "none"
+            raise InputError(f"the database has no set {name!r}; it has {stored}")
+    return [network for network in networks if not sets or any(named(network, name) for name in sets)]
+
+
+def _findings(
+    target: Target,
+    label: str,
+    evidence: list[Evidence],
+    networks: list[Network],
+    methods: list[str],
+    limits: Limits,
+) -> Findings:
+    by_layer = {one.layer: one for one in evidence}
+    networks = [
+        network
+        for network in networks
+        if network.name.startswith(IMPORTED_SET) == is_imported(target)
+        and any(layer in by_layer for layer in network.layers)
+    ]
+    for layer in distinct(layer for network in networks for layer in network.layers):
+        by_layer[layer] = replace(by_layer.get(layer) or Evidence(layer, target), layer=layer)
+    found = standings(by_layer.values(), target, limits, methods)
+    return Findings(target, label, limits, list(found[0].entries), found, networks)

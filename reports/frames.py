@@ -1,0 +1,95 @@
+"""Findings as pandas frames: a row for each result, and the totals of networks."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from tuner.db.devices import is_imported
+from tuner.db.standings import Entry, Standing
+from tuner.kernels.layer import COLUMNS, Layer
+from tuner.kernels.network import Network, distinct
+from tuner.reports.findings import Findings
+
+RESULT_COLUMNS = (
+    *("device", "name", *COLUMNS, "method", "status", "time_us", "error", "workspace_bytes", "trials"),
+    *(
+        "params",
+        "best",
+        "spread_us",
+        "error_limit",
+        "gflops",
+        "tied",
+        "stale",
+        "checked",
+        "driver",
+        "message",
+    ),
+)
+
+
+def results_frame(devices: Iterable[Findings]) -> pd.DataFrame:
+    """One row for each device, layer and method. Cells keep their Python types, with None for no value."""
+    rows = []
+    for findings in devices:
+        for standing in findings.standings:
+            layer = standing.layer
+            shared = {"device": findings.label, "driver": findings.target.driver, "name": layer.name}
+            shared |= layer.to_columns()
+            rows += [shared | result_row(findings, standing, entry) for entry in standing.entries.values()]
+    return pd.DataFrame(rows, columns=list(RESULT_COLUMNS), dtype=object)
+
+
+def network_frame(network: Network, standings: Mapping[Layer, Standing]) -> pd.DataFrame:
+    """A row for each distinct layer, the costliest first. Times are of all its uses; NaN with no winner."""
+    layers = distinct(network.layers)
+    found = [standings[layer] for layer in layers]
+    frame = pd.DataFrame(
+        {
+            "layer": layers,
+            "uses": [layer.count for layer in layers],
+            "time_us": pd.Series([one.best_us for one in found], dtype=float),
+            "default_us": pd.Series([one.default_us if one.winner else None for one in found], dtype=float),
+        }
+    )
+    frame[["time_us", "default_us"]] = frame[["time_us", "default_us"]].mul(frame["uses"], axis=0)
+    return frame.sort_values("time_us", ascending=False, kind="stable")
+
+
+def network_totals(network: Network, frame: pd.DataFrame) -> dict[str, Any]:
+    """The default's total is given only where it covers the same layers as the tuned one."""
+    timed = frame[frame["time_us"].notna()]
+    return {
+        "name": network.name,
+        "layers": int(frame["uses"].sum()),
+        "time_us": float(timed["time_us"].sum()) if len(timed) else None,
+        "default_us": float(timed["default_us"].sum())
+        if len(timed) and timed["default_us"].notna().all()
+        else None,
+        "without_winner": int(frame["uses"].sum() - timed["uses"].sum()),
+        "skipped": sum(skipped.count for skipped in network.skipped),
+    }
+
+
+def result_row(findings: Findings, standing: Standing, entry: Entry) -> dict[str, Any]:
+    row = dict.fromkeys(("time_us", "spread_us", "gflops", "error", "workspace_bytes", "params"))
+    ours = not is_imported(findings.target)
+    if entry.trial and entry.outcome:
+        time_us = entry.outcome.time_us
+        row |= {"time_us": time_us, "spread_us": entry.outcome.spread_us}
+        row["gflops"] = standing.layer.operations / time_us / 1e3 if time_us else None
+        if ours and entry.trial.params:
+            row |= {"error": entry.outcome.error, "workspace_bytes": entry.trial.workspace_bytes}
+            row["params"] = dict(entry.trial.params)
+    best = standing.winner is not None and standing.winner.trial.method == entry.method
+    return row | {
+        "method": entry.method,
+        "status": str(entry.status),
+        "trials": entry.trials,
+        "best": best,
+        "tied": entry.method in standing.tied or (best and bool(standing.tied)),
+        "stale": entry.stale,
+        "checked": entry.ok and ours,
+        "error_limit": findings.limits.error_limit(standing.layer.dtype),
+        "message": entry.outcome.message if entry.outcome else "",
+    }

@@ -1,0 +1,59 @@
+"""Writing a report or an export so that a failure leaves the old file as it was."""
+
+import json
+import math
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from tuner.db.database import is_database
+from tuner.kernels.errors import InputError
+
+
+def json_text(document: Any) -> str:
+    """JSON has no infinity or NaN, so the figures of a wrong kernel become null."""
+
+    def finite(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: finite(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [finite(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return json.dumps(finite(document), indent=1) + "\n"
+
+
+def deliver(text: str, path: Path | None) -> None:
+    """To standard output, or else to the file."""
+    if path is None:
+        print(text, end="")
+    elif path.is_dir():
+        raise InputError(f"{path} is a folder; name a file to write")
+    elif path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
+        path.write_text(text, encoding="utf-8")
+    elif is_database(path):
+        raise InputError(f"{path} is a database, which -o would overwrite; --db names the one to read")
+    elif not path.parent.is_dir():
+        raise InputError(f"there is no folder {path.parent} to write {path.name} in")
+    else:
+        write_files(path.resolve().parent, [(path.resolve().name, text)])
+
+
+def write_files(folder: Path, files: Iterable[tuple[str, str]]) -> None:
+    """Each (name, text) is written out in full before any takes its place. Other files stay."""
+    home = folder if folder.exists() else folder.parent
+    if not home.is_dir():
+        raise InputError(f"{home} is not a folder")
+    try:
+        with tempfile.TemporaryDirectory(dir=home, prefix=".tuner-") as drafts:
+            for name, text in files:
+                Path(drafts, name).write_text(text, encoding="utf-8")
+            folder.mkdir(exist_ok=True)
+            for draft in list(Path(drafts).iterdir()):
+                if (folder / draft.name).exists():
+                    shutil.copymode(folder / draft.name, draft)
+                draft.replace(folder / draft.name)
+    except OSError as error:
+        raise InputError(f"cannot write in {folder}: {error.strerror}") from error

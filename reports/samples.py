@@ -1,0 +1,85 @@
+"""Measured layers as arrays, for fitting a rule and for scoring one."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.db.rule import FEATURES, features, kind
+from tuner.db.standings import UNCONFIRMED, UNMEASURED, Entry, Standing, in_order
+from tuner.kernels.layer import Layer
+from tuner.kernels.outcome import Status
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+_PASSED_OVER = (Status.NOT_APPLICABLE, Status.TOO_LARGE, Status.OVER_WORKSPACE, UNMEASURED)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A row for each layer. `slowdowns` and `regrets` have a column for each of `methods`."""
+
+    layers: Sequence[Layer]
+    methods: Sequence[str]
+    features: Floats
+    slowdowns: Floats  # time over the layer's best; NaN where the method has no usable result
+    regrets: Floats  # log of the slowdown; NaN only where a lookup would pass on to the next method
+    equal_search: Mask
+
+    def take(self, rows: Mask) -> "Samples":
+        layers = [layer for layer, kept in zip(self.layers, rows, strict=True) if kept]
+        arrays = self.features[rows], self.slowdowns[rows], self.regrets[rows], self.equal_search[rows]
+        return Samples(layers, self.methods, *arrays)
+
+
+def samples_by_kind(standings: Iterable[Standing]) -> dict[str, Samples]:
+    """Of the layers that have a winner. Those of several devices may be pooled."""
+    groups: dict[str, list[Standing]] = {}
+    for standing in standings:
+        if standing.winner:
+            groups.setdefault(kind(standing.layer), []).append(standing)
+    return {name: _samples(groups[name]) for name in sorted(groups)}
+
+
+def _samples(standings: list[Standing]) -> Samples:
+    tried = (entry for one in standings for entry in one.entries.values() if entry.status != UNMEASURED)
+    methods = in_order(entry.method for entry in tried)
+    standings = [one for one in standings if _complete(one, methods)]
+    entries = [
+        [one.entries.get(method) or Entry(method, UNMEASURED) for method in methods] for one in standings
+    ]
+    shape = len(standings), len(methods)
+
+    best_us = np.array([min(one.times_us.values()) for one in standings])
+    times_us = np.array([[_time_us(entry) for entry in row] for row in entries]).reshape(shape)
+    slowdowns = np.maximum(times_us / best_us[:, None], 1.0)
+    # A method that applies and then fails is no better a pick than the layer's slowest.
+    failed = np.array([[entry.status not in _PASSED_OVER for entry in row] for row in entries], bool)
+    worst = np.nanmax(slowdowns, axis=1, keepdims=True, initial=2.0)
+    regrets = np.log(np.where(np.isnan(slowdowns) & failed.reshape(shape), worst, slowdowns))
+
+    values = np.array([list(features(one.layer).values()) for one in standings], float)
+    equal = np.array([_equal_search(row) for row in entries], bool)
+    layers = [one.layer for one in standings]
+    return Samples(layers, methods, values.reshape(-1, len(FEATURES)), slowdowns, regrets, equal)
+
+
+def _complete(standing: Standing, methods: list[str]) -> bool:
+    """Where a method was never tried, the best is not known. Imported times are taken as all there is."""
+    entries = [standing.entries[method] for method in methods if method in standing.entries]
+    imported = not any(entry.trials for entry in entries)
+    return imported or all(entry.status != UNMEASURED for entry in entries)
+
+
+def _time_us(entry: Entry) -> float:
+    """A method too slow for the final round still has the time of its screening."""
+    timed = entry.status in (Status.OK, UNCONFIRMED)
+    return (timed and entry.outcome is not None and entry.outcome.time_us) or np.nan
+
+
+def _equal_search(entries: list[Entry]) -> bool:
+    """Whether each method that ran had at least half the trials of the one searched most."""
+    counts = [entry.trials for entry in entries if entry.status not in _PASSED_OVER]
+    return 2 * min(counts) >= max(counts)

@@ -1,0 +1,51 @@
+"""How much time a way of choosing methods loses against the best measured method."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuner.kernels.layer import Layer
+from tuner.reports.samples import Samples
+
+Chooser = Callable[[Layer], str | None]
+
+_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Loss:
+    layer: Layer
+    pick: str
+    best: str
+    slowdown: float
+
+
+@dataclass(frozen=True)
+class Score:
+    name: str
+    slowdown: float  # geometric mean
+    worst: float
+    cannot_run: int  # picks with no usable result, each scored as the best method
+    losses: Sequence[Loss]  # the largest first
+
+
+def score(name: str, picks: Sequence[str | None], samples: Samples, *, generous: bool = False) -> Score:
+    """If `generous`, direct and gemm may be implicit-gemm where that is faster, as indirect always may."""
+    losses, cannot_run = [], 0
+    for layer, pick, row in zip(samples.layers, picks, samples.slowdowns.tolist(), strict=True):
+        times = {
+            method: time for method, time in zip(samples.methods, row, strict=True) if not np.isnan(time)
+        }
+        options = [pick]
+        if pick == "indirect" and pick not in samples.methods:
+            options = ["direct", "implicit-gemm"]
+        elif generous and pick in ("direct", "gemm", "indirect"):
+            options.append("implicit-gemm")
+        slowdown = min((times[option] for option in options if option in times), default=None)
+        cannot_run += slowdown is None
+        losses.append(Loss(layer, pick or "none", min(times, key=times.__getitem__), slowdown or 1.0))
+    losses.sort(key=lambda loss: -loss.slowdown)
+    mean = float(np.exp(np.mean(np.log([loss.slowdown for loss in losses]))))
+    listed = [loss for loss in losses[:_LISTED] if loss.slowdown > 1]
+    return Score(name, mean, losses[0].slowdown, cannot_run, listed)

@@ -1,0 +1,186 @@
+"""The text and Markdown report of one device, as blocks."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tuner.db.devices import is_imported
+from tuner.db.picking import judge, pick, time_us
+from tuner.db.standings import UNCONFIRMED, UNMEASURED, Entry, Standing
+from tuner.kernels.limits import Limits, format_size
+from tuner.kernels.network import distinct
+from tuner.kernels.outcome import Status
+from tuner.kernels.space import format_params
+from tuner.reports.columns import Block, Grid, Heading, counted, digits, duration, ratio
+from tuner.reports.findings import Findings
+from tuner.reports.frames import network_frame, network_totals
+from tuner.reports.winners import cause, gain_text, gflops, method_text, short_label
+
+_COSTLIEST = 3
+_MARKS = {Status.NOT_APPLICABLE: "-", UNMEASURED: "?"}
+_KEY = {
+    "*": "the winner",
+    "=": "tied with it",
+    "!": "stale",
+    "~": "screened only, so it cannot win",
+    "-": "does not apply",
+    "?": "unmeasured",
+    "x": "failed or over a limit",
+}
+
+
+def summary(findings: Findings) -> Iterator[Block]:
+    target, found = findings.target, findings.standings
+    won = [standing for standing in found if standing.winner]
+    yield Heading(findings.label + (f", driver {target.driver}" if target.driver else ""), 1)
+    trials = sum(entry.trials for standing in found for entry in standing.entries.values())
+    headline = f"{len(won):,} of {counted(len(found), 'layer')} with a winner"
+    if is_imported(target):
+        yield f"{headline}. These times were imported, and are unchecked."
+    else:
+        yield f"{headline}, from {counted(trials, 'trial')}. {gain_text(won)}".rstrip()
+        yield f"Limits: {limits_text(findings.limits, sorted({one.layer.dtype for one in found}))}."
+    if not won:
+        yield (
+            "No method has a usable result; the causes are below. `tuner sweep` goes on where one stopped, "
+            "`tuner devices` tests the device, and --fast-math, --max-error and --max-workspace set limits."
+        )
+        return
+    wins = Counter(standing.ranking[0].trial.method for standing in won)
+    ties = sum(bool(standing.tied) for standing in won)
+    shares = ", ".join(f"{method} {count}" for method, count in wins.most_common())
+    yield f"Wins: {shares}." + f" {ties:,} of them tied with another method." * bool(ties)
+    if stale := sum(standing.stale for standing in won):
+        yield f"Stale: {counted(stale, 'winner')} from another driver or older kernels; sweep again."
+
+
+def limits_text(limits: Limits, dtypes: Sequence[str]) -> str:
+    errors = ", ".join(f"{limits.error_limit(dtype):g} in {dtype}" for dtype in dtypes)
+    room = (
+        "any workspace" if limits.max_workspace is None else f"workspace {format_size(limits.max_workspace)}"
+    )
+    return f"error {errors}; {room}"
+
+
+def networks(findings: Findings) -> Iterator[Block]:
+    by_layer = {standing.layer: standing for standing in findings.standings}
+    totals, costliest, left_out = [], [], []
+    for network in findings.networks:
+        frame = network_frame(network, by_layer)
+        total = network_totals(network, frame)
+        tuned, default = total["time_us"], total["default_us"]
+        times = [duration(time) if time else "-" for time in (tuned, default)]
+        missing = total["without_winner"] + total["skipped"]
+        totals.append(
+            (network.name, str(total["layers"]), *times, ratio(default and default / tuned), str(missing))
+        )
+        timed = frame.dropna(subset="time_us")
+        for layer, time in timed.head(_COSTLIEST * (len(timed) > 1))[["layer", "time_us"]].to_numpy():
+            cells = str(layer.count), duration(time), f"{time / tuned:.0%}"
+            costliest.append(
+                (network.name, short_label(layer), method_text(by_layer[layer].ranking[0]), *cells)
+            )
+        if lost := [short_label(layer) for layer in distinct(network.layers) if not by_layer[layer].winner]:
+            names = ", ".join(lost[:_COSTLIEST]) + f" and {len(lost) - _COSTLIEST} more" * (
+                len(lost) > _COSTLIEST
+            )
+            left_out.append((network.name, names, str(total["without_winner"]), "no winner"))
+        left_out += [(network.name, one.name, str(one.count), one.reason) for one in network.skipped]
+    if totals:
+        yield Heading("Networks")
+        yield Grid(("network", "layers", "total", "with defaults", "gain", "left out"), "<>>>>>", totals)
+    if costliest:
+        yield Grid(("network", "costliest layers", "winner", "uses", "time", "share"), "<<<>>>", costliest)
+    if left_out:
+        yield Grid(("network", "left out of the total", "uses", "why"), "<<><", left_out)
+
+
+def methods(findings: Findings) -> Iterator[Block]:
+    rows = [
+        (
+            short_label(one.layer),
+            *(_time_cell(one, entry) for entry in one.entries.values()),
+            ratio(one.margin),
+            digits(gflops(one)),
+        )
+        for one in findings.standings
+    ]
+    used = {mark for row in rows for cell in row[1:-2] for mark in cell}
+    yield Heading("Each method's best time, in us")
+    yield Grid(
+        ("layer", *findings.methods, "margin", "GFLOP/s"), "<" + ">" * (len(findings.methods) + 2), rows
+    )
+    key = "; ".join(f"{mark} {meaning}" for mark, meaning in _KEY.items() if mark in used)
+    yield f"Key: {key}. The margin is the next method's time over the winner's."
+
+
+def winners(findings: Findings) -> Iterator[Block]:
+    rows = []
+    for standing in findings.standings:
+        if (best := standing.winner) and best.trial.params:
+            layer = standing.layer
+            label = f"{short_label(layer)}: {layer.describe()}" if layer.name else layer.describe()
+            error = f"{best.outcome.error:.1e} ({findings.limits.error_limit(layer.dtype):g})"
+            needs = format_size(best.trial.workspace_bytes)
+            rows.append((label, error, needs, f"{best.trial.method} {format_params(best.trial.params)}"))
+    if rows:
+        yield Heading("Winners")
+        yield Grid(("layer", "error (limit)", "workspace", "method and parameters"), "<>><", rows)
+
+
+def failures(findings: Findings) -> Iterator[Block]:
+    rows = [
+        (short_label(standing.layer), entry.method, cause(entry, findings.limits))
+        for standing in findings.standings
+        for entry in standing.entries.values()
+        if not entry.ok
+        and entry.status not in _MARKS
+        and not (entry.status == UNCONFIRMED and standing.winner)
+    ]
+    if rows:
+        yield Heading("Methods with no usable result")
+        yield Grid(("layer", "method", "cause"), "<<<", rows)
+
+
+def details(findings: Findings) -> Iterator[Block]:
+    tiles = [row for standing in findings.standings for row in _tile_rows(standing, findings.limits)]
+    if tiles:
+        yield Heading("Winograd tiles")
+        yield Grid(("layer", "tile", "us", "error (limit)", "status"), "<<>><", tiles)
+    stages = [
+        (
+            short_label(standing.layer),
+            method_text(best),
+            digits(time_us(best)),
+            ", ".join(f"{stage} {digits(time)}" for stage, time in times.items()),
+        )
+        for standing in findings.standings
+        for best in standing.ranking
+        if (times := best.outcome.stage_times_us or best.trial.outcome.stage_times_us)
+    ]
+    if stages:
+        yield Heading("Kernel by kernel, in us")
+        yield Grid(("layer", "method", "clock", "kernels, by their events"), "<<><", stages)
+
+
+def _time_cell(standing: Standing, entry: Entry) -> str:
+    if entry.outcome is None or entry.status not in (Status.OK, UNCONFIRMED):
+        return _MARKS.get(entry.status, "x") + " "
+    mark = "~" if not entry.ok else "=" if entry.method in standing.tied else " "
+    if standing.winner and standing.winner.trial.method == entry.method:
+        mark = "*"
+    return "!" * entry.stale + digits(entry.outcome.time_us) + mark
+
+
+def _tile_rows(standing: Standing, limits: Limits) -> Iterator[tuple[str, ...]]:
+    if "winograd" not in standing.entries:
+        return
+    tiled = [one for one in standing.finalists if "tile" in one.trial.params]
+    label, limit = short_label(standing.layer), limits.error_limit(standing.layer.dtype)
+    for tile in sorted({one.trial.params["tile"] for one in tiled} | set(standing.layer.tiles)):
+        own = [one for one in tiled if one.trial.params["tile"] == tile]
+        best = pick(own, limits) or min(own, key=time_us, default=None)
+        if best is None:
+            yield label, tile, "-", "-", UNMEASURED
+        else:
+            error = "-" if best.outcome.error is None else f"{best.outcome.error:.1e} ({limit:g})"
+            yield label, tile, digits(best.outcome.time_us), error, judge(best, limits)

@@ -1,0 +1,24 @@
+"""`tuner validate`: which methods accept which layers."""
+
+from collections.abc import Iterable, Sequence
+
+from tuner.kernels.errors import NotApplicable
+from tuner.kernels.layer import Layer, one_of
+from tuner.kernels.methods import METHOD_NAMES, validate
+from tuner.reports.escape import terminal_text
+
+
+def validation_lines(layers: Iterable[Layer], methods: Sequence[str]) -> tuple[list[str], bool]:
+    """A line for each layer and method, and whether every one of `methods` accepts every layer."""
+    names = dict.fromkeys(one_of("method", name, METHOD_NAMES) for name in methods or METHOD_NAMES)
+    lines, accepted = [], True
+    for layer in layers:
+        for method in names:
+            try:
+                validate(layer, method)
+                verdict = "ok"
+            except NotApplicable as refusal:
+                verdict = f"refused at {refusal.stage}: {refusal.reason}"
+                accepted = not methods
+            lines.append(f"{terminal_text(layer.label)}: {method}: {verdict}")
+    return lines, accepted

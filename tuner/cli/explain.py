@@ -1,0 +1,43 @@
+"""`tuner explain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner.cli import options
+from tuner.cli.validate import named_layers
+from tuner.kernels.layer import one_of
+
+
+def explain(
+    sources: options.Sources = None,
+    format_: Annotated[str, typer.Option("--format", help="text or json.")] = "text",
+    db: Annotated[
+        str | None,
+        typer.Option("--db", envvar="TUNER_DB", help="Add its results. tuner.db, if there is one."),
+    ] = None,
+    device: options.Device = None,
+    target: Annotated[
+        str | None, typer.Option("--target", help="The GPU for ACL's rules, such as G77 or a device's name.")
+    ] = None,
+    methods: options.Methods = None,
+    dtypes: options.Dtypes = None,
+    layouts: options.Layouts = None,
+    inputs: options.Inputs = None,
+    fast_math: options.FastMath = False,
+) -> None:
+    """Show what each method would do with a layer, what ACL would pick, and what was measured."""
+    from tuner.reports import explain as explaining
+    from tuner.reports.findings import Scope
+    from tuner.reports.output import json_text
+
+    render = (
+        json_text if one_of("format", format_, ("text", "json")) == "json" else explaining.explanation_text
+    )
+    if db is None and (device or Path(options.DEFAULT_DB).exists()):
+        db = options.DEFAULT_DB
+    scope = Scope(device=device, methods=methods or (), limits=options.limits(fast_math, None, None))
+    print(
+        render(explaining.explain(named_layers(sources, dtypes, layouts, inputs), db, scope, target)), end=""
+    )

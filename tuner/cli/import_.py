@@ -1,0 +1,25 @@
+"""`tuner import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner.cli import options
+
+
+def import_(
+    timings: Annotated[Path, typer.Argument(help="A layer CSV with device, method and time_us columns.")],
+    db: options.Db = options.DEFAULT_DB,
+) -> None:
+    """Store times measured elsewhere, so that a rule can be fitted to your own kernels."""
+    from tuner.db.imported import EXTRA_COLUMNS, import_times
+    from tuner.db.store import Store
+    from tuner.reports.selection import refit
+    from tuner.sources.table import read_rows
+
+    targets, count = import_times(db, timings.name, read_rows(timings, EXTRA_COLUMNS))
+    with Store(db) as store:
+        for target in targets:
+            refit(store, target)
+    print(f"Imported {count:,} unchecked times. `tuner report --device imported` shows them.")

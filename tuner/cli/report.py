@@ -1,0 +1,64 @@
+"""`tuner report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tuner.cli import options
+from tuner.kernels.errors import InputError
+
+if TYPE_CHECKING:
+    from tuner.reports.scoring import Chooser
+
+Sets = Annotated[list[str] | None, typer.Option("--set", help="Only a swept set or file. Repeatable.")]
+
+
+def report(
+    db: options.Db = options.DEFAULT_DB,
+    device: options.Device = None,
+    format_: Annotated[str, typer.Option("--format", help="text, csv, json or markdown.")] = "text",
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="Write to this file.")] = None,
+    detail: Annotated[
+        bool, typer.Option("--detail", help="Add Winograd tiles and each kernel's time.")
+    ] = False,
+    sets: Sets = None,
+    dtypes: options.Dtypes = None,
+    layouts: options.Layouts = None,
+    methods: options.Methods = None,
+    rules: Annotated[
+        list[Path] | None,
+        typer.Option("--rule", help="Score your own rule: a .py file, which is run, or a .csv. Repeatable."),
+    ] = None,
+    fast_math: options.FastMath = False,
+    max_error: options.MaxError = None,
+    max_workspace: options.MaxWorkspace = None,
+) -> None:
+    """Show what was measured, which method wins where, and the rule that follows from it."""
+    from tuner.reports.findings import Scope
+    from tuner.reports.output import deliver
+    from tuner.reports.report import make_report
+
+    scope = Scope(
+        device=device,
+        sets=sets or (),
+        dtypes=dtypes or (),
+        layouts=layouts or (),
+        methods=methods or (),
+        limits=options.limits(fast_math, max_error, max_workspace),
+    )
+    own_rules = {str(path): _read_rule(path) for path in rules or ()}
+    deliver(make_report(db, scope, format_, detail=detail, own_rules=own_rules), output)
+
+
+def _read_rule(path: Path) -> "Chooser":
+    from tuner.reports.own_rules import listed_rule, python_rule
+    from tuner.sources.table import read_rows
+
+    if path.suffix.lower() == ".py":
+        return python_rule(path)
+    if path.suffix.lower() != ".csv":
+        raise InputError(f"a rule is a .py or a .csv file, not {path}")
+    return listed_rule(
+        path, ((line, layer, cells["method"]) for line, layer, cells in read_rows(path, ["method"]))
+    )
