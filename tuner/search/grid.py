@@ -1,6 +1,7 @@
 """Some parameters of a space as rows of positions: the moves between rows, and their features."""
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -9,13 +10,12 @@ from numpy.typing import NDArray
 
 from tuner.kernels.space import Parameter, Params, Space
 from tuner.search.axes import is_choice
-from tuner.search.model import Floats
+from tuner.search.model import MAX_POINTS, Floats
 
 Row = tuple[int, ...]
 Rows = NDArray[np.int64]
 
-_PRODUCT = 1
-_OH = 0
+_PRODUCT_SCALE = 0.6  # a step in one parameter moves several products, which would outweigh it
 _STEPS = np.array([-1, 1] * 5 + [-2, 2])
 
 
@@ -24,10 +24,11 @@ class Grid:
 
     def __init__(self, space: Space, parameters: Sequence[Parameter], anchor: Params) -> None:
         self.parameters = parameters
+        self.size = math.prod(len(p.values) for p in parameters)
         self._counts = np.array([len(p.values) for p in parameters])
         self._choices = np.array([is_choice(p) for p in parameters])
         self._offsets = np.cumsum(self._counts) - self._counts
-        self._radix = np.cumprod([1, *self._counts[:-1]])
+        self._radix = [math.prod(len(p.values) for p in parameters[:end]) for end in range(len(parameters))]
         self._table = _feature_table(space, parameters, anchor)
         self.feature_count: int = self._table.shape[1]
 
@@ -40,9 +41,13 @@ class Grid:
     def stack(self, rows: Sequence[Row]) -> Rows:
         return np.array(rows, dtype=np.int64).reshape(len(rows), len(self.parameters))
 
-    def codes(self, rows: Rows) -> Rows:
+    def code(self, row: Sequence[int]) -> int:
         """One number for each distinct row."""
-        return rows @ self._radix
+        return sum(map(operator.mul, row, self._radix))
+
+    def codes(self, rows: Rows) -> list[int]:
+        codes: list[int] = (rows @ self._radix).tolist()
+        return codes
 
     def features(self, rows: Rows) -> Floats:
         features: Floats = self._table[(rows + self._offsets).T].sum(axis=0)
@@ -71,8 +76,9 @@ class Grid:
             rows[np.arange(count), columns] += step
         # A step off the end of a parameter turns back; an unordered one has no ends.
         last = self._counts - 1
-        turned = np.maximum(last - np.abs(last - np.abs(rows)), 0)
-        return np.where(self._choices, rows % self._counts, turned)
+        turned: Rows = np.maximum(last - np.abs(last - np.abs(rows)), 0)
+        np.remainder(rows, self._counts, out=turned, where=self._choices)
+        return turned
 
 
 def _feature_table(space: Space, parameters: Sequence[Parameter], anchor: Params) -> Floats:
@@ -106,9 +112,9 @@ def _feature_table(space: Space, parameters: Sequence[Parameter], anchor: Params
     owners = np.repeat(np.arange(len(parameters)), np.diff(starts))
     distinct = {column.round(2).tobytes(): column for column in products.values()}
     for column in distinct.values():
-        if len(set(owners[column != 0])) > 1 and _PRODUCT:
-            columns.append(column * _PRODUCT)
-    return np.stack(columns[:64], axis=1)
+        if len(set(owners[column != 0])) > 1:
+            columns.append(column * _PRODUCT_SCALE)
+    return np.stack(columns[:MAX_POINTS], axis=1)
 
 
 def _log_amounts(space: Space, params: Params) -> dict[tuple[int, str], float]:

@@ -5,18 +5,18 @@ import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tuner.kernels.space import Params, Space, key
-from tuner.search.family import KINDS, Family, Kind, kind_of
-from tuner.search.result import Key, Result
+from tuner.search.family import Family
+from tuner.search.result import KINDS, Key, Kind, Result, kind_of
 
-_OPENING_BETS = 4  # borrowed winners tried before the model has a say
+_OPENING_BETS = 6  # borrowed winners tried before the model has a say
 _BET_EVERY = 5  # trials, after that
+_STARTS = 4  # of one family, tried before the model has a say
 _AGREEMENT = 3  # borrowed winners that must share a form or tile for the others to wait
-_PATIENCE = 10  # the trials that they wait
+_PATIENCE = 12  # the trials that they wait
 
-# What tuning may still gain a family, as a logarithm: a factor of 2.5 after one trial, 1.3 after thirty.
-_HALVING_TRIALS = 10
-_HOPELESS = 2.5
+_HOPELESS = 2.5  # times the best time
 _UNKNOWN_GAP = math.log(2)  # assumed of a family that has no time yet
+_HALVING_TRIALS = 10
 
 
 class Guide:
@@ -35,7 +35,7 @@ class Guide:
         self._bets: list[Params] = []
         self._bets_placed = 0
         self._next_bet_at = 0
-        self._next_newcomer_at = 0
+        self._next_newcomer_at = _PATIENCE
 
     def learn(self, result: Result) -> None:
         kind = kind_of(result.params)
@@ -49,102 +49,92 @@ class Guide:
 
     def _options(self) -> Iterator[Params | None]:
         trials = len(self._tried)
-        opening = self._bets_placed < _OPENING_BETS
-        if (opening and trials < _PATIENCE) or trials >= self._next_bet_at:
+        if (self._bets_placed < _OPENING_BETS and trials < _PATIENCE) or trials >= self._next_bet_at:
             self._next_bet_at = trials + _BET_EVERY
             self._bets = list(filter(None, map(self._fit, self._borrowed())))
-            if bet := self._first_open(self._bets):
-                self._bets_placed += 1
-                yield bet
+            for bet in self._bets:
+                if key(bet) not in self._tried and not self._hopeless(kind_of(bet)):
+                    self._bets_placed += 1
+                    yield bet
         if not self._families:
             yield from self._space.starts
             return
-        yield self._newcomer()
+        yield from self._newcomers()
         for kind in self._by_promise():
-            if kind not in self._families:
-                yield self._first_of(kind)
-                continue
-            family = self._families[kind]
-            starts = [start for start in self._space.starts if kind_of(start) == kind]
-            if family.trials < _OPENING_BETS or not family.best.works:
+            starts = self._starts_of(kind)
+            if family := self._families.get(kind):
+                yield from starts[:_STARTS]
+                yield from family.proposals([*starts, *(bet for bet in self._bets if kind_of(bet) == kind)])
+            else:
+                yield self._cross(*(self._leader(name, kind[axis]).params for axis, name in enumerate(KINDS)))
                 yield from starts
-            yield family.propose([*starts, *(bet for bet in self._bets if kind_of(bet) == kind)])
 
     def _fit(self, wanted: Params) -> Params | None:
         if (identity := key(wanted)) not in self._fitted:
             self._fitted[identity] = self._space.nearest(wanted)
         return self._fitted[identity]
 
-    def _first_open(self, bets: Sequence[Params]) -> Params | None:
-        """The first bet that is untried, and not of a family that has proved hopeless."""
-        limit_us = _HOPELESS * min(
-            (family.best.time_us for family in self._families.values()), default=math.inf
-        )
-        for bet in bets:
-            family = self._families.get(kind_of(bet))
-            if key(bet) not in self._tried and not (family and limit_us < family.best.time_us < math.inf):
-                return bet
-        return None
+    def _leader(self, name: str = "", value: str | None = None) -> Result:
+        """The best result, or the best in which the parameter `name` has `value`."""
+        results = (family.best for family in self._families.values() if family.best.params.get(name) == value)
+        return min(results, key=lambda result: result.time_us)
 
-    def _newcomer(self) -> Params | None:
-        """A start with a form or tile that has had no trial, in the leader's company where possible."""
-        trials = len(self._tried)
-        leader = min(self._families.values(), key=lambda family: family.best.time_us).best
-        for axis, name in enumerate(KINDS):
-            agreed = len(self._bets) >= _AGREEMENT and {bet.get(name) for bet in self._bets} == {
-                leader.params.get(name)
-            }
-            if agreed and leader.time_us < math.inf and trials < max(_PATIENCE, self._next_newcomer_at):
-                continue
-            if agreed and leader.in_flight and trials < _PATIENCE:
-                continue
+    def _hopeless(self, kind: Kind) -> bool:
+        family = self._families.get(kind)
+        return family is not None and _HOPELESS * self._leader().time_us < family.best.time_us < math.inf
+
+    def _newcomers(self) -> Iterator[Params | None]:
+        """A start for each form and tile that has had no trial. It is paired with the leader's tile or form,
+        so that its time tells of the one thing that is new."""
+        leader = self._leader()
+        for axis, name in reversed(list(enumerate(KINDS))):
             met = {kind[axis] for kind in self._families}
-            if starts := [start for start in self._space.starts if start.get(name) not in met]:
-                self._next_newcomer_at = trials + 2
-                donors = (starts[0], leader.params) if name == "form" else (leader.params, starts[0])
-                kind = (donors[0].get("form"), donors[1].get("tile"))
-                return self._start_of(kind) or self._cross(*donors) or starts[0]
-        return None
+            starts = [start for start in self._space.starts if start.get(name) not in met]
+            if not starts or (self._agreed(name, leader) and len(self._tried) < self._next_newcomer_at):
+                continue
+            self._next_newcomer_at = max(self._next_newcomer_at, len(self._tried) + 2)
+            form_donor, tile_donor = (
+                (starts[0], leader.params) if name == "form" else (leader.params, starts[0])
+            )
+            yield from self._starts_of((form_donor.get("form"), tile_donor.get("tile")))
+            yield self._cross(form_donor, tile_donor)
+            yield starts[0]
+
+    def _agreed(self, name: str, leader: Result) -> bool:
+        """Whether the borrowed winners all have the leader's value of `name`, and it has not failed here."""
+        votes = [bet.get(name) for bet in self._bets]
+        alive = any(family.best.works or family.best.in_flight for family in self._families.values())
+        return alive and len(votes) >= _AGREEMENT and set(votes) == {leader.params.get(name)}
 
     def _by_promise(self) -> list[Kind]:
         """Families by the time that they may yet reach; also pairings of a form and a tile only met apart."""
-        best_us = min(family.best.time_us for family in self._families.values())
-        gaps = {
-            kind: math.log(family.best.time_us / best_us) if family.best.works else _UNKNOWN_GAP
-            for kind, family in self._families.items()
-        }
-        hopes = {kind: gap - _headroom(self._families[kind].trials) for kind, gap in gaps.items()}
+        best_us = self._leader().time_us
+        hopes: dict[Kind, float] = {}
         forms: dict[str | None, float] = {}
         tiles: dict[str | None, float] = {}
-        for (form, tile), gap in gaps.items():
+        for (form, tile), family in self._families.items():
+            gap = math.log(family.best.time_us / best_us) if family.best.works else _UNKNOWN_GAP
+            # One whose first trial is still in flight waits for its time.
+            hopes[form, tile] = gap - (0 if family.best.in_flight else _headroom(family.trials))
             forms[form], tiles[tile] = min(gap, forms.get(form, gap)), min(gap, tiles.get(tile, gap))
         for form, form_gap in forms.items():
             for tile, tile_gap in tiles.items():
-                hopes.setdefault((form, tile), form_gap + tile_gap - _headroom(_HALVING_TRIALS // 2))
+                hopes.setdefault((form, tile), form_gap + tile_gap - _headroom(_HALVING_TRIALS))
         return sorted(hopes, key=hopes.__getitem__)
 
-    def _first_of(self, kind: Kind) -> Params | None:
-        form_donor, tile_donor = (
-            min(
-                (family.best for other, family in self._families.items() if other[axis] == kind[axis]),
-                key=lambda result: result.time_us,
-            ).params
-            for axis in range(len(KINDS))
-        )
-        return self._cross(form_donor, tile_donor) or self._start_of(kind)
-
-    def _start_of(self, kind: Kind) -> Params | None:
-        return next((start for start in self._space.starts if kind_of(start) == kind), None)
+    def _starts_of(self, kind: Kind) -> list[Params]:
+        return [start for start in self._space.starts if kind_of(start) == kind]
 
     def _cross(self, form_donor: Params, tile_donor: Params) -> Params | None:
         """One's form and the values of the stage that it decides, with the other's tile and other stages."""
         active = self._space.active(form_donor.get("form"))
         stage = next((p.stage for p in active if p.name == "form"), "")
-        kept = {p.name for p in active if p.name == "tile" or (p.stage != stage and not p.forms)}
-        wanted = {**form_donor, **{name: tile_donor[name] for name in sorted(kept)}}
+        kept = [p.name for p in active if p.name == "tile" or (p.stage != stage and not p.forms)]
+        wanted = {**form_donor, **{name: tile_donor[name] for name in kept if name in tile_donor}}
         params = self._fit(wanted)
         return params if params and kind_of(params) == kind_of(wanted) else None
 
 
 def _headroom(trials: int) -> float:
+    """The logarithm of what tuning may still gain a family: 2.5 times after one trial, 1.3 after thirty."""
     return 1 / (1 + trials / _HALVING_TRIALS)

@@ -8,6 +8,17 @@ from tuner.kernels.space import Params
 
 Key = tuple[tuple[str, object], ...]
 
+KINDS = ("form", "tile")  # the parameters that choose another kernel, and not a size of the same one
+Kind = tuple[str | None, str | None]
+
+
+def kind_of(params: Params) -> Kind:
+    return params.get("form"), params.get("tile")
+
+
+def kind_values(params: Params) -> Params:
+    return {name: params[name] for name in KINDS if name in params}
+
 
 @dataclass(frozen=True, slots=True)
 class Result:

@@ -10,15 +10,18 @@ import numpy as np
 from tuner.kernels.space import Parameter, Params, Space
 from tuner.search.grid import Grid, Row, Rows
 from tuner.search.model import MAX_POINTS, SpeedModel
-from tuner.search.result import Result
+from tuner.search.result import Key, Result, kind_values
 
-_MOVES = 160
-_CENTRE_DECAY = 0.35  # the chance that a move starts from the best; the rest fall off likewise
+_MOVES_PER_PARAMETER = 20
+_LEADERS = 12
+_FROM_THE_BEST = 0.35  # the chance that a move starts there; it falls off likewise down the leaders
 _MAX_IN_FLIGHT = 16
-_DRAWS = 2
-_MAX_DRAWN = 128
-_PI = 0
-_MANY_REFUSALS = 60
+
+# Where hardly any move is valid, random configurations are the candidates instead.
+_PROBES = 32
+_MIN_VALID_PROBES = 4
+_DRAWS = 64
+_MAX_DRAWN = 1024
 
 
 class StageSearch:
@@ -29,18 +32,20 @@ class StageSearch:
     ) -> None:
         self._space, self._stage, self._rng = space, stage, rng
         self._generator = np.random.default_rng(rng.getrandbits(64))
-        self._grid = Grid(space, parameters, anchor)
-        self._model = SpeedModel(self._grid.feature_count)
-        self._samples_us: dict[Row, dict[object, float]] = {}
+        self._grid = grid = Grid(space, parameters, anchor)
+        self._model = SpeedModel(grid.feature_count)
+        self._samples_us: dict[Row, dict[Key, float]] = {}
         self._times_us: dict[Row, float] = {}
         self._in_flight: dict[Row, None] = {}
         self._closed: set[int] = set()  # the codes of rows that were tried or found invalid
-        self._drawn: list[Row] = []
-        self._sparse = False
+        self._drawn: dict[Row, None] = {}
+        moves = grid.moves(grid.stack([grid.row(anchor)] * _PROBES), self._generator)
+        probes = ({**anchor, **grid.values(row)} for row in moves.tolist())
+        self._sparse = sum(probe != anchor and space.fits(probe) for probe in probes) < _MIN_VALID_PROBES
 
-    def learn(self, identity: object, result: Result) -> None:
+    def learn(self, identity: Key, result: Result) -> None:
         row = self._grid.row(result.params)
-        self._closed.add(int(self._grid.codes(self._grid.stack([row]))[0]))
+        self._closed.add(self._grid.code(row))
         if result.in_flight:
             if row not in self._times_us:
                 self._in_flight[row] = None
@@ -63,58 +68,47 @@ class StageSearch:
     def advance(self, base: Params, bets: Sequence[Params]) -> Params | None:
         """`base` with the most promising untried values of these parameters that are valid, if any."""
         grid = self._grid
+        if len(self._closed) == grid.size:
+            return None
         ranked = sorted(self._times_us, key=self._times_us.__getitem__)
-        hinted = [grid.row(bet) for bet in bets]
-        candidates = self._candidates(grid.stack(ranked[:12] or [grid.row(base)]), hinted, base)
+        leaders = grid.stack(ranked[:_LEADERS] or [grid.row(base)])
+        candidates = self._candidates(leaders, [*map(grid.row, bets), *self._draw(base)])
         if not len(candidates):
             return None
-        order = (
-            self._rank(candidates, ranked, hinted) if ranked else self._generator.permutation(len(candidates))
-        )
-        codes = grid.codes(candidates)
-        for refusals, index in enumerate(order):
-            params = {**base, **grid.values(candidates[index].tolist())}
-            if self._space.fits(params):
-                self._sparse = refusals > _MANY_REFUSALS
+        order = self._rank(candidates, ranked) if ranked else self._generator.permutation(len(candidates))
+        # Checking the bounds costs more than predicting, so only the best candidates are checked.
+        for index in order:
+            row = candidates[index].tolist()
+            if self._space.fits(params := {**base, **grid.values(row)}):
                 return params
-            self._closed.add(int(codes[index]))
-        self._sparse = True
+            self._closed.add(grid.code(row))
         return None
 
-    def _candidates(self, leaders: Rows, hinted: list[Row], base: Params) -> Rows:
+    def _draw(self, base: Params) -> list[Row]:
+        if self._sparse and len(self._drawn) < _MAX_DRAWN:
+            kind = kind_values(base)
+            for _ in range(_DRAWS):
+                if params := self._space.draw(self._rng, kind):
+                    self._drawn[self._grid.row(params)] = None
+        return list(self._drawn)
+
+    def _candidates(self, leaders: Rows, others: list[Row]) -> Rows:
         grid = self._grid
-        # Where few neighbours are valid, random configurations have to take their place.
-        choices = {name: base[name] for name in ("form", "tile") if name in base}
-        draws = (self._space.draw(self._rng, choices) for _ in range(_DRAWS * (12 if self._sparse else 1)))
-        self._drawn = [*self._drawn, *map(grid.row, filter(None, draws))][
-            -_MAX_DRAWN * (4 if self._sparse else 1) :
-        ]
-        ranks = (self._generator.geometric(_CENTRE_DECAY, _MOVES) - 1) % len(leaders)
-        rows = np.concatenate(
-            [
-                grid.single_changes(leaders[0]),
-                grid.moves(leaders[ranks], self._generator),
-                grid.stack(hinted + self._drawn),
-            ]
-        )
-        places = {
-            code: place for place, code in enumerate(grid.codes(rows).tolist()) if code not in self._closed
-        }
+        count = _MOVES_PER_PARAMETER * len(grid.parameters)
+        ranks = (self._generator.geometric(_FROM_THE_BEST, count) - 1) % len(leaders)
+        moves = grid.moves(leaders[ranks], self._generator)
+        rows = np.concatenate([grid.single_changes(leaders[0]), moves, grid.stack(others)])
+        places = {code: place for place, code in enumerate(grid.codes(rows)) if code not in self._closed}
         return rows[list(places.values())]
 
-    def _rank(self, candidates: Rows, ranked: list[Row], hinted: list[Row]) -> Rows:
+    def _rank(self, candidates: Rows, ranked: list[Row]) -> Rows:
         grid = self._grid
         in_flight = list(self._in_flight)[-_MAX_IN_FLIGHT:]
         rows = _informative(ranked, list(self._times_us), MAX_POINTS - len(in_flight))
         times_us = np.array([self._times_us[row] for row in rows])
         speeds = times_us[0] / times_us if times_us[0] < math.inf else np.zeros(len(rows))
         seen, flying = (grid.features(grid.stack(some)) for some in (rows, in_flight))
-        gains = self._model.gains(seen, speeds, flying, grid.features(candidates))
-        if _PI and hinted:
-            h = grid.stack(hinted)
-            near = (0.3 ** np.abs(candidates[:, None, :] - h[None])).mean(axis=1)
-            gains = np.log(gains + 1e-300) + _PI * np.log(near + 0.1).sum(axis=1)
-        return np.argsort(-gains, kind="stable")
+        return np.argsort(-self._model.gains(seen, speeds, flying, grid.features(candidates)), kind="stable")
 
 
 def _informative(ranked: list[Row], in_order: list[Row], count: int) -> list[Row]:

@@ -18,7 +18,7 @@ from tuner.search.untried import Untried
 
 SAMPLERS = ("guided", "tpe", "random", "exhaustive")
 
-_TPE_ATTEMPTS = 3  # TPE knows no constraints and repeats itself; after these, a random point stands in
+_TPE_ATTEMPTS = 3  # TPE knows no constraints and repeats itself; after these, another point stands in
 
 
 class Search:
@@ -38,7 +38,7 @@ class Search:
     ) -> None:
         self._space = space
         self._axes = Axes(space)
-        self._times_us: dict[Key, float | None] = {}  # None while in flight, and after a failure
+        self._times_us: dict[Key, float] = {}  # infinite while in flight, and after a failure
         self._in_flight: dict[Key, optuna.Trial] = {}
         self._untried = Untried(space, self._times_us, random.Random(seed))
         self._exhausted = False
@@ -66,11 +66,17 @@ class Search:
                 self.study.tell(trial, state=TrialState.FAIL)
                 self._exhausted = True
                 return None
-            if key(params) not in self._times_us and self._space.fits(params):
+            identity = key(params)
+            if identity in self._in_flight:
+                self.study.tell(trial, state=TrialState.FAIL)
+            elif identity in self._times_us or not self._space.fits(params):
+                self.study.tell(trial, self._times_us.get(identity, math.inf))
+            else:
                 self._launch(params, trial)
                 return params
-            self.study.tell(trial, self._times_us.get(key(params)) or math.inf)
-        stand_in = self._untried.at_random()
+        stand_in = self._space.nearest(params)
+        if stand_in is None or key(stand_in) in self._times_us:
+            stand_in = self._untried.at_random()
         if stand_in is None:
             self._exhausted = True
         else:
@@ -99,18 +105,13 @@ class Search:
             trial.set_user_attr(STAGE_TIMES, stages)
             self.study.tell(trial, value)
         else:
-            distributions = self._axes.of_form(params.get("form"))
-            self.study.add_trial(
-                optuna.create_trial(
-                    params=positions,
-                    distributions=distributions,
-                    value=value,
-                    user_attrs={STAGE_TIMES: stages},
-                )
-            )
+            stored = optuna.create_trial(value=value, user_attrs={STAGE_TIMES: stages})
+            # Set afterwards, since create_trial would copy the distributions.
+            stored.params, stored.distributions = positions, self._axes.of_form(params.get("form"))
+            self.study.add_trial(stored)
 
     def _launch(self, params: Params, trial: optuna.Trial) -> None:
-        self._times_us[key(params)] = None
+        self._times_us[key(params)] = math.inf
         self._in_flight[key(params)] = trial
 
 
