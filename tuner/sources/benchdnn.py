@@ -15,9 +15,8 @@ from tuner.sources.geometry import span
 _KEY = r"(g|mb|ic|oc|[iokspd][dhw])"
 _PAIR = re.compile(_KEY + r"([0-9]{1,12})_?")
 _PAIRS = re.compile(f"(?:{_PAIR.pattern}){{0,30}}")
-_START = re.compile(rf"^[ \t]*(?:--\S+[ \t]+){{0,30}}(?:{_KEY}[0-9]+_?){{2}}", re.MULTILINE)
+_START = re.compile(rf"(?<![^\r\n])[ \t]*(?:--\S+[ \t]+){{0,30}}(?:{_KEY}[0-9]+_?){{2}}")
 _WORD = re.compile(r'#.*|(?:"[^"]*"|[^\s#])+')
-_DTYPES = {"u8": "qasymm8", "s8": "qasymm8_signed"}
 _NCHW_TAGS = ("abx", "abc", "abcd", "ncw", "nchw")
 _DEFAULTS = {"driver": "conv", "mb": "0", "dir": "FWD_I", "dt": "f32", "stag": "axb"}
 
@@ -82,7 +81,7 @@ def _variants(entry: Layer | Skipped, options: dict[str, str]) -> Iterator[Entry
             bias = direction.upper() == "FWD_B"
             dtype = re.split(r"(?<=[0-9])(?=bf|[fsu])|:", types)[0]  # the input's, in u8s8u8 or u8:s8:u8
             layer = replace(entry, batch=int(batch) or entry.batch, bias=bias, layout=layout)
-            yield typed(layer, _DTYPES.get(dtype, dtype))
+            yield typed(layer, dtype)
 
 
 def _descriptor(word: str, default_name: str) -> Layer | Skipped:

@@ -8,18 +8,13 @@ from typing import Any
 
 from tuner.kernels.errors import InputError
 from tuner.kernels.layer import Layer
+from tuner.sources.entries import DTYPE_NAMES
 from tuner.sources.geometry import check_output, same_padding
 
 REQUIRED = ("height", "width", "in_channels", "out_channels")
 PAIRS = ("kernel", "stride", "dilation", "pad")  # each one column for both axes, or one for each
 SIDES = ("pad_top", "pad_bottom", "pad_left", "pad_right")
 
-_DTYPES = {
-    **dict.fromkeys(("float32", "fp32", "float"), "f32"),
-    **dict.fromkeys(("float16", "fp16", "half"), "f16"),
-    **dict.fromkeys(("uint8", "u8"), "qasymm8"),
-    **dict.fromkeys(("int8", "s8"), "qasymm8_signed"),
-}
 _FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n", "none"), False),
@@ -41,7 +36,7 @@ def parse_layer(cells: Mapping[str, str]) -> Layer:
         fields[column] = _refine(cells, (f"{column}_h", f"{column}_w"), column, _pair(cells, column), default)
     fields["padding"] = _padding(cells, fields)
     if "dtype" in cells:
-        fields["dtype"] = _DTYPES.get(cells["dtype"].lower(), cells["dtype"])
+        fields["dtype"] = DTYPE_NAMES.get(cells["dtype"].lower(), cells["dtype"])
     if "bias" in cells:
         if cells["bias"].lower() not in _FLAGS:
             raise InputError(f"bias is 1 or 0, true or false, not {cells['bias']!r}")

@@ -8,7 +8,7 @@ from tuner.kernels.layer import ACTIVATIONS, Layer
 from tuner.sources.geometry import same_padding
 
 BIAS = "bias"  # an operator that folds into the weights and the bias, such as batch normalisation
-TRANSPARENT = "transparent"  # one that a runtime removes, such as an identity
+TRANSPARENT = "transparent"  # one that a runtime removes, such as an identity or a constant scale
 OTHER = "other"
 
 

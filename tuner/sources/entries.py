@@ -13,6 +13,12 @@ TRANSPOSED = "a transposed convolution"
 THREE_D = "a 3-D convolution"
 GRADIENT = "a gradient"
 IN_CONTROL_FLOW = "a convolution in a loop or a branch counts once, however often it runs"
+DTYPE_NAMES = {  # what other tools call our types
+    **dict.fromkeys(("float32", "fp32", "float"), "f32"),
+    **dict.fromkeys(("float16", "fp16", "half"), "f16"),
+    **dict.fromkeys(("uint8", "quint8", "u8"), "qasymm8"),
+    **dict.fromkeys(("int8", "qint8", "s8"), "qasymm8_signed"),
+}
 _NAMES_IN_A_WARNING = 12
 
 
@@ -28,6 +34,7 @@ Entry = Layer | OtherType | Skipped
 
 
 def typed(layer: Layer, dtype: str) -> Layer | OtherType:
+    dtype = DTYPE_NAMES.get(dtype, dtype)
     if dtype not in DTYPES:
         return OtherType(layer, dtype)
     return layer if layer.dtype == dtype else replace(layer, dtype=dtype)

@@ -4,12 +4,23 @@ import math
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from tuner.kernels.errors import InputError
 from tuner.kernels.layer import MAX_ELEMENTS, MAX_SIZE
+from tuner.kernels.network import Skipped
 from tuner.sources.entries import note
 
 Shape = tuple[int | None, ...]  # None is an open size
+MAX_VALUE_ELEMENTS = 64  # of a tensor whose values are followed: more than any list of sizes, pads or scales
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Why a tensor's size is unknown: the first operator whose output was, and operands that it refused."""
+
+    operator: str
+    refused: tuple[Shape, ...] = ()
 
 
 def parse_inputs(flags: Sequence[str]) -> dict[str, Shape]:
@@ -60,11 +71,15 @@ class InputSizes:
                 self._open[name] = wanted
         return settled
 
-    def require_fixed(self) -> None:
-        """For a convolution of unknown size: raise if an open input may be the cause."""
+    def unsized(self, name: str, lost: Lost) -> Skipped:
+        """A convolution of unknown size is left out, unless the inputs are the cause and can be mended."""
         if self._open:
             flags = " ".join(_flag(name, shape) for name, shape in self._open.items())
             raise InputError(f"the model leaves its input size open; add {flags} with a number for each ?")
+        if lost.refused and self.changed:
+            operands = " and ".join(map(format_shape, filter(None, lost.refused)))
+            raise InputError(f"the model cannot run at the size of --input: {lost.operator} gets {operands}")
+        return Skipped(name, f"of a size that is unknown after {lost.operator}")
 
     def _accept(self, key: str, name: str, stored: Shape | None, own: Shape | None) -> None:
         wanted = self.given[key]

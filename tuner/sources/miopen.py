@@ -38,7 +38,6 @@ _NO_SHAPE = re.compile(
     r"-[twiVsSfO]|--(time|wall|iter|verify|search|solution|(fil|out)_layout"
     r"|(in|fil|pad|conv_stride|dilation)_d)"
 )
-_DTYPES = {"": "f32", "fp16": "f16", "bfp16": "bf16", "int8": "qasymm8_signed"}
 _PROGRAM = b"MIOpenDriver"
 _COMMAND = re.compile(r"MIOpenDriver(?:\.exe)?\s+((?:conv|CBAInfer)\w*)(\s.*|$)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -155,7 +154,6 @@ def _entries(driver: str, flags: dict[str, str], name: str, count: int) -> Itera
         count=count,
     )
     if directions & 1:
-        dtype = driver.removeprefix("conv")
-        yield typed(layer, _DTYPES.get(dtype, dtype))
+        yield typed(layer, driver.removeprefix("conv") or "f32")
     if gradients := (directions >> 1).bit_count():
         yield Skipped(name, GRADIENT, count * gradients)

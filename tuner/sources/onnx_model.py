@@ -18,9 +18,8 @@ from tuner.kernels.network import Skipped
 from tuner.sources.convolution import BIAS, OTHER, TRANSPARENT, clamp_kind, convolution, fused, per_channel
 from tuner.sources.entries import IN_CONTROL_FLOW, THREE_D, TRANSPOSED, Entry, note, typed
 from tuner.sources.files import check_count, located
-from tuner.sources.input_sizes import InputSizes, agrees
+from tuner.sources.input_sizes import MAX_VALUE_ELEMENTS, InputSizes, Lost, agrees
 from tuner.sources.onnx_shapes import (
-    MAX_VALUE_ELEMENTS,
     Inference,
     Scope,
     Tensor,
@@ -29,17 +28,11 @@ from tuner.sources.onnx_shapes import (
     tensor_of,
 )
 
-_OPERANDS = {
+_OPERANDS = {  # where the weights and the bias are among the inputs
     "Conv": (1, 2),
     "FusedConv": (1, 2),
     "ConvInteger": (1, None),
     "QLinearConv": (3, 8),
-}  # weights, bias
-_DTYPES = {
-    TensorProto.FLOAT: "f32",
-    TensorProto.FLOAT16: "f16",
-    TensorProto.UINT8: "qasymm8",
-    TensorProto.INT8: "qasymm8_signed",
 }
 _KINDS = {
     "Relu": "relu",
@@ -68,7 +61,7 @@ def read_onnx(data: bytes, sizes: InputSizes) -> list[Entry]:
 
 
 def _parse(data: bytes) -> ModelProto:
-    model = ModelProto.FromString(data)
+    model: ModelProto = ModelProto.FromString(data)
     if not model.HasField("graph") or not model.opset_import:
         raise ValueError("it has no graph or no operator set")
     check_count(len(model.graph.node), "nodes")
@@ -150,10 +143,9 @@ class _Graph:
         attributes = _attributes(node)
         groups = attributes.get("group", 1)
         if not (data.shape and weights.shape and weights.sized) or None in data.shape[2:]:
-            self.sizes.require_fixed()
-            return Skipped(name, f"of a size that is unknown after {data.lost_at or weights.lost_at}")
+            return self.sizes.unsized(name, data.lost or weights.lost or Lost("its input"))
         if data.shape[0] is None:
-            note(f"{self.sizes.source}: the batch is unknown after {data.lost_at} and is taken as 1")
+            note(f"{self.sizes.source}: a batch that only a run decides is taken as 1")
         filters = [size or 0 for size in weights.shape]
         axes = len(filters) - 2
         if list(attributes.get("kernel_shape", filters[2:])) != filters[2:]:
@@ -184,24 +176,23 @@ class _Graph:
         sources = [writer.input[0] for writer in writers if writer and writer.op_type == "DequantizeLinear"]
         if len(sources) == 2:
             elem_type = self.scope[sources[0]].elem_type
-        return _DTYPES.get(elem_type) or TensorProto.DataType.Name(elem_type).lower()
+        return str(TensorProto.DataType.Name(elem_type)).lower()
 
     def _followers(self, node: NodeProto, layer: Layer, axes: int) -> Iterator[str]:
         if node.op_type == "FusedConv":
             attributes = _attributes(node)
             activation = attributes.get("activation", b"").decode()
-            clamp = attributes.get("activation_params")
+            clamp = attributes.get("activation_params", (None, None))
             yield clamp_kind(*clamp) if activation == "Clip" else _KINDS.get(activation, OTHER)
         for _ in self.graph.node:  # a damaged graph may go round in a circle
             name = node.output[0]
             if len(self.readers[name]) != 1 or (reader := self.readers[name][0]) is None:
                 return
             node = reader
-            other = self.scope.get(
-                _input(node, int(node.op_type != "Add" or node.input[0] == name)), Tensor()
-            )
-            if node.op_type == "Add":
-                yield BIAS if other.constant and per_channel(other.shape, -1 - axes) else OTHER
+            other = self.scope.get(_input(node, int(node.input[:1] == [name])), Tensor())
+            if node.op_type in ("Add", "Mul"):
+                folds = other.constant and per_channel(other.shape, -1 - axes)
+                yield OTHER if not folds else BIAS if node.op_type == "Add" else TRANSPARENT
             elif _input(node, 0) != name:
                 return
             elif node.op_type == "PRelu":  # before opset 7, the slopes were a plain vector

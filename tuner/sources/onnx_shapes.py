@@ -15,9 +15,8 @@ from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper, shape
 from onnx.reference import ReferenceEvaluator
 
 from tuner.kernels.errors import InputError
-from tuner.sources.input_sizes import Shape, agrees
+from tuner.sources.input_sizes import MAX_VALUE_ELEMENTS, Lost, Shape, agrees
 
-MAX_VALUE_ELEMENTS = 64  # more than any list of sizes, pads or scales
 _SIZE_ARITHMETIC = {
     *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Floor", "Ceil", "Round", "Sqrt", "Reciprocal"),
     *("Min", "Max", "Clip", "ReduceProd", "ReduceMax", "ReduceMin", "Cast", "CastLike", "Identity"),
@@ -43,7 +42,7 @@ class Tensor:
     shape: Shape | None = None
     value: TensorProto | None = None
     constant: bool = False  # the same whatever the model's input
-    lost_at: str = ""  # the operator whose output was the first to be of unknown size
+    lost: Lost | None = None
     other_type: onnx.TypeProto | None = None  # of a sequence, map or optional
 
     @property
@@ -100,13 +99,14 @@ class Inference:
             inputs = [scope[name] for name in node.input if name]
             bodies = subgraphs(node)
             outputs = self._control_flow(node, scope, inner) if bodies else self._infer(node, scope)
-            lost_at = next((tensor.lost_at for tensor in inputs if tensor.lost_at), node.op_type)
+            lost = next((tensor.lost for tensor in inputs if tensor.lost), None)
             constant = not bodies and all(tensor.constant for tensor in inputs)
             for name in node.output:
                 tensor = outputs.get(name, Tensor())
                 if not tensor.sized and name in stored and self.trust_stored:
                     tensor = _merged(tensor, tensor_of(stored[name]))
-                scope[name] = replace(tensor, constant=constant, lost_at="" if tensor.sized else lost_at)
+                cause = None if tensor.sized else lost or tensor.lost or Lost(node.op_type)
+                scope[name] = replace(tensor, constant=constant, lost=cause)
         yield graph, scope
         yield from inner
 
@@ -149,12 +149,13 @@ class Inference:
             inferred = shape_inference.infer_node_outputs(schema, node, types, values)
             outputs = {name: tensor_of(type_proto) for name, type_proto in inferred.items()}
             if node.op_type == "Reshape" and not _same_size(inputs[node.input[0]], outputs[node.output[0]]):
-                return {}
-            if node.op_type in _SIZE_ARITHMETIC and all(map(_small, outputs.values())):
+                raise shape_inference.InferenceError("the number of elements changes")
+            if node.op_type in _SIZE_ARITHMETIC and outputs and all(map(_small, outputs.values())):
                 return outputs | self._evaluate(node, inputs)
-        except (
-            Exception
-        ):  # ONNX raises many kinds. The outputs are unknown, which matters only to a convolution.
+        except shape_inference.InferenceError:
+            refused = tuple(tensor.shape or () for tensor in inputs.values())
+            return dict.fromkeys(node.output, Tensor(lost=Lost(node.op_type, refused)))
+        except Exception:  # ONNX raises many kinds; an unknown output matters only if a convolution reads it
             return {}
         return outputs
 
@@ -183,7 +184,7 @@ class Inference:
         ends = [
             [helper.make_empty_tensor_value_info(name) for name in names] for names in (feeds, node.output)
         ]
-        graph = helper.make_graph([node], "sizes", *ends)
+        graph = helper.make_graph([node], "sizes", ends[0], ends[1])
         with np.errstate(all="raise"):
             results = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, feeds)
         values = [numpy_helper.from_array(np.asarray(result)) for result in results]

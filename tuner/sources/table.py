@@ -75,7 +75,9 @@ def parse_rows(text: str, source: str, extra: Sequence[str] = ()) -> Iterator[Ro
     line = first = header.lines_above + 2
     try:
         for row in reader:
-            row = [cell.strip() for cell in row]
+            if any("\n" in cell and cell.count(header.delimiter) >= len(columns) - 1 for cell in row):
+                raise InputError("a quote is not closed, and takes in the rows after it")
+            row = _tidy(row)
             if any(row) and row != header.titles and not _is_comment(row):
                 cells = _cells(row, columns)
                 yield Row(line, parse_layer(cells), {name: cells.get(name, "") for name in extra})
@@ -91,6 +93,10 @@ def write_table(layers: Iterable[Layer], file: TextIO) -> None:
         identity = {**layer.to_columns(), "bias": int(layer.bias)}.values()
         labels = layer.count, " ".join(layer.tiles), layer.out_height, layer.out_width
         writer.writerow((spreadsheet_text(layer.name), *identity, *labels))
+
+
+def _tidy(row: list[str]) -> list[str]:
+    return [" ".join(cell.split()) for cell in row]
 
 
 def _plain(title: str) -> str:
@@ -110,7 +116,7 @@ def _find_header(text: str, spellings: dict[str, str]) -> _Header | None:
             words = set(map(_plain, titles))
             score = len(words & spellings.keys()) + sum(map(_is_letter, words)) // 2
             if score > most:
-                best, most = _Header(number, delimiter, [title.strip() for title in titles]), score
+                best, most = _Header(number, delimiter, _tidy(titles)), score
     return best
 
 
@@ -145,7 +151,7 @@ def _columns(
 
 def _is_comment(row: list[str]) -> bool:
     """A layer may be named `#3`, but then numbers follow."""
-    return row[0].startswith("#") and not any(cell[:1].isdigit() for cell in row[1:])
+    return row[0].startswith(("#", "```")) and not any(cell[:1].isdigit() for cell in row[1:])
 
 
 def _cells(row: list[str], columns: list[str | None]) -> dict[str, str]:

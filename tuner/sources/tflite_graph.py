@@ -9,9 +9,8 @@ import tflite
 from numpy.typing import NDArray
 
 from tuner.sources.files import check_count
-from tuner.sources.input_sizes import Shape
+from tuner.sources.input_sizes import MAX_VALUE_ELEMENTS, Shape
 
-MAX_VALUE_ELEMENTS = 64  # more than any list of sizes, pads or scales
 _MAX_RANK = 16
 _VALUE_TYPES = {"int32": "<i4", "int64": "<i8", "float32": "<f4"}
 

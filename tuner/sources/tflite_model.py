@@ -11,11 +11,10 @@ from tuner.kernels.network import Skipped
 from tuner.sources.convolution import OTHER, convolution, fused, per_channel
 from tuner.sources.entries import IN_CONTROL_FLOW, THREE_D, TRANSPOSED, Entry, note, typed
 from tuner.sources.files import located
-from tuner.sources.input_sizes import InputSizes, Shape
+from tuner.sources.input_sizes import InputSizes, Lost, Shape
 from tuner.sources.tflite_graph import Graph, Operator, parse_graphs
-from tuner.sources.tflite_shapes import Unknown, propagate
+from tuner.sources.tflite_shapes import propagate
 
-_DTYPES = {"float32": "f32", "float16": "f16", "uint8": "qasymm8", "int8": "qasymm8_signed"}
 _FUSED = {tflite.ActivationFunctionType.RELU: "relu", tflite.ActivationFunctionType.RELU6: "relu6"}
 _FOLLOWING = {"RELU": "relu", "RELU6": "relu6", "LEAKY_RELU": "leaky_relu", "PRELU": "prelu"}
 
@@ -66,7 +65,7 @@ class _SizedGraph:
 
     def shape(self, index: int) -> tuple[int, ...] | None:
         array = self.arrays[index]
-        return None if isinstance(array, Unknown) else array.shape
+        return None if isinstance(array, Lost) else array.shape
 
     def entries(self) -> Iterator[Entry]:
         for number, operator in enumerate(self.graph.operators):
@@ -89,10 +88,10 @@ class _SizedGraph:
             self.arrays[operator.inputs[1]],
             operator.options,
         )
-        if isinstance(data, Unknown) or isinstance(weights, Unknown):
-            self.sizes.require_fixed()
-            lost_at = next(array.lost_at for array in (data, weights) if isinstance(array, Unknown))
-            return Skipped(name, f"of a size that is unknown after {lost_at}")
+        if isinstance(data, Lost):
+            return self.sizes.unsized(name, data)
+        if isinstance(weights, Lost):
+            return self.sizes.unsized(name, weights)
         batch, height, width, channels = data.shape
         filters, rows, columns, depth = weights.shape
         # Groups are not stored: they follow from the channels that the model was built for.
@@ -129,4 +128,4 @@ class _SizedGraph:
         writer = self.writers.get(operator.inputs[1])
         if writer and writer.kind == "DEQUANTIZE" and self.graph.tensors[writer.inputs[0]].dtype == "float16":
             dtype = "float16"
-        return _DTYPES.get(dtype, dtype)
+        return dtype

@@ -6,8 +6,7 @@ that takes no memory, so NumPy's rules give the shapes; the few that hold sizes 
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,8 @@ import tflite
 from numpy.typing import NDArray
 
 from tuner.sources.geometry import span
-from tuner.sources.input_sizes import Shape
-from tuner.sources.tflite_graph import MAX_VALUE_ELEMENTS, Graph, Operator, Tensor
+from tuner.sources.input_sizes import MAX_VALUE_ELEMENTS, Lost, Shape
+from tuner.sources.tflite_graph import Graph, Operator, Tensor
 
 Array = NDArray[Any]
 
@@ -48,53 +47,56 @@ _ARITHMETIC: dict[str, Callable[..., Array]] = {
 _REDUCTIONS = {"MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"}
 
 
-@dataclass(frozen=True)
-class Unknown:
-    lost_at: str  # the operator whose output was the first to be of unknown size
+class _ValuesUnknown(Exception):
+    """A size is computed from data."""
 
 
-def blank(shape: Sequence[Any]) -> Array:
+def blank(shape: Iterable[Any]) -> Array:
     """An array of which only the shape is known. Its type, bool, marks it as such."""
     return np.broadcast_to(False, [int(size) for size in shape])
 
 
-def propagate(graph: Graph, inputs: Mapping[int, Shape | None]) -> list[Array | Unknown]:
+def propagate(graph: Graph, inputs: Mapping[int, Shape | None]) -> list[Array | Lost]:
     """One entry for each of the graph's tensors."""
     arrays = [_stored(tensor) for tensor in graph.tensors]
     for index, shape in inputs.items():
-        arrays[index] = Unknown("an open input") if shape is None or None in shape else blank(shape)
+        arrays[index] = Lost("an open input") if shape is None or None in shape else blank(shape)
     for operator in graph.operators:
         for index, result in zip(operator.outputs, _outputs(operator, graph, arrays), strict=True):
             arrays[index] = result
     return arrays
 
 
-def _stored(tensor: Tensor) -> Array | Unknown:
+def _stored(tensor: Tensor) -> Array | Lost:
     return blank(tensor.shape) if tensor.value is None else tensor.value
 
 
-def _outputs(operator: Operator, graph: Graph, arrays: Sequence[Array | Unknown]) -> list[Array | Unknown]:
+def _outputs(operator: Operator, graph: Graph, arrays: Sequence[Array | Lost]) -> list[Array | Lost]:
     operands = [(graph.tensors[index], arrays[index]) for index in operator.inputs if index >= 0]
     outputs = [graph.tensors[index] for index in operator.outputs]
-    inputs = [array for _, array in operands if not isinstance(array, Unknown)]
-    lost = next((array for _, array in operands if isinstance(array, Unknown)), None)
+    inputs = [array for _, array in operands if not isinstance(array, Lost)]
+    lost = next((array for _, array in operands if isinstance(array, Lost)), None)
+    refused: tuple[Shape, ...] = ()
     if not lost:
         try:
             with np.errstate(all="raise"):
                 results = _apply(operator.kind, operator.options, inputs, len(outputs))
             if len(results) == len(outputs):
                 return [_typed(result, tensor) for result, tensor in zip(results, outputs, strict=True)]
+        except _ValuesUnknown:
+            pass
         except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError):
-            pass  # the operands do not suit the operator, or one that gives a size is computed from data
+            refused = tuple(array.shape for array in inputs)
     # A stored shape holds while the operands have theirs, or if it is fixed although theirs are open.
     as_stored = all(
-        None in tensor.signature if isinstance(array, Unknown) else array.shape == tensor.shape
+        None in tensor.signature if isinstance(array, Lost) else array.shape == tensor.shape
         for tensor, array in operands
     )
+    first = 0 if lost else 1  # an open batch is 1, if the operands' batch was
     return [
         blank(tensor.shape)
-        if as_stored and None not in tensor.signature[not lost :]
-        else lost or Unknown(operator.kind)
+        if as_stored and None not in tensor.signature[first:]
+        else lost or Lost(operator.kind, refused)
         for tensor in outputs
     ]
 
@@ -111,7 +113,7 @@ def _typed(array: Array, tensor: Tensor) -> Array:
 
 def _ints(array: Array) -> list[int]:
     if array.dtype == bool:
-        raise ValueError("the values are unknown")
+        raise _ValuesUnknown
     return [int(value) for value in array.flat]
 
 
@@ -138,7 +140,8 @@ def _apply(kind: str, options: Any, inputs: list[Array], count: int) -> list[Arr
         parts = [np.expand_dims(array, axis) for array in inputs] if kind == "PACK" else inputs
         if known:
             return [np.concatenate(parts, axis)]
-        return [blank(_with(parts[0].shape, axis, sum(part.shape[axis] for part in parts)))]
+        (across,) = {tuple(_with(part.shape, axis, 0)) for part in parts}  # the other axes must agree
+        return [blank(_with(across, axis, sum(part.shape[axis] for part in parts)))]
     if kind == "UNPACK":
         return [np.moveaxis(x, options.Axis(), 0)[index, ...] for index in range(count)]
     if kind == "SPLIT":

@@ -16,7 +16,6 @@ from tuner.sources.convolution import BIAS, OTHER, clamp_kind, convolution, fuse
 from tuner.sources.entries import THREE_D, TRANSPOSED, Entry, typed
 from tuner.sources.files import located
 
-_DTYPES = {"float32": "f32", "float16": "f16", "quint8": "qasymm8", "qint8": "qasymm8_signed"}
 _KINDS = {"relu": "relu", "relu6": "relu6", "leaky_relu": "leaky_relu", "prelu": "prelu", "batch_norm": BIAS}
 _CLAMPS = {"hardtanh": ("min_val", "max_val"), "clamp": ("min", "max"), "clip": ("min", "max")}
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv1d_relu", "conv2d_relu")  # those with a ReLU are quantised
@@ -105,7 +104,7 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]
                 with located(place):
                     entry = _entry(name, place, args, kwargs)
                 dtype = str(result.dtype).removeprefix("torch.")
-                self.found.append((entry, _DTYPES.get(dtype, dtype), step))
+                self.found.append((entry, dtype, step))
         return result
 
 
