@@ -43,7 +43,7 @@ def test_what_cannot_be_tuned_is_listed(save):
         "conv -n 1",
         "conv -F 4",
         "conv -m trans",
-        "conv -_ 3 --in_d 4",
+        "conv -_ 3 --in_d 4 -I NDHWC",
         "convbfp16 -F 1",
         "CBAInfer -F 4",
     ]
@@ -75,7 +75,8 @@ def test_unknown_flag_is_named(save):
         ("-n 1 epoch -c 3 -F 1", "expected a flag"),
         ("-H big -F 1", "--in_h.*whole number"),
         ("-F 9", "from 0 to 7"),
-        ("-I CHWN -F 1", "unknown layout"),
+        ("-I CHWN -F 1", "unknown in_layout"),
+        ("-F 1 MIOpenDriver conv -F 2", "two commands"),
     ],
 )
 def test_refusals(save, flags, cause):

@@ -13,7 +13,8 @@ from tuner.sources.geometry import check_output, same_padding
 
 REQUIRED = ("height", "width", "in_channels", "out_channels")
 PAIRS = ("kernel", "stride", "dilation", "pad")  # each one column for both axes, or one for each
-SIDES = ("pad_top", "pad_bottom", "pad_left", "pad_right")
+_SIDES = ("pad_top", "pad_bottom", "pad_left", "pad_right")
+_WINDOW = (*(pair + axis for pair in PAIRS for axis in ("", "_h", "_w")), *_SIDES)
 
 _FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y"), True),
@@ -32,9 +33,8 @@ def parse_layer(cells: Mapping[str, str]) -> Layer:
         for column in (*REQUIRED, "batch", "groups", "count")
         if column in cells
     }
-    for column, default in (("kernel", None), ("stride", 1), ("dilation", 1)):
-        fields[column] = _refine(cells, (f"{column}_h", f"{column}_w"), column, _pair(cells, column), default)
-    fields["padding"] = _padding(cells, fields)
+    size = (fields["height"], fields["width"]) if cells.get("pad", "").lower() == "same" else None
+    fields |= _window(tuple(map(cells.get, _WINDOW)), size)
     if "dtype" in cells:
         fields["dtype"] = DTYPE_NAMES.get(cells["dtype"].lower(), cells["dtype"])
     if "bias" in cells:
@@ -51,18 +51,24 @@ def parse_layer(cells: Mapping[str, str]) -> Layer:
     return layer
 
 
-def _padding(cells: Mapping[str, str], fields: Mapping[str, Any]) -> tuple[int, ...]:
-    mode = cells.get("pad", "").lower()
+@lru_cache(maxsize=2**10)
+def _window(texts: tuple[str | None, ...], same_for: tuple[int, int] | None) -> Mapping[str, tuple[int, ...]]:
+    """Kernel, stride, dilation and padding from the `_WINDOW` cells, which most rows of a table share."""
+    cells = {column: text for column, text in zip(_WINDOW, texts, strict=True) if text}
+    kernel, stride, dilation = (
+        _refine(cells, (f"{column}_h", f"{column}_w"), column, _pair(cells, column), default)
+        for column, default in (("kernel", None), ("stride", 1), ("dilation", 1))
+    )
     general: tuple[int, ...] | None = None
-    if mode == "same":
-        size = fields["height"], fields["width"]
-        general = same_padding(size, fields["kernel"], fields["stride"], fields["dilation"])
-    elif mode == "valid":
+    if same_for:
+        general = same_padding(same_for, kernel, stride, dilation)
+    elif cells.get("pad", "").lower() == "valid":
         general = (0, 0, 0, 0)
-    elif mode or "pad_h" in cells or "pad_w" in cells:
+    elif cells.keys() & {"pad", "pad_h", "pad_w"}:
         rows, columns = _refine(cells, ("pad_h", "pad_w"), "pad", _pair(cells, "pad"), 0)
         general = (rows, rows, columns, columns)
-    return _refine(cells, SIDES, "pad", general, 0)
+    padding = _refine(cells, _SIDES, "pad", general, 0)
+    return {"kernel": kernel, "stride": stride, "dilation": dilation, "padding": padding}
 
 
 def _refine(

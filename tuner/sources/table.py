@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -75,9 +76,10 @@ def parse_rows(text: str, source: str, extra: Sequence[str] = ()) -> Iterator[Ro
     line = first = header.lines_above + 2
     try:
         for row in reader:
-            if any("\n" in cell and cell.count(header.delimiter) >= len(columns) - 1 for cell in row):
+            spans_lines = first + reader.line_num > line + 1
+            if spans_lines and any(cell.count(header.delimiter) >= len(columns) - 1 for cell in row):
                 raise InputError("a quote is not closed, and takes in the rows after it")
-            row = _tidy(row)
+            row = list(map(_tidy, row))
             if any(row) and row != header.titles and not _is_comment(row):
                 cells = _cells(row, columns)
                 yield Row(line, parse_layer(cells), {name: cells.get(name, "") for name in extra})
@@ -95,8 +97,11 @@ def write_table(layers: Iterable[Layer], file: TextIO) -> None:
         writer.writerow((spreadsheet_text(layer.name), *identity, *labels))
 
 
-def _tidy(row: list[str]) -> list[str]:
-    return [" ".join(cell.split()) for cell in row]
+@lru_cache(maxsize=2**14)
+def _tidy(cell: str) -> str:
+    """Without stray spaces, or the apostrophe that keeps a cell from being a formula."""
+    cell = " ".join(cell.split())
+    return cell[1:] if cell[:1] == "'" and spreadsheet_text(cell[1:]) == cell else cell
 
 
 def _plain(title: str) -> str:
@@ -116,7 +121,7 @@ def _find_header(text: str, spellings: dict[str, str]) -> _Header | None:
             words = set(map(_plain, titles))
             score = len(words & spellings.keys()) + sum(map(_is_letter, words)) // 2
             if score > most:
-                best, most = _Header(number, delimiter, _tidy(titles)), score
+                best, most = _Header(number, delimiter, list(map(_tidy, titles))), score
     return best
 
 
@@ -158,9 +163,4 @@ def _cells(row: list[str], columns: list[str | None]) -> dict[str, str]:
     """A cell too few or too many would shift the rest into the wrong columns."""
     if any(row[len(columns) :]) or any(column not in _MAY_TRAIL_OFF for column in columns[len(row) :]):
         raise InputError(f"the row has {len(row)} cells where the header has {len(columns)}")
-    return {column: _unescaped(cell) for column, cell in zip(columns, row, strict=False) if column and cell}
-
-
-def _unescaped(cell: str) -> str:
-    """Undo the apostrophe that keeps a cell from being a formula."""
-    return cell[1:] if cell[0] == "'" and spreadsheet_text(cell[1:]) == cell else cell
+    return {column: cell for column, cell in zip(columns, row, strict=False) if column and cell}
