@@ -42,7 +42,7 @@ def test_options_hold_until_reset(save):
         Layer(4, 4, 1, 1, 1, batch=2, dtype="f16"),
     )
     assert {(entry.name, entry.reason.split(" (")[0]) for entry in network.skipped} == {
-        ("a", "of type bf16"),
+        ("a", "a layer of type bf16"),
         ("a (BWD_D)", "a gradient"),
         ("d", "a transposed convolution"),
     }

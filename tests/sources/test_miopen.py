@@ -55,7 +55,7 @@ def test_what_cannot_be_tuned_is_listed(save):
         ("line 2", "a gradient", 1),
         ("line 3", "a transposed convolution", 1),
         ("line 4", "a 3-D convolution", 1),
-        ("line 5", "of type bfp16", 1),
+        ("line 5", "a layer of type bfp16", 1),
         ("line 6", "a fused CBAInfer command", 1),
     ]
     assert [layer.name for layer in network.layers] == ["line 1"]

@@ -142,6 +142,12 @@ def test_open_batch_is_one_and_a_wrong_name_is_refused(model):
             read_layers(path, inputs=["image=1x4x8x9"])
 
 
+def test_lone_open_axis_is_no_batch(model):
+    body = "a = Constant<value = int64[2] {0, 1}>() t = Unsqueeze(x, a) y = Conv(t, w)"
+    with pytest.raises(InputError, match=r"--input x=\? "):
+        read_layers(model(body, "float[samples]", (6, 1, 1)))
+
+
 RESIZED = """s = Shape(x) f = Cast<to = 1>(s) k = Constant<value = float[4] {1, 1, 0.5, 0.5}>() m = Mul(f, k)
     r = Floor(m) i = Cast<to = 7>(r) t = Resize(x, , , i) u = Conv(t, w) v = Relu(u) y = Conv(v, w2)"""
 
@@ -198,10 +204,10 @@ def test_what_cannot_be_tuned_is_listed(model):
         (network,) = load_networks([model(body)])
     assert {entry.name: entry.reason.split(" (")[0] for entry in network.skipped} == {
         "up": "a transposed convolution",
-        "lost": "of a size that is unknown after Warp",
+        "lost": "a layer whose size is unknown after Warp",
         "odd": "the operator my.SparseConv",
         "cube": "a 3-D convolution",
-        "y": "of type double",
+        "y": "a layer of type double",
     }
 
 

@@ -130,8 +130,8 @@ def test_what_cannot_be_tuned_is_listed(m, save):
         (network,) = load_networks([save(m.finish([x], []), "model.tflite")])
     assert [layer.name for layer in network.layers] == ["stored"]
     assert {entry.name: entry.reason.split(" (")[0] for entry in network.skipped} == {
-        "lost": "of a size that is unknown after Crop",
-        "wide": "of type int16",
+        "lost": "a layer whose size is unknown after Crop",
+        "wide": "a layer of type int16",
         "up": "a transposed convolution",
         "cube": "a 3-D convolution",
     }

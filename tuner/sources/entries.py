@@ -58,7 +58,7 @@ def gather(name: str, entries: Iterable[Entry], *, retyped: bool = False) -> Net
         elif retyped:
             layers.append(entry.layer)
         else:
-            reason = f"of type {entry.dtype} (--dtype tunes the shape in one of ours)"
+            reason = f"a layer of type {entry.dtype} (--dtype tunes the shape in one of ours)"
             skipped.append(Skipped(entry.layer.label, reason, entry.layer.count))
     if not layers:
         raise InputError("; ".join(["no convolution to tune", *_by_reason(skipped)]))

@@ -61,7 +61,8 @@ class InputSizes:
         settled = {}
         for name, shape in stored.items():
             key = "" if len(stored) == 1 and name not in self.given else name
-            own = (1, *shape[1:]) if shape and shape[0] is None else shape
+            # A lone axis is no batch: it may be the samples of a waveform.
+            own = (1, *shape[1:]) if shape and len(shape) > 1 and shape[0] is None else shape
             settled[name] = wanted = self.given.get(key, own)
             if key in self.given:
                 self._accept(key, name, shape, own)
@@ -79,7 +80,7 @@ class InputSizes:
         if lost.refused and self.changed:
             operands = " and ".join(map(format_shape, filter(None, lost.refused)))
             raise InputError(f"the model cannot run at the size of --input: {lost.operator} gets {operands}")
-        return Skipped(name, f"of a size that is unknown after {lost.operator}")
+        return Skipped(name, f"a layer whose size is unknown after {lost.operator}")
 
     def _accept(self, key: str, name: str, stored: Shape | None, own: Shape | None) -> None:
         wanted = self.given[key]
