@@ -5,6 +5,7 @@ import io
 import math
 import random
 import warnings
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ STRATEGIES = (
 # device and never in a simulation. This is the same method with the refit every round.
 _SETTINGS = {"bayes_opt": {"method": "multi-fast"}}
 
-_REQUESTS_PER_MEASUREMENT = 100  # a strategy that asks for known points this often is going in circles
+_REQUESTS_PER_MEASUREMENT = 40  # a strategy that asks for known points this often is going in circles
 
 
 class _Runner(SimulationRunner):
@@ -67,6 +68,7 @@ class Simulation:
     """Does what `tune_kernel(simulation_mode=True)` does, but builds the search space once for all runs."""
 
     def __init__(self, recording: Recording) -> None:
+        self.errors: Counter[str] = Counter()
         points = [dict(identity) for identity in recording.times_us]
         names = list(dict.fromkeys(name for point in points for name in point))
         values = {name: sorted({point[name] for point in points if name in point}) for name in names}
@@ -87,7 +89,7 @@ class Simulation:
         )
 
     def measure(self, strategy: str, budget: int, seed: int) -> list[Params]:
-        """The distinct configurations that `strategy` measures."""
+        """The distinct configurations that `strategy` measures, and random ones if it stops short."""
         budget = min(budget, len(self._points))
         random.seed(seed)
         np.random.seed(seed)
@@ -105,10 +107,12 @@ class Simulation:
             verbose=False,
             seed=seed,
         )
-        with (
-            warnings.catch_warnings(action="ignore"),
-            contextlib.redirect_stdout(io.StringIO()),
-            contextlib.suppress(util.StopCriterionReached),
-        ):
-            strategy_map[strategy].tune(self._space, runner, options)
-        return [self._points[config] for config in runner.measured][:budget]
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            try:
+                strategy_map[strategy].tune(self._space, runner, options)
+            except util.StopCriterionReached:
+                pass
+            except Exception as error:  # some cannot handle a point with no valid neighbour
+                self.errors[f"{strategy}: {error!r}"] += 1
+        spare = random.sample(list(self._points), budget)
+        return [self._points[config] for config in dict.fromkeys([*runner.measured, *spare])][:budget]

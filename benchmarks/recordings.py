@@ -10,10 +10,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tuner.kernels.errors import InputError
 from tuner.kernels.layer import COLUMNS, SHAPE_COLUMNS, Layer
 from tuner.kernels.space import Bound, Parameter, Params, Space, distance, key
 from tuner.search.result import KINDS, Key, kind_of
+
+_KIND_DISTANCE = 100  # so that the nearest point keeps its form and tile if it can
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,7 @@ class RecordedSpace(Space):
 
     points: Sequence[Params] = ()
     _matching: dict[Key, list[Params]] = field(default_factory=dict, compare=False)
-    _nearest: dict[Key, Params] = field(default_factory=dict, compare=False)
+    _distances: dict[tuple[str, Any], NDArray[np.float64]] = field(default_factory=dict, compare=False)
 
     def __iter__(self) -> Iterator[Params]:
         return iter(self.points)
@@ -32,13 +37,13 @@ class RecordedSpace(Space):
         return rng.choice(points) if points else None
 
     def nearest(self, wanted: Params) -> Params | None:
-        if (identity := key(wanted)) not in self._nearest:
-            same = self._with(wanted) or self._with({n: wanted[n] for n in KINDS if n in wanted})
-            self._nearest[identity] = min(
-                same or self.points,
-                key=lambda point: sum(distance(point.get(name), value) for name, value in wanted.items()),
-            )
-        return self._nearest[identity]
+        total = np.zeros(len(self.points))
+        for name, value in wanted.items():
+            if (name, value) not in self._distances:
+                column = np.array([distance(point.get(name), value) for point in self.points])
+                self._distances[name, value] = column * (_KIND_DISTANCE if name in KINDS else 1)
+            total += self._distances[name, value]
+        return self.points[int(total.argmin())]
 
     def _with(self, fixed: Params) -> list[Params]:
         if (identity := key(fixed)) not in self._matching:

@@ -6,7 +6,7 @@ python -m benchmarks.replay [SPACES.csv] [--seeds 20] [--no-peers]
 import argparse
 import statistics
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -93,6 +93,10 @@ def _peer_rows(recordings: Sequence[Recording], seeds: int) -> Iterator[tuple[st
         finalists.update(strategy for _, strategy in sorted(zip(column, screened, strict=True))[:_FINALISTS])
     for strategy in sorted(finalists):
         yield f"Kernel Tuner, {strategy}", scores(strategy, seeds)
+    for error, runs in sum(
+        (simulation.errors for simulation in simulations.values()), Counter[str]()
+    ).items():
+        print(f"Kernel Tuner stopped short in {runs} runs of {error}", file=sys.stderr)
 
 
 def main() -> None:

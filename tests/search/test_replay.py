@@ -68,7 +68,7 @@ def test_a_warm_search_comes_close_to_the_recorded_optimum(h100):
     assert after_60 < 1.025
 
 
-@pytest.mark.parametrize("strategy", ["random_sample", "genetic_algorithm"])
+@pytest.mark.parametrize("strategy", ["genetic_algorithm", "minimize"])
 def test_kernel_tuner_gets_its_budget_of_distinct_measurements(h100, strategy):
     pytest.importorskip("kernel_tuner")
     from benchmarks.peer_strategies import Simulation
@@ -76,4 +76,5 @@ def test_kernel_tuner_gets_its_budget_of_distinct_measurements(h100, strategy):
     simulation = Simulation(h100[0])
     measured = simulation.measure(strategy, 30, seed=1)
     assert len(set(map(key, measured))) == 30
+    assert not simulation.errors
     assert measured == simulation.measure(strategy, 30, seed=1)

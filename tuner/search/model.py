@@ -12,7 +12,7 @@ MAX_POINTS = 64
 
 _WEIGHT = 8.0  # the prior for the sum of the features' weights; its logarithms have unit variance
 _FIT_STEP = 0.3
-_NOISE = 0.07  # variance, as a share of the signal's: timing noise, and quirks of single configurations
+_NOISE = 0.04  # variance, as a share of the signal's: timing noise, and quirks of single configurations
 _MIN_SPREAD = 0.1  # of speeds, so that a few alike results do not pass for a flat space
 _PESSIMISM = (
     1.0  # spreads by which a far point is expected to trail the results, which were chosen to be good

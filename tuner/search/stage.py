@@ -12,7 +12,7 @@ from tuner.search.grid import Grid, Row, Rows
 from tuner.search.model import MAX_POINTS, SpeedModel
 from tuner.search.result import Key, Result, kind_values
 
-_MOVES_PER_PARAMETER = 20
+_MOVES_PER_PARAMETER = 30
 _LEADERS = 12
 _FROM_THE_BEST = 0.35  # the chance that a move starts there; it falls off likewise down the leaders
 _MAX_IN_FLIGHT = 16

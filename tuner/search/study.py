@@ -18,7 +18,7 @@ from tuner.search.untried import Untried
 
 SAMPLERS = ("guided", "tpe", "random", "exhaustive")
 
-_TPE_ATTEMPTS = 3  # TPE knows no constraints and repeats itself; after these, another point stands in
+_TPE_ATTEMPTS = 3  # TPE knows no constraints and repeats itself; after these, a random point stands in
 
 
 class Search:
@@ -67,16 +67,18 @@ class Search:
                 self._exhausted = True
                 return None
             identity = key(params)
-            if identity in self._in_flight:
-                self.study.tell(trial, state=TrialState.FAIL)
-            elif identity in self._times_us or not self._space.fits(params):
-                self.study.tell(trial, self._times_us.get(identity, math.inf))
-            else:
+            if identity not in self._times_us and self._space.fits(params):
                 self._launch(params, trial)
                 return params
-        stand_in = self._space.nearest(params)
-        if stand_in is None or key(stand_in) in self._times_us:
-            stand_in = self._untried.at_random()
+            if identity in self._times_us and identity not in self._in_flight:
+                self.study.tell(trial, self._times_us[identity])
+                continue
+            self.study.tell(trial, state=TrialState.FAIL)
+            repaired = self._space.nearest(params)
+            if repaired is not None and key(repaired) not in self._times_us:
+                self.claim(repaired)
+                return repaired
+        stand_in = self._untried.at_random()
         if stand_in is None:
             self._exhausted = True
         else:
