@@ -16,3 +16,8 @@ class Choice:
     plan_hash: str = ""  # of the plan that passed the full check; empty if none did
     stale: bool = False  # the evidence is from another driver, device or version of the kernels
     expected_slowdown: float | None = None  # of a predicted method against the best, on held-out layers
+
+    @property
+    def checked(self) -> bool:
+        """Whether this very plan passed the full check on this device and driver."""
+        return bool(self.plan_hash) and not self.stale

@@ -1,8 +1,9 @@
 """Naming and choosing the devices of a database."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tuner.kernels.errors import InputError
+from tuner.kernels.network import Network
 from tuner.kernels.target import Target
 
 IMPORTED_SET = "imported: "  # starts the name of the network that an import's layers make
@@ -16,6 +17,11 @@ def imported_target(name: str) -> Target:
 
 def is_imported(target: Target) -> bool:
     return target.vendor == _IMPORTED
+
+
+def networks_of(target: Target, networks: Iterable[Network]) -> list[Network]:
+    """Imported devices go with the sets that were imported, and ours with those that were swept."""
+    return [one for one in networks if one.name.startswith(IMPORTED_SET) == is_imported(target)]
 
 
 def device_label(target: Target, among: Sequence[Target] = ()) -> str:

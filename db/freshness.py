@@ -1,12 +1,16 @@
 """Whether a stored result still describes what today's kernel code would run."""
 
-from tuner.db.records import Trial
+from typing import TYPE_CHECKING
+
 from tuner.kernels import methods
 from tuner.kernels.errors import NotApplicable
 from tuner.kernels.layer import Layer
 from tuner.kernels.plan import Plan
 from tuner.kernels.space import Params
 from tuner.kernels.target import Target
+
+if TYPE_CHECKING:
+    from tuner.db.records import Trial
 
 
 def plan_today(layer: Layer, method: str, params: Params, target: Target) -> Plan | None:
@@ -19,7 +23,7 @@ def plan_today(layer: Layer, method: str, params: Params, target: Target) -> Pla
         return None
 
 
-def is_current(trial: Trial, target: Target) -> bool:
+def is_current(trial: "Trial", target: Target) -> bool:
     if trial.code_hash == methods.code_hash():
         return True
     plan = plan_today(trial.layer, trial.method, trial.params, target) if trial.plan_hash else None

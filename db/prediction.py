@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from operator import itemgetter
 
 from tuner.db.choice import Choice
 from tuner.db.freshness import plan_today
@@ -32,8 +33,8 @@ class Donors:
     def nearest(self, layer: Layer, method: str) -> list[tuple[float, Params]]:
         """With their distances, the closest first."""
         here, group = coordinates(layer), self._groups.get(_group(layer, method), ())
-        apart = ((math.dist(here, there), params) for there, params in group)
-        return heapq.nsmallest(_DONORS, apart, key=lambda donor: donor[0])
+        apart = [(math.dist(here, there), params) for there, params in group]
+        return heapq.nsmallest(_DONORS, apart, key=itemgetter(0))
 
 
 def _group(layer: Layer, method: str) -> tuple[object, ...]:
@@ -64,7 +65,7 @@ def _candidates(
         if params := space.nearest(wanted):
             moved = sum(distance(value, wanted.get(name, value)) for name, value in params.items())
             adapted.append((apart + _COST_OF_MOVING * moved, params))
-    yield from (params for _, params in sorted(adapted, key=lambda donor: donor[0]))
+    yield from (params for _, params in sorted(adapted, key=itemgetter(0)))
     if space.default is not None:
         yield space.default
     yield from space.starts  # another form may need less workspace

@@ -145,9 +145,11 @@ class Table:
 
     @cached_property
     def _stale(self) -> bool:
-        """Whether predictions rest mostly on stale results."""
-        stale = sum(choices[0].stale for choices in self.measured.values())
-        return self._other_code or 2 * stale > len(self.measured)
+        """Whether predictions rest mostly on stale results, going by a few from across the table."""
+        if self.foreign or is_imported(self.target):
+            return self.foreign
+        sample = list(self.measured)[:: len(self.measured) // 3 + 1]
+        return 2 * sum(self._recall(layer).stale for layer in sample) > len(sample)
 
     def _recall(self, layer: Layer) -> Choice:
         choice = self.measured[layer][0]

@@ -90,6 +90,9 @@ def _entry(data: Mapping[str, Any]) -> tuple[Layer, tuple[Choice, ...]]:
     )
     if not choices:
         raise ValueError("an entry has no results")
+    for choice in choices:
+        for name in choice.params:
+            _checked(choice.params, name, int | str)
     return Layer.from_columns(data["layer"]), choices
 
 

@@ -1,9 +1,10 @@
 """What a report or an export is about: each device's standings, with the networks that they belong to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from tuner.db.devices import IMPORTED_SET, device_label, is_imported, matching_devices
+from tuner.db.devices import device_label, matching_devices, networks_of
 from tuner.db.queries import Evidence
 from tuner.db.standings import Standing, in_order, standings
 from tuner.db.store import Store
@@ -37,6 +38,7 @@ class Findings:
     methods: Sequence[str]
     standings: Sequence[Standing]
     networks: Sequence[Network]
+    stored_rule: Mapping[str, Any]
 
 
 def gather(store: Store, scope: Scope) -> list[Findings]:
@@ -54,11 +56,16 @@ def gather(store: Store, scope: Scope) -> list[Findings]:
     seen = (one.trial.method for found in evidence.values() for layer in found for one in layer.finalists)
     known = in_order([*METHOD_NAMES, *seen])
     methods = in_order(one_of("method", method, known) for method in scope.methods)
-    return [
-        _findings(target, device_label(target, targets), kept, networks, methods, scope.limits)
-        for target, found in evidence.items()
-        if (kept := [one for one in found if wanted(one.layer)])
-    ]
+    devices = []
+    for target, stored in evidence.items():
+        if by_layer := {one.layer: one for one in stored if wanted(one.layer)}:
+            own = [one for one in networks_of(target, networks) if not by_layer.keys().isdisjoint(one.layers)]
+            for layer in distinct(layer for network in own for layer in network.layers):
+                by_layer[layer] = replace(by_layer.get(layer) or Evidence(layer, target), layer=layer)
+            found = standings(by_layer.values(), target, scope.limits, methods)
+            label, rule = device_label(target, targets), store.rule(target, scope.limits.fast_math)
+            devices.append(Findings(target, label, scope.limits, list(found[0].entries), found, own, rule))
+    return devices
 
 
 def _chosen_networks(networks: list[Network], sets: Sequence[str]) -> list[Network]:
@@ -72,24 +79,3 @@ def _chosen_networks(networks: list[Network], sets: Sequence[str]) -> list[Netwo
             stored = ", ".join(repr(network.name) for network in networks) or "none"
             raise InputError(f"the database has no set {name!r}; it has {stored}")
     return [network for network in networks if not sets or any(named(network, name) for name in sets)]
-
-
-def _findings(
-    target: Target,
-    label: str,
-    evidence: list[Evidence],
-    networks: list[Network],
-    methods: list[str],
-    limits: Limits,
-) -> Findings:
-    by_layer = {one.layer: one for one in evidence}
-    networks = [
-        network
-        for network in networks
-        if network.name.startswith(IMPORTED_SET) == is_imported(target)
-        and any(layer in by_layer for layer in network.layers)
-    ]
-    for layer in distinct(layer for network in networks for layer in network.layers):
-        by_layer[layer] = replace(by_layer.get(layer) or Evidence(layer, target), layer=layer)
-    found = standings(by_layer.values(), target, limits, methods)
-    return Findings(target, label, limits, list(found[0].entries), found, networks)

@@ -15,6 +15,7 @@ from tuner.db.rule import FEATURES, Leaf, Node, Split
 from tuner.reports.samples import Floats, Mask, Samples
 
 _MAX_DEPTH = 6
+_FILLING_DEPTH = 2
 _MIN_LEAF_LAYERS = 3
 _TOLERANCES = (0.15, 0.5, 1.5)  # a tree is grown for each: the log slowdown at which a method counts as bad
 _LEAF_PRICE = 0.2  # in log slowdown, summed over layers: a leaf must save about 20% on one layer,
@@ -53,12 +54,30 @@ def fit_tree(samples: Samples) -> Node:
         at_most = round_between(int(values[rows & low].max()), int(values[rows & ~low].min()))
         return _Pruned(Split(_NAMES[feature], at_most, then.node, otherwise.node), then.cost + otherwise.cost)
 
-    candidates = []
-    for tolerance in _TOLERANCES:
-        goodness = np.nan_to_num(np.exp(-samples.regrets / tolerance))
-        model = DecisionTreeRegressor(max_depth=_MAX_DEPTH, min_samples_leaf=_MIN_LEAF_LAYERS, random_state=0)
-        candidates.append(prune(model.fit(points, goodness).tree_, 0, np.ones(len(points), bool)))
+    def grow(rows: Mask, targets: Floats, depth: int) -> Any:
+        model = DecisionTreeRegressor(max_depth=depth, min_samples_leaf=_MIN_LEAF_LAYERS, random_state=0)
+        return model.fit(points[rows], targets[rows])
+
+    # A ranking passes over a method that does not run, so no split is needed to fence it off. Its gaps are
+    # filled with what it does on similar layers.
+    everywhere, regrets = np.ones(len(points), bool), _against_steady_methods(samples.regrets)
+    for column in regrets.T:
+        if (runs := ~np.isnan(column)).any() and not runs.all():
+            column[~runs] = grow(runs, np.tanh(column), _FILLING_DEPTH).predict(points[~runs])
+    filled = regrets - np.nanmin(regrets, axis=1, keepdims=True)
+    candidates = [
+        prune(grow(everywhere, np.nan_to_num(np.exp(-view / tolerance)), _MAX_DEPTH).tree_, 0, everywhere)
+        for view in (samples.regrets, filled)
+        for tolerance in _TOLERANCES
+    ]
     return min(candidates, key=lambda pruned: pruned.cost).node
+
+
+def _against_steady_methods(regrets: Floats) -> Floats:
+    """From the best of the methods that run on nearly every layer, so a specialist can be below 0."""
+    steady = np.isnan(regrets).mean(axis=0) < 0.1
+    base: Floats = np.nan_to_num(np.fmin.reduce(regrets[:, steady], axis=1, initial=np.nan))
+    return regrets - base[:, None]
 
 
 def within_experience(node: Node, samples: Samples) -> Node:

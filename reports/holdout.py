@@ -11,7 +11,7 @@ from tuner.kernels.network import Network
 from tuner.reports.samples import Mask
 
 MIN_GROUPS = 3
-_MAX_FOLDS = 10
+_MANY_LAYERS = 500  # past this, 4 folds in place of 10 still leave plenty to fit on, and are quicker
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ def make_folds(layers: Sequence[Layer], networks: Iterable[Network]) -> Folds | 
 
     largest_first = sorted(sizes, key=lambda group: (-sizes[group], str(group)))
     twins = [_twin(layer) for layer in layers]
-    splits = []
-    for start in range(min(_MAX_FOLDS, len(sizes))):
-        fold = set(largest_first[start::_MAX_FOLDS])
+    splits, count = [], 10 if len(layers) <= _MANY_LAYERS else 4
+    for start in range(min(count, len(sizes))):
+        fold = set(largest_first[start::count])
         test = np.array([min(own, key=str) in fold for own in groups])
         hidden = {twin for twin, own in zip(twins, groups, strict=True) if own & fold}
         if test.any():

@@ -58,7 +58,7 @@ def _assess(findings: Findings, own_rules: Mapping[str, Chooser]) -> list[Select
             warnings.warn(
                 f"{name} has no pick for {missing} of the {len(layers)} measured layers", stacklevel=2
             )
-    return assess(findings.standings, findings.networks, findings.target, findings.limits, rules)
+    return assess(findings, rules)
 
 
 def _blocks(findings: Findings, selections: Sequence[Selection], detail: bool) -> Iterator[Block]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from tuner.db.rule import Leaf, Range, leaves
+from tuner.db.rule import Leaf, Range, Split, leaves
 from tuner.kernels.methods import METHODS
 from tuner.reports.columns import Block, Grid, Heading, slowdown
 from tuner.reports.selection import MIN_TO_FIT, MIN_TO_SCORE, Selection
@@ -20,14 +20,17 @@ def rule(selection: Selection, *, imported: bool, detail: bool) -> Iterator[Bloc
             f"{MIN_TO_FIT}. `tuner sweep survey` measures enough."
         )
         return
-    found = list(leaves(selection.tree.root))
+    root, reach = selection.tree.root, {}
+    while isinstance(root, Split) and Leaf(()) in (root.then, root.otherwise):
+        low = root.otherwise == Leaf(())
+        reach[root.feature] = Range(1, root.at_most) if low else Range(root.at_most + 1)
+        root = root.then if low else root.otherwise
+    if reach:
+        yield f"For layers with {conditions_text(reach)}. Others, unlike any measured, get the default."
     rows = [
         (conditions_text(ranges), _ranking_text(leaf), str(leaf.layers), slowdown(leaf.slowdown))
-        for ranges, leaf in found
-        if leaf.methods
+        for ranges, leaf in leaves(root)
     ]
-    if len(rows) < len(found):
-        rows.append(("otherwise (unlike any layer measured)", "the default", "0", "-"))
     yield Grid(("conditions", "first method that applies", "layers", "slowdown"), "<<>>", rows)
     yield (
         "These slowdowns are on the layers that the rule was fitted to. pixels is batch x output height x "

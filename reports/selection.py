@@ -1,21 +1,25 @@
 """Deriving a device's selection rule from its results, and judging it beside other rules."""
 
+import hashlib
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
-from tuner.db.devices import is_imported
-from tuner.db.rule import Node, Tree, rule_to_data
+from tuner.db.devices import is_imported, networks_of
+from tuner.db.rule import Node, Tree, rule_from_data, rule_to_data
 from tuner.db.standings import Standing, standings
 from tuner.db.store import Store
 from tuner.kernels.limits import Limits
-from tuner.kernels.methods import default_methods
+from tuner.kernels.methods import code_hash, default_methods
 from tuner.kernels.network import Network
 from tuner.kernels.target import Target
+from tuner.reports import fitting
 from tuner.reports.acl import RULES, reference_method
-from tuner.reports.fitting import fit_tree, within_experience
+from tuner.reports.findings import Findings
 from tuner.reports.holdout import Folds, make_folds
 from tuner.reports.samples import Samples, samples_by_kind
 from tuner.reports.scoring import Chooser, Score, score
@@ -37,76 +41,107 @@ class Selection:
     scores: Sequence[Score] = ()  # the derived rule's first; empty with too few layers
 
 
+@dataclass(frozen=True)
+class _Fit:
+    """Stored with a digest of all that went into it, so that unchanged results are not fitted again."""
+
+    tree: Tree
+    digest: str
+    picks: Sequence[str]  # for each layer, by a tree fitted without it; empty if not cross-validated
+
+
 def refit(store: Store, target: Target) -> None:
     """Fits and stores the rules that `Table` goes by, with and without fast math."""
     evidence = store.evidence(target)
     if len(evidence) < MIN_TO_FIT:
         return
-    networks = store.networks()
+    networks = networks_of(target, store.networks())
+    known = [fit for fast_math in (False, True) for fit in _stored_fits(store.rule(target, fast_math))]
     for fast_math in (False, True):
-        found = standings(evidence, target, Limits(fast_math=fast_math))
-        trees = rule_to_data(derive_rule(found, networks, target))
+        trees = {}
+        for name, samples in _fittable(standings(evidence, target, Limits(fast_math=fast_math))).items():
+            fit = _fit(samples, _folds(samples, networks), target, known)
+            known.append(fit)
+            trees[name] = rule_to_data({name: fit.tree})[name] | {"digest": fit.digest, "picks": fit.picks}
         store.set_rule(target, fast_math, trees)
 
 
-def derive_rule(found: Iterable[Standing], networks: Sequence[Network], target: Target) -> dict[str, Tree]:
-    selections = (
-        _derive(name, samples, networks, target) for name, samples in samples_by_kind(found).items()
-    )
-    return {selection.kind: selection.tree for selection in selections if selection.tree}
+def derive_rule(findings: Findings) -> dict[str, Tree]:
+    known = _stored_fits(findings.stored_rule)
+    return {
+        name: _fit(samples, _folds(samples, findings.networks), findings.target, known).tree
+        for name, samples in _fittable(findings.standings).items()
+    }
 
 
-def pooled_rule(found: Iterable[Standing], like: Target) -> dict[str, Tree]:
+def pooled_rule(devices: Sequence[Findings]) -> dict[str, Tree]:
     """One rule over the layers of several devices. Nothing says how well it does on another."""
-    kinds = samples_by_kind(found).items()
-    return {name: Tree(_fit(samples, like)) for name, samples in kinds if len(samples.layers) >= MIN_TO_FIT}
+    pooled = _fittable(standing for findings in devices for standing in findings.standings)
+    return {name: Tree(_root(samples, devices[0].target)) for name, samples in pooled.items()}
 
 
-def assess(
-    found: Iterable[Standing],
-    networks: Sequence[Network],
-    target: Target,
-    limits: Limits,
-    own_rules: Mapping[str, Chooser],
-) -> list[Selection]:
+def assess(findings: Findings, own_rules: Mapping[str, Chooser]) -> list[Selection]:
     """Each type and layout's rule, scored beside the user's, ACL's, the defaults and each single method."""
-    selections = []
-    for name, samples in samples_by_kind(found).items():
-        derived = _derive(name, samples, networks, target)
+    selections, known = [], _stored_fits(findings.stored_rule)
+    for name, samples in samples_by_kind(findings.standings).items():
         scored = samples.take(samples.equal_search)
-        rivals = _rivals(scored, target, limits, own_rules) if derived.scored >= MIN_TO_SCORE else []
-        selections.append(replace(derived, scores=(*derived.scores, *rivals)))
+        tree, folds, scores = None, _folds(samples, findings.networks), []
+        if len(samples.layers) >= MIN_TO_FIT:
+            fit = _fit(samples, folds, findings.target, known)
+            tree, scores = fit.tree, [_own_score(samples, fit.picks)] if folds else []
+        if len(scored.layers) >= MIN_TO_SCORE:
+            scores += _rivals(scored, findings.target, findings.limits, own_rules)
+        counts = len(samples.layers), len(scored.layers)
+        selections.append(Selection(name, *counts, tree, folds.held_out if folds else "", scores))
     return selections
 
 
-def _derive(name: str, samples: Samples, networks: Sequence[Network], target: Target) -> Selection:
-    counts = len(samples.layers), int(samples.equal_search.sum())
-    if len(samples.layers) < MIN_TO_FIT:
-        return Selection(name, *counts)
-    root = _fit(samples, target)
-    folds = make_folds(samples.layers, networks) if counts[1] >= MIN_TO_SCORE else None
-    if folds is None:
-        return Selection(name, *counts, Tree(root))
-    result = _cross_validate(samples, folds, target)
-    return Selection(name, *counts, Tree(root, round(result.slowdown, 4)), folds.held_out, (result,))
+def _fittable(found: Iterable[Standing]) -> dict[str, Samples]:
+    return {name: one for name, one in samples_by_kind(found).items() if len(one.layers) >= MIN_TO_FIT}
 
 
-def _fit(samples: Samples, target: Target) -> Node:
+def _folds(samples: Samples, networks: Sequence[Network]) -> Folds | None:
+    return make_folds(samples.layers, networks) if samples.equal_search.sum() >= MIN_TO_SCORE else None
+
+
+def _stored_fits(data: Mapping[str, Any]) -> list[_Fit]:
+    trees = rule_from_data(data)
+    return [_Fit(tree, data[name]["digest"], data[name]["picks"]) for name, tree in trees.items()]
+
+
+def _fit(samples: Samples, folds: Folds | None, target: Target, known: Iterable[_Fit]) -> _Fit:
+    masks = (mask for split in (folds.splits if folds else ()) for mask in split)
+    arrays = [array.tobytes() for array in (samples.features, samples.regrets, samples.equal_search, *masks)]
+    inputs = repr((arrays, samples.methods, code_hash(), inspect.getsource(fitting)))
+    digest = hashlib.sha256(inputs.encode()).hexdigest()
+    if same := next((fit for fit in known if fit.digest == digest), None):
+        return same
+    picks = _held_out_picks(samples, folds, target) if folds else []
+    slowdown = round(_own_score(samples, picks).slowdown, 4) if picks else None
+    return _Fit(Tree(_root(samples, target), slowdown), digest, picks)
+
+
+def _root(samples: Samples, target: Target) -> Node:
     """Our defaults say nothing of imported kernels, so their tree has to speak for every layer."""
-    return fit_tree(samples) if is_imported(target) else within_experience(fit_tree(samples), samples)
+    root = fitting.fit_tree(samples)
+    return root if is_imported(target) else fitting.within_experience(root, samples)
 
 
-def _cross_validate(samples: Samples, folds: Folds, target: Target) -> Score:
-    """Our own rule is shown no generosity: a pick that fails is scored as the layer's slowest method."""
+def _held_out_picks(samples: Samples, folds: Folds, target: Target) -> list[str]:
+    """Where neither the tree nor the default offers a method, the pick is the layer's worst."""
     picks = [""] * len(samples.layers)
     for train, test in folds.splits:
-        tree = Tree(_fit(samples.take(train), target))
+        tree = Tree(_root(samples.take(train), target))
         for row in np.flatnonzero(test).tolist():
             layer, regrets = samples.layers[row], samples.regrets[row]
-            open_to = [samples.methods[at] for at in np.argsort(-regrets) if not np.isnan(regrets[at])]
-            ranked = tree.leaf(layer).methods
-            pick = next((method for method in ranked if method in open_to), None)
-            picks[row] = pick or next(m for m in (*default_methods(layer, target), *open_to) if m in open_to)
+            worst_first = [samples.methods[at] for at in np.argsort(-regrets) if not np.isnan(regrets[at])]
+            ranked = *tree.leaf(layer).methods, *default_methods(layer, target), *worst_first
+            picks[row] = next(method for method in ranked if method in worst_first)
+    return picks
+
+
+def _own_score(samples: Samples, picks: Sequence[str]) -> Score:
+    """Our own rule is shown no generosity: a pick that fails is scored as the layer's slowest method."""
     penalised = replace(samples, slowdowns=np.exp(samples.regrets)).take(samples.equal_search)
     return score(DERIVED, list(compress(picks, samples.equal_search)), penalised)
 

@@ -101,7 +101,7 @@ def _condition(need: Requirement, language: _Language) -> str:
     def any_of(options: Sequence[tuple[int | str, ...]]) -> str:
         tests = [language.both.join(map(equals, need.columns, values)) for values in options]
         several = len(need.columns) > 1 and len(tests) > 1
-        return "(" + f"\n            {language.either}".join(f"({t})" if several else t for t in tests) + ")"
+        return "(" + f"\n{' ' * 15}{language.either}".join(f"({t})" if several else t for t in tests) + ")"
 
     parts = [any_of(need.allowed)] if need.allowed else []
     if need.refused:

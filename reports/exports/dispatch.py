@@ -34,14 +34,14 @@ def make_dispatch(devices: Sequence[Findings], tables: Sequence[Table]) -> Dispa
     dispatch, parents = Dispatch(), {}
     if len(devices) > 1:
         members = [one for one in devices if not is_imported(one.target)] or list(devices)
-        dispatch.functions.append(Function("all_devices", _pooled(members)))
+        dispatch.functions.append(Function("all_devices", pooled_rule(members)))
         dispatch.otherwise = "all_devices"
         parents = {one.label: "all_devices" for one in members}
         for family in sorted({one.target.family for one in members} - {"other", "mali"}):
             name = "family_" + family.replace("-", "_")
             kin = [one for one in members if one.target.family == family]
             if len(kin) < len(members):
-                dispatch.functions.append(Function(name, _pooled(kin), "all_devices"))
+                dispatch.functions.append(Function(name, pooled_rule(kin), "all_devices"))
                 dispatch.by_word += [(word, name) for word in family_words(family)]
                 parents |= {one.label: name for one in kin}
     for number, (findings, table) in enumerate(zip(devices, tables, strict=True)):
@@ -66,7 +66,3 @@ def default_tree(target: Target) -> Node:
     large = Split("macs", 4_000_000 * target.compute_units, plain, winograd)
     wide = Split("group_in_channels", 31, plain, Split("group_out_channels", 31, plain, large))
     return Split("group_in_channels", 15, narrow, Split("group_out_channels", 15, narrow, wide))
-
-
-def _pooled(devices: Sequence[Findings]) -> Rule:
-    return pooled_rule((standing for one in devices for standing in one.standings), devices[0].target)

@@ -19,7 +19,7 @@ FORMATS = ("json", "python", "c", "t4")
 
 
 def export_text(db: str | os.PathLike[str], scope: Scope, format_: str) -> str:
-    """A table as `json`, `python` or `c`. Its rule is fitted afresh, to the scope's limits and methods."""
+    """A table as `json`, `python` or `c`. Its rule is fitted to the scope's limits and methods."""
     format_ = one_of("format", format_, FORMATS[:-1])
     with Store(db) as store:
         if format_ == "json":
@@ -44,5 +44,5 @@ def _table(findings: Findings, scope: Scope) -> Table:
         warnings.warn(f"{findings.label}: {counted(lost, 'layer')} left out, with no winner", stacklevel=2)
     if stale := sum(standing.stale for standing in found):
         warnings.warn(f"{findings.label}: {counted(stale, 'winner')} stale; sweep again", stacklevel=2)
-    rule = derive_rule(found, findings.networks, target)
+    rule = derive_rule(findings)
     return Table.from_standings(found, target, scope.limits, rule, findings.methods if scope.methods else ())

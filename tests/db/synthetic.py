@@ -6,11 +6,13 @@ from dataclasses import replace
 from tuner.db.records import Finalist, Trial
 from tuner.kernels import methods
 from tuner.kernels.layer import Layer
+from tuner.kernels.network import Network
 from tuner.kernels.outcome import Outcome, Status
 from tuner.kernels.target import Target
 
 GPU = Target(name="Synthetic GPU", vendor="tests", driver="1.0")
 LAYER = Layer(14, 14, 32, 32, (3, 3), padding=1)
+COMMON = Layer(56, 56, 64, 64, (3, 3), padding=1)
 
 
 def outcome(time_us=10.0, status=Status.OK, **fields):
@@ -76,3 +78,16 @@ def planted_times(layer):
         "winograd": 6.0 if layer.in_channels >= 64 else 14.0,
         "fft": 50.0,
     }
+
+
+def fill(store, count=60, times=planted_times, target=GPU, seed=0):
+    """`count` random layers in four networks, the first of which also holds `COMMON`."""
+    rng, layers = random.Random(seed), {COMMON: None}
+    while len(layers) < count:
+        layers.setdefault(random_layer(rng))
+    named = [replace(layer, name=f"conv{number}") for number, layer in enumerate(layers)]
+    for number in range(4):
+        store.add_network(Network(f"net{number}", tuple(named[number::4])))
+    for layer in named:
+        add_round(store, layer, times(layer), target)
+    return named

@@ -1,0 +1,119 @@
+"""How long a database of a million trials takes to open, to seed a search, and to report.
+
+    python benchmarks/large_database.py [--trials 1000000] [--layers 1000]
+
+The stored times are synthetic; only the costs of reading them are measured. Each step runs in a new process,
+imports included.
+"""
+
+import argparse
+import math
+import multiprocessing
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from uuid import uuid4
+
+from tuner.db.records import Finalist, Trial
+from tuner.db.store import Store
+from tuner.kernels import methods
+from tuner.kernels.layer import Layer
+from tuner.kernels.network import Network
+from tuner.kernels.outcome import Outcome, Status
+from tuner.kernels.target import Target
+from tuner.sources import read_layers
+
+TARGET = Target(name="Synthetic GPU", vendor="benchmark", driver="1")
+_FINALISTS_PER_METHOD = 2
+_OPEN = "import sys; from tuner.db.store import Store; store = Store(sys.argv[1]); "
+
+
+def survey_layers(count: int) -> list[Layer]:
+    """The survey's shapes, widened a pixel at a time until there are enough."""
+    survey = read_layers("survey")
+    wider = (replace(layer, width=layer.width + extra) for extra in range(count) for layer in survey)
+    layers: dict[Layer, None] = {}
+    while len(layers) < count:
+        layers.setdefault(next(wider))
+    return list(layers)
+
+
+def fill(path: Path, layer_count: int, trial_count: int) -> None:
+    """Every trial is a commit of its own, as in a sweep."""
+    rng, layers = random.Random(0), survey_layers(layer_count)
+    searches = sum(methods.applies(layer, method) for layer in layers for method in methods.METHOD_NAMES)
+    with Store(path, create=True) as store:
+        store.add_network(Network("survey", tuple(layers)))
+        for layer in layers:
+            finalists = []
+            for method in methods.default_methods(layer, TARGET):
+                first = _synthetic_trial(layer, method, rng)
+                trials = [replace(first, uuid=str(uuid4())) for _ in range(math.ceil(trial_count / searches))]
+                trials[0] = replace(trials[0], is_default=True)
+                for trial in trials:
+                    store.add_trial(TARGET, trial)
+                finalists += [Finalist(trial, trial.outcome) for trial in trials[:_FINALISTS_PER_METHOD]]
+            store.set_finalists(TARGET, layer, finalists)
+
+
+def _synthetic_trial(layer: Layer, method: str, rng: random.Random) -> Trial:
+    slow = {"direct": 0.5 if layer.group_out_channels < 16 else 2.0, "winograd": 0.6, "fft": 4.0}.get(
+        method, 1.0
+    )
+    time_us = 8 + layer.operations / 2e7 * slow * rng.lognormvariate(0, 0.1)
+    return Trial(
+        layer=layer,
+        method=method,
+        params=methods.make_space(layer, method, TARGET).default or {},
+        outcome=Outcome(status=Status.OK, time_us=time_us, spread_us=0.1, error=1e-7, peak_error=1e-7),
+        plan_hash=uuid4().hex,
+        code_hash=methods.code_hash(),
+    )
+
+
+def fill_in_child(path: Path, layer_count: int, trial_count: int) -> None:
+    """Keeps this process small, since a child's peak memory starts from its parent's."""
+    child = multiprocessing.Process(target=fill, args=(path, layer_count, trial_count))
+    child.start()
+    child.join()
+    if child.exitcode:
+        sys.exit("could not fill the database")
+
+
+def measure(label: str, *args: str | Path) -> None:
+    start = time.perf_counter()
+    child = subprocess.Popen([sys.executable, *args], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{label} failed")
+    print(f"{label:32} {time.perf_counter() - start:6.2f} s {usage.ru_maxrss / 1024:6.0f} MB", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=1_000_000)
+    parser.add_argument("--layers", type=int, default=1000)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        path, start = Path(folder, "large.db"), time.perf_counter()
+        fill_in_child(path, args.layers, args.trials)
+        each_ms = (time.perf_counter() - start) / args.trials * 1e3
+        size_mb = path.stat().st_size / 2**20
+        print(f"{args.trials:,} trials on {args.layers:,} layers: {size_mb:.0f} MB, {each_ms:.2f} ms a trial")
+        refit = "from tuner.reports.selection import refit; refit(store, store.targets()[0])"
+        report = "-m", "tuner", "report", "--db", path
+        measure("open", "-c", _OPEN, path)
+        measure("open and read the winners", "-c", _OPEN + "store.winners()", path)
+        measure("report that must fit the rule", *report)
+        measure("fit the rules, as a sweep does", "-c", _OPEN + refit, path)
+        measure("report", *report)
+        measure("report --format csv", *report, "--format", "csv")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,184 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from tests.db.synthetic import GPU, LAYER, add_round, finalist, outcome, tuned_params
+from tuner import InputError, Layer, NotApplicable, Table
+from tuner.db import table as table_module
+from tuner.db.rule import Leaf, Tree
+from tuner.db.table import shipped_table
+from tuner.kernels import methods
+from tuner.kernels.limits import Limits
+from tuner.kernels.outcome import Status
+
+
+@pytest.fixture
+def table(store, path):
+    tuned = [
+        finalist(method, time, params=tuned_params(LAYER, method))
+        for method, time in (("gemm", 4.0), ("implicit-gemm", 5.0), ("direct", 6.0))
+    ]
+    store.set_finalists(GPU, LAYER, tuned)
+    return Table.from_db(path)
+
+
+def edited(table, tmp_path, change):
+    data = json.loads(table.to_json())
+    change(data)
+    (tmp_path / "table.json").write_text(json.dumps(data))
+    return tmp_path / "table.json"
+
+
+def test_a_measured_layer_gets_its_winner_whatever_its_name(table, tmp_path):
+    loaded = Table.load(edited(table, tmp_path, lambda data: data.update(added_later=1)))
+    choice = loaded.lookup(replace(LAYER, name="conv", count=3))
+    assert (choice.method, choice.time_us, choice.source, choice.stale) == ("gemm", 4.0, "measured", False)
+    assert choice.params == tuned_params(LAYER, "gemm")
+    assert choice.plan_hash == methods.make_plan(LAYER, "gemm", choice.params, GPU).digest
+    assert (loaded.target, loaded.to_json()) == (GPU, table.to_json())
+
+
+def test_loading_and_looking_up_need_only_the_standard_library(table, tmp_path):
+    code = (
+        "import sys; from tuner import Layer, Table; table = Table.load(sys.argv[1])\n"
+        "print([table.lookup(Layer(14, width, 32, 32, 3, padding=1)).source for width in (14, 15)])\n"
+        "print({'numpy', 'sqlalchemy', 'pandas', 'optuna', 'pyopencl', 'sklearn'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code, edited(table, tmp_path, len)], text=True)
+    assert printed == "['measured', 'predicted']\nset()\n"
+
+
+def test_from_db_picks_again_under_other_limits(store, path):
+    rough = finalist("winograd", result=outcome(1.0, Status.INACCURATE, error=1e-3))
+    store.set_finalists(
+        GPU, LAYER, [rough, finalist("gemm", 2.0, workspace_bytes=2**20), finalist("direct", 3.0)]
+    )
+    limits = {}, {"fast_math": True}, {"max_workspace": "1KB"}
+    assert [Table.from_db(path, **one).lookup(LAYER).method for one in limits] == [
+        "gemm",
+        "winograd",
+        "direct",
+    ]
+
+
+def test_several_devices_are_listed_and_refused(store, path):
+    add_round(store, LAYER, {"gemm": 1.0})
+    add_round(store, LAYER, {"direct": 1.0}, replace(GPU, name="Synthetic GPU 2"))
+    with pytest.raises(InputError, match="'Synthetic GPU', 'Synthetic GPU 2'"):
+        Table.from_db(path)
+    with pytest.raises(InputError, match="no device matches 'mali'"):
+        Table.from_db(path, "mali")
+    assert [Table.from_db(path, name).lookup(LAYER).method for name in ("synthetic gpu", "2")] == [
+        "gemm",
+        "direct",
+    ]
+
+
+def test_an_older_drivers_winner_is_stale_until_the_layer_is_swept_again(store, path):
+    other, updated = replace(LAYER, height=9), replace(GPU, driver="2.0")
+    for layer in (LAYER, other):
+        add_round(store, layer, {"gemm": 1.0})
+    add_round(store, other, {"direct": 2.0}, updated)
+    store.add_trial(updated, finalist().trial)
+    table = Table.from_db(path)
+    assert table.target == updated
+    assert [(one.method, one.stale) for one in map(table.lookup, (LAYER, other))] == [
+        ("gemm", True),
+        ("direct", False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ({}, ("gemm", "measured", False)),
+        ({"plan_hash": "an older plan"}, ("gemm", "measured", True)),
+        ({"params": {"renamed": 4}}, ("gemm", "default", True)),
+        ({"method": "withdrawn"}, (methods.default_methods(LAYER, GPU)[0], "default", True)),
+    ],
+)
+def test_a_table_from_other_kernel_code_says_what_still_holds(table, tmp_path, result, expected):
+    def age(data):
+        data["code_hash"] = "older"
+        data["entries"][0]["results"][0].update(result)
+
+    aged = replace(Table.load(edited(table, tmp_path, age)), rule={"f32 nhwc": Tree(Leaf(("gemm",)))})
+    choice = aged.lookup(LAYER)
+    assert (choice.method, choice.source, choice.stale) == expected
+    assert aged.lookup(replace(LAYER, width=15)).stale == choice.stale
+    assert methods.make_space(LAYER, choice.method, GPU).violation(choice.params) is None
+
+
+def test_on_a_smaller_device_the_parameters_are_made_valid_and_not_called_measured(table):
+    small = replace(GPU, name="Small", max_work_group_size=32, local_memory_bytes=1024)
+    choice = table.on(small).lookup(LAYER)
+    assert (choice.method, choice.source, choice.stale, choice.time_us) == ("gemm", "predicted", True, None)
+    assert methods.make_space(LAYER, "gemm", small).violation(choice.params) is None
+
+
+def test_a_prediction_takes_the_rules_method_and_the_closest_layers_parameters(store, table, path):
+    far = Layer(112, 112, 256, 256, (1, 1))
+    add_round(store, far, {"gemm": 9.0})
+    rule = {"f32 nhwc": Tree(Leaf(("winograd", "gemm")), 1.02)}
+    choice = replace(Table.from_db(path), rule=rule).lookup(replace(LAYER, height=28, width=28, stride=2))
+    assert (choice.method, choice.source, choice.expected_slowdown) == ("gemm", "predicted", 1.02)
+    assert (choice.params, choice.time_us, choice.plan_hash) == (tuned_params(LAYER, "gemm"), None, "")
+
+
+def test_a_prediction_passes_over_a_method_that_needs_too_much_memory(table):
+    ruled = replace(table, rule={"f32 nhwc": Tree(Leaf(("gemm", "direct")))})
+    assert ruled.lookup(Layer(1080, 1920, 64, 3, (9, 9), padding=4)).method == "direct"
+    assert replace(ruled, limits=Limits(max_workspace=0)).lookup(replace(LAYER, width=15)).method == "direct"
+
+
+def test_with_nothing_to_go_by_a_lookup_gives_the_default(table):
+    unlike = Layer(300, 300, 3, 3, (9, 9), dtype="qasymm8")
+    for choice, target in ((table.lookup(unlike), GPU), (Table().lookup(unlike), Table().target)):
+        assert (choice.method, choice.source) == (methods.default_methods(unlike, target)[0], "default")
+        assert choice.params == methods.make_space(unlike, choice.method, target).default
+    with pytest.raises(NotApplicable, match="fft, lookup"):
+        replace(table, methods=("fft",)).lookup(unlike)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: data.update(version=2), "newer format version 2"),
+        (lambda data: data.update(format="tuner-report"), "not a table"),
+        (lambda data: data.pop("entries"), "damaged: 'entries' is missing"),
+        (lambda data: data.update(device=[]), "damaged"),
+        (lambda data: data["device"].update(compute_units="many"), "damaged: compute_units"),
+        (lambda data: data["limits"].update(max_workspace="big"), "damaged"),
+        (lambda data: data["entries"][0]["layer"].update(height=0), "damaged: height"),
+        (lambda data: data["entries"][0].update(results=[]), "damaged"),
+        (lambda data: data["entries"][0]["results"][0].update(params=7), "damaged: params"),
+        (lambda data: data["entries"][0]["results"][0].update(params={"m0": [1]}), "damaged: m0"),
+        (lambda data: data.update(rule={"f32 nhwc": {"root": {"feature": "x"}, "slowdown": 1}}), "damaged"),
+    ],
+)
+def test_a_damaged_or_newer_table_is_named_as_such(table, tmp_path, change, message):
+    with pytest.raises(InputError, match=message):
+        Table.load(edited(table, tmp_path, change))
+
+
+def test_a_cut_off_or_missing_or_binary_file_is_refused(table, tmp_path, path):
+    (tmp_path / "cut.json").write_text(table.to_json()[:-40])
+    for file, message in (
+        (tmp_path / "cut.json", "damaged"),
+        (tmp_path / "no", "cannot read"),
+        (path, "not a table"),
+    ):
+        with pytest.raises(InputError, match=message):
+            Table.load(file)
+
+
+def test_a_shipped_table_is_found_by_device_model(table, tmp_path, monkeypatch):
+    (tmp_path / "gpu.json").write_text(table.to_json())
+    monkeypatch.setattr(table_module, "SHIPPED", tmp_path)
+    assert not shipped_table(GPU).lookup(LAYER).stale
+    choice = shipped_table(replace(GPU, driver="2.0")).lookup(LAYER)
+    assert (choice.method, choice.source, choice.stale) == ("gemm", "measured", True)
+    assert shipped_table(replace(GPU, compute_units=8)) is None

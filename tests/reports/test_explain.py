@@ -1,0 +1,56 @@
+import json
+
+import pytest
+
+from tests.db.synthetic import COMMON, add_round
+
+HEADER = "name,height,width,in_channels,out_channels,kernel,stride,pad\n"
+
+
+@pytest.fixture(autouse=True)
+def layers_csv(tmp_path):
+    rows = "plain,56,56,64,64,3,1,1\nstrided,56,56,64,64,3,2,1\nhuge,1080,1920,64,3,9,1,4\n"
+    (tmp_path / "layers.csv").write_text(HEADER + rows)
+
+
+def explained(tuner, *flags):
+    found = json.loads(tuner("explain", "layers.csv", "--format", "json", *flags).out)["layers"]
+    return {one["name"]: one | {"methods": {m["method"]: m for m in one["methods"]}} for one in found}
+
+
+def test_explain_gives_stages_and_refusals_with_no_database(tuner, tmp_path):
+    found = explained(tuner, "--target", "G78")
+    gemm = found["plain"]["methods"]["gemm"]
+    runs = [stage for stage in gemm["stages"] if not stage["once"]]
+    assert list(runs[0]["writes"].values()) == [[1, 56 * 56, 3 * 3 * 64]]
+    assert runs[-1]["writes"] == {"output": [1, 56, 56, 64]}
+    assert gemm["workspace_bytes"] >= 56 * 56 * 576 * 4
+    assert sum(stage["operations"] for stage in runs) == gemm["operations"] == 2 * 56 * 56 * 576 * 64
+    refused = found["strided"]["methods"]["winograd"]
+    assert (refused["applies"], refused["status"]) == (False, "not-applicable")
+    assert "stride" in refused["reason"]
+    assert found["huge"]["methods"]["gemm"]["status"] == "too-large"
+    assert list(found["huge"]["acl"].values()) == ["direct", "direct", "indirect"]
+    assert not (tmp_path / "tuner.db").exists()
+    assert "no database" in tuner("explain", "layers.csv", "--db", "tuner.db", code=2).err
+
+
+def test_explain_adds_what_was_measured(store, tuner):
+    add_round(store, COMMON, {"direct": 8.0, "winograd": 3.0})
+    found = explained(tuner)
+    measured = [(row["method"], row["time_us"], row["best"]) for row in found["plain"]["measured"]]
+    assert measured == [("direct", 8.0, False), ("winograd", 3.0, True)]
+    assert found["strided"]["measured"] == []
+    text = tuner("explain", "layers.csv").out
+    assert "winograd 3.00 ok, best" in " ".join(text.split())
+    assert max(map(len, text.splitlines())) <= 100
+
+
+def test_validate_fails_only_when_a_named_method_refuses(tuner):
+    assert tuner("validate", "layers.csv").out.count("\n") == 15
+    tuner("validate", "layers.csv", "--method", "direct")
+    plain, strided, _ = tuner("validate", "layers.csv", "--method", "winograd", code=1).out.splitlines()
+    assert plain == "plain: winograd: ok"
+    assert strided.startswith("strided: winograd: refused at ")
+    assert "unknown method" in tuner("validate", "layers.csv", "--method", "magic", code=2).err
+    assert "name a built-in set" in tuner("validate", code=2).err

@@ -1,0 +1,164 @@
+import csv
+import json
+import math
+from dataclasses import replace
+
+import pytest
+from markdown_it import MarkdownIt
+from rich.cells import cell_len
+
+from tests.db.synthetic import GPU, LAYER, add_round, finalist, outcome, trial
+from tuner.db.records import Finalist
+from tuner.kernels import methods
+from tuner.kernels.layer import SHAPE_COLUMNS
+from tuner.kernels.limits import Limits
+from tuner.kernels.network import Network, Skipped
+from tuner.kernels.outcome import Outcome, Status
+from tuner.reports.winners import format_winners
+
+BODY = replace(LAYER, name="body", count=3, tiles="2x2 4x4 6x6")
+STEM = replace(LAYER, name="stem", stride=2)
+TAIL = replace(LAYER, name="tail", dtype="f16")
+
+
+def tile(name, time_us, **fields):
+    params = methods.make_space(BODY, "winograd", GPU).nearest({"tile": name})
+    return finalist("winograd", params=params, result=outcome(time_us, **fields))
+
+
+@pytest.fixture
+def swept(store):
+    """body: Winograd wins, at 5 us against a default of 20. stem: a tie at 30 us. tail: not reached."""
+    store.add_network(Network("net", (STEM, BODY, TAIL), (Skipped("upsample", "transposed", 2),)))
+    default = trial(methods.default_methods(BODY, GPU)[0], 99.0, is_default=True)
+    tiles = [
+        tile("2x2", 5.0, stage_times_us={"input": 1.25, "gemm": 2.5}),
+        tile("4x4", 4.0, status=Status.INACCURATE, error=3e-4),
+    ]
+    store.set_finalists(GPU, BODY, [Finalist(default, outcome(20.0)), *tiles])
+    store.add_trial(GPU, trial("fft", result=outcome(1.0, Status.WRONG, error=math.nan, message="all NaN")))
+    add_round(store, STEM, {"gemm": 30.0, "direct": 30.005}, is_default=True)
+    return store
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def rows(text):
+    return {(row["name"], row["method"]): row for row in csv.DictReader(text.splitlines())}
+
+
+def test_csv_has_a_row_for_each_layer_and_method_with_one_best(swept, tuner):
+    text = tuner("report", "--format", "csv").out
+    found = rows(text)
+    assert text.startswith(",".join(("device", "name", *SHAPE_COLUMNS)))
+    assert len(found) == 3 * 5 == text.count("\n") - 1
+    assert {key for key, row in found.items() if row["best"] == "1"} == {
+        ("body", "winograd"),
+        ("stem", "gemm"),
+    }
+    best = found["body", "winograd"]
+    assert [best[key] for key in ("status", "time_us", "error", "trials", "bias")] == [
+        "ok",
+        "5",
+        "1e-07",
+        "2",
+        "0",
+    ]
+    assert "tile=2x2" in best["params"]
+    statuses = [found[key]["status"] for key in (("body", "fft"), ("stem", "fft"), ("tail", "gemm"))]
+    assert statuses == ["wrong", "not-applicable", "unmeasured"]
+    assert found["stem", "direct"]["tied"] == "1"
+
+
+def test_limits_and_filters_pick_again(swept, tuner):
+    def best(*flags):
+        found = rows(tuner("report", "--format", "csv", *flags).out)
+        return {name: float(row["time_us"]) for (name, _), row in found.items() if row["best"] == "1"}
+
+    assert best("--fast-math") == {"body": 4.0, "stem": 30.0}
+    assert best("--method", "direct") == {"stem": 30.005}
+    assert best("--max-error", "1e-9") == best("--dtype", "f16") == {}
+    swept.add_network(Network("part (f32)", (STEM,)))
+    assert best("--set", "part") == {"stem": 30.0}
+    assert "it has 'net', 'part (f32)'" in tuner("report", "--set", "vgg", code=2).err
+
+
+def test_text_leads_with_the_summary_and_totals_each_network(swept, tuner):
+    text = words(tuner("report", "--detail").out)
+    assert "2 of 3 layers with a winner" in text[:120]
+    assert "Wins: winograd 1, gemm 1. 1 of them tied" in text
+    assert "net 5 45.0 us 90.0 us 2.00x 3" in text
+    assert "net stem gemm 1 30.0 us 67% net body winograd 2x2 3 15.0 us 33%" in text
+    assert "net tail 1 no winner net upsample 2 transposed" in text
+    assert "stem 30.0= 30.0* ? - - 1.00x" in text
+    assert "body fft wrong, all NaN" in text
+    assert "body 4x4 4.00 3.0e-04 (5e-05) inaccurate body 6x6 - - unmeasured" in text
+    assert "input 1.25, gemm 2.50" in text
+    assert "Too few layers" in text
+
+
+def test_json_is_valid_even_with_a_wrong_kernels_figures(swept, tuner):
+    report = json.loads(tuner("report", "--format", "json").out, parse_constant=pytest.fail)
+    (device,) = report["devices"]
+    assert (report["version"], device["networks"][0]["time_us"]) == (1, 45.0)
+    assert [row["error"] for row in device["results"] if row["status"] == "wrong"] == [None]
+
+
+def test_stale_results_are_marked(swept, tuner):
+    add_round(swept, TAIL, {"direct": 7.0}, replace(GPU, driver="2.0"))
+    text = tuner("report").out
+    assert "driver 2.0" in text
+    assert "Stale: 2 winners" in text
+    assert "!5.00*" in text
+    assert " 7.00*" in text
+
+
+def test_a_sweep_ends_with_the_gain_over_the_default_from_the_final_round(swept):
+    text = words(format_winners(swept, GPU, [BODY, TAIL], Limits()))
+    assert "body winograd 2x2 5.00 20.0 4.00x" in text
+    assert "tail unmeasured 1 of 2 layers with a winner" in text
+    assert "stem" not in text
+
+
+def test_an_empty_database_and_one_of_failures_say_what_to_do(store, tuner):
+    assert "tuner sweep" in tuner("report").out
+    assert tuner("report", "--format", "csv").out.count("\n") == 1
+    assert "no database at none.db" in tuner("report", "--db", "none.db", code=2).err
+    store.add_trial(GPU, trial(result=Outcome(status=Status.BUILD_ERROR, message="no such type\nline 2")))
+    for error in (3e-3, 7e-4, 9e-4):
+        store.add_trial(GPU, trial("gemm", result=outcome(status=Status.INACCURATE, error=error)))
+    text = words(tuner("report").out)
+    assert "No method has a usable result" in text
+    assert "build-error, no such type" in text
+    assert "error 7.0e-04 (limit 5e-05)" in text
+
+
+def test_a_trial_that_never_reached_a_final_round_cannot_win(store, tuner):
+    add_round(store, BODY, {"gemm": 9.0})
+    store.add_trial(GPU, trial("direct", 1.0))
+    found = rows(tuner("report", "--format", "csv").out)
+    assert [(row["status"], row["best"]) for row in found.values()] == [("unconfirmed", "0"), ("ok", "1")]
+
+
+def test_names_stay_text_and_lines_stay_within_100_columns(store, tuner):
+    name = "=1+1|<b>[x](y)*z*\x1b[2J\n" + "畳" * 70
+    layer = replace(LAYER, name=name)
+    store.add_network(Network(name, (layer, STEM)))
+    add_round(store, layer, dict.fromkeys(methods.METHOD_NAMES, 1e7), replace(GPU, name=name))
+    text = tuner("report", "--detail").out
+    assert "\x1b" not in text
+    assert max(map(cell_len, text.splitlines())) <= 100
+    cells = [cell for row in csv.reader(tuner("report", "--format", "csv").out.splitlines()) for cell in row]
+    assert {cell[:5] for cell in cells if "1+1" in cell} == {"'=1+1"}
+    page = MarkdownIt().enable("table").render(tuner("report", "--format", "markdown").out)
+    assert "=1+1|&lt;b&gt;[x](y)*z*\\x1b[2J\\n畳" in page
+    assert not any(tag in page for tag in ("<b>", "<a ", "<em>"))
+
+
+def test_output_goes_to_a_file_but_never_over_a_database(swept, tuner, tmp_path):
+    assert tuner("report", "-o", "report.txt").out == ""
+    assert (tmp_path / "report.txt").read_text() == tuner("report").out
+    assert "is a database" in tuner("report", "-o", "tuner.db", code=2).err
+    assert "no folder" in tuner("report", "-o", "a/b.txt", code=2).err

@@ -1,0 +1,178 @@
+import csv
+import json
+import math
+import random
+from dataclasses import replace
+
+import pytest
+
+from tests.db.synthetic import COMMON, GPU, LAYER, add_round, fill, planted_times, random_layer, trial
+from tuner import Layer, Table
+from tuner.db.rule import leaves
+from tuner.kernels.layer import COLUMNS
+from tuner.kernels.methods import applies
+from tuner.kernels.network import Network
+from tuner.reports import fitting
+from tuner.reports.holdout import make_folds
+from tuner.reports.selection import refit
+
+
+def runnable(layer, times=planted_times):
+    return {method: time for method, time in times(layer).items() if applies(layer, method)}
+
+
+def rule_of(tuner, *flags):
+    (rule,) = json.loads(tuner("report", "--format", "json", *flags).out)["devices"][0]["rules"]
+    return rule | {"scores": {score["name"]: score for score in rule["scores"]}}
+
+
+def write_csv(path, rows):
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, [*COLUMNS, *rows[0][1]])
+        writer.writeheader()
+        writer.writerows(layer.to_columns() | cells for layer, cells in rows)
+
+
+def test_a_planted_rule_is_found_and_carries_over_to_new_layers(planted_db):
+    table, rng = Table.from_db(planted_db), random.Random(1)
+    losses = []
+    for layer in (random_layer(rng, height=30) for _ in range(200)):
+        choice, times = table.lookup(layer), runnable(layer)
+        assert choice.source == "predicted"
+        losses.append(math.log(times[choice.method] / min(times.values())))
+    assert math.exp(sum(losses) / len(losses)) < 1.03
+    assert sum(bool(leaf.methods) for _, leaf in leaves(table.rule["f32 nhwc"].root)) <= 6
+    assert table.lookup(Layer(2000, 2000, 256, 256, (3, 3))).source == "default"
+
+
+def test_the_rule_is_fitted_to_slowdown_and_not_to_accuracy(store, tuner):
+    """Layers that no feature tells apart: direct wins four in five by 1%, and loses the rest threefold."""
+    for number in range(20):
+        layer = replace(LAYER, bias=bool(number % 2), padding=(number // 2, 9 - number // 2, 1, 1))
+        add_round(store, layer, {"direct": 9.9 if number % 5 else 30.0, "gemm": 10.0})
+    assert "always gemm, direct 20 +0.8%" in " ".join(tuner("report").out.split())
+
+
+def test_held_out_scores_do_not_reward_learning_noise(store, tuner):
+    rng = random.Random(0)
+    fill(store, 60, lambda _: dict(zip(("direct", "gemm"), rng.sample((10.0, 20.0), 2), strict=True)))
+    refit(store, GPU)
+    tree = Table.from_db("tuner.db").rule["f32 nhwc"]
+    fitted = math.prod(leaf.slowdown ** (leaf.layers / 60) for _, leaf in leaves(tree.root))
+    assert fitted < 1.2 < 1.3 < tree.slowdown
+    assert rule_of(tuner)["scores"]["derived rule"]["slowdown"] == pytest.approx(tree.slowdown, abs=1e-4)
+
+
+def test_a_fold_never_sees_its_network_or_a_twin_of_its_layers():
+    layers = [replace(LAYER, height=8 + n, name=f"net{n % 4}/conv{n}") for n in range(16)]
+    layers.append(replace(layers[0], bias=True, name="net1/twin"))
+    folds = make_folds(layers, [Network("survey", tuple(layers)), Network("net2 (f32)", (layers[3],))])
+    assert folds.held_out == "networks"
+    assert [set(test.nonzero()[0]) for _, test in folds.splits] == [
+        {1, 5, 9, 13, 16},
+        {2, 6, 10, 14, 3},  # 3 is in net2 and net3
+        {0, 4, 8, 12},
+        {7, 11, 15},
+    ]
+    assert [set((~train & ~test).nonzero()[0]) for train, test in folds.splits] == [{0}, set(), {16}, {3}]
+    assert make_folds(layers, [Network("one", tuple(layers))]) is None
+
+
+def test_acl_gets_the_better_of_gemm_and_implicit_gemm_and_our_best_where_it_cannot_run(store, tuner):
+    for number in range(20):
+        layer = replace(LAYER, height=8 + number, stride=1 + number % 2)  # ACL: winograd, or gemm if strided
+        add_round(store, layer, {"direct": 10.0, "gemm": 90.0, "implicit-gemm": 40.0})
+    scores = rule_of(tuner)["scores"]
+    assert [scores["acl-2021"][key] for key in ("slowdown", "worst", "cannot_run")] == pytest.approx(
+        [2, 4, 10]
+    )
+    assert scores["always gemm"]["slowdown"] == pytest.approx(9)
+    assert "it is not ACL's speed" in " ".join(tuner("report").out.split())
+
+
+def test_only_layers_with_an_equal_search_are_scored(store, tuner):
+    layers = fill(store, 24)
+    for layer in layers[:5]:
+        for _ in range(4):
+            store.add_trial(GPU, trial("gemm", layer=layer))
+    add_round(store, replace(LAYER, height=99), {"gemm": 1.0})
+    rule = rule_of(tuner)
+    assert (rule["layers"], rule["scored"], rule["scores"], rule["tree"]["slowdown"]) == (24, 19, {}, None)
+    assert "Too few layers to score" in tuner("report").out
+
+
+def test_unchanged_results_are_not_fitted_again(store, tuner, monkeypatch):
+    layers, fits, fit_tree = fill(store, 24), [], fitting.fit_tree
+    refit(store, GPU)
+    monkeypatch.setattr(fitting, "fit_tree", lambda samples: fits.append(1) or fit_tree(samples))
+    refit(store, GPU)
+    tuner("report")
+    assert not fits
+    add_round(store, layers[0], planted_times(layers[0]) | {"fft": 1.0})
+    tuner("report")
+    assert fits
+
+
+def test_a_users_rule_is_scored_from_python_or_csv(planted_db, tuner, tmp_path):
+    (tmp_path / "mine.py").write_text("def choose(layer):\n    return 'DIRECT'\n")
+    table = Table.from_db(planted_db)
+    write_csv(tmp_path / "best.csv", [(one, {"method": table.lookup(one).method}) for one in table.measured])
+    scores = rule_of(tuner, "--db", planted_db, "--rule", "mine.py", "--rule", "best.csv")["scores"]
+    assert scores["mine.py"]["slowdown"] == scores["always direct"]["slowdown"] > 1.5
+    assert scores["best.csv"]["worst"] == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("def select_method(layer): return 'winogard'", "unknown method 'winogard'"),
+        ("def select_method(layer): return layer.size", "fails on"),
+        ("def a(layer): pass\ndef b(layer): pass", "must define select_method"),
+        ("def (", "does not run: SyntaxError"),
+    ],
+)
+def test_a_broken_rule_gets_one_line(planted_db, tuner, tmp_path, source, message):
+    (tmp_path / "mine.py").write_text(source)
+    (line,) = tuner("report", "--db", planted_db, "--rule", "mine.py", code=2).err.splitlines()
+    assert message in line
+
+
+def test_imported_times_stay_apart_and_get_a_rule_of_their_own(store, tuner, tmp_path):
+    add_round(store, COMMON, {"direct": 50.0})
+    rng = random.Random(0)
+    timings = [
+        (layer, {"device": GPU.name, "method": method, "time_us": time})
+        for layer in (COMMON, *(random_layer(rng) for _ in range(30)))
+        for method, time in (("My_Kernel", 1 if layer.kernel == (3, 3) else 9), ("GEMM", 3))
+    ]
+    write_csv(tmp_path / "theirs.csv", timings)
+    tuner("import", "theirs.csv")
+    once = tuner("report", "--format", "csv").out
+    tuner("import", "theirs.csv")
+    assert tuner("report", "--format", "csv").out == once
+    checked = {(row["device"], row["checked"]) for row in csv.DictReader(once.splitlines())}
+    assert checked == {(GPU.name, "1"), (f"{GPU.name} (imported)", "0")}
+    assert "unchecked" in tuner("report", "--device", "imported").out
+
+    ours, theirs = (Table.from_db("tuner.db", name) for name in (GPU.name, "imported"))
+    assert (ours.lookup(COMMON).method, theirs.lookup(COMMON).method) == ("direct", "my-kernel")
+    assert (ours.lookup(COMMON).checked, theirs.lookup(COMMON).checked) == (True, False)
+    assert [theirs.lookup(Layer(30, 30, 48, 48, size)).method for size in (3, 1)] == ["my-kernel", "gemm"]
+
+
+@pytest.mark.parametrize(
+    "bad", [{"time_us": "nan"}, {"time_us": "-1"}, {"time_us": "2 ms"}, {"device": ""}, {"method": "a*/b"}]
+)
+def test_an_import_with_a_bad_row_stores_nothing(tuner, tmp_path, bad):
+    good = {"device": "board", "method": "gemm", "time_us": "5"}
+    write_csv(tmp_path / "theirs.csv", [(LAYER, good), (COMMON, good | bad)])
+    assert "theirs.csv, line 3: " in tuner("import", "theirs.csv", code=2).err
+    assert not (tmp_path / "tuner.db").exists()
+
+
+def test_a_threshold_is_a_short_number_that_still_separates():
+    assert [fitting.round_between(*pair) for pair in ((1, 2), (8, 16), (3136, 12544))] == [1, 10, 6000]
+    rng = random.Random(0)
+    for low in (rng.randrange(1, 10 ** rng.randrange(1, 12)) for _ in range(500)):
+        high = low + rng.choice((1, 2, low))
+        assert low <= fitting.round_between(low, high) < high
