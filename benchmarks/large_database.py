@@ -7,18 +7,20 @@ imports included.
 """
 
 import argparse
-import math
 import multiprocessing
 import os
 import random
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
+from tuner.db import schema
 from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
 from tuner.kernels import methods
@@ -44,21 +46,35 @@ def survey_layers(count: int) -> list[Layer]:
 
 
 def fill(path: Path, layer_count: int, trial_count: int) -> None:
-    """Every trial is a commit of its own, as in a sweep."""
+    """Stores each layer's finalists as a sweep would, then copies those trials until there are enough."""
     rng, layers = random.Random(0), survey_layers(layer_count)
-    searches = sum(methods.applies(layer, method) for layer in layers for method in methods.METHOD_NAMES)
     with Store(path, create=True) as store:
         store.add_network(Network("survey", tuple(layers)))
         for layer in layers:
-            finalists = []
-            for method in methods.default_methods(layer, TARGET):
-                first = _synthetic_trial(layer, method, rng)
-                trials = [replace(first, uuid=str(uuid4())) for _ in range(math.ceil(trial_count / searches))]
-                trials[0] = replace(trials[0], is_default=True)
-                for trial in trials:
-                    store.add_trial(TARGET, trial)
-                finalists += [Finalist(trial, trial.outcome) for trial in trials[:_FINALISTS_PER_METHOD]]
-            store.set_finalists(TARGET, layer, finalists)
+            trials = [
+                replace(_synthetic_trial(layer, method, rng), is_default=number == 0)
+                for method in methods.default_methods(layer, TARGET)
+                for number in range(_FINALISTS_PER_METHOD)
+            ]
+            store.set_finalists(TARGET, layer, [Finalist(trial, trial.outcome) for trial in trials])
+
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("PRAGMA cache_size = -500000")
+        (stored,) = connection.execute("SELECT count(*) FROM trials").fetchone()
+        kept = ", ".join(c.name for c in schema.trials.c if c.name not in ("id", "uuid", "is_default"))
+        copy = (
+            f"INSERT INTO trials (uuid, is_default, {kept}) "
+            f"SELECT hex(randomblob(18)), 0, {kept} FROM trials WHERE id <= ?"
+        )
+        for count in range(stored, trial_count, stored):
+            connection.execute(copy, [min(stored, trial_count - count)])
+
+    more = [_synthetic_trial(layer, "direct", rng) for layer in layers]
+    with Store(path) as store:
+        start = time.perf_counter()
+        for trial in more:
+            store.add_trial(TARGET, trial)
+        print(f"{'store one more trial':32} {(time.perf_counter() - start) / len(more) * 1e3:6.2f} ms")
 
 
 def _synthetic_trial(layer: Layer, method: str, rng: random.Random) -> Trial:
@@ -100,11 +116,9 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=1000)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        path, start = Path(folder, "large.db"), time.perf_counter()
+        path = Path(folder, "large.db")
         fill_in_child(path, args.layers, args.trials)
-        each_ms = (time.perf_counter() - start) / args.trials * 1e3
-        size_mb = path.stat().st_size / 2**20
-        print(f"{args.trials:,} trials on {args.layers:,} layers: {size_mb:.0f} MB, {each_ms:.2f} ms a trial")
+        print(f"{args.trials:,} trials on {args.layers:,} layers take {path.stat().st_size / 2**20:.0f} MB")
         refit = "from tuner.reports.selection import refit; refit(store, store.targets()[0])"
         report = "-m", "tuner", "report", "--db", path
         measure("open", "-c", _OPEN, path)

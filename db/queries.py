@@ -1,7 +1,7 @@
 """The reads that cover a whole database or device. They go through indexes, never through every trial."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -50,7 +50,8 @@ def targets_by_id(connection: sa.Connection) -> dict[int, Target]:
     """The most recently used last."""
     devices = schema.devices.c
     rows = connection.execute(sa.select(devices.id, devices.target).order_by(devices.last_use, devices.id))
-    return {device_id: Target(**target) for device_id, target in rows}
+    known = {one.name for one in fields(Target)}  # another release may have stored more
+    return {key: Target(**{name: target[name] for name in known & target.keys()}) for key, target in rows}
 
 
 def present_targets(connection: sa.Connection) -> list[Target]:

@@ -14,7 +14,7 @@ from tuner.db.rule import Node, Tree, rule_from_data, rule_to_data
 from tuner.db.standings import Standing, standings
 from tuner.db.store import Store
 from tuner.kernels.limits import Limits
-from tuner.kernels.methods import code_hash, default_methods
+from tuner.kernels.methods import default_methods
 from tuner.kernels.network import Network
 from tuner.kernels.target import Target
 from tuner.reports import fitting
@@ -112,7 +112,7 @@ def _stored_fits(data: Mapping[str, Any]) -> list[_Fit]:
 def _fit(samples: Samples, folds: Folds | None, target: Target, known: Iterable[_Fit]) -> _Fit:
     masks = (mask for split in (folds.splits if folds else ()) for mask in split)
     arrays = [array.tobytes() for array in (samples.features, samples.regrets, samples.equal_search, *masks)]
-    inputs = repr((arrays, samples.methods, code_hash(), inspect.getsource(fitting)))
+    inputs = repr((arrays, samples.methods, inspect.getsource(fitting), inspect.getsource(default_methods)))
     digest = hashlib.sha256(inputs.encode()).hexdigest()
     if same := next((fit for fit in known if fit.digest == digest), None):
         return same
