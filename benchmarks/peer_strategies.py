@@ -45,7 +45,7 @@ _SETTINGS = {"bayes_opt": {"method": "multi-fast"}}
 _REQUESTS_PER_MEASUREMENT = 40  # a strategy that asks for known points this often is going in circles
 
 
-class _Runner(SimulationRunner):
+class _Runner(SimulationRunner):  # type: ignore[misc]  # Kernel Tuner has no types
     """Keeps the order of first measurements, and stops a strategy that no longer makes any."""
 
     def __init__(self, budget: int) -> None:
@@ -69,7 +69,7 @@ class Simulation:
 
     def __init__(self, recording: Recording) -> None:
         self.errors: Counter[str] = Counter()
-        points = [dict(identity) for identity in recording.times_us]
+        points: list[Params] = [dict(identity) for identity in recording.times_us]
         names = list(dict.fromkeys(name for point in points for name in point))
         values = {name: sorted({point[name] for point in points if name in point}) for name in names}
         names = [name for name in names if len(values[name]) > 1]

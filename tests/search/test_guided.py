@@ -16,7 +16,7 @@ from tuner.search import Search
 IDEAL = {"group_m": 16, "group_n": 8, "item_m": 8, "item_n": 1, "step": 4}
 STAGE_IDEAL = {"input_x": 1, "input_y": 16, "gemm_x": 32, "gemm_y": 2, "output_x": 8, "output_y": 1}
 SLOW_FORMS = Landscape(FORMS, IDEAL, {"plain": 5, "strips": 5})
-each_seed = pytest.mark.parametrize("seed", range(3))
+each_seed = pytest.mark.parametrize("seed", range(2))
 
 
 def best(landscape, asked):

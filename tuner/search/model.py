@@ -10,7 +10,7 @@ Floats = NDArray[np.floating]
 # OpenBLAS keeps a product of up to 64 x 64 x 64 on one thread. Its pool would spin against the builders.
 MAX_POINTS = 64
 
-_WEIGHT = 8.0  # the prior for the sum of the features' weights; its logarithms have unit variance
+_WEIGHT = 6.0  # the prior for the sum of the features' weights; its logarithms have unit variance
 _FIT_STEP = 0.3
 _NOISE = 0.04  # variance, as a share of the signal's: timing noise, and quirks of single configurations
 _MIN_SPREAD = 0.1  # of speeds, so that a few alike results do not pass for a flat space
