@@ -47,10 +47,12 @@ def main(folder: Path) -> bool:
         write_table(layers, file)
     (folder / "benchdnn.txt").write_text("".join(map(BENCHDNN.format, layers)))
     (folder / "miopen.log").write_text("".join(map(MIOPEN.format, layers)))
+    first = layers[0]
+    del layers  # the garbage collector would scan them during the timing
     met = [measure(path, ROWS, LOAD_BUDGET_S) for path in sorted(folder.iterdir())]
 
-    (folder / "too-many.txt").write_text(BENCHDNN.format(layers[0]) * (MAX_LAYERS + 1))
-    (folder / "too-many.log").write_text(MIOPEN.format(layers[0]) * (MAX_LAYERS + 1))
+    (folder / "too-many.txt").write_text(BENCHDNN.format(first) * (MAX_LAYERS + 1))
+    (folder / "too-many.log").write_text(MIOPEN.format(first) * (MAX_LAYERS + 1))
     for name, limit_bytes in (("too-large.csv", MAX_TEXT_BYTES), ("too-large.onnx", MAX_MODEL_BYTES)):
         (folder / name).touch()
         os.truncate(folder / name, limit_bytes + 1)

@@ -62,7 +62,7 @@ def test_columns(save, columns, cells, fields):
         (f"{SHAPE}\n8,8,3,4", "lacks kernel"),
         (f"{SHAPE},kernel,Kernel\n8,8,3,4,3,5", "two columns give kernel"),
         (f"{SHAPE},kernel,kernel_h\n8,8,3,4,3,5", "kernel_h is 5, but kernel makes it 3"),
-        (f"{SHAPE},kernel,out_width\n8,8,3,4,3,8", "output width is stated as 8, but the shape gives 6"),
+        (f"{SHAPE},kernel,out_width\n8,8,3,4,3,8", "out_width is stated as 8, but the shape gives 6"),
         (f'{SHAPE},kernel,name\n8,8,3,4,3,"a\n8,8,3,5,3,b\n', "line 2: a quote is not closed"),
         (f"{SHAPE},kernel,pad,stride\n8,8,3,4,3,same,0", "stride must be at least 1"),
         ("title\n" + CLEAN + "\nb,8,8,3,4.5,3,1", "line 5: out_channels must be a whole number, not '4.5'"),

@@ -9,12 +9,14 @@ from typing import Any
 from tuner.kernels.errors import InputError
 from tuner.kernels.layer import Layer
 from tuner.sources.entries import DTYPE_NAMES
-from tuner.sources.geometry import check_output, same_padding
+from tuner.sources.geometry import same_padding
 
 REQUIRED = ("height", "width", "in_channels", "out_channels")
 PAIRS = ("kernel", "stride", "dilation", "pad")  # each one column for both axes, or one for each
 _SIDES = ("pad_top", "pad_bottom", "pad_left", "pad_right")
-_WINDOW = (*(pair + axis for pair in PAIRS for axis in ("", "_h", "_w")), *_SIDES)
+_COUNTS = ("batch", "groups", "count")
+_AXES = tuple(pair + axis for pair in PAIRS for axis in ("", "_h", "_w"))
+_SETTINGS = (*_AXES, *_SIDES, *_COUNTS, "dtype", "layout", "bias", "activation", "tiles")
 
 _FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y"), True),
@@ -25,36 +27,45 @@ _NO_ACTIVATION = ("none", "linear", "identity", "-")
 
 def parse_layer(cells: Mapping[str, str]) -> Layer:
     """`cells` are keyed by our column names, and hold only those that are not blank."""
-    for column in REQUIRED:
-        if column not in cells:
-            raise InputError(f"{column} is blank")
-    fields: dict[str, Any] = {
-        column: _whole(column, cells[column])
-        for column in (*REQUIRED, "batch", "groups", "count")
-        if column in cells
-    }
-    size = (fields["height"], fields["width"]) if cells.get("pad", "").lower() == "same" else None
-    fields |= _window(tuple(map(cells.get, _WINDOW)), size)
-    if "dtype" in cells:
-        fields["dtype"] = DTYPE_NAMES.get(cells["dtype"].lower(), cells["dtype"])
-    if "bias" in cells:
-        if cells["bias"].lower() not in _FLAGS:
-            raise InputError(f"bias is 1 or 0, true or false, not {cells['bias']!r}")
-        fields["bias"] = _FLAGS[cells["bias"].lower()]
-    if cells.get("activation", "none").lower() not in _NO_ACTIVATION:
-        fields["activation"] = cells["activation"]
-    if "tiles" in cells:
-        fields["tiles"] = re.sub(r"[,;]", " ", cells["tiles"].replace("\N{MULTIPLICATION SIGN}", "x"))
-    layer = Layer(**fields, layout=cells.get("layout", "nhwc"), name=cells.get("name", ""))
-    stated = [_whole(name, cells[name]) if name in cells else None for name in ("out_height", "out_width")]
-    check_output(layer, *stated)
+    height, width, in_channels, out_channels = map(_whole, REQUIRED, map(cells.get, REQUIRED))
+    same_for = (height, width) if cells.get("pad", "").lower() == "same" else None
+    settings = _settings(tuple(map(cells.get, _SETTINGS)), same_for)
+    layer = Layer(height, width, in_channels, out_channels, name=cells.get("name", ""), **settings)
+    for column in ("out_height", "out_width"):
+        if column in cells and _whole(column, cells[column]) != getattr(layer, column):
+            raise InputError(
+                f"{column} is stated as {cells[column]}, but the shape gives {getattr(layer, column)}"
+            )
     return layer
 
 
-@lru_cache(maxsize=2**10)
-def _window(texts: tuple[str | None, ...], same_for: tuple[int, int] | None) -> Mapping[str, tuple[int, ...]]:
-    """Kernel, stride, dilation and padding from the `_WINDOW` cells, which most rows of a table share."""
-    cells = {column: text for column, text in zip(_WINDOW, texts, strict=True) if text}
+@lru_cache(maxsize=2**12)
+def _settings(texts: tuple[str | None, ...], same_for: tuple[int, int] | None) -> Mapping[str, Any]:
+    """The fields that the `_SETTINGS` cells give, which many rows of a table share."""
+    cells = {column: text for column, text in zip(_SETTINGS, texts, strict=True) if text}
+    fields: dict[str, Any] = {column: _whole(column, cells.get(column, "1")) for column in _COUNTS}
+    dtype, bias, activation = (
+        cells.get("dtype", "f32"),
+        cells.get("bias", "0"),
+        cells.get("activation", "none"),
+    )
+    if bias.lower() not in _FLAGS:
+        raise InputError(f"bias is 1 or 0, true or false, not {bias!r}")
+    return (
+        fields
+        | _window(cells, same_for)
+        | {
+            "dtype": DTYPE_NAMES.get(dtype.lower(), dtype),
+            "layout": cells.get("layout", "nhwc"),
+            "bias": _FLAGS[bias.lower()],
+            "activation": None if activation.lower() in _NO_ACTIVATION else activation,
+            "tiles": re.sub(r"[,;]", " ", cells.get("tiles", "").replace("\N{MULTIPLICATION SIGN}", "x")),
+        }
+    )
+
+
+def _window(cells: Mapping[str, str], same_for: tuple[int, int] | None) -> dict[str, Any]:
+    """`same_for` is the input's size, where the padding is `same`."""
     kernel, stride, dilation = (
         _refine(cells, (f"{column}_h", f"{column}_w"), column, _pair(cells, column), default)
         for column, default in (("kernel", None), ("stride", 1), ("dilation", 1))
@@ -106,8 +117,10 @@ def _pair(cells: Mapping[str, str], column: str) -> tuple[int, int] | None:
 
 
 @lru_cache(maxsize=2**14)
-def _whole(column: str, text: str) -> int:
+def _whole(column: str, text: str | None) -> int:
     """A count of things, so `1,024` and `1.024` can only be 1024. `1.000` could be 1 or 1000."""
+    if not text:
+        raise InputError(f"{column} is blank")
     if re.fullmatch(r"[1-9]\d{0,2}[.,]000", text):
         raise InputError(
             f"{column} is {text!r}, which could be {text[:-4]} or {text[:-4]}000; write it with digits only"

@@ -1,9 +1,8 @@
-"""Padding and output sizes as the formats state them."""
+"""Windows and padding as the formats state them."""
 
 from collections.abc import Sequence
 
 from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
 
 
 def span(kernel: int, dilation: int) -> int:
@@ -27,10 +26,3 @@ def same_padding(
         before = (total + odd_first) // 2
         padding += before, total - before
     return tuple(padding)
-
-
-def check_output(layer: Layer, height: int | None, width: int | None) -> None:
-    """Refuse a layer whose source states another output size than its shape gives."""
-    for axis, stated, actual in (("height", height, layer.out_height), ("width", width, layer.out_width)):
-        if stated is not None and stated != actual:
-            raise InputError(f"the output {axis} is stated as {stated}, but the shape gives {actual}")

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from typing import Any
 
 from tuner.kernels.errors import InputError
@@ -15,26 +15,26 @@ from tuner.sources.files import at, check_count
 from tuner.sources.geometry import same_padding
 
 _FLAGS = {  # short name: long name, default
-    "n": ("batchsize", "100"),
-    "c": ("in_channels", "3"),
-    "k": ("out_channels", "32"),
-    "H": ("in_h", "32"),
-    "W": ("in_w", "32"),
-    "y": ("fil_h", "3"),
-    "x": ("fil_w", "3"),
-    "p": ("pad_h", "0"),
-    "q": ("pad_w", "0"),
-    "u": ("conv_stride_h", "1"),
-    "v": ("conv_stride_w", "1"),
-    "l": ("dilation_h", "1"),
-    "j": ("dilation_w", "1"),
-    "g": ("group_count", "1"),
-    "F": ("forw", "0"),
-    "_": ("spatial_dim", "2"),
-    "b": ("bias", "0"),
+    "n": ("batchsize", 100),
+    "c": ("in_channels", 3),
+    "k": ("out_channels", 32),
+    "H": ("in_h", 32),
+    "W": ("in_w", 32),
+    "y": ("fil_h", 3),
+    "x": ("fil_w", 3),
+    "p": ("pad_h", 0),
+    "q": ("pad_w", 0),
+    "u": ("conv_stride_h", 1),
+    "v": ("conv_stride_w", 1),
+    "l": ("dilation_h", 1),
+    "j": ("dilation_w", 1),
+    "g": ("group_count", 1),
+    "F": ("forw", 0),
+    "_": ("spatial_dim", 2),
+    "b": ("bias", 0),
     "m": ("mode", "conv"),
     "z": ("pad_mode", "default"),
-    "I": ("in_layout", "NCHW"),
+    "I": ("in_layout", "nchw"),
 }
 _CHOICES = {"m": ("conv", "trans"), "z": ("default", "same", "valid"), "I": LAYOUTS}
 _KEYS = {flag: key for key, (name, _) in _FLAGS.items() for flag in (f"-{key}", f"--{name}")}
@@ -48,18 +48,14 @@ _COMMAND = re.compile(_PROGRAM + rb"(?:\.exe)?[ \t]+((?:conv|CBAInfer)(?:[^\\\r\
 _LOGGED_CALL = re.compile(rb"Command \[(\w+)\][^\r\n]*\Z")
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 _PUNCTUATION = bytes.maketrans(b"\\\"'`,;=", b" " * 7)  # of the shell line or JSON string around a command
-_DEFAULTS = {key: default for key, (_, default) in _FLAGS.items()}
+_DEFAULTS: dict[str, Any] = {key: default for key, (_, default) in _FLAGS.items()}
 
 
-@dataclass
+@dataclass(slots=True)
 class _Uses:
     line: int
-    calls: list[bytes] = field(default_factory=list)  # the API call that the log names for each, if any
-
-    @property
-    def runs(self) -> int:
-        """MIOpen logs a layer when it searches for a kernel, and again each time that it runs one."""
-        return sum(b"Find" not in call for call in self.calls) or 1
+    runs: int = 0  # MIOpen also logs a layer when it searches for a kernel, which is no run
+    logged: bool = False  # by MIOpen, not typed
 
 
 def looks_like_miopen(data: bytes) -> bool:
@@ -75,14 +71,14 @@ def read_miopen(data: bytes, source: str) -> Iterator[Entry]:
         driver, *words = text.decode(errors="replace").split()
         if _PROGRAM in text:
             raise at(f"line {uses.line}", InputError("two commands run into each other"))
-        if not any(uses.calls) and not any(map(_is_flag, words[:1])):
+        if not uses.logged and not any(map(_is_flag, words[:1])):
             continue  # prose, such as "MIOpenDriver conv failed"
         try:
             if driver.startswith("conv"):
-                flags = _flags(words, unknown, logged=any(uses.calls))
-                yield from _entries(driver, flags, f"line {uses.line}", uses.runs)
+                flags = _flags(words, unknown, logged=uses.logged)
+                yield from _entries(driver, flags, f"line {uses.line}", uses.runs or 1)
             else:
-                yield Skipped(f"line {uses.line}", f"a fused {driver} command", uses.runs)
+                yield Skipped(f"line {uses.line}", f"a fused {driver} command", uses.runs or 1)
         except InputError as error:
             raise at(f"line {uses.line}", error) from error
     if unknown:
@@ -96,31 +92,37 @@ def _commands(data: bytes) -> dict[bytes, _Uses]:
         before, counted = data[counted : found.start()], found.start()
         number += max(before.count(b"\n"), before.count(b"\r"))
         call = _LOGGED_CALL.search(before[-200:])
-        commands.setdefault(found[1].rstrip(), _Uses(number)).calls.append(call[1] if call else b"")
+        uses = commands.setdefault(found[1].rstrip(), _Uses(number))
+        uses.runs += not (call and b"Find" in call[1])
+        uses.logged |= bool(call)
     return commands
 
 
-@lru_cache(maxsize=2**10)
 def _is_flag(word: str) -> bool:
     return re.fullmatch(r"-[^\d-]|--[a-z]\w+", word) is not None
 
 
 def _flags(words: list[str], unknown: set[str], *, logged: bool) -> dict[str, str]:
-    given = {}
-    for index, (flag, value) in enumerate(zip_longest(words[::2], words[1::2])):
-        if not _is_flag(flag):
-            if flag.startswith("-") or any(word in _KEYS for word in words[2 * index :]):
-                raise InputError(f"expected a flag such as -n, not {flag!r}")
-            break  # other output, or the rest of a shell line
-        if not value or _is_flag(value):
+    flags, values = tuple(words[::2]), words[1::2]
+    keys, others = _keys(flags)
+    for flag, value in zip_longest(flags[: len(keys)], values[: len(keys)]):
+        if not value or (value[0] == "-" and _is_flag(value)):
             raise InputError(f"{flag} has no value")
-        if flag in _KEYS:
-            given[_KEYS[flag]] = value
-        elif not _NO_SHAPE.fullmatch(flag):
-            unknown.add(flag)
-    if logged and "F" not in given:  # MIOpen prints it after the whole shape
+    rest = words[2 * len(keys) :]  # other output, or the rest of a shell line
+    if rest and (rest[0].startswith("-") or _KEYS.keys() & rest):
+        raise InputError(f"expected a flag such as -n, not {rest[0]!r}")
+    if logged and "F" not in keys:  # MIOpen prints it after the whole shape
         raise InputError("the logged command is cut short before its -F")
-    return _DEFAULTS | given
+    unknown |= others
+    return {key: value for key, value in zip(keys, values, strict=False) if key}
+
+
+@lru_cache(maxsize=2**10)
+def _keys(words: tuple[str, ...]) -> tuple[tuple[str | None, ...], frozenset[str]]:
+    """The short names of the leading flags, and those of them that are unknown. A log has few such lists."""
+    flags = list(takewhile(_is_flag, words))
+    unknown = frozenset(flag for flag in flags if flag not in _KEYS and not _NO_SHAPE.fullmatch(flag))
+    return tuple(map(_KEYS.get, flags)), unknown
 
 
 @lru_cache(maxsize=2**14)
@@ -133,10 +135,10 @@ def _value(key: str, text: str) -> Any:
 
 
 def _entries(driver: str, flags: dict[str, str], name: str, count: int) -> Iterator[Entry]:
-    if _value("_", flags["_"]) == 3:
+    if flags.get("_") == "3":
         yield Skipped(name, THREE_D, count)
         return
-    value = dict(zip(flags, map(_value, flags, flags.values()), strict=True))
+    value = _DEFAULTS | {key: _value(key, text) for key, text in flags.items()}
     if value["_"] != 2:
         raise InputError(f"--spatial_dim must be 2 or 3, not {value['_']}")
     directions = value["F"] or 7  # 1 is forward; 2 and 4 are the gradients

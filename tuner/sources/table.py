@@ -35,7 +35,7 @@ _SYNONYMS = {
     "dtype": ("data_type",),
     **{f"{pair}_{axis[0]}": (f"{pair}_{axis}",) for pair in PAIRS for axis in ("height", "width")},
 }
-_MAY_TRAIL_OFF = (None, "name", "tiles", "activation")  # columns that a short row may leave out
+_MAY_TRAIL_OFF = {None, "name", "tiles", "activation"}  # columns that a short row may leave out
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_CHARS = 2**16
 _NAMES_TO_USE = "batch, height, width, in_channels, out_channels, kernel, stride, pad, dilation, groups"
@@ -161,6 +161,6 @@ def _is_comment(row: list[str]) -> bool:
 
 def _cells(row: list[str], columns: list[str | None]) -> dict[str, str]:
     """A cell too few or too many would shift the rest into the wrong columns."""
-    if any(row[len(columns) :]) or any(column not in _MAY_TRAIL_OFF for column in columns[len(row) :]):
+    if len(row) != len(columns) and (any(row[len(columns) :]) or set(columns[len(row) :]) - _MAY_TRAIL_OFF):
         raise InputError(f"the row has {len(row)} cells where the header has {len(columns)}")
     return {column: cell for column, cell in zip(columns, row, strict=False) if column and cell}
