@@ -63,7 +63,7 @@
 #else
 #define WIDEN(n, value) (value)
 #define READ_float(n, p) GLOBAL_VEC(float, n, p)
-#define READ_half(n, p) PASTE(vloada_half, n)(0, p)
+#define READ_half(n, p) vloada_half##n(0, p)
 #endif
 #define READ_short(n, p) CONVERT(int, n)(GLOBAL_VEC(short, n, p))
 #define READ_uchar(n, p) CONVERT(int, n)(GLOBAL_VEC(uchar, n, p))
@@ -72,7 +72,7 @@
 // A vector of n floats or ints, stored at p.
 #define WRITE(type, n, p, value) PASTE(WRITE_, type)(n, p, value)
 #define WRITE_float(n, p, value) GLOBAL_VEC(float, n, p) = (value)
-#define WRITE_half(n, p, value) PASTE(vstorea_half, n)(value, 0, p)
+#define WRITE_half(n, p, value) vstorea_half##n(value, 0, p)
 #define WRITE_short(n, p, value) GLOBAL_VEC(short, n, p) = CONVERT(short, n)(value)
 #define WRITE_uchar(n, p, value) GLOBAL_VEC(uchar, n, p) = CONVERT(uchar, n)(value)
 #define WRITE_char(n, p, value) GLOBAL_VEC(char, n, p) = CONVERT(char, n)(value)

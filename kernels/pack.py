@@ -78,7 +78,7 @@ def pack(
         "IMAGE": image_width > 0,
     }
     fastest_first = [*reversed(digits), *[Digit(Axis.GROUP, 1)] * (_DIGITS - len(digits))]
-    args = (
+    args: tuple[str | int, ...] = (
         *("packed", weights.buffer, "epilogue", quads, image_width, pitch),
         *(weights.taps, weights.channels, weights.columns, *weights.strides),
         *(number for digit in fastest_first for number in (digit.size, int(digit.axis), digit.step)),

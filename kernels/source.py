@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from tuner.kernels.plan import Program
 from tuner.kernels.target import Target
@@ -24,10 +25,10 @@ def program(target: Target, defines: Defines, *files: str) -> Program:
     """`files` are paths below this package; common.cl comes before them. A name may be a macro's head."""
     values = {**defines, "FLATTEN": "portable computing" in target.platform.lower()}
     head = "".join(f"#define {name} {v if isinstance(v, str) else int(v)}\n" for name, v in values.items())
-    return Program(head + "".join(map(_code, ("common.cl", *files))), "-cl-std=CL1.2")
+    return Program(head + "".join(map(_code, ("common.cl", *files))), "-cl-std=CL1.2 -w")
 
 
-def arithmetic(element: str, half_math: bool = False) -> dict[str, int | str]:
+def arithmetic(element: str, half_math: bool = False) -> dict[str, Any]:
     """The defines that choose what sums of `element` values are kept in."""
     quantised = "int" in element
     sums = "int" if quantised else "half" if half_math else "float"

@@ -57,6 +57,12 @@ class Target:
         """Whether tiles in local memory are the better first guess. The search tries both ways."""
         return self.family in ("nvidia", "amd", "intel", "apple")
 
+    @property
+    def float_lanes(self) -> int:
+        """The most float32 multiply-adds that a compute unit of this family does in a cycle."""
+        known = {"cpu": 2 * max(self.vector_width, 8), "nvidia": 128, "amd": 256, "intel": 16}
+        return known.get(self.family, 128 if "mali" in self.family else 1024)
+
     @cached_property
     def family(self) -> str:
         """`cpu`, a Mali architecture, a GPU vendor's family, or `other`."""

@@ -1,24 +1,23 @@
 """What Winograd and FFT share: tiles are transformed, multiplied element by element, and transformed back.
 
-The tiles are taken in `passes`, which bounds the workspace and can keep it in the device's cache.
+The tiles are taken in passes of at most `pass_mb` megabytes of workspace. That keeps memory modest, and
+can keep the transformed tiles in the device's cache.
 """
 
-import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tuner.kernels.layer import FLOAT_DTYPES, Layer
 from tuner.kernels.matmul.product import Product
 from tuner.kernels.method import Requirement
 from tuner.kernels.pack import Weights
-from tuner.kernels.plan import Buffer, Launch, Plan
-from tuner.kernels.space import Bound, Parameter, covering
+from tuner.kernels.plan import ITEM_BYTES, Buffer, Launch, Plan
+from tuner.kernels.space import Parameter, covering
 from tuner.kernels.target import Target
 from tuner.kernels.tensor import ceil_div, matrices, round_up
 
 REQUIREMENTS = (
-    Requirement(
-        "filter transform", "it needs a float type", ("dtype",), tuple((name,) for name in FLOAT_DTYPES)
-    ),
+    Requirement("filter transform", "it needs a float type", ("dtype",), tuple((t,) for t in FLOAT_DTYPES)),
     Requirement("filter transform", "it needs a single group", ("groups",), at_most=1),
     Requirement("input transform", "it needs a stride of 1", ("stride_h", "stride_w"), at_most=1),
 )
@@ -30,7 +29,7 @@ class Tiling:
     tiles_h: int
     tiles_w: int
     elements: int  # of a transformed tile; there is one matrix product for each
-    passes: int = 1
+    pass_mb: int
     values: int = 1  # for each channel and element: two where they are complex
     element: str = "float32"
     planar: bool = False
@@ -40,15 +39,23 @@ class Tiling:
         return self.layer.batch * self.tiles_h * self.tiles_w
 
     @property
-    def pass_tiles(self) -> int:
-        return round_up(ceil_div(self.tiles, self.passes), 4 if self.planar else 1)
+    def tile_bytes(self) -> int:
+        channels = self.layer.in_channels + self.layer.out_channels
+        return ITEM_BYTES[self.element] * self.elements * self.values * channels
 
-    @property
+    @cached_property
+    def pass_tiles(self) -> int:
+        """Passes are made equal, and whole vectors where tiles are neighbours in memory."""
+        unit = 4 if self.planar else 1
+        most = max(1, (self.pass_mb << 20) // (self.tile_bytes * unit)) * unit
+        return round_up(ceil_div(self.tiles, ceil_div(self.tiles, most)), unit)
+
+    @cached_property
     def filters(self) -> Buffer:
         shape = (self.elements, self.values * self.layer.in_channels, self.values * self.layer.out_channels)
         return Buffer("filters", "temporary", shape, "float32")
 
-    @property
+    @cached_property
     def product(self) -> Product:
         _, depth, columns = self.filters.shape
         return Product(
@@ -65,17 +72,9 @@ class Tiling:
             "PASS_TILES": self.pass_tiles,
         }
 
-    def passes_parameter(self) -> Parameter:
-        """Passes of under 4 MB would only add launches."""
-        return Parameter("passes", covering([2**power for power in range(11)], self._bytes() >> 22))
-
-    def passes_bound(self) -> Bound:
-        return Bound("passes", self.passes, self.tiles)
-
-    def modest_passes(self, target: Target) -> int:
-        """The fewest that keep the workspace within 256 MB and a sixteenth of the device's memory."""
-        needed = self._bytes() / min(256 << 20, target.global_memory_bytes // 16)
-        return 1 << max(0, math.ceil(math.log2(needed)))
+    def pass_parameter(self) -> Parameter:
+        total_mb = ceil_div(self.tiles * self.tile_bytes, 1 << 20)
+        return Parameter("pass_mb", covering((4, 16, 32, 64, 256, 1024, 4096), total_mb))
 
     def plan(self, filters: Launch, forward: Launch, multiply: Plan, backward: Launch) -> Plan:
         """Both transforms get the number of the pass's first tile as a last argument."""
@@ -83,11 +82,9 @@ class Tiling:
         for first in range(0, self.tiles, self.pass_tiles):
             before, after = (replace(launch, args=(*launch.args, first)) for launch in (forward, backward))
             run += [before, *multiply.run, after]
-        product = self.product
-        buffers = (self.filters, product.lhs.buffer, product.out.buffer, *multiply.buffers)
+        buffers = (self.filters, self.product.lhs.buffer, self.product.out.buffer, *multiply.buffers)
         return Plan(buffers, (filters, *multiply.prepare), tuple(run))
 
-    def _bytes(self) -> int:
-        return (
-            4 * self.tiles * self.elements * self.values * (self.layer.in_channels + self.layer.out_channels)
-        )
+
+def modest_pass_mb(target: Target) -> int:
+    return 256 if target.kind == "gpu" and target.fast_local_memory else 16

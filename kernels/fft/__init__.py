@@ -2,31 +2,31 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 
 from tuner.kernels import matmul
 from tuner.kernels.layer import Layer
-from tuner.kernels.matmul.product import Product
 from tuner.kernels.method import Method, Requirement, largest_work_group, local_memory_bound, work_group_bound
 from tuner.kernels.plan import Launch, Plan
 from tuner.kernels.source import C_TYPES, arithmetic, float_literal, program
 from tuner.kernels.space import Bound, Parameter, Params, Space, covering
 from tuner.kernels.target import Target
 from tuner.kernels.tensor import Task, ceil_div
-from tuner.kernels.tiling import REQUIREMENTS, Tiling
+from tuner.kernels.tiling import REQUIREMENTS, Tiling, modest_pass_mb
 
 _SIZES = (4, 8, 16, 32, 64)
 
 
-def _tiling(layer: Layer, size: int, passes: int = 1) -> Tiling:
+@lru_cache(maxsize=256)
+def _tiling(layer: Layer, size: int, pass_mb: int = 4096) -> Tiling:
     tiles_h = ceil_div(layer.out_height, size - layer.span[0] + 1)
     tiles_w = ceil_div(layer.out_width, size - layer.span[1] + 1)
-    return Tiling(layer, tiles_h, tiles_w, size * (size // 2 + 1), passes, values=2)
+    return Tiling(layer, tiles_h, tiles_w, size * (size // 2 + 1), pass_mb, values=2)
 
 
 def _cost(layer: Layer, size: int) -> float:
     """In multiplies, counting a value moved through device memory as forty."""
-    product = _tiling(layer, size).product
+    product = _tiling(layer, size, 2**30).product
     moved = 2 * product.rows * (product.depth + product.columns) + product.depth * product.columns
     spills = 2 if size == 64 else 1  # a line of 64 complex values crowds the registers
     return spills * (product.operations / 2 + 40 * product.groups * moved)
@@ -38,15 +38,10 @@ def _space(task: Task, target: Target) -> Space:
     sizes = covering((size for size in _SIZES if size > max(layer.span)), padded)
     least_bytes = _tiling(layer, sizes[0]).filters.size_bytes
 
-    @cache
-    def product(size: int, passes: int) -> Product:
-        return _tiling(layer, size, passes).product
-
     def bounds(params: Params) -> Iterator[Bound]:
         size = params["size"]
-        tiling = _tiling(layer, size, params["passes"])
-        yield from matmul.bounds(product(size, params["passes"]), params, target)
-        yield tiling.passes_bound()
+        tiling = _tiling(layer, size, params["pass_mb"])
+        yield from matmul.bounds(tiling.product, params, target)
         yield Bound(
             "bytes of filter spectra",
             tiling.filters.size_bytes,
@@ -61,7 +56,7 @@ def _space(task: Task, target: Target) -> Space:
     most_tiles = _tiling(layer, sizes[0])
     parameters = [
         Parameter("size", sizes),
-        most_tiles.passes_parameter(),
+        most_tiles.pass_parameter(),
         *matmul.parameters(most_tiles.product, target),
     ]
     for stage, channels in (("input", layer.in_channels), ("output", layer.out_channels)):
@@ -69,19 +64,19 @@ def _space(task: Task, target: Target) -> Space:
         parameters.append(Parameter(f"{stage}_lines", (1, 3, 5, 9, 17, 33), stage))
 
     hints: list[Params] = []
+    pass_mb = modest_pass_mb(target)
     for size in sorted(sizes, key=lambda size: _cost(layer, size))[:2]:
-        passes = _tiling(layer, size).modest_passes(target)
         channels = min(32, 256 // size)
-        own = {"size": size, "passes": passes, "input_channels": channels, "output_channels": channels}
+        own = {"size": size, "pass_mb": pass_mb, "input_channels": channels, "output_channels": channels}
         own |= dict.fromkeys(("input_lines", "output_lines"), size // 2 + 1)
-        forms = [{**own, **hint} for hint in matmul.hints(product(size, passes), target)]
+        forms = [{**own, **hint} for hint in matmul.hints(_tiling(layer, size, pass_mb).product, target)]
         hints[1:1] = forms[:1] if hints else forms
     return Space(parameters, bounds, hints)
 
 
 def _plan(task: Task, params: Params, target: Target) -> Plan:
     layer, size = task.layer, params["size"]
-    tiling = _tiling(layer, size, params["passes"])
+    tiling = _tiling(layer, size, params["pass_mb"])
     cosines = ", ".join(float_literal(round(math.cos(2 * math.pi * step / size), 12)) for step in range(size))
     line = arithmetic("float32") | {"SIZE": size, "LEVELS": size.bit_length() - 1, "COSINES": cosines}
 

@@ -1,6 +1,7 @@
 """GEMM: im2col writes the left matrix out, unless the input already is that matrix."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tuner.kernels import matmul
 from tuner.kernels.matmul.product import Product, native_width
@@ -20,6 +21,10 @@ def _product(task: Task) -> Product:
     planar = task.input.planar
     depth = in_place.depth if planar else round_up(in_place.depth, 4)  # so that rows can be read as vectors
     matrix = matrices("columns", task.element, task.layer.groups, in_place.rows, depth, planar=planar)
+    # Its rows are counted as the output's pixels.
+    size, row = task.output.size, matrix.stride.x
+    stride = matrix.stride._replace(batch=size.y * size.x * row, y=size.x * row)
+    matrix = replace(matrix, size=size._replace(channel=depth), stride=stride)
     return Product(matrix, Weights.given(task), task.output, epilogue=task.epilogue_defines())
 
 

@@ -1,16 +1,15 @@
 """Winograd's minimal filtering: fewer multiplies for small kernels, at some cost in accuracy."""
 
 from collections.abc import Iterator
-from functools import cache
 
 from tuner.kernels import matmul
 from tuner.kernels.layer import Layer
-from tuner.kernels.matmul.product import Product, native_width
+from tuner.kernels.matmul.product import native_width
 from tuner.kernels.method import Method, Requirement, work_group_bound
 from tuner.kernels.space import Bound, Parameter, Params, Space
 from tuner.kernels.target import Target
 from tuner.kernels.tensor import Task
-from tuner.kernels.tiling import REQUIREMENTS
+from tuner.kernels.tiling import REQUIREMENTS, modest_pass_mb
 from tuner.kernels.winograd import stages
 
 # Outputs of a tile along an axis, by the kernel's length on it. The first is the default.
@@ -27,14 +26,9 @@ def tiles(layer: Layer) -> tuple[str, ...]:
 def _space(task: Task, target: Target) -> Space:
     layer, vector = task.layer, native_width(target)
 
-    @cache
-    def product(tile: str, passes: int) -> Product:
-        return stages.tiling(layer, {"tile": tile, "passes": passes}).product
-
     def bounds(params: Params) -> Iterator[Bound]:
-        tiling = stages.tiling(layer, params)
-        yield from matmul.bounds(product(params["tile"], params["passes"]), params, target)
-        yield tiling.passes_bound()
+        tiling = stages.tiling(layer, params["tile"], params["pass_mb"], params.get("half_tiles", 0))
+        yield from matmul.bounds(tiling.product, params, target)
         for stage in ("input", "output"):
             yield work_group_bound(params[f"{stage}_items"], target)
             yield Bound(
@@ -46,8 +40,8 @@ def _space(task: Task, target: Target) -> Space:
             "half arithmetic without half tiles", params.get("half_math", 0), params.get("half_tiles", 0)
         )
 
-    most_tiles = stages.tiling(layer, {"tile": min(tiles(layer)), "half_tiles": layer.dtype == "f16"})
-    parameters = [Parameter("tile", tiles(layer)), most_tiles.passes_parameter()]
+    most_tiles = stages.tiling(layer, min(tiles(layer)), half_tiles=layer.dtype == "f16")
+    parameters = [Parameter("tile", tiles(layer)), most_tiles.pass_parameter()]
     parameters += matmul.parameters(most_tiles.product, target)
     for stage, tensor in (("input", task.input), ("output", task.output)):
         widths = tuple(width for width in (1, 2, 4, 8, 16) if width <= tensor.channel_width(vector))
@@ -59,12 +53,11 @@ def _space(task: Task, target: Target) -> Space:
         parameters.append(Parameter("half_tiles", (0, 1)))
 
     hints: list[Params] = []
-    width = vector if target.kind == "cpu" else 1
+    width, pass_mb = vector if target.kind == "cpu" else 1, modest_pass_mb(target)
     for tile in tiles(layer):
-        passes = stages.tiling(layer, {"tile": tile}).modest_passes(target)
-        own = {"tile": tile, "passes": passes, "input_items": 64, "output_items": 64}
+        own = {"tile": tile, "pass_mb": pass_mb, "input_items": 64, "output_items": 64}
         own |= {"input_vector": width, "output_vector": width}
-        forms = matmul.hints(product(tile, passes), target)
+        forms = matmul.hints(stages.tiling(layer, tile, pass_mb).product, target)
         hints += [{**own, **hint} for hint in (forms[:1] if hints else forms)]
     # The other tiles matter more than the first tile's other forms.
     firsts = list({hint["tile"]: hint for hint in reversed(hints)}.values())[::-1]

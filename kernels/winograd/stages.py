@@ -1,5 +1,7 @@
 """Winograd as separate kernels: input transform, a batch of matrix products, output transform."""
 
+from functools import lru_cache
+
 from tuner.kernels import matmul
 from tuner.kernels.layer import Layer
 from tuner.kernels.method import largest_work_group
@@ -17,15 +19,16 @@ def tile_size(tile: str) -> tuple[int, int]:
     return int(height), int(width)
 
 
-def tiling(layer: Layer, params: Params) -> Tiling:
-    (tile_h, tile_w), (dilation_h, dilation_w) = tile_size(params["tile"]), layer.dilation
+@lru_cache(maxsize=256)
+def tiling(layer: Layer, tile: str, pass_mb: int = 4096, half_tiles: int = 0) -> Tiling:
+    (tile_h, tile_w), (dilation_h, dilation_w) = tile_size(tile), layer.dilation
     return Tiling(
         layer,
         _tiles_along(layer.out_height, tile_h, dilation_h),
         _tiles_along(layer.out_width, tile_w, dilation_w),
         (tile_h + layer.kernel[0] - 1) * (tile_w + layer.kernel[1] - 1),
-        params.get("passes", 1),
-        element="float16" if params.get("half_tiles") else "float32",
+        pass_mb,
+        element="float16" if half_tiles else "float32",
         planar=layer.layout == "nchw",
     )
 
@@ -52,7 +55,8 @@ def filter_transform(task: Task, tile: str, target: Target) -> Launch:
 
 
 def plan(task: Task, params: Params, target: Target) -> Plan:
-    layer, tiles = task.layer, tiling(task.layer, params)
+    layer = task.layer
+    tiles = tiling(layer, params["tile"], params["pass_mb"], params.get("half_tiles", 0))
     product = tiles.product
     common = task.window_defines() | tiles.defines() | {"PLANAR": tiles.planar}
 

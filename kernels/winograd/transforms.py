@@ -45,13 +45,17 @@ def as_statements(matrix: Matrix) -> str:
     statements = []
     for row, factors in enumerate(matrix):
         terms = [
-            f"{'-' if factor < 0 else '+'} {'' if abs(factor) == 1 else float_literal(float(abs(factor))) + ' * '}"
-            f"(from)[{column} * (step)]"
+            f"{_times(factor)} (from)[{column} * (step)]"
             for column, factor in sorted(enumerate(factors), key=lambda entry: entry[1] != 1)
             if factor
         ]
         statements.append(f"(to)[{row} * (step)] = {' '.join(terms)};")
     return "{ " + " ".join(statements) + " }"
+
+
+def _times(factor: Fraction) -> str:
+    sign = "-" if factor < 0 else "+"
+    return sign if abs(factor) == 1 else f"{sign} {float_literal(float(abs(factor)))} *"
 
 
 def _polynomial(roots: Sequence[Fraction]) -> tuple[Fraction, ...]:

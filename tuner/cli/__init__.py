@@ -10,11 +10,13 @@ from typing import Annotated
 
 import typer
 
+from tuner.cli.devices import devices
 from tuner.cli.explain import explain
 from tuner.cli.export import export
 from tuner.cli.import_ import import_
 from tuner.cli.layers import layers
 from tuner.cli.report import report
+from tuner.cli.sweep import sweep
 from tuner.cli.validate import validate
 from tuner.kernels.errors import InputError, TunerError
 
@@ -25,6 +27,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(sweep)
+app.command()(devices)
 app.command()(layers)
 app.command()(validate)
 app.command()(explain)

@@ -1,0 +1,130 @@
+"""The values that go with a layer, and the `epilogue` buffer that carries them to the kernels."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.kernels.errors import InputError
+from tuner.kernels.layer import Layer
+from tuner.kernels.tensor import ELEMENTS
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantisation:
+    """A real value is scale * (stored value - zero point). `weight_scale` may have one entry a channel."""
+
+    input_scale: float
+    weight_scale: Any
+    output_scale: float
+    input_zero_point: int = 0
+    weight_zero_point: int = 0
+    output_zero_point: int = 0
+
+    def multipliers(self, channels: int) -> Array:
+        """Input scale times weight scale over output scale, in float32, for each channel."""
+        product = np.float32(self.input_scale) * np.asarray(self.weight_scale, np.float32)
+        return np.broadcast_to(product / np.float32(self.output_scale), (channels,))
+
+    def output_range(self, layer: Layer) -> tuple[int, int]:
+        """The stored values that the type and the activation leave."""
+        limits = np.iinfo(ELEMENTS[layer.dtype])
+        low = self.output_zero_point if layer.activation in ("relu", "relu6") else limits.min
+        six = self.output_zero_point + math.floor(6 / self.output_scale + 0.5)
+        return low, min(six, limits.max) if layer.activation == "relu6" else limits.max
+
+
+@dataclass(frozen=True)
+class Operands:
+    """`slopes` has one entry for each output channel when the activation is leaky_relu or prelu."""
+
+    weights: Array
+    bias: Array | None = None
+    slopes: Array | None = None
+    quantisation: Quantisation | None = None
+
+    def epilogue(self, layer: Layer) -> Array:
+        """Floats: a row of biases and a row of slopes.
+
+        Quantised: three zero points, the output's range and three spare words; then rows of biases, of
+        multipliers and of exponents, and those two again for negative sums, with the slope folded in.
+        """
+        zeros = np.zeros(layer.out_channels)
+        bias = zeros if self.bias is None else self.bias
+        slopes = zeros if self.slopes is None else self.slopes
+        if (scales := self.quantisation) is None:
+            return np.array([bias, slopes], np.float32)
+        points = (scales.input_zero_point, scales.weight_zero_point, scales.output_zero_point)
+        multipliers = scales.multipliers(layer.out_channels)
+        rows = (bias, *fixed_point(multipliers), *fixed_point(multipliers * slopes.astype(np.float32)))
+        return np.concatenate([(*points, *scales.output_range(layer), 0, 0, 0), *rows]).astype(np.int32)
+
+
+def fixed_point(multipliers: Array) -> tuple[Array, Array]:
+    """Each as a 31-bit fraction and a power of two. Powers past 31 either way change no result."""
+    fraction, exponent = np.frexp(multipliers.astype(np.float64))
+    whole = np.round(fraction * 2**31).astype(np.int64)  # exact, and so under 2^31, for a float32
+    return np.where(exponent < -31, 0, whole), np.clip(exponent, -31, 31).astype(np.int64)
+
+
+def checked_array(what: str, value: Any, shape: tuple[int, ...], *elements: str) -> Array:
+    """`value` as a contiguous array, if it has this shape and one of these element types."""
+    array = np.asarray(value)
+    if array.shape != shape or array.dtype not in [np.dtype(element) for element in elements]:
+        given = "None" if value is None else f"{array.dtype} of shape {array.shape}"
+        raise InputError(f"{what} must be {' or '.join(elements)} of shape {shape}, not {given}")
+    return np.ascontiguousarray(array)
+
+
+def checked_operands(
+    layer: Layer, weights: Any, bias: Any, slope: Any, quantisation: Quantisation | None
+) -> Operands:
+    """A caller's values, or InputError with what was expected and what was given."""
+    element, channels = ELEMENTS[layer.dtype], layer.out_channels
+    if layer.quantised != (quantisation is not None):
+        needs = "needs" if layer.quantised else "takes no"
+        raise InputError(f"a layer of type {layer.dtype} {needs} input_scale, weight_scale and output_scale")
+    symmetric = quantisation is not None and element == "uint8" and quantisation.weight_zero_point == 0
+    weights = checked_array("weights", weights, layer.weight_shape, element, *["int8"] * symmetric)
+    if layer.bias:
+        bias = checked_array("bias", bias, (channels,), "int32" if layer.quantised else element)
+    elif bias is not None:
+        raise InputError("a bias was given, but the layer has bias=False")
+    slopes = None
+    if layer.activation in ("leaky_relu", "prelu"):
+        if slope is None and layer.activation == "prelu":
+            raise InputError(f"prelu needs slope=, one number or {channels}")
+        slopes = _per_channel("slope", 0.01 if slope is None else slope, channels)
+    elif slope is not None:
+        raise InputError(f"a slope was given, but the layer's activation is {layer.activation}")
+    if quantisation is not None:
+        _check_quantisation(quantisation, element, channels)
+    return Operands(weights, bias, slopes, quantisation)
+
+
+def _per_channel(what: str, value: Any, channels: int) -> Array:
+    array = np.asarray(value)
+    if (
+        array.dtype.kind not in "fiu"
+        or array.shape not in ((), (1,), (channels,))
+        or not np.isfinite(array).all()
+    ):
+        sizes = "one finite number" + (f" or {channels}" if channels > 1 else "")
+        raise InputError(f"{what} must be {sizes}, not {array.dtype} of shape {array.shape}")
+    return np.broadcast_to(array.astype(np.float32), (channels,))
+
+
+def _check_quantisation(scales: Quantisation, element: str, channels: int) -> None:
+    limits = np.iinfo(element)
+    for name in ("input", "weight", "output"):
+        scale, point = getattr(scales, f"{name}_scale"), getattr(scales, f"{name}_zero_point")
+        if (_per_channel(f"{name}_scale", scale, channels if name == "weight" else 1) <= 0).any():
+            raise InputError(f"{name}_scale must be above zero, not {np.min(scale)}")
+        if not isinstance(point, int | np.integer) or not limits.min <= point <= limits.max:
+            raise InputError(
+                f"{name}_zero_point must be a whole number from {limits.min} to {limits.max}, not {point!r}"
+            )

@@ -1,0 +1,17 @@
+"""`tuner devices`."""
+
+from typing import Annotated
+
+import typer
+
+from tuner.kernels.layer import one_of
+
+
+def devices(format_: Annotated[str, typer.Option("--format", help="text or json.")] = "text") -> None:
+    """List the OpenCL devices with their limits, and test each."""
+    from tuner.device.inventory import as_json, as_text, take_inventory
+
+    render = as_json if one_of("format", format_, ("text", "json")) == "json" else as_text
+    inventory = take_inventory()
+    print(render(inventory))
+    raise typer.Exit(0 if any(entry["default"] for entry in inventory) else 1)

@@ -1,0 +1,53 @@
+"""`tuner sweep`."""
+
+from typing import Annotated
+
+import typer
+
+from tuner.cli import options
+
+
+def sweep(
+    sources: options.Sources = None,
+    db: options.Db = options.DEFAULT_DB,
+    device: options.Device = None,
+    dtypes: options.Dtypes = None,
+    layouts: options.Layouts = None,
+    inputs: options.Inputs = None,
+    methods: options.Methods = None,
+    trials: Annotated[
+        int | None, typer.Option(help="Configurations for each layer and method, stored ones included. [20]")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(help="For the whole sweep, as in 10m. Alone, it lifts the cap on trials.")
+    ] = None,
+    fast_math: options.FastMath = False,
+    max_error: options.MaxError = None,
+    max_workspace: options.MaxWorkspace = None,
+    sampler: Annotated[str, typer.Option(help="guided, tpe, random or exhaustive.")] = "guided",
+    seed: Annotated[int, typer.Option(help="For the search and its random inputs.")] = 0,
+    jobs: Annotated[int | None, typer.Option(help="Builder processes. [what cores and memory allow]")] = None,
+    cooldown: Annotated[str, typer.Option(help="How long to rest a device that has slowed down.")] = "2s",
+    deadline: Annotated[
+        str, typer.Option(help="After this long, a build or a kernel counts as hung.")
+    ] = "60s",
+) -> None:
+    """Tune each layer with each method, check the results and store them."""
+    from tuner.sweep.command import run_sweep
+    from tuner.sweep.settings import Settings, parse_duration
+
+    settings = Settings(
+        methods=tuple(methods or ()),
+        trials=trials,
+        time_s=None if time is None else parse_duration(time),
+        limits=options.limits(fast_math, max_error, max_workspace),
+        sampler=sampler,
+        seed=seed,
+        jobs=jobs,
+        cooldown_s=parse_duration(cooldown),
+        deadline_s=parse_duration(deadline),
+    )
+    reading = {"dtypes": dtypes or (), "layouts": layouts or (), "inputs": inputs or ()}
+    winners, complete = run_sweep(sources or (), db, device, settings, **reading)
+    print(winners)
+    raise typer.Exit(0 if complete else 1)

@@ -1,0 +1,1 @@
+"""The device side: finding devices, and building, running, checking and timing plans on them."""

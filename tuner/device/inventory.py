@@ -1,0 +1,48 @@
+"""What `tuner devices` shows."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from tuner.device.listing import candidates
+from tuner.device.probe import list_devices, self_test
+from tuner.kernels.limits import format_size
+
+
+def take_inventory() -> list[dict[str, Any]]:
+    """Strongest first. The default is the first that passes its self-test."""
+    entries: list[dict[str, Any]] = []
+    for index, device in enumerate(candidates(list_devices(), None)):
+        failure = self_test(device)
+        default = failure is None and not any(entry["default"] for entry in entries)
+        facts = {"index": index, **asdict(device.target), "family": device.target.family, "unit": device.unit}
+        entries.append(facts | {"default": default, "self_test": failure or "ok"})
+    return entries
+
+
+def as_json(inventory: list[dict[str, Any]]) -> str:
+    return json.dumps(inventory, indent=2)
+
+
+def as_text(inventory: list[dict[str, Any]]) -> str:
+    return "\n\n".join(map(_paragraph, inventory))
+
+
+def _paragraph(entry: dict[str, Any]) -> str:
+    memory, buffer, local = (
+        format_size(entry[f"{name}_bytes"]) for name in ("global_memory", "max_buffer", "local_memory")
+    )
+    features = [
+        name
+        for name, has in (("half arithmetic", entry["half_math"]), ("images", min(entry["max_image_size"])))
+        if has
+    ]
+    return (
+        f"{entry['index']}: {entry['name']}{' (default)' * entry['default']}\n"
+        f"   family      {entry['family']}, {entry['compute_units']} compute units, at {entry['unit']}\n"
+        f"   driver      {entry['platform']} {entry['driver']}\n"
+        f"   memory      {memory}, {buffer} in one buffer, {local} local\n"
+        f"   work-group  {entry['max_work_group_size']} items\n"
+        f"   features    {', '.join(features) or 'none'}\n"
+        f"   self-test   {entry['self_test']}"
+    )

@@ -1,0 +1,62 @@
+"""Devices as data, and choosing among them."""
+
+import platform
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tuner.kernels.errors import DeviceError, InputError
+from tuner.kernels.target import Target
+
+
+@dataclass(frozen=True)
+class Listed:
+    target: Target
+    unit: str  # a PCI address, or a set of CPU cores
+
+
+def strongest_first(devices: Iterable[Listed]) -> list[Listed]:
+    """GPUs, then CPU runtimes, then the rest, such as simulators."""
+
+    def rank(device: Listed) -> tuple[int, int]:
+        target = device.target
+        lanes = {"nvidia": 128, "amd": 64, "intel": 8}.get(target.family, 32)  # of one compute unit
+        return ("gpu", "cpu", "other").index(target.kind), -lanes * target.compute_units
+
+    return sorted(devices, key=rank)
+
+
+def candidates(devices: Iterable[Listed], text: str | None) -> list[Listed]:
+    """The devices that `text` may mean, strongest first: part of a name, vendor or platform, or a number."""
+    ranked = strongest_first(devices)
+    if not ranked:
+        raise DeviceError(f"no OpenCL device was found. {remedy()}")
+    if text is None:
+        return ranked
+    wanted = text.strip().lower()
+    if wanted in map(str, range(len(ranked))):
+        return [ranked[int(wanted)]]
+    exact = [d for d in ranked if wanted in (d.target.name.lower(), d.target.kind, d.unit)]
+    found = exact or [
+        d for d in ranked if wanted in f"{d.target.name} {d.target.vendor} {d.target.platform}".lower()
+    ]
+    if not found:
+        names = ", ".join(device.target.name for device in ranked)
+        raise InputError(f"no device matches {text!r}; this machine has: {names}")
+    return found
+
+
+def remedy(target: Target | None = None, failure: str = "") -> str:
+    """What to do about a device that fails its self-test, or about having none."""
+    if target and target.kind != "cpu":
+        return "Reinstall or update its OpenCL driver, and check that this user may open the device."
+    if (
+        target
+        and "portable" in target.platform.lower()
+        and ("linking" in failure.lower() or "ld" in failure.split())
+    ):
+        return "PoCL needs a linker: sudo apt-get install binutils"
+    if platform.machine() in ("x86_64", "AMD64"):
+        fix = "pip install intel-opencl-rt intel-cmplr-lib-rt (the `intel` extra)"
+    else:
+        fix = "sudo apt-get install pocl-opencl-icd"
+    return f"Install your GPU's OpenCL driver or, for the CPU: {fix}"

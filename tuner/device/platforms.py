@@ -1,0 +1,71 @@
+"""The OpenCL devices of this machine."""
+
+import os
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+
+import psutil
+import pyopencl as cl
+
+from tuner.device.listing import Listed
+from tuner.kernels.target import Target
+
+
+@cache
+def devices() -> dict[Listed, cl.Device]:
+    """Each device once, although a platform can be listed twice."""
+    _announce_intel_runtime()
+    found: dict[Listed, cl.Device] = {}
+    with suppress(cl.Error):  # no platform at all is an error in OpenCL
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):
+                for index, device in enumerate(platform.get_devices()):
+                    found.setdefault(Listed(describe(device), _unit(device, index)), device)
+    return found
+
+
+def describe(device: cl.Device) -> Target:
+    # Oclgrind claims every type at once.
+    kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
+    return Target(
+        name=device.name.strip(),
+        vendor=device.vendor.strip(),
+        driver=device.driver_version.strip(),
+        platform=device.platform.name.strip(),
+        kind=kinds.get(device.type & ~cl.device_type.DEFAULT, "other"),  # type: ignore[call-overload]
+        compute_units=device.max_compute_units,
+        max_work_group_size=device.max_work_group_size,
+        max_work_item_sizes=tuple(device.max_work_item_sizes),
+        local_memory_bytes=device.local_mem_size,
+        global_memory_bytes=device.global_mem_size,
+        max_buffer_bytes=device.max_mem_alloc_size,
+        vector_width=device.native_vector_width_float,
+        half_math="cl_khr_fp16" in device.extensions.split(),
+        max_image_size=(device.image2d_max_width, device.image2d_max_height)
+        if device.image_support
+        else (0, 0),
+    )
+
+
+def _unit(device: cl.Device, index: int) -> str:
+    """The physical thing that does the work."""
+    extensions = device.extensions.split()
+    if device.type & cl.device_type.CPU:
+        process = psutil.Process()
+        cores = process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(os.cpu_count() or 1)
+        return "cpu:" + ",".join(map(str, cores))
+    with suppress(cl.Error):
+        if "cl_nv_device_attribute_query" in extensions:
+            return f"pci:{device.pci_domain_id_nv:04x}:{device.pci_bus_id_nv:02x}:{device.pci_slot_id_nv:02x}"
+        if "cl_amd_device_attribute_query" in extensions:
+            return f"pci:0000:{device.topology_amd.bus & 0xFF:02x}:{device.topology_amd.device:02x}"
+    return f"{device.name.strip()}:{index}"
+
+
+def _announce_intel_runtime() -> None:
+    """Intel's wheel registers itself nowhere that the OpenCL loader looks."""
+    with suppress(metadata.PackageNotFoundError):
+        for file in metadata.files("intel-opencl-rt") or ():
+            if file.name == "libintelocl.so":
+                os.environ.setdefault("OCL_ICD_FILENAMES", os.path.realpath(file.locate()))

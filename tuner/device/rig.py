@@ -1,0 +1,93 @@
+"""The child processes of one device: builders in parallel, and one that measures."""
+
+import os
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self
+
+import psutil
+
+from tuner.device.cache import ProgramCache
+from tuner.device.child import Child
+from tuner.device.listing import Listed
+from tuner.device.probe import START_DEADLINE_S
+from tuner.kernels.errors import DeviceError, Fault
+from tuner.kernels.outcome import Status
+from tuner.kernels.plan import Plan, Program
+
+_BUILDER_BYTES = 600 << 20  # a compiler at its peak, with Python around it
+
+
+def default_jobs(device: Listed) -> int:
+    """As many builders as cores and memory allow. A GPU is timed meanwhile, which needs a core or two."""
+    process = psutil.Process()
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    spare = 0 if device.target.kind != "gpu" else 1 + (cores > 8)
+    return max(1, min(cores - spare, psutil.virtual_memory().available // 2 // _BUILDER_BYTES, 32))
+
+
+class Rig:
+    """A child that faults is replaced at its next call."""
+
+    def __init__(self, device: Listed, jobs: int, deadline_s: float) -> None:
+        self.device, self.jobs, self._deadline_s = device, jobs, deadline_s
+        self._cache = ProgramCache(device.target)
+        self._pool = ThreadPoolExecutor(jobs)
+        self._building: dict[Program, Future[None]] = {}
+        self._children: dict[int, Child] = {}  # by the thread that talks to it
+        self._closing, self._closed = threading.Lock(), False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._closing:
+            self._closed = True
+            for child in list(self._children.values()):
+                child.kill()
+        self._pool.shutdown(cancel_futures=True)
+        for child in self._children.values():
+            child.close()
+        self._cache.trim()
+
+    def build(self, plan: Plan) -> list[Future[None]]:
+        """Starts on the programs that are not in the cache. A future raises Fault if its build fails."""
+        self._building = {program: build for program, build in self._building.items() if not build.done()}
+        for program in plan.programs:
+            if program not in self._building and program not in self._cache:
+                self._building[program] = self._pool.submit(self._build, program)
+        return [self._building[program] for program in plan.programs if program in self._building]
+
+    def measure(self, name: str, *args: Any, expected_s: float = 0.0) -> Any:
+        """Calls a method of `Bench`. The deadline leaves room for a very slow configuration."""
+        return self._call(name, args, self._deadline_s + 100 * expected_s, Status.TIMEOUT)
+
+    def _build(self, program: Program) -> None:
+        self._call("build", (program,), self._deadline_s, Status.BUILD_TIMEOUT)
+
+    def _call(self, name: str, args: tuple[Any, ...], deadline_s: float, late: Status) -> Any:
+        thread = threading.get_ident()
+        child = self._children.get(thread) or self._start(thread)
+        try:
+            return child.call(name, *args, deadline_s=deadline_s, late=late)
+        except Fault as fault:
+            if fault.status is not Status.BUILD_ERROR:
+                self.retire()
+            raise
+
+    def retire(self) -> None:
+        """Ends this thread's child, whose memory a wrong kernel may have damaged."""
+        if child := self._children.pop(threading.get_ident(), None):
+            child.close()
+
+    def _start(self, thread: int) -> Child:
+        with self._closing:
+            if self._closed:
+                raise DeviceError("the sweep has stopped")
+            child = self._children[thread] = Child()
+        try:
+            child.call("open", self.device, deadline_s=START_DEADLINE_S)
+        except Fault as fault:
+            name = self.device.target.name
+            raise DeviceError(f"the device {name} is gone: it can no longer be opened ({fault})") from None
+        return child

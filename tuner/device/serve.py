@@ -1,0 +1,49 @@
+"""The child process: answers calls to a `Bench` over its standard streams."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from queue import SimpleQueue
+from typing import Any
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # drivers print
+    calls: SimpleQueue[tuple[str, tuple[Any, ...]]] = SimpleQueue()
+    threading.Thread(target=_listen, args=(calls,), daemon=True).start()
+
+    from tuner.device.bench import Bench
+    from tuner.device.executor import faults
+    from tuner.kernels.errors import TunerError
+
+    bench = Bench()
+    while True:
+        name, args = calls.get()
+        try:
+            with faults():
+                reply = getattr(bench, name)(*args)
+        except (TunerError, OSError) as error:
+            reply = error
+        except Exception:
+            reply = RuntimeError(f"in the device process: {traceback.format_exc()}")
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+def _listen(calls: SimpleQueue[tuple[str, tuple[Any, ...]]]) -> None:
+    """Input ends when the parent dies. Then this process ends too, even inside an endless kernel."""
+    try:
+        while True:
+            calls.put(pickle.load(sys.stdin.buffer))
+    finally:
+        if hasattr(os, "killpg"):
+            os.killpg(0, signal.SIGKILL)  # the compiler's helpers too
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The sweep: which configuration to try next, and what becomes of each."""

@@ -1,0 +1,159 @@
+"""Keeps the builders and the device busy until the trials or the time are spent."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
+
+from tuner.db.store import Store
+from tuner.device.rig import Rig
+from tuner.kernels.layer import Layer
+from tuner.kernels.methods import default_methods
+from tuner.kernels.space import Params
+from tuner.kernels.target import Target
+from tuner.search import borrow
+from tuner.sweep.budget import next_entrant
+from tuner.sweep.contest import Contest, Entrant
+from tuner.sweep.finals import Finals
+from tuner.sweep.progress import Bar
+from tuner.sweep.settings import Settings
+from tuner.sweep.trials import Candidate, Trials
+
+_GIVE_UP_AFTER = 40  # proposals that fit neither the device nor the workspace limit, with none that did
+
+
+class Sweep:
+    def __init__(self, layers: Sequence[Layer], rig: Rig, store: Store, settings: Settings, bar: Bar) -> None:
+        self._layers, self._rig, self._store, self._settings, self._bar = layers, rig, store, settings, bar
+        self._target = rig.device.target
+        self._trials = Trials(rig, store, settings)
+        self._finals = Finals(self._trials)
+        self._contests: list[Contest] = []
+        self._in_flight: list[Candidate] = []
+        self._winners: dict[str, dict[tuple[Target, Layer], Params]] = {m: {} for m in settings.methods}
+        self._last_checkpoint = time.monotonic()
+
+    def run(self, deadline: float) -> int:
+        """Returns the number of configurations tried. `deadline` is on the monotonic clock."""
+        self._deadline = deadline
+        self._trials.recover()
+        for target, layer, method, params in self._store.winners():
+            self._winners.get(method, {})[target, layer] = params
+        owed = self._owed()
+        while time.monotonic() + self._reserve_s() < deadline or not self._trials.stored:
+            self._top_up(owed)
+            if not self._in_flight:
+                break
+            self._measure()
+            self._checkpoint()
+        self._hold_finals(self._contests)
+        return self._trials.stored
+
+    def _owed(self) -> Iterator[tuple[Entrant, Params]]:
+        """Every layer's likeliest method first, so that a short sweep leaves no layer without a winner."""
+        for rank in range(len(self._settings.methods)):
+            for index, layer in enumerate(self._layers):
+                if rank == 0:
+                    self._contests.append(self._contest(layer))
+                entrant = self._contests[index].entrants[rank]
+                if not entrant.closed:
+                    yield from ((entrant, params) for params in entrant.owed)
+
+    def _contest(self, layer: Layer) -> Contest:
+        store, target, settings = self._store, self._target, self._settings
+        order = dict.fromkeys([*default_methods(layer, target), *settings.methods])
+        entrants = [
+            Entrant(layer, method, target, settings, partial(self._borrowed, layer, method))
+            for method in order
+            if method in settings.methods
+        ]
+        failed = store.failed_finalists(target, layer)
+        for entrant in entrants:
+            entrant.reject(failed)
+            for trial in store.trials(target, layer, entrant.method):
+                entrant.record(trial)
+            if refusal := entrant.refusal():
+                entrant.closed = True
+                if not entrant.refused:
+                    self._trials.refuse(entrant, {}, refusal)
+        finalists = store.finalists(target, layer)
+        final_us = min((one.trial.outcome.time_us or math.inf for one in finalists), default=math.inf)
+        return Contest(layer, entrants, final_us, {one.trial.uuid for one in finalists})
+
+    def _borrowed(self, layer: Layer, method: str) -> list[Params]:
+        known = ((target, other, params) for (target, other), params in self._winners[method].items())
+        return borrow(layer, self._target, known)
+
+    def _top_up(self, owed: Iterator[tuple[Entrant, Params]]) -> None:
+        settings, jobs = self._settings, self._rig.jobs
+        while len(self._in_flight) < jobs + max(2, jobs // 2):
+            entrant, params = next(owed, (None, None))
+            if entrant is None:
+                timed = settings.time_s is not None
+                entrant = next_entrant(self._contests, settings.trial_cap, timed=timed, jobs=jobs)
+                if entrant is None:
+                    return
+                params = entrant.search.ask()
+            elif params is not None and settings.trial_cap > 1:
+                entrant.search.claim(params)
+            if params is None or (entrant.unfit >= _GIVE_UP_AFTER and not entrant.best):
+                entrant.closed = True
+            elif candidate := self._trials.start(entrant, params):
+                self._in_flight.append(candidate)
+            if time.monotonic() > self._deadline and self._in_flight:
+                return
+
+    def _measure(self) -> None:
+        """One candidate that is built or, on a CPU, all of them once no builder competes for its cores."""
+        shared = self._target.kind != "gpu"
+        while building := self._building():
+            if not shared and any(candidate.built for candidate in self._in_flight):
+                break
+            wait(building, timeout=1, return_when=FIRST_COMPLETED)
+            self._show("searching")
+        for candidate in [one for one in self._in_flight if one.built][: None if shared else 1]:
+            self._in_flight.remove(candidate)
+            self._trials.finish(candidate)
+            entrant = candidate.entrant
+            if entrant.best:
+                self._winners[entrant.method][self._target, entrant.layer] = entrant.best.params
+            self._show("searching")
+
+    def _building(self) -> list[Future[None]]:
+        return [build for candidate in self._in_flight for build in candidate.builds if not build.done()]
+
+    def _checkpoint(self) -> None:
+        """Finals on the way, so that a stop at any moment leaves a table. They get a tenth of the time."""
+        since_s = time.monotonic() - self._last_checkpoint
+        if since_s < 3:
+            return
+        due = [contest for contest in self._contests if contest.best_us < 0.9 * contest.final_us]
+        first = [contest for contest in due if math.isinf(contest.final_us)]
+        if since_s > 20 + 10 * sum(map(self._finals.expected_s, due)):
+            self._hold_finals(due)
+        elif first:
+            self._hold_finals(first)
+
+    def _hold_finals(self, contests: Sequence[Contest]) -> None:
+        wait(self._building())  # a busy host slows launches
+        for contest in contests:
+            self._show("checking finalists")
+            self._finals.hold(contest)
+        self._last_checkpoint = time.monotonic()
+
+    def _reserve_s(self) -> float:
+        """For the closing finals."""
+        if math.isinf(self._deadline):
+            return 0.0
+        changed = (
+            c for c in self._contests if any(e.best and e.best.uuid not in c.finalists for e in c.entrants)
+        )
+        return sum(map(self._finals.expected_s, changed))
+
+    def _show(self, doing: str) -> None:
+        cap = self._settings.trial_cap
+        entrants = [entrant for contest in self._contests for entrant in contest.entrants]
+        to_do = sum(max(0, cap - len(entrant.trials)) for entrant in entrants if not entrant.closed)
+        to_do += (len(self._layers) - len(self._contests)) * len(self._settings.methods) * min(cap, 1e9)
+        self._bar.show(doing, self._trials.stored, to_do, self._deadline - time.monotonic())

@@ -1,0 +1,44 @@
+"""The progress bar, on standard error."""
+
+import math
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+_LOG_EVERY_S = 15
+
+
+class Bar:
+    """Where standard error is no terminal, it prints a line now and then instead."""
+
+    def __init__(self, *, shown: bool) -> None:
+        self._console = Console(stderr=True, quiet=not shown, highlight=False, markup=False)
+        columns = (BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"))
+        live = shown and self._console.is_terminal
+        self._progress = Progress(*columns, console=self._console, transient=True, disable=not live)
+        self._task = self._progress.add_task("starting", total=1)
+        self._started = self._logged = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._progress.disable:
+            self._progress.stop()
+
+    def show(self, doing: str, done: int, to_do: float, budget_left_s: float) -> None:
+        """The time left is the budget's, or less if the trials still to do will take less."""
+        now = time.monotonic()
+        elapsed_s = now - self._started
+        left_s = max(0.0, min(budget_left_s, to_do * elapsed_s / done if done else math.inf))
+        share = elapsed_s / (elapsed_s + left_s + 1e-9)
+        left = "" if math.isinf(left_s) else f", {timedelta(seconds=round(left_s))} left"
+        text = f"{doing}: {done:,} trials{left}"
+        self._progress.update(self._task, completed=share, description=text)
+        if self._progress.disable and now - self._logged > _LOG_EVERY_S:
+            self._logged = now
+            self._console.print(f"{share:4.0%} {text}")

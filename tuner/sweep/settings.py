@@ -1,0 +1,52 @@
+"""What bounds and steers a sweep."""
+
+import math
+import re
+from dataclasses import dataclass, field
+
+from tuner.kernels.errors import InputError
+from tuner.kernels.layer import one_of
+from tuner.kernels.limits import Limits
+from tuner.kernels.methods import METHOD_NAMES
+from tuner.search import SAMPLERS
+
+DEFAULT_TRIALS = 20
+_SECONDS = {"h": 3600, "m": 60, "s": 1, "": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    methods: tuple[str, ...] = METHOD_NAMES
+    trials: int | None = None  # for each layer and method; DEFAULT_TRIALS unless `time_s` is given
+    time_s: float | None = None
+    limits: Limits = field(default_factory=Limits)
+    sampler: str = "guided"
+    seed: int = 0
+    jobs: int | None = None
+    cooldown_s: float = 2.0
+    deadline_s: float = 60.0  # of one build, and of one trial beyond its expected time
+
+    def __post_init__(self) -> None:
+        named = {one_of("method", method, METHOD_NAMES) for method in self.methods}
+        object.__setattr__(self, "methods", tuple(m for m in METHOD_NAMES if m in named or not named))
+        object.__setattr__(self, "sampler", one_of("sampler", self.sampler, SAMPLERS))
+        for name, least, most in (("trials", 1, 10**9), ("jobs", 1, 256), ("seed", 0, 2**62)):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int) and least <= value <= most):
+                raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+        for name in ("time_s", "deadline_s"):
+            if getattr(self, name) == 0:
+                raise InputError(f"the {name[:-2]} must be more than zero")
+
+    @property
+    def trial_cap(self) -> float:
+        return self.trials or (math.inf if self.time_s else DEFAULT_TRIALS)
+
+
+def parse_duration(value: str | float) -> float:
+    """Seconds in `90`, `45s`, `10m` or `1h30m`."""
+    text = str(value).lower().replace(" ", "")
+    part = r"(\d{1,9}(?:\.\d+)?)(?:([hms])(?:ours?|rs?|in|ins|inutes?|ec|ecs|econds?)?|$)"
+    if not re.fullmatch(f"(?:{part})+", text):
+        raise InputError(f"{value!r} is not a length of time; write it like 90s, 10m or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
