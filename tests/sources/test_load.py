@@ -16,7 +16,7 @@ TABLE = "name,height,width,in_channels,out_channels,kernel,dtype\n{},8,8,3,{},3,
 
 def run_layers(*args):
     command = [sys.executable, "-m", "tuner", "layers", *map(str, args)]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    return subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
 
 
 @pytest.mark.filterwarnings("error")
@@ -139,10 +139,11 @@ def test_text_sources_import_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-def test_csv_output_reads_back_with_names_as_text(save):
-    sources = [save(TABLE.format("=1+1", 4)), "winograd-small", "acl-conv"]
+def test_csv_output_reads_back_with_names_as_text(save, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    sources = [save(TABLE.format("=1+é", 4)), "winograd-small", "acl-conv"]
     output = run_layers(*sources, "--format", "csv").stdout
-    assert next(csv.DictReader(io.StringIO(output)))["name"] == "'=1+1"
+    assert next(csv.DictReader(io.StringIO(output)))["name"] == "'=1+é"
     expected = distinct(layer for source in sources for layer in read_layers(source))
     assert list(map(vars, read_layers(save(output, "again.csv")))) == list(map(vars, expected))
 

@@ -17,6 +17,7 @@ def logged(flags, call="LogCmdConvolution"):
     [
         b"\xff\0 noise\nMIOpenDriver conv failed\nMIOpenDriver pool -n 3\n" + logged(FLAGS).encode(),
         f"\x1b[32mMIOpenDriver conv {FLAGS}\x1b[0m\r\n",
+        logged(FLAGS).replace(" ", "\xa0"),
         f"$ MIOpenDriver conv {FLAGS} 2>&1 | tee out  # -n 5",
         f'{{"log": "MIOpenDriver conv {FLAGS}\\n", "stream": "stderr"}}',
         "MIOpenDriver conv " + FLAGS.replace(" -H", " \\\n  --in_h"),

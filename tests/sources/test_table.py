@@ -85,6 +85,11 @@ def test_unknown_column_is_named(save):
         assert read_layers(save(CLEAN.replace("stride", "stirde")))[0].stride == (1, 1)
 
 
+def test_row_of_totals_is_no_layer(save):
+    with pytest.warns(UserWarning, match="line 3 is taken as a row of totals"):
+        assert read_layers(save(CLEAN + "Total,224,1080,3,64,7,2")) == [STEM]
+
+
 def test_extra_columns(save):
     path = save(f"Timings\n{SHAPE},kernel,Time (us)\n\n8,8,3,4,3, 1.5\n")
     assert list(read_rows(path, extra=["time_us"])) == [(4, Layer(8, 8, 3, 4, 3), {"time_us": "1.5"})]

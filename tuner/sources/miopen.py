@@ -43,8 +43,11 @@ _NO_SHAPE = re.compile(
     r"|(in|fil|pad|conv_stride|dilation)_d)"
 )
 _PROGRAM = b"MIOpenDriver"
+# C2 A0 is a no-break space, from a web page.
 # A command ends with its line, which a backslash continues, or with an escape such as JSON's \n.
-_COMMAND = re.compile(_PROGRAM + rb"(?:\.exe)?[ \t]+((?:conv|CBAInfer)(?:[^\\\r\n]+|\\\r?\n){0,200})")
+_COMMAND = re.compile(
+    _PROGRAM + rb"(?:\.exe)?(?:[ \t]|\xc2\xa0)+((?:conv|CBAInfer)(?:[^\\\r\n]+|\\\r?\n){0,200})"
+)
 _LOGGED_CALL = re.compile(rb"Command \[(\w+)\][^\r\n]*\Z")
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 _PUNCTUATION = bytes.maketrans(b"\\\"'`,;=", b" " * 7)  # of the shell line or JSON string around a command

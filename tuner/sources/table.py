@@ -36,6 +36,7 @@ _SYNONYMS = {
     **{f"{pair}_{axis[0]}": (f"{pair}_{axis}",) for pair in PAIRS for axis in ("height", "width")},
 }
 _MAY_TRAIL_OFF = {None, "name", "tiles", "activation"}  # columns that a short row may leave out
+_TOTALS = ("total", "total:", "totals", "grand total")
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_CHARS = 2**16
 _NAMES_TO_USE = "batch, height, width, in_channels, out_channels, kernel, stride, pad, dilation, groups"
@@ -80,7 +81,9 @@ def parse_rows(text: str, source: str, extra: Sequence[str] = ()) -> Iterator[Ro
             if spans_lines and any(cell.count(header.delimiter) >= len(columns) - 1 for cell in row):
                 raise InputError("a quote is not closed, and takes in the rows after it")
             row = list(map(_tidy, row))
-            if any(row) and row != header.titles and not _is_comment(row):
+            if row and row[0].lower() in _TOTALS:
+                note(f"{source}: line {line} is taken as a row of totals and is ignored")
+            elif any(row) and row != header.titles and not _is_comment(row):
                 cells = _cells(row, columns)
                 yield Row(line, parse_layer(cells), {name: cells.get(name, "") for name in extra})
             line = first + reader.line_num
