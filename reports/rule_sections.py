@@ -10,6 +10,7 @@ from tuner.reports.selection import MIN_TO_FIT, MIN_TO_SCORE, Selection
 from tuner.reports.winners import short_label
 
 _LOSSES_SHOWN = 3
+_REMEDY = {False: "`tuner sweep survey` measures enough.", True: "Import times for more layers."}
 
 
 def rule(selection: Selection, *, imported: bool, detail: bool) -> Iterator[Block]:
@@ -17,7 +18,7 @@ def rule(selection: Selection, *, imported: bool, detail: bool) -> Iterator[Bloc
     if selection.tree is None:
         yield (
             f"Too few layers for a rule: {selection.layers} with every method tried, and it takes "
-            f"{MIN_TO_FIT}. `tuner sweep survey` measures enough."
+            f"{MIN_TO_FIT}. {_REMEDY[imported]}"
         )
         return
     root, reach = selection.tree.root, {}
@@ -62,7 +63,7 @@ def _scores(selection: Selection, imported: bool, detail: bool) -> Iterator[Bloc
     if not selection.scores:
         yield (
             f"Too few layers to score any rule: {selection.scored} with an equal search for every method, "
-            f"and it takes {MIN_TO_SCORE}. `tuner sweep survey` measures enough."
+            f"and it takes {MIN_TO_SCORE}. {_REMEDY[imported]}"
         )
         return
     derived = f"The derived rule is cross-validated, with whole {selection.held_out} held out."

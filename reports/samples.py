@@ -14,7 +14,7 @@ from tuner.kernels.outcome import Status
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-_PASSED_OVER = (Status.NOT_APPLICABLE, Status.TOO_LARGE, Status.OVER_WORKSPACE, UNMEASURED)
+_PASSED_OVER = (Status.NOT_APPLICABLE, Status.TOO_LARGE, Status.OVER_WORKSPACE)
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,15 @@ def _samples(standings: list[Standing]) -> Samples:
     methods = in_order(entry.method for entry in tried)
     standings = [one for one in standings if _complete(one, methods)]
     entries = [
-        [one.entries.get(method) or Entry(method, UNMEASURED) for method in methods] for one in standings
+        [one.entries.get(method) or Entry(method, Status.NOT_APPLICABLE) for method in methods]
+        for one in standings
     ]
     shape = len(standings), len(methods)
 
     best_us = np.array([min(one.times_us.values()) for one in standings])
     times_us = np.array([[_time_us(entry) for entry in row] for row in entries]).reshape(shape)
     slowdowns = np.maximum(times_us / best_us[:, None], 1.0)
-    # A method that applies and then fails is no better a pick than the layer's slowest.
+    # A method that applies but failed, or has no imported time, is no better than the layer's slowest.
     failed = np.array([[entry.status not in _PASSED_OVER for entry in row] for row in entries], bool)
     worst = np.nanmax(slowdowns, axis=1, keepdims=True, initial=2.0)
     regrets = np.log(np.where(np.isnan(slowdowns) & failed.reshape(shape), worst, slowdowns))

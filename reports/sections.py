@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from tuner.db.devices import is_imported
 from tuner.db.picking import judge, pick, time_us
 from tuner.db.standings import UNCONFIRMED, UNMEASURED, Entry, Standing
+from tuner.kernels.layer import Layer
 from tuner.kernels.limits import Limits, format_size
-from tuner.kernels.network import distinct
 from tuner.kernels.outcome import Status
 from tuner.kernels.space import format_params
 from tuner.reports.columns import Block, Grid, Heading, counted, digits, duration, ratio
 from tuner.reports.findings import Findings
 from tuner.reports.frames import network_frame, network_totals
-from tuner.reports.winners import cause, gain_text, gflops, method_text, short_label
+from tuner.reports.winners import cause, gain_text, gflops, method_text, short_label, winner_text
 
-_COSTLIEST = 3
+_LISTED = 3  # layers of a network
 _MARKS = {Status.NOT_APPLICABLE: "-", UNMEASURED: "?"}
 _KEY = {
     "*": "the winner",
@@ -65,26 +65,23 @@ def networks(findings: Findings) -> Iterator[Block]:
     by_layer = {standing.layer: standing for standing in findings.standings}
     totals, costliest, left_out = [], [], []
     for network in findings.networks:
-        frame = network_frame(network, by_layer)
+        name, frame = network.name, network_frame(network, by_layer)
         total = network_totals(network, frame)
-        tuned, default = total["time_us"], total["default_us"]
+        tuned, default, lost = total["time_us"], total["default_us"], total["without_winner"]
         times = [duration(time) if time else "-" for time in (tuned, default)]
-        missing = total["without_winner"] + total["skipped"]
-        totals.append(
-            (network.name, str(total["layers"]), *times, ratio(default and default / tuned), str(missing))
-        )
+        gain = ratio(default and default / tuned)
+        totals.append((name, str(total["layers"]), *times, gain, str(lost + total["skipped"])))
+
         timed = frame.dropna(subset="time_us")
-        for layer, time in timed.head(_COSTLIEST * (len(timed) > 1))[["layer", "time_us"]].to_numpy():
-            cells = str(layer.count), duration(time), f"{time / tuned:.0%}"
-            costliest.append(
-                (network.name, short_label(layer), method_text(by_layer[layer].ranking[0]), *cells)
+        if len(timed) > 1:
+            for layer, time in timed.head(_LISTED)[["layer", "time_us"]].to_numpy():
+                cost = str(layer.count), duration(time), f"{time / tuned:.0%}"
+                costliest.append((name, short_label(layer), winner_text(by_layer[layer]), *cost))
+        if lost:
+            left_out.append(
+                (name, _some_names(list(frame["layer"].drop(timed.index))), str(lost), "no winner")
             )
-        if lost := [short_label(layer) for layer in distinct(network.layers) if not by_layer[layer].winner]:
-            names = ", ".join(lost[:_COSTLIEST]) + f" and {len(lost) - _COSTLIEST} more" * (
-                len(lost) > _COSTLIEST
-            )
-            left_out.append((network.name, names, str(total["without_winner"]), "no winner"))
-        left_out += [(network.name, one.name, str(one.count), one.reason) for one in network.skipped]
+        left_out += [(name, one.name, str(one.count), one.reason) for one in network.skipped]
     if totals:
         yield Heading("Networks")
         yield Grid(("network", "layers", "total", "with defaults", "gain", "left out"), "<>>>>>", totals)
@@ -160,6 +157,11 @@ def details(findings: Findings) -> Iterator[Block]:
     if stages:
         yield Heading("Kernel by kernel, in us")
         yield Grid(("layer", "method", "clock", "kernels, by their events"), "<<><", stages)
+
+
+def _some_names(layers: Sequence[Layer]) -> str:
+    names = ", ".join(map(short_label, layers[:_LISTED]))
+    return f"{names} and {len(layers) - _LISTED} more" if len(layers) > _LISTED else names
 
 
 def _time_cell(standing: Standing, entry: Entry) -> str:

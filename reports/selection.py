@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tuner.db.devices import is_imported, networks_of
-from tuner.db.rule import Node, Tree, rule_from_data, rule_to_data
+from tuner.db.rule import Node, Tree, may_apply, rule_from_data, rule_to_data
 from tuner.db.standings import Standing, standings
 from tuner.db.store import Store
 from tuner.kernels.limits import Limits
@@ -135,7 +135,8 @@ def _held_out_picks(samples: Samples, folds: Folds, target: Target) -> list[str]
         for row in np.flatnonzero(test).tolist():
             layer, regrets = samples.layers[row], samples.regrets[row]
             worst_first = [samples.methods[at] for at in np.argsort(-regrets) if not np.isnan(regrets[at])]
-            ranked = *tree.leaf(layer).methods, *default_methods(layer, target), *worst_first
+            ruled = (method for method in tree.leaf(layer).methods if may_apply(layer, method))
+            ranked = *ruled, *default_methods(layer, target), *worst_first
             picks[row] = next(method for method in ranked if method in worst_first)
     return picks
 

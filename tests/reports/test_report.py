@@ -90,7 +90,7 @@ def test_text_leads_with_the_summary_and_totals_each_network(swept, tuner):
     assert "2 of 3 layers with a winner" in text[:120]
     assert "Wins: winograd 1, gemm 1. 1 of them tied" in text
     assert "net 5 45.0 us 90.0 us 2.00x 3" in text
-    assert "net stem gemm 1 30.0 us 67% net body winograd 2x2 3 15.0 us 33%" in text
+    assert "net stem gemm (tied) 1 30.0 us 67% net body winograd 2x2 3 15.0 us 33%" in text
     assert "net tail 1 no winner net upsample 2 transposed" in text
     assert "stem 30.0= 30.0* ? - - 1.00x" in text
     assert "body fft wrong, all NaN" in text

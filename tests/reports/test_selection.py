@@ -176,3 +176,17 @@ def test_a_threshold_is_a_short_number_that_still_separates():
     for low in (rng.randrange(1, 10 ** rng.randrange(1, 12)) for _ in range(500)):
         high = low + rng.choice((1, 2, low))
         assert low <= fitting.round_between(low, high) < high
+
+
+def test_a_rule_keeps_an_imported_method_to_the_layers_it_has_times_for(tuner, tmp_path):
+    rng = random.Random(0)
+    timings = [
+        (layer, {"device": "board", "method": method, "time_us": time})
+        for layer in (random_layer(rng) for _ in range(40))
+        for method, time in (("pointwise", 1), ("gemm", 3))
+        if method == "gemm" or layer.kernel == (1, 1)
+    ]
+    write_csv(tmp_path / "theirs.csv", timings)
+    tuner("import", "theirs.csv")
+    table = Table.from_db("tuner.db")
+    assert [table.lookup(Layer(30, 30, 48, 48, size)).method for size in (1, 3)] == ["pointwise", "gemm"]
