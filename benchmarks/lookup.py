@@ -21,7 +21,9 @@ import sys, time
 start = time.perf_counter()
 from tuner import Layer, Table
 table = Table.load(sys.argv[1])
-print(time.perf_counter() - start)
+loaded = time.perf_counter()
+table.lookup(next(iter(table.measured)))
+print(loaded - start, time.perf_counter() - loaded)
 """
 
 
@@ -38,9 +40,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table")
     path = parser.parse_args().table
-    loads = [float(subprocess.check_output([sys.executable, "-c", _LOAD, path])) for _ in range(9)]
+    runs = [subprocess.check_output([sys.executable, "-c", _LOAD, path]).split() for _ in range(9)]
+    load_ms, start_ms = (statistics.median(map(float, column)) * 1e3 for column in zip(*runs, strict=True))
     table = Table.load(path)
-    print(f"{table}\nimport and load: median {statistics.median(loads) * 1e3:.0f} ms")
+    print(f"{table}\nimport and load: median {load_ms:.0f} ms")
+    print(f"a process's first lookup, which imports the methods: median {start_ms:.0f} ms")
 
     measured = [replace(layer) for layer in table.measured]
     wider = (replace(layer, width=layer.width + 1) for layer in measured)

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from tuner.kernels.layer import Layer
-from tuner.kernels.methods import METHOD_NAMES, applies
 
 # Each feature is a product of the layer's columns and output size, which any language can work out.
 FEATURES = {
@@ -72,11 +71,6 @@ Rule = Mapping[str, Tree]  # by `kind`
 def kind(layer: Layer) -> str:
     """The layers that share a tree, as in `f32 nhwc`."""
     return f"{layer.dtype} {layer.layout}"
-
-
-def may_apply(layer: Layer, method: str) -> bool:
-    """We know of no condition on an imported method that is not one of ours."""
-    return method not in METHOD_NAMES or applies(layer, method)
 
 
 def features(layer: Layer) -> dict[str, int]:

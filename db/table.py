@@ -5,28 +5,23 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tuner.db import table_format
 from tuner.db.choice import Choice
-from tuner.db.devices import is_imported, one_device
-from tuner.db.freshness import plan_today
-from tuner.db.prediction import Donors, usable_params
-from tuner.db.rule import Rule, kind, may_apply, rule_from_data
-from tuner.kernels.errors import InputError, NotApplicable
+from tuner.db.devices import one_device
+from tuner.db.rule import Rule, rule_from_data
+from tuner.kernels.errors import InputError
 from tuner.kernels.layer import Layer
 from tuner.kernels.limits import Limits, parse_size
-from tuner.kernels.methods import METHOD_NAMES, code_hash, default_methods
-from tuner.kernels.outcome import Status
 from tuner.kernels.target import Target
 
 if TYPE_CHECKING:
+    from tuner.db.lookup import Lookups
     from tuner.db.standings import Standing
     from tuner.db.store import Store
 
 SHIPPED = Path(__file__).with_name("tables")
-_CLOSE = 3.0  # doublings. With no rule to go by, only a layer this similar lends its parameters.
-_REMEMBERED = 4096  # lookups; a server that sees endless new shapes must not grow without bound
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,6 +78,8 @@ class Table:
         rule: Rule,
         methods: Collection[str] = (),
     ) -> "Table":
+        from tuner.kernels.methods import code_hash
+
         measured = {
             standing.layer: tuple(
                 Choice(
@@ -120,81 +117,16 @@ class Table:
         """Never tunes, and never touches a device. Raises NotApplicable if no method fits the layer."""
         if not isinstance(layer, Layer):
             raise InputError(f"lookup takes a Layer, not {type(layer).__name__}")
-        choice = self._answers.get(layer)
-        if choice is None:
-            choice = self._recall(layer) if layer in self.measured else self._predict(layer)
-            if len(self._answers) >= _REMEMBERED:
-                self._answers.clear()
-            self._answers[layer] = choice
-        return choice
+        return self._lookups.answer(layer)
 
     def __repr__(self) -> str:
         return f"<Table of {len(self.measured)} measured layers for {self.target.name!r}>"
 
     @cached_property
-    def _answers(self) -> dict[Layer, Choice]:
-        return {}
+    def _lookups(self) -> "Lookups":
+        from tuner.db.lookup import Lookups  # and with it the methods, which loading a table does not need
 
-    @cached_property
-    def _donors(self) -> Donors:
-        return Donors(self.measured)
-
-    @cached_property
-    def _other_code(self) -> bool:
-        return self.code_hash != code_hash()
-
-    @cached_property
-    def _stale(self) -> bool:
-        """Whether predictions rest mostly on stale results, going by a few from across the table."""
-        if self.foreign or is_imported(self.target):
-            return self.foreign
-        sample = list(self.measured)[:: len(self.measured) // 3 + 1]
-        return 2 * sum(self._recall(layer).stale for layer in sample) > len(sample)
-
-    def _recall(self, layer: Layer) -> Choice:
-        choice = self.measured[layer][0]
-        if is_imported(self.target):  # a method's name and time, with no parameters of ours
-            return replace(choice, params=self._params(layer, choice.method, borrow=False) or {})
-        if self.foreign:
-            methods = [other.method for other in self.measured[layer]]
-            return self._first(layer, methods, "predicted") or self._default(layer)
-        if not choice.stale and not self._other_code:
-            return choice
-        plan = plan_today(layer, choice.method, choice.params, self.target)
-        if plan is None or not self.limits.has_room(plan.workspace_bytes):
-            return replace(self._first(layer, [choice.method], "default") or self._default(layer), stale=True)
-        return replace(choice, stale=choice.stale or plan.digest != choice.plan_hash)
-
-    def _predict(self, layer: Layer) -> Choice:
-        tree = self.rule.get(kind(layer))
-        if tree and (choice := self._first(layer, tree.leaf(layer).methods, "predicted")):
-            return replace(choice, expected_slowdown=None if self.foreign else tree.slowdown)
-        guess = self._default(layer)
-        donors = self._donors.nearest(layer, guess.method)
-        close = bool(donors) and donors[0][0] <= _CLOSE and not is_imported(self.target)
-        return (close and self._first(layer, [guess.method], "predicted")) or guess
-
-    def _default(self, layer: Layer) -> Choice:
-        choice = self._first(layer, default_methods(layer, self.target), "default")
-        if choice is None:
-            reason = f"none fits {layer.describe()} on {self.target.name} within the table's limits"
-            raise NotApplicable(", ".join(self.methods) or "every method", "lookup", reason, Status.TOO_LARGE)
-        return choice
-
-    def _first(self, layer: Layer, methods: Iterable[str], source: str) -> Choice | None:
-        borrow = source == "predicted"
-        for method in methods:
-            if (method in self.methods or not self.methods) and may_apply(layer, method):
-                params = self._params(layer, method, borrow=borrow)
-                if params is not None:
-                    return Choice(method=method, params=params, source=source, stale=borrow and self._stale)
-        return None
-
-    def _params(self, layer: Layer, method: str, *, borrow: bool) -> Mapping[str, Any] | None:
-        if method not in METHOD_NAMES:
-            return {} if is_imported(self.target) else None
-        donors = self._donors.nearest(layer, method) if borrow else []
-        return usable_params(layer, method, donors, self.target, self.limits)
+        return Lookups(self)
 
 
 def shipped_table(target: Target) -> Table | None:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tuner.db.devices import is_imported, networks_of
-from tuner.db.rule import Node, Tree, may_apply, rule_from_data, rule_to_data
+from tuner.db.lookup import may_apply
+from tuner.db.rule import Node, Tree, rule_from_data, rule_to_data
 from tuner.db.standings import Standing, standings
 from tuner.db.store import Store
 from tuner.kernels.limits import Limits

@@ -11,8 +11,9 @@ import pytest
 
 from tests.db.synthetic import COMMON, GPU, LAYER, add_round, fill, outcome, random_layer, trial
 from tuner import InputError, Layer, Table
+from tuner.db.lookup import may_apply
 from tuner.db.records import Finalist
-from tuner.db.rule import Tree, may_apply
+from tuner.db.rule import Tree
 from tuner.kernels.layer import ACTIVATIONS, DTYPES, LAYOUTS, SHAPE_COLUMNS
 from tuner.kernels.methods import default_methods
 from tuner.kernels.network import Network

@@ -1,0 +1,105 @@
+"""How a table answers: with a measured winner, else by its rule, else with the default."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tuner.db.choice import Choice
+from tuner.db.devices import is_imported
+from tuner.db.freshness import plan_today
+from tuner.db.prediction import Donors, usable_params
+from tuner.db.rule import kind
+from tuner.kernels.errors import NotApplicable
+from tuner.kernels.layer import Layer
+from tuner.kernels.methods import METHOD_NAMES, applies, code_hash, default_methods
+from tuner.kernels.outcome import Status
+
+if TYPE_CHECKING:
+    from tuner.db.table import Table
+
+_CLOSE = 3.0  # doublings. With no rule to go by, only a layer this similar lends its parameters.
+_REMEMBERED = 4096  # answers; a server that sees endless new shapes must not grow without bound
+
+
+def may_apply(layer: Layer, method: str) -> bool:
+    """We know of no condition on an imported method that is not one of ours."""
+    return method not in METHOD_NAMES or applies(layer, method)
+
+
+class Lookups:
+    def __init__(self, table: "Table") -> None:
+        self._table, self._target = table, table.target
+        self._answers: dict[Layer, Choice] = {}
+
+    def answer(self, layer: Layer) -> Choice:
+        choice = self._answers.get(layer)
+        if choice is None:
+            choice = self._recall(layer) if layer in self._table.measured else self._predict(layer)
+            if len(self._answers) >= _REMEMBERED:
+                self._answers.clear()
+            self._answers[layer] = choice
+        return choice
+
+    @cached_property
+    def _donors(self) -> Donors:
+        return Donors(self._table.measured)
+
+    @cached_property
+    def _other_code(self) -> bool:
+        return self._table.code_hash != code_hash()
+
+    @cached_property
+    def _stale(self) -> bool:
+        """Whether predictions rest mostly on stale results, going by a few from across the table."""
+        if self._table.foreign or is_imported(self._target):
+            return self._table.foreign
+        sample = list(self._table.measured)[:: len(self._table.measured) // 3 + 1]
+        return 2 * sum(self._recall(layer).stale for layer in sample) > len(sample)
+
+    def _recall(self, layer: Layer) -> Choice:
+        choice = self._table.measured[layer][0]
+        if is_imported(self._target):  # a method's name and time, with no parameters of ours
+            return replace(choice, params=self._params(layer, choice.method, borrow=False) or {})
+        if self._table.foreign:
+            methods = [other.method for other in self._table.measured[layer]]
+            return self._first(layer, methods, "predicted") or self._default(layer)
+        if not choice.stale and not self._other_code:
+            return choice
+        plan = plan_today(layer, choice.method, choice.params, self._target)
+        if plan is None or not self._table.limits.has_room(plan.workspace_bytes):
+            return replace(self._first(layer, [choice.method], "default") or self._default(layer), stale=True)
+        return replace(choice, stale=choice.stale or plan.digest != choice.plan_hash)
+
+    def _predict(self, layer: Layer) -> Choice:
+        tree = self._table.rule.get(kind(layer))
+        if tree and (choice := self._first(layer, tree.leaf(layer).methods, "predicted")):
+            return replace(choice, expected_slowdown=None if self._table.foreign else tree.slowdown)
+        guess = self._default(layer)
+        donors = self._donors.nearest(layer, guess.method)
+        close = bool(donors) and donors[0][0] <= _CLOSE and not is_imported(self._target)
+        return (close and self._first(layer, [guess.method], "predicted")) or guess
+
+    def _default(self, layer: Layer) -> Choice:
+        choice = self._first(layer, default_methods(layer, self._target), "default")
+        if choice is None:
+            reason = f"none fits {layer.describe()} on {self._target.name} within the table's limits"
+            raise NotApplicable(
+                ", ".join(self._table.methods) or "every method", "lookup", reason, Status.TOO_LARGE
+            )
+        return choice
+
+    def _first(self, layer: Layer, methods: Iterable[str], source: str) -> Choice | None:
+        borrow = source == "predicted"
+        for method in methods:
+            if (method in self._table.methods or not self._table.methods) and may_apply(layer, method):
+                params = self._params(layer, method, borrow=borrow)
+                if params is not None:
+                    return Choice(method=method, params=params, source=source, stale=borrow and self._stale)
+        return None
+
+    def _params(self, layer: Layer, method: str, *, borrow: bool) -> Mapping[str, Any] | None:
+        if method not in METHOD_NAMES:
+            return {} if is_imported(self._target) else None
+        donors = self._donors.nearest(layer, method) if borrow else []
+        return usable_params(layer, method, donors, self._target, self._table.limits)
