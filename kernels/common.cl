@@ -87,7 +87,7 @@
 #define WIDE float
 #define READ_INPUT(n, p) READ(IN_TYPE, n, p)
 #endif
-#define EPILOGUE __global const WIDE *restrict epilogue
+#define EPILOGUE __global const WIDE *epilogue
 
 #ifdef WRITE_WIDTH
 typedef VEC(ACC, WRITE_WIDTH) Run;

@@ -190,6 +190,8 @@ def one_of(what: str, value: object, known: Sequence[str]) -> str:
 
 
 def _whole(name: str, value: Any, least: int) -> int:
+    if type(value) is int and least <= value <= MAX_SIZE:
+        return value
     try:
         number = operator.index(value)
     except TypeError:
@@ -200,7 +202,7 @@ def _whole(name: str, value: Any, least: int) -> int:
 
 
 def _per_axis(name: str, value: Any, length: int) -> tuple[int, ...]:
-    values = tuple(value) if isinstance(value, Iterable) else (value,) * length
+    values = tuple(value) if hasattr(value, "__iter__") else (value,) * length
     if len(values) != length:
         raise InputError(f"{name} takes one number or {length}, not {value!r}")
     least = 0 if name == "padding" else 1

@@ -47,7 +47,7 @@ def applies(layer: Layer, method: str) -> bool:
     return all(need.holds(layer) for need in find_method(method).requirements)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=2048)
 def make_space(layer: Layer, method: str, target: Target) -> Space:
     """The space always has a default."""
     validate(layer, method)
@@ -126,7 +126,5 @@ def _check_sizes(layer: Layer, plan: Plan, method: str, target: Target) -> None:
         raise refuse("input", "the padded input has more elements than 32-bit indices reach")
     total = sum(buffer.size_bytes for buffer in plan.buffers)
     if total > target.global_memory_bytes:
-        raise refuse(
-            "",
-            f"the buffers need {format_size(total)}; the device has {format_size(target.global_memory_bytes)}",
-        )
+        needed, present = format_size(total), format_size(target.global_memory_bytes)
+        raise refuse("", f"the buffers need {needed}; the device has {present}")

@@ -1,7 +1,7 @@
 """The values that go with a layer, and the `epilogue` buffer that carries them to the kernels."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -90,6 +90,8 @@ def checked_operands(
         raise InputError(f"a layer of type {layer.dtype} {needs} input_scale, weight_scale and output_scale")
     symmetric = quantisation is not None and element == "uint8" and quantisation.weight_zero_point == 0
     weights = checked_array("weights", weights, layer.weight_shape, element, *["int8"] * symmetric)
+    if quantisation is not None and weights.dtype != element:  # symmetric int8 weights with uint8 data
+        weights, quantisation = weights.view(element) ^ 128, replace(quantisation, weight_zero_point=128)
     if layer.bias:
         bias = checked_array("bias", bias, (channels,), "int32" if layer.quantised else element)
     elif bias is not None:
@@ -103,7 +105,7 @@ def checked_operands(
         raise InputError(f"a slope was given, but the layer's activation is {layer.activation}")
     if quantisation is not None:
         _check_quantisation(quantisation, element, channels)
-    return Operands(weights, bias, slopes, quantisation)
+    return Operands(weights.copy(), None if bias is None else bias.copy(), slopes, quantisation)
 
 
 def _per_channel(what: str, value: Any, channels: int) -> Array:

@@ -14,7 +14,7 @@ class Status(StrEnum):
     OVER_WORKSPACE = "over-workspace"  # needs more than --max-workspace
     BUILD_ERROR = "build-error"
     BUILD_TIMEOUT = "build-timeout"
-    LAUNCH_REFUSED = "launch-refused"  # the built kernel needs more registers than its work-group may have
+    LAUNCH_REFUSED = "launch-refused"  # by the driver, most often for needing too many registers
     OUT_OF_MEMORY = "out-of-memory"
     CONTEXT_LOST = "context-lost"
     CRASH = "crash"

@@ -82,7 +82,8 @@ class Problem:
         images, rows = (slice(axis.start, axis.stop) for axis in box[:2])
         if self.layer.layout == "nchw":
             starts = self._starts[images, :, rows] + box.columns.start
-            return np.moveaxis(sliding_window_view(self._pool, len(box.columns))[starts], 1, 3)
+            planes: Array = sliding_window_view(self._pool, len(box.columns))[starts]
+            return np.moveaxis(planes, 1, 3)
         channels = self.layer.in_channels
         starts = self._starts[images, rows] + box.columns.start * channels
         values: Array = sliding_window_view(self._pool, len(box.columns) * channels)[starts]

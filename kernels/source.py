@@ -9,7 +9,7 @@ from typing import Any
 from tuner.kernels.plan import Program
 from tuner.kernels.target import Target
 
-Defines = Mapping[str, int | str]
+Defines = Mapping[str, Any]  # text stands as it is; anything else is written as an int
 
 C_TYPES = {
     "float32": "float",

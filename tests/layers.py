@@ -1,8 +1,17 @@
 """Seeded random layers that are small but awkward."""
 
 from tuner import InputError, Layer
-from tuner.kernels.layer import ACTIVATIONS
-from tuner.kernels.methods import applies
+from tuner.kernels.layer import ACTIVATIONS, DTYPES, LAYOUTS
+from tuner.kernels.limits import Limits
+from tuner.kernels.methods import METHOD_NAMES, applies, make_space
+
+KINDS = [
+    (method, dtype, layout)
+    for method in METHOD_NAMES
+    for dtype in DTYPES
+    for layout in LAYOUTS
+    if applies(Layer(8, 8, 1, 1, (3, 3), dtype=dtype), method)
+]
 
 _WINOGRAD_KERNELS = [(3, 3), (3, 3), (3, 3), (5, 5), (7, 7), (1, 3), (3, 1), (1, 5), (5, 1), (1, 7), (7, 1)]
 
@@ -36,3 +45,17 @@ def random_layer(rng, method, dtype="f32", layout="nhwc"):
             continue
         if applies(layer, method):
             return layer
+
+
+def random_case(rng, target, method, dtype, layout, form=None):
+    """A layer with random valid parameters."""
+    layer = random_layer(rng, method, dtype, layout)
+    space = make_space(layer, method, target)
+    return layer, space.draw(rng, {"form": form} if form else {}) or space.default
+
+
+def error_limit(layer, params):
+    """Half intermediates are offered for --fast-math, and the largest tiles miss even that limit."""
+    if params.get("half_tiles") or params.get("half_math"):
+        return 5e-2
+    return Limits().error_limit(layer.dtype)

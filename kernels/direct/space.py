@@ -104,6 +104,9 @@ def _hints(task: Task, target: Target) -> list[Params]:
         "item_y": 2 if crowded else 1,
         "stage": int(outputs > 4),
     }
-    wide = {**halo, "item_y": 1, "item_x": 8 if crowded else 2, "taps_y": layer.kernel[0]}
+    whole = {**halo, "item_y": 1, "taps_y": layer.kernel[0], "stage": 0}
+    strip = whole | {"item_x": 8 if outputs <= 4 else 4, "item_k": min(outputs, 8)}
+    small = whole | {"item_x": 2, "item_k": 4, "group_k": 2, "group_y": 8}
+    tiled = [halo, strip, small] if crowded else [small, strip, halo]
     use_halo = target.fast_local_memory and layer.groups == 1 and layer.kernel != (1, 1)
-    return [halo, wide, plain] if use_halo else [plain, halo]
+    return [*tiled, plain] if use_halo else [plain, tiled[0]]

@@ -40,7 +40,10 @@ def hints(product: Product, target: Target) -> list[Params]:
     for group_m, group_n, item_m, item_n in (
         (16, 16, 8, 8),
         (16, 8, 8, 8),
+        (16, 8, 4, 8),
         (8, 16, 8, 4),
+        (8, 8, 6, 4),
+        (4, 4, 6, 8),
         (16, 8, 4, 4),
         (8, 8, 4, 4),
         (8, 4, 4, 4),
@@ -54,7 +57,7 @@ def hints(product: Product, target: Target) -> list[Params]:
             tiles * items * slices * split < 256 * target.compute_units
             and product.depth >= 64 * slices * split
         ):
-            if items * slices < 256 and item_m * item_n * items * slices <= 4096 and slices < 4:
+            if items * slices < 256 and item_m * item_n * items * slices <= 4096 and slices < 8:
                 slices *= 2
             else:
                 split *= 2
@@ -74,7 +77,7 @@ def hints(product: Product, target: Target) -> list[Params]:
         ranked.append(
             (cost, hint | {"vector": native_width(target), "k_major": int(item_n == 8), "sum_kernel": 0})
         )
-    return [hint for _, hint in sorted(ranked, key=lambda entry: entry[0])[:3]]
+    return [hint for _, hint in sorted(ranked, key=lambda entry: entry[0])[:4]]
 
 
 def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:

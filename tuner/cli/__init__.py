@@ -3,6 +3,7 @@
 Commands import their work inside the function, which keeps `tuner --help` quick.
 """
 
+import io
 import os
 import sys
 import warnings
@@ -10,6 +11,8 @@ from typing import Annotated
 
 import typer
 
+from tuner.cli.check import check
+from tuner.cli.compare import compare
 from tuner.cli.devices import devices
 from tuner.cli.explain import explain
 from tuner.cli.export import export
@@ -34,6 +37,8 @@ app.command()(validate)
 app.command()(explain)
 app.command()(report)
 app.command()(export)
+app.command()(check)
+app.command()(compare)
 app.command("import")(import_)
 
 
@@ -48,6 +53,8 @@ def main() -> None:
     args = [arg for arg in sys.argv[1:] if arg != "--debug"]
     debug = len(args) < len(sys.argv) - 1
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, since what we print must read back
     try:
         app(args, prog_name="tuner")
     except BrokenPipeError:

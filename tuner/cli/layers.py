@@ -1,6 +1,5 @@
 """`tuner layers`."""
 
-import io
 import sys
 from typing import Annotated
 
@@ -23,8 +22,6 @@ def layers(
 
     as_csv = one_of("format", format_, ("text", "csv")) == "csv"
     networks = load_networks(sources or (), dtypes=dtypes or (), layouts=layouts or (), inputs=inputs or ())
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, since the CSV must read back
     if not networks:
         listing.write_sets(sys.stdout, as_csv=as_csv)
     elif as_csv:

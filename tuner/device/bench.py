@@ -3,7 +3,6 @@
 import math
 import statistics
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -29,6 +28,8 @@ class Bench:
     def __init__(self) -> None:
         self._checkers: dict[tuple[Layer, int, bool], Checker] = {}  # the one used longest ago first
         self._busy_until = -math.inf
+        self._launch_us = math.inf  # the least that the host has taken to queue a launch
+        self._host_bound = False  # in the last sample, the device waited for the host
 
     def devices(self) -> list[Listed]:
         return list(devices())
@@ -61,20 +62,26 @@ class Bench:
         loaded = checker.load(plan)
         checker.poison(loaded)
         self._executor.queue.finish()
-        run_us = _clock_us(loaded, 1)
+        run_us = self._clock_us(loaded, 1)
         outcome = _judge(layer, *checker.errors(loaded), limits)
         if outcome.status is Status.WRONG:
             return outcome
         samples = [run_us]
         if run_us < 2 * best_us + 20_000:  # else even a first run's overheads cannot explain it
             self._warm_up(loaded, run_us)
-            runs = timing.runs_per_sample(_clock_us(loaded, 1), len(plan.run), 1000) if run_us < 20_000 else 1
-            runs = timing.runs_per_sample(_clock_us(loaded, runs), len(plan.run), 1000) if runs > 8 else runs
-            started, samples = time.perf_counter(), [_clock_us(loaded, runs)]
+            if run_us < 20_000:
+                run_us = self._clock_us(loaded, 8 if run_us < 300 else 1)
+            runs = timing.runs_per_sample(run_us, len(plan.run), 700)
+            started, samples = time.perf_counter(), [self._clock_us(loaded, runs)]
             while not timing.screened_enough(samples, time.perf_counter() - started, best_us):
-                samples.append(_clock_us(loaded, runs))
-            if len(plan.run) > 1:
+                samples.append(self._clock_us(loaded, runs))
+            held_up = self._host_bound and self._executor.target.kind == "gpu"
+            if held_up or len(plan.run) > 1:
                 outcome = replace(outcome, stage_times_us=self._stage_times_us(loaded))
+            if held_up:
+                # The builders slow the host, and so every launch. Events show what a quiet host would get.
+                quiet_us = max(len(plan.run) * self._launch_us, sum(outcome.stage_times_us.values()))
+                samples = [min(sample, quiet_us) for sample in samples]
         self._busy_until = time.perf_counter()
         return replace(outcome, time_us=statistics.median(samples), spread_us=timing.spread(samples))
 
@@ -94,11 +101,11 @@ class Bench:
         largest: dict[str, Buffer] = {b.name: b for b in sorted(scratch, key=lambda b: b.size_bytes)}
         memory |= {name: self._executor.allocate(buffer) for name, buffer in largest.items()}
         loaded = [self._executor.load(plan, memory) for plan in plans]
-        first_us = [_clock_us(one, 1) for one in loaded]
+        first_us = [self._clock_us(one, 1) for one in loaded]
         self._busy_until = -math.inf
         self._warm_up(loaded[first_us.index(min(first_us))], min(first_us))
         runs = [
-            timing.runs_per_sample(_clock_us(one, 8), len(one.plan.run), 2000) if us < 2000 else 1
+            timing.runs_per_sample(self._clock_us(one, 8), len(one.plan.run), 2000) if us < 2000 else 1
             for one, us in zip(loaded, first_us, strict=True)
         ]
         samples: list[list[float]] = [[] for _ in plans]
@@ -110,7 +117,7 @@ class Bench:
                     continue
                 if us < 5000:
                     one.repeat(1)  # brings its weights back into the cache
-                own.append(_clock_us(one, count))
+                own.append(self._clock_us(one, count))
         return [
             Outcome(
                 status=Status.OK,
@@ -137,6 +144,13 @@ class Bench:
         self._checkers[key] = checker
         return checker
 
+    def _clock_us(self, loaded: LoadedPlan, runs: int) -> float:
+        run_us, queueing_us = loaded.repeat(runs)
+        self._host_bound = queueing_us > 0.9 * run_us
+        if runs >= 16:
+            self._launch_us = min(self._launch_us, queueing_us / len(loaded.plan.run))
+        return run_us
+
     def _warm_up(self, loaded: LoadedPlan, run_us: float) -> None:
         """An idle device has lowered its clock."""
         now = time.perf_counter()
@@ -149,20 +163,10 @@ class Bench:
         if not hasattr(self, "_profiling"):
             profile = cl.command_queue_properties.PROFILING_ENABLE
             self._profiling = cl.CommandQueue(self._executor.context, properties=profile)
-        runs: list[Counter[str]] = []
-        while len(runs) < 3 and sum(run.total() for run in runs) < 3e6:
-            events = loaded.enqueue(queue=self._profiling)
-            self._profiling.finish()
-            runs.append(Counter())
-            for launch, event in zip(loaded.plan.run, events, strict=True):
-                runs[-1][launch.stage] += event.profile.end - event.profile.start
-        return {stage: min(run[stage] for run in runs) / 1000 for stage in runs[0]}
-
-
-def _clock_us(loaded: LoadedPlan, runs: int) -> float:
-    started = time.perf_counter()
-    loaded.repeat(runs)
-    return (time.perf_counter() - started) * 1e6 / runs
+        runs = [loaded.profile(self._profiling)]
+        while len(runs) < 3 and sum(runs[0].values()) < 1000:
+            runs.append(loaded.profile(self._profiling))
+        return {stage: min(run[stage] for run in runs) for stage in runs[0]}
 
 
 def _judge(layer: Layer, error: float, peak_error: float, limits: Limits) -> Outcome:

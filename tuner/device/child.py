@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
@@ -25,13 +26,15 @@ _ENVIRONMENT = {
 class Child:
     """Started by `subprocess`, since forking is unsafe with OpenCL and `multiprocessing` reruns scripts."""
 
+    module = "tuner.device.serve"
+
     def __init__(self) -> None:
         # PoCL's own cache has no size limit, so it lasts only as long as the child.
         self._scratch = tempfile.TemporaryDirectory(prefix="conv-tuner-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         own = {"POCL_CACHE_DIR": self._scratch.name, "TUNER_CACHE": str(cache_folder())}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tuner.device.serve"],
+            [sys.executable, "-P", "-m", self.module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -45,7 +48,14 @@ class Child:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def call(self, name: str, *args: Any, deadline_s: float, late: Status = Status.TIMEOUT) -> Any:
+    def call(
+        self,
+        name: str,
+        *args: Any,
+        deadline_s: float,
+        late: Status = Status.TIMEOUT,
+        meanwhile: Callable[[], object] = bool,
+    ) -> Any:
         """Raises what the call raised, or Fault if the child dies or is killed at the deadline."""
         process, expired = self._process, threading.Event()
         assert process.stdin
@@ -61,6 +71,7 @@ class Child:
         try:
             pickle.dump((name, args), process.stdin)
             process.stdin.flush()
+            meanwhile()
             reply = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             if expired.is_set():

@@ -67,8 +67,9 @@ class Convolution:
         self._executor = _executor(device, queue, table)
         self.queue = self._executor.queue
         self._loaded: dict[tuple[int | None, int | None], LoadedPlan] = {}
+        self._last: tuple[object, ...] = (object(),) * 4
         self._staging: list[cl.Buffer] = []
-        self.choice = self._choose(table, method and find_method(method).name)
+        self._choose(table, method and find_method(method).name)
 
     def __call__(self, x: Any) -> Array:
         """NumPy in, NumPy out, in the layer's layout and type."""
@@ -78,7 +79,7 @@ class Convolution:
             self._staging = [self._executor.allocate(plan.buffer(name)) for name in ("input", "output")]
         y = np.empty(self.layer.output_shape, self._element)
         self._executor.write(self._staging[0], [x])
-        self.enqueue(*self._staging)
+        self.enqueue(self._staging[0], self._staging[1])
         cl.enqueue_copy(self.queue, y, self._staging[1])
         return y
 
@@ -96,27 +97,37 @@ class Convolution:
         A pitch is the bytes from one row of pixels to the next; the gaps are neither read nor written.
         The first run with new pitches builds kernels for them.
         """
-        loaded = self._loaded.get((input_pitch, output_pitch)) or self._load(input_pitch, output_pitch)
-        if loaded.memory.get("input") is not x_buffer or loaded.memory.get("output") is not y_buffer:
-            for name, memory in (("input", x_buffer), ("output", y_buffer)):
-                needed = loaded.plan.buffer(name).size_bytes
-                if not isinstance(memory, cl.MemoryObjectHolder) or memory.size < needed:
-                    given = (
-                        f"one of {memory.size}" if isinstance(memory, cl.Buffer) else type(memory).__name__
-                    )
-                    raise InputError(f"the {name} must be a pyopencl buffer of {needed} bytes, not {given}")
-            if x_buffer == y_buffer:
-                raise InputError("the input and the output must be different buffers")
-            loaded.bind("input", x_buffer)
-            loaded.bind("output", y_buffer)
-        return loaded.enqueue(wait_for)[-1]
+        # On a small layer, queueing takes longer than the kernel, so the usual case does little here.
+        last = self._last
+        if (
+            x_buffer is not last[0]
+            or y_buffer is not last[1]
+            or input_pitch != last[2]
+            or output_pitch != last[3]
+        ):
+            self._bind(x_buffer, y_buffer, input_pitch, output_pitch)
+        return self._bound.enqueue(wait_for)
 
-    def _choose(self, table: Table | None, method: str | None) -> Choice:
-        """The first candidate that is known to be right, or proves so now."""
+    def _bind(self, x: cl.Buffer, y: cl.Buffer, input_pitch: int | None, output_pitch: int | None) -> None:
+        loaded = self._load(input_pitch, output_pitch)
+        for name, memory in (("input", x), ("output", y)):
+            needed = loaded.plan.buffer(name).size_bytes
+            if not isinstance(memory, cl.MemoryObjectHolder) or memory.size < needed:
+                given = f"one of {memory.size}" if isinstance(memory, cl.Buffer) else type(memory).__name__
+                raise InputError(f"the {name} must be a pyopencl buffer of {needed} bytes, not {given}")
+        if x == y:
+            raise InputError("the input and the output must be different buffers")
+        loaded.bind("input", x)
+        loaded.bind("output", y)
+        self._bound, self._last = loaded, (x, y, input_pitch, output_pitch)
+
+    def _choose(self, table: Table | None, method: str | None) -> None:
+        """Takes the first candidate that is known to be right, or proves so now."""
         target = self._executor.target
         table = (table or (None if method else shipped_table(target)) or Table(target)).on(target)
         failure = None
-        for self.choice in self._candidates(table, method):
+        for candidate in self._candidates(table, method):
+            self.choice = candidate
             try:
                 with faults():
                     plan = self._plan(None, None)
@@ -129,7 +140,7 @@ class Convolution:
                 )
                 failure = error
             else:
-                return self.choice
+                return
         if isinstance(failure, NotApplicable):
             raise failure
         raise DeviceError(f"{target.name} cannot run {self.layer.describe()}: {failure}. {remedy(target)}")

@@ -1,5 +1,7 @@
 """Runs any plan on an OpenCL queue. The tuner and `Convolution` both go through here."""
 
+import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -17,6 +19,19 @@ from tuner.kernels.plan import Buffer, Launch, Plan, Program
 
 GUARD_BYTES = 256
 _GUARD = 0xFF  # NaN in both float types, so that a read past the end shows too
+_launch = cl.enqueue_nd_range_kernel
+
+_STATUSES = {
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE: Status.OUT_OF_MEMORY,
+    cl.status_code.OUT_OF_HOST_MEMORY: Status.OUT_OF_MEMORY,
+    cl.status_code.INVALID_BUFFER_SIZE: Status.OUT_OF_MEMORY,
+    cl.status_code.DEVICE_NOT_AVAILABLE: Status.CONTEXT_LOST,
+    cl.status_code.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST: Status.CONTEXT_LOST,
+    cl.status_code.INVALID_COMMAND_QUEUE: Status.CONTEXT_LOST,
+    cl.status_code.INVALID_CONTEXT: Status.CONTEXT_LOST,
+    cl.status_code.OUT_OF_RESOURCES: Status.CONTEXT_LOST,
+    -9999: Status.CONTEXT_LOST,  # NVIDIA's code for an illegal access
+}
 
 
 @contextmanager
@@ -27,18 +42,9 @@ def faults() -> Iterator[None]:
     except MemoryError:
         raise Fault(Status.OUT_OF_MEMORY, "the host ran out of memory") from None
     except cl.Error as error:
-        code, codes = error.code, cl.status_code
-        status = Status.CONTEXT_LOST
-        if code == codes.BUILD_PROGRAM_FAILURE:
-            status = Status.BUILD_ERROR
-        elif code in (
-            codes.MEM_OBJECT_ALLOCATION_FAILURE,
-            codes.OUT_OF_HOST_MEMORY,
-            codes.INVALID_BUFFER_SIZE,
-        ):
-            status = Status.OUT_OF_MEMORY
-        elif "NDRange" in error.routine and code in (codes.INVALID_WORK_GROUP_SIZE, codes.OUT_OF_RESOURCES):
-            status = Status.LAUNCH_REFUSED
+        status = _STATUSES.get(error.code, Status.LAUNCH_REFUSED)
+        if error.code == cl.status_code.OUT_OF_RESOURCES and "NDRange" in error.routine:
+            status = Status.LAUNCH_REFUSED  # too many registers for the work-group
         raise Fault(status, str(error)) from None
 
 
@@ -58,6 +64,7 @@ class Executor:
 
     def _build(self, program: Program) -> Any:
         context, device = self.context, self.queue.device
+        built: Any
         # pyopencl's Program would add a second cache, without a size limit, and its own include path.
         if binary := self._cache.get(program):
             with suppress(cl.Error):
@@ -107,20 +114,17 @@ class Executor:
         if count == 1 or pitch == length:
             cl.enqueue_copy(self.queue, values, memory, src_offset=first * size)
         else:
-            origin = (first % pitch * size, first // pitch)
-            cl.enqueue_copy(
-                self.queue,
-                values,
-                memory,
-                buffer_origin=origin,
-                host_origin=(0, 0),
-                region=(length * size, count),
-                buffer_pitches=(pitch * size,),
-            )
+            rectangle: dict[str, Any] = {
+                "buffer_origin": (first % pitch * size, first // pitch),
+                "host_origin": (0, 0),
+                "region": (length * size, count),
+                "buffer_pitches": (pitch * size,),
+            }
+            cl.enqueue_copy(self.queue, values, memory, **rectangle)
         return values
 
     def load(self, plan: Plan, memory: Mapping[str, Any]) -> "LoadedPlan":
-        """Prepares the weights. `memory` has the given buffers, filled, and any others that the caller owns."""
+        """Prepares the weights. `memory` has the given buffers, filled, and others that the caller owns."""
         own = {
             b.name: self.allocate(b)
             for b in plan.buffers
@@ -134,9 +138,11 @@ class LoadedPlan:
 
     def __init__(self, executor: Executor, plan: Plan, memory: dict[str, Any]) -> None:
         self._executor, self.plan, self.memory = executor, plan, memory
-        self.enqueue(steps=[self._step(launch) for launch in plan.prepare])
-        executor.queue.finish()
-        self._overrun = self._find_overrun("temporary") if executor.guarded else None
+        self._queue = executor.queue
+        for step in [self._step(launch) for launch in plan.prepare]:
+            _launch(self._queue, *step)
+        self._queue.finish()
+        self._overrun = self._find_overrun("temporary")
         for buffer in plan.buffers:
             if buffer.role == "temporary" or buffer.name == "weights":
                 del memory[buffer.name]
@@ -165,25 +171,31 @@ class LoadedPlan:
                 if name in launch.args:
                     kernel.set_arg(launch.args.index(name), memory)
 
-    def enqueue(
-        self,
-        wait_for: Sequence[cl.Event] | None = None,
-        queue: cl.CommandQueue | None = None,
-        steps: Sequence[tuple[Any, ...]] | None = None,
-    ) -> list[cl.Event]:
-        """One run, on an in-order queue. Returns each launch's event."""
-        events = []
-        for step in self._steps if steps is None else steps:
-            events.append(cl.enqueue_nd_range_kernel(queue or self._executor.queue, *step, wait_for))
+    def enqueue(self, wait_for: Sequence[cl.Event] | None = None) -> cl.Event:
+        """One run, on an in-order queue. Returns the last launch's event."""
+        queue = self._queue
+        for kernel, size, local_size, offset in self._steps:
+            event = _launch(queue, kernel, size, local_size, offset, wait_for)
             wait_for = None
-        return events
+        return event
 
-    def repeat(self, runs: int) -> None:
-        """Back-to-back runs, waited for."""
-        queue, launch = self._executor.queue, cl.enqueue_nd_range_kernel
-        for step in self._steps * runs:
-            launch(queue, *step)
+    def repeat(self, runs: int) -> tuple[float, float]:
+        """Back-to-back runs. Returns the microseconds that one took, and that queueing one took."""
+        started = time.perf_counter()
+        for _ in range(runs):
+            self.enqueue()
+        queued = time.perf_counter()
+        self._queue.finish()
+        return (time.perf_counter() - started) * 1e6 / runs, (queued - started) * 1e6 / runs
+
+    def profile(self, queue: cl.CommandQueue) -> dict[str, float]:
+        """One run on a profiling queue: each stage's microseconds."""
+        events = [_launch(queue, *step) for step in self._steps]
         queue.finish()
+        times_us: dict[str, float] = defaultdict(float)
+        for launch, event in zip(self.plan.run, events, strict=True):
+            times_us[launch.stage] += (event.profile.end - event.profile.start) / 1000
+        return times_us
 
     def overrun(self) -> str | None:
         """The name of a buffer whose guard bytes were written to."""
@@ -191,7 +203,7 @@ class LoadedPlan:
 
     def _find_overrun(self, *roles: str) -> str | None:
         for buffer in self.plan.buffers:
-            if buffer.role in roles and not buffer.image:
+            if buffer.role in roles and not buffer.image and self._executor.guarded:
                 guard = self._executor.read(self.memory[buffer.name], "uint8", buffer.size_bytes, GUARD_BYTES)
                 if (guard != _GUARD).any():
                     return buffer.name

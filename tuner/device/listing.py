@@ -17,10 +17,11 @@ class Listed:
 def strongest_first(devices: Iterable[Listed]) -> list[Listed]:
     """GPUs, then CPU runtimes, then the rest, such as simulators."""
 
-    def rank(device: Listed) -> tuple[int, int]:
+    def rank(device: Listed) -> tuple[int, int, bool]:
         target = device.target
         lanes = {"nvidia": 128, "amd": 64, "intel": 8}.get(target.family, 32)  # of one compute unit
-        return ("gpu", "cpu", "other").index(target.kind), -lanes * target.compute_units
+        pocl = "portable" in target.platform.lower()  # comes with the package; any other was chosen
+        return ("gpu", "cpu", "other").index(target.kind), -lanes * target.compute_units, pocl
 
     return sorted(devices, key=rank)
 

@@ -22,7 +22,7 @@ def self_test(device: Listed) -> str | None:
 
 def choose_device(text: str | None) -> Listed:
     """The strongest device that matches `text` and passes the self-test."""
-    failures = []
+    failures: list[str] = []
     with Child() as lister:
         for device in candidates(_list(lister), text):
             failure = self_test(device) if failures else _self_test(lister, device)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
@@ -58,18 +59,21 @@ class Rig:
                 self._building[program] = self._pool.submit(self._build, program)
         return [self._building[program] for program in plan.programs if program in self._building]
 
-    def measure(self, name: str, *args: Any, expected_s: float = 0.0) -> Any:
+    def measure(
+        self, name: str, *args: Any, expected_s: float = 0.0, meanwhile: Callable[[], object] = bool
+    ) -> Any:
         """Calls a method of `Bench`. The deadline leaves room for a very slow configuration."""
-        return self._call(name, args, self._deadline_s + 100 * expected_s, Status.TIMEOUT)
+        return self._call(
+            name, args, self._deadline_s + 100 * expected_s, late=Status.TIMEOUT, meanwhile=meanwhile
+        )
 
     def _build(self, program: Program) -> None:
-        self._call("build", (program,), self._deadline_s, Status.BUILD_TIMEOUT)
+        self._call("build", (program,), self._deadline_s, late=Status.BUILD_TIMEOUT)
 
-    def _call(self, name: str, args: tuple[Any, ...], deadline_s: float, late: Status) -> Any:
-        thread = threading.get_ident()
-        child = self._children.get(thread) or self._start(thread)
+    def _call(self, name: str, args: tuple[Any, ...], deadline_s: float, **options: Any) -> Any:
+        child = self.start()
         try:
-            return child.call(name, *args, deadline_s=deadline_s, late=late)
+            return child.call(name, *args, deadline_s=deadline_s, **options)
         except Fault as fault:
             if fault.status is not Status.BUILD_ERROR:
                 self.retire()
@@ -80,7 +84,11 @@ class Rig:
         if child := self._children.pop(threading.get_ident(), None):
             child.close()
 
-    def _start(self, thread: int) -> Child:
+    def start(self) -> Child:
+        """This thread's child, started if need be."""
+        thread = threading.get_ident()
+        if thread in self._children:
+            return self._children[thread]
         with self._closing:
             if self._closed:
                 raise DeviceError("the sweep has stopped")

@@ -32,7 +32,7 @@ def screened_enough(samples_us: Sequence[float], spent_s: float, best_us: float)
 
 
 def rounds_enough(samples_us: Sequence[Sequence[float]], spent_s: float) -> bool:
-    """Whether finalists, with their samples so far, have been timed enough. Only close ones must be steady."""
+    """Whether finalists have been timed enough. Only those close to the best must be steady."""
     rounds = max(map(len, samples_us))
     if rounds < 7:
         return rounds >= 3 and spent_s > 1

@@ -11,7 +11,7 @@ _IN_FLIGHT = 4  # a search learns nothing from trials that are still being built
 
 
 def chance(entrant_us: float, layer_us: float, trials: int) -> float:
-    """That a method ends up the layer's best, given how far behind it is. Tuning closes less gap as it goes."""
+    """That a method ends up the layer's best. Tuning closes less of a gap the longer it has gone on."""
     if math.isinf(entrant_us):
         return 1.0 if math.isinf(layer_us) else 0.3 / (1 + trials) ** 2
     reach = 0.9 / (1 + trials) ** 0.4

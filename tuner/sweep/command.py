@@ -1,14 +1,12 @@
 """What `tuner sweep` adds to a sweep: sources, the bare sweep's choices, and what it says."""
 
 import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.db.store import Store
 from tuner.device.probe import choose_device
 from tuner.kernels.errors import InputError
-from tuner.reports.escape import terminal_text
 from tuner.reports.winners import format_winners
 from tuner.sources import load_networks
 from tuner.sweep.settings import DEFAULT_TRIALS, Settings
@@ -33,17 +31,11 @@ def run_sweep(
         networks = load_networks(sets, **reading)
         if settings.time_s is None:
             settings = replace(settings, time_s=60 * minutes, trials=settings.trials or DEFAULT_TRIALS)
-        _say(
-            f"No source given: sweeping {', '.join(sets)} for at most {(settings.time_s or 0) / 60:.3g} minutes."
-        )
-    for network in networks:
-        for skipped in network.skipped:
-            warnings.warn(
-                terminal_text(f"{network.name}: not tuning {skipped.name}: {skipped.reason}"), stacklevel=1
-            )
+        most = f"{(settings.time_s or 0) / 60:.3g} minutes"
+        _say(f"No source given: sweeping {', '.join(sets)} for at most {most}.")
     layers = [layer for network in networks for layer in network.layers]
     with Store(db, create=True) as store:
-        _say(f"Tuning {len(set(layers)):,} distinct layers on {device.target.name}.")
+        _say(f"Tuning on {device.target.name}. Distinct layers: {len(set(layers)):,}.")
         try:
             swept = sweep(networks, device, store, settings, progress=True)
         except KeyboardInterrupt:

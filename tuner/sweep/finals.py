@@ -56,12 +56,11 @@ class Finals:
 
     def expected_s(self, contest: Contest) -> float:
         """How long the next finals will take."""
-        layer, count = contest.layer, 2 * len(contest.entrants)
-        if contest.finals_s is not None:
-            return max(contest.finals_s, 0.15)
-        reference_s = layer.operations / 1e10 / min(os.cpu_count() or 1, 8)
-        runs_s = 0.0 if math.isinf(contest.best_us) else 12 * count * contest.best_us / 1e6
-        return 0.15 + reference_s + runs_s + count * math.prod(layer.output_shape) / 3e8
+        layer, count = contest.layer, 3 + 2 * sum(entrant.best is not None for entrant in contest.entrants)
+        reference_s = layer.operations / 2e10 / min(os.cpu_count() or 1, 8)
+        runs_s = 0.0 if math.isinf(contest.best_us) else count * (0.03 + 10 * contest.best_us / 1e6)
+        guess_s = reference_s + runs_s + count * math.prod(layer.output_shape) / 4e8
+        return max(guess_s, contest.finals_s or 0.0)
 
     def _round(self, contest: Contest, listed: list[Trial]) -> list[Finalist]:
         layer = contest.layer
@@ -78,7 +77,7 @@ class Finals:
                 for build in builds[trial.uuid]:
                     build.result()
                 known = earlier.get(trial.uuid)
-                outcomes[trial.uuid] = known.outcome if known else self._verify(trial, plans[trial.uuid])
+                outcomes[trial.uuid] = known.outcome if known else self.verify(trial, plans[trial.uuid])
             except Fault as fault:
                 outcomes[trial.uuid] = Outcome(status=fault.status, message=fault.message)
         self._trials.unmark()
@@ -94,7 +93,7 @@ class Finals:
     def _prepare(self, trial: Trial) -> None:
         self._rig.measure("prepare", trial.layer, self._seed, True, expected_s=slow_run_s(trial.layer))
 
-    def _verify(self, trial: Trial, plan: Plan) -> Outcome:
+    def verify(self, trial: Trial, plan: Plan) -> Outcome:
         self._prepare(trial)
         self._trials.mark(trial)
         expected_s = (trial.outcome.time_us or 0.0) / 1e6 + math.prod(trial.layer.output_shape) / 1e8
@@ -105,21 +104,21 @@ class Finals:
         return outcome
 
     def _steady_race(self, trials: Sequence[Trial], plans: Sequence[Plan]) -> list[Outcome]:
-        """If the finalists are all slower than when screened, the device is hot: wait, and time them again."""
-        outcomes = self._race(trials, plans)
+        """Finalists that are slower than when screened mean a hot device: wait, and time them again."""
+        outcomes = self.race(trials, plans)
         if self._cooling and _slowdown(trials, outcomes) > _DRIFT:
             time.sleep(self._settings.cooldown_s)
-            outcomes = self._race(trials, plans)
+            outcomes = self.race(trials, plans)
             if (slowdown := _slowdown(trials, outcomes)) > _DRIFT:
                 self._cooling = False  # it does not help, so later layers do not wait
                 warnings.warn(
-                    f"the device is {slowdown:.0%} slower than earlier, even after {self._settings.cooldown_s:g} s "
-                    "of rest; if it is hot, try a longer --cooldown",
+                    f"the device is {slowdown:.0%} slower than earlier, even after a rest of "
+                    f"{self._settings.cooldown_s:g} s; if it is hot, try a longer --cooldown",
                     stacklevel=1,
                 )
         return outcomes
 
-    def _race(self, trials: Sequence[Trial], plans: Sequence[Plan]) -> list[Outcome]:
+    def race(self, trials: Sequence[Trial], plans: Sequence[Plan]) -> list[Outcome]:
         """After a fault they are timed one by one, which finds the one to blame and needs less memory."""
         if not trials:
             return []
@@ -130,7 +129,7 @@ class Finals:
         except Fault as fault:
             if len(trials) == 1:
                 return [Outcome(status=fault.status, message=fault.message)]
-        return [self._race([trial], [plan])[0] for trial, plan in zip(trials, plans, strict=True)]
+        return [self.race([trial], [plan])[0] for trial, plan in zip(trials, plans, strict=True)]
 
 
 def impossible_rate(trial: Trial, outcome: Outcome, target: Target) -> str | None:

@@ -9,7 +9,7 @@ from functools import partial
 from tuner.db.store import Store
 from tuner.device.rig import Rig
 from tuner.kernels.layer import Layer
-from tuner.kernels.methods import default_methods
+from tuner.kernels.methods import default_methods, make_space
 from tuner.kernels.space import Params
 from tuner.kernels.target import Target
 from tuner.search import borrow
@@ -20,6 +20,7 @@ from tuner.sweep.progress import Bar
 from tuner.sweep.settings import Settings
 from tuner.sweep.trials import Candidate, Trials
 
+_TUNED = 6  # trials, before which a method's best is little more than its default and not worth lending
 _GIVE_UP_AFTER = 40  # proposals that fit neither the device nor the workspace limit, with none that did
 
 
@@ -29,7 +30,7 @@ class Sweep:
         self._target = rig.device.target
         self._trials = Trials(rig, store, settings)
         self._finals = Finals(self._trials)
-        self._contests: list[Contest] = []
+        self.contests: list[Contest] = []
         self._in_flight: list[Candidate] = []
         self._winners: dict[str, dict[tuple[Target, Layer], Params]] = {m: {} for m in settings.methods}
         self._last_checkpoint = time.monotonic()
@@ -40,23 +41,29 @@ class Sweep:
         self._trials.recover()
         for target, layer, method, params in self._store.winners():
             self._winners.get(method, {})[target, layer] = params
-        owed = self._owed()
-        while time.monotonic() + self._reserve_s() < deadline or not self._trials.stored:
-            self._top_up(owed)
+        self._owed = self._first_trials()
+        reserve_s, next_review = 0.0, 0.0
+        while time.monotonic() + reserve_s < deadline or not self._trials.stored:
+            if len(self._in_flight) <= self._rig.jobs:
+                self._top_up()
             if not self._in_flight:
                 break
+            self._rig.start()  # while the first programs are built
             self._measure()
-            self._checkpoint()
-        self._hold_finals(self._contests)
+            if time.monotonic() > next_review:  # it looks at every layer, which is too slow for each trial
+                self._checkpoint()
+                self._show("searching")
+                reserve_s, next_review = self._reserve_s(), time.monotonic() + 0.25
+        self._hold_finals(self.contests)
         return self._trials.stored
 
-    def _owed(self) -> Iterator[tuple[Entrant, Params]]:
+    def _first_trials(self) -> Iterator[tuple[Entrant, Params]]:
         """Every layer's likeliest method first, so that a short sweep leaves no layer without a winner."""
         for rank in range(len(self._settings.methods)):
             for index, layer in enumerate(self._layers):
                 if rank == 0:
-                    self._contests.append(self._contest(layer))
-                entrant = self._contests[index].entrants[rank]
+                    self.contests.append(self._contest(layer))
+                entrant = self.contests[index].entrants[rank]
                 if not entrant.closed:
                     yield from ((entrant, params) for params in entrant.owed)
 
@@ -83,15 +90,22 @@ class Sweep:
 
     def _borrowed(self, layer: Layer, method: str) -> list[Params]:
         known = ((target, other, params) for (target, other), params in self._winners[method].items())
-        return borrow(layer, self._target, known)
+        # Two methods can share a space, as gemm and implicit-gemm do on a 1x1 layer.
+        space = make_space(layer, method, self._target)
+        own = (
+            winners.get((self._target, layer)) for name, winners in self._winners.items() if name != method
+        )
+        return [params for params in own if params and not space.violation(params)] + borrow(
+            layer, self._target, known
+        )
 
-    def _top_up(self, owed: Iterator[tuple[Entrant, Params]]) -> None:
+    def _top_up(self) -> None:
         settings, jobs = self._settings, self._rig.jobs
         while len(self._in_flight) < jobs + max(2, jobs // 2):
-            entrant, params = next(owed, (None, None))
+            entrant, params = next(self._owed, (None, None))
             if entrant is None:
                 timed = settings.time_s is not None
-                entrant = next_entrant(self._contests, settings.trial_cap, timed=timed, jobs=jobs)
+                entrant = next_entrant(self.contests, settings.trial_cap, timed=timed, jobs=jobs)
                 if entrant is None:
                     return
                 params = entrant.search.ask()
@@ -110,15 +124,14 @@ class Sweep:
         while building := self._building():
             if not shared and any(candidate.built for candidate in self._in_flight):
                 break
-            wait(building, timeout=1, return_when=FIRST_COMPLETED)
-            self._show("searching")
+            if not wait(building, timeout=1, return_when=FIRST_COMPLETED).done:
+                self._show("searching")
         for candidate in [one for one in self._in_flight if one.built][: None if shared else 1]:
             self._in_flight.remove(candidate)
-            self._trials.finish(candidate)
+            self._trials.finish(candidate, meanwhile=bool if shared else self._top_up)
             entrant = candidate.entrant
-            if entrant.best:
+            if entrant.best and len(entrant.trials) >= _TUNED:
                 self._winners[entrant.method][self._target, entrant.layer] = entrant.best.params
-            self._show("searching")
 
     def _building(self) -> list[Future[None]]:
         return [build for candidate in self._in_flight for build in candidate.builds if not build.done()]
@@ -126,9 +139,9 @@ class Sweep:
     def _checkpoint(self) -> None:
         """Finals on the way, so that a stop at any moment leaves a table. They get a tenth of the time."""
         since_s = time.monotonic() - self._last_checkpoint
-        if since_s < 3:
+        if since_s < 5:
             return
-        due = [contest for contest in self._contests if contest.best_us < 0.9 * contest.final_us]
+        due = [contest for contest in self.contests if contest.best_us < 0.9 * contest.final_us]
         first = [contest for contest in due if math.isinf(contest.final_us)]
         if since_s > 20 + 10 * sum(map(self._finals.expected_s, due)):
             self._hold_finals(due)
@@ -147,13 +160,13 @@ class Sweep:
         if math.isinf(self._deadline):
             return 0.0
         changed = (
-            c for c in self._contests if any(e.best and e.best.uuid not in c.finalists for e in c.entrants)
+            c for c in self.contests if any(e.best and e.best.uuid not in c.finalists for e in c.entrants)
         )
         return sum(map(self._finals.expected_s, changed))
 
     def _show(self, doing: str) -> None:
         cap = self._settings.trial_cap
-        entrants = [entrant for contest in self._contests for entrant in contest.entrants]
+        entrants = [entrant for contest in self.contests for entrant in contest.entrants]
         to_do = sum(max(0, cap - len(entrant.trials)) for entrant in entrants if not entrant.closed)
-        to_do += (len(self._layers) - len(self._contests)) * len(self._settings.methods) * min(cap, 1e9)
+        to_do += (len(self._layers) - len(self.contests)) * len(self._settings.methods) * min(cap, 1e9)
         self._bar.show(doing, self._trials.stored, to_do, self._deadline - time.monotonic())

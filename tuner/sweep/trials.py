@@ -3,6 +3,7 @@
 import math
 import socket
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
@@ -48,7 +49,7 @@ class Trials:
         self._boot = str(psutil.boot_time())
 
     def recover(self) -> None:
-        """A trial that was running at an earlier boot took the machine down. After a mere kill, it is retried."""
+        """A trial left running at an earlier boot took the machine down. After a kill, it is retried."""
         mark = self.store.take_running(self.target, self.host, self.rig.device.unit)
         if mark is None or abs(float(mark[1]) - float(self._boot)) < 10:
             return
@@ -106,7 +107,8 @@ class Trials:
             entrant, replace(trial, cropped=screened != layer), screened, plan, self.rig.build(plan)
         )
 
-    def finish(self, candidate: Candidate) -> None:
+    def finish(self, candidate: Candidate, meanwhile: Callable[[], object]) -> None:
+        """Screens and stores it. `meanwhile` is called while the device works."""
         entrant, layer, seed = candidate.entrant, candidate.screened, self.settings.seed
         scale = entrant.layer.operations / layer.operations
         best_us = entrant.best_us / scale
@@ -119,7 +121,9 @@ class Trials:
             self.mark(candidate.trial)
             expected_s = slow_run_s(layer) if math.isinf(best_us) else best_us / 1e6
             args = (layer, seed, candidate.plan, self.settings.limits, best_us)
-            outcome = _scaled(self.rig.measure("screen", *args, expected_s=expected_s), scale)
+            outcome = _scaled(
+                self.rig.measure("screen", *args, expected_s=expected_s, meanwhile=meanwhile), scale
+            )
             if outcome.status is Status.WRONG:
                 self.rig.retire()
         except Fault as fault:

@@ -1,0 +1,97 @@
+"""Checks every method, in every type and layout, on the built-in small sets and on random layers.
+
+    python -m benchmarks.conformance [--device TEXT] [--random 600]
+
+Set layers run with each method's default, and random layers with random parameters. Exits 1 on a mismatch.
+"""
+
+import argparse
+import multiprocessing
+import os
+import random
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+from tests.layers import KINDS, error_limit, random_case
+from tuner import Layer, TunerError, read_layers
+from tuner.device.checker import Checker
+from tuner.device.executor import Executor, faults
+from tuner.device.listing import candidates
+from tuner.device.platforms import devices
+from tuner.kernels.methods import applies, make_plan, make_space
+from tuner.kernels.space import format_params
+
+Case = tuple[str | None, str, Layer | None, int]
+
+
+def cases(device: str | None, randoms: int) -> Iterator[Case]:
+    small = [*read_layers("winograd-small"), *read_layers("acl-winograd-small")]
+    small += [layer for layer in read_layers("acl-conv") if layer.name.startswith("Small")]
+    for layer in dict.fromkeys(small):
+        for method, dtype, layout in KINDS:
+            if applies(variant := replace(layer, dtype=dtype, layout=layout), method):
+                yield device, method, variant, 0
+    for seed in range(randoms):
+        yield device, KINDS[seed % len(KINDS)][0], None, seed
+
+
+@cache
+def executor(device: str | None) -> Executor:
+    return Executor.open(devices()[candidates(devices(), device)[0]], guarded=True)
+
+
+def check(case: Case) -> tuple[str, str, str, float, str]:
+    device, method, layer, seed = case
+    target = executor(device).target
+    if layer is None:
+        layer, params = random_case(random.Random(seed), target, *KINDS[seed % len(KINDS)])
+    else:
+        params = make_space(layer, method, target).starts[0]
+    try:
+        with faults():
+            error, peak = Checker(executor(device), layer, seed, whole=True).check(
+                make_plan(layer, method, params, target)
+            )
+        limit = error_limit(layer, params)
+        failure = "" if error <= limit and peak <= 10 * limit else f"error {error:.1e}, peak {peak:.1e}"
+    except TunerError as fault:
+        error, failure = 0.0, str(fault)
+    return (
+        target.name,
+        method,
+        layer.dtype,
+        error,
+        failure and f"{layer.describe()} {format_params(params)}: {failure}",
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device")
+    parser.add_argument("--random", type=int, default=600)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    args = parser.parse_args()
+    counts: Counter[tuple[str, ...]] = Counter()
+    worst: dict[tuple[str, ...], float] = {}
+    failures = 0
+    with multiprocessing.get_context("spawn").Pool(args.jobs) as pool:
+        for device, method, dtype, error, failure in pool.imap_unordered(
+            check, cases(args.device, args.random), 4
+        ):
+            key = device, method, dtype
+            counts[key] += 1
+            worst[key] = max(worst.get(key, 0.0), error)
+            if failure:
+                failures += 1
+                print(f"FAILED {method} {failure}", flush=True)
+    for key in sorted(counts):
+        print(*key, f"{counts[key]} plans, largest error {worst[key]:.1e}", sep=" | ")
+    print(f"{counts.total()} plans, {failures} failed")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

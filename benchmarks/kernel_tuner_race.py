@@ -1,0 +1,251 @@
+"""Time to within 5% of the optimum: our sweep beside Kernel Tuner, on the same kernel and spaces.
+
+    python -m benchmarks.kernel_tuner_race [--record spaces.csv] [--strategy hybrid_vndx]
+
+First every point of each layer's space is measured. Then each tuner runs in a new process with empty caches.
+It leaves a layer once its own pick is within 5% of the optimum by those measurements. Starting the device
+and any builders counts; importing Python modules does not.
+"""
+
+import argparse
+import csv
+import multiprocessing
+import os
+import random
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tuner import Layer
+from tuner.db.records import Trial
+from tuner.db.store import Store
+from tuner.device.listing import Listed
+from tuner.device.probe import choose_device
+from tuner.device.rig import Rig, default_jobs
+from tuner.kernels import implicit_gemm, methods
+from tuner.kernels.layer import SHAPE_COLUMNS
+from tuner.kernels.space import Params, Space, key
+from tuner.kernels.target import Target
+from tuner.kernels.tensor import Task
+from tuner.sweep.loop import Sweep
+from tuner.sweep.progress import Bar
+from tuner.sweep.settings import Settings
+
+METHOD = "implicit-gemm"
+LAYERS = (
+    Layer(28, 28, 256, 256, (3, 3), padding=(1, 1, 1, 1), name="28x28x256"),
+    Layer(56, 56, 64, 128, (3, 3), batch=4, stride=(2, 2), padding=(1, 1, 1, 1), name="56x56x64-s2"),
+    Layer(14, 14, 512, 512, (1, 1), batch=16, name="14x14x512-1x1"),
+    Layer(35, 35, 96, 96, (3, 3), batch=2, padding=(1, 1, 1, 1), name="35x35x96"),
+    Layer(112, 112, 32, 64, (3, 3), padding=(1, 1, 1, 1), name="112x112x32"),
+)
+VARIED = {
+    "group_m": (4, 8, 16, 32),
+    "group_n": (4, 8, 16),
+    "item_m": (4, 8),
+    "item_n": (4, 8),
+    "step_k": (8, 16),
+    "slices": (1, 2, 4),
+    "k_major": (0, 1),
+}
+# Kernel Tuner launches one kernel with fixed arguments, which rules out a split reduction.
+FIXED = {"form": "tiled", "split": 1, "buffers": 2, "vector": 4, "sum_kernel": 0}
+Truth = dict[Layer, dict[Any, float]]
+
+
+def subspace(task: Task, target: Target) -> Space:
+    whole = implicit_gemm.METHOD.space(task, target)
+    values = VARIED | {name: (value,) for name, value in FIXED.items()}
+    parameters = [replace(one, values=values[one.name]) for one in whole.parameters if one.name in values]
+    return Space(parameters, whole.bounds, [hint for hint in whole.hints if hint["form"] == "tiled"])
+
+
+methods.METHODS[METHOD] = replace(implicit_gemm.METHOD, space=subspace)
+
+
+class Referee:
+    """Follows one tuner's pick for one layer."""
+
+    def __init__(self, truth: dict[Any, float]) -> None:
+        self._truth, self._best_us = truth, float("inf")
+        self.trials, self.arrived = 0, False
+
+    def see(self, params: Params, time_us: float | None) -> None:
+        self.trials += not self.arrived
+        if time_us and time_us < self._best_us:
+            self._best_us = time_us
+            self.arrived |= self._truth.get(key(params), float("inf")) <= 1.05 * min(self._truth.values())
+
+
+class Finished(BaseException):
+    pass
+
+
+def run_sweep(device: Listed, settings: Settings, see: Callable[[Sweep, Trial], None]) -> None:
+    class Watched(Store):
+        def add_trial(self, target: Target, trial: Trial) -> None:
+            super().add_trial(target, trial)
+            see(sweep, trial)
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Watched(Path(folder, "race.db"), create=True) as store,
+        Rig(device, default_jobs(device), settings.deadline_s) as rig,
+    ):
+        sweep = Sweep(LAYERS, rig, store, settings, Bar(shown=False))
+        sweep.run(float("inf"))
+
+
+def measure_all(device: Listed) -> list[Trial]:
+    trials: list[Trial] = []
+    run_sweep(
+        device, Settings(methods=(METHOD,), trials=10**6, sampler="exhaustive"), lambda _, t: trials.append(t)
+    )
+    return trials
+
+
+def ours(device: Listed, truth: Truth, seed: int) -> tuple[float, int]:
+    referees = {layer: Referee(truth[layer]) for layer in LAYERS}
+    started = last = time.perf_counter()
+
+    def see(sweep: Sweep, trial: Trial) -> None:
+        nonlocal last
+        last = time.perf_counter()
+        referees[trial.layer].see(trial.params, trial.outcome.time_us)
+        for contest in sweep.contests:
+            contest.entrants[0].closed |= referees[contest.layer].arrived
+        if all(referee.arrived for referee in referees.values()):
+            raise Finished
+
+    try:
+        run_sweep(device, Settings(methods=(METHOD,), trials=10**6, seed=seed), see)
+    except Finished:
+        return last - started, sum(referee.trials for referee in referees.values())
+    raise RuntimeError("the sweep never came within 5%")
+
+
+def theirs(device: Listed, truth: Truth, strategy: str, limit_s: float) -> tuple[float, int, int]:
+    """Seconds, configurations, and the layers on which it came within 5% before `limit_s`."""
+    import kernel_tuner  # noqa: F401  (before the clock starts)
+
+    random.seed(0)
+    np.random.seed(0)
+    started = time.perf_counter()
+    referees = [their_layer(device, layer, truth[layer], strategy, limit_s) for layer in LAYERS]
+    return time.perf_counter() - started, sum(r.trials for r in referees), sum(r.arrived for r in referees)
+
+
+def their_layer(
+    device: Listed, layer: Layer, truth: dict[Any, float], strategy: str, limit_s: float
+) -> Referee:
+    """It gets random weights as if packed, and checks no output; both only save it time."""
+    import kernel_tuner
+    import pyopencl as cl
+    from kernel_tuner.observers import BenchmarkObserver
+
+    from tuner.device.platforms import devices
+
+    referee, building = Referee(truth), {}
+
+    def whole(values: Params) -> Params:
+        return FIXED | {name: int(values[name]) for name in VARIED}
+
+    def launch(values: Params) -> Any:
+        return methods.make_plan(layer, METHOD, whole(values), device.target).run[0]
+
+    def source(values: Params) -> str:
+        """Its work-group must be made of tuned parameters, so ours is given three dimensions."""
+        building["params"] = whole(values)
+        flat = "((uint)(get_local_id(0) + GROUP_M * (get_local_id(1) + GROUP_N * get_local_id(2))))"
+        text = launch(values).program.source.replace("((uint)get_local_id(0))", flat)
+        return str(text.replace("size(ITEMS, 1, 1)", "size(GROUP_M, GROUP_N, SLICES)"))
+
+    class Watch(BenchmarkObserver):
+        def __init__(self) -> None:
+            self.times_ns: list[int] = []
+
+        def after_finish(self) -> None:
+            self.times_ns.append(self.dev.event.profile.end - self.dev.event.profile.start)
+
+        def get_results(self) -> dict[str, float]:
+            referee.see(building["params"], float(np.mean(self.times_ns)) / 1000)
+            self.times_ns.clear()
+            if referee.arrived:
+                raise Finished
+            return {}
+
+    handle, rng = devices()[device], np.random.default_rng(0)
+    sizes = (np.prod(layer.output_shape), np.prod(layer.input_shape), 4 * np.prod(layer.weight_shape), 4096)
+    allowed = [dict(point) for point in truth]
+    with suppress(Finished):
+        kernel_tuner.tune_kernel(
+            "gemm_tiled",
+            source,
+            lambda values: (launch(values).groups, 1, 1),
+            [rng.standard_normal(size, np.float32) for size in sizes],
+            {name: list(values) for name, values in VARIED.items()},
+            block_size_names=["group_m", "group_n", "slices"],
+            **{f"grid_div_{axis}": [] for axis in "xyz"},
+            restrictions=lambda values: whole(values) in allowed,
+            lang="OpenCL",
+            platform=cl.get_platforms().index(handle.platform),
+            device=handle.platform.get_devices().index(handle),
+            strategy=strategy,
+            strategy_options={"time_limit": limit_s, "max_fevals": len(truth)},
+            observers=[Watch()],
+            quiet=True,
+        )
+    return referee
+
+
+def afresh(function: Callable[..., Any], *args: Any) -> Any:
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ.update(
+            {name: f"{empty}/{name}" for name in ("TUNER_CACHE", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")}
+        )
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(function, *args).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--record", type=Path, help="keep the measured spaces, for benchmarks.replay")
+    parser.add_argument("--strategy", default="hybrid_vndx")
+    parser.add_argument("--limit", type=float, default=30, help="Kernel Tuner's seconds on one layer")
+    args = parser.parse_args()
+    device = choose_device(None)
+    trials = sorted(measure_all(device), key=lambda trial: (LAYERS.index(trial.layer), key(trial.params)))
+    truth = {
+        layer: {key(t.params): t.outcome.time_us for t in trials if t.layer == layer and t.outcome.time_us}
+        for layer in LAYERS
+    }
+    if args.record:
+        with args.record.open("w", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(["name", *SHAPE_COLUMNS, *VARIED, "time_us"])
+            for t in trials:
+                shape, time_us = t.layer.to_columns(), t.outcome.time_us and round(t.outcome.time_us, 2)
+                writer.writerow(
+                    [t.layer.name, *map(shape.get, SHAPE_COLUMNS), *map(t.params.get, VARIED), time_us]
+                )
+    print(f"{device.target.name}: {len(LAYERS)} layers, {len(trials)} points", flush=True)
+    for seed in range(3):
+        print(
+            "tuner, seed {}: {:.1f} s, {} configurations".format(seed, *afresh(ours, device, truth, seed)),
+            flush=True,
+        )
+    seconds, count, arrived = afresh(theirs, device, truth, args.strategy, args.limit)
+    print(
+        f"Kernel Tuner, {args.strategy}: {seconds:.1f} s, {count} configurations, {arrived} layers within 5%"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""Run by test_oclgrind.py inside the simulator: buffers have no guard bytes, so any stray access shows."""
+
+import random
+import sys
+from dataclasses import replace
+
+from tests.layers import KINDS, error_limit, random_case
+from tuner import Layer
+from tuner.device.checker import Checker
+from tuner.device.executor import Executor
+from tuner.device.listing import candidates
+from tuner.device.platforms import devices
+from tuner.kernels.methods import make_plan, make_space
+
+executor = Executor.open(devices()[candidates(devices(), "oclgrind")[0]])
+target = executor.target
+
+
+def cases(count):
+    """Every form of every method in turn, over the types and layouts."""
+    rng = random.Random(int(sys.argv[2]))
+    for turn in range(count):
+        for index, (method, dtype, layout) in enumerate(KINDS):
+            forms = {start["form"] for start in make_space(Layer(8, 8, 4, 4, 3), method, target).starts}
+            form = sorted(forms)[(turn + index // 2) % len(forms)]
+            while True:
+                layer, params = random_case(rng, target, method, dtype, layout, form)
+                plan = make_plan(layer, method, params, target)
+                if plan.operations + sum(buffer.size_bytes for buffer in plan.buffers) < 150_000:
+                    yield layer, params, plan
+                    break
+
+
+if sys.argv[1] == "broken":  # shows that the simulator's findings reach the test
+    layer = Layer(4, 4, 4, 4, 1)
+    plan = make_plan(layer, "direct", make_space(layer, "direct", target).default, target)
+    short = tuple(replace(b, shape=(4,)) if b.name == "packed" else b for b in plan.buffers)
+    Checker(executor, layer, 0, whole=True).check(replace(plan, buffers=short))
+else:
+    for layer, params, plan in cases(int(sys.argv[1])):
+        print(layer.describe(), params, file=sys.stderr, flush=True)
+        error, _ = Checker(executor, layer, 0, whole=True).check(plan)
+        assert error <= error_limit(layer, params), error
+        print(*{launch.kernel for launch in plan.prepare + plan.run})
