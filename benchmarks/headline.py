@@ -64,9 +64,7 @@ def main() -> None:
     table = tune(weighted, time=args.time, db=args.db, name="headline, weighted", progress=True)
 
     print(f"{table.target.name}, driver {table.target.driver}, cuDNN {torch.backends.cudnn.version()}\n")
-    print(
-        "| layer | NHWC method | ours, us | cuDNN's best, us | ratio | NCHW method | ours, us | cuDNN NCHW, us | ratio |"
-    )
+    print("| layer | NHWC | us | cuDNN's best, us | ratio | NCHW | us | cuDNN NCHW, us | ratio |")
     print("|---|---|--:|--:|--:|---|--:|--:|--:|")
     ratios, worst = [], 0.0
     for pair in pairs:

@@ -111,7 +111,7 @@ def measure_all(device: Listed) -> list[Trial]:
     return trials
 
 
-def ours(device: Listed, truth: Truth, seed: int) -> tuple[float, int]:
+def ours(device: Listed, truth: Truth, seed: int) -> str:
     referees = {layer: Referee(truth[layer]) for layer in LAYERS}
     started = last = time.perf_counter()
 
@@ -124,22 +124,24 @@ def ours(device: Listed, truth: Truth, seed: int) -> tuple[float, int]:
         if all(referee.arrived for referee in referees.values()):
             raise Finished
 
-    try:
-        run_sweep(device, Settings(methods=(METHOD,), trials=10**6, seed=seed), see)
-    except Finished:
-        return last - started, sum(referee.trials for referee in referees.values())
-    raise RuntimeError("the sweep never came within 5%")
+    with suppress(Finished):
+        run_sweep(device, Settings(methods=(METHOD,), trials=150, seed=seed), see)
+    return score(last - started, list(referees.values()))
 
 
-def theirs(device: Listed, truth: Truth, strategy: str, limit_s: float) -> tuple[float, int, int]:
-    """Seconds, configurations, and the layers on which it came within 5% before `limit_s`."""
+def theirs(device: Listed, truth: Truth, strategy: str, limit_s: float) -> str:
     import kernel_tuner  # noqa: F401  (before the clock starts)
 
     random.seed(0)
     np.random.seed(0)
     started = time.perf_counter()
     referees = [their_layer(device, layer, truth[layer], strategy, limit_s) for layer in LAYERS]
-    return time.perf_counter() - started, sum(r.trials for r in referees), sum(r.arrived for r in referees)
+    return score(time.perf_counter() - started, referees)
+
+
+def score(seconds: float, referees: list[Referee]) -> str:
+    arrived = sum(referee.arrived for referee in referees)
+    return f"{seconds:.1f} s, configurations {[referee.trials for referee in referees]}, {arrived} within 5%"
 
 
 def their_layer(
@@ -183,7 +185,9 @@ def their_layer(
 
     handle, rng = devices()[device], np.random.default_rng(0)
     sizes = (np.prod(layer.output_shape), np.prod(layer.input_shape), 4 * np.prod(layer.weight_shape), 4096)
-    allowed = [dict(point) for point in truth]
+    # Kernel Tuner compiles restrictions from text, so each valid point is named by one number.
+    number = " + ".join(f"{name} * {64**place}" for place, name in enumerate(VARIED))
+    valid = {sum(dict(point)[name] * 64**place for place, name in enumerate(VARIED)) for point in truth}
     with suppress(Finished):
         kernel_tuner.tune_kernel(
             "gemm_tiled",
@@ -193,7 +197,7 @@ def their_layer(
             {name: list(values) for name, values in VARIED.items()},
             block_size_names=["group_m", "group_n", "slices"],
             **{f"grid_div_{axis}": [] for axis in "xyz"},
-            restrictions=lambda values: whole(values) in allowed,
+            restrictions=[f"{number} in {valid}"],
             lang="OpenCL",
             platform=cl.get_platforms().index(handle.platform),
             device=handle.platform.get_devices().index(handle),
@@ -237,14 +241,8 @@ def main() -> None:
                 )
     print(f"{device.target.name}: {len(LAYERS)} layers, {len(trials)} points", flush=True)
     for seed in range(3):
-        print(
-            "tuner, seed {}: {:.1f} s, {} configurations".format(seed, *afresh(ours, device, truth, seed)),
-            flush=True,
-        )
-    seconds, count, arrived = afresh(theirs, device, truth, args.strategy, args.limit)
-    print(
-        f"Kernel Tuner, {args.strategy}: {seconds:.1f} s, {count} configurations, {arrived} layers within 5%"
-    )
+        print(f"tuner, seed {seed}:", afresh(ours, device, truth, seed), flush=True)
+    print(f"Kernel Tuner, {args.strategy}:", afresh(theirs, device, truth, args.strategy, args.limit))
 
 
 if __name__ == "__main__":

@@ -72,9 +72,8 @@ def main() -> None:
         pairs = [(layer.count, table.lookup(layer).time_us or 0.0, again[layer][name]) for layer in layers]
         stored_us, again_us = (sum(pair[0] * pair[column] for pair in pairs) for column in (1, 2))
         close = sum(abs(now / stored - 1) <= 0.05 for _, stored, now in pairs)
-        print(
-            f"{name}: total {stored_us:.1f} us stored, {again_us:.1f} us timed again; {close} of {len(layers)} layers within 5%"
-        )
+        totals = f"{stored_us:.1f} us stored, {again_us:.1f} us timed again"
+        print(f"{name}: total {totals}; {close} of {len(layers)} layers within 5%")
 
 
 if __name__ == "__main__":
