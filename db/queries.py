@@ -54,16 +54,20 @@ def targets_by_id(connection: sa.Connection) -> dict[int, Target]:
     return {key: Target(**{name: target[name] for name in known & target.keys()}) for key, target in rows}
 
 
+def used_targets(connection: sa.Connection) -> list[Target]:
+    return [
+        target
+        for device_id, target in targets_by_id(connection).items()
+        if any(
+            connection.scalar(sa.select(sa.exists().where(table.c.device_id == device_id)))
+            for table in (schema.trials, schema.imported_times)
+        )
+    ]
+
+
 def present_targets(connection: sa.Connection) -> list[Target]:
-    targets = targets_by_id(connection)
-    used = {
-        target.model
-        for device_id, target in targets.items()
-        for table in (schema.trials, schema.imported_times)
-        if connection.scalar(sa.select(sa.exists().where(table.c.device_id == device_id)))
-    }
-    latest = {target.model: target for target in targets.values()}
-    return [latest[model] for model in sorted(used)]
+    latest = {target.model: target for target in targets_by_id(connection).values()}
+    return [latest[model] for model in sorted({target.model for target in used_targets(connection)})]
 
 
 def networks(connection: sa.Connection) -> list[Network]:

@@ -42,6 +42,7 @@ class Standing:
     tied: tuple[str, ...]  # other methods that the winner's time cannot be told from
     default_us: float | None  # what an untuned lookup would take
     finalists: tuple[Finalist, ...]
+    driver: str  # that they were measured under
 
     @property
     def winner(self) -> Finalist | None:
@@ -105,6 +106,7 @@ def _standing(evidence: Evidence, target: Target, limits: Limits, methods: list[
         tied=tuple(dict.fromkeys(one.trial.method for one in leaders))[1:],
         default_us=_default_us(evidence, target, methods),
         finalists=tuple(finalists),
+        driver=evidence.target.driver,
     )
 
 

@@ -154,6 +154,11 @@ class Store:
         with self._database.transaction() as connection:
             return queries.present_targets(connection)
 
+    def drivers(self) -> list[Target]:
+        """Each device model under each driver that has results, the most recently used last."""
+        with self._database.transaction() as connection:
+            return queries.used_targets(connection)
+
     def networks(self) -> list[Network]:
         with self._database.transaction() as connection:
             return queries.networks(connection)

@@ -43,6 +43,14 @@ class Findings:
 
 def gather(store: Store, scope: Scope) -> list[Findings]:
     """Leaves out a device that has nothing within the scope."""
+    chosen = matching_devices(store.targets(), scope.device)
+    return findings_from(store, scope, {target: store.evidence(target) for target in chosen})
+
+
+def findings_from(
+    store: Store, scope: Scope, evidence: Mapping[Target, Sequence[Evidence]]
+) -> list[Findings]:
+    """As `gather`, for a caller that chooses the devices and drivers itself."""
     dtypes = [one_of("type", dtype, DTYPES) for dtype in scope.dtypes] or list(DTYPES)
     layouts = [one_of("layout", layout, LAYOUTS) for layout in scope.layouts] or list(LAYOUTS)
     targets, networks = store.targets(), _chosen_networks(store.networks(), scope.sets)
@@ -52,7 +60,6 @@ def gather(store: Store, scope: Scope) -> list[Findings]:
         return layer.dtype in dtypes and layer.layout in layouts and (layer in members or not scope.sets)
 
     networks = [replace(one, layers=tuple(filter(wanted, one.layers))) for one in networks]
-    evidence = {target: store.evidence(target) for target in matching_devices(targets, scope.device)}
     seen = (one.trial.method for found in evidence.values() for layer in found for one in layer.finalists)
     known = in_order([*METHOD_NAMES, *seen])
     methods = in_order(one_of("method", method, known) for method in scope.methods)

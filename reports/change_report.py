@@ -1,0 +1,148 @@
+"""What `tuner check` and `tuner compare` print."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tuner.db.picking import time_us
+from tuner.db.records import Finalist
+from tuner.kernels.space import format_params
+from tuner.reports.changes import Change, Comparison, Verdict
+from tuner.reports.columns import Block, Grid, as_markdown, as_text, counted, digits, duration, slowdown
+from tuner.reports.output import json_text
+from tuner.reports.winners import method_text, short_label
+
+FORMATS = ("text", "markdown", "json")
+JSON_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Total:
+    """Of the layers that both sides have a time for."""
+
+    name: str
+    layers: int
+    before_us: float
+    after_us: float
+
+
+def render(comparison: Comparison, format_: str) -> str:
+    if format_ == "json":
+        return json_text(_document(comparison))
+    return (as_text if format_ == "text" else as_markdown)(_blocks(comparison))
+
+
+def _totals(comparison: Comparison) -> Iterator[Total]:
+    """Every distinct layer once, and then each network with every use of its layers."""
+    times_us = {
+        one.layer: (time_us(one.before), time_us(one.after))
+        for one in comparison.changes
+        if one.before and one.after
+    }
+    groups = [("each layer once", [(layer, 1) for layer in times_us])]
+    groups += [(one.name, [(layer, layer.count) for layer in one.layers]) for one in comparison.networks]
+    for name, members in groups:
+        if uses := [(times_us[layer], count) for layer, count in members if layer in times_us]:
+            before_us, after_us = (sum(pair[side] * count for pair, count in uses) for side in (0, 1))
+            yield Total(name, sum(count for _, count in uses), before_us, after_us)
+
+
+def _blocks(comparison: Comparison) -> Iterator[Block]:
+    first, second = comparison.columns
+    changes, limit = comparison.changes, comparison.max_slowdown
+    yield _conclusion(comparison)
+    yield from (f"{name}: {side}" for name, side in zip(comparison.columns, comparison.sides, strict=True))
+    rows = [
+        (
+            one.name,
+            f"{one.layers:,}",
+            duration(one.before_us),
+            duration(one.after_us),
+            slowdown(one.after_us / one.before_us),
+        )
+        for one in _totals(comparison)
+    ]
+    if rows:
+        yield Grid(("total", "layers", first, second, "change"), "<>>>>", rows)
+    order = list(Verdict)
+    worst_first = sorted(changes, key=lambda one: (order.index(one.verdict), -(one.ratio or 0.0)))
+    titles = ("layer", "method", f"{first} us", f"{second} us", "change", "verdict")
+    yield Grid(titles, "<<>>><", [_row(one, limit) for one in worst_first])
+    causes = [
+        (short_label(one.layer), broken.method, broken.cause) for one in changes for broken in one.breakages
+    ]
+    if causes:
+        yield Grid(("layer", "no longer usable", "cause"), "<<<", causes)
+    overtaken = [
+        (
+            short_label(one.layer),
+            digits(time_us(best)),
+            f"{best.trial.method} {format_params(best.trial.params)}",
+        )
+        for one in changes
+        if (best := one.overtaker)
+    ]
+    if overtaken:
+        yield Grid(("layer", "us", "now the best"), "<><", overtaken)
+    yield from comparison.notes
+
+
+def _conclusion(comparison: Comparison) -> str:
+    changes, limit = comparison.changes, comparison.max_slowdown
+    verdicts = Counter(one.verdict for one in changes)
+    words = {verdict: str(verdict) for verdict in Verdict} | {Verdict.SAME: "the same within noise"}
+    words[Verdict.SLOWER] += f" ({sum(one.too_slow(limit) for one in changes):,} past {100 * limit:g}%)"
+    counts = ", ".join(f"{verdicts[verdict]:,} {words[verdict]}" for verdict in Verdict if verdicts[verdict])
+    text = f"{'Passed' if comparison.passed else 'FAILED'}. {counted(len(changes), 'layer')}: {counts}."
+    if overtaken := sum(one.overtaker is not None for one in changes):
+        text += f" No longer best: {overtaken:,}."
+    if ratios := [one.ratio for one in changes if one.ratio]:
+        text += f" Change in time: {slowdown(statistics.geometric_mean(ratios))} (geometric mean)."
+    return text
+
+
+def _row(change: Change, max_slowdown: float) -> tuple[str, ...]:
+    sides = change.before, change.after
+    methods = " -> ".join(dict.fromkeys(method_text(side) for side in sides if side))
+    times = (digits(time_us(side) if side else None) for side in sides)
+    verdict = (
+        change.verdict
+        + ", past the limit" * change.too_slow(max_slowdown)
+        + ", no longer best" * (change.overtaker is not None)
+    )
+    return short_label(change.layer), methods, *times, slowdown(change.ratio), verdict
+
+
+def _document(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "format": "tuner-comparison",
+        "version": JSON_VERSION,
+        "passed": comparison.passed,
+        "max_slowdown": comparison.max_slowdown,
+        "before": comparison.sides[0],
+        "after": comparison.sides[1],
+        "totals": [asdict(total) for total in _totals(comparison)],
+        "layers": [
+            {
+                "layer": {"name": one.layer.name, **one.layer.to_columns()},
+                "verdict": one.verdict,
+                "passed": not one.fails(comparison.max_slowdown),
+                "ratio": one.ratio,
+                "before": _result(one.before),
+                "after": _result(one.after),
+                "new_best": _result(one.overtaker),
+                "broken": [asdict(broken) for broken in one.breakages],
+            }
+            for one in comparison.changes
+        ],
+    }
+
+
+def _result(finalist: Finalist | None) -> dict[str, Any] | None:
+    if finalist is None:
+        return None
+    trial, outcome = finalist.trial, finalist.outcome
+    figures = {"time_us": outcome.time_us, "spread_us": outcome.spread_us}
+    return {"method": trial.method, "params": dict(trial.params), **figures}

@@ -1,0 +1,127 @@
+"""`tuner compare`: the winners of two databases, devices or drivers, layer by layer."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tuner.db.devices import device_label, one_device
+from tuner.db.picking import judge
+from tuner.db.standings import UNCONFIRMED, UNMEASURED, Standing
+from tuner.db.store import Store
+from tuner.kernels.errors import InputError
+from tuner.kernels.limits import Limits
+from tuner.kernels.network import Network
+from tuner.kernels.outcome import Status
+from tuner.kernels.target import Target
+from tuner.reports.changes import Breakage, Change, Comparison, check_max_slowdown
+from tuner.reports.columns import counted
+from tuner.reports.findings import Findings, Scope, findings_from
+from tuner.reports.winners import cause
+
+_NOT_TRIED = (UNMEASURED, UNCONFIRMED)
+
+
+def compare(
+    a: str, b: str, db: str, scope: Scope, max_slowdown: float, devices: Sequence[str] = ()
+) -> Comparison:
+    """A side is a database, or else names a device or driver of `db`. `devices`: one for both, or each."""
+    check_max_slowdown(max_slowdown)
+    if len(devices) > 2:
+        raise InputError("give --device once for both sides, or twice: for A and then for B")
+    first, last = (devices[0], devices[-1]) if devices else (None, None)
+    (label_a, before), (label_b, after) = _side(a, db, first, scope), _side(b, db, last, scope)
+    old, new = ({one.layer: one for one in side.standings} for side in (before, after))
+    changes = [_change(old.get(layer), new.get(layer), scope.limits) for layer in old | new]
+    changes = [change for change in changes if change.before or change.after]
+    if not any(change.ratio or change.breakages for change in changes):
+        raise InputError(f"{a} and {b} have no measured layer in common; sweep the same layers on both")
+    networks: dict[str, Network] = {one.name: one for one in (*after.networks, *before.networks)}
+    notes = [
+        f"{name} has {counted(count, 'winner')} from another driver, not measured again since."
+        for name, side in (("A", before), ("B", after))
+        if (count := sum(bool(one.winner) and one.driver != side.target.driver for one in side.standings))
+    ]
+    return Comparison(
+        sides=(label_a, label_b),
+        columns=("A", "B"),
+        changes=changes,
+        networks=list(networks.values()),
+        max_slowdown=max_slowdown,
+        notes=notes,
+    )
+
+
+def _side(text: str, db: str, device: str | None, scope: Scope) -> tuple[str, Findings]:
+    whole = _is_database(text)
+    if not whole and not _is_database(db):
+        raise InputError(f"there is no database at {text}, nor one at {db} in which it could name a device")
+    with Store(text if whole else db) as store:
+        target, exact = (one_device(store.targets(), device), False) if whole else _named(store, text, device)
+        evidence = [one for one in store.evidence(target) if not exact or one.target == target]
+        found = findings_from(store, scope, {target: evidence})
+    shown = "a database URL" if "://" in text else text  # which may hold a password
+    if not found:
+        raise InputError(f"no result of {shown} matches the filters")
+    return _label(target, found[0].label) + f", in {shown}" * whole, found[0]
+
+
+def _is_database(text: str) -> bool:
+    return "://" in text or Path(text).is_file()
+
+
+def _named(store: Store, text: str, device: str | None) -> tuple[Target, bool]:
+    """The device or driver that `text` means, and whether only that driver's own results count."""
+    present, wanted = store.targets(), text.lower()
+    models = [one_device(present, device)] if device or not present else present
+    names = {one: device_label(one, present) for one in models}
+    drivers = {
+        one: _label(one, names[model])
+        for one in store.drivers()
+        for model in models
+        if one.model == model.model
+    }
+    readings = (
+        ([one for one in drivers if wanted == one.driver.lower()], True),
+        ([one for one in names if wanted == names[one].lower()], False),
+        ([one for one in drivers if wanted == drivers[one].lower()], True),
+        ([one for one in names if wanted in names[one].lower()], False),
+        ([one for one in drivers if wanted in drivers[one].lower()], True),
+    )
+    found, exact = next((reading for reading in readings if reading[0]), ([], False))
+    if len(found) == 1:
+        return found[0], exact
+    if found:
+        listed = ", ".join(repr((drivers if exact else names)[one]) for one in found)
+        raise InputError(f"{text!r} could be any of {listed}")
+    stored = ", ".join(map(repr, drivers.values()))
+    raise InputError(f"{text!r} is not a database, nor a device or driver among {stored}")
+
+
+def _label(target: Target, name: str) -> str:
+    return f"{name}, driver {target.driver}" if target.driver else name
+
+
+def _change(before: Standing | None, after: Standing | None, limits: Limits) -> Change:
+    layers = [side.layer for side in (before, after) if side]
+    layer = next((one for one in layers if one.name), layers[0])
+    broken = list(_breakages(before, after, limits)) if before and after else []
+    return Change(layer, before.winner if before else None, after.winner if after else None, broken)
+
+
+def _breakages(before: Standing, after: Standing, limits: Limits) -> Iterator[Breakage]:
+    """What was right and is wrong. Any other failure counts only if it leaves the layer with no winner."""
+    usable = [
+        (one.trial.method, one.trial.params) for one in before.finalists if judge(one, limits) is Status.OK
+    ]
+    for method in before.times_us:
+        again = [
+            one
+            for one in after.finalists
+            if (method, one.trial.params) in usable and one.trial.method == method
+        ]
+        spoilt = [broken for one in again if (broken := Breakage.of(one, limits)).wrong]
+        yield from spoilt
+        entry = after.entries.get(method)
+        if entry and not spoilt and not entry.ok and entry.status not in _NOT_TRIED:
+            broken = Breakage(method, entry.status, cause(entry, limits))
+            if broken.wrong or after.winner is None:
+                yield broken

@@ -1,0 +1,45 @@
+"""`tuner check`."""
+
+from typing import Annotated
+
+import typer
+
+from tuner.cli import options
+from tuner.cli.compare import Format, MaxSlowdown
+from tuner.cli.report import Sets
+from tuner.kernels.layer import one_of
+
+
+def check(
+    db: options.Db = options.DEFAULT_DB,
+    device: options.Device = None,
+    max_slowdown: MaxSlowdown = 0.1,
+    update: Annotated[bool, typer.Option("--update", help="Store today's results in the database.")] = False,
+    format_: Format = "text",
+    sets: Sets = None,
+    dtypes: options.Dtypes = None,
+    layouts: options.Layouts = None,
+    fast_math: options.FastMath = False,
+    max_error: options.MaxError = None,
+    max_workspace: options.MaxWorkspace = None,
+    jobs: Annotated[int | None, typer.Option(help="Builder processes. [what cores and memory allow]")] = None,
+    cooldown: Annotated[str, typer.Option(help="How long to rest before timing a slow layer again.")] = "2s",
+    deadline: Annotated[
+        str, typer.Option(help="After this long, a build or a kernel counts as hung.")
+    ] = "60s",
+) -> None:
+    """Check and time the stored winners and runners-up again, as after a driver update."""
+    from tuner.reports.change_report import FORMATS, render
+    from tuner.reports.findings import Scope
+    from tuner.sweep.recheck import recheck
+    from tuner.sweep.settings import Settings, parse_duration
+
+    format_ = one_of("format", format_, FORMATS)
+    limits = options.limits(fast_math, max_error, max_workspace)
+    scope = Scope(device=device, sets=sets or (), dtypes=dtypes or (), layouts=layouts or (), limits=limits)
+    settings = Settings(
+        limits=limits, jobs=jobs, cooldown_s=parse_duration(cooldown), deadline_s=parse_duration(deadline)
+    )
+    comparison = recheck(db, scope, settings, max_slowdown, update=update)
+    print(render(comparison, format_), end="")
+    raise typer.Exit(0 if comparison.passed else 1)
