@@ -101,13 +101,15 @@ def fill_in_child(path: Path, layer_count: int, trial_count: int) -> None:
         sys.exit("could not fill the database")
 
 
-def measure(label: str, *args: str | Path) -> None:
+def measure(label: str, *args: str | Path) -> float:
     start = time.perf_counter()
     child = subprocess.Popen([sys.executable, *args], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"{label} failed")
-    print(f"{label:32} {time.perf_counter() - start:6.2f} s {usage.ru_maxrss / 1024:6.0f} MB", flush=True)
+    seconds = time.perf_counter() - start
+    print(f"{label:32} {seconds:6.2f} s {usage.ru_maxrss / 1024:6.0f} MB", flush=True)
+    return seconds
 
 
 def main() -> None:

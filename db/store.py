@@ -14,6 +14,7 @@ from tuner.db import queries, rows, schema
 from tuner.db.database import Database
 from tuner.db.devices import imported_target
 from tuner.db.freshness import is_current
+from tuner.db.history import Step, searches
 from tuner.db.records import Finalist, Trial
 from tuner.kernels.layer import Layer
 from tuner.kernels.network import Network
@@ -167,6 +168,11 @@ class Store:
         """What is known of each layer on this device model, stale or not."""
         with self._database.transaction() as connection:
             return queries.evidence(connection, target)
+
+    def history(self, target: Target) -> list[tuple[Layer, str, list[Step]]]:
+        """The trials of each layer and method under this very driver, stale or not, oldest first."""
+        with self._database.transaction() as connection:
+            return searches(connection, connection.scalar(_id_of(schema.devices, **_identity(target))))
 
     def rule(self, target: Target, fast_math: bool) -> Mapping[str, Any]:
         """The trees last stored for this device model; empty if there are none."""

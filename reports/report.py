@@ -1,4 +1,4 @@
-"""`tuner report`: stored results as text, Markdown, CSV or JSON."""
+"""`tuner report`: stored results as text, Markdown, CSV, JSON or a web page."""
 
 import os
 import warnings
@@ -18,9 +18,10 @@ from tuner.reports.frames import network_frame, network_totals, results_frame
 from tuner.reports.output import json_text
 from tuner.reports.own_rules import checked
 from tuner.reports.scoring import Chooser
+from tuner.reports.searches import read_searches
 from tuner.reports.selection import Selection, assess
 
-FORMATS = ("text", "csv", "json", "markdown")
+FORMATS = ("text", "csv", "json", "markdown", "html")
 JSON_VERSION = 1
 
 _EMPTY = "The database holds no results yet. `tuner sweep` measures some, and `tuner layers` lists the sets."
@@ -39,13 +40,19 @@ def make_report(
     with Store(db) as store:
         devices = gather(store, scope)
         nothing = "No stored result matches the filters." if store.targets() else _EMPTY
-    if not devices and format_ in ("csv", "json"):
+        searches = [read_searches(store, findings) for findings in devices if format_ == "html"]
+    if not devices and format_ not in ("text", "markdown"):
         warnings.warn(nothing, stacklevel=2)
     if format_ == "csv":
         return _as_csv(devices)
     assessed = [(findings, _assess(findings, own_rules or {})) for findings in devices]
     if format_ == "json":
         return _as_json(assessed, scope)
+    if format_ == "html":
+        from tuner.reports.page.render import render_page
+
+        pages = [(*pair, own) for pair, own in zip(assessed, searches, strict=True)]
+        return render_page(pages, nothing, detail=detail)
     blocks = [block for findings, rules in assessed for block in _blocks(findings, rules, detail)]
     return (as_text if format_ == "text" else as_markdown)(blocks or [nothing])
 

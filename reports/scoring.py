@@ -30,18 +30,20 @@ class Score:
     losses: Sequence[Loss]  # the largest first
 
 
-def score(name: str, picks: Sequence[str | None], samples: Samples, *, generous: bool = False) -> Score:
+def stand_ins(pick: str | None, methods: Sequence[str], *, generous: bool) -> list[str | None]:
     """If `generous`, direct and gemm may be implicit-gemm where that is faster, as indirect always may."""
+    if pick == "indirect" and pick not in methods:
+        return ["direct", "implicit-gemm"]
+    return [pick, "implicit-gemm"] if generous and pick in ("direct", "gemm", "indirect") else [pick]
+
+
+def score(name: str, picks: Sequence[str | None], samples: Samples, *, generous: bool = False) -> Score:
     losses, cannot_run = [], 0
     for layer, pick, row in zip(samples.layers, picks, samples.slowdowns.tolist(), strict=True):
         times = {
             method: time for method, time in zip(samples.methods, row, strict=True) if not np.isnan(time)
         }
-        options = [pick]
-        if pick == "indirect" and pick not in samples.methods:
-            options = ["direct", "implicit-gemm"]
-        elif generous and pick in ("direct", "gemm", "indirect"):
-            options.append("implicit-gemm")
+        options = stand_ins(pick, samples.methods, generous=generous)
         slowdown = min((times[option] for option in options if option in times), default=None)
         cannot_run += slowdown is None
         losses.append(Loss(layer, pick or "none", min(times, key=times.__getitem__), slowdown or 1.0))

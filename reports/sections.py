@@ -13,7 +13,7 @@ from tuner.kernels.space import format_params
 from tuner.reports.columns import Block, Grid, Heading, counted, digits, duration, ratio
 from tuner.reports.findings import Findings
 from tuner.reports.frames import network_frame, network_totals
-from tuner.reports.winners import cause, gain_text, gflops, method_text, short_label, winner_text
+from tuner.reports.winners import cause, flags, gain_text, gflops, method_text, short_label, winner_text
 
 _LISTED = 3  # layers of a network
 _MARKS = {Status.NOT_APPLICABLE: "-", UNMEASURED: "?"}
@@ -34,23 +34,36 @@ def summary(findings: Findings) -> Iterator[Block]:
     yield Heading(findings.label + (f", driver {target.driver}" if target.driver else ""), 1)
     trials = sum(entry.trials for standing in found for entry in standing.entries.values())
     headline = f"{len(won):,} of {counted(len(found), 'layer')} with a winner"
-    if is_imported(target):
-        yield f"{headline}. These times were imported, and are unchecked."
+    if not is_imported(target):
+        headline += f", from {counted(trials, 'trial')}"
+    yield f"{headline}. {gain_text(won)}".rstrip()
+    if won:
+        wins = Counter(standing.ranking[0].trial.method for standing in won)
+        ties = sum(bool(standing.tied) for standing in won)
+        shares = ", ".join(f"{method} {count}" for method, count in wins.most_common())
+        yield f"Wins: {shares}." + f" {ties:,} of them tied with another method." * bool(ties)
+    yield from caveats(findings)
+
+
+def caveats(findings: Findings) -> Iterator[str]:
+    """What a reader must know before trusting the figures."""
+    found = findings.standings
+    if is_imported(findings.target):
+        yield "These times were imported, and are unchecked."
     else:
-        yield f"{headline}, from {counted(trials, 'trial')}. {gain_text(won)}".rstrip()
         yield f"Limits: {limits_text(findings.limits, sorted({one.layer.dtype for one in found}))}."
-    if not won:
+    if not any(standing.winner for standing in found):
         yield (
             "No method has a usable result; the causes are below. `tuner sweep` goes on where one stopped, "
             "`tuner devices` tests the device, and --fast-math, --max-error and --max-workspace set limits."
         )
-        return
-    wins = Counter(standing.ranking[0].trial.method for standing in won)
-    ties = sum(bool(standing.tied) for standing in won)
-    shares = ", ".join(f"{method} {count}" for method, count in wins.most_common())
-    yield f"Wins: {shares}." + f" {ties:,} of them tied with another method." * bool(ties)
-    if stale := sum(standing.stale for standing in won):
-        yield f"Stale: {counted(stale, 'winner')} from another driver or older kernels; sweep again."
+    if stale := sum(standing.stale for standing in found):
+        yield (
+            f"Stale: {counted(stale, 'winner')} from another driver or older kernels. "
+            "`tuner check --update` measures them again."
+        )
+    if untried := sum(any(e.status == UNMEASURED for e in one.entries.values()) for one in found):
+        yield f"Unmeasured: {counted(untried, 'layer')} with a method that applies and has no time."
 
 
 def limits_text(limits: Limits, dtypes: Sequence[str]) -> str:
@@ -70,12 +83,12 @@ def networks(findings: Findings) -> Iterator[Block]:
         tuned, default, lost = total["time_us"], total["default_us"], total["without_winner"]
         times = [duration(time) if time else "-" for time in (tuned, default)]
         gain = ratio(default and default / tuned)
-        totals.append((name, str(total["layers"]), *times, gain, str(lost + total["skipped"])))
+        totals.append((name, f"{total['layers']:,}", *times, gain, str(lost + total["skipped"])))
 
         timed = frame.dropna(subset="time_us")
         if len(timed) > 1:
             for layer, time in timed.head(_LISTED)[["layer", "time_us"]].to_numpy():
-                cost = str(layer.count), duration(time), f"{time / tuned:.0%}"
+                cost = f"{layer.count:,}", duration(time), f"{time / tuned:.0%}"
                 costliest.append((name, short_label(layer), winner_text(by_layer[layer]), *cost))
         if lost:
             left_out.append(
@@ -118,7 +131,14 @@ def winners(findings: Findings) -> Iterator[Block]:
             label = f"{short_label(layer)}: {layer.describe()}" if layer.name else layer.describe()
             error = f"{best.outcome.error:.1e} ({findings.limits.error_limit(layer.dtype):g})"
             needs = format_size(best.trial.workspace_bytes)
-            rows.append((label, error, needs, f"{best.trial.method} {format_params(best.trial.params)}"))
+            rows.append(
+                (
+                    label,
+                    error,
+                    needs,
+                    f"{best.trial.method}{flags(standing)} {format_params(best.trial.params)}",
+                )
+            )
     if rows:
         yield Heading("Winners")
         yield Grid(("layer", "error (limit)", "workspace", "method and parameters"), "<>><", rows)

@@ -52,7 +52,11 @@ def method_text(finalist: Finalist) -> str:
 def winner_text(standing: Standing) -> str:
     if standing.winner is None:
         return "none"
-    return method_text(standing.winner) + " (tied)" * bool(standing.tied) + " (stale)" * standing.stale
+    return method_text(standing.winner) + flags(standing)
+
+
+def flags(standing: Standing) -> str:
+    return " (tied)" * bool(standing.tied) + " (stale)" * standing.stale
 
 
 def gflops(standing: Standing) -> float | None:

@@ -17,7 +17,7 @@ Sets = Annotated[list[str] | None, typer.Option("--set", help="Only a swept set 
 def report(
     db: options.Db = options.DEFAULT_DB,
     device: options.Device = None,
-    format_: Annotated[str, typer.Option("--format", help="text, csv, json or markdown.")] = "text",
+    format_: Annotated[str, typer.Option("--format", help="text, csv, json, markdown or html.")] = "text",
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Write to this file.")] = None,
     detail: Annotated[
         bool, typer.Option("--detail", help="Add Winograd tiles and each kernel's time.")

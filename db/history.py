@@ -1,0 +1,37 @@
+"""Every trial of a device, search by search, with no more of each than a report draws."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from tuner.db import schema
+from tuner.db.queries import layers_by_id
+from tuner.kernels.layer import Layer
+from tuner.kernels.outcome import Status
+
+
+class Step(NamedTuple):
+    """A trial. There may be a million, so `params` stay as their JSON text."""
+
+    status: str
+    message: str
+    time_us: float | None
+    error: float | None
+    peak_error: float | None
+    workspace_bytes: int
+    params: str
+
+
+def searches(connection: sa.Connection, device_id: int | None) -> list[tuple[Layer, str, list[Step]]]:
+    trials, layers = schema.trials.c, layers_by_id(connection)
+    figures = (trials[name] for name in Step._fields[:-1])
+    query = (
+        sa.select(trials.layer_id, trials.method, *figures, sa.type_coerce(trials.params, sa.Text))
+        .where(trials.device_id == device_id, trials.status != Status.NOT_APPLICABLE)
+        .order_by(trials.id)
+    )
+    found: dict[tuple[int, str], list[Step]] = defaultdict(list)
+    for row in connection.execute(query):
+        found[row[:2]].append(Step._make(row[2:]))
+    return [(layers[layer_id], method, steps) for (layer_id, method), steps in found.items()]

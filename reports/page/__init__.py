@@ -1,0 +1,1 @@
+"""The HTML report: one file with its style, its scripts and Plotly inside."""

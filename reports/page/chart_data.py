@@ -1,0 +1,128 @@
+"""The figures that the page's charts are drawn from. The script only arranges them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tuner.db.devices import is_imported
+from tuner.db.picking import judge, time_us
+from tuner.db.records import Finalist
+from tuner.db.rule import FEATURES, features, kind, leaves
+from tuner.db.standings import UNCONFIRMED, Standing
+from tuner.kernels.layer import Layer
+from tuner.kernels.limits import Limits
+from tuner.kernels.outcome import Status
+from tuner.reports.escape import terminal_text
+from tuner.reports.findings import Findings
+from tuner.reports.page.disagreement import Disagreement
+from tuner.reports.searches import Search, Searches, importance
+from tuner.reports.selection import Selection
+from tuner.reports.winners import gflops, method_text, short_label, winner_text
+
+_ELEMENT_BYTES = {"f32": 4, "f16": 2}  # quantised types take one
+_PARAMETERS_SHOWN = 4
+
+
+def chart_data(
+    findings: Findings,
+    selections: Sequence[Selection],
+    searches: Searches,
+    disputes: Sequence[dict[str, Disagreement]],
+) -> dict[str, Any]:
+    """`layers` are in the order of the standings, as are the rows of the table of methods."""
+    by_layer = defaultdict[Layer, list[Search]](list)
+    for search in searches.searches:
+        by_layer[search.layer].append(search)
+    dtypes = sorted({standing.layer.dtype for standing in findings.standings})
+    return {
+        "methods": findings.methods,
+        "features": list(FEATURES),
+        "layers": [
+            _layer(standing, findings, by_layer[standing.layer], dispute)
+            for standing, dispute in zip(findings.standings, disputes, strict=True)
+        ],
+        "regions": {selection.kind: list(_regions(selection)) for selection in selections},
+        "roof": _roof(findings.standings),
+        "errorLimits": {dtype: findings.limits.error_limit(dtype) for dtype in dtypes},
+        "importance": {
+            method: _leading([search for search in searches.searches if search.method == method])
+            for method in findings.methods
+        },
+        "failures": {status: failure.methods for status, failure in searches.failures.items()},
+    }
+
+
+def least_bytes(layer: Layer) -> int:
+    """What any method must move: the input, the weights and the output, once each."""
+    shapes = layer.input_shape, layer.weight_shape, layer.output_shape
+    return sum(map(math.prod, shapes)) * _ELEMENT_BYTES.get(layer.dtype, 1)
+
+
+def _layer(
+    standing: Standing, findings: Findings, searches: Sequence[Search], dispute: dict[str, Disagreement]
+) -> dict[str, Any]:
+    layer = standing.layer
+    return {
+        "name": terminal_text(short_label(layer)),
+        "shape": layer.describe(),
+        "kind": kind(layer),
+        "features": list(features(layer).values()),
+        "method": standing.winner and standing.winner.trial.method,
+        "winner": winner_text(standing),
+        "us": _short(standing.best_us),
+        "defaultUs": _short(standing.default_us),
+        "gain": _short(standing.gain),
+        "gflops": _short(gflops(standing)),
+        "intensity": _short(layer.operations / least_bytes(layer)),
+        "times": {
+            method: [_short(entry.outcome.time_us), _short(entry.outcome.spread_us), entry.ok]
+            for method, entry in standing.entries.items()
+            if entry.outcome and entry.outcome.time_us and entry.status in (Status.OK, UNCONFIRMED)
+        },
+        "acl": {rule: [one.pick, _short(one.slowdown)] for rule, one in dispute.items()},
+        "errors": [] if is_imported(findings.target) else list(_errors(standing, findings.limits)),
+        "searches": {
+            search.method: {
+                "trials": search.trials,
+                "records": [(number, _short(best_us)) for number, best_us in search.records],
+                "importance": _leading([search]),
+            }
+            for search in searches
+            if search.records
+        },
+    }
+
+
+def _errors(standing: Standing, limits: Limits) -> Iterator[tuple[object, ...]]:
+    """The fastest finalist of each method and tile, within the limits and outside them."""
+    fastest: dict[tuple[str, bool], Finalist] = {}
+    for one in sorted(standing.finalists, key=time_us):
+        if _short(one.outcome.error) and one.outcome.time_us:
+            fastest.setdefault((method_text(one), judge(one, limits) is Status.OK), one)
+    for (text, allowed), one in fastest.items():
+        yield one.trial.method, terminal_text(text), _short(one.outcome.error), _short(time_us(one)), allowed
+
+
+def _roof(standings: Sequence[Standing]) -> dict[str, float | None]:
+    """OpenCL tells neither a peak rate nor a bandwidth, so these are the highest that were reached."""
+    results = [(best.trial, time_us(best)) for standing in standings for best in standing.ranking]
+    rates = [(trial.operations or trial.layer.operations) / us / 1e3 for trial, us in results]
+    flows = [least_bytes(trial.layer) / us / 1e3 for trial, us in results]
+    return {"gflops": _short(max(rates, default=None)), "gbPerS": _short(max(flows, default=None))}
+
+
+def _regions(selection: Selection) -> Iterator[dict[str, Any]]:
+    for ranges, leaf in leaves(selection.tree.root) if selection.tree else ():
+        if leaf.methods:
+            bounds = {name: (low, None if high == math.inf else high) for name, (low, high) in ranges.items()}
+            yield {"method": leaf.methods[0], "ranges": bounds, "layers": leaf.layers}
+
+
+def _leading(searches: Sequence[Search]) -> list[tuple[str, float]]:
+    shares = list(importance(searches).items())[:_PARAMETERS_SHOWN]
+    return [(terminal_text(name), round(share, 2)) for name, share in shares if share >= 0.005]
+
+
+def _short(value: float | None) -> float | None:
+    return float(f"{value:.4g}") if value is not None and math.isfinite(value) else None

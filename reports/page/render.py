@@ -1,0 +1,89 @@
+"""Fills the page's template. Jinja escapes every name, and the scripts get theirs as JSON."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from tuner.db.devices import is_imported
+from tuner.db.standings import in_order
+from tuner.kernels.methods import METHOD_NAMES
+from tuner.reports import rule_sections, sections
+from tuner.reports.acl import RULES
+from tuner.reports.columns import Block, Grid, Heading, ratio
+from tuner.reports.escape import terminal_text
+from tuner.reports.findings import Findings
+from tuner.reports.page import tables
+from tuner.reports.page.chart_data import chart_data
+from tuner.reports.page.disagreement import disagreements
+from tuner.reports.searches import MIN_TRIALS, Searches
+from tuner.reports.selection import Selection
+from tuner.reports.winners import short_label
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers. Imported methods take the last three.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#b8a900", "#888888")
+
+
+def render_page(
+    devices: Sequence[tuple[Findings, Sequence[Selection], Searches]], nothing: str, *, detail: bool
+) -> str:
+    """`nothing` is what a page with no device says."""
+    from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
+
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.filters |= {"text": terminal_text, "ratio": ratio}
+    environment.tests |= {"grid": lambda b: isinstance(b, Grid), "heading": lambda b: isinstance(b, Heading)}
+    found = [findings for findings, _, _ in devices]
+    methods = in_order([*METHOD_NAMES, *(method for findings in found for method in findings.methods)])
+    return environment.get_template("page.html.jinja").render(
+        devices=[_device(*device, detail) for device in devices],
+        side_by_side=list(tables.devices_side_by_side(found)),
+        colours={method: _COLOURS[at % len(_COLOURS)] for at, method in enumerate(methods)},
+        acl_rules=RULES,
+        min_trials=MIN_TRIALS,
+        nothing=nothing,
+        plotly=get_plotlyjs() if devices else "",
+    )
+
+
+def _device(
+    findings: Findings, selections: Sequence[Selection], searches: Searches, detail: bool
+) -> dict[str, Any]:
+    won = [standing for standing in findings.standings if standing.winner]
+    gains = [(one.gain, short_label(one.layer)) for one in won if one.gain]
+    disputes = [disagreements(findings, standing) for standing in findings.standings]
+    imported = is_imported(findings.target)
+    rules = (rule_sections.rule(selection, imported=imported, detail=detail) for selection in selections)
+    return {
+        "label": findings.label,
+        "driver": findings.target.driver,
+        "gain": statistics.geometric_mean(gain for gain, _ in gains) if gains else None,
+        "top_gain": max(gains, default=None),
+        "won": len(won),
+        "layers": len(findings.standings),
+        "trials": sum(entry.trials for one in findings.standings for entry in one.entries.values()),
+        "wins": Counter(standing.ranking[0].trial.method for standing in won).most_common(),
+        "caveats": list(sections.caveats(findings)),
+        "networks": _untitled(sections.networks(findings)),
+        "choices": list(tables.choices(findings)),
+        "methods": _untitled(sections.methods(findings)),
+        "details": list(sections.details(findings)) if detail else [],
+        "rules": [block for rule in rules for block in rule],
+        "acl": list(tables.acl_picks(findings, disputes)) if won else [],
+        "failures": [*tables.failed_trials(searches), *sections.failures(findings)],
+        "data": chart_data(findings, selections, searches, disputes),
+    }
+
+
+def _untitled(blocks: Iterable[Block]) -> list[Block]:
+    return [block for block in blocks if not isinstance(block, Heading)]

@@ -1,0 +1,60 @@
+"""The page's own tables. The rest are the terminal report's."""
+
+from collections.abc import Iterator, Sequence
+
+from tuner.kernels.limits import format_size
+from tuner.kernels.space import format_params
+from tuner.reports.acl import RULES
+from tuner.reports.columns import Block, Grid, digits, ratio, slowdown
+from tuner.reports.findings import Findings
+from tuner.reports.page.disagreement import Disagreement
+from tuner.reports.searches import Searches
+from tuner.reports.winners import short_label, why_no_winner, winner_text
+
+
+def choices(findings: Findings) -> Iterator[Block]:
+    rows = []
+    for one in sorted(findings.standings, key=lambda standing: -(standing.gain or 0.0)):
+        label, shape = short_label(one.layer), one.layer.describe()
+        if (best := one.winner) is None:
+            rows.append((label, "none", *"-----", shape, why_no_winner(one, findings.limits)))
+            continue
+        times = digits(one.best_us), digits(one.default_us), ratio(one.gain)
+        checked = (f"{best.outcome.error:.1e}", format_size(best.trial.workspace_bytes))
+        costs = checked if best.trial.params else ("-", "-")
+        rows.append((label, winner_text(one), *times, *costs, shape, format_params(best.trial.params)))
+    titles = ("layer", "use", "us", "default us", "gain", "error", "workspace", "shape", "parameters")
+    yield Grid(titles, "<<>>>>><<", rows)
+
+
+def devices_side_by_side(devices: Sequence[Findings]) -> Iterator[Block]:
+    standings = [{one.layer: one for one in findings.standings if one.winner} for findings in devices]
+    rows = []
+    for layer in dict.fromkeys(layer for own in standings for layer in own):
+        found = [own.get(layer) for own in standings]
+        pairs = [(winner_text(one), digits(one.best_us)) if one else ("-", "-") for one in found]
+        rows.append((short_label(layer), *(cell for pair in pairs for cell in pair)))
+    titles = ("layer", *(title for findings in devices for title in (findings.label, "us")))
+    if len(devices) > 1 and rows:
+        yield Grid(titles, "<" + "<>" * len(devices), rows)
+
+
+def acl_picks(findings: Findings, disputes: Sequence[dict[str, Disagreement]]) -> Iterator[Block]:
+    rows = []
+    for standing, dispute in zip(findings.standings, disputes, strict=True):
+        if dispute:
+            found = [dispute.get(rule) for rule in RULES]
+            pairs = [(one.pick, slowdown(one.slowdown)) if one else ("agrees", "-") for one in found]
+            cells = (cell for pair in pairs for cell in pair)
+            rows.append((short_label(standing.layer), winner_text(standing), *cells))
+    if rows:
+        titles = ("layer", "winner", *(title for rule in RULES for title in (rule, "loses")))
+        yield Grid(titles, "<<" + "<>" * len(RULES), rows)
+    else:
+        yield "ACL's rules pick the winner on every measured layer."
+
+
+def failed_trials(searches: Searches) -> Iterator[Block]:
+    commonest = sorted(searches.failures.items(), key=lambda item: -item[1].methods.total())
+    rows = [(status, f"{one.methods.total():,}", one.example) for status, one in commonest]
+    yield Grid(("cause", "trials", "for example"), "<><", rows) if rows else "No trial failed."
