@@ -52,7 +52,7 @@ def fill(path: Path, layer_count: int, trial_count: int) -> None:
         store.add_network(Network("survey", tuple(layers)))
         for layer in layers:
             trials = [
-                replace(_synthetic_trial(layer, method, rng), is_default=number == 0)
+                replace(_synthetic_trial(layer, method, rng, number), is_default=number == 0)
                 for method in methods.default_methods(layer, TARGET)
                 for number in range(_FINALISTS_PER_METHOD)
             ]
@@ -77,7 +77,8 @@ def fill(path: Path, layer_count: int, trial_count: int) -> None:
         print(f"{'store one more trial':32} {(time.perf_counter() - start) / len(more) * 1e3:6.2f} ms")
 
 
-def _synthetic_trial(layer: Layer, method: str, rng: random.Random) -> Trial:
+def _synthetic_trial(layer: Layer, method: str, rng: random.Random, start: int = 0) -> Trial:
+    starts = methods.make_space(layer, method, TARGET).starts
     slow = {"direct": 0.5 if layer.group_out_channels < 16 else 2.0, "winograd": 0.6, "fft": 4.0}.get(
         method, 1.0
     )
@@ -85,7 +86,7 @@ def _synthetic_trial(layer: Layer, method: str, rng: random.Random) -> Trial:
     return Trial(
         layer=layer,
         method=method,
-        params=methods.make_space(layer, method, TARGET).default or {},
+        params=starts[start % len(starts)],
         outcome=Outcome(status=Status.OK, time_us=time_us, spread_us=0.1, error=1e-7, peak_error=1e-7),
         plan_hash=uuid4().hex,
         code_hash=methods.code_hash(),

@@ -115,25 +115,29 @@ def _of_driver(
     connection: sa.Connection, device_id: int, target: Target, layers: dict[int, Layer]
 ) -> list[Evidence]:
     found = {layer_id: Evidence(layer, target) for layer_id, layer in layers.items()}
+    read: dict[int, Trial] = {}
     for row in connection.execute(current_finalists(_rounds.device_id == device_id)).mappings():
-        found[row["layer_id"]].finalists.append(read_finalist(row, layers[row["layer_id"]]))
+        finalist = read_finalist(row, layers[row["layer_id"]])
+        found[row["layer_id"]].finalists.append(finalist)
+        read[row["id"]] = finalist.trial
 
     last_default = sa.func.max(sa.case((_trials.is_default, _trials.id))).label("last_default")
     searches = (
         sa.select(_trials.layer_id, _trials.method, sa.func.count().label("trials"), last_default)
         .where(_trials.device_id == device_id)
         .group_by(_trials.layer_id, _trials.method)
-        .subquery()
     )
-    for layer_id, method, count, _ in connection.execute(sa.select(searches)).all():
+    for layer_id, method, count, default_id in connection.execute(searches).all():
         found[layer_id].trial_counts[method] = count
+        if default_id is not None:
+            default = read.get(default_id) or read_trial(
+                connection.execute(_TRIAL, {"id": default_id}).mappings().one(), layers[layer_id]
+            )
+            found[layer_id].defaults[method] = default
         if not any(finalist.trial.method == method for finalist in found[layer_id].finalists):
             search = {"device": device_id, "layer": layer_id, "method": method}
             row = connection.execute(_NEAREST_MISS, search).mappings().one()
             found[layer_id].nearest_misses[method] = read_trial(row, layers[layer_id])
-    defaults = sa.select(schema.trials).where(_trials.id.in_(sa.select(searches.c.last_default)))
-    for row in connection.execute(defaults).mappings():
-        found[row["layer_id"]].defaults[row["method"]] = read_trial(row, layers[row["layer_id"]])
 
     imported = sa.select(schema.imported_times).where(schema.imported_times.c.device_id == device_id)
     for time in connection.execute(imported):
@@ -142,6 +146,8 @@ def _of_driver(
         found[time.layer_id].finalists.append(Finalist(trial, outcome))
     return [one for one in found.values() if one.finalists or one.trial_counts]
 
+
+_TRIAL = sa.select(schema.trials).where(_trials.id == sa.bindparam("id"))
 
 # The fastest trial that passed, or else the least inaccurate, or else the last failure.
 _NEAREST_MISS = (

@@ -5,6 +5,8 @@ import re
 
 def terminal_text(text: str) -> str:
     """One line, with control and other invisible characters spelt out as Python would write them."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

@@ -136,9 +136,10 @@ def _held_out_picks(samples: Samples, folds: Folds, target: Target) -> list[str]
         for row in np.flatnonzero(test).tolist():
             layer, regrets = samples.layers[row], samples.regrets[row]
             worst_first = [samples.methods[at] for at in np.argsort(-regrets) if not np.isnan(regrets[at])]
-            ruled = (method for method in tree.leaf(layer).methods if may_apply(layer, method))
-            ranked = *ruled, *default_methods(layer, target), *worst_first
-            picks[row] = next(method for method in ranked if method in worst_first)
+            ruled = (m for m in tree.leaf(layer).methods if m in worst_first and may_apply(layer, m))
+            picks[row] = next(ruled, "") or next(
+                method for method in (*default_methods(layer, target), *worst_first) if method in worst_first
+            )
     return picks
 
 

@@ -73,7 +73,7 @@ def test_tables_sort_and_filter_and_every_chart_is_drawn(store, visit):
     table = page.locator("#methods .table").first
     table.get_by_role("button", name="winograd").click()
     table.get_by_role("button", name="winograd").click()
-    times = [float(cell.strip("*= ")) if cell[0].isdigit() else -math.inf for cell in column(table, 5)]
+    times = [float(cell.strip("*=~ ")) if cell[0].isdigit() else -math.inf for cell in column(table, 5)]
     assert times == sorted(times, reverse=True)
     assert {14.0, 6.0, -math.inf} == set(times)
     table.get_by_role("searchbox").fill("CONV2")

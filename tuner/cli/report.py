@@ -1,5 +1,6 @@
 """`tuner report`."""
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,6 +36,7 @@ def report(
     max_workspace: options.MaxWorkspace = None,
 ) -> None:
     """Show what was measured, which method wins where, and the rule that follows from it."""
+    gc.set_threshold(100_000)  # what a report reads stays in use, so most collections would free nothing
     from tuner.reports.findings import Scope
     from tuner.reports.output import deliver
     from tuner.reports.report import make_report
@@ -49,6 +51,7 @@ def report(
     )
     own_rules = {str(path): _read_rule(path) for path in rules or ()}
     deliver(make_report(db, scope, format_, detail=detail, own_rules=own_rules), output)
+    gc.freeze()  # nor would the one at exit
 
 
 def _read_rule(path: Path) -> "Chooser":
