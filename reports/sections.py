@@ -83,7 +83,7 @@ def networks(findings: Findings) -> Iterator[Block]:
         tuned, default, lost = total["time_us"], total["default_us"], total["without_winner"]
         times = [duration(time) if time else "-" for time in (tuned, default)]
         gain = ratio(default and default / tuned)
-        totals.append((name, f"{total['layers']:,}", *times, gain, str(lost + total["skipped"])))
+        totals.append((name, f"{total['layers']:,}", *times, gain, f"{lost + total['skipped']:,}"))
 
         timed = frame.dropna(subset="time_us")
         if len(timed) > 1:
@@ -92,9 +92,9 @@ def networks(findings: Findings) -> Iterator[Block]:
                 costliest.append((name, short_label(layer), winner_text(by_layer[layer]), *cost))
         if lost:
             left_out.append(
-                (name, _some_names(list(frame["layer"].drop(timed.index))), str(lost), "no winner")
+                (name, _some_names(list(frame["layer"].drop(timed.index))), f"{lost:,}", "no winner")
             )
-        left_out += [(name, one.name, str(one.count), one.reason) for one in network.skipped]
+        left_out += [(name, one.name, f"{one.count:,}", one.reason) for one in network.skipped]
     if totals:
         yield Heading("Networks")
         yield Grid(("network", "layers", "total", "with defaults", "gain", "left out"), "<>>>>>", totals)

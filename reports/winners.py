@@ -40,9 +40,10 @@ def format_winners(store: Store, target: Target, layers: Iterable[Layer], limits
 
 
 def short_label(layer: Layer) -> str:
-    """The first of a merged layer's names, or else its shape."""
+    """The first of a merged layer's names, or else its shape. Other types and layouts share names."""
     first, *others = layer.label.split(" | ")
-    return f"{first} (+{len(others)})" if others else first
+    variant = [word for word in (layer.dtype, layer.layout) if layer.name and word not in ("f32", "nhwc")]
+    return " ".join([first, *[f"(+{len(others)})"] * bool(others), *variant])
 
 
 def method_text(finalist: Finalist) -> str:

@@ -32,11 +32,11 @@ def devices_side_by_side(devices: Sequence[Findings]) -> Iterator[Block]:
     rows = []
     for layer in dict.fromkeys(layer for own in standings for layer in own):
         found = [own.get(layer) for own in standings]
-        pairs = [(winner_text(one), digits(one.best_us)) if one else ("-", "-") for one in found]
+        pairs = [(digits(one.best_us), winner_text(one)) if one else ("-", "-") for one in found]
         rows.append((short_label(layer), *(cell for pair in pairs for cell in pair)))
-    titles = ("layer", *(title for findings in devices for title in (findings.label, "us")))
+    titles = ("layer", *(title for findings in devices for title in (f"{findings.label}, us", "its winner")))
     if len(devices) > 1 and rows:
-        yield Grid(titles, "<" + "<>" * len(devices), rows)
+        yield Grid(titles, "<" + "><" * len(devices), rows)
 
 
 def acl_picks(findings: Findings, disputes: Sequence[dict[str, Disagreement]]) -> Iterator[Block]:

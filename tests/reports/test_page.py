@@ -98,7 +98,11 @@ def test_names_stay_text_and_devices_stand_side_by_side(store, visit):
     page = visit(1600)
     assert page.locator("main img, main a").count() == 0
     assert page.locator("#use .table").first.locator("tbody tr").first.locator("td").all_inner_texts() == [
-        *(NAME, "implicit-gemm", "8.00", "implicit-gemm", "5.00")
+        NAME,
+        "8.00",
+        "implicit-gemm",
+        "5.00",
+        "implicit-gemm",
     ]
     assert short.name in page.locator("#methods .ytick").all_text_contents()
     page.locator("#roofline .point").first.hover(force=True)

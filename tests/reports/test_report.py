@@ -91,12 +91,13 @@ def test_text_leads_with_the_summary_and_totals_each_network(swept, tuner):
     assert "Wins: winograd 1, gemm 1. 1 of them tied" in text
     assert "net 5 45.0 us 90.0 us 2.00x 3" in text
     assert "net stem gemm (tied) 1 30.0 us 67% net body winograd 2x2 3 15.0 us 33%" in text
-    assert "net tail 1 no winner net upsample 2 transposed" in text
+    assert "net tail f16 1 no winner net upsample 2 transposed" in text
     assert "stem 30.0= 30.0* ? - - 1.00x" in text
     assert "body fft wrong, all NaN" in text
     assert "body 4x4 4.00 3.0e-04 (5e-05) inaccurate body 6x6 - - unmeasured" in text
     assert "input 1.25, gemm 2.50" in text
     assert "Too few layers" in text
+    assert "Unmeasured: 3 layers" in text.partition("Networks")[0]
 
 
 def test_json_is_valid_even_with_a_wrong_kernels_figures(swept, tuner):
@@ -112,13 +113,14 @@ def test_stale_results_are_marked(swept, tuner):
     assert "driver 2.0" in text
     assert "Stale: 2 winners" in text
     assert "!5.00*" in text
+    assert "winograd (stale) tile=2x2" in words(text)
     assert " 7.00*" in text
 
 
 def test_a_sweep_ends_with_the_gain_over_the_default_from_the_final_round(swept):
     text = words(format_winners(swept, GPU, [BODY, TAIL], Limits()))
     assert "body winograd 2x2 5.00 20.0 4.00x" in text
-    assert "tail unmeasured 1 of 2 layers with a winner" in text
+    assert "tail f16 unmeasured 1 of 2 layers with a winner" in text
     assert "stem" not in text
 
 
