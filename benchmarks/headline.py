@@ -1,6 +1,6 @@
 """Sweeps the `headline` layers in float32 and times cuDNN on them, in one run. Needs PyTorch with CUDA.
 
-    python -m benchmarks.headline [--time 4m] [--db headline.db]
+    python -m benchmarks.headline [--time 150s] [--db headline.db]
 
 Prints a Markdown table. docs/benchmarks.md has the method.
 """
@@ -50,7 +50,7 @@ def cudnn(layer: Layer, ours: Resident) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time", default="4m")
+    parser.add_argument("--time", default="150s")
     parser.add_argument("--db", default="headline.db")
     args = parser.parse_args()
     torch.backends.cudnn.benchmark, torch.backends.cudnn.benchmark_limit = True, 0

@@ -1,8 +1,8 @@
 """Time to within 5% of the optimum: our sweep beside Kernel Tuner, on the same kernel and spaces.
 
-    python -m benchmarks.kernel_tuner_race [--record spaces.csv] [--strategy hybrid_vndx]
+    python -m benchmarks.kernel_tuner_race SPACES.csv [--strategy hybrid_vndx]
 
-First every point of each layer's space is measured. Then each tuner runs in a new process with empty caches.
+SPACES.csv has every point of each layer's space. Each tuner runs in a new process with empty caches.
 It leaves a layer once its own pick is within 5% of the optimum by those measurements. Starting the device
 and any builders counts; importing Python modules does not.
 """
@@ -103,12 +103,19 @@ def run_sweep(device: Listed, settings: Settings, see: Callable[[Sweep, Trial], 
         sweep.run(float("inf"))
 
 
-def measure_all(device: Listed) -> list[Trial]:
+def record(device: Listed, path: Path) -> None:
+    """Measures every point, into a file that benchmarks.replay reads too."""
     trials: list[Trial] = []
-    run_sweep(
-        device, Settings(methods=(METHOD,), trials=10**6, sampler="exhaustive"), lambda _, t: trials.append(t)
-    )
-    return trials
+    settings = Settings(methods=(METHOD,), trials=10**6, sampler="exhaustive")
+    run_sweep(device, settings, lambda _, trial: trials.append(trial))
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["name", *SHAPE_COLUMNS, *VARIED, "time_us"])
+        for t in sorted(trials, key=lambda trial: (LAYERS.index(trial.layer), key(trial.params))):
+            shape, time_us = t.layer.to_columns(), t.outcome.time_us and round(t.outcome.time_us, 2)
+            writer.writerow(
+                [t.layer.name, *map(shape.get, SHAPE_COLUMNS), *map(t.params.get, VARIED), time_us]
+            )
 
 
 def ours(device: Listed, truth: Truth, seed: int) -> str:
@@ -220,26 +227,19 @@ def afresh(function: Callable[..., Any], *args: Any) -> Any:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--record", type=Path, help="keep the measured spaces, for benchmarks.replay")
+    parser.add_argument("spaces", type=Path, help="every point's time on this device; made if missing")
     parser.add_argument("--strategy", default="hybrid_vndx")
     parser.add_argument("--limit", type=float, default=30, help="Kernel Tuner's seconds on one layer")
     args = parser.parse_args()
     device = choose_device(None)
-    trials = sorted(measure_all(device), key=lambda trial: (LAYERS.index(trial.layer), key(trial.params)))
-    truth = {
-        layer: {key(t.params): t.outcome.time_us for t in trials if t.layer == layer and t.outcome.time_us}
-        for layer in LAYERS
-    }
-    if args.record:
-        with args.record.open("w", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(["name", *SHAPE_COLUMNS, *VARIED, "time_us"])
-            for t in trials:
-                shape, time_us = t.layer.to_columns(), t.outcome.time_us and round(t.outcome.time_us, 2)
-                writer.writerow(
-                    [t.layer.name, *map(shape.get, SHAPE_COLUMNS), *map(t.params.get, VARIED), time_us]
-                )
-    print(f"{device.target.name}: {len(LAYERS)} layers, {len(trials)} points", flush=True)
+    if not args.spaces.exists():
+        record(device, args.spaces)
+    rows = [row for row in csv.DictReader(args.spaces.read_text().splitlines()) if row["time_us"]]
+    truth: Truth = {layer: {} for layer in LAYERS}
+    for row in rows:
+        layer = next(layer for layer in LAYERS if layer.name == row["name"])
+        truth[layer][key(FIXED | {name: int(row[name]) for name in VARIED})] = float(row["time_us"])
+    print(f"{device.target.name}: {len(LAYERS)} layers, {len(rows)} points", flush=True)
     for seed in range(3):
         print(f"tuner, seed {seed}:", afresh(ours, device, truth, seed), flush=True)
     print(f"Kernel Tuner, {args.strategy}:", afresh(theirs, device, truth, args.strategy, args.limit))

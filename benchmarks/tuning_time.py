@@ -1,6 +1,6 @@
 """How fast, how well and how repeatably a whole network is tuned from nothing.
 
-    python -m benchmarks.tuning_time [--source resnet50] [--seconds 110] [--folder DIR]
+    python -m benchmarks.tuning_time [--source resnet50] [--seconds 100] [--folder DIR]
 
 Two sweeps with different seeds each start with an empty database and empty caches, the driver's included.
 A copy of the first then goes on until it has had three times as long. All winners are timed again here.
@@ -54,7 +54,7 @@ def sweep(source: str, db: Path, seconds: float, seed: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", default="resnet50")
-    parser.add_argument("--seconds", type=float, default=110)
+    parser.add_argument("--seconds", type=float, default=100)
     parser.add_argument("--folder", type=Path, default=Path(tempfile.mkdtemp()))
     args = parser.parse_args()
     first, second, long = (args.folder / f"{name}.db" for name in ("first", "second", "long"))

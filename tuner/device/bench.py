@@ -170,11 +170,12 @@ class Bench:
 
 
 def _judge(layer: Layer, error: float, peak_error: float, limits: Limits) -> Outcome:
-    """Rounding can explain an error of up to five times the fast-math limit. More is a wrong answer."""
+    """Rounding explains an error that is spread out and within five fast-math limits. Any other is wrong."""
     outcome = Outcome(status=Status.OK, error=error, peak_error=peak_error)
     if limits.accurate(layer.dtype, error, peak_error):
         return outcome
     plausible = Limits(fast_math=True).accurate(layer.dtype, error / 5, peak_error / 5)
+    plausible &= peak_error <= 20 * error
     message = (
         f"error {error:.1e}, worst element {peak_error:.1e}; the limit is {limits.error_limit(layer.dtype):g}"
     )

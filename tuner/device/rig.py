@@ -84,7 +84,7 @@ class Rig:
         if child := self._children.pop(threading.get_ident(), None):
             child.close()
 
-    def start(self) -> Child:
+    def start(self, meanwhile: Callable[[], object] = bool) -> Child:
         """This thread's child, started if need be."""
         thread = threading.get_ident()
         if thread in self._children:
@@ -94,7 +94,7 @@ class Rig:
                 raise DeviceError("the sweep has stopped")
             child = self._children[thread] = Child()
         try:
-            child.call("open", self.device, deadline_s=START_DEADLINE_S)
+            child.call("open", self.device, deadline_s=START_DEADLINE_S, meanwhile=meanwhile)
         except Fault as fault:
             name = self.device.target.name
             raise DeviceError(f"the device {name} is gone: it can no longer be opened ({fault})") from None

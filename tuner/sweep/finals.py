@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from time import sleep
 
 from tuner.db.records import Finalist, Trial
 from tuner.device.timing import drift
@@ -21,6 +22,7 @@ from tuner.sweep.trials import Trials, slow_run_s
 
 _RAN = (Status.OK, Status.INACCURATE)
 _DRIFT = 0.15
+_DEVICE_BOUND_US = 50  # a shorter run says more about the host than about the device
 
 
 class Finals:
@@ -107,7 +109,7 @@ class Finals:
         """Finalists that are slower than when screened mean a hot device: wait, and time them again."""
         outcomes = self.race(trials, plans)
         if self._cooling and _slowdown(trials, outcomes) > _DRIFT:
-            time.sleep(self._settings.cooldown_s)
+            sleep(self._settings.cooldown_s)
             outcomes = self.race(trials, plans)
             if (slowdown := _slowdown(trials, outcomes)) > _DRIFT:
                 self._cooling = False  # it does not help, so later layers do not wait
@@ -148,6 +150,9 @@ def _slowdown(trials: Sequence[Trial], outcomes: Sequence[Outcome]) -> float:
     pairs = [
         (trial.outcome.time_us, outcome.time_us)
         for trial, outcome in zip(trials, outcomes, strict=True)
-        if trial.outcome.time_us and outcome.time_us and not trial.cropped
+        if trial.outcome.time_us
+        and outcome.time_us
+        and not trial.cropped
+        and outcome.time_us > _DEVICE_BOUND_US
     ]
     return drift([pair[0] for pair in pairs], [pair[1] for pair in pairs]) if pairs else 0.0

@@ -20,7 +20,7 @@ from tuner.sweep.progress import Bar
 from tuner.sweep.settings import Settings
 from tuner.sweep.trials import Candidate, Trials
 
-_TUNED = 6  # trials, before which a method's best is little more than its default and not worth lending
+_TUNED = 4  # trials, before which a method's best is little more than its default and not worth lending
 _GIVE_UP_AFTER = 40  # proposals that fit neither the device nor the workspace limit, with none that did
 
 
@@ -42,13 +42,14 @@ class Sweep:
         for target, layer, method, params in self._store.winners():
             self._winners.get(method, {})[target, layer] = params
         self._owed = self._first_trials()
+        # A driver makes one context at a time, so the measuring process asks ahead of the builders.
+        self._rig.start(meanwhile=self._top_up)
         reserve_s, next_review = 0.0, 0.0
         while time.monotonic() + reserve_s < deadline or not self._trials.stored:
             if len(self._in_flight) <= self._rig.jobs:
                 self._top_up()
             if not self._in_flight:
                 break
-            self._rig.start()  # while the first programs are built
             self._measure()
             if time.monotonic() > next_review:  # it looks at every layer, which is too slow for each trial
                 self._checkpoint()
@@ -145,7 +146,7 @@ class Sweep:
         first = [contest for contest in due if math.isinf(contest.final_us)]
         if since_s > 20 + 10 * sum(map(self._finals.expected_s, due)):
             self._hold_finals(due)
-        elif first:
+        elif first and since_s > min(20, 5 + 2 * sum(map(self._finals.expected_s, first))):
             self._hold_finals(first)
 
     def _hold_finals(self, contests: Sequence[Contest]) -> None:

@@ -18,11 +18,12 @@ from tuner.device.listing import Listed
 from tuner.device.lock import exclusive
 from tuner.device.probe import choose_device
 from tuner.device.rig import Rig, default_jobs
-from tuner.kernels.errors import Fault, InputError
+from tuner.kernels.errors import Fault, InputError, NotApplicable
 from tuner.kernels.limits import Limits
-from tuner.kernels.methods import code_hash, default_methods, make_space
+from tuner.kernels.methods import METHOD_NAMES, code_hash, default_methods, make_plan, make_space
 from tuner.kernels.outcome import Outcome, Status
 from tuner.kernels.plan import Plan
+from tuner.kernels.target import Target
 from tuner.reports.changes import Breakage, Change, Comparison, Verdict, check_max_slowdown, pace
 from tuner.reports.columns import counted
 from tuner.reports.findings import Scope, findings_from
@@ -129,14 +130,13 @@ class _Checker:
         return reruns
 
     def keep(self, store: Store, evidence: Evidence, reruns: Sequence[_Rerun]) -> None:
-        """Stores the layer's new round, with what still holds of the methods that had no part in it."""
+        """Stores the layer's new round, with the failures and refusals that still hold."""
         target, layer = self._trials.target, evidence.layer
         finalists = [Finalist(self._current(store, one, one.plan), one.outcome) for one in reruns if one.plan]
         finalists += [one for one in store.finalists(target, layer) if one.outcome.status not in _RAN]
         store.set_finalists(target, layer, finalists)
         for method, miss in evidence.nearest_misses.items():
-            refused = not miss.plan_hash and not plan_today(layer, method, miss.params, target)
-            if refused and not store.trials(target, layer, method):
+            if _still_too_large(miss, target) and not store.trials(target, layer, method):
                 store.add_trial(target, replace(miss, code_hash=code_hash(), uuid=str(uuid4())))
 
     def _timed(self, checked: Sequence[_Rerun]) -> list[_Rerun]:
@@ -173,6 +173,16 @@ class _Checker:
             host=self._trials.host,
             unit=self._trials.rig.device.unit,
         )
+
+
+def _still_too_large(trial: Trial, target: Target) -> bool:
+    if trial.outcome.status is not Status.TOO_LARGE or trial.method not in METHOD_NAMES:
+        return False
+    try:
+        make_plan(trial.layer, trial.method, trial.params, target)
+    except NotApplicable as refusal:
+        return refusal.status is Status.TOO_LARGE
+    return False
 
 
 def _baseline(evidence: Evidence) -> list[Finalist]:

@@ -1,0 +1,59 @@
+"""Oclgrind simulates a device and prints each stray access and each race."""
+
+import csv
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.commands import TUNER, tuner
+from tuner.kernels import methods
+
+pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
+
+
+def simulate(tmp_path, *command, options=()):
+    log = tmp_path / "findings"
+    done = subprocess.run(
+        ["oclgrind", "--data-races", "--uniform-writes", "--log", log, *options, *command],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    return done, log.read_text() if log.exists() else ""
+
+
+def test_no_stray_access_and_no_race_in_any_portable_kernel(tmp_path):
+    done, findings = simulate(tmp_path, sys.executable, "-m", "tests.kernels.under_oclgrind", "4", "0")
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert findings == ""
+    sources = "".join(path.read_text() for path in Path(methods.__file__).parent.rglob("*.cl"))
+    unportable = {"clear_arrivals"}
+    assert set(done.stdout.split()) == set(re.findall(r"KERNEL void (\w+)", sources)) - unportable
+
+
+def test_a_stray_access_would_be_seen(tmp_path):
+    _, findings = simulate(tmp_path, sys.executable, "-m", "tests.kernels.under_oclgrind", "broken", "0")
+    assert "Invalid write" in findings
+
+
+def test_a_sweep_on_a_very_small_gpu(tmp_path):
+    db = tmp_path / "small.db"
+    sweep = [
+        *TUNER,
+        "sweep",
+        "mb1ic8ih9oc8kh3ph1",
+        "--device=oclgrind",
+        "--trials=3",
+        "--cooldown=0",
+        f"--db={db}",
+    ]
+    done, findings = simulate(tmp_path, *sweep, options=["--max-wgsize", "64", "--local-mem-size", "8192"])
+    assert (done.returncode, findings) == (0, ""), done.stderr
+    rows = csv.DictReader(tuner("report", "--db", db, "--format=csv").stdout.splitlines())
+    assert {(row["method"], row["status"], row["trials"]) for row in rows} == {
+        (method, "ok", "3") for method in methods.METHOD_NAMES
+    }

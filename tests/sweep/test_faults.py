@@ -1,0 +1,130 @@
+"""Each fault is brought about with real kernels and processes, becomes a stored status, and stops nothing."""
+
+import os
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from tests.sweep.sabotage import ENDLESS, edited, inserted, sabotage
+from tuner import DeviceError, Layer
+from tuner.db.store import Store
+from tuner.device.child import Child
+from tuner.device.rig import Rig
+from tuner.kernels.network import Network
+from tuner.kernels.plan import Buffer
+from tuner.sweep.settings import Settings
+from tuner.sweep.tune import sweep
+
+LAYER = Layer(6, 6, 4, 4, 3, padding=1)
+
+
+def swept(cpu, db, layer=LAYER, **settings):
+    settings = Settings(**{"methods": ("direct",), "trials": 2, "jobs": 1, "cooldown_s": 0, **settings})
+    with Store(db, create=True) as store:
+        table = sweep([Network("test", (layer,))], cpu, store, settings, progress=False).table
+        return table, store.trials(cpu.target, layer, "direct"), store.finalists(cpu.target, layer)
+
+
+def assert_stored_and_passed_over(result, status, message):
+    table, (faulty, sound), _ = result
+    assert (faulty.outcome.status, sound.outcome.status) == (status, "ok")
+    assert message in faulty.outcome.message
+    assert table.lookup(LAYER).params == sound.params
+
+
+FAULTS = {
+    "build error": (lambda plan: inserted(plan, "misspelt;"), "build-error", "misspelt"),
+    "crash": (lambda plan: inserted(plan, "out += 1L << 42;"), "crash", "died"),
+    "no output": (lambda plan: inserted(plan, "return;"), "wrong", "unwritten"),
+    "wrong sign": (
+        lambda plan: edited(plan, "[v] += FACTOR", "[v] -= FACTOR"),
+        "wrong",
+        "the limit is 5e-05",
+    ),
+    "slightly off": (
+        lambda plan: edited(plan, "[y][x][v] = 0;", "[y][x][v] = 0.002f;"),
+        "inaccurate",
+        "error",
+    ),
+    "write past the end": (lambda plan: inserted(plan, "out[6 * 6 * 4] = 0;"), "wrong", "past the end"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_broken_kernel(cpu, tmp_path, monkeypatch, fault):
+    change, status, message = FAULTS[fault]
+    sabotage(monkeypatch, "direct", lambda plan, is_default: change(plan) if is_default else plan)
+    assert_stored_and_passed_over(swept(cpu, tmp_path / "a.db"), status, message)
+
+
+def test_an_endless_kernel(cpu, tmp_path, monkeypatch):
+    sabotage(monkeypatch, "direct", lambda plan, is_default: inserted(plan, ENDLESS) if is_default else plan)
+    assert_stored_and_passed_over(swept(cpu, tmp_path / "a.db", deadline_s=12), "timeout", "12 s")
+
+
+def test_a_compiler_that_hangs(cpu, tmp_path, monkeypatch):
+    os.mkfifo(tmp_path / "never.h")
+    include = f'\n#include "{tmp_path}/never.h"\n'
+    sabotage(monkeypatch, "direct", lambda plan, is_default: inserted(plan, include) if is_default else plan)
+    assert_stored_and_passed_over(swept(cpu, tmp_path / "a.db", deadline_s=12), "build-timeout", "12 s")
+
+
+def test_exhausted_memory(cpu, tmp_path, monkeypatch):
+    """The device claims more memory than it will hand out."""
+    boastful = replace(cpu, target=replace(cpu.target, max_buffer_bytes=2**50, global_memory_bytes=2**50))
+    monkeypatch.setattr("tuner.kernels.methods._MAX_ELEMENTS", 2**50)
+    huge = (Buffer("huge", "workspace", (2**40,), "float32"),)
+    sabotage(monkeypatch, "direct", lambda p, is_default: replace(p, buffers=p.buffers + huge * is_default))
+    assert_stored_and_passed_over(swept(boastful, tmp_path / "a.db"), "out-of-memory", "")
+
+
+def test_a_lost_context(cpu, tmp_path, monkeypatch):
+    if "intel" not in cpu.target.platform.lower():
+        pytest.skip("PoCL crashes on a dead context; the runtime of the `intel` extra reports it")
+    (tmp_path / "once").touch()
+    monkeypatch.setenv("LOSE_CONTEXT", str(tmp_path / "once"))
+    monkeypatch.setattr(Child, "module", "tests.sweep.forgetful_child")
+    assert_stored_and_passed_over(swept(cpu, tmp_path / "a.db"), "context-lost", "INVALID_CONTEXT")
+
+
+def test_a_fast_kernel_that_is_wrong_outside_the_sample_cannot_win(cpu, tmp_path, monkeypatch):
+    layer = Layer(200, 200, 4, 4, 3)
+    guard = "if ((y < OUT_H) & (x < OUT_W)"
+    slow = "for (int i = 0; i < 2000; i++) sums_ += ((volatile __global const float *)epilogue)[0];"
+
+    def change(plan, is_default):
+        if is_default:
+            return edited(plan, guard, f"if (y == 100 && x == 101) run += 1.0f; {guard}")
+        return inserted(plan, f"float sums_ = 0; {slow}")
+
+    sabotage(monkeypatch, "direct", change)
+    for _ in range(2):  # nor after going on
+        table, (cheat, honest), _ = swept(cpu, tmp_path / "a.db", layer)
+        assert cheat.outcome.status == "ok"
+        assert table.lookup(layer).params == honest.params
+    with Store(tmp_path / "a.db") as store:
+        assert store.failed_finalists(cpu.target, layer) == {cheat.uuid}
+
+
+@pytest.mark.parametrize(("rebooted", "status"), [(True, "machine-down"), (False, "ok")])
+def test_what_took_the_machine_down_is_not_run_again(cpu, tmp_path, monkeypatch, rebooted, status):
+    measure = Rig.measure
+
+    def power_cut(self, name, *args, **options):
+        if name == "screen":
+            raise SystemExit
+        return measure(self, name, *args, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Rig, "measure", power_cut)
+        swept(cpu, tmp_path / "a.db")
+    boot = psutil.boot_time()
+    monkeypatch.setattr(psutil, "boot_time", lambda: boot + 600 * rebooted)
+    _, trials, _ = swept(cpu, tmp_path / "a.db")
+    assert [(t.is_default, t.outcome.status) for t in trials] == [(True, status), (False, "ok")]
+
+
+def test_a_device_that_is_gone_stops_the_sweep(cpu, tmp_path):
+    with pytest.raises(DeviceError, match="is gone"):
+        swept(replace(cpu, unit="pci:unplugged"), tmp_path / "a.db")
