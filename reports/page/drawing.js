@@ -27,7 +27,8 @@ function draw(panel, element) {
   plot.hidden = typeof chart === "string";
   if (plot.hidden) return key.replaceChildren(chart);
   const [traces, layout] = chart;
-  const axis = (own) => ({ gridcolor: view.line, zeroline: false, automargin: true, ticklabelstandoff: 4, ...own });
+  const axis = (own) => ({ gridcolor: view.line, zeroline: false, automargin: true, ticklabelstandoff: 4, ...own, title: { standoff: 8, ...own.title } });
+  if (view.narrow) layout.xaxis.nticks = 4;
   key.replaceChildren(...traces.map(keyEntry));
   Plotly.react(plot, traces, {
     height: 400, ...layout, width: element.clientWidth,

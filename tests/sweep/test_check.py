@@ -11,11 +11,14 @@ import pytest
 
 from tuner import Layer, Table, tune
 from tuner.cli import main
+from tuner.db.records import Trial
 from tuner.db.store import Store
 from tuner.kernels import methods
+from tuner.kernels.errors import NotApplicable
+from tuner.kernels.outcome import Outcome, Status
 from tuner.kernels.tensor import Task
 
-LAYER = Layer(24, 24, 8, 8, (3, 3), padding=1, name="body")
+LAYER = Layer(12, 12, 8, 8, (3, 3), padding=1, name="body")
 GENEROUS = ("--max-slowdown", "24")  # a loaded machine stays under it, and 1,000 launches do not
 
 
@@ -128,9 +131,18 @@ def test_a_runner_up_takes_the_place_of_a_spoilt_winner(check, db, spoil, fault,
     assert Table.from_db(db).lookup(LAYER).params == other.params
 
 
-def test_results_of_an_older_driver_are_checked_on_todays(check, run, db):
+def test_results_of_an_older_driver_are_checked_on_todays(check, run, db, monkeypatch):
+    def too_large(task, target):
+        raise NotApplicable("gemm", "im2col", "no room", Status.TOO_LARGE)
+
+    monkeypatch.setitem(methods.METHODS, "gemm", replace(methods.METHODS["gemm"], space=too_large))
+    methods.make_space.cache_clear()
     with Store(db) as store:
-        today = store.targets()[0].driver
+        (target,) = store.targets()
+        store.add_trial(
+            target, Trial(layer=LAYER, method="gemm", params={}, outcome=Outcome(status=Status.TOO_LARGE))
+        )
+    today = target.driver
     edit(db, "UPDATE devices SET driver = 'old', target = json_set(target, '$.driver', 'old')")
     before, old = dump(db), finalists(db)
     text = check(code=0)
@@ -142,7 +154,9 @@ def test_results_of_an_older_driver_are_checked_on_todays(check, run, db):
     table = Table.from_db(db)
     assert (table.target.driver, table.lookup(LAYER).checked) == (today, True)
     assert {one.trial.uuid for one in old}.isdisjoint(one.trial.uuid for one in finalists(db))
-    assert "Gain over the defaults" in run("report", "--db", db, code=0)
+    report = run("report", "--db", db, code=0)
+    assert "Gain over the defaults" in report
+    assert "body gemm too-large" in report
     assert "driver old B:" in run("compare", "old", today, "--db", db, *GENEROUS, code=0)
 
 
