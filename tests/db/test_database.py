@@ -120,7 +120,7 @@ def test_a_read_only_file_in_a_read_only_folder_can_be_read(store, path):
     store.add_trial(GPU, trial())
     another = trial()
     store.close()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # another user cannot enter pytest's own
         copy = Path(shutil.copy(path, folder))
         copy.chmod(0o444)
         copy.parent.chmod(0o555)
