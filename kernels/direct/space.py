@@ -108,5 +108,7 @@ def _hints(task: Task, target: Target) -> list[Params]:
     strip = whole | {"item_x": 8 if outputs <= 4 else 4, "item_k": min(outputs, 8)}
     small = whole | {"item_x": 2, "item_k": 4, "group_k": 2, "group_y": 8}
     tiled = [halo, strip, small] if crowded else [small, strip, halo]
-    use_halo = target.fast_local_memory and layer.groups == 1 and layer.kernel != (1, 1)
+    # A halo pays where rows of the kernel overlap, and a group has channels enough to fill a block.
+    use_halo = target.fast_local_memory and layer.kernel[0] > layer.stride[0]
+    use_halo &= layer.groups == 1 or outputs % 32 == 0
     return [*tiled, plain] if use_halo else [plain, tiled[0]]

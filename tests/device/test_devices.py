@@ -72,7 +72,10 @@ def test_the_cache_keeps_to_its_size(tmp_path, monkeypatch):
 
 
 def test_stopping_rules():
-    assert timing.screened_enough([20.0], 0, best_us=10)
+    assert timing.screened_enough([50_000.0], 0.05, best_us=10)
+    assert not timing.screened_enough([1100.0], 0, best_us=90)
+    assert not timing.screened_enough([1100.0, 400.0], 0, best_us=90)
+    assert timing.screened_enough([1100.0, 1090.0], 0, best_us=90)
     assert not timing.screened_enough([10.0, 14.0, 9.0], 0, best_us=10)
     assert timing.screened_enough([10.0, 10.1, 10.0], 0, best_us=10)
     steady, noisy = [10.0, 10.05] * 4, [10.0, 12.0] * 4

@@ -60,7 +60,7 @@ def test_the_shortlist_serves_other_limits_too():
         "loser": trial(14, 1e-3, workspace_bytes=900),
         "strict": trial(15, 1e-6, workspace_bytes=1000),
         "small": trial(16, 1e-3, workspace_bytes=0),
-        "default": trial(20, 1e-3, workspace_bytes=1000, is_default=True),
+        "default": trial(2000, 1e-3, workspace_bytes=1000, is_default=True),
         "other tile": trial(90, 1e-3, {"tile": "2x2"}, workspace_bytes=1000),
     }
     chosen = shortlist(LAYER, [list(trials.values())], Limits(fast_math=True), 10)

@@ -25,9 +25,10 @@ def steady(samples: Sequence[float], tolerance: float) -> bool:
 
 
 def screened_enough(samples_us: Sequence[float], spent_s: float, best_us: float) -> bool:
-    """One sample is enough for a configuration far behind the best so far."""
-    if min(samples_us) > 1.5 * best_us:
-        return True
+    """Far behind the best so far, one long run is enough. A short one may only have been interrupted."""
+    fastest_us = min(samples_us)
+    if fastest_us > 1.5 * best_us:
+        return fastest_us > 20_000 or len(samples_us) >= (2 if steady(samples_us, 0.05) else 5)
     return len(samples_us) >= 3 and (steady(samples_us, 0.02) or spent_s > 0.02)
 
 

@@ -9,6 +9,7 @@ from tuner.kernels.outcome import Status
 
 _CLOSE = 1.1  # screening's noise can hide a lead this small
 _RUNNERS_UP = 3
+_QUICK_US = 20_000  # a default this quick is timed again however far behind, since gains are quoted from it
 
 
 def shortlist(
@@ -24,7 +25,7 @@ def shortlist(
         passing = [t for t in ranked if limits.judge(layer.dtype, t.outcome, t.workspace_bytes) is Status.OK]
         own = passing[:1] + [t for t in passing[1 : _RUNNERS_UP + 1] if _time_us(t) <= _CLOSE * layer_us]
         own += {trial.params.get("tile"): trial for trial in reversed(passing)}.values()
-        own += [t for t in passing if t.is_default and _time_us(t) <= 4 * layer_us]
+        own += [t for t in passing if t.is_default and _time_us(t) <= max(4 * layer_us, _QUICK_US)]
         for other in (Limits(), Limits(fast_math=True)):
             own += [t for t in ranked if other.accurate(layer.dtype, t.outcome.error, t.outcome.peak_error)][
                 :1

@@ -1,0 +1,98 @@
+"""The manual's commands and snippets run as written, in a folder with small stand-ins for the user's files."""
+
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper, save
+
+import tuner
+from tests.commands import tuner as command
+from tuner.sweep.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SHORT = ["--device=cpu", "--time=0.01s", "--cooldown=0"]  # one configuration
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("manual")
+    graph = helper.make_graph(
+        [helper.make_node("Conv", ["image", "w"], ["y"])],
+        "net",
+        [helper.make_tensor_value_info("image", TensorProto.FLOAT, [1, 3, 8, 8])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(np.ones((4, 3, 3, 3), np.float32), "w")],
+    )
+    save(helper.make_model(graph), path / "model.onnx")
+    (path / "layers.csv").write_text("height,width,in_channels,out_channels,kernel\n8,8,4,4,3\n")
+    (path / "run.log").write_text("MIOpenDriver conv -n 1 -c 4 -H 8 -W 8 -k 4 -F 1\n")
+    for args in (
+        ["sweep", "layers.csv", *SHORT],
+        ["export", "-o=table.json"],
+        ["export", "--format=python", "-otable.py"],
+    ):
+        assert command(*args, cwd=path).returncode == 0
+    return path
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+def test_commands(folder, page):
+    lines = [shlex.split(line, comments=True) for block in blocks(page, "sh") for line in block.splitlines()]
+    for args in (line[1:] for line in lines if line[0] == "tuner"):
+        extra = {"sweep": SHORT, "check": ["--max-slowdown=1000"]}.get(args[0], [])
+        done = command(*args, *extra, cwd=folder)
+        unfinished = args[0] == "sweep" and "with a winner" in done.stdout  # exit 1, as it was cut short
+        assert done.returncode == 0 or unfinished, (args, done.stderr)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+def test_python(folder, page, monkeypatch):
+    code, names = "\n".join(blocks(page, "python")), {}
+    if "import torch" in code:
+        names["module"] = pytest.importorskip("torch").nn.Conv2d(3, 2, 1)
+        read = tuner.read_layers
+        monkeypatch.setattr(tuner, "read_layers", lambda _, **options: read("model.onnx", **options))
+    monkeypatch.setattr(Settings, "trial_cap", 1)
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
+    (folder / "snippet.py").write_text(code)
+    with warnings.catch_warnings(action="ignore"):
+        assert runpy.run_path("snippet.py", names).keys() & {"layer", "layers"}
+    sys.modules.pop("table", None)
+
+
+def test_c_and_csv(folder):
+    (snippet,) = blocks(ROOT / "docs" / "using-the-table.md", "c")
+    include, body = snippet.split("\n", 1)
+    (folder / "snippet.c").write_text(
+        f"{include}\nint main(void) {{{body} return method == TUNER_NO_METHOD || entry; }}"
+    )
+    assert command("export", "--format=c", "-o", "table.h", cwd=folder).returncode == 0
+    subprocess.run("cc -std=c99 snippet.c -o snippet && ./snippet", shell=True, cwd=folder, check=True)
+    for page, args in (("tuning-your-model.md", ["layers"]), ("reports.md", ["import", "--db=imported.db"])):
+        (folder / "snippet.csv").write_text(blocks(ROOT / "docs" / page, "csv")[0])
+        assert command(*args, "snippet.csv", cwd=folder).returncode == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
