@@ -1,9 +1,9 @@
 """How long a database of a million trials takes to open, to seed a search, and to report.
 
-    python benchmarks/large_database.py [--trials 1000000] [--layers 1000]
+    python -m benchmarks.large_database [--trials 1000000] [--layers 1000]
 
-The stored times are synthetic; only the costs of reading them are measured. Each step runs in a new process,
-imports included.
+The stored times are synthetic, and filed under this machine's CPU runtime; only the costs of reading them are
+measured. Each step runs in a new process, imports included.
 """
 
 import argparse
@@ -20,9 +20,12 @@ from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
+import psutil
+
 from tuner.db import schema
 from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
+from tuner.device.probe import choose_device
 from tuner.kernels import methods
 from tuner.kernels.layer import Layer
 from tuner.kernels.network import Network
@@ -30,7 +33,6 @@ from tuner.kernels.outcome import Outcome, Status
 from tuner.kernels.target import Target
 from tuner.sources import read_layers
 
-TARGET = Target(name="Synthetic GPU", vendor="benchmark", driver="1")
 _FINALISTS_PER_METHOD = 2
 _OPEN = "import sys; from tuner.db.store import Store; store = Store(sys.argv[1]); "
 
@@ -47,16 +49,16 @@ def survey_layers(count: int) -> list[Layer]:
 
 def fill(path: Path, layer_count: int, trial_count: int) -> None:
     """Stores each layer's finalists as a sweep would, then copies those trials until there are enough."""
-    rng, layers = random.Random(0), survey_layers(layer_count)
+    rng, layers, target = random.Random(0), survey_layers(layer_count), choose_device("cpu").target
     with Store(path, create=True) as store:
         store.add_network(Network("survey", tuple(layers)))
         for layer in layers:
             trials = [
-                replace(_synthetic_trial(layer, method, rng, number), is_default=number == 0)
-                for method in methods.default_methods(layer, TARGET)
+                replace(_synthetic_trial(target, layer, method, rng, number), is_default=number == 0)
+                for method in methods.default_methods(layer, target)
                 for number in range(_FINALISTS_PER_METHOD)
             ]
-            store.set_finalists(TARGET, layer, [Finalist(trial, trial.outcome) for trial in trials])
+            store.set_finalists(target, layer, [Finalist(trial, trial.outcome) for trial in trials])
 
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.execute("PRAGMA cache_size = -500000")
@@ -69,16 +71,16 @@ def fill(path: Path, layer_count: int, trial_count: int) -> None:
         for count in range(stored, trial_count, stored):
             connection.execute(copy, [min(stored, trial_count - count)])
 
-    more = [_synthetic_trial(layer, "direct", rng) for layer in layers]
+    more = [_synthetic_trial(target, layer, "direct", rng) for layer in layers]
     with Store(path) as store:
         start = time.perf_counter()
         for trial in more:
-            store.add_trial(TARGET, trial)
+            store.add_trial(target, trial)
         print(f"{'store one more trial':32} {(time.perf_counter() - start) / len(more) * 1e3:6.2f} ms")
 
 
-def _synthetic_trial(layer: Layer, method: str, rng: random.Random, start: int = 0) -> Trial:
-    starts = methods.make_space(layer, method, TARGET).starts
+def _synthetic_trial(target: Target, layer: Layer, method: str, rng: random.Random, start: int = 0) -> Trial:
+    starts = methods.make_space(layer, method, target).starts
     slow = {"direct": 0.5 if layer.group_out_channels < 16 else 2.0, "winograd": 0.6, "fft": 4.0}.get(
         method, 1.0
     )
@@ -113,6 +115,20 @@ def measure(label: str, *args: str | Path) -> float:
     return seconds
 
 
+def measure_start(path: Path, source: str) -> None:
+    """Until a sweep that goes on has built, checked and stored its first trial."""
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "tuner", "sweep", source, "--device=cpu", "--time=1h", f"--db={path}"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as sweep, closing(sqlite3.connect(path)) as db:
+        (last,) = db.execute("SELECT max(id) FROM trials").fetchone()
+        launched = "SELECT 1 FROM trials WHERE id > ? AND plan_hash != ''"
+        while not db.execute(launched, [last]).fetchall():
+            time.sleep(0.02)
+        seconds, megabytes = time.perf_counter() - start, psutil.Process(sweep.pid).memory_info().rss / 2**20
+        sweep.kill()
+    print(f"{'first trial of ' + source:32} {seconds:6.2f} s {megabytes:6.0f} MB", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1_000_000)
@@ -130,6 +146,8 @@ def main() -> None:
         measure("fit the rules, as a sweep does", "-c", _OPEN + refit, path)
         measure("report", *report)
         measure("report --format csv", *report, "--format", "csv")
+        for source in ("resnet50", "survey"):
+            measure_start(path, source)
 
 
 if __name__ == "__main__":

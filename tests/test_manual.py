@@ -1,4 +1,4 @@
-"""The manual's commands and snippets run as written, in a folder with small stand-ins for the user's files."""
+"""The manual's commands and snippets run in a folder with small stand-ins for the user's files."""
 
 import re
 import runpy
@@ -40,7 +40,7 @@ def folder(tmp_path_factory):
     (path / "run.log").write_text("MIOpenDriver conv -n 1 -c 4 -H 8 -W 8 -k 4 -F 1\n")
     for args in (
         ["sweep", "layers.csv", *SHORT],
-        ["export", "-o=table.json"],
+        ["export", "-otable.json"],
         ["export", "--format=python", "-otable.py"],
     ):
         assert command(*args, cwd=path).returncode == 0
@@ -65,7 +65,7 @@ def test_python(folder, page, monkeypatch):
     if "import torch" in code:
         names["module"] = pytest.importorskip("torch").nn.Conv2d(3, 2, 1)
         read = tuner.read_layers
-        monkeypatch.setattr(tuner, "read_layers", lambda _, **options: read("model.onnx", **options))
+        monkeypatch.setattr(tuner, "read_layers", lambda *_, **__: read("model.onnx"))
     monkeypatch.setattr(Settings, "trial_cap", 1)
     monkeypatch.chdir(folder)
     monkeypatch.syspath_prepend(folder)

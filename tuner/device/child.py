@@ -34,7 +34,7 @@ class Child:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         own = {"POCL_CACHE_DIR": self._scratch.name, "TUNER_CACHE": str(cache_folder())}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", self.module],
+            [sys.executable, "-P", "-m", self.module, self._scratch.name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import signal
 import sys
 import threading
@@ -40,6 +41,7 @@ def _listen(calls: SimpleQueue[tuple[str, tuple[Any, ...]]]) -> None:
         while True:
             calls.put(pickle.load(sys.stdin.buffer))
     finally:
+        shutil.rmtree(sys.argv[1], ignore_errors=True)  # its scratch folder, which a killed parent leaves
         if hasattr(os, "killpg"):
             os.killpg(0, signal.SIGKILL)  # the compiler's helpers too
         os._exit(0)

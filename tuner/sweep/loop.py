@@ -158,8 +158,6 @@ class Sweep:
 
     def _reserve_s(self) -> float:
         """For the closing finals."""
-        if math.isinf(self._deadline):
-            return 0.0
         changed = (
             c for c in self.contests if any(e.best and e.best.uuid not in c.finalists for e in c.entrants)
         )
@@ -170,4 +168,6 @@ class Sweep:
         entrants = [entrant for contest in self.contests for entrant in contest.entrants]
         to_do = sum(max(0, cap - len(entrant.trials)) for entrant in entrants if not entrant.closed)
         to_do += (len(self._layers) - len(self.contests)) * len(self._settings.methods) * min(cap, 1e9)
-        self._bar.show(doing, self._trials.stored, to_do, self._deadline - time.monotonic())
+        self._bar.show(
+            doing, self._trials.stored, to_do, self._reserve_s(), self._deadline - time.monotonic()
+        )

@@ -30,11 +30,12 @@ class Bar:
         if not self._progress.disable:
             self._progress.stop()
 
-    def show(self, doing: str, done: int, to_do: float, budget_left_s: float) -> None:
-        """The time left is the budget's, or less if the trials still to do will take less."""
+    def show(self, doing: str, done: int, to_do: float, finals_s: float, budget_left_s: float) -> None:
+        """The time left is that of the trials to do, or the budget if that is less, and of the finals."""
         now = time.monotonic()
         elapsed_s = now - self._started
-        left_s = max(0.0, min(budget_left_s, to_do * elapsed_s / done if done else math.inf))
+        trials_s = to_do * elapsed_s / done if done else math.inf
+        left_s = max(finals_s, min(budget_left_s, trials_s + finals_s))
         share = elapsed_s / (elapsed_s + left_s + 1e-9)
         left = "" if math.isinf(left_s) else f", {timedelta(seconds=round(left_s))} left"
         text = f"{doing}: {done:,} trials{left}"
