@@ -164,3 +164,9 @@ def test_tune_refuses_what_is_no_list_of_layers():
     for layers in ([], "resnet50", [1]):
         with pytest.raises(InputError, match="list of one or more Layer"):
             tune(layers)
+
+
+def test_a_bare_sweep_says_what_it_takes(tmp_path):
+    done = tuner("sweep", "--device=cpu", "--time=0.01s", cwd=tmp_path)
+    assert "sweeping winograd-small." in done.stderr
+    assert "of 14 layers with a winner" in done.stdout

@@ -29,10 +29,11 @@ def run_sweep(
     if not sources:
         sets, minutes = _BARE[device.target.kind == "gpu"]
         networks = load_networks(sets, **reading)
-        if settings.time_s is None:
-            settings = replace(settings, time_s=60 * minutes, trials=settings.trials or DEFAULT_TRIALS)
-        most = f"{(settings.time_s or 0) / 60:.3g} minutes"
-        _say(f"No source given: sweeping {', '.join(sets)} for at most {most}.")
+        limit = ""
+        if settings.time_s is None:  # a tenth is left for starting, and for finals that run over
+            settings = replace(settings, time_s=54 * minutes, trials=settings.trials or DEFAULT_TRIALS)
+            limit = f" for at most {minutes} minutes"
+        _say(f"No source given: sweeping {', '.join(sets)}{limit}.")
     layers = [layer for network in networks for layer in network.layers]
     with Store(db, create=True) as store:
         _say(f"Tuning on {device.target.name}. Distinct layers: {len(set(layers)):,}.")

@@ -50,11 +50,13 @@ class Sweep:
                 self._top_up()
             if not self._in_flight:
                 break
+            started = time.monotonic()
             self._measure()
+            step_s = time.monotonic() - started  # on a CPU, a whole batch of builds
             if time.monotonic() > next_review:  # it looks at every layer, which is too slow for each trial
                 self._checkpoint()
                 self._show("searching")
-                reserve_s, next_review = self._reserve_s(), time.monotonic() + 0.25
+                reserve_s, next_review = step_s + self._reserve_s(), time.monotonic() + 0.25
         self._hold_finals(self.contests)
         return self._trials.stored
 
@@ -96,9 +98,8 @@ class Sweep:
         own = (
             winners.get((self._target, layer)) for name, winners in self._winners.items() if name != method
         )
-        return [params for params in own if params and not space.violation(params)] + borrow(
-            layer, self._target, known
-        )
+        shared = [params for params in own if params and not space.violation(params)]
+        return shared + borrow(layer, self._target, known)
 
     def _top_up(self) -> None:
         settings, jobs = self._settings, self._rig.jobs
