@@ -7,17 +7,21 @@ from typing import Any, NamedTuple
 
 from tuner.kernels.layer import Layer
 
-# Each feature is a product of the layer's columns and output size, which any language can work out.
+# Each feature is a product of the layer's `sizes`, which any language can work out.
 FEATURES = {
     "in_channels": ("in_channels",),
     "out_channels": ("out_channels",),
     "groups": ("groups",),
     "batch": ("batch",),
+    "out_height": ("out_height",),
     "kernel_h": ("kernel_h",),
+    "kernel_side": ("kernel_side",),
     "kernel_area": ("kernel_h", "kernel_w"),
     "stride_area": ("stride_h", "stride_w"),
+    "dilation_area": ("dilation_h", "dilation_w"),
     "group_in_channels": ("group_in_channels",),
     "group_out_channels": ("group_out_channels",),
+    "channel_pairs": ("group_in_channels", "group_out_channels"),
     "pixels": ("batch", "out_height", "out_width"),
     "outputs": ("batch", "out_height", "out_width", "out_channels"),
     "reduction": ("kernel_h", "kernel_w", "group_in_channels"),
@@ -59,7 +63,10 @@ class Tree:
     slowdown: float | None = None  # on held-out layers; None where there were too few to tell
 
     def leaf(self, layer: Layer) -> Leaf:
-        values, node = features(layer), self.root
+        return self.leaf_at(features(layer))
+
+    def leaf_at(self, values: Mapping[str, float]) -> Leaf:
+        node = self.root
         while isinstance(node, Split):
             node = node.then if values[node.feature] <= node.at_most else node.otherwise
         return node
@@ -73,9 +80,16 @@ def kind(layer: Layer) -> str:
     return f"{layer.dtype} {layer.layout}"
 
 
+def sizes(layer: Layer) -> dict[str, Any]:
+    """The layer's columns, and what follows from them."""
+    span_h, span_w = layer.span
+    of_kernel = {"span_h": span_h, "span_w": span_w, "kernel_side": min(layer.kernel)}
+    return layer.to_columns() | of_kernel | {name: getattr(layer, name) for name in DERIVED}
+
+
 def features(layer: Layer) -> dict[str, int]:
-    sizes = layer.to_columns() | {name: getattr(layer, name) for name in DERIVED}
-    return {name: math.prod(sizes[factor] for factor in factors) for name, factors in FEATURES.items()}
+    known = sizes(layer)
+    return {name: math.prod(known[factor] for factor in factors) for name, factors in FEATURES.items()}
 
 
 def leaves(node: Node, ranges: Mapping[str, Range] | None = None) -> Iterator[tuple[dict[str, Range], Leaf]]:

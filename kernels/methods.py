@@ -83,7 +83,10 @@ def default_methods(layer: Layer, target: Target) -> list[str]:
     """The methods that apply, by a guess of which is fastest untuned."""
     inputs, outputs = layer.group_in_channels, layer.group_out_channels
     order = ["implicit-gemm", "direct", "gemm", "winograd", "fft"]
-    if min(inputs, outputs) < 16 and (layer.kernel != (1, 1) or layer.groups > 1):
+    # Direct does not split a sum among work items, so long sums on few pixels leave the device idle.
+    pixels = layer.batch * layer.out_height * layer.out_width
+    starved = inputs > 1 and layer.reduction > 512 and pixels <= 32 * target.compute_units
+    if min(inputs, outputs) < 16 and (layer.kernel != (1, 1) or layer.groups > 1) and not starved:
         order.insert(0, "direct")
     elif min(inputs, outputs) >= 32 and layer.operations > 8e6 * target.compute_units:
         order.insert(0, "winograd")

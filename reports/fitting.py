@@ -1,25 +1,31 @@
 """Fitting a tree that loses the least time, which is not the one that is right most often.
 
-scikit-learn grows trees whose leaves hold layers on which the methods do alike. Each leaf then gets the
-ranking that loses least, and a split stays only if it saves more than the price of another leaf.
+scikit-learn grows trees whose leaves hold layers, measured and made up, on which the methods do alike. Each
+leaf then gets the ranking that loses least, and a split stays only if it saves more than the price of a leaf.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tuner.db.rule import FEATURES, Leaf, Node, Split
-from tuner.reports.samples import Floats, Mask, Samples
+from tuner.reports.samples import Floats, Samples
+from tuner.reports.teacher import made_up_layers
+
+Rows = NDArray[np.intp]
 
 _MAX_DEPTH = 6
-_FILLING_DEPTH = 2
-_MIN_LEAF_LAYERS = 3
+_MENDING_DEPTH = 2
+_MIN_LEAF_ROWS = 10
+_MEASURED_WEIGHT = 2.0  # against a made-up layer
 _TOLERANCES = (0.15, 0.5, 1.5)  # a tree is grown for each: the log slowdown at which a method counts as bad
 _LEAF_PRICE = 0.2  # in log slowdown, summed over layers: a leaf must save about 20% on one layer,
 _LEAF_PRICE_PER_LAYER = 0.001  # and 0.1% over all of them
+_ROUNDING = 1.1  # a threshold may move by this factor to become a shorter number
 _REACH = 16  # a tree speaks for layers up to this many times the work of the largest that it has seen
 _NAMES = list(FEATURES)
 
@@ -32,52 +38,113 @@ class _Pruned:
 
 def fit_tree(samples: Samples) -> Node:
     """The same samples always give the same tree."""
-    from sklearn.tree import DecisionTreeRegressor  # type: ignore[import-untyped]
+    from sklearn import config_context  # type: ignore[import-untyped]
 
-    points = np.log2(samples.features).astype(np.float32)  # the precision that scikit-learn compares in
-    price = max(_LEAF_PRICE, _LEAF_PRICE_PER_LAYER * len(samples.layers))
-    leaves: dict[bytes, _Pruned] = {}
+    with config_context(skip_parameter_validation=True, assume_finite=True):
+        return _Fitter(samples).fit()
 
-    def prune(grown: Any, index: int, rows: Mask) -> _Pruned:
-        if (key := rows.tobytes()) not in leaves:
-            leaves[key] = _leaf(samples.regrets[rows], samples.methods, price)
-        leaf = leaves[key]
-        if grown.children_left[index] < 0 or leaf.cost <= 2 * price:
+
+class _Fitter:
+    """Its rows are the measured layers and then the made-up ones, which together weigh as the measured."""
+
+    def __init__(self, samples: Samples) -> None:
+        features, regrets = made_up_layers(samples)
+        self._methods, self._measured = samples.methods, len(samples.layers)
+        self._features = np.vstack([samples.features, features])
+        self._points = np.log2(self._features).astype(np.float32)  # as scikit-learn compares them
+        self._regrets = np.vstack([samples.regrets, regrets])
+        self._price = max(_LEAF_PRICE, _LEAF_PRICE_PER_LAYER * self._measured)
+        weights = np.repeat([_MEASURED_WEIGHT, 1.0], [self._measured, len(features)])
+        self._weights = weights * self._measured / weights.sum()
+        self._weighted = np.nan_to_num(self._regrets) * self._weights[:, None]
+        # Rows on which the same methods run get the same pick from any ranking, so they are summed first.
+        runs = ~np.isnan(self._regrets)
+        cases: dict[bytes, int] = {}
+        self._case = np.array([cases.setdefault(row.tobytes(), len(cases)) for row in runs])
+        self._runs = np.array([np.frombuffer(case, bool) for case in cases])
+        self._leaves: dict[bytes, _Pruned] = {}
+
+    def fit(self) -> Node:
+        rows = np.arange(len(self._points))
+        views = (np.nan_to_num(np.exp(-self._regrets / tolerance)) for tolerance in _TOLERANCES)
+        trees = (self._prune(self._grow(rows, view, _MAX_DEPTH), 0, rows) for view in views)
+        return self._mend(min(trees, key=lambda pruned: pruned.cost).node, rows)
+
+    def _grow(self, rows: Rows, targets: Floats, depth: int) -> Any:
+        from sklearn.tree import DecisionTreeRegressor  # type: ignore[import-untyped]
+
+        model = DecisionTreeRegressor(max_depth=depth, min_samples_leaf=_MIN_LEAF_ROWS, random_state=0)
+        return model.fit(self._points[rows], targets, self._weights[rows], check_input=False).tree_
+
+    def _prune(self, grown: Any, index: int, rows: Rows) -> _Pruned:
+        if (key := rows.tobytes()) not in self._leaves:
+            self._leaves[key] = self._leaf(rows)
+        leaf = self._leaves[key]
+        if grown.children_left[index] < 0 or leaf.cost <= 2 * self._price:
             return leaf
-        feature = grown.feature[index]
-        low = points[:, feature].astype(float) <= grown.threshold[index]
-        then = prune(grown, grown.children_left[index], rows & low)
-        otherwise = prune(grown, grown.children_right[index], rows & ~low)
+        feature, threshold = grown.feature[index], grown.threshold[index]
+        values, low = self._features[rows, feature], self._points[rows, feature].astype(float) <= threshold
+        if low.all() or not low.any():
+            return leaf
+        at_most = round_between(
+            min(int(values[low].max()), math.ceil(2**threshold / _ROUNDING)),
+            max(int(values[~low].min()), math.floor(2**threshold * _ROUNDING)),
+        )
+        sides = rows[values <= at_most], rows[values > at_most]
+        if not all((side < self._measured).any() for side in sides):
+            return leaf
+        then = self._prune(grown, grown.children_left[index], sides[0])
+        otherwise = self._prune(grown, grown.children_right[index], sides[1])
         if leaf.cost <= then.cost + otherwise.cost:
             return leaf
-        values = samples.features[:, feature]
-        at_most = round_between(int(values[rows & low].max()), int(values[rows & ~low].min()))
         return _Pruned(Split(_NAMES[feature], at_most, then.node, otherwise.node), then.cost + otherwise.cost)
 
-    def grow(rows: Mask, targets: Floats, depth: int) -> Any:
-        model = DecisionTreeRegressor(max_depth=depth, min_samples_leaf=_MIN_LEAF_LAYERS, random_state=0)
-        return model.fit(points[rows], targets[rows])
+    def _mend(self, node: Node, rows: Rows) -> Node:
+        """Splits each leaf by what its own ranking loses, which fences off rare but large losses."""
+        if isinstance(node, Split):
+            low = self._features[rows, _NAMES.index(node.feature)] <= node.at_most
+            then, otherwise = self._mend(node.then, rows[low]), self._mend(node.otherwise, rows[~low])
+            return Split(node.feature, node.at_most, then, otherwise)
+        losses = self._losses(rows, [self._methods.index(method) for method in node.methods])
+        if losses @ self._weights[rows] <= self._price:
+            return node
+        gains = np.nan_to_num(losses[:, None] - self._regrets[rows])  # of ranking each method first
+        trees = (self._prune(self._grow(rows, view, _MENDING_DEPTH), 0, rows) for view in (losses, gains))
+        return min(trees, key=lambda pruned: pruned.cost).node
 
-    # A ranking passes over a method that does not run, so no split is needed to fence it off. Its gaps are
-    # filled with what it does on similar layers.
-    everywhere, regrets = np.ones(len(points), bool), _against_steady_methods(samples.regrets)
-    for column in regrets.T:
-        if (runs := ~np.isnan(column)).any() and not runs.all():
-            column[~runs] = grow(runs, np.tanh(column), _FILLING_DEPTH).predict(points[~runs])
-    filled = regrets - np.nanmin(regrets, axis=1, keepdims=True)
-    candidates = [
-        prune(grow(everywhere, np.nan_to_num(np.exp(-view / tolerance)), _MAX_DEPTH).tree_, 0, everywhere)
-        for view in (samples.regrets, filled)
-        for tolerance in _TOLERANCES
-    ]
-    return min(candidates, key=lambda pruned: pruned.cost).node
+    def _leaf(self, rows: Rows) -> _Pruned:
+        """Starts from the order of mean regret, and moves each method to where the leaf loses least."""
+        cases, count = self._case[rows], len(self._runs)
+        sums = np.column_stack([np.bincount(cases, column, count) for column in self._weighted[rows].T])
+        weights = np.bincount(cases, self._weights[rows], count)
+        evidence, summed = weights @ self._runs, sums.sum(axis=0)
+        totals = [
+            dict(compress(enumerate(sums[case].tolist()), self._runs[case]))
+            for case in np.flatnonzero(weights)
+        ]
 
+        def loss(ranking: list[int]) -> float:
+            return float(sum(next(total[m] for m in ranking if m in total) for total in totals))
 
-def _against_steady_methods(regrets: Floats) -> Floats:
-    """From the best of the methods that run on nearly every layer, so a specialist can be below 0."""
-    steady = np.isnan(regrets).mean(axis=0) < 0.1
-    base: Floats = np.nan_to_num(np.fmin.reduce(regrets[:, steady], axis=1, initial=np.nan))
-    return regrets - base[:, None]
+        order = sorted(
+            np.flatnonzero(evidence).tolist(), key=lambda method: summed[method] / evidence[method]
+        )
+        least = loss(order)
+        for method in list(order):
+            rest = [other for other in order if other != method]
+            for place in range(len(order)):
+                moved = [*rest[:place], method, *rest[place:]]
+                if moved != order and (lost := loss(moved)) < least - 1e-9:
+                    order, least = moved, lost
+        measured = self._losses(rows[rows < self._measured], order)
+        ranking = tuple(self._methods[method] for method in order)
+        return _Pruned(Leaf(ranking, len(measured), round(math.exp(measured.mean()), 4)), least + self._price)
+
+    def _losses(self, rows: Rows, order: list[int]) -> Floats:
+        """The regret of taking, on each row, the first method that runs."""
+        ranked = self._regrets[rows][:, order]
+        losses: Floats = ranked[np.arange(len(ranked)), np.isnan(ranked).argmin(axis=1)]
+        return losses
 
 
 def within_experience(node: Node, samples: Samples) -> Node:
@@ -96,25 +163,3 @@ def round_between(low: int, high: int) -> int:
     middle = math.isqrt(low * high)
     rounded = (round(middle, -zeros) for zeros in range(len(str(middle)) - 1, -1, -1))
     return next((number for number in rounded if low <= number < high), low)
-
-
-def _leaf(regrets: Floats, methods: Sequence[str], price: float) -> _Pruned:
-    """Starts from the order of mean regret, and moves each method to the place where the leaf loses least."""
-    runs = (~np.isnan(regrets)).sum(axis=0)
-    means = np.nansum(regrets, axis=0) / np.maximum(runs, 1)
-    order = sorted(np.flatnonzero(runs).tolist(), key=lambda method: means[method])
-    least = _loss(regrets, order)
-    for method in list(order):
-        rest = [other for other in order if other != method]
-        for place in range(len(order)):
-            moved = [*rest[:place], method, *rest[place:]]
-            if moved != order and (loss := _loss(regrets, moved)) < least - 1e-9:
-                order, least = moved, loss
-    slowdown = round(math.exp(least / len(regrets)), 4)
-    return _Pruned(Leaf(tuple(methods[index] for index in order), len(regrets), slowdown), least + price)
-
-
-def _loss(regrets: Floats, order: list[int]) -> float:
-    """The summed regret of taking, on each layer, the first method that runs."""
-    ranked = regrets[:, order]
-    return float(ranked[np.arange(len(ranked)), np.isnan(ranked).argmin(axis=1)].sum())

@@ -35,8 +35,9 @@ def rule(selection: Selection, *, imported: bool, detail: bool) -> Iterator[Bloc
     yield Grid(("conditions", "first method that applies", "layers", "slowdown"), "<<>>", rows)
     yield (
         "These slowdowns are on the layers that the rule was fitted to. pixels is batch x output height x "
-        "width, outputs is pixels x out_channels, reduction is kernel_area x group_in_channels, and macs is "
-        "outputs x reduction."
+        "width, outputs is pixels x out_channels, reduction is kernel_area x group_in_channels, macs is "
+        "outputs x reduction, channel_pairs is group_in_channels x group_out_channels, and kernel_side is "
+        "the kernel's shorter side."
     )
     yield from _scores(selection, imported, detail)
 

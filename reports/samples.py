@@ -1,12 +1,13 @@
 """Measured layers as arrays, for fitting a rule and for scoring one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.db.rule import FEATURES, features, kind
+from tuner.db.rule import FEATURES, kind, sizes
 from tuner.db.standings import UNCONFIRMED, UNMEASURED, Entry, Standing, in_order
 from tuner.kernels.layer import Layer
 from tuner.kernels.outcome import Status
@@ -14,6 +15,7 @@ from tuner.kernels.outcome import Status
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
+_SIZES = sorted({"span_h", "span_w"}.union(*FEATURES.values()))
 _PASSED_OVER = (Status.NOT_APPLICABLE, Status.TOO_LARGE, Status.OVER_WORKSPACE)
 
 
@@ -23,15 +25,26 @@ class Samples:
 
     layers: Sequence[Layer]
     methods: Sequence[str]
-    features: Floats
+    sizes: Mapping[str, Floats]  # by name
+    best_us: Floats
     slowdowns: Floats  # time over the layer's best; NaN where the method has no usable result
     regrets: Floats  # log of the slowdown; NaN only where a lookup would pass on to the next method
     equal_search: Mask
 
+    @property
+    def features(self) -> Floats:
+        return feature_rows(self.sizes)
+
     def take(self, rows: Mask) -> "Samples":
-        layers = [layer for layer, kept in zip(self.layers, rows, strict=True) if kept]
-        arrays = self.features[rows], self.slowdowns[rows], self.regrets[rows], self.equal_search[rows]
-        return Samples(layers, self.methods, *arrays)
+        layers = list(compress(self.layers, rows))
+        kept = {name: column[rows] for name, column in self.sizes.items()}
+        arrays = self.best_us[rows], self.slowdowns[rows], self.regrets[rows], self.equal_search[rows]
+        return Samples(layers, self.methods, kept, *arrays)
+
+
+def feature_rows(known: Mapping[str, Floats]) -> Floats:
+    """From layers' sizes, with a column for each of `FEATURES`."""
+    return np.column_stack([np.prod([known[name] for name in names], axis=0) for names in FEATURES.values()])
 
 
 def samples_by_kind(standings: Iterable[Standing]) -> dict[str, Samples]:
@@ -61,10 +74,11 @@ def _samples(standings: list[Standing]) -> Samples:
     worst = np.nanmax(slowdowns, axis=1, keepdims=True, initial=2.0)
     regrets = np.log(np.where(np.isnan(slowdowns) & failed.reshape(shape), worst, slowdowns))
 
-    values = np.array([list(features(one.layer).values()) for one in standings], float)
+    rows = [sizes(one.layer) for one in standings]
+    columns = {name: np.array([row[name] for row in rows], float) for name in _SIZES}
     equal = np.array([_equal_search(row) for row in entries], bool)
     layers = [one.layer for one in standings]
-    return Samples(layers, methods, values.reshape(-1, len(FEATURES)), slowdowns, regrets, equal)
+    return Samples(layers, methods, columns, best_us, slowdowns, regrets, equal)
 
 
 def _complete(standing: Standing, methods: list[str]) -> bool:

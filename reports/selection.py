@@ -11,14 +11,14 @@ import numpy as np
 
 from tuner.db.devices import is_imported, networks_of
 from tuner.db.lookup import may_apply
-from tuner.db.rule import Node, Tree, rule_from_data, rule_to_data
+from tuner.db.rule import FEATURES, Node, Tree, rule_from_data, rule_to_data
 from tuner.db.standings import Standing, standings
 from tuner.db.store import Store
 from tuner.kernels.limits import Limits
 from tuner.kernels.methods import default_methods
 from tuner.kernels.network import Network
 from tuner.kernels.target import Target
-from tuner.reports import fitting
+from tuner.reports import fitting, teacher
 from tuner.reports.acl import RULES, reference_method
 from tuner.reports.findings import Findings
 from tuner.reports.holdout import Folds, make_folds
@@ -112,8 +112,9 @@ def _stored_fits(data: Mapping[str, Any]) -> list[_Fit]:
 
 def _fit(samples: Samples, folds: Folds | None, target: Target, known: Iterable[_Fit]) -> _Fit:
     masks = (mask for split in (folds.splits if folds else ()) for mask in split)
-    arrays = [array.tobytes() for array in (samples.features, samples.regrets, samples.equal_search, *masks)]
-    inputs = repr((arrays, samples.methods, inspect.getsource(fitting), inspect.getsource(default_methods)))
+    arrays = *samples.sizes.values(), samples.best_us, samples.regrets, samples.equal_search, *masks
+    code = [inspect.getsource(fitting), inspect.getsource(teacher), inspect.getsource(default_methods)]
+    inputs = repr(([array.tobytes() for array in arrays], samples.methods, FEATURES, code))
     digest = hashlib.sha256(inputs.encode()).hexdigest()
     if same := next((fit for fit in known if fit.digest == digest), None):
         return same
@@ -130,13 +131,14 @@ def _root(samples: Samples, target: Target) -> Node:
 
 def _held_out_picks(samples: Samples, folds: Folds, target: Target) -> list[str]:
     """Where neither the tree nor the default offers a method, the pick is the layer's worst."""
-    picks = [""] * len(samples.layers)
+    picks, values = [""] * len(samples.layers), samples.features.tolist()
     for train, test in folds.splits:
         tree = Tree(_root(samples.take(train), target))
         for row in np.flatnonzero(test).tolist():
             layer, regrets = samples.layers[row], samples.regrets[row]
             worst_first = [samples.methods[at] for at in np.argsort(-regrets) if not np.isnan(regrets[at])]
-            ruled = (m for m in tree.leaf(layer).methods if m in worst_first and may_apply(layer, m))
+            leaf = tree.leaf_at(dict(zip(FEATURES, values[row], strict=True)))
+            ruled = (m for m in leaf.methods if m in worst_first and may_apply(layer, m))
             picks[row] = next(ruled, "") or next(
                 method for method in (*default_methods(layer, target), *worst_first) if method in worst_first
             )

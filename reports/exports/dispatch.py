@@ -62,7 +62,9 @@ def default_tree(target: Target) -> Node:
     plain, direct, winograd = (
         Leaf(tuple(dict.fromkeys((first, *usual)))) for first in (usual[0], usual[1], usual[3])
     )
-    narrow = Split("kernel_area", 1, Split("groups", 1, plain, direct), direct)
+    deep = Split("group_in_channels", 1, direct, Split("pixels", 32 * target.compute_units, plain, direct))
+    unless_starved = Split("reduction", 512, direct, deep)
+    narrow = Split("kernel_area", 1, Split("groups", 1, plain, unless_starved), unless_starved)
     large = Split("macs", 4_000_000 * target.compute_units, plain, winograd)
     wide = Split("group_in_channels", 31, plain, Split("group_out_channels", 31, plain, large))
     return Split("group_in_channels", 15, narrow, Split("group_out_channels", 15, narrow, wide))

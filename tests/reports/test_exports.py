@@ -120,6 +120,20 @@ def test_the_exported_default_is_the_one_in_default_methods():
             assert ranked == default_methods(layer, target), layer
 
 
+def test_the_default_keeps_direct_from_long_sums_on_few_pixels():
+    target = replace(GPU, compute_units=132)
+    expected = {
+        Layer(8, 8, 1024, 2, 3): "implicit-gemm",
+        Layer(224, 224, 3, 768, 16, stride=16): "implicit-gemm",
+        Layer(512, 512, 64, 3, 3): "direct",
+        Layer(8, 8, 32, 2, 3): "direct",
+        Layer(40, 40, 64, 64, 31, groups=64): "direct",
+    }
+    tree = Tree(default_tree(target))
+    for layer, method in expected.items():
+        assert default_methods(layer, target)[0] == tree.leaf(layer).methods[0] == method, layer
+
+
 def test_a_target_gets_its_own_rule_or_its_familys_or_that_of_all(store, tuner):
     def favouring(method, others=20.0):
         return lambda _: dict.fromkeys(("direct", "gemm", "implicit-gemm"), others) | {method: 10.0}
