@@ -1,9 +1,10 @@
 """How close a predicted configuration comes to a tuned one, on layers that the table has never seen.
 
-    python -m benchmarks.prediction survey.db [--layers 20] [--trials 20]
+    python -m benchmarks.prediction DATABASE|TABLE.json [--layers 20] [--trials 20]
 
 The layers are drawn from the built-in networks. They are tuned in a copy of the database, after the table
-is made. Both choices are then run through `Convolution`, and the predicted one is checked on every element.
+is made, or from nothing if only a table is given. Both choices are then run through `Convolution`, and the
+predicted one is checked on every element.
 """
 
 import argparse
@@ -31,13 +32,15 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=20)
     parser.add_argument("--trials", type=int, default=20)
     args = parser.parse_args()
-    table = Table.from_db(args.db)
+    exported = args.db.suffix == ".json"
+    table = Table.load(args.db) if exported else Table.from_db(args.db)
     seen = {shape(layer) for layer in table.measured}
     networks = ("resnet50", "vgg16", "mobilenet-v2", "inception-v3")
     unseen = {shape(x): x for name in networks for x in read_layers(name) if shape(x) not in seen}
     layers = random.Random(0).sample(list(unseen.values()), args.layers)
     with tempfile.TemporaryDirectory() as folder:
-        tuned = tune(layers, trials=args.trials, db=shutil.copy(args.db, folder))
+        db = Path(folder, "empty.db") if exported else shutil.copy(args.db, folder)
+        tuned = tune(layers, trials=args.trials, db=db)
 
     slowdowns, errors = [], []
     for layer in layers:

@@ -170,3 +170,12 @@ def test_a_bare_sweep_says_what_it_takes(tmp_path):
     done = tuner("sweep", "--device=cpu", "--time=0.01s", cwd=tmp_path)
     assert "sweeping winograd-small." in done.stderr
     assert "of 14 layers with a winner" in done.stdout
+
+
+@pytest.mark.parametrize("trials", [1, 2])
+def test_layers_behind_one_with_a_long_history_still_get_their_turn(tmp_path, monkeypatch, trials):
+    monkeypatch.setattr("tuner.sweep.loop._LONG_HISTORY", 0)
+    options = {"methods": ["direct"], "device": "cpu", "cooldown": 0, "db": tmp_path / "a.db"}
+    tune([LAYER], trials=1, **options)
+    tune([LAYER, replace(LAYER, bias=True)], trials=trials, **options)
+    assert [row["trials"] for row in report(tmp_path / "a.db")] == [str(trials)] * 2

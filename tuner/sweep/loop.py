@@ -21,6 +21,7 @@ from tuner.sweep.settings import Settings
 from tuner.sweep.trials import Candidate, Trials
 
 _TUNED = 4  # trials, before which a method's best is little more than its default and not worth lending
+_LONG_HISTORY = 500  # stored trials of one layer
 _GIVE_UP_AFTER = 40  # proposals that fit neither the device nor the workspace limit, with none that did
 
 
@@ -60,12 +61,17 @@ class Sweep:
         self._hold_finals(self.contests)
         return self._trials.stored
 
-    def _first_trials(self) -> Iterator[tuple[Entrant, Params]]:
-        """Every layer's likeliest method first, so that a short sweep leaves no layer without a winner."""
+    def _first_trials(self) -> Iterator[tuple[Entrant, Params] | tuple[None, None]]:
+        """Every layer's likeliest method first, so that a short sweep leaves no layer without a winner.
+
+        After reading a long history it leaves a turn to the search, so that the device need not wait for all.
+        """
         for rank in range(len(self._settings.methods)):
             for index, layer in enumerate(self._layers):
                 if rank == 0:
                     self.contests.append(self._contest(layer))
+                    if sum(one.count for one in self.contests[index].entrants) > _LONG_HISTORY:
+                        yield None, None
                 entrant = self.contests[index].entrants[rank]
                 if not entrant.closed:
                     yield from ((entrant, params) for params in entrant.owed)
@@ -104,10 +110,13 @@ class Sweep:
     def _top_up(self) -> None:
         settings, jobs = self._settings, self._rig.jobs
         while len(self._in_flight) < jobs + max(2, jobs // 2):
-            entrant, params = next(self._owed, (None, None))
+            owed = next(self._owed, None)
+            entrant, params = owed or (None, None)
             if entrant is None:
                 timed = settings.time_s is not None
                 entrant = next_entrant(self.contests, settings.trial_cap, timed=timed, jobs=jobs)
+                if entrant is None and owed:
+                    continue
                 if entrant is None:
                     return
                 params = entrant.search.ask()

@@ -76,7 +76,7 @@ def recheck(
                 if update:
                     checker.keep(store, evidence[standing.layer], reruns)
                 done += len(reruns)
-                bar.show("checking", done, done / len(changes) * (len(won) - len(changes)), math.inf)
+                bar.show("checking", done, done / len(changes) * (len(won) - len(changes)), 0, math.inf)
         if update:
             refit(store, device.target)
     drivers = ", ".join(sorted({standing.driver for standing in won}))
