@@ -91,8 +91,8 @@ def _entry(data: Mapping[str, Any]) -> tuple[Layer, tuple[Choice, ...]]:
     if not choices:
         raise ValueError("an entry has no results")
     for choice in choices:
-        for name in choice.params:
-            _checked(choice.params, name, int | str)
+        if not set(map(type, choice.params.values())) <= {int, str}:
+            raise TypeError(f"params cannot be {choice.params!r:.40}")
     return Layer.from_columns(data["layer"]), choices
 
 
