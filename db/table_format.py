@@ -91,8 +91,9 @@ def _entry(data: Mapping[str, Any]) -> tuple[Layer, tuple[Choice, ...]]:
     if not choices:
         raise ValueError("an entry has no results")
     for choice in choices:
-        if not set(map(type, choice.params.values())) <= {int, str}:
-            raise TypeError(f"params cannot be {choice.params!r:.40}")
+        for name, value in choice.params.items():
+            if not isinstance(value, (int, str)):
+                raise TypeError(f"{name} cannot be {value!r:.40}")
     return Layer.from_columns(data["layer"]), choices
 
 
