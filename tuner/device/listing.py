@@ -1,8 +1,11 @@
 """Devices as data, and choosing among them."""
 
+import os
 import platform
 from collections.abc import Iterable
 from dataclasses import dataclass
+
+import psutil
 
 from tuner.kernels.errors import DeviceError, InputError
 from tuner.kernels.target import Target
@@ -12,6 +15,11 @@ from tuner.kernels.target import Target
 class Listed:
     target: Target
     unit: str  # a PCI address, or a set of CPU cores
+
+
+def usable_cores() -> list[int]:
+    process = psutil.Process()
+    return process.cpu_affinity() if hasattr(process, "cpu_affinity") else list(range(os.cpu_count() or 1))
 
 
 def strongest_first(devices: Iterable[Listed]) -> list[Listed]:

@@ -5,10 +5,9 @@ from contextlib import suppress
 from functools import cache
 from importlib import metadata
 
-import psutil
 import pyopencl as cl
 
-from tuner.device.listing import Listed
+from tuner.device.listing import Listed, usable_cores
 from tuner.kernels.target import Target
 
 
@@ -52,9 +51,7 @@ def _unit(device: cl.Device, index: int) -> str:
     """The physical thing that does the work."""
     extensions = device.extensions.split()
     if device.type & cl.device_type.CPU:
-        process = psutil.Process()
-        cores = process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(os.cpu_count() or 1)
-        return "cpu:" + ",".join(map(str, cores))
+        return "cpu:" + ",".join(map(str, usable_cores()))
     with suppress(cl.Error):
         if "cl_nv_device_attribute_query" in extensions:
             return f"pci:{device.pci_domain_id_nv:04x}:{device.pci_bus_id_nv:02x}:{device.pci_slot_id_nv:02x}"

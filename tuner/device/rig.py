@@ -1,6 +1,5 @@
 """The child processes of one device: builders in parallel, and one that measures."""
 
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,7 +9,7 @@ import psutil
 
 from tuner.device.cache import ProgramCache
 from tuner.device.child import Child
-from tuner.device.listing import Listed
+from tuner.device.listing import Listed, usable_cores
 from tuner.device.probe import START_DEADLINE_S
 from tuner.kernels.errors import DeviceError, Fault
 from tuner.kernels.outcome import Status
@@ -21,8 +20,7 @@ _BUILDER_BYTES = 600 << 20  # a compiler at its peak, with Python around it
 
 def default_jobs(device: Listed) -> int:
     """As many builders as cores and memory allow. A GPU is timed meanwhile, which needs a core or two."""
-    process = psutil.Process()
-    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    cores = len(usable_cores())
     spare = 0 if device.target.kind != "gpu" else 1 + (cores > 8)
     return max(1, min(cores - spare, psutil.virtual_memory().available // 2 // _BUILDER_BYTES, 32))
 
