@@ -4,11 +4,13 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import cache
 
 import numpy as np
 import pyopencl as cl
 
 from tuner import Convolution, Layer, Table
+from tuner.device.stopwatch import BUSY_PROGRAM
 from tuner.kernels.operands import Array
 from tuner.kernels.problem import Problem
 
@@ -40,10 +42,38 @@ class Resident:
 
         return median_us(run)
 
+    def device_us(self, runs: int = 128) -> float:
+        """The time of a run while the queue is never empty: from the end of a long kernel to that of the runs."""
+        queue, (kernel, _) = self.conv.queue, _busy_kernel(self.conv.queue.context)
+        samples_us, rounds = [], 2**18
+        while len(samples_us) < 15:
+            kernel.set_arg(1, np.int32(rounds))
+            busy = cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,))
+            queue.flush()
+            for _ in range(runs):
+                self.conv.launch(self._input, self._output)
+            queue.flush()
+            in_time = busy.command_execution_status != cl.command_execution_status.COMPLETE
+            busy.wait()
+            started = time.perf_counter()
+            queue.finish()
+            if in_time:
+                samples_us.append((time.perf_counter() - started) * 1e6 / runs)
+            else:
+                rounds *= 2
+        return statistics.median(samples_us)
+
     def output(self) -> Array:
         y = np.empty(self.conv.layer.output_shape, self.x.dtype)
         cl.enqueue_copy(self.conv.queue, y, self._output)
         return y
+
+
+@cache
+def _busy_kernel(context: cl.Context) -> tuple[cl.Kernel, cl.Buffer]:
+    kernel = cl.Kernel(cl.Program(context, BUSY_PROGRAM.source).build(["-w"]), "keep_busy")
+    kernel.set_arg(0, out := cl.Buffer(context, cl.mem_flags.READ_WRITE, 4))
+    return kernel, out
 
 
 def median_us(run: Callable[[int], object], samples: int = 9) -> float:

@@ -17,6 +17,7 @@ from functools import cache
 
 from tests.layers import KINDS, error_limit, random_case
 from tuner import Layer, TunerError, read_layers
+from tuner.device.answers import Answers
 from tuner.device.checker import Checker
 from tuner.device.executor import Executor, faults
 from tuner.device.listing import candidates
@@ -52,7 +53,7 @@ def check(case: Case) -> tuple[str, str, str, float, str]:
         params = make_space(layer, method, target).starts[0]
     try:
         with faults():
-            error, peak = Checker(executor(device), layer, seed, whole=True).check(
+            error, peak = Checker(executor(device), Answers.compute(layer, seed, whole=True)).check(
                 make_plan(layer, method, params, target)
             )
         limit = error_limit(layer, params)

@@ -35,7 +35,6 @@ from tuner.kernels.space import Params, Space, key
 from tuner.kernels.target import Target
 from tuner.kernels.tensor import Task
 from tuner.sweep.loop import Sweep
-from tuner.sweep.progress import Bar
 from tuner.sweep.settings import Settings
 
 METHOD = "implicit-gemm"
@@ -99,8 +98,9 @@ def run_sweep(device: Listed, settings: Settings, see: Callable[[Sweep, Trial], 
         Watched(Path(folder, "race.db"), create=True) as store,
         Rig(device, default_jobs(device), settings.deadline_s) as rig,
     ):
-        sweep = Sweep(LAYERS, rig, store, settings, Bar(shown=False))
-        sweep.run(float("inf"))
+        sweep = Sweep(LAYERS, rig, store, settings)
+        for _ in sweep.run(float("inf")):
+            pass
 
 
 def record(device: Listed, path: Path) -> None:
@@ -112,7 +112,7 @@ def record(device: Listed, path: Path) -> None:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["name", *SHAPE_COLUMNS, *VARIED, "time_us"])
         for t in sorted(trials, key=lambda trial: (LAYERS.index(trial.layer), key(trial.params))):
-            shape, time_us = t.layer.to_columns(), t.outcome.time_us and round(t.outcome.time_us, 2)
+            shape, time_us = t.layer.to_columns(), t.outcome.device_us and round(t.outcome.device_us, 2)
             writer.writerow(
                 [t.layer.name, *map(shape.get, SHAPE_COLUMNS), *map(t.params.get, VARIED), time_us]
             )
@@ -125,9 +125,9 @@ def ours(device: Listed, truth: Truth, seed: int) -> str:
     def see(sweep: Sweep, trial: Trial) -> None:
         nonlocal last
         last = time.perf_counter()
-        referees[trial.layer].see(trial.params, trial.outcome.time_us)
-        for contest in sweep.contests:
-            contest.entrants[0].closed |= referees[contest.layer].arrived
+        referees[trial.layer].see(trial.params, trial.outcome.device_us)
+        for search in sweep.searches:
+            search.wanted[0].closed |= referees[search.layer].arrived
         if all(referee.arrived for referee in referees.values()):
             raise Finished
 

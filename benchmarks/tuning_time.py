@@ -1,15 +1,14 @@
-"""How fast, how well and how repeatably a whole network is tuned from nothing.
+"""How fast a network is tuned from nothing, and how good its winners are when they are timed again.
 
-    python -m benchmarks.tuning_time [--source resnet50] [--seconds 100] [--folder DIR]
+    python -m benchmarks.tuning_time [--source resnet50] [--dtype f16] [--seconds 60] [--folder DIR]
 
-Two sweeps with different seeds each start with an empty database and empty caches, the driver's included.
-A copy of the first then goes on until it has had three times as long. All winners are timed again here.
+Two sweeps, the second three times as long, each start with an empty database and empty caches, the driver's
+included. This process then times the winners, the defaults and the first sweep's best trials on the device.
+It uses the host's clock and no events, so it shares no method with the sweep.
 """
 
 import argparse
 import os
-import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,63 +16,71 @@ import time
 from pathlib import Path
 
 from benchmarks.clock import Resident
-from tuner import Table, read_layers
-from tuner.kernels.network import distinct
+from tuner import Choice, Layer, Table
+from tuner.db.store import Store
+from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.outcome import Status
+
+TIMED_AGAIN = 8  # of a layer's trials, the fastest by their stored time on the device
 
 
-def sweep(source: str, db: Path, seconds: float, seed: int) -> None:
+def sweep(args: argparse.Namespace, db: Path, seconds: float, seed: int) -> None:
     with tempfile.TemporaryDirectory() as empty:
         caches = {name: f"{empty}/{name}" for name in ("TUNER_CACHE", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")}
-        command = [
-            sys.executable,
-            "-m",
-            "tuner",
-            "sweep",
-            source,
-            f"--db={db}",
-            f"--time={seconds}",
-            f"--seed={seed}",
-        ]
-        started = time.perf_counter()
+        options = [f"--db={db}", f"--dtype={args.dtype}", f"--time={seconds}", f"--seed={seed}"]
+        command, started = [sys.executable, "-m", "tuner", "sweep", args.source, *options], time.monotonic()
         done = subprocess.run(command, env=os.environ | caches, capture_output=True, text=True, check=False)
-        wall_s = time.perf_counter() - started
-    found = re.search(r"([\d,]+) new configurations", done.stderr)
-    if done.returncode or not found:
+        wall_s = time.monotonic() - started
+    if done.returncode:
         raise SystemExit(done.stderr)
-    trials = int(found[1].replace(",", ""))
+    db.with_suffix(".txt").write_text(done.stdout + done.stderr)
     print(
-        f"{db.stem}: {trials} configurations in {wall_s:.0f} s, start to exit: {trials / wall_s:.1f} a second"
+        f"{db.stem}: {wall_s:.1f} s from start to exit. {done.stderr.splitlines()[-1].partition(' To go')[0]}"
     )
-    print(
-        *(line for line in done.stderr.splitlines() if line.startswith("warning")),
-        done.stdout.splitlines()[-1],
-        flush=True,
-    )
+    print(*(line for line in done.stderr.splitlines() if line.startswith("warning")), flush=True)
+
+
+def best_trials(db: Path, table: Table, layer: Layer) -> list[Table]:
+    """Each as a table that holds it alone."""
+    with Store(db) as store:
+        trials = [trial for method in METHOD_NAMES for trial in store.trials(table.target, layer, method)]
+    passed = [one for one in trials if one.outcome.status is Status.OK]
+    passed.sort(key=lambda one: one.outcome.device_us or one.outcome.time_us)
+    choices = (Choice(method=one.method, params=one.params) for one in passed[:TIMED_AGAIN])
+    return [Table(table.target, measured={layer: [choice]}) for choice in choices]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", default="resnet50")
-    parser.add_argument("--seconds", type=float, default=100)
-    parser.add_argument("--folder", type=Path, default=Path(tempfile.mkdtemp()))
+    parser.add_argument("--dtype", default="f16")
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument(
+        "--folder", type=Path, default=Path(tempfile.mkdtemp()), help="sweeps found here are kept"
+    )
     args = parser.parse_args()
-    first, second, long = (args.folder / f"{name}.db" for name in ("first", "second", "long"))
-    sweep(args.source, first, args.seconds, 0)
-    sweep(args.source, second, args.seconds, 1)
-    shutil.copy(first, long)
-    sweep(args.source, long, 2 * args.seconds, 2)
+    short, long = args.folder / "short.db", args.folder / "long.db"
+    for seed, (db, seconds) in enumerate(((short, args.seconds), (long, 3 * args.seconds))):
+        if not db.exists():
+            sweep(args, db, seconds, seed)
 
-    layers = distinct(read_layers(args.source))
-    tables = {db.stem: Table.from_db(db) for db in (first, second, long)}
-    again = {
-        layer: {name: Resident(layer, table).time_us() for name, table in tables.items()} for layer in layers
-    }
-    for name, table in tables.items():
-        pairs = [(layer.count, table.lookup(layer).time_us or 0.0, again[layer][name]) for layer in layers]
-        stored_us, again_us = (sum(pair[0] * pair[column] for pair in pairs) for column in (1, 2))
-        close = sum(abs(now / stored - 1) <= 0.05 for _, stored, now in pairs)
-        totals = f"{stored_us:.1f} us stored, {again_us:.1f} us timed again"
-        print(f"{name}: total {totals}; {close} of {len(layers)} layers within 5%")
+    table, longer = Table.from_db(short), Table.from_db(long)
+    totals = dict.fromkeys(("winners", "best of their trials", "defaults", "three times as long"), 0.0)
+    print("layer", *totals, sep=", ")
+    for layer in table.measured:
+        winner_us, default_us, longer_us, *trials_us = (
+            Resident(layer, one).device_us()
+            for one in (table, Table(table.target), longer, *best_trials(short, table, layer))
+        )
+        times_us = winner_us, min(winner_us, *trials_us), default_us, longer_us
+        print(layer.describe(), *(f"{time_us:.2f}" for time_us in times_us), sep=", ", flush=True)
+        totals = {
+            name: total + time_us for (name, total), time_us in zip(totals.items(), times_us, strict=True)
+        }
+    for name, total_us in totals.items():
+        print(
+            f"{name}: {total_us:.1f} us in all; the winners take {totals['winners'] / total_us:.3f} of that"
+        )
 
 
 if __name__ == "__main__":

@@ -23,8 +23,24 @@ def plan_today(layer: Layer, method: str, params: Params, target: Target) -> Pla
         return None
 
 
-def is_current(trial: "Trial", target: Target) -> bool:
+def params_today(layer: Layer, method: str, params: Params, target: Target) -> Params | None:
+    """The same parameters or, if today's kernels no longer take them, the nearest that they do."""
+    if method not in methods.METHOD_NAMES:
+        return None
+    try:
+        space = methods.bare_space(layer, method, target)
+    except NotApplicable:
+        return None
+    return space.nearest(params) if space.violation(params) else params
+
+
+def hash_today(trial: "Trial", target: Target) -> str | None:
+    """The hash of the trial's plan as this release makes it. None if today's plan is another."""
     if trial.code_hash == methods.code_hash():
-        return True
+        return trial.plan_hash
     plan = plan_today(trial.layer, trial.method, trial.params, target) if trial.plan_hash else None
-    return plan is not None and plan.digest == trial.plan_hash
+    return plan.digest if plan and plan.has_digest(trial.plan_hash) else None
+
+
+def is_current(trial: "Trial", target: Target) -> bool:
+    return hash_today(trial, target) is not None

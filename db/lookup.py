@@ -67,9 +67,15 @@ class Lookups:
         if not choice.stale and not self._other_code:
             return choice
         plan = plan_today(layer, choice.method, choice.params, self._target)
-        if plan is None or not self._table.limits.has_room(plan.workspace_bytes):
-            return replace(self._first(layer, [choice.method], "default") or self._default(layer), stale=True)
-        return replace(choice, stale=choice.stale or plan.digest != choice.plan_hash)
+        if plan is not None and self._table.limits.has_room(plan.workspace_bytes):
+            same = plan.has_digest(choice.plan_hash)
+            return replace(choice, plan_hash=plan.digest) if same else replace(choice, stale=True)
+        # The layer is its own nearest donor, so this gives the closest parameters that today's kernels take.
+        methods = [other.method for other in self._table.measured[layer]]
+        for method in filter(self._allows, methods):
+            if params := self._params(layer, method, borrow=True):
+                return Choice(method=method, params=params, source="predicted", stale=True)
+        return replace(self._default(layer), stale=True)
 
     def _predict(self, layer: Layer) -> Choice:
         tree = self._table.rule.get(kind(layer))
@@ -92,11 +98,14 @@ class Lookups:
     def _first(self, layer: Layer, methods: Iterable[str], source: str) -> Choice | None:
         borrow = source == "predicted"
         for method in methods:
-            if (method in self._table.methods or not self._table.methods) and may_apply(layer, method):
+            if self._allows(method) and may_apply(layer, method):
                 params = self._params(layer, method, borrow=borrow)
                 if params is not None:
                     return Choice(method=method, params=params, source=source, stale=borrow and self._stale)
         return None
+
+    def _allows(self, method: str) -> bool:
+        return method in self._table.methods or not self._table.methods
 
     def _params(self, layer: Layer, method: str, *, borrow: bool) -> Mapping[str, Any] | None:
         if method not in METHOD_NAMES:

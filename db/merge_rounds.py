@@ -1,6 +1,5 @@
 """Which final round counts, once two databases' rounds for a device and layer stand in one."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import NAMESPACE_OID, uuid5
@@ -9,15 +8,12 @@ import sqlalchemy as sa
 
 from tuner.db import queries, rows, schema
 from tuner.db.freshness import is_current
-from tuner.db.picking import pick, time_us
+from tuner.db.picking import pick
 from tuner.db.records import Finalist
 from tuner.db.writes import add_round
 from tuner.kernels.layer import Layer
 from tuner.kernels.limits import Limits
-from tuner.kernels.outcome import Status
 from tuner.kernels.target import Target
-
-_RAN = (Status.OK, Status.INACCURATE)
 
 
 @dataclass(frozen=True)
@@ -73,19 +69,18 @@ def reconcile(a: Round, b: Round, target: Target) -> Round:
 
     It takes from the other the methods that it lacks, and the failures: what was wrong once cannot win.
     """
-    failed = {one.trial.uuid: one for one in (*a.finalists, *b.finalists) if one.outcome.status not in _RAN}
+    failed = {one.trial.uuid: one for one in (*a.finalists, *b.finalists) if not one.outcome.ran}
 
-    def rank(one: Round) -> tuple[bool, float, str]:
-        best = pick((f for f in one.finalists if f.trial.uuid not in failed), Limits())
-        return (
-            (not is_current(best.trial, target), time_us(best), one.uuid)
-            if best
-            else (True, math.inf, one.uuid)
-        )
+    def sound(one: Round) -> list[Finalist]:
+        return [finalist for finalist in one.finalists if finalist.trial.uuid not in failed]
 
-    better, other = sorted((a, b), key=rank)
+    rounds = sorted((a, b), key=lambda one: one.uuid)
+    winners = [pick(sound(one), Limits(), target) for one in rounds]
+    fresh = [one for one in winners if one and is_current(one.trial, target)]
+    best = pick(fresh or filter(None, winners), Limits(), target)
+    better, other = rounds if best is winners[0] else reversed(rounds)
     kept = [failed.get(one.trial.uuid, one) for one in better.finalists]
-    methods = {one.trial.method for one in kept if one.outcome.status in _RAN}
+    methods = {one.trial.method for one in kept if one.outcome.ran}
     seen = {one.trial.uuid for one in kept}
     kept += [one for one in other.finalists if one.trial.method not in methods and one.trial.uuid not in seen]
     if kept == list(better.finalists):

@@ -89,7 +89,12 @@ def winners(connection: sa.Connection) -> list[tuple[Target, Layer, str, Params]
         .with_only_columns(_trials.device_id, _trials.layer_id, _trials.method, _trials.params)
         .where(_finalists.status == Status.OK, _finalists.time_us.is_not(None))
         .order_by(None)
-        .order_by(_trials.device_id, _trials.layer_id, _finalists.time_us, _finalists.position)
+        .order_by(
+            _trials.device_id,
+            _trials.layer_id,
+            sa.func.coalesce(_finalists.device_us, _finalists.time_us),
+            _finalists.position,
+        )
     )
     best: dict[tuple[int, int, str], Params] = {}
     for device_id, layer_id, method, params in connection.execute(fastest_first):

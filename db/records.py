@@ -44,8 +44,11 @@ class Finalist:
 
 @dataclass(frozen=True)
 class Past:
-    """What a sweep goes on from, for one device and layer. Nothing stale is in it."""
+    """What a sweep goes on from, for one device and layer. Only `stale` holds anything stale."""
 
     trials: Mapping[str, list[Trial]]  # by method, oldest first
     finalists: list[Finalist]
-    failed: set[str]  # the UUIDs of trials that failed in any round
+    failures: Mapping[
+        str, list[Outcome]
+    ]  # by UUID, of the trials that failed the last time they were finalists
+    stale: list[Finalist]  # of the round that counts now, from other kernels or another driver

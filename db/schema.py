@@ -26,7 +26,7 @@ from sqlalchemy import (
 
 from tuner.kernels.layer import COLUMNS, SHAPE_COLUMNS
 
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "tuner_version"  # under Alembic's usual name, an Optuna study would pass for ours
 
 
@@ -90,6 +90,7 @@ def _outcome() -> list[Column[Any]]:
         _required("status", Words),
         _required("message", Words),
         *(Column(name, Measure) for name in ("time_us", "spread_us", "error", "peak_error")),
+        *(Column(name, Measure) for name in ("device_us", "device_spread_us")),
         _required("stage_times_us", Document),
     ]
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from tuner.db.devices import is_imported
-from tuner.db.freshness import is_current
-from tuner.db.picking import contenders, judge, pick, time_us
+from tuner.db.freshness import hash_today
+from tuner.db.picking import TIE, Order, judge, pick, time_us
 from tuner.db.queries import Evidence
 from tuner.db.records import Finalist, Trial
 from tuner.kernels.layer import Layer
@@ -28,6 +28,7 @@ class Entry:
     trial: Trial | None = None
     outcome: Outcome | None = None
     stale: bool = False
+    plan_hash: str = ""  # as this release makes it, unless the plan has changed
 
     @property
     def ok(self) -> bool:
@@ -39,8 +40,8 @@ class Standing:
     layer: Layer
     entries: dict[str, Entry]
     ranking: tuple[Finalist, ...]  # each working method's best: the winner, then the fastest first
-    tied: tuple[str, ...]  # other methods that the winner's time cannot be told from
-    default_us: float | None  # what an untuned lookup would take
+    order: Order | None  # None with no winner
+    default: Outcome | None  # of what an untuned lookup would take
     finalists: tuple[Finalist, ...]
     driver: str  # that they were measured under
 
@@ -53,8 +54,27 @@ class Standing:
         return time_us(self.ranking[0]) if self.ranking else None
 
     @property
-    def times_us(self) -> dict[str, float]:
-        return {finalist.trial.method: time_us(finalist) for finalist in self.ranking}
+    def default_us(self) -> float | None:
+        return self.default.time_us if self.default else None
+
+    @property
+    def slowdowns(self) -> dict[str, float]:
+        """Of each working method against the winner, which has 1."""
+        return {one.trial.method: self.slowdown(one.outcome) for one in self.ranking}
+
+    def slowdown(self, outcome: Outcome) -> float:
+        """By the order that picked the winner, so a result that lost a tie is no faster than it."""
+        return max(1.0, self.order.slowdown(outcome)) if self.order else 1.0
+
+    @property
+    def tied(self) -> tuple[str, ...]:
+        """The other methods that are as fast as the winner."""
+        return tuple(one.trial.method for one in self.ranking[1:] if self.slowdown(one.outcome) <= TIE)
+
+    @property
+    def noisy(self) -> bool:
+        """Whether noise leaves it open which finalist is the fastest."""
+        return self.order is not None and self.order.open
 
     @property
     def stale(self) -> bool:
@@ -63,11 +83,11 @@ class Standing:
     @property
     def margin(self) -> float | None:
         """The next method's time over the winner's."""
-        return time_us(self.ranking[1]) / time_us(self.ranking[0]) if len(self.ranking) > 1 else None
+        return self.slowdown(self.ranking[1].outcome) if len(self.ranking) > 1 else None
 
     @property
     def gain(self) -> float | None:
-        return self.default_us / self.best_us if self.default_us and self.best_us else None
+        return self.order.slowdown(self.default) if self.order and self.default else None
 
 
 def standings(
@@ -93,18 +113,22 @@ def layer_order(layer: Layer) -> tuple[object, ...]:
 
 def _standing(evidence: Evidence, target: Target, limits: Limits, methods: list[str]) -> Standing:
     finalists = [one for one in evidence.finalists if one.trial.method in methods]
-    leaders = contenders(finalists, limits)
-    best = {one.trial.method: one for one in leaders[:1]}
+    order = Order.of(finalists, limits, target)
+    best = {order.winner.trial.method: order.winner} if order else {}
     for method in methods:
-        if method not in best and (own := pick([f for f in finalists if f.trial.method == method], limits)):
+        if method not in best and (
+            own := pick([f for f in finalists if f.trial.method == method], limits, target)
+        ):
             best[method] = own
-    ranking = sorted(best.values(), key=lambda one: (one is not leaders[0], time_us(one)))
+    ranking = list(best.values())
+    if order:
+        ranking[1:] = sorted(ranking[1:], key=lambda one: order.slowdown(one.outcome))
     return Standing(
         layer=evidence.layer,
         entries={method: _entry(evidence, method, best.get(method), target, limits) for method in methods},
         ranking=tuple(ranking),
-        tied=tuple(dict.fromkeys(one.trial.method for one in leaders))[1:],
-        default_us=_default_us(evidence, target, methods),
+        order=order,
+        default=_default(evidence, order.winner, target, limits, methods) if order else None,
         finalists=tuple(finalists),
         driver=evidence.target.driver,
     )
@@ -128,8 +152,9 @@ def _entry(evidence: Evidence, method: str, best: Finalist | None, target: Targe
     if status == Status.NOT_APPLICABLE:
         return Entry(method, status, 0, shown.trial, shown.outcome)
     other_driver = evidence.target.identity != target.identity
-    stale = not is_imported(target) and (other_driver or not is_current(shown.trial, target))
-    return Entry(method, status, trials, shown.trial, shown.outcome, stale)
+    today = "" if is_imported(target) else hash_today(shown.trial, target)
+    stale = today is None or (other_driver and not is_imported(target))
+    return Entry(method, status, trials, shown.trial, shown.outcome, stale, today or shown.trial.plan_hash)
 
 
 def _shortfall(finalist: Finalist, limits: Limits) -> tuple[int, float]:
@@ -140,14 +165,20 @@ def _shortfall(finalist: Finalist, limits: Limits) -> tuple[int, float]:
     return (1, finalist.outcome.error or 0.0) if status is Status.INACCURATE else (2, 0.0)
 
 
-def _default_us(evidence: Evidence, target: Target, methods: list[str]) -> float | None:
-    """From the final round where the default took part, since only those times compare fairly."""
+def _default(
+    evidence: Evidence, winner: Finalist, target: Target, limits: Limits, methods: list[str]
+) -> Outcome | None:
+    """From the final round where the default took part, since only those times compare fairly.
+
+    One that was too slow for that has the time of its screening. Unless that is far behind the winner's
+    final time, the two cannot be compared.
+    """
     for method in default_methods(evidence.layer, target) if evidence.defaults else ():
         trial = evidence.defaults.get(method)
         if trial is None or method not in methods:
             continue
-        retimed = [one for one in evidence.finalists if one.trial.uuid == trial.uuid]
-        for one in (*retimed, Finalist(trial, trial.outcome)):
-            if one.outcome.status in (Status.OK, Status.INACCURATE) and time_us(one) < float("inf"):
-                return time_us(one)
+        retimed = [one for one in evidence.finalists if one.trial.method == method and one.trial.is_default]
+        one = retimed[0] if retimed else Finalist(trial, trial.outcome)
+        if judge(one, limits) is Status.OK and time_us(one) < float("inf"):
+            return one.outcome if retimed or time_us(one) > 1.5 * time_us(winner) else None
     return None

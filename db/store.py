@@ -20,7 +20,7 @@ from tuner.db.records import Finalist, Past, Trial
 from tuner.db.writes import add_round, put_network
 from tuner.kernels.layer import Layer
 from tuner.kernels.network import Network
-from tuner.kernels.outcome import Status
+from tuner.kernels.outcome import Outcome, Status
 from tuner.kernels.space import Params
 from tuner.kernels.target import Target
 
@@ -85,7 +85,7 @@ class Store:
             if mark is None:
                 return None
             _delete(connection, schema.running, **place)
-        stored = {"origin": ""} | mark.trial  # which the first schema lacked
+        stored = {"origin": "", "device_us": None, "device_spread_us": None} | mark.trial  # for older schemas
         return rows.read_trial(stored, Layer.from_columns(mark.trial["layer"])), mark.boot_id
 
     def clear_running(self, host: str, unit: str) -> None:
@@ -147,26 +147,39 @@ class Store:
 
     def finalists(self, target: Target, layer: Layer) -> list[Finalist]:
         """Those of the current round that are not stale."""
-        with self._database.transaction() as connection:
-            query = queries.current_finalists(self._owned(connection, schema.rounds, target, layer))
-            found = [rows.read_finalist(row, layer) for row in connection.execute(query).mappings()]
-        return [finalist for finalist in found if is_current(finalist.trial, target)]
+        return [finalist for finalist in self._round(target, layer) if is_current(finalist.trial, target)]
 
-    def failed_finalists(self, target: Target, layer: Layer) -> set[str]:
-        """The UUIDs of trials that failed in any round. Being inaccurate is no failure."""
+    def failed_finalists(self, target: Target, layer: Layer) -> dict[str, list[Outcome]]:
+        """By UUID, how trials failed as finalists since they last ran. Being inaccurate is no failure."""
+        finalists = schema.finalists.c
+        failures: dict[str, list[Outcome]] = {}
         with self._database.transaction() as connection:
             query = (
-                sa.select(schema.trials.c.uuid)
+                sa.select(schema.trials.c.uuid, finalists.status, finalists.message)
                 .select_from(schema.rounds.join(schema.finalists).join(schema.trials))
                 .where(self._owned(connection, schema.rounds, target, layer))
-                .where(schema.finalists.c.status.not_in([Status.OK, Status.INACCURATE]))
+                .order_by(schema.rounds.c.id)
             )
-            return set(connection.scalars(query))
+            for uuid, status, message in connection.execute(query):
+                outcome, earlier = Outcome(status=Status(status), message=message), failures.get(uuid, [])
+                # What was wrong once stays so, whatever a round from another database says.
+                failures[uuid] = (
+                    [o for o in earlier if o.status is Status.WRONG] if outcome.ran else [*earlier, outcome]
+                )
+        return {uuid: outcomes for uuid, outcomes in failures.items() if outcomes}
 
     def past(self, target: Target, layer: Layer, methods: Iterable[str]) -> Past:
-        with self._database.transaction():
+        with self._database.transaction() as connection:
             trials = {method: self.trials(target, layer, method) for method in methods}
-            return Past(trials, self.finalists(target, layer), self.failed_finalists(target, layer))
+            last = self._round(target, layer)
+            current = [finalist for finalist in last if is_current(finalist.trial, target)]
+            if not last:
+                drivers = [
+                    one for one in queries.targets_by_id(connection).values() if one.model == target.model
+                ]
+                last = next(filter(None, (self._round(one, layer) for one in reversed(drivers))), [])
+            stale = [finalist for finalist in last if finalist not in current]
+            return Past(trials, current, self.failed_finalists(target, layer), stale)
 
     def winners(self) -> list[tuple[Target, Layer, str, Params]]:
         """Each method's fastest passing finalist, for every device and layer. Stale ones are included."""
@@ -208,6 +221,11 @@ class Store:
         )
         with self._database.transaction() as connection:
             return connection.scalar(query) or {}
+
+    def _round(self, target: Target, layer: Layer) -> list[Finalist]:
+        with self._database.transaction() as connection:
+            query = queries.current_finalists(self._owned(connection, schema.rounds, target, layer))
+            return [rows.read_finalist(row, layer) for row in connection.execute(query).mappings()]
 
     @contextmanager
     def _writing(self, *, durable: bool = False) -> Iterator[sa.Connection]:

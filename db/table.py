@@ -86,7 +86,8 @@ class Table:
                     method=best.trial.method,
                     params=best.trial.params,
                     time_us=best.outcome.time_us,
-                    plan_hash=best.trial.plan_hash,
+                    device_us=best.outcome.device_us,
+                    plan_hash=standing.entries[best.trial.method].plan_hash,
                     stale=standing.entries[best.trial.method].stale,
                 )
                 for best in standing.ranking

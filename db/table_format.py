@@ -50,7 +50,7 @@ def write(
     entries = (
         {
             "layer": layer.to_columns(),
-            "results": [{key: getattr(one, key) for key in _RESULT} for one in choices],
+            "results": [{key: getattr(one, key) for key in (*_RESULT, "device_us")} for one in choices],
         }
         for layer, choices in measured.items()
     )
@@ -108,7 +108,11 @@ def _choice(result: Mapping[str, Any]) -> Choice:
     if not _PARAMETER_TYPES.issuperset(map(type, params.values())):
         for name in params:
             _checked(params, name, int | str)
-    return Choice(method=method, params=params, time_us=time_us, plan_hash=plan_hash, stale=stale)
+    if (device_us := result.get("device_us")) is not None:  # the first release has none
+        _checked(result, "device_us", int | float)
+    return Choice(
+        method=method, params=params, time_us=time_us, device_us=device_us, plan_hash=plan_hash, stale=stale
+    )
 
 
 def _record(cls: type[_T], data: Mapping[str, Any]) -> _T:

@@ -17,6 +17,8 @@ from tuner.kernels.target import Target
 
 Ceilings = Mapping[str, float]
 
+BEATEN = 1.1  # a floor this far above a measured time shows that a ceiling is too low
+
 _CHAINS, _DEPTH, _PIECES = 12, 4, 4
 # For each matrix unit: the type of its operands, its instructions, and the depth of their product.
 _MATRIX = {

@@ -19,6 +19,16 @@ class DeviceError(TunerError):
     """There is no working OpenCL device, or it went away."""
 
 
+class DeviceGone(DeviceError):
+    """A device that worked can no longer be opened."""
+
+    def __init__(self, name: str, cause: object) -> None:
+        super().__init__(name, str(cause))
+
+    def __str__(self) -> str:
+        return f"the device {self.args[0]} is gone: it can no longer be opened ({self.args[1]})"
+
+
 class NotApplicable(TunerError):
     """`method` cannot compute a layer: `stage` refuses it for `reason`."""
 

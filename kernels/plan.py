@@ -2,10 +2,12 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
+
+from tuner.kernels.preprocess import essential_text
 
 ITEM_BYTES = {"float32": 4, "int32": 4, "float16": 2, "int16": 2, "uint8": 1, "int8": 1}
 
@@ -23,7 +25,17 @@ class Program:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(f"{self.options}\n{self.source}".encode()).hexdigest()
+        """The same for two programs that differ only in what the preprocessor removes."""
+        return _essential_digest(self)
+
+
+@lru_cache(maxsize=128)  # most programs come again in the next plan
+def _essential_digest(program: Program) -> str:
+    return _text_digest(replace(program, source=essential_text(program.source)))
+
+
+def _text_digest(program: Program) -> str:
+    return hashlib.sha256(f"{program.options}\n{program.source}".encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -96,8 +108,15 @@ class Plan:
     @cached_property
     def digest(self) -> str:
         """Changes whenever the device would be asked to do anything else."""
+        return self._digest(lambda program: program.digest)
+
+    def has_digest(self, stored: str) -> bool:
+        """Whether a result stored under that hash is of this plan. The first release hashed all the text."""
+        return stored == self.digest or stored == self._digest(_text_digest)
+
+    def _digest(self, of_program: Callable[[Program], str]) -> str:
         launches = [
-            (step.program.digest, step.kernel, step.args, step.groups, step.local_size, step.first_group)
+            (of_program(step.program), step.kernel, step.args, step.groups, step.local_size, step.first_group)
             for step in self.prepare + self.run
         ]
         buffers = [(b.name, b.role, b.size_bytes, b.image) for b in self.buffers]

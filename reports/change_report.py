@@ -51,7 +51,7 @@ def _totals(comparison: Comparison) -> Iterator[Total]:
 
 def _blocks(comparison: Comparison) -> Iterator[Block]:
     first, second = comparison.columns
-    changes, limit = comparison.changes, comparison.max_slowdown
+    changes = comparison.changes
     yield _conclusion(comparison)
     yield from (f"{name}: {side}" for name, side in zip(comparison.columns, comparison.sides, strict=True))
     rows = [
@@ -68,8 +68,8 @@ def _blocks(comparison: Comparison) -> Iterator[Block]:
         yield Grid(("total", "layers", first, second, "change"), "<>>>>", rows)
     order = list(Verdict)
     worst_first = sorted(changes, key=lambda one: (order.index(one.verdict), -(one.ratio or 0.0)))
-    titles = ("layer", "method", f"{first} us", f"{second} us", "change", "verdict")
-    yield Grid(titles, "<<>>><", [_row(one, limit) for one in worst_first])
+    titles = ("layer", "method", f"{first} us", f"{second} us", "change", "on device", "verdict")
+    yield Grid(titles, "<<>>>><", [_row(one) for one in worst_first])
     causes = [
         (short_label(one.layer), broken.method, broken.cause) for one in changes for broken in one.breakages
     ]
@@ -93,26 +93,40 @@ def _conclusion(comparison: Comparison) -> str:
     changes, limit = comparison.changes, comparison.max_slowdown
     verdicts = Counter(one.verdict for one in changes)
     words = {verdict: str(verdict) for verdict in Verdict} | {Verdict.SAME: "the same within noise"}
-    words[Verdict.SLOWER] += f" ({sum(one.too_slow(limit) for one in changes):,} past {100 * limit:g}%)"
+    words[Verdict.SLOWER] += f" ({sum(one.too_slow for one in changes):,} past {100 * limit:g}%)"
     counts = ", ".join(f"{verdicts[verdict]:,} {words[verdict]}" for verdict in Verdict if verdicts[verdict])
-    text = f"{'Passed' if comparison.passed else 'FAILED'}. {counted(len(changes), 'layer')}: {counts}."
+    failed = any(one.breakages or one.too_slow for one in changes)
+    result = "Passed" if comparison.passed else "FAILED" if failed else "INCONCLUSIVE"
+    text = f"{result}. {counted(len(changes), 'layer')}: {counts}."
     if overtaken := sum(one.overtaker is not None for one in changes):
         text += f" No longer best: {overtaken:,}."
     if ratios := [one.ratio for one in changes if one.ratio]:
         text += f" Change in time: {slowdown(statistics.geometric_mean(ratios))} (geometric mean)."
+    if verdicts[Verdict.INCONCLUSIVE]:
+        text += (
+            f" A layer is inconclusive when its times vary so much that they could hide a slowdown of"
+            f" {100 * limit:g}%. Measure on a quiet machine, or allow more with --max-slowdown."
+        )
     return text
 
 
-def _row(change: Change, max_slowdown: float) -> tuple[str, ...]:
+def _row(change: Change) -> tuple[str, ...]:
     sides = change.before, change.after
     methods = " -> ".join(dict.fromkeys(method_text(side) for side in sides if side))
     times = (digits(time_us(side) if side else None) for side in sides)
     verdict = (
         change.verdict
-        + ", past the limit" * change.too_slow(max_slowdown)
+        + ", past the limit" * change.too_slow
         + ", no longer best" * (change.overtaker is not None)
     )
-    return short_label(change.layer), methods, *times, slowdown(change.ratio), verdict
+    return (
+        short_label(change.layer),
+        methods,
+        *times,
+        slowdown(change.ratio),
+        slowdown(change.device_ratio),
+        verdict,
+    )
 
 
 def _document(comparison: Comparison) -> dict[str, Any]:
@@ -128,7 +142,7 @@ def _document(comparison: Comparison) -> dict[str, Any]:
             {
                 "layer": {"name": one.layer.name, **one.layer.to_columns()},
                 "verdict": one.verdict,
-                "passed": not one.fails(comparison.max_slowdown),
+                "passed": one.passed,
                 "ratio": one.ratio,
                 "before": _result(one.before),
                 "after": _result(one.after),
@@ -144,5 +158,5 @@ def _result(finalist: Finalist | None) -> dict[str, Any] | None:
     if finalist is None:
         return None
     trial, outcome = finalist.trial, finalist.outcome
-    figures = {"time_us": outcome.time_us, "spread_us": outcome.spread_us}
+    figures = {"time_us": outcome.time_us, "spread_us": outcome.spread_us, "device_us": outcome.device_us}
     return {"method": trial.method, "params": dict(trial.params), **figures}

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from tuner.db.picking import judge, time_us
 from tuner.db.records import Finalist
@@ -22,6 +23,7 @@ class Verdict(StrEnum):
     WRONG = "wrong"
     FAILED = "failed"  # no longer builds, runs or applies
     SLOWER = "slower"
+    INCONCLUSIVE = "inconclusive"  # noise could hide more than the allowed slowdown
     FASTER = "faster"
     SAME = "same"
     UNMATCHED = "unmatched"  # only one side has a winner, and the other was not measured
@@ -45,6 +47,26 @@ class Breakage:
         return self.status in (Status.WRONG, Status.INACCURATE)
 
 
+class Times(NamedTuple):
+    """One kind of time, before and after, each with its spread."""
+
+    before_us: float
+    after_us: float
+    spreads_us: tuple[float, float]
+
+    def slower_than(self, factor: float) -> bool:
+        """Whether the time has grown past `factor` by more than noise explains."""
+        return self.after_us - sum(self.spreads_us) > factor * self.before_us
+
+    def within(self, factor: float) -> bool:
+        """Whether it is within `factor` even if noise has hidden some of its growth."""
+        return self.after_us + max(self.spreads_us) <= factor * self.before_us
+
+    @property
+    def faster(self) -> bool:
+        return self.after_us + max(sum(self.spreads_us), NOISE_FLOOR * self.before_us) < self.before_us
+
+
 @dataclass(frozen=True)
 class Change:
     layer: Layer
@@ -52,6 +74,9 @@ class Change:
     after: Finalist | None
     breakages: Sequence[Breakage] = ()
     overtaker: Finalist | None = None  # a runner-up that now beats the stored winner
+    _: KW_ONLY
+    max_slowdown: float
+    on_cpu: bool
 
     @property
     def ratio(self) -> float | None:
@@ -59,16 +84,49 @@ class Change:
         return time_us(self.after) / time_us(self.before) if self.before and self.after else None
 
     @property
+    def device_ratio(self) -> float | None:
+        old_us, new_us = (side and side.outcome.device_us for side in (self.before, self.after))
+        return new_us / old_us if old_us and new_us else None
+
+    @property
     def verdict(self) -> Verdict:
         if self.breakages:
             return Verdict.WRONG if any(one.wrong for one in self.breakages) else Verdict.FAILED
-        return pace(self.before, self.after) if self.before and self.after else Verdict.UNMATCHED
+        if not self._times:
+            return Verdict.UNMATCHED
+        if not self.too_slow and not all(one.within(self._allowed) for one in self._times):
+            return Verdict.INCONCLUSIVE
+        if any(one.slower_than(1 + NOISE_FLOOR) for one in self._times):
+            return Verdict.SLOWER
+        return Verdict.FASTER if self.faster else Verdict.SAME
 
-    def too_slow(self, max_slowdown: float) -> bool:
-        return self.verdict is Verdict.SLOWER and (self.ratio or 0.0) > 1 + max_slowdown
+    @property
+    def faster(self) -> bool:
+        return any(one.faster for one in self._times)
 
-    def fails(self, max_slowdown: float) -> bool:
-        return bool(self.breakages) or self.too_slow(max_slowdown)
+    @property
+    def too_slow(self) -> bool:
+        return any(one.slower_than(self._allowed) for one in self._times)
+
+    @property
+    def passed(self) -> bool:
+        return not self.breakages and not self.too_slow and self.verdict is not Verdict.INCONCLUSIVE
+
+    @property
+    def _allowed(self) -> float:
+        return 1 + max(self.max_slowdown, NOISE_FLOOR)
+
+    @property
+    def _times(self) -> list[Times]:
+        """By the clock and, since launches can hide a small layer's kernel from that, on a GPU itself."""
+        if not (self.before and self.after):
+            return []
+        old, new = self.before.outcome, self.after.outcome
+        times = [Times(time_us(self.before), time_us(self.after), (old.spread_us or 0, new.spread_us or 0))]
+        if old.device_us and new.device_us and not self.on_cpu:
+            spreads_us = old.device_spread_us or 0, new.device_spread_us or 0
+            times.append(Times(old.device_us, new.device_us, spreads_us))
+        return times
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,16 +140,7 @@ class Comparison:
 
     @property
     def passed(self) -> bool:
-        return not any(change.fails(self.max_slowdown) for change in self.changes)
-
-
-def pace(before: Finalist, after: Finalist) -> Verdict:
-    """Two times are the same when they are closer than their spreads together, or than `NOISE_FLOOR`."""
-    spreads_us = (before.outcome.spread_us or 0.0) + (after.outcome.spread_us or 0.0)
-    gap_us = time_us(after) - time_us(before)
-    if abs(gap_us) <= max(spreads_us, NOISE_FLOOR * time_us(before)):
-        return Verdict.SAME
-    return Verdict.SLOWER if gap_us > 0 else Verdict.FASTER
+        return all(change.passed for change in self.changes)
 
 
 def check_max_slowdown(value: float) -> None:

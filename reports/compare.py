@@ -31,7 +31,10 @@ def compare(
     first, last = (devices[0], devices[-1]) if devices else (None, None)
     (label_a, before), (label_b, after) = _side(a, db, first, scope), _side(b, db, last, scope)
     old, new = ({one.layer: one for one in side.standings} for side in (before, after))
-    changes = [_change(old.get(layer), new.get(layer), scope.limits) for layer in old | new]
+    on_cpu = "cpu" in (before.target.kind, after.target.kind)
+    changes = [
+        _change(old.get(layer), new.get(layer), scope.limits, max_slowdown, on_cpu) for layer in old | new
+    ]
     changes = [change for change in changes if change.before or change.after]
     if not any(change.ratio or change.breakages for change in changes):
         raise InputError(
@@ -103,11 +106,20 @@ def _label(target: Target, name: str) -> str:
     return f"{name}, driver {target.driver}" if target.driver else name
 
 
-def _change(before: Standing | None, after: Standing | None, limits: Limits) -> Change:
+def _change(
+    before: Standing | None, after: Standing | None, limits: Limits, max_slowdown: float, on_cpu: bool
+) -> Change:
     layers = [side.layer for side in (before, after) if side]
     layer = next((one for one in layers if one.name), layers[0])
     broken = list(_breakages(before, after, limits)) if before and after else []
-    return Change(layer, before.winner if before else None, after.winner if after else None, broken)
+    return Change(
+        layer,
+        before.winner if before else None,
+        after.winner if after else None,
+        broken,
+        max_slowdown=max_slowdown,
+        on_cpu=on_cpu,
+    )
 
 
 def _breakages(before: Standing, after: Standing, limits: Limits) -> Iterator[Breakage]:
@@ -115,7 +127,7 @@ def _breakages(before: Standing, after: Standing, limits: Limits) -> Iterator[Br
     usable = [
         (one.trial.method, one.trial.params) for one in before.finalists if judge(one, limits) is Status.OK
     ]
-    for method in before.times_us:
+    for method in before.slowdowns:
         again = [
             one
             for one in after.finalists

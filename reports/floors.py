@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from tuner.db.freshness import plan_today
 from tuner.db.standings import Standing
-from tuner.kernels.ceilings import Ceilings, describe, floor
+from tuner.kernels.ceilings import BEATEN, Ceilings, describe, floor
 from tuner.kernels.layer import Layer
 from tuner.kernels.target import Target
+from tuner.reports.columns import counted
 
 
 class Share(NamedTuple):
@@ -40,4 +41,9 @@ def floors_text(ceilings: Ceilings, shares: Mapping[Layer, Share]) -> str:
         bounds = Counter(share.bound for share in shares.values()).most_common()
         text += f" The median winner reaches {median:.0%} of the speed that they allow."
         text += f" Bound by: {', '.join(f'{bound} {count:,}' for bound, count in bounds)}."
+    if beaten := sum(share.of_floor > BEATEN and share.bound != "memory" for share in shares.values()):
+        text += (
+            f" The ceilings are too low: {counted(beaten, 'winner')} beat them, so the machine was busy when"
+            " they were measured. The next sweep or `tuner check --update` measures them again."
+        )
     return text

@@ -25,9 +25,17 @@ RESULT_COLUMNS = (
         "driver",
         "message",
         "floor_share",
+        "device_us",
+        "noisy",
     ),
 )
 JSON_COLUMNS = (*RESULT_COLUMNS, "floor_us", "bound", "host", "unit", "origin")
+_TOTALS = {
+    "time_us": ("winner", "time_us"),
+    "default_us": ("default", "time_us"),
+    "device_us": ("winner", "device_us"),
+    "default_device_us": ("default", "device_us"),
+}
 
 
 def results_frame(devices: Iterable[Findings], columns: Sequence[str] = RESULT_COLUMNS) -> pd.DataFrame:
@@ -46,39 +54,40 @@ def network_frame(network: Network, standings: Mapping[Layer, Standing]) -> pd.D
     """A row for each distinct layer, the costliest first. Times are of all its uses; NaN with no winner."""
     layers = distinct(network.layers)
     found = [standings[layer] for layer in layers]
-    frame = pd.DataFrame(
-        {
-            "layer": layers,
-            "uses": [layer.count for layer in layers],
-            "time_us": pd.Series([one.best_us for one in found], dtype=float),
-            "default_us": pd.Series([one.default_us if one.winner else None for one in found], dtype=float),
-        }
-    )
-    frame[["time_us", "default_us"]] = frame[["time_us", "default_us"]].mul(frame["uses"], axis=0)
+    results = {
+        "winner": [one.winner.outcome if one.winner else None for one in found],
+        "default": [one.default for one in found],
+    }
+    frame = pd.DataFrame({"layer": layers, "uses": [layer.count for layer in layers]})
+    for column, (result, time) in _TOTALS.items():
+        times_us = [outcome and getattr(outcome, time) for outcome in results[result]]
+        frame[column] = pd.Series(times_us, dtype=float) * frame["uses"]
     return frame.sort_values("time_us", ascending=False, kind="stable")
 
 
 def network_totals(network: Network, frame: pd.DataFrame) -> dict[str, Any]:
-    """The default's total is given only where it covers the same layers as the tuned one."""
+    """A total is given only where it covers every layer that has a winner."""
     timed = frame[frame["time_us"].notna()]
+    whole = {column: len(timed) and timed[column].notna().all() for column in _TOTALS}
     return {
         "name": network.name,
         "layers": int(frame["uses"].sum()),
-        "time_us": float(timed["time_us"].sum()) if len(timed) else None,
-        "default_us": float(timed["default_us"].sum())
-        if len(timed) and timed["default_us"].notna().all()
-        else None,
+        **{column: float(timed[column].sum()) if whole[column] else None for column in _TOTALS},
         "without_winner": int(frame["uses"].sum() - timed["uses"].sum()),
         "skipped": sum(skipped.count for skipped in network.skipped),
     }
 
 
 def result_row(findings: Findings, standing: Standing, entry: Entry) -> dict[str, Any]:
-    row = dict.fromkeys(("time_us", "spread_us", "gflops", "error", "workspace_bytes", "params"))
+    row = dict.fromkeys(("time_us", "spread_us", "device_us", "gflops", "error", "workspace_bytes", "params"))
     ours = not is_imported(findings.target)
     if entry.trial and entry.outcome:
         time_us = entry.outcome.time_us
-        row |= {"time_us": time_us, "spread_us": entry.outcome.spread_us}
+        row |= {
+            "time_us": time_us,
+            "spread_us": entry.outcome.spread_us,
+            "device_us": entry.outcome.device_us,
+        }
         row["gflops"] = standing.layer.operations / time_us / 1e3 if time_us else None
         if ours and entry.trial.params:
             row |= {"error": entry.outcome.error, "workspace_bytes": entry.trial.workspace_bytes}
@@ -95,6 +104,7 @@ def result_row(findings: Findings, standing: Standing, entry: Entry) -> dict[str
             "trials": entry.trials,
             "best": best,
             "tied": entry.method in standing.tied or (best and bool(standing.tied)),
+            "noisy": best and standing.noisy,
             "stale": entry.stale,
             "checked": entry.ok and ours,
             "error_limit": findings.limits.error_limit(standing.layer.dtype),

@@ -27,7 +27,7 @@ class Samples:
     methods: Sequence[str]
     sizes: Mapping[str, Floats]  # by name
     best_us: Floats
-    slowdowns: Floats  # time over the layer's best; NaN where the method has no usable result
+    slowdowns: Floats  # against the layer's winner; NaN where the method has no usable result
     regrets: Floats  # log of the slowdown; NaN only where a lookup would pass on to the next method
     equal_search: Mask
 
@@ -66,9 +66,9 @@ def _samples(standings: list[Standing]) -> Samples:
     ]
     shape = len(standings), len(methods)
 
-    best_us = np.array([min(one.times_us.values()) for one in standings])
-    times_us = np.array([[_time_us(entry) for entry in row] for row in entries]).reshape(shape)
-    slowdowns = np.maximum(times_us / best_us[:, None], 1.0)
+    best_us = np.array([one.best_us for one in standings], float)
+    by_layer = [[_slowdown(one, entry) for entry in row] for one, row in zip(standings, entries, strict=True)]
+    slowdowns = np.array(by_layer).reshape(shape)
     # A method that applies but failed, or has no imported time, is no better than the layer's slowest.
     failed = np.array([[entry.status not in _PASSED_OVER for entry in row] for row in entries], bool)
     worst = np.nanmax(slowdowns, axis=1, keepdims=True, initial=2.0)
@@ -88,10 +88,11 @@ def _complete(standing: Standing, methods: list[str]) -> bool:
     return imported or all(entry.status != UNMEASURED for entry in entries)
 
 
-def _time_us(entry: Entry) -> float:
+def _slowdown(standing: Standing, entry: Entry) -> float:
     """A method too slow for the final round still has the time of its screening."""
-    timed = entry.status in (Status.OK, UNCONFIRMED)
-    return (timed and entry.outcome is not None and entry.outcome.time_us) or np.nan
+    if entry.status in (Status.OK, UNCONFIRMED) and entry.outcome and entry.outcome.time_us:
+        return standing.slowdown(entry.outcome)
+    return np.nan
 
 
 def _equal_search(entries: list[Entry]) -> bool:

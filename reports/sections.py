@@ -10,11 +10,22 @@ from tuner.kernels.layer import Layer
 from tuner.kernels.limits import Limits, format_size
 from tuner.kernels.outcome import Status
 from tuner.kernels.space import format_params
+from tuner.kernels.target import Target
 from tuner.reports.columns import Block, Grid, Heading, counted, digits, duration, ratio
 from tuner.reports.findings import Findings
 from tuner.reports.floors import floors_text
 from tuner.reports.frames import network_frame, network_totals
-from tuner.reports.winners import cause, flags, gain_text, gflops, method_text, short_label, winner_text
+from tuner.reports.winners import (
+    BY_DEVICE,
+    cause,
+    flags,
+    gain_text,
+    gflops,
+    method_text,
+    noise_text,
+    short_label,
+    winner_text,
+)
 
 _LISTED = 3  # layers of a network
 _MARKS = {Status.NOT_APPLICABLE: "-", UNMEASURED: "?"}
@@ -65,6 +76,8 @@ def caveats(findings: Findings) -> Iterator[str]:
             f"Stale: {counted(stale, 'winner')} from another driver or older kernels. "
             "`tuner check --update` measures them again."
         )
+    if noisy := noise_text(found):
+        yield noisy
     if untried := sum(any(e.status == UNMEASURED for e in one.entries.values()) for one in found):
         yield f"Unmeasured: {counted(untried, 'layer')} with a method that applies and has no time."
 
@@ -87,6 +100,10 @@ def networks(findings: Findings) -> Iterator[Block]:
         times = [duration(time) if time else "-" for time in (tuned, default)]
         gain = ratio(default and default / tuned)
         totals.append((name, f"{total['layers']:,}", *times, gain, f"{lost + total['skipped']:,}"))
+        if (own := total["device_us"]) and findings.target.kind != "cpu":
+            untuned = total["default_device_us"]
+            times = [duration(own), duration(untuned) if untuned else "-"]
+            totals.append((f"{name}, on the device", "", *times, ratio(untuned and untuned / own), ""))
 
         timed = frame.dropna(subset="time_us")
         if len(timed) > 1:
@@ -108,22 +125,26 @@ def networks(findings: Findings) -> Iterator[Block]:
 
 
 def methods(findings: Findings) -> Iterator[Block]:
+    on_device = any(one.winner and one.winner.outcome.device_us for one in findings.standings)
     rows = [
         (
             short_label(one.layer),
             *(_time_cell(one, entry) for entry in one.entries.values()),
             ratio(one.margin),
             digits(gflops(one)),
+            *[digits(one.winner.outcome.device_us if one.winner else None)] * on_device,
         )
         for one in findings.standings
     ]
-    used = {mark for row in rows for cell in row[1:-2] for mark in cell}
+    used = {mark for row in rows for cell in row[1 : 1 + len(findings.methods)] for mark in cell}
     yield Heading("Each method's best time, in us")
-    yield Grid(
-        ("layer", *findings.methods, "margin", "GFLOP/s"), "<" + ">" * (len(findings.methods) + 2), rows
-    )
+    titles = ("layer", *findings.methods, "margin", "GFLOP/s", *["device us"] * on_device)
+    yield Grid(titles, "<" + ">" * (len(titles) - 1), rows)
     key = "; ".join(f"{mark} {meaning}" for mark, meaning in _KEY.items() if mark in used)
-    yield f"Key: {key}. The margin is the next method's time over the winner's."
+    yield (
+        f"Key: {key}. The margin is the next method's time over the winner's."
+        + f" `device us` is the winner's time while the queue is never empty. {BY_DEVICE}" * on_device
+    )
 
 
 def winners(findings: Findings) -> Iterator[Block]:
@@ -170,7 +191,11 @@ def failures(findings: Findings) -> Iterator[Block]:
 
 
 def details(findings: Findings) -> Iterator[Block]:
-    tiles = [row for standing in findings.standings for row in _tile_rows(standing, findings.limits)]
+    tiles = [
+        row
+        for standing in findings.standings
+        for row in _tile_rows(standing, findings.limits, findings.target)
+    ]
     if tiles:
         yield Heading("Winograd tiles")
         yield Grid(("layer", "tile", "us", "error (limit)", "status"), "<<>><", tiles)
@@ -179,6 +204,7 @@ def details(findings: Findings) -> Iterator[Block]:
             short_label(standing.layer),
             method_text(best),
             digits(time_us(best)),
+            digits(best.outcome.device_us),
             ", ".join(f"{stage} {digits(time)}" for stage, time in times.items()),
         )
         for standing in findings.standings
@@ -187,7 +213,7 @@ def details(findings: Findings) -> Iterator[Block]:
     ]
     if stages:
         yield Heading("Kernel by kernel, in us")
-        yield Grid(("layer", "method", "clock", "kernels, by their events"), "<<><", stages)
+        yield Grid(("layer", "method", "clock", "device", "kernels, by their events"), "<<>><", stages)
 
 
 def _some_names(layers: Sequence[Layer]) -> str:
@@ -204,14 +230,14 @@ def _time_cell(standing: Standing, entry: Entry) -> str:
     return "!" * entry.stale + digits(entry.outcome.time_us) + mark
 
 
-def _tile_rows(standing: Standing, limits: Limits) -> Iterator[tuple[str, ...]]:
+def _tile_rows(standing: Standing, limits: Limits, target: Target) -> Iterator[tuple[str, ...]]:
     if "winograd" not in standing.entries:
         return
     tiled = [one for one in standing.finalists if "tile" in one.trial.params]
     label, limit = short_label(standing.layer), limits.error_limit(standing.layer.dtype)
     for tile in sorted({one.trial.params["tile"] for one in tiled} | set(standing.layer.tiles)):
         own = [one for one in tiled if one.trial.params["tile"] == tile]
-        best = pick(own, limits) or min(own, key=time_us, default=None)
+        best = pick(own, limits, target) or min(own, key=time_us, default=None)
         if best is None:
             yield label, tile, "-", "-", UNMEASURED
         else:

@@ -2,7 +2,9 @@
 
 import statistics
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+from tuner.db.queries import Evidence
 from tuner.db.records import Finalist
 from tuner.db.standings import UNMEASURED, Entry, Standing, standings
 from tuner.db.store import Store
@@ -13,30 +15,47 @@ from tuner.kernels.outcome import Status
 from tuner.kernels.target import Target
 from tuner.reports.columns import Block, Grid, as_text, counted, digits, ratio
 
+BY_DEVICE = "Where the clock cannot tell two results apart, that time decides."
 
-def format_winners(store: Store, target: Target, layers: Iterable[Layer], limits: Limits) -> str:
-    """What a sweep prints last, with no line end."""
+
+def standings_of(store: Store, target: Target, layers: Iterable[Layer], limits: Limits) -> list[Standing]:
+    """One for each distinct layer, in the given order and under the given names."""
+    stored = {one.layer: one for one in store.evidence(target)}
     layers = distinct(layers)
-    wanted = set(layers)
-    evidence = (one for one in store.evidence(target) if one.layer in wanted)
+    evidence = [replace(stored.get(layer) or Evidence(layer, target), layer=layer) for layer in layers]
     found = {standing.layer: standing for standing in standings(evidence, target, limits)}
+    return [found[layer] for layer in layers]
+
+
+def format_winners(found: Sequence[Standing], limits: Limits) -> str:
+    """What a sweep prints last, with no line end."""
     rows, causes = [], []
-    for layer in layers:
-        standing = found.get(layer)
-        if standing and standing.winner:
+    for standing in found:
+        label = short_label(standing.layer)
+        if standing.winner:
             times = digits(standing.best_us), digits(standing.default_us), ratio(standing.gain)
-            rows.append((short_label(layer), winner_text(standing), *times, digits(gflops(standing))))
+            outcomes = standing.winner.outcome, standing.default
+            on_device = (digits(outcome.device_us if outcome else None) for outcome in outcomes)
+            rows.append((label, winner_text(standing), *times, digits(gflops(standing)), *on_device))
         else:
-            causes.append((short_label(layer), why_no_winner(standing, limits)))
+            causes.append((label, why_no_winner(standing, limits)))
     blocks: list[Block] = []
     if rows:
-        blocks.append(Grid(("layer", "winner", "us", "default us", "gain", "GFLOP/s"), "<<>>>>", rows))
+        titles = ("layer", "winner", "us", "default us", "gain", "GFLOP/s", "device us", "default's")
+        blocks.append(Grid(titles, "<<>>>>>>", rows))
     if causes:
         blocks.append(Grid(("layer with no winner", "cause"), "<<", causes))
-    blocks.append(
-        f"{len(rows):,} of {counted(len(layers), 'layer')} with a winner. {gain_text(list(found.values()))}"
+    blocks.append(f"{len(rows):,} of {counted(len(found), 'layer')} with a winner. {gain_text(found)}")
+    return as_text([*blocks, *filter(None, [noise_text(found)])]).rstrip()
+
+
+def noise_text(found: Sequence[Standing]) -> str:
+    if not (noisy := sum(standing.noisy for standing in found)):
+        return ""
+    return (
+        f"Noisy: on {counted(noisy, 'layer')}, the times varied so much that another finalist may be faster "
+        "than the winner. `tuner check --update` times them again; run it while the machine is quiet."
     )
-    return as_text(blocks).rstrip()
 
 
 def short_label(layer: Layer) -> str:
@@ -57,7 +76,7 @@ def winner_text(standing: Standing) -> str:
 
 
 def flags(standing: Standing) -> str:
-    return " (tied)" * bool(standing.tied) + " (stale)" * standing.stale
+    return " (tied)" * bool(standing.tied) + " (noisy)" * standing.noisy + " (stale)" * standing.stale
 
 
 def gflops(standing: Standing) -> float | None:
@@ -72,8 +91,8 @@ def gain_text(found: Sequence[Standing]) -> str:
     return f"Gain over the defaults: {mean} (geometric mean of {len(gains):,}), at most {most}."
 
 
-def why_no_winner(standing: Standing | None, limits: Limits) -> str:
-    entries = standing.entries.values() if standing else ()
+def why_no_winner(standing: Standing, limits: Limits) -> str:
+    entries = standing.entries.values()
     tried = [entry for entry in entries if entry.status not in (Status.NOT_APPLICABLE, UNMEASURED)]
     refused = [entry for entry in entries if entry.outcome]
     return "; ".join(f"{entry.method}: {cause(entry, limits)}" for entry in tried or refused) or UNMEASURED

@@ -16,13 +16,13 @@ class Disagreement:
 
 def disagreements(findings: Findings, standing: Standing) -> dict[str, Disagreement]:
     """By rule. As in the scores, a pick stands for the better of itself and implicit-gemm; a tie agrees."""
-    if standing.winner is None or standing.best_us is None:
+    if standing.winner is None:
         return {}
     found, leaders = {}, {standing.winner.trial.method, *standing.tied}
     for rule in RULES:
         pick = reference_method(standing.layer, rule, findings.target.name, findings.limits.fast_math)
         options = stand_ins(pick, findings.methods, generous=True)
         if leaders.isdisjoint(options):
-            times_us = [time_us for method, time_us in standing.times_us.items() if method in options]
-            found[rule] = Disagreement(pick, min(times_us) / standing.best_us if times_us else None)
+            slowdowns = (slowdown for method, slowdown in standing.slowdowns.items() if method in options)
+            found[rule] = Disagreement(pick, min(slowdowns, default=None))
     return found

@@ -142,10 +142,9 @@ class Rack(Roster):
         return events
 
     def sweep(self, store, **settings):
-        bar = SimpleNamespace(show=lambda *_: None)
-        self.farm = dispatch.Dispatch(LAYERS, self, store, Settings(methods=("direct",), **settings), bar)
+        self.farm = dispatch.Dispatch(LAYERS, self, store, Settings(methods=("direct",), **settings), bool)
         with warnings.catch_warnings(record=True, action="always") as caught:
-            self.farm.run()
+            self.farm.run(self.now + settings.get("time_s", math.inf))
         return [str(one.message) for one in caught]
 
 

@@ -13,7 +13,7 @@ def test_the_copy_moves_every_byte(executor):
     plan = copy_plan(1 << 16, executor.target)
     loaded, values = executor.load(plan, {}), np.arange(1 << 14, dtype=np.float32)
     executor.write(loaded.memory["from"], [values])
-    loaded.repeat(1)
+    loaded.launch()
     assert plan.workspace_bytes == 2 * values.nbytes
     np.testing.assert_array_equal(executor.read(loaded.memory["to"], "float32", 0, values.size)[0], values)
 
@@ -21,7 +21,7 @@ def test_the_copy_moves_every_byte(executor):
 def test_the_operations_counted_are_those_done(executor):
     plan = arithmetic_plan("int32", 3, executor.target)
     loaded, (items, width) = executor.load(plan, {}), plan.buffer("sums").shape
-    loaded.repeat(1)
+    loaded.launch()
     word = (np.arange(items, dtype=np.uint32) * 0x01030507 & 0x3BFF3BFF)[:, None, None]
     sums = word % 64 + np.add.outer(np.arange(12), np.arange(width)).astype(np.uint32)
     for _ in range(plan.operations // (2 * sums.size)):

@@ -9,6 +9,7 @@ import pytest
 from tests.kernels.emulation import emulated
 from tests.layers import error_limit, random_case
 from tuner import Convolution, Layer
+from tuner.device.answers import Answers
 from tuner.device.checker import Checker
 from tuner.device.probe import with_proven_features
 from tuner.kernels import features
@@ -44,7 +45,7 @@ def check(executor, target, layer, method, wanted):
     assert {
         name: params[name] for name in ("form", "parts", "warps_k") if name in params
     }.items() <= wanted.items()
-    error, peak = Checker(executor, layer, 1, whole=True).check(
+    error, peak = Checker(executor, Answers.compute(layer, 1, whole=True)).check(
         emulated(make_plan(layer, method, params, target))
     )
     assert error <= error_limit(layer, params), params
@@ -132,7 +133,7 @@ def test_requantising_is_exact_for_every_exponent(executor, target, form, dtype,
     memory = {name: executor.allocate(plan.buffer(name)) for name in (*values, "output")}
     for name, array in values.items():
         executor.write(memory[name], [array])
-    executor.load(plan, memory).repeat(1)
+    executor.load(plan, memory).launch()
     given = executor.read(memory["output"], element.name, 0, 32 * len(exponents))
     np.testing.assert_array_equal(given.reshape(layer.output_shape), convolve(layer, operands, x))
 

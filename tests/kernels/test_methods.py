@@ -7,6 +7,7 @@ import pytest
 
 from tests.layers import KINDS, error_limit, random_case
 from tuner import Layer, NotApplicable, read_layers, validate
+from tuner.device.answers import Answers
 from tuner.device.checker import Checker
 from tuner.device.executor import Executor
 from tuner.device.platforms import devices
@@ -20,7 +21,7 @@ def assert_matches(executor, layer, method, params=None, change=lambda plan: pla
     space = make_space(layer, method, executor.target)
     params = space.nearest({**space.default, **(params or {})})
     plan = change(make_plan(layer, method, params, executor.target))
-    error, peak = Checker(executor, layer, 1, whole=True).check(plan)
+    error, peak = Checker(executor, Answers.compute(layer, 1, whole=True)).check(plan)
     limit = error_limit(layer, params)
     assert error <= limit, (layer, params)
     assert peak <= 10 * limit, (layer, params)

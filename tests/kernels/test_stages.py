@@ -34,7 +34,7 @@ def run_alone(executor, plan, kernel, **given):
     memory = {buffer.name: executor.allocate(buffer) for buffer in buffers}
     for name, values in given.items():
         executor.write(memory[name], [values])
-    executor.load(Plan(run=(launch,)), memory).repeat(1)
+    executor.load(Plan(run=(launch,)), memory).launch()
     written = buffers[0]
     values = executor.read(memory[written.name], written.element, 0, int(np.prod(written.shape)))
     return values.reshape(written.shape)

@@ -8,6 +8,7 @@ import pyopencl as cl
 
 from tests.layers import KINDS, error_limit, random_case
 from tuner import Layer
+from tuner.device.answers import Answers
 from tuner.device.checker import Checker
 from tuner.device.executor import Executor
 from tuner.device.listing import candidates
@@ -37,12 +38,12 @@ if sys.argv[1] == "broken":  # shows that the simulator's findings reach the tes
     layer = Layer(4, 4, 4, 4, 1)
     plan = make_plan(layer, "direct", make_space(layer, "direct", target).default, target)
     short = tuple(replace(b, shape=(4,)) if b.name == "packed" else b for b in plan.buffers)
-    Checker(executor, layer, 0, whole=True).check(replace(plan, buffers=short))
+    Checker(executor, Answers.compute(layer, 0, whole=True)).check(replace(plan, buffers=short))
 else:
     for layer, params, plan in cases(int(sys.argv[1])):
         print(layer.describe(), params, file=sys.stderr, flush=True)
         try:
-            error, _ = Checker(executor, layer, 0, whole=True).check(plan)
+            error, _ = Checker(executor, Answers.compute(layer, 0, whole=True)).check(plan)
         except cl.LogicError as refusal:  # its optimiser can make an intrinsic that its interpreter lacks
             assert refusal.code == cl.status_code.INVALID_KERNEL_NAME
             continue

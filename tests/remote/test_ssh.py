@@ -18,8 +18,10 @@ from tests.runtime.native import quick_cpu
 from tests.sweep.sabotage import ENDLESS, edited, inserted
 from tuner import DeviceError, Layer, Table
 from tuner.db.store import Store
+from tuner.device.answers import Answers
 from tuner.device.bench import Bench
 from tuner.device.checker import Checker
+from tuner.device.procedure import Procedure
 from tuner.device.remote import bench, child, link
 from tuner.device.rig import Rig
 from tuner.kernels.errors import Fault
@@ -39,9 +41,14 @@ def default_plan(device, layer=LAYER, method="direct"):
     return make_plan(layer, method, make_space(layer, method, device.target).default, device.target)
 
 
+def start_screening(rig, plan, layer=LAYER):
+    answers = rig.references.sample(layer, 0).result()
+    return rig.submit(0, Procedure.screen, answers, plan, Limits(), float("inf"))
+
+
 def screen(rig, plan, layer=LAYER):
     try:
-        return rig.measure("screen", layer, 0, plan, Limits(), float("inf"))
+        return start_screening(rig, plan, layer).result()
     except Fault as fault:
         return fault
 
@@ -92,6 +99,7 @@ def test_a_sweep_whose_link_is_cut_midway_gives_a_complete_table(far, board, tmp
     assert not any(pending)
     assert [(one.outcome.status, one.unit) for one in trials] == [("ok", far.unit)] * 8
     assert all(table.lookup(layer).checked for layer in layers)
+    assert all(0 < table.lookup(layer).device_us <= table.lookup(layer).time_us for layer in layers)
 
 
 def test_a_link_that_stays_down_stops_the_sweep_and_the_command_goes_on(far, board, tmp_path, monkeypatch):
@@ -205,9 +213,10 @@ def test_the_device_finds_the_same_errors_as_the_local_checker(far, board, monke
     with Rig(far, 1, 60) as rig:
         for layer in layers:
             plan = edited(default_plan(far, layer), "[y][x][v] = 0;", "[y][x][v] = 99;")
-            for name, last in (("screen", [1.0]), ("verify", [])):
-                here = getattr(local, name)(layer, 3, plan, Limits(), *last)
-                there = rig.measure(name, layer, 3, plan, Limits(), *last)
+            for method, last in ((Procedure.screen, [1.0]), (Procedure.verify, [])):
+                answers = Answers.compute(layer, 3, whole=not last)
+                here = method(local, answers, plan, Limits(), *last)
+                there = rig.submit(0, method, answers, plan, Limits(), *last).result()
                 assert here.error > 1e-4
                 assert (there.error, there.peak_error) == pytest.approx(
                     (here.error, here.peak_error), rel=1e-3
@@ -226,9 +235,8 @@ def test_stopping_ends_an_endless_kernel_on_the_device(far, board, monkeypatch):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt), Rig(far, 1, 600) as rig:
-        rig.measure(
-            "screen", LAYER, 0, inserted(default_plan(far), ENDLESS), Limits(), 1.0, meanwhile=interrupt
-        )
+        start_screening(rig, inserted(default_plan(far), ENDLESS))
+        interrupt()
     wait_until(lambda: not board.runners())
 
 

@@ -35,11 +35,30 @@ def test_drivers_are_compared_layer_by_layer_with_totals(store, tuner):
     assert "B has 1 winner from another driver" in tuner("compare", "1.0", "Synthetic").out
 
 
-@pytest.mark.parametrize(("spread_us", "verdict", "code"), [(16.0, "same", 0), (14.0, "slower", 1)])
-def test_a_gap_within_the_spreads_is_noise(store, tuner, spread_us, verdict, code):
-    for target, time_us in ((GPU, 100.0), (NEW, 130.0)):
+@pytest.mark.parametrize(
+    ("after_us", "spread_us", "verdict", "start"),
+    [
+        (101, 5, "same", "Passed"),
+        (101, 12, "inconclusive", "INCONCLUSIVE"),
+        (213, 70, "inconclusive", "INCONCLUSIVE"),
+        (130, 9, "slower", "FAILED"),
+        (50, 30, "same", "Passed"),
+    ],
+)
+def test_noise_that_could_hide_the_allowed_slowdown_does_not_pass(
+    store, tuner, after_us, spread_us, verdict, start
+):
+    for target, time_us in ((GPU, 100.0), (NEW, after_us)):
         store.set_finalists(target, LAYER, [finalist(result=outcome(time_us, spread_us=spread_us))])
+    code = int(start != "Passed")
     assert verdicts(tuner, "1.0", "2.0", code=code) == [verdict]
+    assert tuner("compare", "1.0", "2.0", code=code).out.startswith(start)
+
+
+def test_a_slower_kernel_fails_although_its_launch_hides_it_from_the_clock(store, tuner):
+    for target, device_us in ((GPU, 3.0), (NEW, 5.0)):
+        store.set_finalists(target, LAYER, [finalist(result=outcome(7.0, device_us=device_us))])
+    assert verdicts(tuner, "1.0", "2.0", code=1) == ["slower"]
 
 
 def test_a_wrong_method_fails_but_another_failure_only_if_it_leaves_no_winner(store, tuner, tmp_path):

@@ -13,7 +13,6 @@ from tuner import Layer
 from tuner.device.answers import Answers, Region
 from tuner.kernels.methods import make_plan, make_space
 from tuner.kernels.plan import Program
-from tuner.kernels.problem import Problem
 from tuner.kernels.target import Target
 from tuner.runtime.bundle import Entry, bundle_bytes
 from tuner.runtime.encoding import plan_bytes, program_bytes, text, u32, u64
@@ -40,7 +39,7 @@ def test_a_seeded_fuzz_of_both_parsers_finds_nothing(tmp_path):
     entries = [Entry(layer=one, names=("a", "b"), method=m, plan=bare_plan(one, m)) for one, m in cases]
     (tmp_path / "plans.bin").write_bytes(bundle_bytes(Target(), entries))
     plans = [bare_plan(layer, method) for method in ("winograd", "gemm")]
-    regions = [*Answers(Problem(layer, 0), whole=True).regions, Region(5, 3, 16, 2, 4, 2)]
+    regions = [*Answers.compute(layer, 0, whole=True).regions, Region(5, 3, 16, 2, 4, 2)]
     requests = [
         (Request.BUILD, program_bytes(Program("x"))),
         (Request.STORE, u32(1) + u64(0) + bytes(16)),
@@ -48,7 +47,7 @@ def test_a_seeded_fuzz_of_both_parsers_finds_nothing(tmp_path):
         (Request.HOLD, u32(1) + u64(*(buffer.size_bytes for buffer in plans[0].buffers[:4]))),
         (Request.LOAD_PLANS, u32(2) + b"".join(map(plan_bytes, plans))),
         (Request.POISON, u32(255)),
-        (Request.TIME, u32(0, 3, 0, 1, 0, 2, 1, 2)),
+        (Request.TIME, program_bytes(Program("x")) + u32(0, 3, 0, 1, 0, 0, 2, 0, 1, 2, 5)),
         (Request.PROFILE, u32(1)),
         (Request.COMPARE, u32(0, len(regions)) + b"".join(u32(*one) for one in regions)),
         (Request.DROP, u32(1)),

@@ -6,13 +6,15 @@ from collections import Counter
 import pytest
 
 from tuner import InputError, Layer
-from tuner.db.records import Trial
+from tuner.db.records import Finalist, Past, Trial
 from tuner.kernels.limits import Limits
+from tuner.kernels.methods import METHOD_NAMES
 from tuner.kernels.outcome import Outcome, Status
 from tuner.kernels.target import Target
-from tuner.sweep.budget import next_entrant
-from tuner.sweep.contest import Contest, Entrant
+from tuner.sweep.budget import next_search
 from tuner.sweep.finals import impossible_rate
+from tuner.sweep.retries import worth_retrying
+from tuner.sweep.searches import LayerSearch, score_us
 from tuner.sweep.settings import Settings, parse_duration
 from tuner.sweep.shortlist import shortlist
 
@@ -24,19 +26,23 @@ def trial(time_us, error=1e-7, params=None, **fields):
     return Trial(layer=LAYER, method="direct", params=params or {"n": time_us}, outcome=outcome, **fields)
 
 
+def searched(trials, settings, layer=LAYER, finalists=()):
+    by_method = {method: [one for one in trials if one.method == method] for method in METHOD_NAMES}
+    return LayerSearch(layer, Target(), settings, Past(by_method, list(finalists), {}, []), lambda *_: [])
+
+
 def spend(times_us, counts, trials, cap=math.inf, timed=True):
-    contests = []
+    layers = []
     for times, count in zip(times_us, counts, strict=True):
-        layer = Layer(8, 8, 4, 4, 3, count=count)
-        entrants = [Entrant(layer, "direct", Target(), Settings(), tuple) for _ in times]
-        for entrant, time_us in zip(entrants, times, strict=True):
-            entrant.record(trial(time_us))
-        contests.append(Contest(layer, entrants))
+        settings = Settings(methods=METHOD_NAMES[: len(times)])
+        layers.append(searched([], settings, Layer(8, 8, 4, 4, 3, count=count)))
+        for search, time_us in zip(layers[-1].wanted, times, strict=True):
+            search.record(trial(time_us))
     spent = Counter()
-    while spent.total() < trials and (entrant := next_entrant(contests, cap, timed=timed, jobs=4)):
-        entrant.record(trial(entrant.best_us))
-        spent[entrant] += 1
-    return [[spent[entrant] for entrant in contest.entrants] for contest in contests]
+    while spent.total() < trials and (found := next_search(layers, cap, timed=timed, jobs=4)):
+        found[1].record(trial(found[1].best_us))
+        spent[found[1]] += 1
+    return [[spent[search] for search in layer.wanted] for layer in layers]
 
 
 def test_time_goes_where_most_can_be_won_and_none_to_the_hopeless():
@@ -63,8 +69,47 @@ def test_the_shortlist_serves_other_limits_too():
         "default": trial(2000, 1e-3, workspace_bytes=1000, is_default=True),
         "other tile": trial(90, 1e-3, {"tile": "2x2"}, workspace_bytes=1000),
     }
-    chosen = shortlist(LAYER, [list(trials.values())], Limits(fast_math=True), 10)
-    assert {name for name, one in trials.items() if one not in chosen} == {"loser"}
+    needed, others = shortlist(searched(trials.values(), Settings(limits=Limits(fast_math=True))))
+    assert needed == [trials["best"], trials["default"]]
+    assert others[0] is trials["runner-up"]
+    assert {name for name, one in trials.items() if one not in needed + others} == {"loser"}
+
+
+def test_the_last_winner_stays_a_finalist_however_slow_its_screening_was():
+    unlucky, lucky = trial(90), trial(10)
+    needed, _ = shortlist(
+        searched([unlucky, lucky], Settings(), finalists=[Finalist(unlucky, trial(9).outcome)])
+    )
+    assert needed == [lucky, unlucky]
+
+
+def test_a_gpus_search_is_steered_by_the_device_unless_more_launches_would_lose_by_the_clock():
+    def score(time_us, device_us, launches=1, kind="gpu"):
+        stages = dict.fromkeys("abc"[:launches], 1.0)
+        outcome = Outcome(status=Status.OK, time_us=time_us, device_us=device_us, stage_times_us=stages)
+        return score_us(outcome, Target(kind=kind))
+
+    assert score(7.1, 3) < score(6.9, 4) < score(10, 10) < score(14, 5, 2) < score(14, 6, 2)
+    assert score(7.1, 3, kind="cpu") > score(6.9, 4, kind="cpu")
+
+
+@pytest.mark.parametrize(
+    ("statuses", "message", "retried", "forced"),
+    [
+        (["crash"], "", True, True),
+        (["out-of-memory", "timeout"], "", True, True),
+        (["crash"] * 3, "", False, True),
+        (["build-error"], "cannot write the cache", True, True),
+        (["build-error"], "<source>:12:5: error: unknown name", False, True),
+        (["launch-refused"], "", False, True),
+        (["wrong"], "", False, False),
+        (["machine-down", "crash"], "", False, False),
+        (["crash", "ok"], "", False, False),
+    ],
+)
+def test_which_failures_are_tried_again(statuses, message, retried, forced):
+    attempts = [Outcome(status=Status(status), message=message) for status in statuses]
+    assert [worth_retrying(attempts, forced=force) for force in (False, True)] == [retried, forced]
 
 
 def test_an_impossible_rate_is_judged_by_the_plans_own_operations():

@@ -7,13 +7,16 @@ import psutil
 import pytest
 
 from tests.sweep.sabotage import ENDLESS, edited, inserted, sabotage
+from tests.sweep.test_interruptions import until
 from tuner import DeviceError, Layer
 from tuner.db.store import Store
 from tuner.device.child import Child
+from tuner.device.procedure import Procedure
 from tuner.device.rig import Rig
 from tuner.kernels.network import Network
 from tuner.kernels.plan import Buffer
 from tuner.sweep.settings import Settings
+from tuner.sweep.trials import Trials
 from tuner.sweep.tune import sweep
 
 LAYER = Layer(6, 6, 4, 4, 3, padding=1)
@@ -104,25 +107,63 @@ def test_a_fast_kernel_that_is_wrong_outside_the_sample_cannot_win(cpu, tmp_path
         assert cheat.outcome.status == "ok"
         assert table.lookup(layer).params == honest.params
     with Store(tmp_path / "a.db") as store:
-        assert store.failed_finalists(cpu.target, layer) == {cheat.uuid}
+        assert set(store.failed_finalists(cpu.target, layer)) == {cheat.uuid}
 
 
 @pytest.mark.parametrize(("rebooted", "status"), [(True, "machine-down"), (False, "ok")])
 def test_what_took_the_machine_down_is_not_run_again(cpu, tmp_path, monkeypatch, rebooted, status):
-    measure = Rig.measure
-
-    def power_cut(self, name, *args, **options):
-        if name == "screen":
-            raise SystemExit
-        return measure(self, name, *args, **options)
+    def power_cut(*_):
+        raise SystemExit
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(Rig, "measure", power_cut)
+        patch.setattr(Trials, "finish", power_cut)
         swept(cpu, tmp_path / "a.db")
     boot = psutil.boot_time()
     monkeypatch.setattr(psutil, "boot_time", lambda: boot + 600 * rebooted)
-    _, trials, _ = swept(cpu, tmp_path / "a.db")
+    _, trials, _ = swept(cpu, tmp_path / "a.db", retry_failed=True)
     assert [(t.is_default, t.outcome.status) for t in trials] == [(True, status), (False, "ok")]
+
+
+def test_a_killed_trial_is_tried_again_by_the_next_sweeps_but_not_for_ever(cpu, tmp_path, monkeypatch):
+    def statuses(**settings):
+        table, trials, _ = swept(cpu, tmp_path / "a.db", trials=1, **settings)
+        assert (LAYER in table.measured) == (trials[-1].outcome.status == "ok")
+        return [one.outcome.status for one in trials]
+
+    monkeypatch.setattr(Child, "module", "tests.sweep.killed_child")
+    for attempts in (1, 2, 3, 3):
+        assert statuses() == ["out-of-memory"] * attempts
+    monkeypatch.undo()
+    assert statuses(retry_failed=True) == ["out-of-memory"] * 3 + ["ok"]
+    assert len(statuses(retry_failed=True)) == 4
+
+
+def test_a_finalist_that_was_killed_gets_its_finals_from_the_next_sweep(cpu, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Child, "module", "tests.sweep.killed_child")
+        patch.setenv("KILLED_IN", "verify")
+        assert LAYER not in swept(cpu, tmp_path / "a.db", trials=1)[0].measured
+    table, trials, _ = swept(cpu, tmp_path / "a.db", trials=1)
+    assert (table.lookup(LAYER).checked, len(trials)) == (True, 1)
+
+
+def test_a_child_that_is_killed_while_idle_costs_no_trial(cpu):
+    with Rig(cpu, 1, 60) as rig:
+        rig.submit(0, Procedure.ping).result()
+        (child,) = rig._children.values()
+        child.kill()
+        until(lambda: not child.alive)
+        rig.submit(0, Procedure.self_test).result()
+        assert child not in rig._children.values()
+
+
+def test_what_leaves_the_device_unusable_is_never_run_again(cpu, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(DeviceError, match="is gone"):
+        patch.setattr(Child, "module", "tests.sweep.killed_child")
+        patch.setenv("DEVICE_GONE", str(tmp_path / "gone"))
+        swept(cpu, tmp_path / "a.db")
+    _, trials, _ = swept(cpu, tmp_path / "a.db", retry_failed=True)
+    assert [one.outcome.status for one in trials] == ["machine-down", "ok"]
 
 
 def test_a_device_that_is_gone_stops_the_sweep(cpu, tmp_path):

@@ -1,5 +1,6 @@
 """`tuner sweep`."""
 
+from time import monotonic
 from typing import Annotated
 
 import typer
@@ -30,7 +31,7 @@ def sweep(
         int | None, typer.Option(help="Configurations for each layer and method, stored ones included. [20]")
     ] = None,
     time: Annotated[
-        str | None, typer.Option(help="For the whole sweep, as in 10m. Alone, it lifts the cap on trials.")
+        str | None, typer.Option(help="From start to exit, as in 10m. Alone, it lifts the cap on trials.")
     ] = None,
     fast_math: options.FastMath = False,
     max_error: options.MaxError = None,
@@ -42,8 +43,13 @@ def sweep(
     deadline: Annotated[
         str, typer.Option(help="After this long, a build or a kernel counts as hung.")
     ] = "60s",
+    retry_failed: Annotated[
+        bool,
+        typer.Option("--retry-failed", help="Try again what failed to build or run, however often it has."),
+    ] = False,
 ) -> None:
     """Tune each layer with each method, check the results and store them."""
+    started = monotonic()  # before the imports, which take seconds on a board
     from tuner.sweep.command import run_sweep
     from tuner.sweep.places import Places
     from tuner.sweep.settings import Settings, parse_duration
@@ -58,9 +64,9 @@ def sweep(
         jobs=jobs,
         cooldown_s=parse_duration(cooldown),
         deadline_s=parse_duration(deadline),
+        retry_failed=retry_failed,
     )
     places = Places.of(devices, remotes, runner, scheduler)
     reading = {"dtypes": dtypes or (), "layouts": layouts or (), "inputs": inputs or ()}
-    winners, complete = run_sweep(sources or (), db, places, settings, **reading)
-    print(winners)
+    complete = run_sweep(sources or (), db, places, settings, started, **reading)
     raise typer.Exit(0 if complete else 1)

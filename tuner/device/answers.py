@@ -1,15 +1,21 @@
-"""A layer's random operands and the reference's answers to them, wherever they are to be compared."""
+"""The reference's answers for a layer's random operands, wherever they are to be compared."""
 
+import io
+import itertools
 import math
-import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
+from tuner.device.listing import usable_cores
 from tuner.kernels.errors import Fault
+from tuner.kernels.layer import Layer
 from tuner.kernels.operands import Array
 from tuner.kernels.outcome import Status
 from tuner.kernels.problem import Problem
@@ -40,34 +46,65 @@ class Region(NamedTuple):
         """From a block's first element to past its last."""
         return (self.rows - 1) * self.row_pitch + self.length
 
+    @property
+    def size(self) -> int:
+        return self.blocks * self.rows * self.length
 
+
+@dataclass(frozen=True)
 class Answers:
     """For all of the output or for a sample. They are rounded to float32, which adds 3e-8 to an error."""
 
-    def __init__(self, problem: Problem, *, whole: bool) -> None:
-        self._boxes = problem.strips() if whole else problem.sample()
-        output = Task.of(problem.layer).output
-        self.regions = [Region.of(box, output) for box in self._boxes]
-        # Both are NaN or huge as floats. An 8-bit answer may equal one of them, but not both.
-        self.poison = 0x7F if whole else 0xFF
-        self._squares = self._largest = 0.0
+    layer: Layer
+    seed: int  # of the operands
+    whole: bool
+    regions: Sequence[Region]
+    values: Path | bytes  # of one region after the other
+    squares: float  # their sum
+    largest: float
 
-    def compute(self, problem: Problem) -> Iterator[Array]:
-        """Each region's, once. Threads take a strip each, which scales better than threads within BLAS."""
+    @classmethod
+    def compute(
+        cls,
+        layer: Layer,
+        seed: int,
+        *,
+        whole: bool,
+        path: Path | None = None,
+        stop: threading.Event | None = None,
+    ) -> "Answers":
+        """Into the file `path`, or else into memory. Raises CancelledError soon after `stop` is set."""
+        problem = Problem(layer, seed)
+        boxes = problem.strips() if whole else problem.sample()
+        squares = largest = 0.0
+        with path.open("wb") if path else io.BytesIO() as file:
+            for values in _references(problem, boxes, stop or threading.Event()):
+                squares += float(np.vdot(values, values))
+                largest = max(largest, float(values.max()), -float(values.min()))
+                file.write(values.data)
+            stored = file.getvalue() if isinstance(file, io.BytesIO) else Path(file.name)
+        output = Task.of(layer).output
+        return cls(layer, seed, whole, [Region.of(box, output) for box in boxes], stored, squares, largest)
 
-        def answer(box: Box) -> Array:
-            values = problem.reference(box)
-            return np.ascontiguousarray(
-                np.moveaxis(values, 3, 1) if problem.layer.layout == "nchw" else values, np.float32
-            )
+    @property
+    def key(self) -> tuple[Layer, int, bool]:
+        return self.layer, self.seed, self.whole
 
-        threads = min(os.cpu_count() or 1, 16)
-        with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
-            for first in range(0, len(self._boxes), 2 * threads):
-                for values in pool.map(answer, self._boxes[first : first + 2 * threads]):
-                    self._squares += float(np.vdot(values, values))
-                    self._largest = max(self._largest, float(values.max()), -float(values.min()))
-                    yield values
+    @property
+    def poison(self) -> int:
+        """A byte to fill the output with. Both are NaN or huge as floats. An 8-bit answer may equal one."""
+        return 0x7F if self.whole else 0xFF
+
+    @property
+    def starts(self) -> list[int]:
+        """Where each region's answers begin among the values."""
+        return [0, *itertools.accumulate(region.size for region in self.regions[:-1])]
+
+    def read(self, start: int, count: int) -> Array:
+        """Safe from any thread."""
+        if isinstance(self.values, bytes):
+            return np.frombuffer(self.values, np.float32, count, 4 * start)
+        return np.fromfile(self.values, np.float32, count, offset=4 * start)
 
     def errors(self, overrun: str | None, squares: float, worst: float) -> tuple[float, float]:
         """A run's error in the norm and at its worst element, from its differences from the answers.
@@ -78,4 +115,26 @@ class Answers:
             raise Fault(Status.WRONG, f"it wrote past the end of the buffer '{overrun}'")
         if not math.isfinite(squares):
             return math.inf, math.inf
-        return math.sqrt(squares / (self._squares or 1)), worst / (self._largest or 1)
+        return math.sqrt(squares / (self.squares or 1)), worst / (self.largest or 1)
+
+
+def host_threads() -> int:
+    """For work on a layer's strips. Each thread holds some tens of megabytes."""
+    return min(len(usable_cores()), 16)
+
+
+def _references(problem: Problem, boxes: Sequence[Box], stop: threading.Event) -> Iterator[Array]:
+    """Threads take a box each, which scales better than threads within BLAS."""
+
+    def answer(box: Box) -> Array:
+        if stop.is_set():
+            raise CancelledError
+        values = problem.reference(box)
+        return np.ascontiguousarray(
+            np.moveaxis(values, 3, 1) if problem.layer.layout == "nchw" else values, np.float32
+        )
+
+    threads = host_threads()
+    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
+        for first in range(0, len(boxes), 2 * threads):
+            yield from pool.map(answer, boxes[first : first + 2 * threads])

@@ -3,16 +3,20 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 
+import numpy as np
 import pyopencl as cl
 
 from tuner.device import timing
+from tuner.device.answers import Answers
 from tuner.device.checker import Checker
 from tuner.device.executor import Executor, LoadedPlan
 from tuner.device.listing import Listed
 from tuner.device.platforms import devices
-from tuner.device.procedure import KEPT_LAYERS, Procedure, Step
-from tuner.kernels.errors import DeviceError
+from tuner.device.procedure import KEPT_LAYERS, Procedure
+from tuner.device.stopwatch import BUSY_PROGRAM, Step, Timed
+from tuner.kernels.errors import DeviceGone
 from tuner.kernels.layer import Layer
 from tuner.kernels.plan import Buffer, Plan, Program
 
@@ -29,7 +33,7 @@ class Bench(Procedure):
     def open(self, device: Listed) -> None:
         found = {(one.target.identity, one.unit): handle for one, handle in devices().items()}
         if (device.target.identity, device.unit) not in found:
-            raise DeviceError(f"the device {device.target.name} is gone")
+            raise DeviceGone(device.target.name, "the driver does not list it")
         self._executor = Executor.open(found[device.target.identity, device.unit], guarded=True)
         self._target = self._executor.target
 
@@ -37,28 +41,29 @@ class Bench(Procedure):
         self._executor.build(program)
         self._executor.build.cache_clear()
 
-    def prepare(self, layer: Layer, seed: int, whole: bool) -> None:
+    def prepare(self, answers: Answers) -> None:
         """Layers stay loaded while they take a small part of the device's memory."""
-        key = (layer, seed, whole)
-        checker = self._checkers.pop(key, None)
+        checker = self._checkers.pop(answers.key, None)
         if checker is None:
-            room = self._target.global_memory_bytes // 16 - Checker.size_bytes(layer)
+            room = self._target.global_memory_bytes // 16 - Checker.size_bytes(answers.layer)
             for old in reversed(list(self._checkers)):
                 room -= Checker.size_bytes(old[0])
                 if room < 0:
                     del self._checkers[old]
             for old in list(self._checkers)[:-KEPT_LAYERS]:
                 del self._checkers[old]
-            checker = Checker(self._executor, layer, seed, whole=whole)
-        self._checkers[key] = checker
+            checker = Checker(self._executor, answers)
+        checker.answers = answers  # they may have been computed again, into another file
+        self._checkers[answers.key] = checker
 
     @property
     def _checker(self) -> Checker:
         return next(reversed(self._checkers.values()))
 
     @contextmanager
-    def _load(self, layer: Layer, seed: int, whole: bool, plans: Sequence[Plan]) -> Iterator[None]:
-        self.prepare(layer, seed, whole)
+    def _load(self, answers: Answers, plans: Sequence[Plan]) -> Iterator[None]:
+        self.prepare(answers)
+        self._plans = plans
         scratch = [buffer for plan in plans for buffer in plan.buffers if buffer.role == "workspace"]
         largest: dict[str, Buffer] = {b.name: b for b in sorted(scratch, key=lambda b: b.size_bytes)}
         memory = self._checker.memory | {name: self._executor.allocate(b) for name, b in largest.items()}
@@ -80,12 +85,57 @@ class Bench(Procedure):
         while time.perf_counter() < warm_at:
             self._time([step])
 
-    def _time(self, steps: Sequence[Step]) -> list[tuple[float, float]]:
-        return [self._loaded[at].repeat(runs) for at, runs in steps]
+    def _time(self, steps: Sequence[Step]) -> list[Timed]:
+        return [
+            self._behind_busy_kernel(step) if step.busy_rounds else self._by_clock(step) for step in steps
+        ]
+
+    def _by_clock(self, step: Step) -> Timed:
+        launch, started = self._loaded[step.plan].launch, time.perf_counter()
+        for _ in range(step.runs):
+            launch()
+        queued = time.perf_counter()
+        self._executor.queue.finish()
+        return Timed((time.perf_counter() - started) * 1e6, (queued - started) * 1e6)
+
+    def _behind_busy_kernel(self, step: Step) -> Timed:
+        """The runs lie between the end of one `keep_busy` and the start of another, which has no rounds."""
+        queue, (kernel, _) = self._profiling, self._busy_kernel
+        launch = self._loaded[step.plan].on(queue).launch
+
+        def keep_busy(rounds: int) -> cl.Event:
+            kernel.set_arg(1, np.int32(rounds))
+            event = cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,))
+            queue.flush()
+            return event
+
+        started = time.perf_counter()
+        before = keep_busy(step.busy_rounds)
+        for _ in range(step.runs):
+            launch()
+        after = keep_busy(0)
+        queued = time.perf_counter()
+        queue.finish()
+        return Timed(
+            clock_us=(time.perf_counter() - started) * 1e6,
+            queueing_us=(queued - started) * 1e6,
+            busy_us=(before.profile.end - before.profile.start) / 1e3,
+            device_us=(after.profile.start - before.profile.end) / 1e3,
+        )
 
     def _profile(self, plan: int) -> dict[str, float]:
-        """Events need a queue of their own, since they slow every launch."""
-        if not hasattr(self, "_profiling"):
-            profile = cl.command_queue_properties.PROFILING_ENABLE
-            self._profiling = cl.CommandQueue(self._executor.context, properties=profile)
-        return self._loaded[plan].profile(self._profiling)
+        return self._loaded[plan].on(self._profiling).profile()
+
+    @cached_property
+    def _profiling(self) -> cl.CommandQueue:
+        """Events that tell the time need a queue of their own, since they slow every launch."""
+        return cl.CommandQueue(
+            self._executor.context, properties=cl.command_queue_properties.PROFILING_ENABLE
+        )
+
+    @cached_property
+    def _busy_kernel(self) -> tuple[cl.Kernel, cl.Buffer]:
+        kernel = cl.Kernel(self._executor.build(BUSY_PROGRAM), "keep_busy")
+        out = cl.Buffer(self._executor.context, cl.mem_flags.READ_WRITE, 4)
+        kernel.set_arg(0, out)
+        return kernel, out

@@ -1,12 +1,11 @@
 """Checks a plan's output against the reference, through pyopencl."""
 
-import weakref
-from tempfile import SpooledTemporaryFile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tuner.device.answers import Answers, Region
+from tuner.device.answers import Answers, Region, host_threads
 from tuner.device.executor import Executor, LoadedPlan
 from tuner.kernels.layer import Layer
 from tuner.kernels.operands import Array
@@ -16,20 +15,15 @@ from tuner.kernels.tensor import Task
 
 
 class Checker:
-    """A layer's random operands on the device, with the answers, which are in a file once they are large."""
+    """The random operands that `answers` belong to, on the device."""
 
-    def __init__(self, executor: Executor, layer: Layer, seed: int, *, whole: bool) -> None:
-        self._executor, self._task = executor, Task.of(layer)
-        problem = Problem(layer, seed)
+    def __init__(self, executor: Executor, answers: Answers) -> None:
+        self._executor, self._task, self.answers = executor, Task.of(answers.layer), answers
+        problem = Problem(answers.layer, answers.seed)
         self.memory = {buffer.name: executor.allocate(buffer) for buffer in self._task.buffers}
         executor.write(self.memory["input"], problem.input_pieces())
         executor.write(self.memory["weights"], [problem.operands.weights])
-        executor.write(self.memory["epilogue"], [problem.operands.epilogue(layer)])
-        self._answers = Answers(problem, whole=whole)
-        self._file = SpooledTemporaryFile(1 << 20)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        for answer in self._answers.compute(problem):
-            self._file.write(answer.data)
+        executor.write(self.memory["epilogue"], [problem.operands.epilogue(answers.layer)])
 
     @staticmethod
     def size_bytes(layer: Layer) -> int:
@@ -42,20 +36,26 @@ class Checker:
     def poison(self, loaded: LoadedPlan) -> None:
         for buffer in loaded.plan.buffers:
             if buffer.role in ("output", "workspace"):
-                self._executor.fill(loaded.memory[buffer.name], self._answers.poison, buffer.size_bytes)
+                self._executor.fill(loaded.memory[buffer.name], self.answers.poison, buffer.size_bytes)
 
     def errors(self, loaded: LoadedPlan) -> tuple[float, float]:
         """The last run's error in the norm and at its worst element. Raises Fault for a stray write."""
-        squares = worst = 0.0
-        self._file.seek(0)
+        regions, starts, threads = self.answers.regions, self.answers.starts, host_threads()
+        differences: list[tuple[float, float]] = []
+        with ThreadPoolExecutor(threads) as pool:
+            for first in range(0, len(regions), 2 * threads):  # which bounds the memory
+                part = slice(first, first + 2 * threads)
+                differences += pool.map(self._difference, map(self._read, regions[part]), starts[part])
+        squares, worst = zip(*differences, strict=True)
+        return self.answers.errors(loaded.overrun(), sum(squares), max(worst))
+
+    def _difference(self, given: Array, start: int) -> tuple[float, float]:
+        """The sum of the squares, and the largest."""
         with np.errstate(all="ignore"):
-            for region in self._answers.regions:
-                given = self._read(region)
-                answer = np.frombuffer(self._file.read(4 * given.size), np.float32)
-                difference = answer.reshape(given.shape) - given
-                squares += float(np.vdot(difference, difference))
-                worst = max(worst, float(difference.max()), -float(difference.min()))
-        return self._answers.errors(loaded.overrun(), squares, worst)
+            difference = self.answers.read(start, given.size).reshape(given.shape) - given
+            return float(np.vdot(difference, difference)), max(
+                float(difference.max()), -float(difference.min())
+            )
 
     def _read(self, region: Region) -> Array:
         first, count, pitch, rows, row_pitch, length = region
@@ -68,5 +68,5 @@ class Checker:
     def check(self, plan: Plan) -> tuple[float, float]:
         loaded = self.load(plan)
         self.poison(loaded)
-        loaded.repeat(1)
+        loaded.launch()
         return self.errors(loaded)

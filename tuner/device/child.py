@@ -9,13 +9,17 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any, Self
+from pathlib import Path
+from typing import IO, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 from tuner.device.cache import cache_folder
+from tuner.device.procedure import Procedure
 from tuner.kernels.errors import Fault
 from tuner.kernels.outcome import Status
 
-START_DEADLINE_S = 120.0
+P = ParamSpec("P")
+T = TypeVar("T")
+SAME_BOOT_S = 10.0  # two readings of when a machine started can be so far apart
 _ENVIRONMENT = {
     # Else PoCL compiles again at the first launch, in the measuring process. Our kernels state their size.
     "POCL_WORK_GROUP_SPECIALIZATION": "0",
@@ -24,18 +28,31 @@ _ENVIRONMENT = {
 }
 
 
+class Deadline(NamedTuple):
+    seconds: float
+    status: Status = Status.TIMEOUT  # of a call that is late
+
+    @property
+    def fault(self) -> Fault:
+        return Fault(self.status, f"it had not finished after {self.seconds:.0f} s")
+
+
+START_DEADLINE = Deadline(120.0)
+
+
 class Child:
     """Started by `subprocess`, since forking is unsafe with OpenCL and `multiprocessing` reruns scripts."""
 
     module = "tuner.device.serve"
 
-    def __init__(self) -> None:
+    def __init__(self, *folders: Path) -> None:
+        """It deletes the parent's `folders` if the parent is killed."""
         # PoCL's own cache has no size limit, so it lasts only as long as the child.
         self._scratch = tempfile.TemporaryDirectory(prefix="conv-tuner-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         own = {"POCL_CACHE_DIR": self._scratch.name, "TUNER_CACHE": str(cache_folder())}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", self.module, self._scratch.name],
+            [sys.executable, "-P", "-m", self.module, self._scratch.name, *folders],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -49,14 +66,17 @@ class Child:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
     def call(
         self,
-        name: str,
-        *args: Any,
-        deadline_s: float,
-        late: Status = Status.TIMEOUT,
-        meanwhile: Callable[[], object] = bool,
-    ) -> Any:
+        deadline: Deadline,
+        method: Callable[Concatenate[Procedure, P], T],
+        *args: P.args,
+        **keywords: P.kwargs,
+    ) -> T:
         """Raises what the call raised, or Fault if the child dies or is killed at the deadline."""
         process, expired = self._process, threading.Event()
         assert process.stdin
@@ -66,23 +86,22 @@ class Child:
             expired.set()
             self.kill()
 
-        timer = threading.Timer(min(deadline_s, threading.TIMEOUT_MAX), expire)
+        timer = threading.Timer(min(deadline.seconds, threading.TIMEOUT_MAX), expire)
         timer.daemon = True
         timer.start()
         try:
-            pickle.dump((name, args), process.stdin)
+            pickle.dump((method.__name__, args, keywords), process.stdin)
             process.stdin.flush()
-            meanwhile()
             reply = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             if expired.is_set():
-                raise Fault(late, f"it had not finished after {deadline_s:.0f} s") from None
+                raise deadline.fault from None
             raise self._death() from None
         finally:
             timer.cancel()
         if isinstance(reply, Exception):
             raise reply
-        return reply
+        return cast(T, reply)
 
     def kill(self) -> None:
         """Safe from any thread."""

@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from tuner.db.choice import Choice
 from tuner.db.table import Table, shipped_table
+from tuner.device.answers import Answers
 from tuner.device.checker import Checker
 from tuner.device.executor import Executor, LoadedPlan, faults
 from tuner.device.listing import candidates, remedy
@@ -177,7 +178,7 @@ class Convolution:
             return
         guarded = Executor(self.queue, guarded=True)
         guarded.build = self._executor.build
-        error, peak_error = Checker(guarded, self.layer, 0, whole=False).check(plan)
+        error, peak_error = Checker(guarded, Answers.compute(self.layer, 0, whole=False)).check(plan)
         if not table.limits.accurate(self.layer.dtype, error, peak_error):
             limit = table.limits.error_limit(self.layer.dtype)
             raise Fault(

@@ -1,6 +1,6 @@
 """Runs any plan on an OpenCL queue. The tuner and `Convolution` both go through here."""
 
-import time
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -188,19 +188,16 @@ class LoadedPlan:
             wait_for = None
         return event
 
-    def repeat(self, runs: int) -> tuple[float, float]:
-        """Back-to-back runs. Returns the microseconds that one took, and that queueing one took."""
-        started = time.perf_counter()
-        for _ in range(runs):
-            self.launch()
-        queued = time.perf_counter()
-        self._queue.finish()
-        return (time.perf_counter() - started) * 1e6 / runs, (queued - started) * 1e6 / runs
+    def on(self, queue: cl.CommandQueue) -> "LoadedPlan":
+        """The same kernels and buffers, run on another queue of the context."""
+        other = copy.copy(self)
+        other._queue, other._silent = queue, [silent_launch(queue, *step) for step in self._steps]
+        return other
 
-    def profile(self, queue: cl.CommandQueue) -> dict[str, float]:
+    def profile(self) -> dict[str, float]:
         """One run on a profiling queue: each stage's microseconds."""
-        events = [_launch(queue, *step) for step in self._steps]
-        queue.finish()
+        events = [_launch(self._queue, *step) for step in self._steps]
+        self._queue.finish()
         times_us: dict[str, float] = defaultdict(float)
         for launch, event in zip(self.plan.run, events, strict=True):
             times_us[launch.stage] += (event.profile.end - event.profile.start) / 1000

@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from tuner.device.child import START_DEADLINE_S, Child
+from tuner.device.answers import Answers
+from tuner.device.child import START_DEADLINE, Child
 from tuner.device.listing import Listed, candidates, remedy, strongest_first
+from tuner.device.procedure import Procedure
 from tuner.device.remote.address import Remote
 from tuner.kernels.errors import DeviceError, Fault
 from tuner.kernels.features import probe
@@ -21,9 +23,9 @@ if TYPE_CHECKING:
 AnyChild: TypeAlias = "Child | RemoteChild"
 
 
-def new_child(remote: Remote | None) -> AnyChild:
+def new_child(remote: Remote | None, *folders: Path) -> AnyChild:
     if remote is None:
-        return Child()
+        return Child(*folders)
     from tuner.device.remote.child import (
         RemoteChild,
     )  # and with it pyopencl, which a local sweep leaves to children
@@ -67,7 +69,7 @@ def with_proven_features(device: Listed, child: "AnyChild | None" = None) -> Lis
                 if child is None:
                     child = new_child(device.remote)
                     children.callback(child.close)
-                    child.call("open", device, deadline_s=START_DEADLINE_S)
+                    child.call(START_DEADLINE, Procedure.open, device)
                 _prove(child, feature, device.target)
             except Fault as fault:
                 warnings.warn(f"{device.target.name} goes without {feature}: {fault.message}", stacklevel=2)
@@ -79,14 +81,16 @@ def with_proven_features(device: Listed, child: "AnyChild | None" = None) -> Lis
 def _prove(child: AnyChild, feature: str, target: Target) -> None:
     if found := probe(feature, target):
         layer, plan = found
-        outcome = child.call("verify", layer, 0, plan, Limits(), deadline_s=START_DEADLINE_S)
+        outcome = child.call(
+            START_DEADLINE, Procedure.verify, Answers.compute(layer, 0, whole=True), plan, Limits()
+        )
         if outcome.status is not Status.OK:
             raise Fault(outcome.status, outcome.message)
 
 
 def _list(child: AnyChild, remote: Remote | None) -> list[Listed]:
     try:
-        return strongest_first(child.call("devices", deadline_s=START_DEADLINE_S))
+        return strongest_first(child.call(START_DEADLINE, Procedure.devices))
     except Fault as fault:
         raise DeviceError(
             f"OpenCL could not list its devices: {fault.message}. {remedy(remote=remote)}"
@@ -95,8 +99,8 @@ def _list(child: AnyChild, remote: Remote | None) -> list[Listed]:
 
 def _self_test(child: AnyChild, device: Listed) -> str | None:
     try:
-        child.call("open", device, deadline_s=START_DEADLINE_S)
-        child.call("self_test", deadline_s=START_DEADLINE_S)
+        child.call(START_DEADLINE, Procedure.open, device)
+        child.call(START_DEADLINE, Procedure.self_test)
     except (Fault, DeviceError) as failure:
         return f"the self-test failed ({failure}). {remedy(device.target, str(failure), device.remote)}"
     return None

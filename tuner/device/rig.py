@@ -1,18 +1,24 @@
 """The child processes of one device: builders in parallel, and one that measures."""
 
+import tempfile
 import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
+from pathlib import Path
+from typing import Concatenate, Self
 
 import psutil
 
 from tuner.device.cache import ProgramCache
-from tuner.device.child import START_DEADLINE_S, Child
+from tuner.device.child import START_DEADLINE, Child, Deadline, P, T
 from tuner.device.listing import Listed, usable_cores
 from tuner.device.probe import AnyChild, new_child
-from tuner.kernels.errors import DeviceError, Fault
-from tuner.kernels.outcome import Status
+from tuner.device.procedure import Procedure
+from tuner.device.references import References
+from tuner.kernels.errors import DeviceError, DeviceGone, Fault
+from tuner.kernels.outcome import Outcome, Status
 from tuner.kernels.plan import Plan, Program
 
 _BUILDER_BYTES = 600 << 20  # a compiler at its peak, with Python around it
@@ -20,28 +26,33 @@ _MAX_REMOTE_JOBS = 4  # each has a connection of its own, and sshd turns away a 
 
 
 def default_jobs(device: Listed) -> int:
-    """As many builders as cores and memory allow. A GPU is timed meanwhile, which needs a core or two."""
+    """As many builders as cores and memory allow. A GPU is timed meanwhile, which needs a core."""
     if remote := device.remote:
         cores, available_bytes, most = remote.cores, remote.available_bytes, _MAX_REMOTE_JOBS
     else:
         cores, available_bytes, most = len(usable_cores()), psutil.virtual_memory().available, 32
-    spare = 0 if device.target.kind != "gpu" else 1 + (cores > 8)
+    spare = device.target.kind == "gpu"
     return max(1, min(cores - spare, available_bytes // 2 // _BUILDER_BYTES, most))
 
 
 class Rig:
-    """A child that faults is replaced at its next call."""
+    """Each child has a thread that talks to it. A child that faults is replaced."""
 
     def __init__(self, device: Listed, jobs: int, deadline_s: float) -> None:
         self.device, self.jobs, self._deadline_s = device, jobs, deadline_s
         self._cache = ProgramCache(device.target)
+        self._folder = tempfile.TemporaryDirectory(prefix="conv-tuner-", ignore_cleanup_errors=True)
+        self.references = References(Path(self._folder.name))
         self._built_there: set[str] = set()  # digests, where the cache is on another machine
-        self._pool = ThreadPoolExecutor(jobs)
-        self._building: dict[Program, Future[None]] = {}
-        self._children: dict[int, AnyChild] = {}  # by the thread that talks to it
+        self._builders, self._measurer = ThreadPoolExecutor(jobs), ThreadPoolExecutor(1)
+        self._building: dict[str, Future[float]] = {}  # by digest
+        self._children: dict[int, AnyChild] = {}  # by thread
+        self._at_work: set[AnyChild] = set()  # the builders among them that have a program
         self._closing, self._closed = threading.Lock(), False
 
     def __enter__(self) -> Self:
+        # A driver makes one context at a time, so the measuring process asks ahead of the builders.
+        self._measurer.submit(self._child)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -49,9 +60,12 @@ class Rig:
             self._closed = True
             for child in list(self._children.values()):
                 child.kill()
-        self._pool.shutdown(cancel_futures=True)
-        for child in self._children.values():
-            child.close()
+        self.references.close()
+        for pool in (self._builders, self._measurer):
+            pool.shutdown(cancel_futures=True)
+        with ThreadPoolExecutor(self.jobs + 1) as pool:
+            list(pool.map(lambda child: child.close(), self._children.values()))
+        self._folder.cleanup()
         self._cache.trim()
 
     def boot(self) -> str:
@@ -61,66 +75,110 @@ class Rig:
         """
         if not self.device.remote:
             return str(psutil.boot_time())
-        if not any(self._boots()):
-            self.start()
-        return str(max(self._boots()))
+        self._measurer.submit(self._child).result()
+        return str(max(one.booted for one in list(self._children.values()) if not isinstance(one, Child)))
 
-    def _boots(self) -> list[float]:
-        return [child.booted for child in list(self._children.values()) if not isinstance(child, Child)]
-
-    def build(self, plan: Plan) -> list[Future[None]]:
-        """Starts on the programs that are not in the cache. A future raises Fault if its build fails."""
-        self._building = {program: build for program, build in self._building.items() if not build.done()}
+    def build(self, plan: Plan) -> list[Future[float]]:
+        """Starts on the programs that are not in the cache. A future gives the seconds, or raises Fault."""
+        self._building = {digest: build for digest, build in self._building.items() if not build.done()}
         for program in plan.programs:
-            if program not in self._building and not self._is_built(program):
-                self._building[program] = self._pool.submit(self._build, program)
-        return [self._building[program] for program in plan.programs if program in self._building]
+            if program.digest not in self._building and not self._is_built(program):
+                self._building[program.digest] = self._builders.submit(self._build, program)
+        return [self._building[one.digest] for one in plan.programs if one.digest in self._building]
 
-    def measure(
-        self, name: str, *args: Any, expected_s: float = 0.0, meanwhile: Callable[[], object] = bool
-    ) -> Any:
-        """Calls a method of `Bench`. The deadline leaves room for a very slow configuration."""
-        return self._call(
-            name, args, self._deadline_s + 100 * expected_s, late=Status.TIMEOUT, meanwhile=meanwhile
-        )
+    def stop_background(self, patience_s: float) -> None:
+        """Leaves the host quiet. A build that has begun gets `patience_s` to end."""
+        begun = [build for build in self._building.values() if not build.cancel()]
+        if wait(begun, patience_s).not_done:
+            for child in list(self._at_work):
+                child.kill()
+        self._building = {}
+        self.references.stop()
+
+    def submit(
+        self,
+        expected_s: float,
+        method: Callable[Concatenate[Procedure, P], T],
+        *args: P.args,
+        **keywords: P.kwargs,
+    ) -> Future[T]:
+        """A call to the measuring process. The deadline leaves room for a very slow configuration."""
+        deadline = Deadline(self._deadline_s + 100 * expected_s)
+        return self._measurer.submit(partial(self._measure, deadline, method, *args, **keywords))
 
     def _is_built(self, program: Program) -> bool:
         return program.digest in self._built_there if self.device.remote else program in self._cache
 
-    def _build(self, program: Program) -> None:
-        self._call("build", (program,), self._deadline_s, late=Status.BUILD_TIMEOUT)
-        if self.device.remote:
-            self._built_there.add(program.digest)
-
-    def _call(self, name: str, args: tuple[Any, ...], deadline_s: float, **options: Any) -> Any:
-        child = self.start()
+    def _build(self, program: Program) -> float:
+        child = self._child()
+        started = time.monotonic()
+        self._at_work.add(child)
         try:
-            return child.call(name, *args, deadline_s=deadline_s, **options)
+            child.call(Deadline(self._deadline_s, Status.BUILD_TIMEOUT), Procedure.build, program)
         except Fault as fault:
             if fault.status is not Status.BUILD_ERROR:
-                self.retire()
+                self._retire()
             raise
+        finally:
+            self._at_work.discard(child)
+        if self.device.remote:
+            self._built_there.add(program.digest)
+        return time.monotonic() - started
 
-    def retire(self) -> None:
-        """Ends this thread's child, whose memory a wrong kernel may have damaged."""
+    def _measure(
+        self,
+        deadline: Deadline,
+        method: Callable[Concatenate[Procedure, P], T],
+        *args: P.args,
+        **keywords: P.kwargs,
+    ) -> T:
+        try:
+            result = self._child().call(deadline, method, *args, **keywords)
+        except Fault as fault:
+            self._retire()
+            if fault.status in (Status.CONTEXT_LOST, Status.CRASH, Status.TIMEOUT):
+                self._blame_if_gone(fault)
+            raise
+        if isinstance(result, Outcome) and result.status is Status.WRONG:
+            self._retire()  # the kernel may have damaged the child's memory
+        return result
+
+    def _blame_if_gone(self, fault: Fault) -> None:
+        """A configuration that leaves the device unusable must not be tried again, as other failures are."""
+        try:
+            self._child().call(START_DEADLINE, Procedure.ping)
+        except DeviceGone:
+            raise Fault(
+                Status.MACHINE_DOWN, f"the device could not be opened after it ran ({fault})"
+            ) from None
+        except (DeviceError, Fault):
+            pass  # the next call meets it again
+
+    def _retire(self) -> None:
         child = self._children.get(threading.get_ident())
-        if isinstance(child, Child):
+        if isinstance(child, Child) or (child and not child.alive):
             self._children.pop(threading.get_ident()).close()
         elif child:
             child.retire()
 
-    def start(self, meanwhile: Callable[[], object] = bool) -> AnyChild:
-        """This thread's child, started if need be."""
+    def _child(self, attempts: int = 2) -> AnyChild:
+        """This thread's child, started if there is none, or if something has killed it meanwhile."""
         thread = threading.get_ident()
+        if thread in self._children and not self._children[thread].alive:
+            self._retire()
         if thread in self._children:
             return self._children[thread]
         with self._closing:
             if self._closed:
                 raise DeviceError("the sweep has stopped")
-            child = self._children[thread] = new_child(self.device.remote)
+            child = self._children[thread] = new_child(self.device.remote, Path(self._folder.name))
         try:
-            child.call("open", self.device, deadline_s=START_DEADLINE_S, meanwhile=meanwhile)
-        except Fault as fault:
-            name = self.device.target.name
-            raise DeviceError(f"the device {name} is gone: it can no longer be opened ({fault})") from None
+            child.call(START_DEADLINE, Procedure.open, self.device)
+        except (Fault, DeviceError) as failure:
+            self._children.pop(thread).close()
+            if isinstance(failure, DeviceError):
+                raise
+            if attempts > 1 and failure.status is not Status.TIMEOUT:
+                return self._child(attempts - 1)
+            raise DeviceGone(self.device.target.name, failure) from None
         return child

@@ -10,11 +10,13 @@ import traceback
 from queue import SimpleQueue
 from typing import Any
 
+_Call = tuple[str, tuple[Any, ...], dict[str, Any]]
+
 
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # drivers print
-    calls: SimpleQueue[tuple[str, tuple[Any, ...]]] = SimpleQueue()
+    calls: SimpleQueue[_Call] = SimpleQueue()
     threading.Thread(target=_listen, args=(calls,), daemon=True).start()
 
     from tuner.device.bench import Bench
@@ -23,10 +25,10 @@ def main() -> None:
 
     bench = Bench()
     while True:
-        name, args = calls.get()
+        name, args, keywords = calls.get()
         try:
             with faults():
-                reply = getattr(bench, name)(*args)
+                reply = getattr(bench, name)(*args, **keywords)
         except (TunerError, OSError) as error:
             reply = error
         except Exception:
@@ -35,13 +37,14 @@ def main() -> None:
         replies.flush()
 
 
-def _listen(calls: SimpleQueue[tuple[str, tuple[Any, ...]]]) -> None:
+def _listen(calls: SimpleQueue[_Call]) -> None:
     """Input ends when the parent dies. Then this process ends too, even inside an endless kernel."""
     try:
         while True:
             calls.put(pickle.load(sys.stdin.buffer))
     finally:
-        shutil.rmtree(sys.argv[1], ignore_errors=True)  # its scratch folder, which a killed parent leaves
+        for folder in sys.argv[1:]:  # which a killed parent leaves
+            shutil.rmtree(folder, ignore_errors=True)
         if hasattr(os, "killpg"):
             os.killpg(0, signal.SIGKILL)  # the compiler's helpers too
         os._exit(0)

@@ -1,18 +1,44 @@
-"""When to stop timing, as pure functions of the samples."""
+"""What a set of timing samples says, and when there are enough, as pure functions.
+
+Other work on a machine only ever adds time. So a result is a low quantile of its samples, and it is settled
+once the fastest few agree, however slow the others were.
+"""
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 MAX_LAUNCHES = 256  # queued at once; Mali's driver leaks memory with many more
 WARM_UP_S = 0.025
+SHORT_US = 500  # the host queues a longer run well before the device has finished the last one
+
+_LEAST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 3, 8, 32
+
+
+@dataclass
+class Samples:
+    """The times of one run of one plan, in microseconds. Only a short run has samples on the device."""
+
+    clock_us: list[float] = field(default_factory=list)
+    device_us: list[float] = field(default_factory=list)
+
+
+def low(samples: Sequence[float]) -> float:
+    """The value that an eighth of the samples lie under."""
+    return sorted(samples)[len(samples) // 8]
 
 
 def spread(samples: Sequence[float]) -> float:
     """The interquartile range."""
     if len(samples) < 2:
         return 0.0
-    low, _, high = statistics.quantiles(samples, method="inclusive")
-    return high - low
+    first, _, third = statistics.quantiles(samples, method="inclusive")
+    return third - first
+
+
+def settled(samples: Sequence[float], tolerance: float, count: int = 3) -> bool:
+    """Whether the `count` fastest samples agree."""
+    return len(samples) >= count and sorted(samples)[count - 1] <= (1 + tolerance) * min(samples)
 
 
 def runs_per_sample(run_us: float, launches: int, sample_us: float) -> int:
@@ -20,26 +46,37 @@ def runs_per_sample(run_us: float, launches: int, sample_us: float) -> int:
     return max(1, min(round(sample_us / run_us), MAX_LAUNCHES // launches))
 
 
-def steady(samples: Sequence[float], tolerance: float) -> bool:
-    return spread(samples) <= tolerance * statistics.median(samples)
-
-
 def screened_enough(samples_us: Sequence[float], spent_s: float, best_us: float) -> bool:
     """Far behind the best so far, one long run is enough. A short one may only have been interrupted."""
     fastest_us = min(samples_us)
     if fastest_us > 1.5 * best_us:
-        return fastest_us > 20_000 or len(samples_us) >= (2 if steady(samples_us, 0.05) else 5)
-    return len(samples_us) >= 3 and (steady(samples_us, 0.02) or spent_s > 0.02)
+        return fastest_us > 20_000 or settled(samples_us, 0.05, 2) or len(samples_us) >= 5
+    return settled(samples_us, 0.02) or (len(samples_us) >= 3 and spent_s > 0.02)
 
 
-def rounds_enough(samples_us: Sequence[Sequence[float]], spent_s: float) -> bool:
-    """Whether finalists have been timed enough. Only those close to the best must be steady."""
-    rounds = max(map(len, samples_us))
-    if rounds < 7:
-        return rounds >= 3 and spent_s > 1
-    best = min(map(statistics.median, samples_us))
-    close = [samples for samples in samples_us if statistics.median(samples) < 1.2 * best]
-    return rounds >= 31 or spent_s > 1 or all(steady(samples, 0.015) for samples in close)
+def still_close(finalists: Sequence[Samples]) -> list[bool]:
+    """Which finalists need more samples. One that is far behind drops out, unless noise may be the cause."""
+    best_us = min(min(one.clock_us) for one in finalists)
+
+    def beaten(samples_us: Sequence[float]) -> bool:
+        if min(samples_us) > 100_000:
+            return min(samples_us) > 2 * best_us
+        enough = settled(samples_us, 0.05) or len(samples_us) >= _USUAL_ROUNDS
+        return min(samples_us) > 1.3 * best_us and enough
+
+    return [not beaten(one.clock_us) for one in finalists]
+
+
+def rounds_enough(finalists: Sequence[Samples], spent_s: float, allowed_s: float) -> bool:
+    """`finalists` are those that are still close."""
+    rounds = max(len(one.clock_us) for one in finalists)
+    if rounds >= _MOST_ROUNDS or (rounds >= _LEAST_ROUNDS and spent_s > allowed_s):
+        return True
+    return rounds >= _USUAL_ROUNDS and all(
+        settled(one.clock_us, 0.03 if one.device_us else 0.015)
+        and (not one.device_us or settled(one.device_us, 0.015))
+        for one in finalists
+    )
 
 
 def drift(earlier_us: Sequence[float], later_us: Sequence[float]) -> float:

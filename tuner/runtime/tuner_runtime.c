@@ -140,6 +140,7 @@ enum {
     X(int32_t, clGetCommandQueueInfo, ocl_queue, INFO)                                                         \
     X(int32_t, clRetainCommandQueue, ocl_queue)                                                                \
     X(int32_t, clReleaseCommandQueue, ocl_queue)                                                               \
+    X(int32_t, clFlush, ocl_queue)                                                                             \
     X(int32_t, clFinish, ocl_queue)                                                                            \
     X(ocl_mem, clCreateBuffer, ocl_context, uint64_t, size_t, void *, int32_t *)                               \
     X(ocl_mem, clCreateSubBuffer, ocl_mem, uint64_t, uint32_t, const void *, int32_t *)                        \

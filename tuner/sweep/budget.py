@@ -3,19 +3,19 @@
 import math
 from collections.abc import Iterable
 
-from tuner.sweep.contest import Contest, Entrant
+from tuner.sweep.searches import LayerSearch, MethodSearch
 
 _HOPELESS = 0.01  # chance of winning
 _BUILD_S = 0.4  # about what a build takes on a desktop
 _IN_FLIGHT = 4  # a search learns nothing from trials that are still being built
 
 
-def chance(entrant_us: float, layer_us: float, trials: int) -> float:
+def chance(method_us: float, layer_us: float, trials: int) -> float:
     """That a method ends up the layer's best. Tuning closes less of a gap the longer it has gone on."""
-    if math.isinf(entrant_us):
+    if math.isinf(method_us):
         return 1.0 if math.isinf(layer_us) else 0.3 / (1 + trials) ** 2
     reach = 0.9 / (1 + trials) ** 0.4
-    return math.exp(-((math.log(entrant_us / layer_us) / reach) ** 2))
+    return math.exp(-((math.log(method_us / layer_us) / reach) ** 2))
 
 
 def likely_gain(trials: int, since_gain: int) -> float:
@@ -23,25 +23,27 @@ def likely_gain(trials: int, since_gain: int) -> float:
     return float((trials + 3) ** -1.5 / (1 + since_gain / 20))
 
 
-def next_entrant(contests: Iterable[Contest], cap: float, *, timed: bool, jobs: int) -> Entrant | None:
+def next_search(
+    layers: Iterable[LayerSearch], cap: float, *, timed: bool, jobs: int
+) -> tuple[LayerSearch, MethodSearch] | None:
     """Without a time budget, all searches advance together. With one, the most time won per second spent."""
-    best: tuple[tuple[float, ...], Entrant] | None = None
-    for contest in contests:
-        layer_us = contest.best_us
-        for entrant in contest.entrants:
-            if entrant.closed or entrant.count >= cap:
+    best, best_rank = None, -math.inf
+    for layer in layers:
+        layer_us = layer.best_us
+        for search in layer.wanted:
+            if search.closed or search.count >= cap:
                 continue
-            rank: tuple[float, ...] = (-entrant.count,)
+            rank = float(-search.count)
             if timed:
-                done = len(entrant.trials)
-                odds = chance(entrant.best_us, layer_us, done)
+                done = len(search.trials)
+                odds = chance(search.best_us, layer_us, done)
                 # With a cap too, the user has asked for that many trials if there is time.
                 if odds < _HOPELESS and math.isinf(cap):
                     continue
-                gain = odds * likely_gain(entrant.count, done - entrant.trials_at_last_gain)
-                cost_s = _BUILD_S / jobs + entrant.spent_s / (done + 1)
-                stake_us = contest.layer.count * (1.0 if math.isinf(layer_us) else layer_us)
-                rank = (stake_us * gain / cost_s / (1 + max(0, entrant.in_flight - _IN_FLIGHT)),)
-            if best is None or rank > best[0]:
-                best = rank, entrant
-    return best[1] if best else None
+                gain = odds * likely_gain(search.count, done - search.trials_at_last_gain)
+                cost_s = (2 * _BUILD_S / jobs + search.spent_s) / (2 + search.new_trials)
+                stake_us = layer.layer.count * (1.0 if math.isinf(layer_us) else layer_us)
+                rank = stake_us * gain / cost_s / (1 + max(0, search.in_flight - _IN_FLIGHT))
+            if rank > best_rank:
+                best, best_rank = (layer, search), rank
+    return best

@@ -1,14 +1,50 @@
 """Measures a device's ceilings, with plans that are timed like any finalist."""
 
-from collections.abc import Sequence
+import math
+import time
+import warnings
+from collections.abc import Iterable, Sequence
 
+from tuner.db.freshness import plan_today
+from tuner.db.picking import time_us
+from tuner.db.records import Finalist
+from tuner.device.procedure import Procedure
 from tuner.device.rig import Rig
-from tuner.kernels.ceilings import arithmetic_plan, copy_plan, units
+from tuner.kernels.ceilings import BEATEN, Ceilings, arithmetic_plan, copy_plan, floor, units
+from tuner.kernels.errors import Fault
 from tuner.kernels.layer import Layer
 from tuner.kernels.plan import Plan
+from tuner.kernels.target import Target
+from tuner.sweep.ledger import Ledger
 
-_ANY_LAYER = Layer(1, 1, 1, 1, (1, 1))  # a race needs one; these plans touch only their workspace
+_ANY_LAYER = Layer(1, 1, 1, 1, (1, 1))  # timing needs one; these plans touch only their workspace
 _RUN_US, _RUN_LAUNCHES = 1000, 40  # a run is as long as both, so that its launch hardly counts
+_TIMING_S = 0.25
+
+
+def update_ceilings(rig: Rig, store: Ledger, winners: Iterable[Finalist], until: float = math.inf) -> None:
+    """Measures them if there are none, or if a winner beats them, and it is not yet `until`.
+
+    Other work only ever lowers a rate, so of two measurements the better one stays.
+    """
+    target = rig.device.target
+    old = store.ceilings(target)
+    if time.monotonic() > until or (old and not any(_beats(one, old, target) for one in winners)):
+        return
+    try:
+        new = measure_ceilings(rig)
+    except Fault as fault:
+        warnings.warn(f"the device's ceilings could not be measured ({fault})", stacklevel=1)
+        return
+    for name in new.keys() & old.keys():
+        new[name] = (min if name == "launch_us" else max)(new[name], old[name])
+    store.set_ceilings(target, new)
+
+
+def _beats(winner: Finalist, ceilings: Ceilings, target: Target) -> bool:
+    trial = winner.trial
+    plan = plan_today(trial.layer, trial.method, trial.params, target)
+    return plan is not None and floor(ceilings, trial.layer, plan).time_us > BEATEN * time_us(winner)
 
 
 def measure_ceilings(rig: Rig) -> dict[str, float]:
@@ -18,15 +54,15 @@ def measure_ceilings(rig: Rig) -> dict[str, float]:
     size_bytes = min(target.compute_units << (16 if target.kind == "other" else 23), 256 << 20)
     copy = copy_plan(min(size_bytes, target.global_memory_bytes // 32, target.max_buffer_bytes // 2), target)
     rounds = dict.fromkeys(units(target), 2)
-    launch_us, copy_us = _times_us(rig, [copy_plan(0, target), copy], meanwhile=_arithmetic(rounds, rig))
+    launch_us, copy_us = _times_us(rig, [copy_plan(0, target), copy], next_up=_arithmetic(rounds, rig))
     run_us = max(_RUN_US, _RUN_LAUNCHES * launch_us)
     rates: dict[str, float] = {}
     while rounds:
         plans = _arithmetic(rounds, rig)
-        for unit, plan, time_us in zip(list(rounds), plans, _times_us(rig, plans), strict=True):
-            rates[unit] = plan.operations / time_us / 1e3
-            rounds[unit] *= round(1.5 * run_us / time_us)
-            if time_us > run_us / 2 or rounds[unit] >= 2**31:
+        for unit, plan, taken_us in zip(list(rounds), plans, _times_us(rig, plans), strict=True):
+            rates[unit] = plan.operations / taken_us / 1e3
+            rounds[unit] *= round(1.5 * run_us / taken_us)
+            if taken_us > run_us / 2 or rounds[unit] >= 2**31:
                 del rounds[unit]
     return rates | {"memory_gb_s": copy.workspace_bytes / copy_us / 1e3, "launch_us": launch_us}
 
@@ -35,8 +71,10 @@ def _arithmetic(rounds: dict[str, int], rig: Rig) -> list[Plan]:
     return [arithmetic_plan(unit, count, rig.device.target) for unit, count in rounds.items()]
 
 
-def _times_us(rig: Rig, plans: Sequence[Plan], meanwhile: Sequence[Plan] = ()) -> list[float]:
-    """The plans in `meanwhile` are only built."""
-    for build in [build for plan in (*plans, *meanwhile) for build in rig.build(plan)]:
+def _times_us(rig: Rig, plans: Sequence[Plan], next_up: Sequence[Plan] = ()) -> list[float]:
+    """The plans in `next_up` are only built."""
+    for build in [build for plan in (*plans, *next_up) for build in rig.build(plan)]:
         build.result()
-    return [outcome.time_us for outcome in rig.measure("race", _ANY_LAYER, 0, plans)]
+    answers = rig.references.sample(_ANY_LAYER, 0).result()
+    timed = rig.submit(0, Procedure.time_in_turn, answers, plans, _TIMING_S).result()
+    return [outcome.time_us or math.inf for outcome in timed]

@@ -1,31 +1,43 @@
 """What `tuner sweep` adds to a sweep: sources, the bare sweep's choices, and what it says."""
 
+import math
+import shlex
 import sys
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tuner.db.address import masked
 from tuner.db.database import reach
 from tuner.db.devices import device_label
+from tuner.db.standings import UNCONFIRMED, UNMEASURED, Standing
 from tuner.db.store import Store
 from tuner.device.listing import Listed
 from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
+from tuner.kernels.methods import applies
 from tuner.kernels.target import Target
-from tuner.reports.columns import Grid, Heading, as_text, ratio
-from tuner.reports.winners import format_winners
+from tuner.reports.columns import Grid, Heading, as_text, counted, ratio
+from tuner.reports.winners import format_winners, standings_of
 from tuner.sources import load_networks
 from tuner.sweep.places import Places
+from tuner.sweep.retries import worth_retrying
 from tuner.sweep.settings import DEFAULT_TRIALS, Settings
 from tuner.sweep.tune import Swept, engage, sweep
 
+_TUNED = 2  # trials of one method on a layer: its default, and at least one more
 _BARE = {False: (("winograd-small",), 3), True: (("winograd-small", "winograd-large", "srgan"), 10)}
 
 
 def run_sweep(
-    sources: Sequence[str], db: str, places: Places, settings: Settings, **reading: Sequence[str]
-) -> tuple[str, bool]:
-    """Returns the winners as text, and whether every layer has one. `reading` is for `load_networks`."""
+    sources: Sequence[str],
+    db: str,
+    places: Places,
+    settings: Settings,
+    started: float,
+    **reading: Sequence[str],
+) -> bool:
+    """Prints the winners, and returns whether every layer has one. `reading` is for `load_networks`."""
     networks = load_networks(sources or _BARE[False][0], **reading)
     if not any(network.layers for network in networks):
         reasons = {skipped.reason for network in networks for skipped in network.skipped}
@@ -39,8 +51,8 @@ def run_sweep(
             sets, minutes = _BARE[all(target.kind == "gpu" for target in targets)]
             networks = load_networks(sets, **reading)
             limit = ""
-            if settings.time_s is None:  # a tenth is left for starting, and for finals that run over
-                settings = replace(settings, time_s=54 * minutes, trials=settings.trials or DEFAULT_TRIALS)
+            if settings.time_s is None:
+                settings = replace(settings, time_s=60 * minutes, trials=settings.trials or DEFAULT_TRIALS)
                 limit = f" for at most {minutes} minutes"
             _say(f"No source given: sweeping {', '.join(sets)}{limit}.")
         layers = [layer for network in networks for layer in network.layers]
@@ -48,28 +60,53 @@ def run_sweep(
         listed = ", ".join(f"{count} x " * (count > 1) + name for name, count in names.items())
         _say(f"Tuning on {listed}. Distinct layers: {len(set(layers)):,}.")
         try:
-            swept = sweep(networks, devices, store, settings, progress=True)
+            swept = sweep(networks, devices, store, settings, progress=True, started=started)
         except KeyboardInterrupt:
             _say("Interrupted. Every finished trial is stored; the same command goes on from here.")
             raise
-        _say(f"{swept.trials:,} new configurations in {swept.seconds:.1f} s.")
-        if swept.crew:
-            _say(_crew_text(swept))
-        complete = all(layer in table.measured for table in swept.tables for layer in layers)
-        return _winners_text(store, [table.target for table in swept.tables], layers, settings), complete
+        found = {one.target: standings_of(store, one.target, layers, settings.limits) for one in swept.tables}
+    if swept.crew:
+        _say(_crew_text(swept))
+    print(_winners_text(found, settings), flush=True)
+    standings = [standing for own in found.values() for standing in own]
+    _say(_closing_text(swept, standings, settings, time.monotonic() - started))
+    return all(standing.winner for standing in standings)
 
 
-def _winners_text(
-    store: Store, targets: Sequence[Target], layers: Sequence[Layer], settings: Settings
-) -> str:
+def _winners_text(found: Mapping[Target, Sequence[Standing]], settings: Settings) -> str:
     parts = []
-    for target in targets:
-        if len(targets) > 1:
-            parts.append(
-                as_text([Heading(f"{device_label(target, targets)}, driver {target.driver}", 1)]).rstrip()
-            )
-        parts.append(format_winners(store, target, layers, settings.limits))
+    for target, standings in found.items():
+        if len(found) > 1:
+            heading = Heading(f"{device_label(target, list(found))}, driver {target.driver}", 1)
+            parts.append(as_text([heading]).rstrip())
+        parts.append(format_winners(standings, settings.limits))
     return "\n\n".join(parts)
+
+
+def _closing_text(swept: Swept, standings: Sequence[Standing], settings: Settings, seconds: float) -> str:
+    text = f"{swept.trials:,} new configurations in {seconds:.1f} s"
+    text += f", of which the finals took {swept.finals_s:.1f} s." if swept.finals_s else "."
+    command = shlex.join(["tuner", *(masked(arg) for arg in sys.argv[1:] if arg != "--retry-failed")])
+    if settings.time_s is not None and seconds > 0.8 * settings.time_s:
+        if undone := sum(_undone(one, settings) for one in standings):
+            text += f" The time was too short to tune {undone:,} of {counted(len(standings), 'layer')}."
+        return f"{text} To go on, run: {command}"
+    failed = (entry.outcome for one in standings if not one.winner for entry in one.entries.values())
+    if any(outcome and worth_retrying([outcome], forced=False) for outcome in failed):
+        text += f" The machine may have caused the failures. To try again, run: {command} --retry-failed"
+    return text
+
+
+def _undone(standing: Standing, settings: Settings) -> bool:
+    """Whether a method is untried, no finals were held, or the search has hardly gone beyond the defaults."""
+    entries = [standing.entries.get(method) for method in settings.methods if applies(standing.layer, method)]
+    if any(entry is None or entry.status == UNMEASURED for entry in entries) or standing.stale:
+        return True
+    if standing.winner is None:
+        return any(entry and entry.status == UNCONFIRMED for entry in entries)
+    return max((entry.trials for entry in entries if entry), default=math.inf) < min(
+        _TUNED, settings.trial_cap
+    )
 
 
 def _crew_text(swept: Swept) -> str:

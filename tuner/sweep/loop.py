@@ -1,74 +1,81 @@
-"""Keeps the builders and the device busy until the trials or the time are spent."""
+"""One device's sweep: propose, build, measure and store, until the trials or the time are spent."""
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from functools import partial
+from typing import NamedTuple
 
 from tuner.device.rig import Rig
 from tuner.kernels.layer import Layer
-from tuner.kernels.methods import default_methods, make_space
+from tuner.kernels.methods import METHOD_NAMES, make_space
+from tuner.kernels.outcome import Outcome
 from tuner.kernels.space import Params
 from tuner.kernels.target import Target
 from tuner.search import borrow
-from tuner.sweep.budget import next_entrant
-from tuner.sweep.contest import Contest, Entrant
-from tuner.sweep.finals import Finals
-from tuner.sweep.ledger import Gauge, Ledger, Winner
-from tuner.sweep.settings import Settings
+from tuner.sweep.budget import next_search
+from tuner.sweep.ceilings import update_ceilings
+from tuner.sweep.ledger import Ledger, Winner
+from tuner.sweep.progress import Progress
+from tuner.sweep.schedule import Schedule
+from tuner.sweep.searches import LayerSearch, MethodSearch
+from tuner.sweep.settings import Settings, format_duration
 from tuner.sweep.trials import Candidate, Trials
 
 _TUNED = 4  # trials, before which a method's best is little more than its default and not worth lending
 _LONG_HISTORY = 500  # stored trials of one layer
 _GIVE_UP_AFTER = 40  # proposals that fit neither the device nor the workspace limit, with none that did
+_REVIEW_S = 0.25  # a review looks at every layer, which is too slow for each trial
+_LEEWAY = 0.04  # of a time budget: how early or late a sweep may end
+
+
+class Proposal(NamedTuple):
+    layer: LayerSearch
+    search: MethodSearch
+    params: Params
+    stale: bool = False  # they won with other kernels or another driver
 
 
 class Sweep:
     def __init__(
-        self, layers: Sequence[Layer], rig: Rig, store: Ledger, settings: Settings, bar: Gauge, host: str = ""
+        self, layers: Sequence[Layer], rig: Rig, store: Ledger, settings: Settings, host: str = ""
     ) -> None:
-        self._layers, self._rig, self._store, self._settings, self._bar = layers, rig, store, settings, bar
+        self._layers, self._rig, self._store, self._settings = layers, rig, store, settings
         self._target = rig.device.target
-        self._trials = Trials(rig, store, settings, host)
-        self._finals = Finals(self._trials)
-        self.contests: list[Contest] = []
-        self._in_flight: list[Candidate] = []
-        self._winners: dict[str, dict[tuple[Target, Layer], Params]] = {m: {} for m in settings.methods}
-        self._last_checkpoint = time.monotonic()
-        self._owing, self._leaving = True, False
+        self.searches: list[LayerSearch] = []  # of the layers that are read so far
+        self.trials = Trials(rig, store, settings, host)
+        self.finals = Schedule(self.trials, self.searches)
+        # The first pass: a queue for each layer's likeliest method, one for the next likeliest, and so on.
+        self._owed: list[deque[Proposal]] = [deque() for _ in METHOD_NAMES]
+        self._pending: dict[Candidate, Proposal] = {}  # being built, or waiting to be measured
+        self._winners: dict[str, dict[tuple[Target, Layer], Params]] = {m: {} for m in METHOD_NAMES}
+        self._leaving = self._warned = False
         self.handed_over: list[Layer] = []
 
-    def run(self, deadline: float, *, inherited: bool = False) -> int:
-        """Returns the number of configurations tried. `deadline` is on the monotonic clock.
+    def run(self, deadline: float, *, inherited: bool = False) -> Iterator[Progress]:
+        """Works while it is iterated. `deadline` is on the monotonic clock.
 
         `inherited` layers, which another device began, get their finals even if no time is left to search.
         """
-        self._deadline = deadline
+        self._deadline, budget_s = deadline, self._settings.time_s or math.inf
+        leeway_s = min(_LEEWAY * budget_s, 10.0)
         self.lend(self._store.winners())
-        self._owed = self._first_trials()
-        # A driver makes one context at a time, so the measuring process asks ahead of the builders.
-        self._rig.start(meanwhile=self._top_up)
-        reserve_s, next_review = 0.0, 0.0
-        while time.monotonic() + reserve_s < deadline or not self._trials.stored:
-            if self._leaving:
-                self.handed_over = self.unfinished()
-                break
-            if len(self._in_flight) <= self._rig.jobs:
-                self._top_up()
-            if not self._in_flight:
-                break
-            started = time.monotonic()
-            self._measure()
-            step_s = time.monotonic() - started  # on a CPU, a whole batch of builds
-            if time.monotonic() > next_review:  # it looks at every layer, which is too slow for each trial
-                self._checkpoint()
-                self._show("searching")
-                reserve_s, next_review = step_s + self._reserve_s(), time.monotonic() + 0.25
-        if inherited and not self.handed_over:
-            self.contests += map(self._contest, self._layers[len(self.contests) :])
-        self._hold_finals([contest for contest in self.contests if contest.layer not in self.handed_over])
-        return self._trials.stored
+        while True:
+            out_of_time = yield from self._search(budget_s)
+            self._drop_pending(leeway_s / 2)
+            self.handed_over = self.unfinished() if self._leaving else []
+            while inherited and not self._leaving and len(self.searches) < len(self._layers):
+                self._read_next_layer()
+            kept = [search for search in self.searches if search.layer not in self.handed_over]
+            for _ in self.finals.hold_closing(kept, deadline - self._ceilings_s(), leeway_s):
+                yield self._progress("checking finalists")
+            winners = (winner for search in self.searches if (winner := search.winner))
+            update_ceilings(self._rig, self._store, winners, deadline)
+            # Finals that took much less than expected leave time for more.
+            if not out_of_time or time.monotonic() > deadline - 2 * leeway_s:
+                return
 
     def lend(self, winners: Iterable[Winner]) -> None:
         """Results from elsewhere, which the searches may start from."""
@@ -80,47 +87,84 @@ class Sweep:
         self._leaving = True
 
     def unfinished(self) -> list[Layer]:
-        if self._owing:
-            return list(self._layers)
-        cap = self._settings.trial_cap
-        return [contest.layer for contest in self.contests if not all(e.done(cap) for e in contest.entrants)]
+        owing = {proposal.layer for queue in self._owed for proposal in queue}
+        cap, unread = self._settings.trial_cap, self._layers[len(self.searches) :]
+        open_ = (one for one in self.searches if one in owing or not all(s.done(cap) for s in one.searches))
+        return [*(search.layer for search in open_), *unread]
 
-    def _first_trials(self) -> Iterator[tuple[Entrant, Params] | tuple[None, None]]:
-        """Every layer's likeliest method first, so that a short sweep leaves no layer without a winner.
+    def _search(self, budget_s: float) -> Generator[Progress, None, bool]:
+        """Returns whether it was the time that ended it. It always tries one configuration."""
+        gpu = self._target.kind == "gpu"
+        stop_at = self._deadline - self.finals.reserve_s(budget_s) - self._ceilings_s()
+        review_at = 0.0
+        while not self._leaving:
+            if time.monotonic() > stop_at and self.trials.stored:
+                return True
+            # On a CPU, builders would take the device's cores. So a whole batch is built, and then measured.
+            if gpu or not self._pending:
+                self._propose()
+            if not self._pending:
+                break
+            if candidate := self._next_built(alone=not gpu):
+                measured = self.trials.measure(candidate)
+                if gpu:
+                    self._propose()  # while the device works
+                self._store_trial(candidate, measured)
+            if time.monotonic() > review_at:
+                if gpu or not self._pending:
+                    self.finals.hold_early(stop_at)
+                stop_at = self._deadline - self.finals.reserve_s(budget_s) - self._ceilings_s()
+                self._warn_if_short(stop_at)
+                yield self._progress("searching")
+                review_at = time.monotonic() + _REVIEW_S
+        return False
 
-        After reading a long history it leaves a turn to the search, so that the device need not wait for all.
-        """
-        for rank in range(len(self._settings.methods)):
-            for index, layer in enumerate(self._layers):
-                if rank == 0:
-                    self.contests.append(self._contest(layer))
-                    if sum(one.count for one in self.contests[index].entrants) > _LONG_HISTORY:
-                        yield None, None
-                entrant = self.contests[index].entrants[rank]
-                if not entrant.closed:
-                    yield from ((entrant, params) for params in entrant.owed)
-        self._owing = False
+    def _propose(self) -> None:
+        """Starts on new configurations until every builder has some waiting."""
+        jobs = self._rig.jobs
+        while len(self._pending) < jobs + max(2, jobs // 2) and (proposal := self._next_proposal()):
+            if candidate := self.trials.start(proposal.search, proposal.params):
+                self._pending[candidate] = proposal
+            else:
+                proposal.layer.stale_left -= proposal.stale
+            if time.monotonic() > self._deadline and self._pending:
+                return
 
-    def _contest(self, layer: Layer) -> Contest:
-        store, target, settings = self._store, self._target, self._settings
-        order = dict.fromkeys([*default_methods(layer, target), *settings.methods])
-        entrants = [
-            Entrant(layer, method, target, settings, partial(self._borrowed, layer, method))
-            for method in order
-            if method in settings.methods
-        ]
-        past = store.past(target, layer, settings.methods)
-        for entrant in entrants:
-            entrant.reject(past.failed)
-            for trial in past.trials[entrant.method]:
-                entrant.record(trial)
-            if refusal := entrant.refusal():
-                entrant.closed = True
-                if not entrant.refused:
-                    self._trials.refuse(entrant, {}, refusal)
-        finalists = past.finalists
-        final_us = min((one.trial.outcome.time_us or math.inf for one in finalists), default=math.inf)
-        return Contest(layer, entrants, final_us, {one.trial.uuid for one in finalists})
+    def _next_proposal(self) -> Proposal | None:
+        """Every layer's likeliest method comes first, so that a short sweep leaves none without a winner."""
+        while not self._owed[0] and len(self.searches) < len(self._layers):
+            stored = sum(search.count for search in self._read_next_layer().searches)
+            if stored > _LONG_HISTORY and (searched := self._searched()):
+                return searched  # so that the device need not wait until all are read
+        if (queue := next(filter(None, self._owed), None)) is None:
+            return self._searched()
+        proposal = queue.popleft()
+        if self._settings.trial_cap > 1 and not proposal.search.closed:
+            proposal.search.search.claim(proposal.params)
+        return proposal
+
+    def _searched(self) -> Proposal | None:
+        cap, timed = self._settings.trial_cap, self._settings.time_s is not None
+        while found := next_search(self.searches, cap, timed=timed, jobs=self._rig.jobs):
+            layer, search = found
+            if (search.best or search.unfit < _GIVE_UP_AFTER) and (params := search.search.ask()):
+                return Proposal(layer, search, params)
+            search.closed = True
+        return None
+
+    def _read_next_layer(self) -> LayerSearch:
+        layer = self._layers[len(self.searches)]
+        past = self._store.past(self._target, layer, METHOD_NAMES)
+        self.searches.append(found := LayerSearch(layer, self._target, self._settings, past, self._borrowed))
+        self._owed[0] += [Proposal(found, search, params, stale=True) for search, params in found.stale]
+        for queue, search in zip(self._owed, found.wanted, strict=False):
+            if refusal := search.refusal():
+                search.closed = True
+                if not search.refused:
+                    self.trials.refuse(search, {}, refusal)
+            else:
+                queue += [Proposal(found, search, params) for params in search.owed()]
+        return found
 
     def _borrowed(self, layer: Layer, method: str) -> list[Params]:
         known = ((target, other, params) for (target, other), params in self._winners[method].items())
@@ -132,77 +176,59 @@ class Sweep:
         shared = [params for params in own if params and not space.violation(params)]
         return shared + borrow(layer, self._target, known)
 
-    def _top_up(self) -> None:
-        settings, jobs = self._settings, self._rig.jobs
-        while len(self._in_flight) < jobs + max(2, jobs // 2):
-            owed = next(self._owed, None)
-            entrant, params = owed or (None, None)
-            if entrant is None:
-                timed = settings.time_s is not None
-                entrant = next_entrant(self.contests, settings.trial_cap, timed=timed, jobs=jobs)
-                if entrant is None and owed:
-                    continue
-                if entrant is None:
-                    return
-                params = entrant.search.ask()
-            elif params is not None and settings.trial_cap > 1:
-                entrant.search.claim(params)
-            if params is None or (entrant.unfit >= _GIVE_UP_AFTER and not entrant.best):
-                entrant.closed = True
-            elif candidate := self._trials.start(entrant, params):
-                self._in_flight.append(candidate)
-            if time.monotonic() > self._deadline and self._in_flight:
-                return
+    def _next_built(self, *, alone: bool) -> Candidate | None:
+        """None after a short wait. If it must be measured `alone`, all other builds have ended too."""
+        building = [
+            future for candidate in self._pending for future in candidate.futures if not future.done()
+        ]
+        built = next((candidate for candidate in self._pending if candidate.built), None)
+        if built and not (alone and building):
+            return built
+        wait(building, _REVIEW_S, FIRST_COMPLETED)
+        return None
 
-    def _measure(self) -> None:
-        """One candidate that is built or, on a CPU, all of them once no builder competes for its cores."""
-        shared = self._target.kind != "gpu"
-        while building := self._building():
-            if not shared and any(candidate.built for candidate in self._in_flight):
-                break
-            if not wait(building, timeout=1, return_when=FIRST_COMPLETED).done:
-                self._show("searching")
-        for candidate in [one for one in self._in_flight if one.built][: None if shared else 1]:
-            self._in_flight.remove(candidate)
-            self._trials.finish(candidate, meanwhile=bool if shared else self._top_up)
-            entrant = candidate.entrant
-            if entrant.best and len(entrant.trials) >= _TUNED:
-                self._winners[entrant.method][self._target, entrant.layer] = entrant.best.params
+    def _store_trial(self, candidate: Candidate, measured: Future[Outcome]) -> None:
+        self.trials.finish(candidate, measured)
+        layer, search, _, stale = self._pending.pop(candidate)
+        layer.stale_left -= stale
+        if search.best:
+            self.finals.prepare(layer)
+            if len(search.trials) >= _TUNED:
+                self._winners[search.method][self._target, search.layer] = search.best.params
 
-    def _building(self) -> list[Future[None]]:
-        return [build for candidate in self._in_flight for build in candidate.builds if not build.done()]
+    def _drop_pending(self, patience_s: float) -> None:
+        """A busy host slows launches. What was being built is owed again, should the search go on."""
+        self._rig.stop_background(patience_s)
+        for candidate, proposal in reversed(self._pending.items()):
+            proposal.search.release(candidate.trial.plan_hash)
+            self._owed[0].appendleft(proposal)
+        self._pending = {}
 
-    def _checkpoint(self) -> None:
-        """Finals on the way, so that a stop at any moment leaves a table. They get a tenth of the time."""
-        since_s = time.monotonic() - self._last_checkpoint
-        if since_s < 5:
+    def _ceilings_s(self) -> float:
+        """About what measuring them takes."""
+        return min(1.0, _LEEWAY * (self._settings.time_s or 0))
+
+    def _warn_if_short(self, stop_at: float) -> None:
+        """As soon as it is plain that the first pass does not fit the time."""
+        owed = sum(map(len, self._owed))
+        if self._warned or not owed or not self._settings.time_s or not self.searches:
             return
-        due = [contest for contest in self.contests if contest.best_us < 0.9 * contest.final_us]
-        first = [contest for contest in due if math.isinf(contest.final_us)]
-        if since_s > 20 + 10 * sum(map(self._finals.expected_s, due)):
-            self._hold_finals(due)
-        elif first and since_s > min(20, 5 + 2 * sum(map(self._finals.expected_s, first))):
-            self._hold_finals(first)
+        unread = len(self._layers) / len(self.searches) - 1  # layers, for each one that is read
+        trials = owed + unread * (owed + len(self._pending) + self.trials.stored) + len(self._pending)
+        lacking_s = time.monotonic() + trials * self.trials.mean_s - stop_at
+        if lacking_s > 2 * _LEEWAY * self._settings.time_s:
+            self._warned = True
+            given, needed = (format_duration(self._settings.time_s + more_s) for more_s in (0, lacking_s))
+            warnings.warn(
+                f"the time of {given} is too short: the first pass, which tries every method once on every "
+                f"layer, needs at least {needed}. The sweep will stop before that is done",
+                stacklevel=1,
+            )
 
-    def _hold_finals(self, contests: Sequence[Contest]) -> None:
-        wait(self._building())  # a busy host slows launches
-        for contest in contests:
-            self._show("checking finalists")
-            self._finals.hold(contest)
-        self._last_checkpoint = time.monotonic()
-
-    def _reserve_s(self) -> float:
-        """For the closing finals."""
-        changed = (
-            c for c in self.contests if any(e.best and e.best.uuid not in c.finalists for e in c.entrants)
-        )
-        return sum(map(self._finals.expected_s, changed))
-
-    def _show(self, doing: str) -> None:
+    def _progress(self, doing: str) -> Progress:
         cap = self._settings.trial_cap
-        entrants = [entrant for contest in self.contests for entrant in contest.entrants]
-        to_do = sum(max(0, cap - len(entrant.trials)) for entrant in entrants if not entrant.closed)
-        to_do += (len(self._layers) - len(self.contests)) * len(self._settings.methods) * min(cap, 1e9)
-        self._bar.show(
-            doing, self._trials.stored, to_do, self._reserve_s(), self._deadline - time.monotonic()
-        )
+        searches = (search for layer in self.searches for search in layer.searches if not search.closed)
+        to_do = sum(max(0, cap - len(search.trials)) for search in searches)
+        to_do += (len(self._layers) - len(self.searches)) * len(self._settings.methods) * min(cap, 1e9)
+        finals_s = self.finals.reserve_s(self._settings.time_s or math.inf)
+        return Progress(doing, self.trials.stored, to_do, finals_s, self._deadline - time.monotonic())

@@ -3,12 +3,21 @@
 import math
 import time
 from datetime import timedelta
-from typing import Self
+from typing import NamedTuple, Self
 
+import rich.progress
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 
 _LOG_EVERY_S = 15
+
+
+class Progress(NamedTuple):
+    doing: str
+    done: int  # trials
+    to_do: float
+    finals_s: float  # what the closing finals will take
+    budget_left_s: float
 
 
 class Bar:
@@ -18,7 +27,9 @@ class Bar:
         self._console = Console(stderr=True, quiet=not shown, highlight=False, markup=False)
         columns = (BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"))
         live = shown and self._console.is_terminal
-        self._progress = Progress(*columns, console=self._console, transient=True, disable=not live)
+        self._progress = rich.progress.Progress(
+            *columns, console=self._console, transient=True, disable=not live
+        )
         self._task = self._progress.add_task("starting", total=1)
         self._started = self._logged = time.monotonic()
 
@@ -30,8 +41,9 @@ class Bar:
         if not self._progress.disable:
             self._progress.stop()
 
-    def show(self, doing: str, done: int, to_do: float, finals_s: float, budget_left_s: float) -> None:
+    def show(self, progress: Progress) -> None:
         """The time left is that of the trials to do, or the budget if that is less, and of the finals."""
+        doing, done, to_do, finals_s, budget_left_s = progress
         now = time.monotonic()
         elapsed_s = now - self._started
         trials_s = to_do * elapsed_s / done if done else math.inf

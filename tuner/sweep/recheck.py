@@ -3,14 +3,16 @@
 import math
 import os
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from uuid import uuid4
 
 from tuner.db.devices import device_label, is_imported
-from tuner.db.freshness import plan_today
-from tuner.db.picking import judge, pick
+from tuner.db.freshness import params_today, plan_today
+from tuner.db.picking import judge, pick, time_us
 from tuner.db.queries import Evidence
 from tuner.db.records import Finalist, Trial
 from tuner.db.standings import Standing
@@ -19,35 +21,27 @@ from tuner.device.listing import Listed
 from tuner.device.lock import exclusive
 from tuner.device.probe import choose_device
 from tuner.device.rig import Rig, default_jobs
-from tuner.kernels.errors import Fault, InputError, NotApplicable
-from tuner.kernels.limits import Limits
-from tuner.kernels.methods import METHOD_NAMES, code_hash, default_methods, make_plan, make_space
+from tuner.kernels.errors import InputError, NotApplicable
+from tuner.kernels.methods import METHOD_NAMES, code_hash, default_methods, make_plan
 from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.plan import Plan
 from tuner.kernels.target import Target
-from tuner.reports.changes import Breakage, Change, Comparison, Verdict, check_max_slowdown, pace
+from tuner.reports.changes import Breakage, Change, Comparison, check_max_slowdown
 from tuner.reports.columns import counted
 from tuner.reports.findings import Scope, findings_from
 from tuner.reports.selection import refit
+from tuner.sweep.ceilings import update_ceilings
 from tuner.sweep.finals import Finals
-from tuner.sweep.progress import Bar
+from tuner.sweep.progress import Bar, Progress
 from tuner.sweep.settings import Settings
 from tuner.sweep.trials import Trials
 
-_RAN = (Status.OK, Status.INACCURATE)
-_RETIMINGS = 2  # of a winner that seems too slow, since a busy moment must not fail a check
-_GONE = Outcome(status=Status.NOT_APPLICABLE, message="today's kernels do not take its parameters")
+_RETIMINGS = 2  # of a layer that seems too slow or too noisy, since a busy moment must not fail a check
+_GONE = Outcome(status=Status.NOT_APPLICABLE, message="today's kernels have no configuration like it")
 
 
-@dataclass(frozen=True)
-class _Rerun:
+class _Rerun(NamedTuple):
     stored: Finalist
-    plan: Plan | None
-    outcome: Outcome
-
-    @property
-    def today(self) -> Finalist:
-        return Finalist(self.stored.trial, self.outcome)
+    today: Finalist  # its trial is another if the driver, the plan or the parameters have changed
 
 
 def recheck(
@@ -77,14 +71,19 @@ def recheck(
             Store("sqlite://", create=True) as notes,
             Bar(shown=True) as bar,
         ):
-            checker, done = _Checker(Trials(rig, notes, settings), max_slowdown), 0
+            checker, done = _Checker(Trials(rig, notes, settings), store, max_slowdown), 0
+            winners = []
             for standing in won:
                 reruns = checker.rerun(standing, _baseline(evidence[standing.layer]) if update else [])
-                changes.append(_change(standing, reruns, scope.limits))
+                changes.append(checker.change(standing, reruns))
                 if update:
-                    checker.keep(store, evidence[standing.layer], reruns)
+                    checker.keep(evidence[standing.layer], reruns)
+                    winners += [one.today for one in reruns if one.today.outcome.ran]
                 done += len(reruns)
-                bar.show("checking", done, done / len(changes) * (len(won) - len(changes)), 0, math.inf)
+                to_do = done / len(changes) * (len(won) - len(changes))
+                bar.show(Progress("checking", done, to_do, 0, math.inf))
+            if update:
+                update_ceilings(rig, store, winners)
         if update:
             refit(store, device.target)
     drivers = ", ".join(sorted({standing.driver for standing in won}))
@@ -94,7 +93,7 @@ def recheck(
         changes=changes,
         networks=found[0].networks,
         max_slowdown=max_slowdown,
-        notes=_advice(won, changes, max_slowdown, update),
+        notes=_advice(won, changes, update),
     )
 
 
@@ -111,79 +110,90 @@ def _device(store: Store, text: str | None, remote: str | None, runner: Path | N
 
 
 class _Checker:
-    def __init__(self, trials: Trials, max_slowdown: float) -> None:
-        self._trials, self._finals, self._max_slowdown = trials, Finals(trials), max_slowdown
+    def __init__(self, trials: Trials, store: Store, max_slowdown: float) -> None:
+        self._trials, self._store, self._max_slowdown = trials, store, max_slowdown
+        self._target, self._finals = trials.target, Finals(trials)
 
     def rerun(self, standing: Standing, extra: Sequence[Finalist]) -> list[_Rerun]:
         """The winner first. What had already failed is not run again: it may have hung the device."""
-        stored = {one.trial.uuid: one for one in (standing.ranking[0], *standing.finalists, *extra)}
-        ran = [one for one in stored.values() if one.outcome.status in _RAN]
-        plans = [plan_today(standing.layer, o.trial.method, o.trial.params, self._trials.target) for o in ran]
-        builds = [self._trials.rig.build(plan) if plan else [] for plan in plans]
-        checked = []
-        for one, plan, own in zip(ran, plans, builds, strict=True):
-            try:
-                for build in own:
-                    build.result()
-                outcome = self._finals.verify(one.trial, plan) if plan else _GONE
-            except Fault as fault:
-                outcome = Outcome(status=fault.status, message=fault.message)
-            checked.append(_Rerun(one, plan, outcome))
-        reruns = self._timed(checked)
+        listed = {one.trial.uuid: one for one in (standing.ranking[0], *standing.finalists, *extra)}
+        stored = [one for one in listed.values() if one.outcome.ran]
+        trials = self._trials_today([one.trial for one in stored])
+        distinct = list({trial.uuid: trial for trial in trials if trial}.values())
+
+        def held(checked: Mapping[str, Outcome]) -> list[_Rerun]:
+            found = {one.trial.uuid: one for one in self._finals.hold(distinct, checked, math.inf)}
+            today = (
+                found[t.uuid] if t else Finalist(old.trial, _GONE)
+                for old, t in zip(stored, trials, strict=True)
+            )
+            return list(map(_Rerun, stored, today))
+
+        reruns = held({})
         for _ in range(_RETIMINGS):
-            if not _change(standing, reruns, self._trials.settings.limits).too_slow(self._max_slowdown):
+            if (change := self.change(standing, reruns)).passed or change.breakages:
                 break
             time.sleep(self._trials.settings.cooldown_s)
-            reruns = min(reruns, self._timed(checked), key=lambda race: race[0].outcome.time_us or 0.0)
+            again = held({one.today.trial.uuid: one.today.outcome for one in reruns})
+            reruns = min(
+                reruns, again, key=lambda own: (not self.change(standing, own).passed, time_us(own[0].today))
+            )
         return reruns
 
-    def keep(self, store: Store, evidence: Evidence, reruns: Sequence[_Rerun]) -> None:
-        """Stores the layer's new round, with the failures and refusals that still hold."""
-        target, layer = self._trials.target, evidence.layer
-        place = self._trials.host, self._trials.rig.device.unit
-        finalists = [
-            Finalist(self._current(store, one, one.plan), one.outcome, *place) for one in reruns if one.plan
+    def change(self, standing: Standing, reruns: Sequence[_Rerun]) -> Change:
+        """Any finalist that breaks fails the check, but not a runner-up that has left the search space."""
+        limits, winner = self._trials.settings.limits, reruns[0]
+        broken = [
+            Breakage.of(one.today, limits)
+            for one in reruns
+            if (one.today.outcome is not _GONE or one is winner)
+            and judge(one.today, limits) is not Status.OK
+            and (judge(one.stored, limits) is Status.OK or one.today.outcome.status is Status.WRONG)
         ]
-        finalists += [one for one in store.finalists(target, layer) if one.outcome.status not in _RAN]
+        compare = partial(
+            Change, standing.layer, max_slowdown=self._max_slowdown, on_cpu=self._target.kind == "cpu"
+        )
+        after = pick([winner.today], limits, self._target)
+        best = pick((one.today for one in reruns), limits, self._target)
+        overtaken = best is not None and (after is None or compare(after, best).faster)
+        return compare(winner.stored, after, broken, best if overtaken else None)
+
+    def keep(self, evidence: Evidence, reruns: Sequence[_Rerun]) -> None:
+        """Stores the layer's new round, with the failures and refusals that still hold."""
+        store, target, layer = self._store, self._target, evidence.layer
+        today = {one.today.trial.uuid: one.today for one in reruns if one.today.outcome is not _GONE}
+        # A trial that is new has had no screening, so its result here stands for that.
+        finalists = [replace(one, trial=replace(one.trial, outcome=one.outcome)) for one in today.values()]
+        finalists += [one for one in store.finalists(target, layer) if not one.outcome.ran]
         store.set_finalists(target, layer, finalists)
         for method, miss in evidence.nearest_misses.items():
             if _still_too_large(miss, target) and not store.trials(target, layer, method):
                 store.add_trial(target, replace(miss, code_hash=code_hash(), uuid=str(uuid4())))
 
-    def _timed(self, checked: Sequence[_Rerun]) -> list[_Rerun]:
-        plans = {at: one.plan for at, one in enumerate(checked) if one.plan and one.outcome.status in _RAN}
-        timings = self._finals.race([checked[at].stored.trial for at in plans], list(plans.values()))
-        reruns = list(checked)
-        for at, timed in zip(plans, timings, strict=True):
-            verified = checked[at].outcome
-            outcome = replace(
-                verified,
-                time_us=timed.time_us,
-                spread_us=timed.spread_us,
-                stage_times_us=timed.stage_times_us,
-            )
-            reruns[at] = replace(checked[at], outcome=outcome if timed.status is Status.OK else timed)
-        return reruns
-
-    def _current(self, store: Store, rerun: _Rerun, plan: Plan) -> Trial:
+    def _trials_today(self, old_trials: Sequence[Trial]) -> list[Trial | None]:
         """A trial belongs to one driver and one plan, so a change of either makes a new trial."""
-        old, target = rerun.stored.trial, self._trials.target
-        same = [one for one in store.trials(target, old.layer, old.method) if one.plan_hash == plan.digest]
-        if same:
-            return next((one for one in same if one.uuid == old.uuid), same[0])
-        return Trial(
-            layer=old.layer,
-            method=old.method,
-            params=old.params,
-            outcome=rerun.outcome,
-            plan_hash=plan.digest,
-            code_hash=code_hash(),
-            workspace_bytes=plan.workspace_bytes,
-            operations=plan.operations,
-            is_default=old.params == make_space(old.layer, old.method, target).default,
-            host=self._trials.host,
-            unit=self._trials.rig.device.unit,
-        )
+        target, layer = self._target, old_trials[0].layer
+        known = {
+            method: self._store.trials(target, layer, method) for method in {t.method for t in old_trials}
+        }
+        found: list[Trial | None] = []
+        for old in old_trials:
+            params = params_today(layer, old.method, old.params, target)
+            if params is None or (plan := plan_today(layer, old.method, params, target)) is None:
+                found.append(None)
+                continue
+            same = [
+                one for one in known[old.method] if one.params == params and plan.has_digest(one.plan_hash)
+            ]
+            if not same:
+                same = [
+                    replace(
+                        self._trials.new(layer, old.method, params, old.outcome, plan), cropped=old.cropped
+                    )
+                ]
+                known[old.method] += same
+            found.append(next((one for one in same if one.uuid == old.uuid), same[0]))
+        return found
 
 
 def _still_too_large(trial: Trial, target: Target) -> bool:
@@ -204,26 +214,8 @@ def _baseline(evidence: Evidence) -> list[Finalist]:
     return [Finalist(trial, trial.outcome) for trial in defaults[:1] if trial.uuid not in listed]
 
 
-def _change(standing: Standing, reruns: Sequence[_Rerun], limits: Limits) -> Change:
-    """Any finalist that breaks fails the check, but a runner-up that has left the search space does not."""
-    winner = reruns[0]
-    broken = [
-        Breakage.of(one.today, limits)
-        for one in reruns
-        if (one.plan or one is winner)
-        and judge(one.today, limits) is not Status.OK
-        and (judge(one.stored, limits) is Status.OK or one.outcome.status is Status.WRONG)
-    ]
-    after = pick([winner.today], limits)
-    best = pick((one.today for one in reruns), limits)
-    overtaken = best is not None and (after is None or pace(after, best) is Verdict.FASTER)
-    return Change(standing.layer, winner.stored, after, broken, best if overtaken else None)
-
-
-def _advice(
-    won: Sequence[Standing], changes: Sequence[Change], max_slowdown: float, update: bool
-) -> list[str]:
-    failed = any(one.fails(max_slowdown) for one in changes)
+def _advice(won: Sequence[Standing], changes: Sequence[Change], update: bool) -> list[str]:
+    failed = any(one.breakages or one.too_slow for one in changes)
     sweep = " `tuner sweep` searches for better configurations." * failed
     if update:
         return [f"Stored today's results for {counted(len(won), 'layer')}. Export the table again.{sweep}"]

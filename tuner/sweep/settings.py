@@ -25,6 +25,7 @@ class Settings:
     jobs: int | None = None
     cooldown_s: float = 2.0
     deadline_s: float = 60.0  # of one build, and of one trial beyond its expected time
+    retry_failed: bool = False
 
     def __post_init__(self) -> None:
         named = {one_of("method", method, METHOD_NAMES) for method in self.methods}
@@ -41,6 +42,17 @@ class Settings:
     @property
     def trial_cap(self) -> float:
         return self.trials or (math.inf if self.time_s else DEFAULT_TRIALS)
+
+
+def format_duration(seconds: float) -> str:
+    """As `parse_duration` reads it, and rounded up past two minutes."""
+    return (
+        f"{math.ceil(seconds / 60)}m"
+        if seconds > 120
+        else f"{seconds:.3g}s"
+        if seconds < 10
+        else f"{seconds:.0f}s"
+    )
 
 
 def parse_duration(value: str | float) -> float:

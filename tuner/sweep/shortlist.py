@@ -1,38 +1,67 @@
 """Which of a layer's trials are checked in full and timed against each other."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from tuner.db.records import Trial
-from tuner.kernels.layer import Layer
 from tuner.kernels.limits import Limits
 from tuner.kernels.outcome import Status
+from tuner.sweep.searches import LayerSearch, score_us
 
 _CLOSE = 1.1  # screening's noise can hide a lead this small
 _RUNNERS_UP = 3
 _QUICK_US = 20_000  # a default this quick is timed again however far behind, since gains are quoted from it
 
 
-def shortlist(
-    layer: Layer, by_method: Iterable[Sequence[Trial]], limits: Limits, layer_us: float
-) -> list[Trial]:
-    """Of each method's timed trials: the best, its close runners-up and each tile's best.
+class Shortlist(NamedTuple):
+    """Finals that are short of time take all that are `needed`, and of the `others` as many as fit."""
 
-    Also the default, as the baseline, and what would win under other limits on error or workspace.
+    needed: list[Trial]
+    others: list[Trial]  # the most useful first
+
+
+def shortlist(search: LayerSearch) -> Shortlist:
+    """Needed are the best trial, the default, the last winner, and the best of each method that had a place.
+
+    The others are close runners-up, each method's and tile's best, what would win under other limits on
+    error or workspace, and the other methods' defaults.
     """
-    chosen: dict[str, Trial] = {}
-    for trials in by_method:
-        ranked = sorted(trials, key=_time_us)
-        passing = [t for t in ranked if limits.judge(layer.dtype, t.outcome, t.workspace_bytes) is Status.OK]
-        own = passing[:1] + [t for t in passing[1 : _RUNNERS_UP + 1] if _time_us(t) <= _CLOSE * layer_us]
-        own += {trial.params.get("tile"): trial for trial in reversed(passing)}.values()
-        own += [t for t in passing if t.is_default and _time_us(t) <= max(4 * layer_us, _QUICK_US)]
-        for other in (Limits(), Limits(fast_math=True)):
-            own += [t for t in ranked if other.accurate(layer.dtype, t.outcome.error, t.outcome.peak_error)][
-                :1
-            ]
-        own += _trade_offs(passing)
-        chosen |= {trial.uuid: trial for trial in own}
-    return list(chosen.values())
+    dtype, limits = search.layer.dtype, search.limits
+
+    def score(trial: Trial) -> float:
+        return score_us(trial.outcome, search.target)
+
+    def within(trials: Iterable[Trial], limits: Limits) -> list[Trial]:
+        return [one for one in trials if limits.judge(dtype, one.outcome, one.workspace_bytes) is Status.OK]
+
+    timed = [sorted(own.timed(), key=score) for own in search.searches]
+    passing = list(filter(None, (within(own, limits) for own in timed)))
+    bests = sorted((own[0] for own in passing), key=score)
+    best_us = score(bests[0]) if bests else 0.0
+    defaults = [[one for one in own if one.is_default] for own in passing]
+    quick = [[one for one in own if score(one) <= max(4 * best_us, _QUICK_US)] for own in defaults]
+    needed = [
+        *bests[:1],
+        *(quick[0] if quick else ()),
+        *(one for one in bests if one.method in search.placed),
+    ]
+    if winner := search.winner:
+        needed.append(winner.trial)
+
+    runners_up = (one for own in passing for one in own[: _RUNNERS_UP + 1] if score(one) <= _CLOSE * best_us)
+    others = [*sorted(runners_up, key=score), *bests]
+    for own in passing:
+        others += {one.params.get("tile"): one for one in reversed(own)}.values()
+    for own in timed:
+        others += [*within(own, Limits())[:1], *within(own, Limits(fast_math=True))[:1]]
+    others += [one for own in passing for one in _trade_offs(own)]
+    others += [one for own in quick for one in own]
+    # What an earlier round has checked costs little more to keep.
+    needed += [one for one in others if one.uuid in search.finalists]
+    first = {one.uuid: one for one in needed}
+    return Shortlist(
+        [*first.values()], [*{one.uuid: one for one in others if one.uuid not in first}.values()]
+    )
 
 
 def _trade_offs(ranked: Sequence[Trial]) -> list[Trial]:
@@ -43,7 +72,3 @@ def _trade_offs(ranked: Sequence[Trial]) -> list[Trial]:
         if all(3 * error < (k.outcome.error or 0.0) or 2 * workspace < k.workspace_bytes for k in kept):
             kept.append(trial)
     return kept
-
-
-def _time_us(trial: Trial) -> float:
-    return trial.outcome.time_us or 0.0

@@ -2,12 +2,14 @@
 
 import math
 import time
-import warnings
-from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tuner.db.records import Finalist, Trial
+from tuner.device.answers import Answers
+from tuner.device.child import SAME_BOOT_S
+from tuner.device.procedure import Procedure
 from tuner.device.rig import Rig
 from tuner.kernels.errors import Fault, NotApplicable
 from tuner.kernels.layer import Layer
@@ -17,28 +19,34 @@ from tuner.kernels.outcome import Outcome, Status
 from tuner.kernels.plan import Plan
 from tuner.kernels.space import Params
 from tuner.kernels.target import Target
-from tuner.sweep.ceilings import measure_ceilings
-from tuner.sweep.contest import Entrant
 from tuner.sweep.crop import crop
 from tuner.sweep.ledger import Ledger
+from tuner.sweep.searches import MethodSearch
 from tuner.sweep.settings import Settings
 
 _MACHINE_DOWN = Outcome(status=Status.MACHINE_DOWN, message="the machine stopped while it was running")
+_QUICKEST_S = 0.03  # a trial that needs no build takes about this long
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Candidate:
-    """`plan` is for `screened`: the layer, or a crop of it."""
+    """A configuration on its way. `plan` and `answers` are for the layer, or for a crop of it."""
 
-    entrant: Entrant
+    search: MethodSearch
     trial: Trial
-    screened: Layer
     plan: Plan
-    builds: list[Future[None]]
+    builds: list[Future[float]]
+    answers: Future[Answers]
+    scale: float  # from the crop's time to the layer's
+    measured_from: float = 0.0
+
+    @property
+    def futures(self) -> list[Future[Any]]:
+        return [*self.builds, self.answers]
 
     @property
     def built(self) -> bool:
-        return all(build.done() for build in self.builds)
+        return all(future.done() for future in self.futures)
 
 
 class Trials:
@@ -46,11 +54,17 @@ class Trials:
         self.rig, self.store, self.settings = rig, store, settings
         self.target, self.host = rig.device.target, host or rig.device.host
         self.stored = 0
+        self._spent_s = _QUICKEST_S
+
+    @property
+    def mean_s(self) -> float:
+        """What a trial has added to the length of the sweep."""
+        return self._spent_s / (self.stored + 1)
 
     def recover(self) -> bool:
         """Whether a trial left running took the machine down, which is stored. After a kill it is retried."""
         mark = self.store.take_running(self.target, self.host, self.rig.device.unit)
-        if mark is None or abs(float(mark[1]) - float(self.rig.boot())) < 10:
+        if mark is None or abs(float(mark[1]) - float(self.rig.boot())) < SAME_BOOT_S:
             return False
         record_downfall(self.store, self.target, mark[0])
         return True
@@ -61,86 +75,101 @@ class Trials:
     def unmark(self) -> None:
         self.store.clear_running(self.host, self.rig.device.unit)
 
-    def refuse(self, entrant: Entrant, params: Params, refusal: NotApplicable) -> None:
+    def refuse(self, search: MethodSearch, params: Params, refusal: NotApplicable) -> None:
         outcome = Outcome(status=refusal.status, message=f"{refusal.stage}: {refusal.reason}")
-        self._keep(entrant, self._trial(entrant, params, outcome))
+        self._keep(search, self.new(search.layer, search.method, params, outcome))
 
-    def start(self, entrant: Entrant, params: Params) -> Candidate | None:
+    def start(self, search: MethodSearch, params: Params) -> Candidate | None:
         """Starts the builds. None if the matter is settled without a device."""
-        layer, method, limits = entrant.layer, entrant.method, self.settings.limits
+        layer, method, limits = search.layer, search.method, self.settings.limits
         try:
             plan = make_plan(layer, method, params, self.target)
         except NotApplicable as refusal:
-            self.refuse(entrant, params, refusal)
+            self.refuse(search, params, refusal)
             return None
         if not limits.has_room(plan.workspace_bytes):
             # Not stored as a trial of these parameters, which a sweep with more room should measure.
-            entrant.search.tell(params, None)
-            entrant.unfit += 1
-            if not entrant.trials and not entrant.refused:
+            search.search.tell(params, None)
+            search.unfit += 1
+            if not search.trials and not search.refused:
                 needs, limit = format_size(plan.workspace_bytes), format_size(limits.max_workspace or 0)
                 reason = f"it needs {needs}; the limit is {limit}"
-                self.refuse(entrant, {}, NotApplicable(method, "workspace", reason, Status.OVER_WORKSPACE))
+                self.refuse(search, {}, NotApplicable(method, "workspace", reason, Status.OVER_WORKSPACE))
             return None
-        if not entrant.reserve(params, plan.digest):
+        if not search.reserve(params, plan.digest):
             return None
-        trial = replace(
-            self._trial(entrant, params, _MACHINE_DOWN),
-            plan_hash=plan.digest,
-            workspace_bytes=plan.workspace_bytes,
-            operations=plan.operations,
-        )
+        trial = self.new(layer, method, params, _MACHINE_DOWN, plan)
         screened = crop(layer, self.target)
         if screened != layer:
             near = make_space(screened, method, self.target).nearest(params)
             plan, screened = (
                 (make_plan(screened, method, near, self.target), screened) if near else (plan, layer)
             )
+        trial, answers = (
+            replace(trial, cropped=screened != layer),
+            self.rig.references.sample(screened, self.settings.seed),
+        )
         return Candidate(
-            entrant, replace(trial, cropped=screened != layer), screened, plan, self.rig.build(plan)
+            search, trial, plan, self.rig.build(plan), answers, layer.operations / screened.operations
         )
 
-    def finish(self, candidate: Candidate, meanwhile: Callable[[], object]) -> None:
-        """Screens and stores it. `meanwhile` is called while the device works."""
-        entrant, layer, seed = candidate.entrant, candidate.screened, self.settings.seed
-        scale = entrant.layer.operations / layer.operations
-        best_us = entrant.best_us / scale
-        started = time.monotonic()
+    def measure(self, candidate: Candidate) -> Future[Outcome]:
+        """Starts the screening of a candidate that is built."""
+        candidate.measured_from = time.monotonic()
         try:
             for build in candidate.builds:
                 build.result()
-            self.rig.measure("prepare", layer, seed, False, expected_s=slow_run_s(layer))
-            started = time.monotonic()
-            self.mark(candidate.trial)
-            expected_s = slow_run_s(layer) if math.isinf(best_us) else best_us / 1e6
-            args = (layer, seed, candidate.plan, self.settings.limits, best_us)
-            outcome = _scaled(
-                self.rig.measure("screen", *args, expected_s=expected_s, meanwhile=meanwhile), scale
-            )
-            if outcome.status is Status.WRONG:
-                self.rig.retire()
+            answers = candidate.answers.result()
+            self.rig.submit(slow_run_s(answers.layer), Procedure.prepare, answers).result()
+        except Fault as fault:
+            failed = Future[Outcome]()
+            failed.set_exception(fault)
+            return failed
+        self.mark(candidate.trial)
+        best_us = candidate.search.best_us / candidate.scale
+        expected_s = slow_run_s(answers.layer) if math.isinf(best_us) else best_us / 1e6
+        return self.rig.submit(
+            expected_s, Procedure.screen, answers, candidate.plan, self.settings.limits, best_us
+        )
+
+    def finish(self, candidate: Candidate, measured: Future[Outcome]) -> None:
+        """Waits for the screening, and stores the trial."""
+        try:
+            outcome = _scaled(measured.result(), candidate.scale)
         except Fault as fault:
             outcome = Outcome(status=fault.status, message=fault.message)
-        entrant.in_flight -= 1
-        entrant.spent_s += time.monotonic() - started
-        self._keep(entrant, replace(candidate.trial, outcome=outcome))
+        search = candidate.search
+        self._keep(search, replace(candidate.trial, outcome=outcome))
+        building_s = sum(one.result() for one in candidate.builds if not one.exception()) / self.rig.jobs
+        measuring_s = time.monotonic() - candidate.measured_from
+        spent_s = max(building_s, measuring_s) if self.target.kind == "gpu" else building_s + measuring_s
+        search.in_flight -= 1
+        search.new_trials += 1
+        search.spent_s += spent_s
+        self._spent_s += spent_s
 
-    def _trial(self, entrant: Entrant, params: Params, outcome: Outcome) -> Trial:
+    def new(
+        self, layer: Layer, method: str, params: Params, outcome: Outcome, plan: Plan | None = None
+    ) -> Trial:
+        """A trial on this device with today's kernels."""
         return Trial(
-            layer=entrant.layer,
-            method=entrant.method,
+            layer=layer,
+            method=method,
             params=params,
             outcome=outcome,
+            plan_hash=plan.digest if plan else "",
             code_hash=code_hash(),
-            is_default=bool(params) and entrant.is_default(params),
+            workspace_bytes=plan.workspace_bytes if plan else 0,
+            operations=plan.operations if plan else 0,
+            is_default=bool(params) and params == make_space(layer, method, self.target).default,
             host=self.host,
             unit=self.rig.device.unit,
         )
 
-    def _keep(self, entrant: Entrant, trial: Trial) -> None:
+    def _keep(self, search: MethodSearch, trial: Trial) -> None:
         self.store.add_trial(self.target, trial)
         self.stored += bool(trial.plan_hash)
-        entrant.record(trial)
+        search.record(trial)
 
 
 def record_downfall(store: Ledger, target: Target, trial: Trial) -> None:
@@ -149,15 +178,11 @@ def record_downfall(store: Ledger, target: Target, trial: Trial) -> None:
     if trial.outcome.status is not Status.MACHINE_DOWN:  # it had passed screening, and was a finalist
         others = [one for one in past.finalists if one.trial.uuid != trial.uuid]
         store.set_finalists(target, trial.layer, [*others, Finalist(trial, _MACHINE_DOWN)])
-    elif all(one.plan_hash != trial.plan_hash for one in past.trials[trial.method]):
+    elif not any(
+        one.plan_hash == trial.plan_hash and (one.outcome.ran or one.outcome.status is Status.MACHINE_DOWN)
+        for one in past.trials[trial.method]
+    ):
         store.add_trial(target, trial)
-
-
-def record_ceilings(rig: Rig, store: Ledger) -> None:
-    try:
-        store.set_ceilings(rig.device.target, measure_ceilings(rig))
-    except Fault as fault:
-        warnings.warn(f"the device's ceilings could not be measured ({fault})", stacklevel=1)
 
 
 def slow_run_s(layer: Layer) -> float:
@@ -166,11 +191,7 @@ def slow_run_s(layer: Layer) -> float:
 
 
 def _scaled(outcome: Outcome, scale: float) -> Outcome:
-    if outcome.time_us is None:
-        return outcome
-    return replace(
-        outcome,
-        time_us=outcome.time_us * scale,
-        spread_us=(outcome.spread_us or 0.0) * scale,
-        stage_times_us={stage: time_us * scale for stage, time_us in outcome.stage_times_us.items()},
-    )
+    names = ("time_us", "spread_us", "device_us", "device_spread_us")
+    times_us = {name: time_us * scale for name in names if (time_us := getattr(outcome, name)) is not None}
+    stages_us = {stage: time_us * scale for stage, time_us in outcome.stage_times_us.items()}
+    return replace(outcome, **times_us, stage_times_us=stages_us)

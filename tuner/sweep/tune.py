@@ -2,13 +2,13 @@
 
 import math
 import os
-import time
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from tuner.db.address import or_default
@@ -27,18 +27,20 @@ from tuner.sweep.loop import Sweep
 from tuner.sweep.places import Places
 from tuner.sweep.progress import Bar
 from tuner.sweep.settings import Settings, parse_duration
-from tuner.sweep.trials import Trials, record_ceilings
 
 if TYPE_CHECKING:
     from tuner.sweep.farm.roster import Roster
     from tuner.sweep.farm.seats import Seat
 
 
+_ENDING_S, _FITTING_S = 0.5, 1.5  # after the last trial: for closing and printing, and to fit a rule
+
+
 @dataclass(frozen=True)
 class Swept:
     tables: list[Table]  # one for each kind of device, the strongest first
     trials: int  # new in this sweep
-    seconds: float
+    finals_s: float | None  # of a single device
     crew: Sequence["Seat"] = ()  # empty for a single device
 
     @property
@@ -70,8 +72,11 @@ def sweep(
     settings: Settings,
     *,
     progress: bool,
+    started: float | None = None,
 ) -> Swept:
-    from tuner.reports.selection import refit
+    """The time budget counts from `started`, on the monotonic clock, or else from now."""
+    started = started or monotonic()
+    from tuner.reports.selection import MIN_TO_FIT, refit
 
     layers = distinct(layer for network in networks for layer in network.layers)
     for layer in layers:
@@ -79,41 +84,44 @@ def sweep(
             warnings.warn(f"{layer.describe()} has no Winograd tile {', '.join(missing)}", stacklevel=1)
     for network in networks:
         store.add_network(network)
+    budget_s = settings.time_s or math.inf
+    deadline = started + budget_s - min(_ENDING_S + _FITTING_S * (len(layers) >= MIN_TO_FIT), budget_s / 10)
     crew: list[Seat] = []
-    failure = None
+    failure = finals_s = None
     if isinstance(devices, Listed):
         targets = [devices.target]
-        trials, seconds = _sweep_alone(layers, devices, store, settings, progress)
+        trials, finals_s = _sweep_alone(layers, devices, store, settings, deadline, progress)
     else:
         from tuner.sweep.farm.dispatch import Dispatch
 
         with Bar(shown=progress) as bar:
-            dispatch = Dispatch(layers, devices, store, settings, bar)
+            dispatch = Dispatch(layers, devices, store, settings, bar.show)
             try:
-                dispatch.run()
+                dispatch.run(deadline)
             except DeviceError as error:  # other kinds may have finished, and get their rules
                 failure = error
         targets, crew = [kind.target for kind in dispatch.kinds.values()], dispatch.crew
-        trials, seconds = sum(seat.trials for seat in crew), time.monotonic() - dispatch.started_at
+        trials = sum(seat.trials for seat in crew)
     for target in targets:
         refit(store, target)
     if failure:
         raise failure
-    return Swept([Table.from_store(store, one, settings.limits) for one in targets], trials, seconds, crew)
+    return Swept([Table.from_store(store, one, settings.limits) for one in targets], trials, finals_s, crew)
 
 
 def _sweep_alone(
-    layers: Sequence[Layer], device: Listed, store: Store, settings: Settings, progress: bool
+    layers: Sequence[Layer], device: Listed, store: Store, settings: Settings, deadline: float, progress: bool
 ) -> tuple[int, float]:
+    asked = monotonic()
     with exclusive(device.unit):
+        deadline += monotonic() - asked  # waiting for another sweep does not count
         jobs = settings.jobs or default_jobs(device)
         with Rig(device, jobs, settings.deadline_s) as rig, Bar(shown=progress) as bar:
-            if not store.ceilings(device.target):
-                record_ceilings(rig, store)
-            Trials(rig, store, settings).recover()
-            started = time.monotonic()
-            trials = Sweep(layers, rig, store, settings, bar).run(started + (settings.time_s or math.inf))
-        return trials, time.monotonic() - started
+            work = Sweep(layers, rig, store, settings)
+            work.trials.recover()
+            for step in work.run(deadline):
+                bar.show(step)
+    return work.trials.stored, work.finals.spent_s
 
 
 def tune(
@@ -135,6 +143,7 @@ def tune(
     jobs: int | None = None,
     cooldown: str | float = Settings.cooldown_s,
     deadline: str | float = Settings.deadline_s,
+    retry_failed: bool = False,
     name: str | None = None,
     progress: bool = False,
 ) -> Table:
@@ -142,6 +151,7 @@ def tune(
 
     Results go into `db`, else $TUNER_DB, else tuner.db. With a `name`, reports show the layers as a network.
     """
+    started = monotonic()
     given = tuple(layers) if isinstance(layers, Iterable) else (layers,)
     if not given or not all(isinstance(layer, Layer) for layer in given):
         raise InputError(
@@ -157,9 +167,10 @@ def tune(
         jobs=jobs,
         cooldown_s=parse_duration(cooldown),
         deadline_s=parse_duration(deadline),
+        retry_failed=retry_failed,
     )
     network = Network(name or f"tune-{zlib.crc32(repr(given).encode()):08x}", given)
     places, db = Places.of(device, remote, runner, scheduler), or_default(db)
     reach(db)
     with engage(places) as devices, Store(db, create=True) as store:
-        return sweep([network], devices, store, settings, progress=progress).table
+        return sweep([network], devices, store, settings, progress=progress, started=started).table

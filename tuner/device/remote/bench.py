@@ -1,4 +1,4 @@
-"""Builds, checks and times plans through the runner. Only the references are computed here."""
+"""Builds, checks and times plans through the runner. The references come from here."""
 
 import itertools
 import time
@@ -12,14 +12,15 @@ import numpy as np
 from tuner.device import timing
 from tuner.device.answers import Answers
 from tuner.device.cache import cache_limit_bytes
+from tuner.device.child import Deadline
 from tuner.device.listing import Listed
-from tuner.device.procedure import KEPT_LAYERS, Procedure, Step
+from tuner.device.procedure import KEPT_LAYERS, Procedure
 from tuner.device.remote.address import Remote
 from tuner.device.remote.link import Link
 from tuner.device.remote.replies import listed_devices, raise_failure
-from tuner.kernels.errors import DeviceError, Fault
+from tuner.device.stopwatch import BUSY_PROGRAM, Step, Timed
+from tuner.kernels.errors import DeviceError, DeviceGone
 from tuner.kernels.layer import DTYPES, Layer
-from tuner.kernels.outcome import Status
 from tuner.kernels.plan import Plan, Program
 from tuner.kernels.problem import Problem
 from tuner.kernels.tensor import Task
@@ -38,7 +39,6 @@ _Key = tuple[Layer, int, bool]
 class _Stored:
     file: int
     size_bytes: int
-    answers: Answers
 
 
 class RemoteBench(Procedure):
@@ -60,11 +60,12 @@ class RemoteBench(Procedure):
         self._stored: dict[_Key, _Stored] = {}  # the one used longest ago first
         self._files = itertools.count()
         self._held: _Key | None = None
-        self.allow(_DISK_S, Status.TIMEOUT)
+        self.device: Listed | None = None  # once it is open
+        self.allow(Deadline(_DISK_S))
 
-    def allow(self, deadline_s: float, late: Status) -> None:
+    def allow(self, deadline: Deadline) -> None:
         """The device's own time for the requests to come, all together."""
-        self._left_s, self._late = deadline_s, Fault(late, f"it had not finished after {deadline_s:.0f} s")
+        self._left_s, self._late = deadline.seconds, deadline.fault
 
     def restart(self) -> None:
         """Ends the runner's worker. The next one has no device open."""
@@ -77,20 +78,20 @@ class RemoteBench(Procedure):
     def open(self, device: Listed) -> None:
         found = [(one.target.identity, one.unit) for one in self._listed()]
         if (device.target.identity, device.unit) not in found:
-            raise DeviceError(f"the device {device.target.name} is gone")
+            raise DeviceGone(device.target.name, "the driver does not list it")
         self._ask(
             Request.OPEN, u32(found.index((device.target.identity, device.unit))), u64(cache_limit_bytes())
         )
-        self._target = device.target
+        self.device, self._target = device, device.target
 
     def build(self, program: Program) -> None:
         self._ask(Request.BUILD, program_bytes(program))
 
-    def prepare(self, layer: Layer, seed: int, whole: bool) -> None:
-        key = (layer, seed, whole)
-        stored = self._stored.pop(key) if key in self._stored else self._store(layer, seed, whole)
+    def prepare(self, answers: Answers) -> None:
+        key, layer = answers.key, answers.layer
+        stored = self._stored.pop(key) if key in self._stored else self._store(answers)
         self._stored[key] = stored
-        self._answers, self._dtype = stored.answers, DTYPES.index(layer.dtype)
+        self._answers, self._dtype = answers, DTYPES.index(layer.dtype)
         if self._held != key:
             self._held = None
             self._move(Request.HOLD, u32(stored.file), u64(*(b.size_bytes for b in Task.of(layer).buffers)))
@@ -99,11 +100,11 @@ class RemoteBench(Procedure):
     def _listed(self) -> list[Listed]:
         return listed_devices(self._ask(Request.DEVICES), self._remote)
 
-    def _store(self, layer: Layer, seed: int, whole: bool) -> _Stored:
-        problem, task = Problem(layer, seed), Task.of(layer)
-        answers = Answers(problem, whole=whole)
+    def _store(self, answers: Answers) -> _Stored:
+        layer = answers.layer
+        problem, task = Problem(layer, answers.seed), Task.of(layer)
         size_bytes = sum(buffer.size_bytes for buffer in task.buffers if buffer.role != "output")
-        size_bytes += sum(4 * one.blocks * one.rows * one.length for one in answers.regions)
+        size_bytes += sum(4 * one.size for one in answers.regions)
         while self._stored and (
             len(self._stored) >= KEPT_LAYERS
             or size_bytes + sum(one.size_bytes for one in self._stored.values()) > self._room_bytes
@@ -111,18 +112,19 @@ class RemoteBench(Procedure):
             self._move(Request.DROP, u32(self._stored.pop(next(iter(self._stored))).file))
         file, offset, unsent = next(self._files), 0, bytearray()
         values = (problem.operands.weights, problem.operands.epilogue(layer))
-        for piece in itertools.chain(problem.input_pieces(), values, answers.compute(problem)):
+        expected = map(answers.read, answers.starts, (region.size for region in answers.regions))
+        for piece in itertools.chain(problem.input_pieces(), values, expected):
             unsent += np.ascontiguousarray(piece).data
             while unsent and (len(unsent) >= _CHUNK_BYTES or offset + len(unsent) == size_bytes):
                 chunk = bytes(unsent[:_CHUNK_BYTES])
                 del unsent[:_CHUNK_BYTES]
                 self._move(Request.STORE, u32(file), u64(offset), chunk)
                 offset += len(chunk)
-        return _Stored(file, size_bytes, answers)
+        return _Stored(file, size_bytes)
 
     @contextmanager
-    def _load(self, layer: Layer, seed: int, whole: bool, plans: Sequence[Plan]) -> Iterator[None]:
-        self.prepare(layer, seed, whole)
+    def _load(self, answers: Answers, plans: Sequence[Plan]) -> Iterator[None]:
+        self.prepare(answers)
         self._plans = plans
         self._warm_step: Step | None = None
         self._ask(Request.LOAD_PLANS, u32(len(plans)), *map(plan_bytes, plans))
@@ -141,15 +143,13 @@ class RemoteBench(Procedure):
     def _warm(self, step: Step) -> None:
         self._warm_step = step
 
-    def _time(self, steps: Sequence[Step]) -> list[tuple[float, float]]:
+    def _time(self, steps: Sequence[Step]) -> list[Timed]:
         warm_us = round(timing.WARM_UP_S * 1e6) if self._warm_step else 0
         numbers = itertools.chain(self._warm_step or steps[0], *steps)
-        reply = self._ask(Request.TIME, u32(warm_us, 1 + len(steps), *numbers))
-        pairs_s = [reply.take("dd") for _ in steps]
-        return [  # a coarse clock can show no time at all
-            (max(all_s * 1e6, 0.001) / runs, queueing_s * 1e6 / runs)
-            for (_, runs), (all_s, queueing_s) in zip(steps, pairs_s, strict=True)
-        ]
+        reply = self._ask(Request.TIME, program_bytes(BUSY_PROGRAM), u32(warm_us, 1 + len(steps), *numbers))
+        times = [Timed(*(1e6 * time_s for time_s in reply.take("4d"))) for _ in steps]
+        # A coarse clock can show no time at all.
+        return [timed._replace(clock_us=max(timed.clock_us, 0.001)) for timed in times]
 
     def _at_once(self, round_us: float) -> int:
         return max(1, min(7, int(200_000 / round_us)))

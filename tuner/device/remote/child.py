@@ -5,25 +5,24 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self
+from typing import Concatenate, Self
 
-from tuner.device.child import START_DEADLINE_S
+from tuner.device.child import SAME_BOOT_S, START_DEADLINE, Deadline, P, T
 from tuner.device.listing import Listed
+from tuner.device.procedure import Procedure
 from tuner.device.remote.address import CONNECT_S, Remote
 from tuner.device.remote.bench import RemoteBench
 from tuner.device.remote.link import Link
 from tuner.device.remote.runner import start_runner
-from tuner.kernels.errors import DeviceError, Fault
+from tuner.kernels.errors import DeviceError, DeviceGone, Fault
 from tuner.kernels.outcome import Status
 from tuner.runtime.wire import LinkError
 
 RECONNECT_S = 120.0  # long enough for a phone to restart
 _ATTEMPTS = 6  # of one call
-_SAME_BOOT_S = 10.0
-_LAUNCHING = ("screen", "verify", "race")
+_LAUNCHING = [method.__name__ for method in (Procedure.screen, Procedure.verify, Procedure.time_in_turn)]
 _KEPT = "Every finished result is kept, and the same command goes on from there"
 
 
@@ -45,26 +44,38 @@ class RemoteChild:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def alive(self) -> bool:
+        return not self._killed.is_set()
+
     def call(
         self,
-        name: str,
-        *args: Any,
-        deadline_s: float,
-        late: Status = Status.TIMEOUT,
-        meanwhile: Callable[[], object] = bool,
-    ) -> Any:
+        deadline: Deadline,
+        method: Callable[Concatenate[Procedure, P], T],
+        *args: P.args,
+        **keywords: P.kwargs,
+    ) -> T:
         """As `Child.call`. Raises DeviceError if the link cannot be made again."""
-        result: Future[Any] = Future()
-
-        def work() -> None:
+        restarts, lost = 0, None
+        for _ in range(_ATTEMPTS):
+            earlier = self.booted
+            bench = self._bench or self._connect(lost)
+            restarts += lost is not None and abs(self.booted - earlier) > SAME_BOOT_S
+            if restarts == 2 and method.__name__ in _LAUNCHING:  # once may be chance
+                raise Fault(Status.MACHINE_DOWN, "the machine restarted both times that it ran")
             try:
-                result.set_result(self._persist(name, args, deadline_s, late))
-            except BaseException as error:
-                result.set_exception(error)
-
-        threading.Thread(target=work, daemon=True).start()
-        meanwhile()
-        return result.result()
+                self._reopen(bench)
+                bench.allow(deadline)
+                reply: T = getattr(bench, method.__name__)(*args, **keywords)
+            except LinkError as error:
+                lost = error
+                self._disconnect()
+            else:
+                self._device, self._fresh = bench.device or self._device, bool(bench.device)
+                return reply
+        raise DeviceError(
+            f"the link to {self._remote.address} failed {_ATTEMPTS} times in a row: {lost}. {_KEPT}"
+        )
 
     def retire(self) -> None:
         """The next call gets a new worker. The link stays, and with it the tensors that were sent."""
@@ -80,40 +91,15 @@ class RemoteChild:
         self.kill()
         self._disconnect()
 
-    def _persist(self, name: str, args: tuple[Any, ...], deadline_s: float, late: Status) -> Any:
-        restarts, lost = 0, None
-        for _ in range(_ATTEMPTS):
-            earlier = self.booted
-            bench = self._bench or self._connect(lost)
-            restarts += lost is not None and abs(self.booted - earlier) > _SAME_BOOT_S
-            if restarts == 2 and name in _LAUNCHING:  # once may be chance
-                raise Fault(Status.MACHINE_DOWN, "the machine restarted both times that it ran")
-            try:
-                return self._attempt(bench, name, args, deadline_s, late)
-            except LinkError as error:
-                lost = error
-                self._disconnect()
-        raise DeviceError(
-            f"the link to {self._remote.address} failed {_ATTEMPTS} times in a row: {lost}. {_KEPT}"
-        )
-
-    def _attempt(
-        self, bench: RemoteBench, name: str, args: tuple[Any, ...], deadline_s: float, late: Status
-    ) -> Any:
+    def _reopen(self, bench: RemoteBench) -> None:
         if self._device and not self._fresh:
             bench.restart()
-            bench.allow(START_DEADLINE_S, Status.TIMEOUT)
+            bench.allow(START_DEADLINE)
             try:
                 bench.open(self._device)
             except Fault as fault:
-                gone = f"the device {self._device.target.name} is gone"
-                raise DeviceError(f"{gone}: it can no longer be opened ({fault})") from None
+                raise DeviceGone(self._device.target.name, fault) from None
             self._fresh = True
-        bench.allow(deadline_s, late)
-        reply = getattr(bench, name)(*args)
-        if name == "open":
-            self._device, self._fresh = args[0], True
-        return reply
 
     def _connect(self, lost: LinkError | None) -> RemoteBench:
         """A machine that has never answered is not waited for."""

@@ -4,13 +4,13 @@ import pickle
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from tuner.db.picking import time_us
 from tuner.db.records import Finalist, Past, Trial
 from tuner.db.store import Store
 from tuner.kernels.layer import Layer
 from tuner.kernels.outcome import Status
 from tuner.kernels.space import Params
 from tuner.sweep.farm.seats import Kind, Seat
+from tuner.sweep.searches import score_us
 from tuner.sweep.trials import record_downfall
 
 
@@ -57,7 +57,10 @@ class Clerk:
     def set_finalists(self, seat: Seat, layer: Layer, finalists: Sequence[Finalist]) -> None:
         self._store.set_finalists(seat.kind.target, layer, finalists)
         passed = (one for one in finalists if one.outcome.status is Status.OK)
-        best = {one.trial.method: one.trial for one in sorted(passed, key=time_us, reverse=True)}
+        best = {
+            one.trial.method: one.trial
+            for one in sorted(passed, key=lambda one: -score_us(one.outcome, seat.kind.target))
+        }
         news = {
             (seat.kind, layer, method): trial.params
             for method, trial in best.items()
@@ -71,6 +74,9 @@ class Clerk:
 
     def set_ceilings(self, seat: Seat, ceilings: Mapping[str, float]) -> None:
         self._store.set_ceilings(seat.kind.target, ceilings)
+
+    def ceilings(self, seat: Seat) -> dict[str, float]:
+        return self._store.ceilings(seat.kind.target)
 
     def past(self, seat: Seat, layer: Layer, methods: Sequence[str]) -> Past:
         return self._store.past(seat.kind.target, layer, methods)

@@ -4,7 +4,7 @@ import math
 import pickle
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -19,7 +19,7 @@ from tuner.sweep.farm.pace import laggards
 from tuner.sweep.farm.roster import Roster
 from tuner.sweep.farm.seats import Kind, Offer, Seat, common_target
 from tuner.sweep.farm.station import this_machine
-from tuner.sweep.ledger import Gauge
+from tuner.sweep.progress import Progress
 from tuner.sweep.settings import Settings
 
 _REVIEW_S = 0.25
@@ -28,15 +28,15 @@ _GATHER_S = 60.0  # for the first stations to start
 
 class Dispatch:
     def __init__(
-        self, layers: Sequence[Layer], roster: Roster, store: Store, settings: Settings, bar: Gauge
+        self,
+        layers: Sequence[Layer],
+        roster: Roster,
+        store: Store,
+        settings: Settings,
+        show: Callable[[Progress], object],
     ) -> None:
-        self._layers, self._roster, self._store, self._settings, self._bar = (
-            layers,
-            roster,
-            store,
-            settings,
-            bar,
-        )
+        self._layers, self._roster, self._store, self._settings = layers, roster, store, settings
+        self._show_progress = show
         self._order = {layer: at for at, layer in enumerate(layers)}
         self._clerk = Clerk(store)
         self._home = this_machine().identity
@@ -49,7 +49,7 @@ class Dispatch:
         self._due = False  # a review
         self.started_at = self._deadline = math.inf
 
-    def run(self) -> None:
+    def run(self, deadline: float) -> None:
         """Raises DeviceError if the cluster was lost, or some kind's last device with work left."""
         gathered_at, review_at = time.monotonic() + _GATHER_S, 0.0
         while True:
@@ -61,7 +61,7 @@ class Dispatch:
                 if self.started_at > now and (
                     now > gathered_at or all(s.asking for s in self._seats.values())
                 ):
-                    self.started_at, self._deadline = now, now + (self._settings.time_s or math.inf)
+                    self.started_at, self._deadline = now, deadline
                 if self.started_at <= now:
                     self._deal(now)
                     self._show(now)
@@ -155,9 +155,7 @@ class Dispatch:
                     warnings.warn(
                         f"{target.name} runs under more than one driver; each gets all layers", stacklevel=1
                     )
-                self.kinds[identity] = Kind(
-                    target, waiting=list(self._layers), needs_ceilings=not self._store.ceilings(target)
-                )
+                self.kinds[identity] = Kind(target, waiting=list(self._layers))
         for offer in self._roster.offers:
             kind = self.kinds.get(offer.device.target.identity)
             if kind is None or offer in self._tried or offer.place in taken:
@@ -196,9 +194,8 @@ class Dispatch:
         seconds = (self._deadline - now) / sharing.turns(seat, self._seats.values())
         inherited = not kind.dealt.isdisjoint(layers)
         careful = seat.offer.machine.identity == self._home or not kind.risky.isdisjoint(layers)
-        self._replies.append((seat, Stint(layers, seconds, inherited, kind.needs_ceilings, careful)))
+        self._replies.append((seat, Stint(layers, seconds, inherited, careful)))
         kind.dealt.update(layers)
-        kind.needs_ceilings = False
         seat.stint, seat.allotted, seat.asking = layers, [], False
         seat.began, seat.ends_at = (now, seat.trials), now + seconds
         seat.outlook = Outlook(len(layers), self._trials_of(layers))
@@ -216,7 +213,6 @@ class Dispatch:
         kind.waiting += [*seat.stint, *seat.allotted]
         kind.risky.update(seat.stint)
         kind.lost_at = time.monotonic()
-        kind.needs_ceilings |= not self._store.ceilings(kind.target)
         if seat.running:
             self._clerk.suspect(kind, seat.running)
         waiting = self._roster.open_ended and kind.waiting and not kind.seats
@@ -252,10 +248,11 @@ class Dispatch:
         working = [seat for seat in self._seats.values() if seat.stint]
         waiting = [layer for seat in self._seats.values() for layer in seat.allotted]
         waiting += [layer for kind in self.kinds.values() for layer in kind.waiting]
-        self._bar.show(
+        progress = Progress(
             f"{len(working)} of {len(self._seats)} devices at work",
             sum(seat.trials for seat in self.crew),
             self._trials_of(waiting) + sum(seat.outlook.trials for seat in working),
             max((seat.outlook.finals_s for seat in working), default=0.0),
             self._deadline - now,
         )
+        self._show_progress(progress)

@@ -85,7 +85,6 @@ class FarLedger:
         self._link = link
         self.careful = True  # no launch until its mark is stored
         self._winners: dict[tuple[Target, Layer, str], Params] = {}
-        self._finalists: dict[Layer, list[Finalist]] = {}
 
     def hear(self, reply: Reply) -> list[Winner]:
         """Keeps the reply's winners, and returns them."""
@@ -109,17 +108,13 @@ class FarLedger:
         self._link.tell("clear_running")
 
     def set_finalists(self, target: Target, layer: Layer, finalists: Sequence[Finalist]) -> None:
-        self._finalists[layer] = list(finalists)
         self._link.tell("set_finalists", layer, finalists)
 
     def set_ceilings(self, target: Target, ceilings: Mapping[str, float]) -> None:
         self._link.tell("set_ceilings", ceilings)
 
-    def past(self, target: Target, layer: Layer, methods: Iterable[str]) -> Past:
-        past: Past = self._link.ask("past", layer, list(methods))
-        self._finalists[layer] = past.finalists
-        return past
+    def ceilings(self, target: Target) -> dict[str, float]:
+        return cast(dict[str, float], self._link.ask("ceilings"))
 
-    def finalists(self, target: Target, layer: Layer) -> list[Finalist]:
-        """From `past`, since no twin changes them while the layer is here."""
-        return self._finalists[layer]
+    def past(self, target: Target, layer: Layer, methods: Iterable[str]) -> Past:
+        return cast(Past, self._link.ask("past", layer, list(methods)))

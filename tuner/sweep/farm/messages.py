@@ -51,7 +51,6 @@ class Stint:
     layers: list[Layer]
     seconds: float
     inherited: bool  # some have been in a stint before, and may be owed finals
-    ceilings: bool  # measure them first
     careful: bool  # no launch until its mark is stored
 
 

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Mapping
 from typing import TypeVar
 
+from tuner.device.procedure import Procedure
 from tuner.device.rig import Rig
 from tuner.kernels.errors import Fault, NotApplicable
 from tuner.kernels.layer import Layer
@@ -26,9 +27,12 @@ def measure_pace(rig: Rig) -> float | None:
         plan = make_plan(layer, "direct", make_space(layer, "direct", target).default or {}, target)
         for build in rig.build(plan):
             build.result()
-        rig.measure("prepare", layer, 0, False, expected_s=slow_run_s(layer))
-        screen = ("screen", layer, 0, plan, Limits(), math.inf)
-        times_us = [rig.measure(*screen, expected_s=slow_run_s(layer)).time_us for _ in range(_TIMINGS)]
+        answers, expected_s = rig.references.sample(layer, 0).result(), slow_run_s(layer)
+        runs = (
+            rig.submit(expected_s, Procedure.screen, answers, plan, Limits(), math.inf)
+            for _ in range(_TIMINGS)
+        )
+        times_us = [run.result().time_us for run in runs]
     except (Fault, NotApplicable):
         return None
     return min(filter(None, times_us), default=None)

@@ -87,7 +87,6 @@ class Kind:
     lost_at: float = 0.0  # when it last lost a seat
     dealt: set[Layer] = field(default_factory=set)
     risky: set[Layer] = field(default_factory=set)  # were with a device when it was lost
-    needs_ceilings: bool = False
 
     def differences(self, target: Target) -> list[str]:
         """In what a device of this identity would not run this kind's plans as its twins do."""

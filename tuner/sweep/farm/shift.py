@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 from tuner.device.lock import exclusive
 from tuner.device.rig import Rig, default_jobs
@@ -10,7 +11,7 @@ from tuner.sweep.farm.link import FarLedger, Link
 from tuner.sweep.farm.messages import Outlook, Post, Reply, Stint
 from tuner.sweep.farm.pace import measure_pace
 from tuner.sweep.loop import Sweep
-from tuner.sweep.trials import Trials, record_ceilings
+from tuner.sweep.trials import Trials
 
 _PACE_EVERY_S = 60.0
 
@@ -33,27 +34,24 @@ class Shift:
             while True:
                 unfinished = self._serve(self._link.ask("next_stint", unfinished))
 
-    def show(self, doing: str, done: int, to_do: float, finals_s: float, budget_left_s: float) -> None:
-        assert self._sweep
-        self._link.outlook = Outlook(len(self._sweep.unfinished()), to_do, finals_s)
-        self._link.poll()
-        if self._recalled:
-            self._sweep.hand_over()
-        if doing != "searching":  # the builders are idle
-            self._pace()
-
     def _serve(self, stint: Stint) -> list[Layer]:
+        deadline = time.monotonic() + stint.seconds
         self._ledger.careful = stint.careful or self._went_down
         with exclusive(self._post.device.unit):
-            if stint.ceilings:
-                record_ceilings(self._rig, self._ledger)
             self._pace()
-            self._sweep = Sweep(
-                stint.layers, self._rig, self._ledger, self._post.settings, self, self._post.host
+            settings = replace(
+                self._post.settings, time_s=self._post.settings.time_s and max(stint.seconds, 0.01)
             )
-            self._sweep.run(time.monotonic() + stint.seconds, inherited=stint.inherited)
-        handed_over, self._sweep = self._sweep.handed_over, None
-        return handed_over
+            self._sweep = sweep = Sweep(stint.layers, self._rig, self._ledger, settings, self._post.host)
+            for progress in sweep.run(deadline, inherited=stint.inherited):
+                self._link.outlook = Outlook(len(sweep.unfinished()), progress.to_do, progress.finals_s)
+                self._link.poll()
+                if self._recalled:
+                    sweep.hand_over()
+                if progress.doing != "searching":  # the builders are idle
+                    self._pace()
+        self._sweep = None
+        return sweep.handed_over
 
     def _pace(self) -> None:
         if self._post.paced and time.monotonic() > self._paced_at + _PACE_EVERY_S:

@@ -1,0 +1,21 @@
+"""A device process that is killed in the call $KILLED_IN. With $DEVICE_GONE it crashes, and takes the device."""
+
+import os
+import signal
+from pathlib import Path
+
+from tuner.device import bench, serve
+
+gone = os.environ.get("DEVICE_GONE")
+
+
+def die(*_):
+    if gone:
+        Path(gone).touch()
+    os.kill(os.getpid(), signal.SIGSEGV if gone else signal.SIGKILL)
+
+
+if gone and Path(gone).exists():
+    bench.devices = dict
+setattr(bench.Bench, os.environ.get("KILLED_IN", "screen"), die)
+serve.main()

@@ -1,0 +1,207 @@
+"""Takes the timing samples of loaded plans: by the host's clock, and on the device.
+
+A small layer's clock time is the host's cost of launching it. Its time on the device shows only while the
+queue is never empty. So its runs are queued behind a kernel that keeps the device busy until the host has
+queued them all, and are timed by the device's own events, from the end of that kernel.
+"""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tuner.device import timing
+from tuner.device.timing import Samples
+from tuner.kernels.outcome import Outcome
+from tuner.kernels.plan import Plan, Program
+from tuner.kernels.target import Target
+
+BUSY_PROGRAM = Program(
+    "__kernel void keep_busy(__global uint *out, int rounds)\n"
+    "{ uint value = rounds; for (int i = 0; i < rounds; i++) value = value * value + 1; *out = value; }\n"
+)
+_MOST_BUSY_US = 50_000  # far within a watchdog's limit
+_DEVICE_RUNS = 32
+_BUSY_ATTEMPTS = 4
+
+
+class Step(NamedTuple):
+    """Back-to-back runs of one of the loaded plans, behind `keep_busy` if that is given any rounds."""
+
+    plan: int
+    runs: int
+    busy_rounds: int = 0
+
+
+class Timed(NamedTuple):
+    """What a step took, in microseconds. The last two are from events, and zero without `keep_busy`."""
+
+    clock_us: float
+    queueing_us: float
+    busy_us: float = 0.0
+    device_us: float = 0.0
+
+
+class Stopwatch(ABC):
+    """A subclass sets `_target`, and `_plans` to those that it has loaded."""
+
+    _target: Target
+    _plans: Sequence[Plan] = ()
+    _rested_s = 0.5  # of idleness, after which a device is warmed up again
+
+    def __init__(self) -> None:
+        self._busy_until = -math.inf
+        self._launch_us = math.inf  # the least that the host has taken to queue a launch
+        self._round_us = 0.01  # of `keep_busy`, as last seen
+        self._busy_per_launch_us = 20.0  # follows what the host needs
+
+    @abstractmethod
+    def _warm(self, step: Step) -> None:
+        """Has the device repeat `step` for `timing.WARM_UP_S` before it is timed."""
+
+    @abstractmethod
+    def _time(self, steps: Sequence[Step]) -> list[Timed]: ...
+
+    @abstractmethod
+    def _profile(self, plan: int) -> dict[str, float]:
+        """One run's microseconds by stage, from events."""
+
+    def _at_once(self, round_us: float) -> int:
+        """How many rounds of samples to take before looking at them."""
+        return 1
+
+    def _time_trial(self, checked: Outcome, run_us: float, best_us: float) -> Outcome:
+        """Times the one loaded plan for as long as it may yet beat `best_us`. `run_us` is its first run."""
+        if run_us > 2 * best_us + 20_000:  # even a first run's overheads cannot explain it
+            return self._with_times(checked, Samples([run_us]))
+        self._warm_up(0, run_us)
+        if run_us < 20_000:
+            (run_us,) = self._clock_us([Step(0, 8 if run_us < 300 else 1)])
+        launches, gpu = len(self._plans[0].run), self._target.kind == "gpu"
+        runs, own = timing.runs_per_sample(run_us, launches, 700), Samples()
+        count, started = self._at_once(runs * run_us), time.perf_counter()
+        if run_us < timing.SHORT_US:
+            while (times_us := self._device_us([Step(0, runs)] * count)) and any(times_us):
+                own.device_us += filter(None, times_us)
+                if not gpu or timing.screened_enough(own.device_us, time.perf_counter() - started, best_us):
+                    break
+        while not own.clock_us or not (
+            (gpu and own.device_us)
+            or timing.screened_enough(own.clock_us, time.perf_counter() - started, best_us)
+        ):
+            own.clock_us += self._clock_us([Step(0, runs)] * count)
+        if gpu and own.device_us and self._credible(own, 0):
+            # The builders slow the host, and so every launch. This is what a quiet host gets.
+            quiet_us = max(launches * self._launch_us, timing.low(own.device_us))
+            own.clock_us = [min(sample, quiet_us) for sample in own.clock_us]
+        self._busy_until = time.perf_counter()
+        outcome = self._with_times(checked, own)
+        return replace(outcome, stage_times_us=self._stage_times_us(0)) if launches > 1 else outcome
+
+    def _time_finalists(self, checked: Outcome, allowed_s: float) -> list[Outcome]:
+        """Times the loaded plans in turn, round after round."""
+        places = range(len(self._plans))
+        first_us = self._clock_us([Step(at, 1) for at in places])
+        self._warm_up(first_us.index(min(first_us)), min(first_us))
+        quick = [Step(at, 8 if first_us[at] < 1000 else 1) for at in places if first_us[at] < 20_000]
+        runs_us = dict(enumerate(first_us)) | dict(
+            zip([s.plan for s in quick], self._clock_us(quick), strict=True)
+        )
+        # Waiting for the queue costs about as much as a few launches, on any driver.
+        sample_us = min(max(1000, 150 * self._launch_us), 5000) if self._launch_us < math.inf else 2000
+        steps = [
+            Step(at, timing.runs_per_sample(runs_us[at], len(self._plans[at].run), sample_us))
+            for at in places
+        ]
+        samples, started, close = [Samples() for _ in places], time.perf_counter(), steps
+        while True:
+            turns = close * self._at_once(sum(2 * step.runs * runs_us[step.plan] for step in close))
+            self._take_turns(turns, runs_us, samples)
+            close = [step for step, kept in zip(steps, timing.still_close(samples), strict=True) if kept]
+            spent_s = time.perf_counter() - started
+            if timing.rounds_enough([samples[step.plan] for step in close], spent_s, allowed_s):
+                break
+        self._busy_until = time.perf_counter()
+        return [
+            replace(self._with_times(checked, samples[at], at), stage_times_us=self._stage_times_us(at))
+            for at in places
+        ]
+
+    def _take_turns(
+        self, turns: Sequence[Step], runs_us: dict[int, float], samples: Sequence[Samples]
+    ) -> None:
+        """A clock sample for each turn and, of a short run, one on the device."""
+        steps, counted = [], []
+        for step in turns:
+            if runs_us[step.plan] < 5000:
+                steps.append(Step(step.plan, 1))  # brings its weights back into the cache
+            counted.append(len(steps))
+            steps.append(step)
+        times_us = self._clock_us(steps)
+        for step, at in zip(turns, counted, strict=True):
+            samples[step.plan].clock_us.append(times_us[at])
+        short = [step for step in turns if min(samples[step.plan].clock_us) < timing.SHORT_US]
+        for step, time_us in zip(short, self._device_us(short), strict=True):
+            samples[step.plan].device_us += [time_us] if time_us else []
+
+    def _with_times(self, checked: Outcome, own: Samples, at: int = 0) -> Outcome:
+        clock_us = timing.low(own.clock_us)
+        timed = replace(checked, time_us=clock_us, spread_us=timing.spread(own.clock_us))
+        if own.device_us and self._credible(own, at):
+            device_us = min(timing.low(own.device_us), clock_us)
+            return replace(timed, device_us=device_us, device_spread_us=timing.spread(own.device_us))
+        if clock_us >= timing.SHORT_US:
+            return replace(timed, device_us=clock_us, device_spread_us=timed.spread_us)
+        return timed
+
+    def _credible(self, own: Samples, at: int) -> bool:
+        """Some drivers give false event times. What the launches do not explain must be the device's."""
+        unexplained_us = min(own.clock_us) - 4 * len(self._plans[at].run) * self._launch_us
+        return self._target.kind != "gpu" or min(own.device_us) > unexplained_us / 4
+
+    def _clock_us(self, steps: Sequence[Step]) -> list[float]:
+        """The time of one run of each step."""
+        times = self._time(steps) if steps else []
+        for step, timed in zip(steps, times, strict=True):
+            if (launches := step.runs * len(self._plans[step.plan].run)) >= 16:
+                self._launch_us = min(self._launch_us, timed.queueing_us / launches)
+        return [timed.clock_us / step.runs for step, timed in zip(steps, times, strict=True)]
+
+    def _device_us(self, steps: Sequence[Step]) -> list[float | None]:
+        """As `_clock_us`, on the device. None where `keep_busy` never outlasted the host's queueing."""
+        times_us: list[float | None] = [None] * len(steps)
+        for _ in range(_BUSY_ATTEMPTS):
+            owed = {at: self._behind_busy(step) for at, step in enumerate(steps) if times_us[at] is None}
+            if not owed:
+                break
+            for (at, step), timed in zip(owed.items(), self._time(list(owed.values())), strict=True):
+                if timed.busy_us > timed.queueing_us and 0 < timed.device_us < timed.clock_us:
+                    times_us[at] = timed.device_us / step.runs
+                if 0 < timed.busy_us < 1.1 * timed.clock_us:
+                    self._round_us = timed.busy_us / step.busy_rounds
+                needed_us = 1.5 * timed.queueing_us / self._launches(step)
+                # One interruption of the host must not lengthen all later samples.
+                self._busy_per_launch_us = min(needed_us, 2 * self._busy_per_launch_us)
+        return times_us
+
+    def _behind_busy(self, step: Step) -> Step:
+        step = step._replace(runs=min(step.runs, _DEVICE_RUNS))
+        busy_us = min(self._launches(step) * self._busy_per_launch_us, _MOST_BUSY_US)
+        return step._replace(busy_rounds=max(1, min(round(busy_us / self._round_us), 2**26)))
+
+    def _launches(self, step: Step) -> int:
+        """The two launches of `keep_busy` count several times, since they have events and flush the queue."""
+        return step.runs * len(self._plans[step.plan].run) + 8
+
+    def _warm_up(self, at: int, run_us: float) -> None:
+        """An idle device has lowered its clock."""
+        if time.perf_counter() - self._busy_until >= self._rested_s and run_us < timing.WARM_UP_S * 1e6:
+            self._warm(Step(at, timing.runs_per_sample(run_us, len(self._plans[at].run), 5000)))
+
+    def _stage_times_us(self, at: int) -> dict[str, float]:
+        runs = [self._profile(at)]
+        while len(runs) < 3 and sum(runs[0].values()) < 1000:
+            runs.append(self._profile(at))
+        return {stage: min(run[stage] for run in runs) for stage in runs[0]}

@@ -1,0 +1,207 @@
+"""One layer's part of a sweep: a search for each method, and what they have found."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+from tuner.db.freshness import params_today
+from tuner.db.picking import pick
+from tuner.db.records import Finalist, Past, Trial
+from tuner.kernels.errors import NotApplicable
+from tuner.kernels.layer import Layer
+from tuner.kernels.limits import Limits
+from tuner.kernels.methods import METHOD_NAMES, default_methods, make_space, search_space
+from tuner.kernels.outcome import Outcome, Status
+from tuner.kernels.space import Params, key
+from tuner.kernels.target import Target
+from tuner.search import Search
+from tuner.sweep.retries import sort_out, worth_retrying
+from tuner.sweep.settings import Settings
+
+
+def score_us(outcome: Outcome, target: Target) -> float:
+    """The time that steers the search: on a GPU, what the device does.
+
+    Several short launches cost the host more than they cost the device, and would lose the finals by the
+    clock. So there the clock counts, and the device's time settles near ties.
+    """
+    clock_us = outcome.time_us or math.inf
+    if target.kind == "cpu" or not outcome.device_us:
+        return clock_us
+    return outcome.device_us if len(outcome.stage_times_us) < 2 else 0.9 * clock_us + 0.1 * outcome.device_us
+
+
+@dataclass(eq=False)
+class MethodSearch:
+    """One method on one layer."""
+
+    layer: Layer
+    method: str
+    target: Target
+    settings: Settings
+    borrowed: Callable[[], Sequence[Params]]
+    trials: list[Trial] = field(default_factory=list)
+    retries: list[Params] = field(default_factory=list)  # failed earlier, perhaps by no fault of their own
+    in_flight: int = 0
+    unfit: int = 0  # proposals that were too large for the device or the workspace limit
+    refused: bool = False  # a refusal of the whole method is stored
+    closed: bool = False  # the method does not apply or is not wanted, or nothing is left to try
+    best: Trial | None = None  # within the limits
+    best_us: float = math.inf  # its score
+    trials_at_last_gain: int = 0
+    new_trials: int = 0  # in this sweep,
+    spent_s: float = 0.0  # and the time that they took
+    _by_plan: dict[str, Trial | None] = field(default_factory=dict)
+    _rejected: set[str] = field(default_factory=set)
+
+    @property
+    def count(self) -> int:
+        return len(self.trials) + self.in_flight
+
+    def owed(self) -> list[Params]:
+        """What is measured whatever the budget of trials: the default, the layer's named tiles, and retries.
+
+        Also the first guess under these limits, or a method swept strictly might never get to try tf32.
+        """
+        space = make_space(self.layer, self.method, self.target)
+        by_tile = {start.get("tile"): start for start in reversed(space.starts)}
+        wanted = [space.starts[0], *(by_tile[tile] for tile in self.layer.tiles if tile in by_tile)]
+        wanted += search_space(self.layer, self.method, self.target, self.settings.limits).starts[:1]
+        return self.untried([*wanted, *self.retries])
+
+    def untried(self, wanted: Sequence[Params]) -> list[Params]:
+        tried = {key(trial.params) for trial in self.trials}
+        return [params for identity, params in {key(p): p for p in wanted}.items() if identity not in tried]
+
+    @cached_property
+    def search(self) -> Search:
+        """Made on first use, since refilling it is the slow part of going on with a sweep."""
+        seed = zlib.crc32(f"{self.settings.seed} {self.layer.describe()} {self.method}".encode())
+        space = search_space(self.layer, self.method, self.target, self.settings.limits)
+        search = Search(space, sampler=self.settings.sampler, seed=seed, borrowed=self.borrowed)
+        for trial in self.trials:
+            search.tell(trial.params, *self._score(trial))
+        return search
+
+    def done(self, cap: float) -> bool:
+        return not self.in_flight and (self.closed or self.count >= cap)
+
+    def reserve(self, params: Params, plan_hash: str) -> bool:
+        """Counts a configuration as in flight, unless other parameters gave the same plan."""
+        if plan_hash in self._by_plan:
+            if same := self._by_plan[plan_hash]:
+                self.search.tell(params, *self._score(same))
+            return False
+        self._by_plan[plan_hash] = None
+        self.in_flight += 1
+        return True
+
+    def release(self, plan_hash: str) -> None:
+        """Undoes `reserve`."""
+        del self._by_plan[plan_hash]
+        self.in_flight -= 1
+
+    def record(self, trial: Trial) -> None:
+        if not trial.params:
+            self.refused = True
+            return
+        self.unfit += trial.outcome.status is Status.TOO_LARGE
+        self.trials.append(trial)
+        self._by_plan[trial.plan_hash] = trial
+        time_us, stages = self._score(trial)
+        if "search" in self.__dict__:
+            self.search.tell(trial.params, time_us, stages)
+        if time_us and time_us < self.best_us:
+            if time_us < 0.98 * self.best_us:
+                self.trials_at_last_gain = len(self.trials)
+            self.best, self.best_us = trial, time_us
+
+    def reject(self, uuids: set[str]) -> None:
+        """Forgets the times of trials that failed the full check."""
+        self._rejected |= uuids
+        if self.best and self.best.uuid in uuids:
+            self.__dict__.pop("search", None)
+            scored = ((time_us, trial) for trial in self.trials if (time_us := self._score(trial)[0]))
+            self.best_us, self.best = min(scored, key=lambda pair: pair[0], default=(math.inf, None))
+
+    def timed(self) -> Iterator[Trial]:
+        return (trial for trial in self.trials if trial.outcome.time_us and trial.uuid not in self._rejected)
+
+    def _score(self, trial: Trial) -> tuple[float | None, dict[str, float]]:
+        status = self.settings.limits.judge(self.layer.dtype, trial.outcome, trial.workspace_bytes)
+        if status is not Status.OK or trial.uuid in self._rejected:
+            return None, {}
+        stages: dict[str, float] = Counter()  # type: ignore[assignment]
+        for stage, time_us in trial.outcome.stage_times_us.items():
+            stages[stage.partition(".")[0]] += time_us
+        return score_us(trial.outcome, self.target), stages
+
+    def refusal(self) -> NotApplicable | None:
+        try:
+            make_space(self.layer, self.method, self.target)
+        except NotApplicable as refusal:
+            return refusal
+        return None
+
+
+class LayerSearch:
+    """Goes on from what is stored. `searches` are in the order of the untuned guess."""
+
+    def __init__(
+        self,
+        layer: Layer,
+        target: Target,
+        settings: Settings,
+        past: Past,
+        borrowed: Callable[[Layer, str], Sequence[Params]],
+    ) -> None:
+        self.layer, self.target, self.limits = layer, target, settings.limits
+        self.finalists = {one.trial.uuid: one for one in past.finalists}  # of the last round
+        self.provisional = False  # that round was brief, and builders may have kept the host busy
+        # A method that this sweep leaves out keeps its place in the finals.
+        self.placed = {one.trial.method for one in (*past.finalists, *past.stale) if one.outcome.ran}
+        order = dict.fromkeys([*default_methods(layer, target), *METHOD_NAMES])
+        self.searches = [
+            MethodSearch(layer, method, target, settings, partial(borrowed, layer, method))
+            for method in order
+            if method in settings.methods or method in self.placed
+        ]
+        self.wanted = [search for search in self.searches if search.method in settings.methods]
+        failed = {
+            uuid
+            for uuid, attempts in past.failures.items()
+            if not worth_retrying(attempts, forced=settings.retry_failed)
+        }
+        for search in self.searches:
+            search.closed = search not in self.wanted
+            search.reject(failed)
+            standing, again = sort_out(past.trials[search.method], forced=settings.retry_failed)
+            search.retries = [trial.params for trial in again]
+            for trial in standing:
+                search.record(trial)
+        self.stale = list(self._stale_winners(past.stale))
+        self.stale_left = len(self.stale)  # until they are measured, the stale round is the better table
+
+    @property
+    def best_us(self) -> float:
+        """The best score of the methods that are searched."""
+        return min(search.best_us for search in self.wanted)
+
+    @property
+    def winner(self) -> Finalist | None:
+        return pick(self.finalists.values(), self.limits, self.target)
+
+    def _stale_winners(self, stale: Sequence[Finalist]) -> Iterator[tuple[MethodSearch, Params]]:
+        """Each method's best parameters for other kernels or another driver, which are the best guess now."""
+        for search in self.searches:
+            own = [one for one in stale if one.trial.method == search.method]
+            best = (
+                pick(own, limits, self.target) for limits in (self.limits, Limits(), Limits(fast_math=True))
+            )
+            today = (
+                params_today(self.layer, search.method, one.trial.params, self.target) for one in best if one
+            )
+            yield from ((search, params) for params in search.untried(list(filter(None, today))))
