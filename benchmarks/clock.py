@@ -43,7 +43,7 @@ class Resident:
         return median_us(run)
 
     def device_us(self, runs: int = 128) -> float:
-        """The time of a run while the queue is never empty: from the end of a long kernel to that of the runs."""
+        """While the queue is never empty: from the end of a long kernel to that of the runs behind it."""
         queue, (kernel, _) = self.conv.queue, _busy_kernel(self.conv.queue.context)
         samples_us, rounds = [], 2**18
         while len(samples_us) < 15:

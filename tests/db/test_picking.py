@@ -61,7 +61,7 @@ def test_the_order_is_open_where_noise_could_hide_a_faster_rival():
 
 @pytest.mark.parametrize("target", [CPU, GPU])
 def test_on_noisy_samples_the_winner_is_near_the_true_best_and_never_behind_the_default(target):
-    """Two samples in five are held up, by up to five times. Launches hide the device's time in half the cases."""
+    """Two samples in five take up to five times as long. Launches hide half the GPU's layers."""
     rng, losses = random.Random(0), []
 
     def measured(true_us):

@@ -1,4 +1,4 @@
-"""A device process that is killed in the call $KILLED_IN. With $DEVICE_GONE it crashes, and takes the device."""
+"""A device process that is killed in the call $KILLED_IN. With $DEVICE_GONE it takes the device too."""
 
 import os
 import signal
@@ -12,7 +12,8 @@ gone = os.environ.get("DEVICE_GONE")
 def die(*_):
     if gone:
         Path(gone).touch()
-    os.kill(os.getpid(), signal.SIGSEGV if gone else signal.SIGKILL)
+        os._exit(1)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 if gone and Path(gone).exists():

@@ -1,5 +1,6 @@
 """`tuner sweep`."""
 
+import gc
 from time import monotonic
 from typing import Annotated
 
@@ -69,4 +70,5 @@ def sweep(
     places = Places.of(devices, remotes, runner, scheduler)
     reading = {"dtypes": dtypes or (), "layouts": layouts or (), "inputs": inputs or ()}
     complete = run_sweep(sources or (), db, places, settings, started, **reading)
+    gc.freeze()  # else the exit spends a part of --time on collecting the searches
     raise typer.Exit(0 if complete else 1)

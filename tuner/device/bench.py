@@ -41,7 +41,7 @@ class Bench(Procedure):
         self._executor.build(program)
         self._executor.build.cache_clear()
 
-    def prepare(self, answers: Answers) -> None:
+    def _hold(self, answers: Answers) -> None:
         """Layers stay loaded while they take a small part of the device's memory."""
         checker = self._checkers.pop(answers.key, None)
         if checker is None:
@@ -62,7 +62,7 @@ class Bench(Procedure):
 
     @contextmanager
     def _load(self, answers: Answers, plans: Sequence[Plan]) -> Iterator[None]:
-        self.prepare(answers)
+        self._hold(answers)
         self._plans = plans
         scratch = [buffer for plan in plans for buffer in plan.buffers if buffer.role == "workspace"]
         largest: dict[str, Buffer] = {b.name: b for b in sorted(scratch, key=lambda b: b.size_bytes)}

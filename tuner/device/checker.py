@@ -43,9 +43,10 @@ class Checker:
         regions, starts, threads = self.answers.regions, self.answers.starts, host_threads()
         differences: list[tuple[float, float]] = []
         with ThreadPoolExecutor(threads) as pool:
+            each = pool.map if self.answers.whole else map  # a sample takes less time than starting threads
             for first in range(0, len(regions), 2 * threads):  # which bounds the memory
                 part = slice(first, first + 2 * threads)
-                differences += pool.map(self._difference, map(self._read, regions[part]), starts[part])
+                differences += each(self._difference, map(self._read, regions[part]), starts[part])
         squares, worst = zip(*differences, strict=True)
         return self.answers.errors(loaded.overrun(), sum(squares), max(worst))
 

@@ -34,12 +34,8 @@ class Procedure(Stopwatch):
         """Leaves the binary in the program cache, for the process that measures."""
 
     @abstractmethod
-    def prepare(self, answers: Answers) -> None:
-        """Puts the operands on the device, which no kernel's deadline should have to cover."""
-
-    @abstractmethod
     def _load(self, answers: Answers, plans: Sequence[Plan]) -> AbstractContextManager[None]:
-        """Prepares the plans' weights, for the methods below. They share workspace, so that many fit."""
+        """Puts the operands and the plans on the device. Plans share workspace, so that many fit."""
 
     @abstractmethod
     def _poison(self) -> None:

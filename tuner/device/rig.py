@@ -1,5 +1,6 @@
 """The child processes of one device: builders in parallel, and one that measures."""
 
+import sys
 import tempfile
 import threading
 import time
@@ -22,6 +23,7 @@ from tuner.kernels.outcome import Outcome, Status
 from tuner.kernels.plan import Plan, Program
 
 _BUILDER_BYTES = 600 << 20  # a compiler at its peak, with Python around it
+_SWITCH_S = 0.0002
 _MAX_REMOTE_JOBS = 4  # each has a connection of its own, and sshd turns away a crowd
 
 
@@ -51,6 +53,9 @@ class Rig:
         self._closing, self._closed = threading.Lock(), False
 
     def __enter__(self) -> Self:
+        # Else the search holds each call to a child back by several of Python's time slices.
+        self._switch_s = sys.getswitchinterval()
+        sys.setswitchinterval(_SWITCH_S)
         # A driver makes one context at a time, so the measuring process asks ahead of the builders.
         self._measurer.submit(self._child)
         return self
@@ -67,6 +72,7 @@ class Rig:
             list(pool.map(lambda child: child.close(), self._children.values()))
         self._folder.cleanup()
         self._cache.trim()
+        sys.setswitchinterval(self._switch_s)
 
     def boot(self) -> str:
         """When the machine that holds the device started, in seconds since the epoch.

@@ -81,6 +81,8 @@ class Stopwatch(ABC):
             (run_us,) = self._clock_us([Step(0, 8 if run_us < 300 else 1)])
         launches, gpu = len(self._plans[0].run), self._target.kind == "gpu"
         runs, own = timing.runs_per_sample(run_us, launches, 700), Samples()
+        if runs == 1 and timing.SHORT_US <= run_us < 20_000:  # that was as good as any sample
+            own.clock_us.append(run_us)
         count, started = self._at_once(runs * run_us), time.perf_counter()
         if run_us < timing.SHORT_US:
             while (times_us := self._device_us([Step(0, runs)] * count)) and any(times_us):

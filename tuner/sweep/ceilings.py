@@ -1,7 +1,6 @@
 """Measures a device's ceilings, with plans that are timed like any finalist."""
 
 import math
-import time
 import warnings
 from collections.abc import Iterable, Sequence
 
@@ -22,14 +21,14 @@ _RUN_US, _RUN_LAUNCHES = 1000, 40  # a run is as long as both, so that its launc
 _TIMING_S = 0.25
 
 
-def update_ceilings(rig: Rig, store: Ledger, winners: Iterable[Finalist], until: float = math.inf) -> None:
-    """Measures them if there are none, or if a winner beats them, and it is not yet `until`.
+def update_ceilings(rig: Rig, store: Ledger, winners: Iterable[Finalist]) -> None:
+    """Measures them if there are none, or if a winner beats them.
 
     Other work only ever lowers a rate, so of two measurements the better one stays.
     """
     target = rig.device.target
     old = store.ceilings(target)
-    if time.monotonic() > until or (old and not any(_beats(one, old, target) for one in winners)):
+    if old and not any(_beats(one, old, target) for one in winners):
         return
     try:
         new = measure_ceilings(rig)

@@ -1,6 +1,5 @@
 """A layer's finalists are checked on every element, with inputs that no trial has seen, and timed in turn."""
 
-import math
 import secrets
 import time
 import warnings
@@ -9,16 +8,14 @@ from dataclasses import replace
 from time import sleep
 
 from tuner.db.records import Finalist, Trial
-from tuner.device.answers import Answers
 from tuner.device.procedure import Procedure
 from tuner.device.timing import drift
 from tuner.kernels.ceilings import highest_rate
 from tuner.kernels.errors import Fault
-from tuner.kernels.layer import Layer
 from tuner.kernels.methods import make_plan
 from tuner.kernels.outcome import Outcome
 from tuner.kernels.target import Target
-from tuner.sweep.trials import Trials, slow_run_s
+from tuner.sweep.trials import Trials, moving_s
 
 _DRIFT = 0.15
 _DEVICE_BOUND_US = 50  # a shorter run says more about the host than about the device
@@ -59,15 +56,10 @@ class Finals:
                 warnings.warn(doubt, stacklevel=1)
         return [Finalist(one, outcomes[one.uuid], self._trials.host, self._rig.device.unit) for one in trials]
 
-    def _prepare(self, layer: Layer) -> Answers:
-        answers = self._rig.references.whole(layer, self.seed)
-        self._rig.submit(slow_run_s(layer), Procedure.prepare, answers).result()
-        return answers
-
     def _verify(self, trial: Trial) -> Outcome:
-        layer, answers = trial.layer, self._prepare(trial.layer)
+        layer, answers = trial.layer, self._rig.references.whole(trial.layer, self.seed)
         self._trials.mark(trial)
-        expected_s = (trial.outcome.time_us or 0.0) / 1e6 + math.prod(layer.output_shape) / 1e8
+        expected_s = (trial.outcome.time_us or 0.0) / 1e6 + moving_s(layer)
         plan = make_plan(layer, trial.method, trial.params, self._target)
         return self._rig.submit(expected_s, Procedure.verify, answers, plan, self._settings.limits).result()
 
@@ -91,9 +83,9 @@ class Finals:
         if not trials:
             return []
         plans = [make_plan(t.layer, t.method, t.params, self._target) for t in trials]
-        expected_s = sum(trial.outcome.time_us or 0.0 for trial in trials) / 1e6
+        expected_s = sum(trial.outcome.time_us or 0.0 for trial in trials) / 1e6 + moving_s(trials[0].layer)
         try:
-            answers = self._prepare(trials[0].layer)
+            answers = self._rig.references.whole(trials[0].layer, self.seed)
             allowed_s = min(_TIMING_S, until - time.monotonic())
             return self._rig.submit(expected_s, Procedure.time_in_turn, answers, plans, allowed_s).result()
         except Fault as fault:

@@ -9,6 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import NamedTuple
 
 from tuner.device.rig import Rig
+from tuner.kernels.ceilings import units
 from tuner.kernels.layer import Layer
 from tuner.kernels.methods import METHOD_NAMES, make_space
 from tuner.kernels.outcome import Outcome
@@ -28,6 +29,7 @@ _TUNED = 4  # trials, before which a method's best is little more than its defau
 _LONG_HISTORY = 500  # stored trials of one layer
 _GIVE_UP_AFTER = 40  # proposals that fit neither the device nor the workspace limit, with none that did
 _REVIEW_S = 0.25  # a review looks at every layer, which is too slow for each trial
+_CEILINGS_SHARE = 0.15  # of a time budget, at most
 _LEEWAY = 0.04  # of a time budget: how early or late a sweep may end
 
 
@@ -52,6 +54,7 @@ class Sweep:
         self._pending: dict[Candidate, Proposal] = {}  # being built, or waiting to be measured
         self._winners: dict[str, dict[tuple[Target, Layer], Params]] = {m: {} for m in METHOD_NAMES}
         self._leaving = self._warned = False
+        self._lacks_ceilings = not store.ceilings(self._target)
         self.handed_over: list[Layer] = []
 
     def run(self, deadline: float, *, inherited: bool = False) -> Iterator[Progress]:
@@ -69,10 +72,11 @@ class Sweep:
             while inherited and not self._leaving and len(self.searches) < len(self._layers):
                 self._read_next_layer()
             kept = [search for search in self.searches if search.layer not in self.handed_over]
-            for _ in self.finals.hold_closing(kept, deadline - self._ceilings_s(), leeway_s):
+            for _ in self.finals.hold_closing(kept, self._closing_at(), leeway_s):
                 yield self._progress("checking finalists")
-            winners = (winner for search in self.searches if (winner := search.winner))
-            update_ceilings(self._rig, self._store, winners, deadline)
+            if time.monotonic() + self._ceilings_s() < deadline + leeway_s:
+                update_ceilings(self._rig, self._store, filter(None, (one.winner for one in self.searches)))
+                self._lacks_ceilings = False
             # Finals that took much less than expected leave time for more.
             if not out_of_time or time.monotonic() > deadline - 2 * leeway_s:
                 return
@@ -95,7 +99,7 @@ class Sweep:
     def _search(self, budget_s: float) -> Generator[Progress, None, bool]:
         """Returns whether it was the time that ended it. It always tries one configuration."""
         gpu = self._target.kind == "gpu"
-        stop_at = self._deadline - self.finals.reserve_s(budget_s) - self._ceilings_s()
+        stop_at = self._closing_at() - self.finals.reserve_s(budget_s)
         review_at = 0.0
         while not self._leaving:
             if time.monotonic() > stop_at and self.trials.stored:
@@ -113,7 +117,7 @@ class Sweep:
             if time.monotonic() > review_at:
                 if gpu or not self._pending:
                     self.finals.hold_early(stop_at)
-                stop_at = self._deadline - self.finals.reserve_s(budget_s) - self._ceilings_s()
+                stop_at = self._closing_at() - self.finals.reserve_s(budget_s)
                 self._warn_if_short(stop_at)
                 yield self._progress("searching")
                 review_at = time.monotonic() + _REVIEW_S
@@ -205,8 +209,13 @@ class Sweep:
         self._pending = {}
 
     def _ceilings_s(self) -> float:
-        """About what measuring them takes."""
-        return min(1.0, _LEEWAY * (self._settings.time_s or 0))
+        """About what measuring them takes. The first time, each of their kernels is built, as for a trial."""
+        return 0.7 + (len(units(self._target)) + 2) * self.trials.mean_s * self._lacks_ceilings
+
+    def _closing_at(self) -> float:
+        """When the closing finals must end. A short budget leaves the ceilings to a later sweep."""
+        affordable = self._ceilings_s() < _CEILINGS_SHARE * (self._settings.time_s or math.inf)
+        return self._deadline - self._ceilings_s() * (affordable and self._lacks_ceilings)
 
     def _warn_if_short(self, stop_at: float) -> None:
         """As soon as it is plain that the first pass does not fit the time."""

@@ -120,14 +120,15 @@ class Trials:
             for build in candidate.builds:
                 build.result()
             answers = candidate.answers.result()
-            self.rig.submit(slow_run_s(answers.layer), Procedure.prepare, answers).result()
         except Fault as fault:
             failed = Future[Outcome]()
             failed.set_exception(fault)
             return failed
         self.mark(candidate.trial)
         best_us = candidate.search.best_us / candidate.scale
-        expected_s = slow_run_s(answers.layer) if math.isinf(best_us) else best_us / 1e6
+        expected_s = moving_s(answers.layer) + (
+            slow_run_s(answers.layer) if math.isinf(best_us) else best_us / 1e6
+        )
         return self.rig.submit(
             expected_s, Procedure.screen, answers, candidate.plan, self.settings.limits, best_us
         )
@@ -187,7 +188,12 @@ def record_downfall(store: Ledger, target: Target, trial: Trial) -> None:
 
 def slow_run_s(layer: Layer) -> float:
     """One run on a slow device, for deadlines when nothing has been measured."""
-    return layer.operations / 2e9 + math.prod(layer.output_shape) / 1e8
+    return layer.operations / 2e9
+
+
+def moving_s(layer: Layer) -> float:
+    """Making the input and comparing the output on a slow host, for deadlines."""
+    return (math.prod(layer.input_shape) + math.prod(layer.output_shape)) / 1e8
 
 
 def _scaled(outcome: Outcome, scale: float) -> Outcome:

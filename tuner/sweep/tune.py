@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from tuner.sweep.farm.seats import Seat
 
 
-_ENDING_S, _FITTING_S = 0.5, 1.5  # after the last trial: for closing and printing, and to fit a rule
+_ENDING_S, _FITTING_S = 0.5, 2.5  # after the last trial: for closing and printing, and to fit a rule
 
 
 @dataclass(frozen=True)

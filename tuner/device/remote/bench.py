@@ -87,7 +87,7 @@ class RemoteBench(Procedure):
     def build(self, program: Program) -> None:
         self._ask(Request.BUILD, program_bytes(program))
 
-    def prepare(self, answers: Answers) -> None:
+    def _hold(self, answers: Answers) -> None:
         key, layer = answers.key, answers.layer
         stored = self._stored.pop(key) if key in self._stored else self._store(answers)
         self._stored[key] = stored
@@ -124,7 +124,7 @@ class RemoteBench(Procedure):
 
     @contextmanager
     def _load(self, answers: Answers, plans: Sequence[Plan]) -> Iterator[None]:
-        self.prepare(answers)
+        self._hold(answers)
         self._plans = plans
         self._warm_step: Step | None = None
         self._ask(Request.LOAD_PLANS, u32(len(plans)), *map(plan_bytes, plans))
