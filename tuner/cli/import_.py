@@ -16,9 +16,10 @@ def import_(
     from tuner.db.imported import EXTRA_COLUMNS, import_times
     from tuner.db.store import Store
     from tuner.reports.selection import refit
-    from tuner.sources.table import read_rows
+    from tuner.sources.table import read_measurements
 
-    targets, count = import_times(db, timings.name, read_rows(timings, EXTRA_COLUMNS))
+    rows = read_measurements(timings, EXTRA_COLUMNS, "time_us")
+    targets, count = import_times(db, timings.name, rows)
     with Store(db) as store:
         for target in targets:
             refit(store, target)

@@ -14,6 +14,7 @@ from tuner.kernels.errors import InputError
 from tuner.kernels.layer import COLUMNS, Layer
 from tuner.reports.escape import spreadsheet_text
 from tuner.sources.cells import PAIRS, REQUIRED, parse_layer
+from tuner.sources.decimals import decimal_mark, plain_number
 from tuner.sources.entries import note
 from tuner.sources.files import MAX_TEXT_BYTES, at, decode, lines, located, read_bytes
 
@@ -58,6 +59,20 @@ def read_rows(path: str | os.PathLike[str], extra: Sequence[str] = ()) -> Iterat
     """The rows of a layer table that must also have the `extra` columns, whose cells come as text."""
     with located(path):
         yield from parse_rows(decode(read_bytes(Path(path), MAX_TEXT_BYTES)), str(path), extra)
+
+
+def read_measurements(path: str | os.PathLike[str], extra: Sequence[str], column: str) -> list[Row]:
+    """As `read_rows`, with the numbers of the extra `column` rewritten in Python's notation."""
+    with located(path):
+        text = decode(read_bytes(Path(path), MAX_TEXT_BYTES))
+        rows = list(parse_rows(text, str(path), extra))
+        header = _find_header(text, _spellings(extra))
+        comma_separated = header is not None and header.delimiter == ","
+        mark = decimal_mark((row.extra[column] for row in rows), comma_separated=comma_separated)
+        for row in rows:
+            with located(f"line {row.line}"):
+                row.extra[column] = plain_number(column, row.extra[column], mark)
+    return rows
 
 
 def looks_like_table(text: str) -> bool:
