@@ -35,6 +35,21 @@ def test_saved_forms_read_as_the_clean_one(save, text):
         ("kernel,pad", "1x7,same", {"kernel": (1, 7), "padding": (0, 0, 3, 3)}),
         ("kernel,pad,stride", "3,SAME,2", {"kernel": 3, "stride": 2, "padding": (0, 1, 1, 1)}),
         ("kernel,pad,dilation", "2,same,3", {"kernel": 2, "dilation": 3, "padding": (1, 2, 1, 2)}),
+        (
+            "kernel_size,dilation_rate,padding,use_bias,data_format",
+            '3,"(2, 1)",same,True,channels_first',
+            {"kernel": 3, "dilation": (2, 1), "padding": (2, 2, 1, 1), "bias": True, "layout": "nchw"},
+        ),
+        (
+            "kernel_shape,dilations,pads,group",
+            '"[3, 3]","[2, 2]","[1, 1, 1, 1]",2',
+            {"kernel": 3, "dilation": 2, "padding": 1, "groups": 2},
+        ),
+        (
+            "filter_height,filter_width,dilation_w_factor,fused_activation_function",
+            "1,3,2,RELU6",
+            {"kernel": (1, 3), "dilation": (1, 2), "activation": "relu6"},
+        ),
         ("kernel,pad", "3,1x2", {"kernel": 3, "padding": (1, 1, 2, 2)}),
         ("kernel_h,kernel_w,pad_left,stride", "3,5,2,", {"kernel": (3, 5), "padding": (0, 0, 2, 0)}),
         ("kernel,pad,out_height,out_width", "3,valid,6,7", {"kernel": 3}),
@@ -58,6 +73,7 @@ def test_columns(save, columns, cells, fields):
     ("text", "cause"),
     [
         ("n,c,h,w,k\n1,3,8,8,4", r"line 1: single-letter headers \(n, c, h, w, k\).*in_channels"),
+        (f'{SHAPE},kernel,pads\n8,8,3,4,3,"[0, 0, 1, 1]"', "order the sides.*use pad_top"),
         ("1,2,3\n", "no header row"),
         (f"{SHAPE}\n8,8,3,4", "lacks kernel"),
         (f"{SHAPE},kernel,Kernel\n8,8,3,4,3,5", "two columns give kernel"),

@@ -22,6 +22,7 @@ _FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n", "none"), False),
 }
+_KERAS_LAYOUTS = {"channels_last": "nhwc", "channels_first": "nchw"}
 _NO_ACTIVATION = ("none", "linear", "identity", "-")
 
 
@@ -44,8 +45,9 @@ def _settings(texts: tuple[str | None, ...], same_for: tuple[int, int] | None) -
     """The fields that the `_SETTINGS` cells give, which many rows of a table share."""
     cells = {column: text for column, text in zip(_SETTINGS, texts, strict=True) if text}
     fields: dict[str, Any] = {column: _whole(column, cells.get(column, "1")) for column in _COUNTS}
-    dtype, bias, activation = (
+    dtype, layout, bias, activation = (
         cells.get("dtype", "f32"),
+        cells.get("layout", "nhwc"),
         cells.get("bias", "0"),
         cells.get("activation", "none"),
     )
@@ -56,7 +58,7 @@ def _settings(texts: tuple[str | None, ...], same_for: tuple[int, int] | None) -
         | _window(cells, same_for)
         | {
             "dtype": DTYPE_NAMES.get(dtype.lower(), dtype),
-            "layout": cells.get("layout", "nhwc"),
+            "layout": _KERAS_LAYOUTS.get(layout.lower(), layout),
             "bias": _FLAGS[bias.lower()],
             "activation": None if activation.lower() in _NO_ACTIVATION else activation,
             "tiles": re.sub(r"[,;]", " ", cells.get("tiles", "").replace("\N{MULTIPLICATION SIGN}", "x")),
@@ -111,7 +113,10 @@ def _pair(cells: Mapping[str, str], column: str) -> tuple[int, int] | None:
         parts = text[1:-1].split(",")
     else:
         parts = re.split(r"[xX*\N{MULTIPLICATION SIGN}]", text)
-    if len(parts) > 2:
+    if column == "pad" and len(parts) == 4:
+        if len(set(map(str.strip, parts))) > 1:
+            raise InputError(f"tools order the sides of {text!r} differently; use {', '.join(_SIDES)}")
+    elif len(parts) > 2:
         raise InputError(f"{column} is one number or height x width, such as 1x7, not {text!r}")
     return _whole(column, parts[0].strip()), _whole(column, parts[-1].strip())
 

@@ -20,21 +20,34 @@ from tuner.sources.files import MAX_TEXT_BYTES, at, decode, lines, located, read
 
 WRITTEN = ("name", *COLUMNS, "count", "tiles", "out_height", "out_width")
 _KNOWN = (*WRITTEN, *PAIRS, "pad_h", "pad_w")
-_SYNONYMS = {
+_SYNONYMS = {  # among them the names that Keras, PyTorch, ONNX, TFLite, Caffe and MIOpen use
     "name": ("layer", "layer_name"),
     "batch": ("batch_size",),
-    "height": ("in_height", "input_height"),
-    "width": ("in_width", "input_width"),
+    "height": ("in_height", "input_height", "in_h"),
+    "width": ("in_width", "input_width", "in_w"),
     "in_channels": ("input_channels",),
-    "out_channels": ("output_channels",),
-    "out_height": ("output_height",),
-    "out_width": ("output_width",),
-    "kernel": ("kernel_size",),
+    "out_channels": ("output_channels", "filters", "num_filters", "num_output"),
+    "out_height": ("output_height", "out_h"),
+    "out_width": ("output_width", "out_w"),
+    "kernel": ("kernel_size", "kernel_shape", "filter_size"),
+    "kernel_h": ("kernel_height", "filter_height", "fil_h"),
+    "kernel_w": ("kernel_width", "filter_width", "fil_w"),
     "stride": ("strides",),
-    "pad": ("padding",),
-    "groups": ("group",),
+    "stride_h": ("stride_height", "strides_h", "conv_stride_h"),
+    "stride_w": ("stride_width", "strides_w", "conv_stride_w"),
+    "dilation": ("dilations", "dilation_rate", "dilation_factor", "atrous_rate"),
+    "dilation_h": ("dilation_height", "dilation_rate_h", "dilation_h_factor", "dilation_height_factor"),
+    "dilation_w": ("dilation_width", "dilation_rate_w", "dilation_w_factor", "dilation_width_factor"),
+    "pad": ("padding", "pads"),
+    "pad_h": ("pad_height", "padding_h", "padding_height"),
+    "pad_w": ("pad_width", "padding_w", "padding_width"),
+    **{f"pad_{side}": (f"padding_{side}",) for side in ("top", "bottom", "left", "right")},
+    "groups": ("group", "group_count", "num_groups"),
     "dtype": ("data_type",),
-    **{f"{pair}_{axis[0]}": (f"{pair}_{axis}",) for pair in PAIRS for axis in ("height", "width")},
+    "layout": ("data_format", "in_layout"),
+    "bias": ("use_bias", "has_bias", "bias_term"),
+    "activation": ("activation_function", "fused_activation_function"),
+    "time_us": ("time_\N{MICRO SIGN}s", "time_\N{GREEK SMALL LETTER MU}s"),
 }
 _MAY_TRAIL_OFF = {None, "name", "tiles", "activation"}  # columns that a short row may leave out
 _TOTALS = ("total", "total:", "totals", "grand total")
