@@ -39,6 +39,23 @@ def test_runs_are_counted_and_searches_are_not(save):
     assert (layer.name, layer.count) == ("line 2", 3)
 
 
+@pytest.mark.filterwarnings("error")
+def test_search_is_no_run_whatever_solver_each_names(save):
+    log = logged(FLAGS + " -S 0", "LogCmdFindConvolution") + logged(FLAGS + " -S 37") + logged(FLAGS)
+    assert [(layer, layer.count) for layer in read_layers(save(log, "log"))] == [(LAYER, 2)]
+
+
+def test_layer_that_is_only_searched_for_counts_once(save):
+    log = "".join(logged(FLAGS + solver, "LogCmdFindConvolution") for solver in ("", " -S 0"))
+    with pytest.warns(UserWarning, match="never run counts once: line 1"):
+        assert [layer.count for layer in read_layers(save(log, "log"))] == [1]
+
+
+def test_depth_of_one_is_two_dimensional(save):
+    depth = " --in_d 1 --fil_d 1 --pad_d 0 --conv_stride_d 1 --spatial_dim 3 --in_layout NCDHW"
+    assert read_layers(save(logged(FLAGS + depth), "log")) == [LAYER]
+
+
 def test_what_cannot_be_tuned_is_listed(save):
     commands = [
         "conv -n 1",
@@ -69,17 +86,27 @@ def test_unknown_flag_is_named(save):
 
 
 @pytest.mark.parametrize(
-    ("flags", "cause"),
+    ("line", "cause"),
     [
-        ("-n 1 -c 3 -H 22", "cut short"),
-        ("-n -c 3 -F 1", "-n has no value"),
-        ("-n 1 epoch -c 3 -F 1", "expected a flag"),
-        ("-H big -F 1", "--in_h.*whole number"),
-        ("-F 9", "from 0 to 7"),
-        ("-I CHWN -F 1", "unknown in_layout"),
-        ("-F 1 MIOpenDriver conv -F 2", "two commands"),
+        (logged("-n 1 -c 3 -H 22"), "cut short"),
+        (logged(FLAGS)[:52] + "\n", "cut short"),
+        (logged(FLAGS.replace("-u 2 -v 1 ", "")), "lacks -u"),
+        (logged("-n 1 -c 3 " + FLAGS), "repeats -n"),
+        (logged(FLAGS.replace("-n 1", "-n")), "-n has no value"),
+        (logged(FLAGS.replace("-c", "epoch -c")), "expected a flag"),
+        (logged(FLAGS.replace("-H 20", "-H 2loss")), "must be a whole number"),
+        (logged(FLAGS.replace("-F 1", "-F 9")), "from 0 to 7"),
+        (logged(FLAGS.replace("-g 2", "-g 3")), "must divide"),
+        (logged(FLAGS + " -I CHWN"), "unknown in_layout"),
+        (logged("-n 1 -c" + logged(FLAGS).strip()), "two commands"),
     ],
 )
-def test_refusals(save, flags, cause):
-    with pytest.raises(InputError, match=f"log: line 2: .*{cause}"):
-        read_layers(save(logged(FLAGS) + logged(flags), "log"))
+def test_garbled_line_is_named_and_left_out(save, line, cause):
+    with pytest.warns(UserWarning, match=f"left out as an unreadable command: line 2: .*{cause}"):
+        (network,) = load_networks([save(logged(FLAGS) + line + logged(FLAGS), "log")])
+    assert (network.layers, network.layers[0].count, len(network.skipped)) == ((LAYER,), 2, 1)
+
+
+def test_log_with_no_readable_command_is_refused(save):
+    with pytest.raises(InputError, match=r"log: no convolution to tune.*line 1: -H .*whole number"):
+        read_layers(save("MIOpenDriver conv -H big", "log"))

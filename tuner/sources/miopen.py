@@ -1,5 +1,6 @@
 """MIOpenDriver command lines, as applications log them under MIOPEN_ENABLE_LOGGING_CMD=1."""
 
+import heapq
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,16 +32,20 @@ _FLAGS = {  # short name: long name, default
     "g": ("group_count", 1),
     "F": ("forw", 0),
     "_": ("spatial_dim", 2),
+    "!": ("in_d", 32),
+    "@": ("fil_d", 3),
+    "$": ("pad_d", 0),
     "b": ("bias", 0),
     "m": ("mode", "conv"),
     "z": ("pad_mode", "default"),
     "I": ("in_layout", "nchw"),
 }
-_CHOICES = {"m": ("conv", "trans"), "z": ("default", "same", "valid"), "I": LAYOUTS}
+_CHOICES = {"m": ("conv", "trans"), "z": ("default", "same", "valid"), "I": (*LAYOUTS, "ndhwc", "ncdhw")}
+_ALWAYS_LOGGED = "ncHWkyxpquvljF"
 _KEYS = {flag: key for key, (name, _) in _FLAGS.items() for flag in (f"-{key}", f"--{name}")}
 _NO_SHAPE = re.compile(
     r"-[twiVsSfO]|--(time|wall|iter|verify|search|solution|(fil|out)_layout"
-    r"|(in|fil|pad|conv_stride|dilation)_d)"
+    r"|(conv_stride|dilation)_d)"
 )
 _PROGRAM = b"MIOpenDriver"
 # C2 A0 is a no-break space, from a web page.
@@ -48,10 +53,13 @@ _PROGRAM = b"MIOpenDriver"
 _COMMAND = re.compile(
     _PROGRAM + rb"(?:\.exe)?(?:[ \t]|\xc2\xa0)+((?:conv|CBAInfer)(?:[^\\\r\n]+|\\\r?\n){0,200})"
 )
-_LOGGED_CALL = re.compile(rb"Command \[(\w+)\][^\r\n]*\Z")
+_LOST_COMMAND = re.compile(rb"Command \[LogCmdConvolution\](?![^\r\n]{0,200}" + _PROGRAM + rb"\S*\W+conv)()")
+_LOGGED_CALL = re.compile(rb"Command\W+\[(\w+)\][^\r\n]*\Z")
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 _PUNCTUATION = bytes.maketrans(b"\\\"'`,;=", b" " * 7)  # of the shell line or JSON string around a command
 _DEFAULTS: dict[str, Any] = {key: default for key, (_, default) in _FLAGS.items()}
+
+_Problem = tuple[str, tuple[Any, ...]]  # the driver, and a value for each of `_FLAGS`
 
 
 @dataclass(slots=True)
@@ -69,29 +77,36 @@ def read_miopen(data: bytes, source: str) -> Iterator[Entry]:
     """The rest of a log may be any bytes at all."""
     check_count(data.count(_PROGRAM), "MIOpenDriver commands")
     unknown: set[str] = set()
+    problems: dict[_Problem, _Uses] = {}  # a search and a run of one problem differ in flags such as -S
     for command, uses in _commands(data).items():
-        text = _COLOUR.sub(b"", command).partition(b"#")[0].translate(_PUNCTUATION)
-        driver, *words = text.decode(errors="replace").split()
-        if _PROGRAM in text:
-            raise at(f"line {uses.line}", InputError("two commands run into each other"))
-        if not uses.logged and not any(map(_is_flag, words[:1])):
-            continue  # prose, such as "MIOpenDriver conv failed"
         try:
-            if driver.startswith("conv"):
-                flags = _flags(words, unknown, logged=uses.logged)
-                yield from _entries(driver, flags, f"line {uses.line}", uses.runs or 1)
-            else:
-                yield Skipped(f"line {uses.line}", f"a fused {driver} command", uses.runs or 1)
+            problem = _problem(command, unknown, logged=uses.logged)
         except InputError as error:
-            raise at(f"line {uses.line}", error) from error
+            yield _unreadable(uses, error)
+            continue
+        if problem:
+            problems.setdefault(problem, _Uses(uses.line)).runs += uses.runs
+    for problem, uses in problems.items():
+        try:
+            yield from _entries(problem, f"line {uses.line}", uses.runs or 1)
+        except InputError as error:
+            yield _unreadable(uses, error)
+    if searched := [uses.line for uses in problems.values() if not uses.runs]:
+        more = f" and {len(searched) - 1} more" if searched[1:] else ""
+        note(f"{source}: a layer that is searched for but never run counts once: line {searched[0]}{more}")
     if unknown:
         note(f"{source}: these MIOpenDriver flags are ignored: {', '.join(sorted(unknown))}")
 
 
+def _unreadable(uses: _Uses, error: InputError) -> Skipped:
+    return Skipped(str(at(f"line {uses.line}", error)), "an unreadable command", uses.runs or 1)
+
+
 def _commands(data: bytes) -> dict[bytes, _Uses]:
+    """The command is empty where a line of MIOpen's breaks off before it."""
     commands: dict[bytes, _Uses] = {}
     number, counted = 1, 0
-    for found in _COMMAND.finditer(data):
+    for found in heapq.merge(_COMMAND.finditer(data), _LOST_COMMAND.finditer(data), key=re.Match.start):
         before, counted = data[counted : found.start()], found.start()
         number += max(before.count(b"\n"), before.count(b"\r"))
         call = _LOGGED_CALL.search(before[-200:])
@@ -101,11 +116,27 @@ def _commands(data: bytes) -> dict[bytes, _Uses]:
     return commands
 
 
+def _problem(command: bytes, unknown: set[str], *, logged: bool) -> _Problem | None:
+    """None for prose, such as "MIOpenDriver conv failed"."""
+    if not command:
+        raise InputError("the line is cut short")
+    text = _COLOUR.sub(b"", command).partition(b"#")[0].translate(_PUNCTUATION)
+    driver, *words = text.decode(errors="replace").split()
+    if _PROGRAM in text:
+        raise InputError("two commands run into each other")
+    if not logged and not any(map(_is_flag, words[:1])):
+        return None
+    if not driver.startswith("conv"):
+        return driver, tuple(words)
+    values = _DEFAULTS | {key: _value(key, text) for key, text in _flags(words, unknown, logged).items()}
+    return driver, tuple(values.values())
+
+
 def _is_flag(word: str) -> bool:
     return re.fullmatch(r"-[^\d-]|--[a-z]\w+", word) is not None
 
 
-def _flags(words: list[str], unknown: set[str], *, logged: bool) -> dict[str, str]:
+def _flags(words: list[str], unknown: set[str], logged: bool) -> dict[str, str]:
     flags, values = tuple(words[::2]), words[1::2]
     keys, others = _keys(flags)
     for flag, value in zip_longest(flags[: len(keys)], values[: len(keys)]):
@@ -114,8 +145,9 @@ def _flags(words: list[str], unknown: set[str], *, logged: bool) -> dict[str, st
     rest = words[2 * len(keys) :]  # other output, or the rest of a shell line
     if rest and (rest[0].startswith("-") or _KEYS.keys() & rest):
         raise InputError(f"expected a flag such as -n, not {rest[0]!r}")
-    if logged and "F" not in keys:  # MIOpen prints it after the whole shape
-        raise InputError("the logged command is cut short before its -F")
+    if logged and (odd := [key for key in _ALWAYS_LOGGED if keys.count(key) != 1]):
+        fault = "repeats" if odd[0] in keys else "is cut short, and lacks"
+        raise InputError(f"the logged command {fault} -{odd[0]}")
     unknown |= others
     return {key: value for key, value in zip(keys, values, strict=False) if key}
 
@@ -137,13 +169,17 @@ def _value(key: str, text: str) -> Any:
     return int(text)
 
 
-def _entries(driver: str, flags: dict[str, str], name: str, count: int) -> Iterator[Entry]:
-    if flags.get("_") == "3":
+def _entries(problem: _Problem, name: str, count: int) -> Iterator[Entry]:
+    driver, values = problem
+    if not driver.startswith("conv"):
+        yield Skipped(name, f"a fused {driver} command", count)
+        return
+    value = dict(zip(_FLAGS, values, strict=True))
+    if value["_"] not in (2, 3):
+        raise InputError(f"--spatial_dim must be 2 or 3, not {value['_']}")
+    if value["_"] == 3 and (value["!"], value["@"], value["$"]) != (1, 1, 0):
         yield Skipped(name, THREE_D, count)
         return
-    value = _DEFAULTS | {key: _value(key, text) for key, text in flags.items()}
-    if value["_"] != 2:
-        raise InputError(f"--spatial_dim must be 2 or 3, not {value['_']}")
     directions = value["F"] or 7  # 1 is forward; 2 and 4 are the gradients
     if directions > 7:
         raise InputError(f"-F must be from 0 to 7, not {directions}")
@@ -169,7 +205,7 @@ def _entries(driver: str, flags: dict[str, str], name: str, count: int) -> Itera
         dilation=dilation,
         groups=value["g"],
         dtype=DTYPE_NAMES.get(dtype, "f32"),
-        layout=value["I"],
+        layout=value["I"].replace("d", ""),
         bias=bool(value["b"]),
         name=name,
         count=count,
