@@ -14,12 +14,83 @@ from tuner.sources import load_networks
         ("mb1ic4ih8iw9oc8kh3kw1sh2", Layer(8, 9, 4, 8, (3, 1), stride=(2, 1))),
         ("mb1ic4ih8oc8oh4kh3sh2", Layer(8, 8, 4, 8, 3, stride=2, padding=(0, 1, 0, 1))),
         ("mb1ic4ih8oc8oh4kh1sh2", Layer(8, 8, 4, 8, 1, stride=2)),
-        ("mb1ic4ih10oc8oh5kh3ph0", Layer(7, 7, 4, 8, 3)),
-        ("mb1ic4ih10oc8oh5kh3", Layer(7, 7, 4, 8, 3)),
+        ("mb1ic4ih8oc8oh10kh1ph1", Layer(8, 8, 4, 8, 1, padding=1)),
+        ("mb1ic4ih8oc8oh10kh3", Layer(8, 8, 4, 8, 3, padding=2)),
+        ("mb1ic4ih8oc8oh8kh3ph0", Layer(8, 8, 4, 8, 3, padding=(0, 2, 0, 2))),
+        ("mb1ic4oc8_id1od1kd1sd2pd0_ih7kh3_iw9kw1", Layer(7, 9, 4, 8, (3, 1))),
+        ("mb1ic4oc8_id7kd3_ih1kh1_iw9kw1", Layer(7, 9, 4, 8, (3, 1))),
+        ("mb1ic4oc8ih7kh3ph1_pd0sd1dd0_pw0", Layer(7, 7, 4, 8, 3, padding=1)),
+        ("./benchdnn --conv --dt=f16 mb1ic4oc8ih7kh3", Layer(7, 7, 4, 8, 3, dtype="f16")),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_descriptor(descriptor, layer):
     assert read_layers(descriptor) == [layer]
+
+
+@pytest.mark.parametrize("descriptor", ["mb1ic4ih10oc8oh5kh3ph0", "mb1ic4ih10oc8oh5kh3"])
+def test_output_too_small_for_any_padding_crops_with_a_warning(descriptor):
+    with pytest.warns(UserWarning, match="cropped to 7x7"):
+        assert read_layers(descriptor) == [Layer(7, 7, 4, 8, 3)]
+
+
+@pytest.mark.parametrize(
+    "axes", ["ih7oh14kh2sh2ph0", "ih7oh14kh2sh2", "ih7oh9kh3ph0", "ih7oh8kh4ph1", "ih1kh1iw5ow40kw16sw8pw4"]
+)
+def test_transposed_shape_is_no_forward_layer(save, axes):
+    with pytest.warns(UserWarning, match="transposed.*no ordinary padding gives its output size: up"):
+        layers = read_layers(save(f"ic4oc8{axes}nup\nic1ih4oc1kh1nplain", "shapes"))
+    assert [layer.name for layer in layers] == ["plain"]
+
+
+def test_joined_names_add_their_counts():
+    (layer,) = read_layers('ic1ih4oc1kh1n"stem*3&tail&head*20"')
+    assert (layer.name, layer.count) == ("stem&tail&head", 24)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--dir=FWD_I --bia-dt=f32", [(True, None)]),
+        ("--bia-dt=undef,f32", [(False, None), (True, None)]),
+        ("--dir=FWD_B --bia-dt=undef", [(True, None)]),
+        ("--bia-dt=f32 --attr-post-ops=relu --reset", [(False, None)]),
+        ("--attr-post-ops=,relu,relu:0.1", [(False, None), (False, "relu"), (False, "leaky_relu")]),
+        ("--attr-post-ops='eltwise_clip:0:6'", [(False, "relu6")]),
+    ],
+)
+def test_bias_and_activation(save, options, expected):
+    layers = read_layers(save(f"{options} ic1ih4oc1kh1", "shapes"))
+    assert [(layer.bias, layer.activation) for layer in layers] == expected
+
+
+def test_other_post_ops_are_named(save):
+    with pytest.warns(UserWarning, match=r"ignored: sum\+relu in --attr-post-ops, tanh in"):
+        layers = read_layers(save("--attr-post-ops=sum+relu,relu+tanh ic1ih4oc1kh1", "shapes"))
+    assert [layer.activation for layer in layers] == [None, "relu"]
+
+
+@pytest.mark.filterwarnings("ignore:.*options are ignored")
+@pytest.mark.parametrize(
+    "command",
+    [
+        "benchdnn --conv --mode=P --dt=f16 {}",
+        "$ OMP_NUM_THREADS=4 numactl -C 0 tests/benchdnn/benchdnn --conv -v2 --dt=f16 {} 2>&1 | tee out",
+        "root@box:~# ./benchdnn \\\n  --conv --dt=\"f16\" \\\n  '{}' > out",
+        '.\\benchdnn.exe --conv --dt=f16 "{}"',
+        "# ./benchdnn --deconv ic1ih4oc1kh1\n./benchdnn --deconv --mb=9\n./benchdnn --dt=f16 {}",
+    ],
+)
+def test_pasted_command(save, command):
+    layers = read_layers(save(command.format("mb1ic4oc8ih7kh3"), "command.txt"))
+    assert layers == [Layer(7, 7, 4, 8, 3, dtype="f16")]
+
+
+@pytest.mark.parametrize("line", ["--batch=more", "--dt=f16 --batch=more", "./benchdnn --conv --batch=more"])
+def test_list_of_other_lists_names_them(save, line):
+    with pytest.raises(InputError, match="line 2: --batch is not followed; give more as a source"):
+        read_layers(save(f"# every network\n{line}\n", "set"))
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

@@ -11,7 +11,7 @@ from typing import Any
 from tuner.kernels.errors import InputError
 from tuner.kernels.layer import DTYPES, LAYOUTS, Layer, one_of
 from tuner.kernels.network import Network
-from tuner.sources.benchdnn import looks_like_benchdnn, read_descriptor
+from tuner.sources.benchdnn import looks_like_benchdnn, read_argument
 from tuner.sources.builtin import SETS, set_named, set_path
 from tuner.sources.entries import Entry, gather
 from tuner.sources.files import at, located
@@ -102,7 +102,7 @@ def _read(source: Source, sizes: InputSizes) -> tuple[str, Iterable[Entry]]:
     if os.path.exists(path):  # noqa: PTH110
         return _file_name(Path(path)), read_file(Path(path), sizes)
     if isinstance(source, str) and looks_like_benchdnn(text):
-        return text, read_descriptor(text)
+        return text, read_argument(text)
     close = difflib.get_close_matches(text.lower(), SETS, n=1)
     hint = f"did you mean {close[0]}?" if close else "`tuner layers` lists the sets"
     raise InputError(f"no such file or built-in set; {hint}")
