@@ -11,7 +11,7 @@ from tuner import InputError, Layer, read_layers
 from tuner.sources import load_networks
 
 SHIPPED = Path(onnx.__file__).parent / "backend/test/data/light"
-HEADER = '<ir_version: 9, opset_import: ["" : {}, "com.microsoft" : 1, "my" : 1]>'
+HEADER = '<ir_version: 9, opset_import: ["" : {}, "com.microsoft" : 1, "com.microsoft.nchwc" : 1, "my" : 1]>'
 
 
 @pytest.fixture
@@ -189,6 +189,32 @@ def test_loops(model, body, x):
         assert read_layers(model(body, x)) == [conv()]
 
 
+def test_nodes_out_of_order(model):
+    body = "t = Conv(h, w) u = Relu(t) y = Cast<to = 1>(u) h = Cast<to = 10>(x)"
+    assert read_layers(model(body, kind=TensorProto.FLOAT16)) == [conv(dtype="f16", activation="relu")]
+
+
+def test_branch_that_reads_a_later_node(model):
+    branches = "then_branch = t () => (y) { y = Conv(late, w) }, else_branch = f () => (e) { e = Relu(x) }"
+    with pytest.warns(UserWarning, match="counts once"):
+        assert read_layers(model(f"y = If<{branches}>(b) late = Relu(x)")) == [conv()]
+
+
+@pytest.mark.parametrize(
+    ("fused", "fields"),
+    [
+        ("t = LayerNormalization(x, b, b)", {}),
+        ("t = SimplifiedLayerNormalization(x, b)", {}),
+        ("n, mean, spread, t = com.microsoft.SkipLayerNormalization(x, x, b, b)", {}),
+        ("t = com.microsoft.GroupNorm<channels_last = 1>(x, b, b)", {}),
+        ("t = com.microsoft.FusedMatMul<transA = 1>(x, x)", {"height": 9}),
+        ("t = com.microsoft.FusedMatMul<transB = 1>(x, x)", {"width": 8}),
+    ],
+)
+def test_sizes_pass_through_operators_that_onnx_runtime_fuses(model, fused, fields):
+    assert read_layers(model(f"{fused} y = Conv(t, w)", opset=13)) == [conv(**fields)]
+
+
 def test_functions(model):
     function = '<domain: "my", opset_import: ["" : 17, "my" : 1]> block (i, k) => (o) {{ o = {}(i, k) }}'
     assert read_layers(model("y = my.block(x, w)", functions=function.format("Conv"))) == [conv()]
@@ -204,7 +230,7 @@ def test_what_cannot_be_tuned_is_listed(model):
         (network,) = load_networks([model(body)])
     assert {entry.name: entry.reason.split(" (")[0] for entry in network.skipped} == {
         "up": "a transposed convolution",
-        "lost": "a layer whose size is unknown after Warp",
+        "lost": "a layer whose size is unknown after my.Warp",
         "odd": "the operator my.SparseConv",
         "cube": "a 3-D convolution",
         "y": "a layer of type double",
@@ -219,6 +245,9 @@ def test_what_cannot_be_tuned_is_listed(model):
         ("y = Conv<pads = [1, 1]>(x, w)", "node y: .*not for 2 axes"),
         ("y = Conv<kernel_shape = [5, 5]>(x, w)", "node y: its kernel_shape"),
         ("y = Conv(x, nowhere)", "nothing defines"),
+        ("t = Relu(y) y = Conv(t, w)", "depends on its own output"),
+        ("y = com.microsoft.nchwc.Conv(x, w)", "nchwc.Conv .give the original model"),
+        ("t = com.microsoft.Attention(x) y = Conv(t, w)", "Attention .give the original model"),
         ("y = Relu(x)", "no convolution"),
     ],
 )

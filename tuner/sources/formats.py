@@ -18,6 +18,7 @@ _REMEDIES = {
         "checkpoints are never loaded; export the model to ONNX, or call tuner.layers_from_torch"
     ),
     (".pb", ".h5", ".keras"): "convert the model to TFLite or ONNX",
+    (".ort",): "give the ONNX model that it was made from",
     (".xlsx", ".xls", ".ods", ".numbers"): "save the sheet as CSV UTF-8",
     (".zip", ".gz", ".xz", ".bz2", ".tar", ".tgz", ".task"): "unpack the archive first",
 }

@@ -23,6 +23,8 @@ from tuner.sources.onnx_shapes import (
     Inference,
     Scope,
     Tensor,
+    describe_operator,
+    reads,
     standard,
     subgraphs,
     tensor_of,
@@ -117,7 +119,7 @@ class _Graph:
         self.readers: dict[str, list[NodeProto | None]] = defaultdict(list)
         for node in graph.node:
             if node.op_type not in ("Shape", "Size"):
-                for name in _reads(node):
+                for name in reads(node):
                     self.readers[name].append(node)
         for output in graph.output:
             self.readers[output.name].append(None)
@@ -131,7 +133,7 @@ class _Graph:
             elif "ConvTranspose" in node.op_type:
                 yield Skipped(name, TRANSPOSED)
             elif "Conv" in node.op_type.replace("Convert", ""):
-                yield Skipped(name, f"the operator {node.domain}.{node.op_type}".replace(" .", " "))
+                yield Skipped(name, f"the operator {describe_operator(node)}")
 
     def _entry(self, node: NodeProto, name: str) -> Entry:
         weights_at, bias_at = _OPERANDS[node.op_type]
@@ -184,7 +186,7 @@ class _Graph:
             activation = attributes.get("activation", b"").decode()
             clamp = attributes.get("activation_params", (None, None))
             yield clamp_kind(*clamp) if activation == "Clip" else _KINDS.get(activation, OTHER)
-        for _ in self.graph.node:  # a damaged graph may go round in a circle
+        for _ in self.graph.node:  # a damaged graph may write one name twice, and so go round in a circle
             name = node.output[0]
             if len(self.readers[name]) != 1 or (reader := self.readers[name][0]) is None:
                 return
@@ -218,14 +220,6 @@ def _input(node: NodeProto, index: int) -> str:
 
 def _attributes(node: NodeProto) -> dict[str, Any]:
     return {item.name: helper.get_attribute_value(item) for item in node.attribute}
-
-
-def _reads(node: NodeProto) -> Iterator[str]:
-    """A subgraph reads tensors of the graph around it without listing them."""
-    yield from node.input
-    for graph in subgraphs(node):
-        for inner in graph.node:
-            yield from _reads(inner)
 
 
 def _padding(attributes: dict[str, Any], axes: int) -> str | list[int]:

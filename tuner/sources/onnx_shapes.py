@@ -8,6 +8,7 @@ import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 import onnx
@@ -24,11 +25,19 @@ _SIZE_ARITHMETIC = {
     *("Constant", "ConstantOfShape", "Range", "Expand", "Concat", "Split", "Gather", "Slice"),
     *("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Shape", "Size"),
 }
+# ONNX Runtime writes these in the standard domain, whatever the model's operator set.
+_LAYER_NORMS = ("LayerNormalization", "SimplifiedLayerNormalization")
+# Normalisations that first add two inputs, and which of their outputs is that sum.
+_SKIP_SUMS = {"SkipLayerNormalization": 3, "SkipSimplifiedLayerNormalization": 3, "SkipGroupNorm": 1}
 # ONNX Runtime's operators: a standard one with the same output shape, and the inputs that it takes.
 _STAND_INS = {
     **dict.fromkeys(("QLinearAdd", "QLinearMul"), ("Add", slice(0, 4, 3))),
     **dict.fromkeys(("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"), ("Identity", slice(1))),
     **dict.fromkeys(("Gelu", "FastGelu", "QuickGelu", "BiasGelu"), ("Identity", slice(1))),
+    **dict.fromkeys(("BiasAdd", "BiasDropout", "BiasSoftmax", "GroupNorm"), ("Identity", slice(1))),
+    **dict.fromkeys((*_LAYER_NORMS, *_SKIP_SUMS), ("Identity", slice(1))),
+    **dict.fromkeys(("FusedMatMul", "DynamicQuantizeMatMul"), ("MatMul", slice(2))),
+    "FusedGemm": ("Gemm", slice(2)),
     "QLinearAveragePool": ("AveragePool", slice(1)),
     "QLinearGlobalAveragePool": ("GlobalAveragePool", slice(1)),
     "QLinearConcat": ("Concat", slice(2, None, 3)),
@@ -75,6 +84,35 @@ def standard(node: NodeProto) -> bool:
     return node.domain in ("", "ai.onnx")
 
 
+def describe_operator(node: NodeProto) -> str:
+    name = str(node.op_type) if standard(node) else f"{node.domain}.{node.op_type}"
+    if node.domain.startswith(("com.microsoft", "com.ms.")):
+        return f"{name} (give the original model, not one that ONNX Runtime optimised)"
+    return name
+
+
+def reads(node: NodeProto) -> Iterator[str]:
+    """A subgraph reads tensors of the graph around it without listing them."""
+    yield from filter(None, node.input)
+    for graph in subgraphs(node):
+        own = {item.name for item in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        yield from (name for inner in graph.node for name in reads(inner) if name not in own)
+
+
+def _in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """ONNX asks for every node to follow those it reads, but ONNX Runtime neither needs nor keeps to that."""
+    writers = {name: index for index, node in enumerate(nodes) for name in node.output}
+    needs = {
+        index: [writers[name] for name in reads(node) if name in writers] for index, node in enumerate(nodes)
+    }
+    try:
+        return [nodes[index] for index in TopologicalSorter(needs).static_order()]
+    except CycleError as error:
+        node = nodes[error.args[1][0]]
+        raise InputError(f"node {node.name or node.op_type} depends on its own output") from error
+
+
 @dataclass(frozen=True)
 class Inference:
     opset: int
@@ -91,7 +129,7 @@ class Inference:
             scope[sparse.values.name] = Tensor(sparse.values.data_type, tuple(sparse.dims), constant=True)
         stored = {info.name: info.type for info in (*graph.value_info, *graph.output)}
         inner: list[tuple[GraphProto, Scope]] = []
-        for node in graph.node:
+        for node in _in_order(graph.node):
             if missing := [name for name in node.input if name and name not in scope]:
                 raise InputError(
                     f"node {node.name or node.op_type} reads {missing[0]!r}, which nothing defines"
@@ -105,7 +143,7 @@ class Inference:
                 tensor = outputs.get(name, Tensor())
                 if not tensor.sized and name in stored and self.trust_stored:
                     tensor = _merged(tensor, tensor_of(stored[name]))
-                cause = None if tensor.sized else lost or tensor.lost or Lost(node.op_type)
+                cause = None if tensor.sized else lost or tensor.lost or Lost(describe_operator(node))
                 scope[name] = replace(tensor, constant=constant, lost=cause)
         yield graph, scope
         yield from inner
@@ -135,7 +173,8 @@ class Inference:
         return self._infer(node, scope)
 
     def _infer(self, node: NodeProto, scope: Scope) -> dict[str, Tensor]:
-        if node.domain == "com.microsoft" and node.op_type in _STAND_INS:
+        contributed = node.domain == "com.microsoft" or (standard(node) and node.op_type in _LAYER_NORMS)
+        if contributed and node.op_type in _STAND_INS:
             return self._stand_in(node, scope)
         if not standard(node) and node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
             return {}
@@ -162,13 +201,23 @@ class Inference:
     def _stand_in(self, node: NodeProto, scope: Scope) -> dict[str, Tensor]:
         op_type, taken = _STAND_INS[node.op_type]
         names = node.input[taken]
-        if not all(names) or any(item.name == "channels_last" and item.i for item in node.attribute):
+        flags = {item.name for item in node.attribute if item.i}
+        if not all(names) or flags & {"transBatchA", "transBatchB"}:
             return {}
-        twin = helper.make_node(op_type, names, node.output)
+        if "channels_last" in flags and op_type != "Identity":
+            return {}
+        shapes = [scope[name].shape for name in names]
+        if op_type == "MatMul":
+            for index, shape in enumerate(shapes):
+                if shape and "trans" + "AB"[index] in flags:
+                    shapes[index] = (*shape[:-2], *reversed(shape[-2:]))
+        operands = {str(index): Tensor(TensorProto.FLOAT, shape) for index, shape in enumerate(shapes)}
+        twin = helper.make_node(op_type, list(operands), ["result"])
         known = onnx.defs.get_schema(twin.op_type).attributes
         twin.attribute.extend(item for item in node.attribute if item.name in known)
-        outputs = self._infer(twin, {name: Tensor(TensorProto.FLOAT, scope[name].shape) for name in names})
-        return {name: Tensor(scope[names[0]].elem_type, tensor.shape) for name, tensor in outputs.items()}
+        result = Tensor(scope[names[0]].elem_type, self._infer(twin, operands).get("result", Tensor()).shape)
+        same_shape = (0, _SKIP_SUMS.get(node.op_type))
+        return {name: result for index, name in enumerate(node.output) if index in same_shape}
 
     def _evaluate(self, node: NodeProto, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         feeds = {}
