@@ -1,0 +1,73 @@
+"""The stopwatch on a made-up GPU whose true times are known, and on the real runtime."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from tuner import Layer
+from tuner.device.answers import Answers
+from tuner.device.bench import Bench
+from tuner.device.stopwatch import Step, Stopwatch, Timed
+from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.outcome import Outcome, Status
+from tuner.kernels.target import Target
+
+LAYER = Layer(6, 6, 4, 4, 3, padding=1)
+CHECKED = Outcome(status=Status.OK)
+
+
+def default_plan(target):
+    return make_plan(LAYER, "direct", make_space(LAYER, "direct", target).default, target)
+
+
+class MadeUpGpu(Stopwatch):
+    """The host takes `launch_us` to queue a run, and one time in three it is held up."""
+
+    def __init__(self, runs_us, launch_us, events=1.0):
+        super().__init__()
+        self._target, self._plans = Target(), [default_plan(Target())] * len(runs_us)
+        self.runs_us, self.launch_us, self.events, self.rng = runs_us, launch_us, events, random.Random(0)
+
+    def _warm(self, step):
+        pass
+
+    def _profile(self, plan):
+        return {}
+
+    def _time(self, steps):
+        return list(map(self.timed, steps))
+
+    def timed(self, step):
+        queueing_us = step.runs * self.launch_us * self.rng.choice((1, 1, 4))
+        busy_us = step.busy_rounds * 0.002
+        end_us = max(queueing_us, busy_us + step.runs * self.runs_us[step.plan])
+        return Timed(end_us + 5, queueing_us, busy_us * self.events, (end_us - busy_us) * self.events)
+
+
+@pytest.mark.parametrize("launch_us", [7, 80])
+def test_the_devices_time_shows_behind_any_cost_of_launching(launch_us):
+    runs_us = [3.0, 4.0, 200.0, 2000.0]
+    found = MadeUpGpu(runs_us, launch_us)._time_finalists(CHECKED, 60)
+    assert [one.device_us for one in found] == pytest.approx(runs_us, rel=0.01)
+    assert [one.time_us for one in found[:2]] == pytest.approx([launch_us] * 2, rel=0.01)
+    screened = MadeUpGpu([3.0], launch_us)._time_trial(CHECKED, 500, 3.0)
+    assert screened.device_us == pytest.approx(3.0)
+
+
+@pytest.mark.parametrize("events", [0, 0.001, 1000])
+def test_false_event_times_give_no_time_on_the_device(events):
+    (found,) = MadeUpGpu([100.0], 7, events)._time_finalists(CHECKED, 60)
+    assert (found.device_us, found.time_us) == (None, pytest.approx(100, rel=0.01))
+
+
+def test_on_a_real_device_the_runs_lie_between_the_busy_kernel_and_the_end(cpu):
+    bench = Bench()
+    bench.open(cpu)
+    plan = default_plan(cpu.target)
+    with bench._load(Answers.compute(LAYER, 0, whole=True), [replace(plan, run=plan.run * 2)]):
+        bench._poison()
+        (timed,) = bench._time([Step(0, 4, 100_000)])
+        assert bench._errors()[0] < 1e-6
+    assert min(timed) > 0
+    assert timed.busy_us + timed.device_us < timed.clock_us
