@@ -25,6 +25,8 @@ LOCK_WAIT_S = 10.0
 RECONNECT_S = 30.0  # time for a server to restart
 MIGRATIONS = Path(__file__).with_name("migrations")
 
+_ALEMBIC = threading.Lock()  # it keeps the running migration in globals
+
 _LOCKED = "is locked by another program; try again when that has finished"
 _FULL = "is on a full disk; what was stored so far is safe"
 _CAUSES = {  # by SQLite's primary result code, or PostgreSQL's SQLSTATE
@@ -163,13 +165,14 @@ class Database:
         from alembic import command, config  # a fifth of a second that an up-to-date database never pays
 
         if self._sqlite:
-            with self._translated(), self._connection.begin():
-                self._connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            with self._translated():
+                _start_log(self._connection.connection.dbapi_connection)
         with self.transaction(write=True, durable=True) as connection:
             self.take_turn()  # whoever comes second finds nothing left to do
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-            command.upgrade(settings, REVISION)
+            with _ALEMBIC:
+                command.upgrade(settings, REVISION)
 
     def _migrate_a_copy(self) -> None:
         copy = str(Path(self._held.enter_context(TemporaryDirectory(prefix="conv-tuner-")), "copy.db"))
@@ -199,6 +202,19 @@ class Database:
         if code == "CORRUPT":
             return InputError(f"{self.label} is damaged")
         return StorageError(f"{self.label} {_CAUSES.get(code) or 'failed: ' + ' '.join(str(error).split())}")
+
+
+def _start_log(connection: Any) -> None:
+    """SQLite does not wait for the lock that this needs, since two that both read first would deadlock."""
+    give_up_at = time.monotonic() + LOCK_WAIT_S
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL").close()
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > give_up_at:
+                raise
+            time.sleep(0.01)
 
 
 def _connect(location: Location) -> sa.Connection:

@@ -5,6 +5,8 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -114,6 +116,34 @@ def test_a_held_lock_stops_a_writer_and_not_a_reader(path, monkeypatch):
         other.execute("ROLLBACK")
         store.add_trial(GPU, trial())
         assert count(store) == 2
+
+
+@pytest.mark.parametrize("names", ["aaaa", "abcd"])
+def test_threads_make_new_databases_at_the_same_moment(tmp_path, names):
+    barrier = threading.Barrier(len(names))
+
+    def add_one(path):
+        barrier.wait()
+        with Store(path, create=True) as store:
+            store.add_trial(GPU, trial())
+
+    for turn in range(3):
+        paths = [tmp_path / f"{name}{turn}.db" for name in names]
+        with ThreadPoolExecutor(len(paths)) as pool:
+            list(pool.map(add_one, paths))
+        for path in paths:
+            assert run_sql(path, "SELECT count(*) FROM trials") == [(paths.count(path),)]
+
+
+def test_a_new_database_waits_for_another_that_is_making_it(path, monkeypatch):
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with monkeypatch.context() as patch, pytest.raises(StorageError, match="locked"):
+            patch.setattr(database, "LOCK_WAIT_S", 0.05)
+            Store(path, create=True)
+        monkeypatch.setattr(database.time, "sleep", lambda _: other.rollback())
+        Store(path, create=True).close()
+    assert run_sql(path, "PRAGMA journal_mode") == [("wal",)]
 
 
 def test_a_read_only_file_in_a_read_only_folder_can_be_read(store, path):
