@@ -17,6 +17,8 @@ ACTIVATIONS = ("relu", "relu6", "leaky_relu", "prelu")
 MAX_SIZE = 2**24  # of any one number in a layer
 MAX_ELEMENTS = 2**36  # of any one tensor
 
+_ARRAY_TYPES = {"float32": "f32", "float16": "f16", "uint8": "qasymm8", "int8": "qasymm8_signed"}
+_PADDINGS = ("valid", "same", "same_upper", "same_lower")
 _SCALARS = ("batch", "height", "width", "in_channels", "out_channels", "groups")
 _AXES = {
     "kernel": ("kernel_h", "kernel_w"),
@@ -31,6 +33,8 @@ COLUMNS = (*SHAPE_COLUMNS, "dtype", "layout", "bias", "activation")
 @dataclass(frozen=True)
 class Layer:
     """Pairs are (height, width); `padding` is (top, bottom, left, right); one number stands for all.
+
+    `padding` may also be "same" or "valid", and `dtype` a NumPy type. Both are stored in the usual form.
 
     `name`, `count` (how often the layer occurs in its network) and `tiles` (Winograd output tiles, such
     as "4x4", that a sweep must each measure) are no part of a layer's identity.
@@ -58,9 +62,12 @@ class Layer:
         fields = self.__dict__
         for name in (*_SCALARS, "count"):
             fields[name] = _whole(name, fields[name], 1)
-        for name, columns in _AXES.items():
-            fields[name] = _per_axis(name, fields[name], len(columns))
-        fields["dtype"] = one_of("type", self.dtype, DTYPES)
+        for name in ("kernel", "stride", "dilation"):
+            fields[name] = _per_axis(name, fields[name], 2)
+        if isinstance(fields["padding"], str):
+            fields["padding"] = self._named_padding(one_of("padding", self.padding, _PADDINGS))
+        fields["padding"] = _per_axis("padding", self.padding, 4)
+        fields["dtype"] = _dtype(self.dtype)
         fields["layout"] = one_of("layout", self.layout, LAYOUTS)
         if self.activation is not None:
             fields["activation"] = one_of("activation", self.activation, ACTIVATIONS)
@@ -69,6 +76,12 @@ class Layer:
         fields["bias"] = bool(self.bias)
         fields["tiles"] = _tiles(self.tiles)
         self._check_shape()
+
+    def _named_padding(self, name: str) -> tuple[int, ...]:
+        if name == "valid":
+            return 0, 0, 0, 0
+        size = self.height, self.width
+        return same_padding(size, self.kernel, self.stride, self.dilation, odd_first=name == "same_lower")
 
     def _check_shape(self) -> None:
         if self.in_channels % self.groups or self.out_channels % self.groups:
@@ -189,6 +202,31 @@ def one_of(what: str, value: object, known: Sequence[str]) -> str:
     raise InputError(f"unknown {what} {value!r}; choose from {', '.join(known)}")
 
 
+def same_padding(
+    size: Sequence[int],
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    dilation: Sequence[int],
+    *,
+    odd_first: bool = False,
+) -> tuple[int, ...]:
+    """(before, after) of each axis, for an output of ceil(size / stride). An odd pixel goes after."""
+    if min(stride) < 1:
+        raise InputError(f"stride must be at least 1, not {min(stride)}")
+    padding: list[int] = []
+    for length, taps, step, gap in zip(size, kernel, stride, dilation, strict=True):
+        total = max((length - 1) // step * step + (taps - 1) * gap + 1 - length, 0)
+        before = (total + odd_first) // 2
+        padding += before, total - before
+    return tuple(padding)
+
+
+def _dtype(value: object) -> str:
+    """NumPy's and PyTorch's types go by their names, since a lookup imports neither."""
+    name = value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
+    return _ARRAY_TYPES.get(name) or one_of("type", name, DTYPES)
+
+
 def _whole(name: str, value: Any, least: int) -> int:
     if type(value) is int and least <= value <= MAX_SIZE:
         return value
@@ -202,7 +240,8 @@ def _whole(name: str, value: Any, least: int) -> int:
 
 
 def _per_axis(name: str, value: Any, length: int) -> tuple[int, ...]:
-    values = tuple(value) if hasattr(value, "__iter__") else (value,) * length
+    several = hasattr(value, "__iter__") and getattr(value, "ndim", None) != 0
+    values = tuple(value) if several else (value,) * length
     if len(values) != length:
         raise InputError(f"{name} takes one number or {length}, not {value!r}")
     least = 0 if name == "padding" else 1

@@ -1,7 +1,7 @@
 """The values that go with a layer, and the `epilogue` buffer that carries them to the kernels."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -88,10 +88,10 @@ def checked_operands(
     if layer.quantised != (quantisation is not None):
         needs = "needs" if layer.quantised else "takes no"
         raise InputError(f"a layer of type {layer.dtype} {needs} input_scale, weight_scale and output_scale")
-    symmetric = quantisation is not None and element == "uint8" and quantisation.weight_zero_point == 0
-    weights = checked_array("weights", weights, layer.weight_shape, element, *["int8"] * symmetric)
-    if quantisation is not None and weights.dtype != element:  # symmetric int8 weights with uint8 data
-        weights, quantisation = weights.view(element) ^ 128, replace(quantisation, weight_zero_point=128)
+    elements = ("uint8", "int8") if layer.quantised else (element,)
+    weights = checked_array("weights", weights, layer.weight_shape, *elements)
+    if quantisation is not None:
+        weights, quantisation = _checked_quantisation(weights, quantisation, element)
     if layer.bias:
         bias = checked_array("bias", bias, (channels,), "int32" if layer.quantised else element)
     elif bias is not None:
@@ -103,8 +103,6 @@ def checked_operands(
         slopes = _per_channel("slope", 0.01 if slope is None else slope, channels)
     elif slope is not None:
         raise InputError(f"a slope was given, but the layer's activation is {layer.activation}")
-    if quantisation is not None:
-        _check_quantisation(quantisation, element, channels)
     return Operands(weights.copy(), None if bias is None else bias.copy(), slopes, quantisation)
 
 
@@ -120,13 +118,49 @@ def _per_channel(what: str, value: Any, channels: int) -> Array:
     return np.broadcast_to(array.astype(np.float32), (channels,))
 
 
-def _check_quantisation(scales: Quantisation, element: str, channels: int) -> None:
-    limits = np.iinfo(element)
-    for name in ("input", "weight", "output"):
-        scale, point = getattr(scales, f"{name}_scale"), getattr(scales, f"{name}_zero_point")
-        if (_per_channel(f"{name}_scale", scale, channels if name == "weight" else 1) <= 0).any():
-            raise InputError(f"{name}_scale must be above zero, not {np.min(scale)}")
-        if not isinstance(point, int | np.integer) or not limits.min <= point <= limits.max:
+def _checked_quantisation(weights: Array, given: Quantisation, element: str) -> tuple[Array, Quantisation]:
+    """The same real values as the kernels take them: weights of the layer's type, and plain zero points."""
+    channels = len(weights)
+    points = _zero_points("weight_zero_point", given.weight_zero_point, weights.dtype.name, channels)
+    weights, weight_zero_point = _with_one_zero_point(weights, points, element)
+    return weights, Quantisation(
+        input_scale=_scales("input_scale", given.input_scale)[0],
+        weight_scale=_scales("weight_scale", given.weight_scale, channels),
+        output_scale=_scales("output_scale", given.output_scale)[0],
+        input_zero_point=_zero_points("input_zero_point", given.input_zero_point, element).item(),
+        weight_zero_point=weight_zero_point,
+        output_zero_point=_zero_points("output_zero_point", given.output_zero_point, element).item(),
+    )
+
+
+def _scales(what: str, value: Any, channels: int = 1) -> Array:
+    if (_per_channel(what, value, channels) <= 0).any():
+        raise InputError(f"{what} must be above zero, not {np.min(value)}")
+    return np.array(value).ravel()
+
+
+def _zero_points(what: str, value: Any, element: str, channels: int = 1) -> Array:
+    array, limits = np.asarray(value), np.iinfo(element)
+    if array.shape not in ((), (1,), (channels,)):
+        sizes = "one number" + (f" or {channels}" if channels > 1 else "")
+        raise InputError(f"{what} must be {sizes}, not an array of shape {array.shape}")
+    for point in array.ravel().tolist():
+        if not isinstance(point, int) or not limits.min <= point <= limits.max:
             raise InputError(
-                f"{name}_zero_point must be a whole number from {limits.min} to {limits.max}, not {point!r}"
+                f"{what} must be a whole number from {limits.min} to {limits.max} for {element}, "
+                f"not {point!r}"
             )
+    return array.astype(np.int16).ravel()
+
+
+def _with_one_zero_point(weights: Array, points: Array, element: str) -> tuple[Array, int]:
+    """Shifts each channel's weights together with its zero point, which changes no product."""
+    centred, limits = weights - points.reshape(-1, 1, 1, 1), np.iinfo(element)
+    low, high = int(centred.min(initial=0)), int(centred.max(initial=0))
+    if high - low > limits.max - limits.min:
+        raise InputError(
+            f"the kernels take one weight_zero_point, and these weights less their channels' span {low} to "
+            f"{high}, more than 8 bits hold; quantise the weights symmetrically, or with one zero point"
+        )
+    point = min(max(int(points[0]), limits.min - low), limits.max - high)
+    return (centred + point).astype(element), point

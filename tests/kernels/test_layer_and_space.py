@@ -29,6 +29,8 @@ def test_labels_are_no_part_of_a_layers_identity():
         ({"kernel": (11, 11)}, "spans 11x11"),
         ({"padding": (1, 1)}, "one number or 4"),
         ({"padding": -1}, "padding must be from 0"),
+        ({"padding": "full"}, "unknown padding 'full'; choose from valid, same"),
+        ({"dtype": np.float64}, "unknown type 'float64'"),
         ({"groups": 2}, "must divide"),
         ({"dtype": "f64"}, "unknown type"),
         ({"bias": np.zeros(4)}, "True or False"),
@@ -38,6 +40,28 @@ def test_labels_are_no_part_of_a_layers_identity():
 def test_an_impossible_layer_names_the_cause(change, cause):
     with pytest.raises(InputError, match=cause):
         Layer(**{"height": 8, "width": 8, "in_channels": 3, "out_channels": 4, "kernel": 3, **change})
+
+
+@pytest.mark.parametrize(
+    ("given", "padding", "output"),
+    [
+        ({"padding": "valid"}, (0, 0, 0, 0), (6, 5)),
+        ({"padding": "same"}, (1, 1, 1, 1), (8, 7)),
+        ({"padding": "SAME", "stride": 2}, (0, 1, 1, 1), (4, 4)),
+        ({"padding": "SAME_LOWER", "stride": np.array(2)}, (1, 0, 1, 1), (4, 4)),
+        ({"padding": "same", "dilation": (3, 1), "kernel": (2, 4)}, (1, 2, 1, 2), (8, 7)),
+        ({"padding": "same_upper", "kernel": 1, "stride": 4}, (0, 0, 0, 0), (2, 2)),
+    ],
+)
+def test_padding_by_name(given, padding, output):
+    layer = Layer(8, 7, 3, 4, **{"kernel": 3, **given})
+    assert (layer.padding, (layer.out_height, layer.out_width)) == (padding, output)
+
+
+def test_types_by_their_numpy_names():
+    given = [np.float32, np.dtype("f2"), np.uint8, np.dtype(np.int8), "float16", "F32"]
+    names = ["f32", "f16", "qasymm8", "qasymm8_signed", "f16", "f32"]
+    assert [Layer(8, 8, 3, 4, 3, dtype=dtype).dtype for dtype in given] == names
 
 
 def test_limits():
