@@ -11,9 +11,9 @@ from tuner.db.freshness import plan_today
 from tuner.kernels.errors import NotApplicable
 from tuner.kernels.layer import Layer
 from tuner.kernels.limits import Limits
-from tuner.kernels.methods import bare_space
+from tuner.kernels.methods import admitted, bare_space
 from tuner.kernels.similarity import coordinates
-from tuner.kernels.space import Params, distance
+from tuner.kernels.space import Params, Space, distance
 from tuner.kernels.target import Target
 
 _DONORS = 3
@@ -45,19 +45,16 @@ def _group(layer: Layer, method: str) -> tuple[object, ...]:
 def usable_params(
     layer: Layer, method: str, donors: Sequence[tuple[float, Params]], target: Target, limits: Limits
 ) -> Params | None:
-    """The first that fits the device and the workspace limit, of the donors' and then the method's own."""
+    """The first that fits the device and the limits, of the donors' and then the method's own."""
     with suppress(NotApplicable):
-        for params in _candidates(layer, method, donors, target):
+        for params in _candidates(admitted(bare_space(layer, method, target), limits), donors):
             plan = plan_today(layer, method, params, target)
             if plan is not None and limits.has_room(plan.workspace_bytes):
                 return params
     return None
 
 
-def _candidates(
-    layer: Layer, method: str, donors: Sequence[tuple[float, Params]], target: Target
-) -> Iterator[Params]:
-    space = bare_space(layer, method, target)
+def _candidates(space: Space, donors: Sequence[tuple[float, Params]]) -> Iterator[Params]:
     adapted: list[tuple[float, Params]] = []
     for apart, wanted in donors:
         if adapted and apart >= min(cost for cost, _ in adapted):

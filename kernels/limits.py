@@ -1,6 +1,7 @@
-"""How much error and workspace a result may have."""
+"""How much error and workspace a result may have, and whether it may give up range."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tuner.kernels.errors import InputError
@@ -9,6 +10,9 @@ from tuner.kernels.outcome import Outcome, Status
 _STRICT = {"f32": 5e-5, "f16": 2e-3}
 _FAST_MATH = {"f32": 2e-3, "f16": 2e-2}
 PEAK_FACTOR = 10  # one element may be off by this many times the limit, so one wrong border pixel fails
+# These keep sums or transformed tiles in half. They overflow where the result itself would fit, which no
+# error on ordinary values shows.
+_NARROWING = ("half_math", "half_tiles")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,14 +39,24 @@ class Limits:
         limit = self.error_limit(dtype)
         return error is not None and error <= limit and (peak_error or 0.0) <= PEAK_FACTOR * limit
 
+    @property
+    def forbidden(self) -> tuple[str, ...]:
+        """The parameters that must be 0. A looser `max_error` asks for no less range, so it frees none."""
+        return () if self.fast_math else _NARROWING
+
+    def admits(self, params: Mapping[str, object]) -> bool:
+        return not any(map(params.get, self.forbidden))
+
     def has_room(self, workspace_bytes: int) -> bool:
         return self.max_workspace is None or workspace_bytes <= self.max_workspace
 
-    def judge(self, dtype: str, outcome: Outcome, workspace_bytes: int) -> Status:
+    def judge(
+        self, dtype: str, outcome: Outcome, workspace_bytes: int, params: Mapping[str, object] | None = None
+    ) -> Status:
         """The status of a stored outcome under these limits, whatever limits it was measured under."""
         if outcome.status not in (Status.OK, Status.INACCURATE):
             return outcome.status
-        if not self.accurate(dtype, outcome.error, outcome.peak_error):
+        if not self.accurate(dtype, outcome.error, outcome.peak_error) or not self.admits(params or {}):
             return Status.INACCURATE
         return Status.OK if self.has_room(workspace_bytes) else Status.OVER_WORKSPACE
 

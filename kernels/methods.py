@@ -66,10 +66,18 @@ def make_space(layer: Layer, method: str, target: Target) -> Space:
     return space
 
 
+def admitted(space: Space, limits: Limits) -> Space:
+    """The configurations of `space` that `limits.admits`."""
+    for parameter in space.parameters:
+        if parameter.name in limits.forbidden:
+            space = space.with_value(parameter.name, 0)
+    return space
+
+
 @lru_cache(maxsize=2048)
 def search_space(layer: Layer, method: str, target: Target, limits: Limits) -> Space:
-    """What is worth searching under `limits`: tf32 wherever they admit it, and nowhere else."""
-    space = make_space(layer, method, target)
+    """What is worth searching under `limits`: what they admit, with tf32 wherever its error is in them."""
+    space = admitted(make_space(layer, method, target), limits)
     if all(parameter.name != "tf32" for parameter in space.parameters):
         return space
     return space.with_value("tf32", int(limits.error_limit(layer.dtype) >= _TF32_ERROR))
