@@ -7,6 +7,7 @@ import io
 import os
 import sys
 import warnings
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,6 +24,7 @@ from tuner.cli.passwords import hide_passwords
 from tuner.cli.report import report
 from tuner.cli.sweep import sweep
 from tuner.cli.validate import validate
+from tuner.device.folders import NO_ROOM, full_folder, temporary_folder
 from tuner.kernels.errors import InputError, TunerError
 
 app = typer.Typer(
@@ -66,7 +68,22 @@ def main() -> None:
     except Exception as error:
         if debug:
             raise
-        expected = isinstance(error, TunerError | OSError)
-        cause = str(error) if expected else f"{type(error).__name__}: {error} (--debug shows where)"
+        cause, status = _explain(error)
         print(f"error: {cause}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError | OSError) else 1)
+        sys.exit(status)
+
+
+def _explain(error: Exception) -> tuple[str, int]:
+    """The message and the exit status. A full disk is no fault of the input."""
+    if isinstance(error, TunerError):
+        full = getattr(error.__cause__, "errno", None) in NO_ROOM
+        return str(error), 2 if isinstance(error, InputError) and not full else 1
+    if not isinstance(error, OSError):
+        return f"{type(error).__name__}: {error} (--debug shows where)", 1
+    if error.errno not in NO_ROOM and "No usable temporary directory" not in str(error):
+        return str(error), 2
+    if error.filename:
+        return f"cannot write in {Path(error.filename).absolute().parent}: {error.strerror}", 1
+    # A failed write names no file, and a large temporary file is gone by now.
+    guess = f"Free some space where the output goes, or in the temporary folder {temporary_folder()}."
+    return f"{error.strerror}. {full_folder() or guess}", 1

@@ -50,6 +50,8 @@ class ProgramCache:
             self._folder.mkdir(parents=True, exist_ok=True)
             draft.write_bytes(hashlib.sha256(binary).digest() + binary)
             draft.replace(self._path(program))
+        with suppress(OSError):
+            draft.unlink()  # what a full disk cut short
         self._added_bytes += len(binary)
         if self._added_bytes > self._limit_bytes // 64:
             self.trim()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from tuner.device.folders import full_folder
 from tuner.device.remote.address import Remote
 from tuner.kernels.errors import DeviceError, InputError
 from tuner.kernels.target import Target
@@ -42,21 +43,21 @@ def strongest_first(devices: Iterable[Listed]) -> list[Listed]:
     return sorted(devices, key=rank)
 
 
-def candidates(devices: Iterable[Listed], text: str | None) -> list[Listed]:
+def candidates(devices: Iterable[Listed], text: str | int | None) -> list[Listed]:
     """The devices that `text` may mean, strongest first: part of a name, vendor or platform, or a number."""
     ranked = strongest_first(devices)
     if not ranked:
         raise DeviceError(f"no OpenCL device was found. {remedy()}")
     if text is None:
         return ranked
-    wanted = text.strip().lower()
+    wanted = str(text).strip().lower()
     if wanted in map(str, range(len(ranked))):
         return [ranked[int(wanted)]]
     exact = [d for d in ranked if wanted in (d.target.name.lower(), d.target.kind, d.unit)]
     found = exact or [
         d for d in ranked if wanted in f"{d.target.name} {d.target.vendor} {d.target.platform}".lower()
     ]
-    if not found:
+    if not found or not isinstance(text, str):  # a number is never part of a name
         names = ", ".join(device.target.name for device in ranked)
         machine = ranked[0].remote.address if ranked[0].remote else "this machine"
         raise InputError(f"no device matches {text!r}; {machine} has: {names}")
@@ -65,13 +66,12 @@ def candidates(devices: Iterable[Listed], text: str | None) -> list[Listed]:
 
 def remedy(target: Target | None = None, failure: str = "", remote: Remote | None = None) -> str:
     """What to do about a device that fails its self-test, or about having none."""
+    pocl = target is not None and "portable" in target.platform.lower()
+    if not remote and (full := full_folder(target)):
+        return full
     if target and target.kind != "cpu":
         return "Reinstall or update its OpenCL driver, and check that this user may open the device."
-    if (
-        target
-        and "portable" in target.platform.lower()
-        and ("linking" in failure.lower() or "ld" in failure.split())
-    ):
+    if pocl and ("linking" in failure.lower() or "ld" in failure.split()):
         return "PoCL needs a linker: sudo apt-get install binutils"
     if remote:
         return (
