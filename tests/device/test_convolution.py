@@ -1,11 +1,18 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pyopencl as cl
 import pytest
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 from tests.sweep.sabotage import edited, sabotage
 from tuner import Choice, Convolution, InputError, Layer, NotApplicable, Table
+from tuner.device.listing import strongest_first
+from tuner.device.platforms import devices
 from tuner.kernels.methods import METHOD_NAMES, code_hash, make_space
 from tuner.kernels.operands import Operands
 from tuner.kernels.problem import Problem
@@ -142,3 +149,147 @@ def test_nan_in_the_input_reaches_only_its_own_outputs(executor):
     for method in ("direct", "implicit-gemm"):
         y = Convolution(layer, weights, method=method, queue=executor.queue)(x)
         np.testing.assert_array_equal(y, convolve(layer, Operands(weights), x))
+
+
+def test_threads_share_convolutions_and_their_queue(executor):
+    cases = [case(executor, LAYER, method=method) for method in ("winograd", "gemm")]
+
+    def wrong_results(thread):
+        wrong = 0
+        for turn in range(60):
+            conv, x, _ = cases[turn // 3 % 2]
+            x, y = x * (thread + 1), np.empty(LAYER.output_shape, np.float32)
+            buffers = [cl.Buffer(executor.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=a) for a in (x, y)]
+            if turn % 3:
+                (conv.launch if turn % 3 == 1 else conv.enqueue)(*buffers)
+                cl.enqueue_copy(conv.queue, y, buffers[1])
+            else:
+                y = conv(x)
+            wrong += not np.allclose(y, wanted[thread], atol=1e-3)
+        return wrong
+
+    operands = Problem(LAYER, 3).operands
+    wanted = [convolve(LAYER, operands, cases[0][1] * (thread + 1)) for thread in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(wrong_results, range(4))) == [0] * 4
+
+
+PRELUDE = """
+import os, signal, sys, numpy as np, pyopencl as cl
+from tuner import Convolution, DeviceError, Layer
+layer, one = Layer(1, 1, 1, 1, 1), np.ones((1, 1, 1, 1), np.float32)
+
+def forked(attempt):
+    if not os.fork():
+        signal.alarm(60)
+        try:
+            print(attempt().item(), flush=True)
+        except DeviceError as error:
+            print("refused" if "forked" in str(error) else error, flush=True)
+        os._exit(0)
+    os.wait()
+"""
+
+
+def printed(script):
+    return subprocess.check_output([sys.executable, "-c", PRELUDE + script], text=True, timeout=200).split()
+
+
+def test_threads_that_start_together_get_one_queue():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+made = list(ThreadPoolExecutor(4).map(lambda n: Convolution(layer, n * one, device="cpu"), range(4)))
+print(len({conv.queue for conv in made}), *(conv(one).item() for conv in made))
+"""
+    assert printed(script) == ["1", "0.0", "1.0", "2.0", "3.0"]
+
+
+def test_a_fork_works_before_opencl_starts_and_is_refused_after():
+    script = """
+forked(lambda: Convolution(layer, one, device="cpu")(one))
+conv = Convolution(layer, one, device="cpu")
+x, y = (cl.Buffer(conv.queue.context, 0, 4) for _ in "xy")
+for attempt in (conv, lambda _: conv.launch(x, y), lambda _: conv.enqueue(x, y)):
+    forked(lambda: attempt(one))
+forked(lambda: Convolution(layer, one))
+forked(lambda: Convolution(layer, one, queue=conv.queue))
+print(conv(one).item())
+"""
+    assert printed(script) == ["1.0", *["refused"] * 5, "1.0"]
+
+
+def test_a_fork_is_refused_after_the_programs_own_use_of_pocl():
+    pocl = [one for one in devices() if "portable" in one.target.platform.lower()]
+    if not pocl:
+        pytest.skip("PoCL is not installed")
+    script = """
+device = next(p for p in cl.get_platforms() if "Portable" in p.name).get_devices()[0]
+context = cl.Context([device])
+queue = cl.CommandQueue(context)
+forked(lambda: Convolution(layer, one, queue=queue)(one))
+"""
+    assert printed(script) == ["refused"]
+
+
+def test_a_device_by_its_number(cpu):
+    layer, one = Layer(1, 1, 1, 1, 1), np.ones((1, 1, 1, 1), np.float32)
+    listed = strongest_first(devices())
+    assert Convolution(layer, one, device=listed.index(cpu)).queue.device == devices()[cpu]
+    for number in (-1, *range(len(listed), 10)):  # though a device's name may hold the digit
+        with pytest.raises(InputError, match=f"no device matches {number}"):
+            Convolution(layer, one, device=number)
+
+
+@pytest.mark.parametrize("element", ["uint8", "int8"])
+@pytest.mark.parametrize(
+    ("weight_element", "weight_points"),
+    [("int8", [0] * 4), ("int8", -7), ("uint8", [131] * 4), ("uint8", [100, 128, 150, 101])],
+)
+def test_values_as_onnx_stores_them_are_within_one_of_its_result(
+    executor, element, weight_element, weight_points
+):
+    layer = Layer(5, 5, 3, 4, 3, padding="same", layout="nchw", dtype=np.dtype(element))
+    rng, points = np.random.default_rng(0), np.array(weight_points, weight_element)
+    centred = rng.integers(-100, 100, layer.weight_shape)
+    values = {
+        "x": rng.integers(0, 256, layer.input_shape).astype(element),
+        "input_scale": np.array(0.1, np.float32),
+        "input_zero_point": np.array(117, element),
+        "weights": (centred + points.reshape(-1, 1, 1, 1)).astype(weight_element),
+        "weight_scale": rng.uniform(0.001, 0.002, points.shape).astype(np.float32),
+        "weight_zero_point": points,
+        "output_scale": np.array([0.2], np.float32),
+        "output_zero_point": np.array([60], element),
+    }
+    node = helper.make_node("QLinearConv", list(values), ["y"], pads=[1] * 4)
+    (wanted,) = ReferenceEvaluator(node).run(None, values)
+    x = values.pop("x")
+    y = Convolution(layer, **values, queue=executor.queue)(x)
+    np.testing.assert_allclose(y.astype(int), wanted, atol=1, rtol=0)
+    assert (y == wanted).mean() > 0.95
+
+
+def quantised(executor, weights, **given):
+    layer = Layer(1, 1, 1, 2, 1, dtype="qasymm8", activation="relu6")
+    scales = {"input_scale": 1.0, "weight_scale": 1.0, "output_scale": 0.25}
+    return Convolution(layer, np.uint8(weights).reshape(2, 1, 1, 1), **scales, **given, queue=executor.queue)
+
+
+def test_a_zero_point_in_an_8_bit_type_does_not_wrap_around(executor):
+    conv = quantised(executor, [1, 9], output_zero_point=np.uint8(250))
+    assert conv(np.ones((1, 1, 1, 1), np.uint8)).ravel().tolist() == [254, 255]
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"weight_zero_point": [255, 0]}, "span -255 to 255, more than 8 bits hold"),
+        ({"weight_zero_point": [0, 0, 0]}, "one number or 2, not"),
+        ({"input_zero_point": [1, 2]}, "one number, not"),
+        ({"input_zero_point": np.array(-1, np.int8)}, "from 0 to 255 for uint8, not -1"),
+        ({"output_zero_point": 1.5}, "whole number"),
+    ],
+)
+def test_zero_points_that_cannot_be_used_name_the_cause(executor, given, cause):
+    with pytest.raises(InputError, match=cause):
+        quantised(executor, [0, 255], **given)

@@ -1,9 +1,8 @@
 """`Convolution`: runs a layer with the kernels that a table chose."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import cache
+import threading
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,21 +10,24 @@ import pyopencl as cl
 
 from tuner.db.choice import Choice
 from tuner.db.table import Table, shipped_table
-from tuner.device.checker import Checker
-from tuner.device.executor import Executor, LoadedPlan, faults
-from tuner.device.listing import candidates, remedy
-from tuner.device.platforms import devices
-from tuner.kernels.errors import DeviceError, Fault, InputError, NotApplicable
+from tuner.device.executor import Executor, LoadedPlan
+from tuner.device.listing import candidates
+from tuner.device.platforms import devices, use_opencl
+from tuner.device.proof import choices, first_working, prove
+from tuner.kernels.errors import InputError
 from tuner.kernels.layer import Layer
-from tuner.kernels.methods import default_methods, find_method, make_plan, make_space
+from tuner.kernels.limits import Limits
+from tuner.kernels.methods import find_method, make_plan
 from tuner.kernels.operands import Array, Quantisation, checked_array, checked_operands
-from tuner.kernels.outcome import Status
 from tuner.kernels.plan import Plan
 from tuner.kernels.tensor import ELEMENTS
 
+_OPENING = threading.Lock()  # without it, two threads could each open a queue for one device
+_UNBOUND = (object(),) * 4
+
 
 class Convolution:
-    """A layer with its weights prepared on a device. Use one object from one thread at a time.
+    """A layer with its weights prepared on a device. Threads may share it.
 
     `weights` are (out, in / groups, kh, kw) in both layouts. `slope` is leaky_relu's (0.01 unless given) or
     prelu's, one number or one for each output channel. Quantised layers need the three scales.
@@ -40,15 +42,15 @@ class Convolution:
         *,
         table: Table | None = None,
         method: str | None = None,
-        device: str | cl.Device | None = None,
+        device: str | int | cl.Device | None = None,
         queue: cl.CommandQueue | None = None,
         slope: Any = None,
-        input_scale: float | None = None,
+        input_scale: Any = None,
         weight_scale: Any = None,
-        output_scale: float | None = None,
-        input_zero_point: int = 0,
-        weight_zero_point: int = 0,
-        output_zero_point: int = 0,
+        output_scale: Any = None,
+        input_zero_point: Any = 0,
+        weight_zero_point: Any = 0,
+        output_zero_point: Any = 0,
     ) -> None:
         if not isinstance(layer, Layer) or not isinstance(table, Table | None):
             raise InputError("Convolution takes a Layer, and as `table` a Table, such as Table.load(path)")
@@ -64,24 +66,36 @@ class Convolution:
             )
         self.layer, self._element = layer, ELEMENTS[layer.dtype]
         self._operands = checked_operands(layer, weights, bias, slope, quantisation)
+        use_opencl()
         self._executor = _executor(device, queue, table)
         self.queue = self._executor.queue
+        self._lock = threading.Lock()  # one run's arguments and launches must not mix with another's
         self._loaded: dict[tuple[int | None, int | None], LoadedPlan] = {}
         self._bound: LoadedPlan
-        self._last: tuple[object, ...] = (object(),) * 4
+        self._last: tuple[object, ...] = _UNBOUND
         self._staging: list[cl.Buffer] = []
-        self._choose(table, method and find_method(method).name)
+        target, method = self._executor.target, find_method(method).name if method else None
+        table = (table or (None if method else shipped_table(target)) or Table(target)).on(target)
+        self.choice = first_working(
+            table, layer, choices(table, layer, method), partial(self._adopt, table.limits)
+        )
 
     def __call__(self, x: Any) -> Array:
         """NumPy in, NumPy out, in the layer's layout and type."""
         x = checked_array("the input", x, self.layer.input_shape, self._element)
-        if not self._staging:
-            plan = self._load(None, None).plan
-            self._staging = [self._executor.allocate(plan.buffer(name)) for name in ("input", "output")]
         y = np.empty(self.layer.output_shape, self._element)
-        self._executor.write(self._staging[0], [x])
-        self.launch(self._staging[0], self._staging[1])
-        cl.enqueue_copy(self.queue, y, self._staging[1])
+        use_opencl()
+        # The queue keeps these three in order, so the lock need not be held while they run.
+        with self._lock:
+            if not self._staging:
+                plan = self._load(None, None).plan
+                self._staging = [self._executor.allocate(plan.buffer(name)) for name in ("input", "output")]
+            x_buffer, y_buffer = self._staging
+            written = cl.enqueue_copy(self.queue, x_buffer, x, is_blocking=False)
+            self._bind(x_buffer, y_buffer, None, None).launch()
+            read = cl.enqueue_copy(self.queue, y, y_buffer, is_blocking=False)
+        read.wait()
+        written.wait()  # pyopencl waits when such an event is dropped, so it is kept until now
         return y
 
     def enqueue(
@@ -98,7 +112,9 @@ class Convolution:
         A pitch is the bytes from one row of pixels to the next; the gaps are neither read nor written.
         The first run with new pitches builds kernels for them.
         """
-        return self._bind(x_buffer, y_buffer, input_pitch, output_pitch).enqueue(wait_for)
+        use_opencl()
+        with self._lock:
+            return self._bind(x_buffer, y_buffer, input_pitch, output_pitch).enqueue(wait_for)
 
     def launch(
         self,
@@ -109,7 +125,9 @@ class Convolution:
         output_pitch: int | None = None,
     ) -> None:
         """`enqueue` without events, which are much of a small layer's time. A table's times are of this."""
-        self._bind(x_buffer, y_buffer, input_pitch, output_pitch).launch()
+        use_opencl()
+        with self._lock:
+            self._bind(x_buffer, y_buffer, input_pitch, output_pitch).launch()
 
     def _bind(
         self, x: cl.Buffer, y: cl.Buffer, input_pitch: int | None, output_pitch: int | None
@@ -126,63 +144,18 @@ class Convolution:
                 raise InputError(f"the {name} must be a pyopencl buffer of {needed} bytes, not {given}")
         if x == y:
             raise InputError("the input and the output must be different buffers")
+        self._last = _UNBOUND  # the driver may take the input and refuse the output
         loaded.bind("input", x)
         loaded.bind("output", y)
         self._bound, self._last = loaded, (x, y, input_pitch, output_pitch)
         return loaded
 
-    def _choose(self, table: Table | None, method: str | None) -> None:
-        """Takes the first candidate that is known to be right, or proves so now."""
-        target = self._executor.target
-        table = (table or (None if method else shipped_table(target)) or Table(target)).on(target)
-        failure = None
-        for candidate in self._candidates(table, method):
-            self.choice = candidate
-            try:
-                with faults():
-                    plan = self._plan(None, None)
-                    self._prove(plan, table)
-                    self._load(None, None)
-            except (Fault, NotApplicable) as error:
-                warnings.warn(
-                    f"passing over the {self.choice.source} choice for {self.layer.describe()}: {error}",
-                    stacklevel=3,
-                )
-                failure = error
-            else:
-                return
-        if isinstance(failure, NotApplicable):
-            raise failure
-        raise DeviceError(f"{target.name} cannot run {self.layer.describe()}: {failure}. {remedy(target)}")
-
-    def _candidates(self, table: Table, method: str | None) -> Iterator[Choice]:
-        layer, target = self.layer, table.target
-        if method is None:
-            yield table.lookup(layer)
-        elif method in {choice.method for choice in table.measured.get(layer, ())}:
-            own = [choice for choice in table.measured[layer] if choice.method == method]
-            yield replace(table, measured={layer: own}, methods=(method,)).lookup(layer)
-        if method:
-            make_plan(layer, method, make_space(layer, method, target).starts[0], target)  # or says why not
-        for name in [method] if method else default_methods(layer, target):
-            # One of each form too, since no probe has shown that this device's features work.
-            starts = make_space(layer, name, target).starts
-            by_form = {params["form"]: params for params in reversed(starts)}.values()
-            for params in starts[:3] + [params for params in starts[3:] if params in by_form]:
-                yield Choice(method=name, params=params, source="default")
-
-    def _prove(self, plan: Plan, table: Table) -> None:
-        """A plan that no sweep checked on this driver is checked on a sample, with random values."""
-        if plan.digest == self.choice.plan_hash and not self.choice.stale:
-            return
-        guarded = Executor(self.queue, guarded=True)
-        guarded.build = self._executor.build
-        error, peak_error = Checker(guarded, self.layer, 0, whole=False).check(plan)
-        if not table.limits.accurate(self.layer.dtype, error, peak_error):
-            limit = table.limits.error_limit(self.layer.dtype)
-            raise Fault(
-                Status.WRONG, f"{self.choice.method} has an error of {error:.1e}; the limit is {limit:g}"
-            )
+    def _adopt(self, limits: Limits, choice: Choice, plan: Plan) -> None:
+        """A plan that no sweep checked on this driver is first checked on a sample."""
+        self.choice = choice
+        if choice.stale or plan.digest != choice.plan_hash:
+            prove(self._executor, self.layer, plan, limits, choice.method, whole=False)
+        self._load(None, None)
 
     def _plan(self, input_pitch: int | None, output_pitch: int | None) -> Plan:
         size = np.dtype(self._element).itemsize
@@ -204,7 +177,9 @@ class Convolution:
         return self._loaded[input_pitch, output_pitch]
 
 
-def _executor(device: str | cl.Device | None, queue: cl.CommandQueue | None, table: Table | None) -> Executor:
+def _executor(
+    device: str | int | cl.Device | None, queue: cl.CommandQueue | None, table: Table | None
+) -> Executor:
     if queue is not None:
         if device is not None:
             raise InputError("give a device or a queue, not both")
@@ -215,7 +190,8 @@ def _executor(device: str | cl.Device | None, queue: cl.CommandQueue | None, tab
         listed = candidates(devices(), device)
         tuned = [one for one in listed if table and one.target.model == table.target.model]
         device = devices()[(tuned or listed)[0]]
-    return _shared_executor(device)
+    with _OPENING:
+        return _shared_executor(device)
 
 
 @cache

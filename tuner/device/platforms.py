@@ -1,20 +1,54 @@
 """The OpenCL devices of this machine."""
 
 import os
+import threading
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 
 import pyopencl as cl
 
 from tuner.device.listing import Listed, usable_cores
+from tuner.kernels.errors import DeviceError
 from tuner.kernels.features import claimed
 from tuner.kernels.target import Target
 
+_LISTING = threading.Lock()  # a driver that one thread is starting may show another no device
+_started = _forked = False
 
-@cache
+
+def use_opencl() -> None:
+    """Call it before OpenCL, and before any lock, which a thread may have held during a fork."""
+    global _started
+    if _forked:
+        raise DeviceError(
+            "this process was forked after OpenCL had started, and a driver's threads do not survive a fork; "
+            "start it with multiprocessing's 'spawn' method, or fork before OpenCL is first used"
+        )
+    _started = True
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = _started
+    with suppress(OSError):  # the program may have started OpenCL through its own pyopencl calls
+        _forked = _started or b"/libpocl" in Path("/proc/self/maps").read_bytes()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
 def devices() -> dict[Listed, cl.Device]:
     """Each device once, although a platform can be listed twice."""
+    use_opencl()
+    with _LISTING:
+        return _devices()
+
+
+@cache
+def _devices() -> dict[Listed, cl.Device]:
     _announce_intel_runtime()
     found: dict[Listed, cl.Device] = {}
     with suppress(cl.Error):  # no platform at all is an error in OpenCL

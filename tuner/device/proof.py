@@ -1,0 +1,98 @@
+"""Choices that no sweep checked: checking them in this process, and what takes the place of a wrong one."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from tuner.db.choice import Choice
+from tuner.db.freshness import plan_today
+from tuner.db.table import Table
+from tuner.device.checker import Checker
+from tuner.device.executor import Executor, faults
+from tuner.device.listing import remedy
+from tuner.device.platforms import devices
+from tuner.kernels.errors import DeviceError, Fault, NotApplicable
+from tuner.kernels.layer import Layer
+from tuner.kernels.limits import Limits
+from tuner.kernels.methods import admitted, default_methods, make_plan, make_space
+from tuner.kernels.outcome import Status
+from tuner.kernels.plan import Plan
+
+_CHECKING = threading.Lock()  # the reference limits the whole process's BLAS threads, and then restores them
+
+
+def choices(table: Table, layer: Layer, method: str | None = None) -> Iterator[Choice]:
+    """The table's answer, and then defaults."""
+    target = table.target
+    if method is None:
+        yield table.lookup(layer)
+    elif own := [choice for choice in table.measured.get(layer, ()) if choice.method == method]:
+        yield replace(table, measured={layer: own}, methods=(method,)).lookup(layer)
+    if method:
+        make_plan(layer, method, make_space(layer, method, target).starts[0], target)  # or says why not
+    for name in [method] if method else default_methods(layer, target):
+        # One of each form too, since no probe has shown that this device's features work.
+        starts = admitted(make_space(layer, name, target), table.limits).starts
+        by_form = {params["form"]: params for params in reversed(starts)}.values()
+        for params in starts[:3] + [params for params in starts[3:] if params in by_form]:
+            yield Choice(method=name, params=params, source="default")
+
+
+def first_working(
+    table: Table, layer: Layer, offered: Iterable[Choice], attempt: Callable[[Choice, Plan], None]
+) -> Choice:
+    """The first choice that the table's limits admit, and for which `attempt` raises no fault."""
+    target, failure = table.target, None
+    for choice in offered:
+        try:
+            if not table.limits.admits(choice.params):
+                raise Fault(Status.INACCURATE, "it keeps values in half, which needs fast math")
+            with faults():
+                attempt(choice, make_plan(layer, choice.method, choice.params, target))
+        except (Fault, NotApplicable) as error:
+            passed = f"passing over the {choice.source} choice for {layer.describe()}: {error}"
+            warnings.warn(passed, stacklevel=3)
+            failure = error
+        else:
+            return choice
+    if isinstance(failure, NotApplicable):
+        raise failure
+    cause = str(failure).strip()
+    raise DeviceError(f"{target.name} cannot run {layer.describe()}: {cause}. {remedy(target, cause)}")
+
+
+def prove(executor: Executor, layer: Layer, plan: Plan, limits: Limits, method: str, *, whole: bool) -> None:
+    """Raises Fault unless the plan is right on random values, in all of its output or in a sample."""
+    guarded = Executor(executor.queue, guarded=True)
+    guarded.build = executor.build
+    with _CHECKING:
+        checker = Checker(guarded, layer, 0, whole=whole)
+    error, peak_error = checker.check(plan)
+    if not limits.accurate(layer.dtype, error, peak_error):
+        limit = limits.error_limit(layer.dtype)
+        raise Fault(Status.WRONG, f"{method} has an error of {error:.1e}; the limit is {limit:g}")
+
+
+def checked_choices(table: Table, layers: Iterable[Layer]) -> dict[Layer, Choice]:
+    """A choice for each layer that has just passed the full check; none if the device is not here."""
+    here = [device for one, device in devices().items() if one.target.identity == table.target.identity]
+    if not here:
+        return {}
+    with faults():
+        executor = Executor.open(here[0])
+    return {layer: _checked_choice(executor, table, layer) for layer in layers}
+
+
+def _checked_choice(executor: Executor, table: Table, layer: Layer) -> Choice:
+    def allowed(choice: Choice) -> bool:
+        plan = plan_today(layer, choice.method, choice.params, table.target)
+        wanted = not table.methods or choice.method in table.methods
+        return wanted and plan is not None and table.limits.has_room(plan.workspace_bytes)
+
+    def attempt(choice: Choice, plan: Plan) -> None:
+        prove(executor, layer, plan, table.limits, choice.method, whole=True)
+
+    choice = first_working(table, layer, filter(allowed, choices(table, layer)), attempt)
+    plan = make_plan(layer, choice.method, choice.params, table.target)
+    return replace(choice, plan_hash=plan.digest, stale=False)
