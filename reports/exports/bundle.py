@@ -1,16 +1,18 @@
 """A table as a folder that a C or C++ program builds in: the plans, the runtime and a CMake file."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from tuner.db.choice import Choice
 from tuner.db.table import Table
 from tuner.kernels.errors import InputError
 from tuner.kernels.layer import Layer
 from tuner.kernels.limits import format_size
 from tuner.kernels.methods import make_plan
+from tuner.kernels.target import Target
 from tuner.reports.columns import counted
 from tuner.reports.output import json_text, write_files
 from tuner.runtime.bundle import VERSION, Entry, bundle_bytes
@@ -18,8 +20,11 @@ from tuner.runtime.sources import RUNTIME_FILES, text_of
 
 PLANS, MANIFEST = "plans.bin", "manifest.json"
 
+# Gives checked choices for those of the layers that it can run on the table's device.
+Check = Callable[[Table, Sequence[Layer]], Mapping[Layer, Choice]]
 
-def write_bundle(table: Table, layers: Iterable[Layer], folder: Path) -> None:
+
+def write_bundle(table: Table, layers: Iterable[Layer], folder: Path, check: Check | None = None) -> None:
     """Equal layers become one entry, with all their names. An unmeasured one gets a predicted plan."""
     ours = (folder / PLANS).exists()
     for name in ("CMakeLists.txt", MANIFEST):
@@ -28,24 +33,35 @@ def write_bundle(table: Table, layers: Iterable[Layer], folder: Path) -> None:
     names: dict[Layer, list[str]] = {}
     for layer in layers:
         names.setdefault(layer, []).append(layer.name)
-    entries = [_entry(table, layer, tuple(filter(None, dict.fromkeys(own)))) for layer, own in names.items()]
-    if guessed := sum(entry.source != "measured" for entry in entries):
-        warnings.warn(
-            f"{counted(guessed, 'plan')} never measured or checked; {MANIFEST} says which", stacklevel=2
-        )
+    target = table.target
+    entries = {layer: _entry(layer, own, table.lookup(layer), target) for layer, own in names.items()}
+    if check and (unchecked := [layer for layer, entry in entries.items() if not entry.checked]):
+        for layer, choice in check(table, unchecked).items():
+            entries[layer] = _entry(layer, names[layer], choice, target)
+    _warn(entries.values(), target)
     manifest = {
         "format": "tuner-bundle",
         "version": VERSION,
         "device": asdict(table.target),
         "limits": asdict(table.limits),
-        "layers": list(map(_listed, entries)),
+        "layers": list(map(_listed, entries.values())),
     }
     texts = [(name, text_of(name)) for name in RUNTIME_FILES] + [(MANIFEST, json_text(manifest))]
-    write_files(folder, [*texts, (PLANS, bundle_bytes(table.target, entries))])
+    write_files(folder, [*texts, (PLANS, bundle_bytes(target, entries.values()))])
 
 
-def _entry(table: Table, layer: Layer, names: tuple[str, ...]) -> Entry:
-    choice, target = table.lookup(layer), table.target
+def _warn(entries: Collection[Entry], target: Target) -> None:
+    if guessed := sum(entry.source != "measured" for entry in entries):
+        warnings.warn(f"{counted(guessed, 'plan')} never measured; {MANIFEST} says which", stacklevel=3)
+    if unchecked := sum(not entry.checked for entry in entries):
+        warnings.warn(
+            f"{counted(unchecked, 'plan')} not checked, since that needs {target.name} with driver "
+            f"{target.driver} in this machine; {MANIFEST} says which",
+            stacklevel=3,
+        )
+
+
+def _entry(layer: Layer, names: Iterable[str], choice: Choice, target: Target) -> Entry:
     plan = make_plan(layer, choice.method, choice.params, target)
     if plan.workspace_bytes > target.max_buffer_bytes:
         needs, most = format_size(plan.workspace_bytes), format_size(target.max_buffer_bytes)
@@ -55,7 +71,7 @@ def _entry(table: Table, layer: Layer, names: tuple[str, ...]) -> Entry:
         )
     return Entry(
         layer=layer,
-        names=names,
+        names=tuple(filter(None, dict.fromkeys(names))),
         method=choice.method,
         source=choice.source,
         checked=choice.checked and choice.plan_hash == plan.digest,

@@ -13,7 +13,7 @@ from tuner.kernels.errors import InputError
 from tuner.kernels.layer import Layer, one_of
 from tuner.reports.columns import counted
 from tuner.reports.exports import code, t4
-from tuner.reports.exports.bundle import write_bundle
+from tuner.reports.exports.bundle import Check, write_bundle
 from tuner.reports.findings import Findings, Scope, gather
 from tuner.reports.output import write_files
 from tuner.reports.selection import derive_rule
@@ -37,7 +37,13 @@ def export_t4(db: str | os.PathLike[str], scope: Scope, folder: Path) -> None:
         write_files(folder, t4.files(store, gather(store, scope)))
 
 
-def export_bundle(db: str | os.PathLike[str], scope: Scope, wanted: Sequence[Layer], folder: Path) -> None:
+def export_bundle(
+    db: str | os.PathLike[str],
+    scope: Scope,
+    wanted: Sequence[Layer],
+    folder: Path,
+    check: Check | None = None,
+) -> None:
     """The winners of the scope's sets, and the layers `wanted`. Predictions draw on every set."""
     with Store(db) as store:
         if is_imported(one_device(store.targets(), scope.device)):
@@ -47,7 +53,7 @@ def export_bundle(db: str | os.PathLike[str], scope: Scope, wanted: Sequence[Lay
     table = _table(everything, scope)
     won = {standing.layer: None for standing in chosen.standings if standing.winner}
     named = [layer for network in chosen.networks for layer in network.layers if layer in won]
-    write_bundle(table, [*named, *(replace(layer, name="") for layer in won), *wanted], folder)
+    write_bundle(table, [*named, *(replace(layer, name="") for layer in won), *wanted], folder, check)
 
 
 def _with_winners(store: Store, scope: Scope) -> list[Findings]:

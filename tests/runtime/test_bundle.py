@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import subprocess
 from dataclasses import replace
@@ -11,9 +12,11 @@ import pytest
 
 from tests.commands import tuner
 from tests.runtime.native import compiled, needed, opencl_environment, quick_cpu
+from tests.sweep.sabotage import inserted, sabotage
 from tests.test_manual import blocks
-from tuner import InputError, Layer, Table, read_layers
+from tuner import DeviceError, InputError, Layer, Table, read_layers
 from tuner.db.store import Store
+from tuner.device.proof import checked_choices
 from tuner.kernels.network import Network
 from tuner.kernels.target import Target
 from tuner.reports.exports.bundle import write_bundle
@@ -50,10 +53,11 @@ def test_the_example_chains_two_layers_and_matches_the_reference(db, tmp_path, m
     monkeypatch.chdir(tmp_path)
     done = tuner("export", "--format=bundle", "--db", db, "-o", "my bundle", "mb1ic64ih20oc64kh3ph1")
     assert "1 plan never measured" in done.stderr
+    assert "not checked" not in done.stderr
     assert listed(tmp_path / "my bundle") == [
         (["conv1"], "measured", True, True),
         (["conv2", "again"], "measured", True, True),
-        ([], "predicted", False, False),
+        ([], "predicted", True, False),
     ]
     runpy.run_path(EXAMPLE / "make_data.py")
     library = (
@@ -72,6 +76,34 @@ def test_the_example_chains_two_layers_and_matches_the_reference(db, tmp_path, m
     assert 0 < float(done.stdout.split()[-1]) < 5e-5
 
 
+def test_the_command_checks_a_predicted_plan(db, tmp_path):
+    done = tuner("export", "--format=bundle", "--db", db, "-o", tmp_path, "mb1ic64ih20oc64kh3ph1")
+    assert done.stderr == "warning: 1 plan never measured; manifest.json says which\n"
+    assert listed(tmp_path)[-1] == ([], "predicted", True, False)
+
+
+@pytest.mark.filterwarnings("ignore:.*never measured")
+@pytest.mark.parametrize("change", [{"name": "another"}, {"driver": "0.1"}])
+def test_without_the_device_and_its_driver_the_export_says_what_is_not_checked(cpu, tmp_path, change):
+    target = replace(cpu.target, **change)
+    with pytest.warns(UserWarning, match=f"1 plan not checked, .* with driver {re.escape(target.driver)}"):
+        write_bundle(Table(target), [Layer(4, 4, 2, 2, 1)], tmp_path, checked_choices)
+    assert listed(tmp_path) == [([], "default", False, False)]
+
+
+@pytest.mark.filterwarnings("ignore:.*never measured")
+def test_a_wrong_plan_gives_way_within_the_tables_methods_or_stops_the_export(cpu, tmp_path, monkeypatch):
+    layers = [Layer(7, 8, 4, 8, 3)]
+    sabotage(monkeypatch, "direct", lambda plan, _: inserted(plan, "return;"))
+    with pytest.warns(UserWarning, match="passing over the default choice .* direct has an error"):
+        write_bundle(Table(cpu.target, methods=("direct", "gemm")), layers, tmp_path, checked_choices)
+        with pytest.raises(DeviceError, match="cannot run 7x8x4->8"):
+            write_bundle(Table(cpu.target, methods=("direct",)), layers, tmp_path / "new", checked_choices)
+    (entry,) = json.loads((tmp_path / "manifest.json").read_text())["layers"]
+    assert (entry["method"], entry["checked"]) == ("gemm", True)
+    assert not (tmp_path / "new").exists()
+
+
 def test_a_set_narrows_it_and_the_same_results_give_the_same_bytes(db, tmp_path):
     contents = []
     for _ in range(2):
@@ -88,7 +120,7 @@ def test_a_set_narrows_it_and_the_same_results_give_the_same_bytes(db, tmp_path)
     assert listed(tmp_path) == [(["again"], "measured", True, True)]
 
 
-@pytest.mark.filterwarnings("ignore:.*never measured")
+@pytest.mark.filterwarnings("ignore:1 plan")
 def test_names_reach_no_source_file(tmp_path):
     for folder, name in (("plain", "a"), ("hostile", HOSTILE)):
         write_bundle(Table(Target(name=name)), [Layer(4, 4, 2, 2, 1, name=name)], tmp_path / folder)
@@ -97,7 +129,7 @@ def test_names_reach_no_source_file(tmp_path):
         assert (tmp_path / "plain" / name).read_bytes() == (tmp_path / "hostile" / name).read_bytes()
 
 
-@pytest.mark.filterwarnings("ignore:.*never measured")
+@pytest.mark.filterwarnings("ignore:1 plan")
 def test_a_refused_export_leaves_the_folder_as_it_was(tmp_path, monkeypatch):
     layers = [Layer(4, 4, 2, 2, 1)]
     (tmp_path / "CMakeLists.txt").write_text("mine")

@@ -31,6 +31,7 @@ def export(
     """Write the winners and the selection rule for another program to use.
 
     A bundle also gets a plan for each layer of the sources, predicted if it was never measured.
+    Such a plan is checked if the device is in this machine.
     """
     from tuner.reports.exports.export import FORMATS, export_bundle, export_t4, export_text
     from tuner.reports.findings import Scope
@@ -53,7 +54,10 @@ def export(
     elif format_ == "t4":
         export_t4(db, scope, output)
     else:
+        from tuner.device.proof import checked_choices
+
         networks = load_networks(
             sources or (), dtypes=dtypes or (), layouts=layouts or (), inputs=inputs or ()
         )
-        export_bundle(db, scope, [layer for network in networks for layer in network.layers], output)
+        wanted = [layer for network in networks for layer in network.layers]
+        export_bundle(db, scope, wanted, output, checked_choices)
