@@ -4,8 +4,14 @@ BIN := $(VENV)/bin
 # More extras for `make test`, such as intel, whose runtime has half arithmetic.
 EXTRAS ?=
 comma := ,
+LOWEST := build/lowest
+LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_store.py \
+	tests/device/test_convolution.py tests/farm/test_cluster.py::test_dasks_tls_settings_are_honoured \
+	tests/reports/test_exports.py tests/reports/test_page.py tests/reports/test_report.py \
+	tests/reports/test_selection.py tests/search/test_study.py tests/sources/test_onnx.py \
+	tests/sources/test_tflite.py
 
-.PHONY: demo test runtime
+.PHONY: demo test lowest runtime
 
 demo: runtime
 	$(BIN)/tuner sweep
@@ -19,6 +25,17 @@ test: $(VENV)/dev-$(EXTRAS) runtime
 	$(BIN)/lint-imports
 	$(BIN)/python -m compileall -q tuner kernels db reports
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+# Quick tests that reach each dependency, at the lowest version that pyproject.toml allows.
+lowest: $(LOWEST)/installed
+	@sh scripts/ensure-runtime.sh $(LOWEST)/bin
+	$(LOWEST)/bin/pytest -q $(LOWEST_TESTS)
+
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install -q --disable-pip-version-check uv hypothesis playwright pytest
+	$(LOWEST)/bin/uv pip install -q --python $(LOWEST) --resolution lowest-direct -e '.[farm,onnx,postgres,tflite]'
+	touch $@
 
 runtime: $(VENV)/installed
 	@sh scripts/ensure-runtime.sh $(BIN)

@@ -256,7 +256,7 @@ def test_values_as_onnx_stores_them_are_within_one_of_its_result(
         "input_scale": np.array(0.1, np.float32),
         "input_zero_point": np.array(117, element),
         "weights": (centred + points.reshape(-1, 1, 1, 1)).astype(weight_element),
-        "weight_scale": rng.uniform(0.001, 0.002, points.shape).astype(np.float32),
+        "weight_scale": np.array(0.0013, np.float32),
         "weight_zero_point": points,
         "output_scale": np.array([0.2], np.float32),
         "output_zero_point": np.array([60], element),

@@ -1,0 +1,33 @@
+"""What Typer and Rich make of our text. Both have changed it between releases."""
+
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from tests.commands import tuner
+from tuner.cli import app
+from tuner.reports.columns import _wrapped
+
+
+@pytest.mark.parametrize("name", get_command(app).commands)
+def test_each_command_has_help(name):
+    done = CliRunner().invoke(app, [name, "--help"], catch_exceptions=False)
+    assert (done.exit_code, "Usage:" in done.output, "Options:" in done.output) == (0, True, True)
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "words"),
+    [
+        (["--help"], 0, "Commands:"),
+        (["sweep", "--trials=many"], 2, "Invalid value for '--trials'"),
+        (["import"], 2, "Missing argument"),
+    ],
+)
+def test_help_and_mistakes_need_no_traceback(args, status, words):
+    done = tuner(*args)
+    assert (done.returncode, words in done.stdout + done.stderr) == (status, True)
+
+
+def test_wrapped_text_keeps_its_order():
+    assert _wrapped("one two three", 7) == ["one two", "three"]
+    assert _wrapped("一二三四五", 4) == ["一二", "三四", "五"]
