@@ -58,7 +58,11 @@ class Lookups:
         return 2 * sum(self._recall(layer).stale for layer in sample) > len(sample)
 
     def _recall(self, layer: Layer) -> Choice:
-        choice = self._table.measured[layer][0]
+        results = self._table.measured[layer]
+        # The first release let plans that keep values in half win under strict limits.
+        choice = next((one for one in results if self._table.limits.admits(one.params)), None)
+        if choice is None:
+            return self._nearest(layer)
         if is_imported(self._target):  # a method's name and time, with no parameters of ours
             return replace(choice, params=self._params(layer, choice.method, borrow=False) or {})
         if self._table.foreign:
@@ -70,7 +74,10 @@ class Lookups:
         if plan is not None and self._table.limits.has_room(plan.workspace_bytes):
             same = plan.has_digest(choice.plan_hash)
             return replace(choice, plan_hash=plan.digest) if same else replace(choice, stale=True)
-        # The layer is its own nearest donor, so this gives the closest parameters that today's kernels take.
+        return self._nearest(layer)
+
+    def _nearest(self, layer: Layer) -> Choice:
+        """For a measured layer whose results cannot be used as they are. It is its own nearest donor."""
         methods = [other.method for other in self._table.measured[layer]]
         for method in filter(self._allows, methods):
             if params := self._params(layer, method, borrow=True):

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from uuid import uuid4
 
 from tuner.kernels.layer import Layer
-from tuner.kernels.outcome import Outcome
+from tuner.kernels.limits import Limits
+from tuner.kernels.outcome import Outcome, Status
 from tuner.kernels.space import Params
 
 
@@ -30,6 +31,10 @@ class Trial:
     unit: str = ""  # a PCI address, or a set of CPU cores
     origin: str = ""  # the database that it was first stored in, if it was merged from another
     uuid: str = field(default_factory=lambda: str(uuid4()))
+
+    def status(self, limits: Limits) -> Status:
+        """Of its screening, under these limits."""
+        return limits.judge(self.layer.dtype, self.outcome, self.workspace_bytes, self.params)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from tuner.kernels.target import Target
 FORMAT = "tuner-table"
 VERSION = 1
 
+_HEAD_BYTES = 32 << 20  # a larger file is read on only if it has named our format by then
 _RESULT: dict[str, Any] = {
     "method": str,
     "params": dict,
@@ -64,7 +65,10 @@ def write(
 def read(path: Path) -> dict[str, Any]:
     """The fields of a `Table`. Keys that we do not know are ignored, so a release may add some."""
     try:
-        data = json.loads(path.read_bytes())
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+            plausible = len(head) < _HEAD_BYTES or f'"{FORMAT}"'.encode() in head
+            data = json.loads(head + file.read()) if plausible else None
     except OSError as error:
         raise InputError(f"cannot read the table {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:

@@ -78,6 +78,8 @@ def _status(step: Step, dtype: str, limits: Limits) -> str:
         return step.status
     if not limits.accurate(dtype, step.error, step.peak_error):
         return Status.INACCURATE
+    if dtype == "f16" and not limits.admits(json.loads(step.params)):
+        return Status.INACCURATE
     return Status.OK if limits.has_room(step.workspace_bytes) else Status.OVER_WORKSPACE
 
 

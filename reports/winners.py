@@ -103,6 +103,8 @@ def cause(entry: Entry, limits: Limits) -> str:
     if entry.trial is None or entry.outcome is None:
         return entry.status
     if entry.status == Status.INACCURATE:
+        if not limits.admits(entry.trial.params):
+            return "inaccurate, keeps values in half (needs --fast-math)"
         limit, error = limits.error_limit(entry.trial.layer.dtype), entry.outcome.error or 0.0
         if error <= limit and entry.outcome.peak_error:
             peak = entry.outcome.peak_error

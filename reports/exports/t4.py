@@ -57,11 +57,7 @@ def _slug(text: str) -> str:
 
 
 def _result(trial: Trial, limits: Limits, failed_later: bool) -> dict[str, Any]:
-    status = (
-        Status.WRONG
-        if failed_later
-        else limits.judge(trial.layer.dtype, trial.outcome, trial.workspace_bytes)
-    )
+    status = Status.WRONG if failed_later else trial.status(limits)
     invalidity, time_us = _INVALIDITY.get(status, "runtime"), trial.outcome.time_us
     runtimes = [time_us / 1e3] if status is Status.OK and time_us else []
     return {

@@ -167,6 +167,7 @@ def test_a_source_of_the_first_schema_is_read_and_left_as_it_was(tmp_path):
             "finalists host",
             "finalists unit",
             "imported_times origin",
+            *(f"{table} device_{time}us" for table in ("trials", "finalists") for time in ("", "spread_")),
         ):
             connection.execute("ALTER TABLE {} DROP COLUMN {}".format(*column.split()))
         connection.execute("UPDATE tuner_version SET version_num = '0001'")

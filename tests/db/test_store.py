@@ -55,7 +55,7 @@ def test_an_error_that_is_no_number_never_reads_back_as_accurate(store, bad):
     store.add_trial(GPU, trial(result=outcome(peak_error=bad, stage_times_us={"run": bad})))
     (found,) = store.trials(GPU, LAYER, "direct")
     assert found.outcome.peak_error == math.inf
-    assert Limits().judge("f32", found.outcome, 0) is Status.INACCURATE
+    assert Limits().judge("f32", found.outcome, 0, {}) is Status.INACCURATE
 
 
 def test_numpy_numbers_and_raw_build_logs_are_stored_as_plain_values(store):
@@ -87,8 +87,8 @@ def test_the_last_round_is_current_and_failures_are_remembered(store):
     assert store.finalists(GPU, LAYER)[0] == failed
     store.set_finalists(GPU, LAYER, [good, finalist(code_hash="old", plan_hash="gone")])
     assert store.finalists(GPU, LAYER) == [good]
-    assert store.failed_finalists(GPU, LAYER) == {wrong.uuid}
-    assert store.failed_finalists(GPU, OTHER) == set()
+    assert set(store.failed_finalists(GPU, LAYER)) == {wrong.uuid}
+    assert store.failed_finalists(GPU, OTHER) == {}
 
 
 def test_a_round_that_fails_halfway_leaves_the_last_one(store):

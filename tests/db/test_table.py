@@ -1,12 +1,13 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import replace
 
 import pytest
 
 from tests.db.synthetic import GPU, LAYER, add_round, finalist, outcome, tuned_params
-from tuner import InputError, Layer, NotApplicable, Table
+from tuner import Choice, InputError, Layer, NotApplicable, Table
 from tuner.db import table as table_module
 from tuner.db.rule import Leaf, Tree
 from tuner.db.table import shipped_table
@@ -96,8 +97,8 @@ def test_an_older_drivers_winner_is_stale_until_the_layer_is_swept_again(store, 
     [
         ({}, ("gemm", "measured", False)),
         ({"plan_hash": "an older plan"}, ("gemm", "measured", True)),
-        ({"params": {"renamed": 4}}, ("gemm", "default", True)),
-        ({"method": "withdrawn"}, (methods.default_methods(LAYER, GPU)[0], "default", True)),
+        ({"params": {"renamed": 4}}, ("gemm", "predicted", True)),
+        ({"method": "withdrawn"}, (methods.default_methods(LAYER, GPU)[0], "predicted", True)),
     ],
 )
 def test_a_table_from_other_kernel_code_says_what_still_holds(table, tmp_path, result, expected):
@@ -110,6 +111,34 @@ def test_a_table_from_other_kernel_code_says_what_still_holds(table, tmp_path, r
     assert (choice.method, choice.source, choice.stale) == expected
     assert aged.lookup(replace(LAYER, width=15)).stale == choice.stale
     assert methods.make_space(LAYER, choice.method, GPU).violation(choice.params) is None
+
+
+def test_tuned_parameters_outlive_a_parameter_that_was_withdrawn():
+    tuned = tuned_params(LAYER, "gemm")
+    aged = Table(GPU, measured={LAYER: [Choice(method="gemm", params={**tuned, "withdrawn": 1})]})
+    assert (aged.lookup(LAYER).params, aged.lookup(LAYER).stale) == (tuned, True)
+
+
+def test_a_strict_table_passes_over_a_winner_that_keeps_values_in_half():
+    layer = replace(LAYER, dtype="f16")
+    narrow = Choice(
+        method="winograd", params=methods.make_space(layer, "winograd", GPU).nearest({"half_tiles": 1})
+    )
+    plain = Choice(method="direct", params=methods.make_space(layer, "direct", GPU).default)
+    assert Table(GPU, Limits(fast_math=True), {layer: [narrow, plain]}).lookup(layer).method == "winograd"
+    assert Table(GPU, measured={layer: [narrow, plain]}).lookup(layer).method == "direct"
+    assert Table(GPU, measured={layer: [narrow]}).lookup(layer).params == {**narrow.params, "half_tiles": 0}
+
+
+def test_a_huge_file_of_another_kind_is_refused_unread(tmp_path):
+    with (tmp_path / "model.bin").open("wb") as file:
+        file.truncate(3 << 30)
+    tracemalloc.start()
+    with pytest.raises(InputError, match="is not a table"):
+        Table.load(tmp_path / "model.bin")
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 100 << 20
 
 
 def test_on_a_smaller_device_the_parameters_are_made_valid_and_not_called_measured(table):

@@ -18,7 +18,7 @@ from tuner.kernels.methods import make_plan, make_space, search_space
 from tuner.kernels.operands import Operands, Quantisation
 from tuner.kernels.reference import convolve
 from tuner.kernels.target import Target
-from tuner.sweep.contest import Entrant
+from tuner.sweep.searches import MethodSearch
 from tuner.sweep.settings import Settings
 
 H100 = Target(
@@ -150,8 +150,8 @@ def test_tf32_is_searched_only_where_the_limits_admit_it():
 def test_a_fast_math_sweep_owes_a_trial_of_tf32():
     for fast_math, flags in ((False, [0]), (True, [0, 1])):
         settings = Settings(limits=Limits(fast_math=fast_math))
-        entrant = Entrant(Layer(56, 56, 64, 64, 3), "implicit-gemm", H100, settings, tuple)
-        assert [params["tf32"] for params in entrant.owed] == flags
+        search = MethodSearch(Layer(56, 56, 64, 64, 3), "implicit-gemm", H100, settings, tuple)
+        assert [params["tf32"] for params in search.owed()] == flags
 
 
 def test_claims():

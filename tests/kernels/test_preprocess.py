@@ -57,7 +57,9 @@ def test_only_what_the_compiler_sees_counts(old, new, same):
     assert (essential_text(SOURCE.replace(old, new)) == essential_text(SOURCE)) == same
 
 
-@pytest.mark.parametrize("condition", ["#ifdef cl_khr_fp16", "#if CL_VERSION_2_0", "#if 1 << 2", "#if 1 / 0", "#if"])
+@pytest.mark.parametrize(
+    "condition", ["#ifdef cl_khr_fp16", "#if CL_VERSION_2_0", "#if 1 << 2", "#if 1 / 0", "#if"]
+)
 def test_a_branch_that_cannot_be_decided_counts(condition):
     assert len({essential_text(f"{condition}\n{a}\n#else\n{b}\n#endif") for a in "xy" for b in "xy"}) == 4
 

@@ -31,7 +31,7 @@ def test_drivers_are_compared_layer_by_layer_with_totals(store, tuner):
     text = " ".join(tuner("compare", "1.0", "2.0", "--max-slowdown", "0.05", code=1).out.split())
     assert text.startswith("FAILED. 4 layers: 1 slower (1 past 5%), 1 faster, 1 the same within noise")
     assert "each layer once 3 300 us 259 us -13.7% net 6 600 us 525 us -12.5%" in text
-    assert "verdict conv2 direct 100 108 +8.0% slower, past the limit" in text
+    assert "verdict conv2 direct 100 108 +8.0% - slower, past the limit" in text
     assert "B has 1 winner from another driver" in tuner("compare", "1.0", "Synthetic").out
 
 

@@ -14,7 +14,7 @@ from tuner.kernels.layer import SHAPE_COLUMNS
 from tuner.kernels.limits import Limits
 from tuner.kernels.network import Network, Skipped
 from tuner.kernels.outcome import Outcome, Status
-from tuner.reports.winners import format_winners
+from tuner.reports.winners import format_winners, standings_of
 
 BODY = replace(LAYER, name="body", count=3, tiles="2x2 4x4 6x6")
 STEM = replace(LAYER, name="stem", stride=2)
@@ -118,7 +118,7 @@ def test_stale_results_are_marked(swept, tuner):
 
 
 def test_a_sweep_ends_with_the_gain_over_the_default_from_the_final_round(swept):
-    text = words(format_winners(swept, GPU, [BODY, TAIL], Limits()))
+    text = words(format_winners(standings_of(swept, GPU, [BODY, TAIL], Limits()), Limits()))
     assert "body winograd 2x2 5.00 20.0 4.00x" in text
     assert "tail f16 unmeasured 1 of 2 layers with a winner" in text
     assert "stem" not in text

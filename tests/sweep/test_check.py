@@ -160,9 +160,25 @@ def test_results_of_an_older_driver_are_checked_on_todays(check, run, db, monkey
     assert "driver old B:" in run("compare", "old", today, "--db", db, *GENEROUS, code=0)
 
 
-def test_a_winner_that_todays_kernels_do_not_take_fails(check, db):
+def test_a_winner_that_todays_kernels_do_not_take_gives_way_to_the_nearest_that_they_do(check, db):
+    tuned = [one.trial.params for one in finalists(db)]
     edit(db, "UPDATE trials SET params = json_set(params, '$.retired', 1), code_hash = 'older'")
-    assert "today's kernels do not take its parameters" in check(code=1)
+    check("--update", code=0)
+    assert sorted(map(str, tuned)) == sorted(str(one.trial.params) for one in finalists(db))
+    edit(db, "UPDATE trials SET method = 'withdrawn'")
+    assert "today's kernels have no configuration like it" in check(code=1)
+
+
+def test_peak_rates_that_a_winner_beats_are_measured_again(check, run, db):
+    def rate():
+        with Store(db) as store:
+            return store.ceilings(store.targets()[0])["f32"]
+
+    for command in (lambda: sweep(db), lambda: check("--update", code=0)):
+        edit(db, "UPDATE devices SET ceilings = json_set(ceilings, '$.f32', 1e-6)")
+        assert "are too low" in run("report", "--db", db, code=0)
+        command()
+        assert rate() > 0.01
 
 
 def test_bad_input_is_refused_in_one_line(check, run, db, tmp_path):

@@ -51,7 +51,9 @@ def winner(run):
 
 
 def test_an_edit_to_an_unused_branch_leaves_results_fresh(tuned, edited):
-    run = edited("epilogue.cl", "#if RELU6\n", "#if HARD_SWISH\n    value *= 2;\n#endif\n#if RELU6\n    value += 1;\n")
+    run = edited(
+        "epilogue.cl", "#if RELU6\n", "#if HARD_SWISH\n    value *= 2;\n#endif\n#if RELU6\n    value += 1;\n"
+    )
     assert (winner(run)["params"], winner(run)["stale"]) == (tuned[1], False)
     assert "0 new configurations" in run(*SWEEP, "--method=direct", "--trials=2").stderr
 
@@ -64,4 +66,6 @@ def test_after_a_real_change_the_tuned_parameters_stay_in_use_and_are_timed_firs
     with Store(tmp_path / "tuner.db") as store:
         (evidence,) = store.evidence(store.targets()[0])
     assert [one.trial.params for one in evidence.finalists if one.trial.method == "direct"] == [tuned[1]]
-    assert {row["stale"] for row in csv.DictReader(run("report", "--format=csv").stdout.splitlines())} == {"0"}
+    assert {row["stale"] for row in csv.DictReader(run("report", "--format=csv").stdout.splitlines())} == {
+        "0"
+    }

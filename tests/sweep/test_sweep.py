@@ -40,12 +40,14 @@ def test_sweep_report_export_and_run(tmp_path):
     assert [row["status"] for row in rows if row["stride_h"] == "2"] == ["ok"] * 3 + ["not-applicable"] * 2
     detailed = tuner("report", "--db", db, "--detail").stdout
     assert "6x6" in detailed
+    assert all(0 < float(row["device_us"]) <= float(row["time_us"]) for row in rows if row["status"] == "ok")
     assert "Ceilings: f32" in detailed
     assert [float(row["floor_share"]) > 0 for row in rows if row["floor_share"]] == [True, True]
 
     again = tuner("sweep", source, "--device=cpu", "--trials=1", "--db", db)
     assert "0 new configurations" in again.stderr
-    assert report(db) == rows
+    no_share = {"floor_share": ""}  # a busy machine's peak rates may have been measured again
+    assert [row | no_share for row in report(db)] == [row | no_share for row in rows]
     more = tuner("sweep", source, "--device=cpu", "--trials=2", "--method=direct", "--cooldown=0", "--db", db)
     assert "2 new configurations" in more.stderr
     assert [row["status"] for row in report(db)] == [row["status"] for row in rows]
@@ -173,6 +175,10 @@ def test_a_bare_sweep_says_what_it_takes(tmp_path):
     done = tuner("sweep", "--device=cpu", "--time=0.01s", cwd=tmp_path)
     assert "sweeping winograd-small." in done.stderr
     assert "of 14 layers with a winner" in done.stdout
+    assert "the time of 0.01s is too short: the first pass" in done.stderr
+    assert done.stderr.endswith(
+        "The time was too short to tune 14 of 14 layers. To go on, run: tuner sweep --device=cpu --time=0.01s\n"
+    )
 
 
 @pytest.mark.parametrize("trials", [1, 2])

@@ -14,6 +14,7 @@ import psutil
 
 from tuner.device.cache import ProgramCache
 from tuner.device.child import START_DEADLINE, Child, Deadline, P, T
+from tuner.device.folders import full_folder
 from tuner.device.listing import Listed, usable_cores
 from tuner.device.probe import AnyChild, new_child
 from tuner.device.procedure import Procedure
@@ -124,6 +125,7 @@ class Rig:
         except Fault as fault:
             if fault.status is not Status.BUILD_ERROR:
                 self._retire()
+            self._check_room(fault)
             raise
         finally:
             self._at_work.discard(child)
@@ -142,12 +144,19 @@ class Rig:
             result = self._child().call(deadline, method, *args, **keywords)
         except Fault as fault:
             self._retire()
+            self._check_room(fault)
             if fault.status in (Status.CONTEXT_LOST, Status.CRASH, Status.TIMEOUT):
                 self._blame_if_gone(fault)
             raise
         if isinstance(result, Outcome) and result.status is Status.WRONG:
             self._retire()  # the kernel may have damaged the child's memory
         return result
+
+    def _check_room(self, fault: Fault) -> None:
+        """With a full folder every build would fail, through no fault of its own."""
+        failed = fault.status in (Status.BUILD_ERROR, Status.CRASH) and not self.device.remote
+        if failed and (full := full_folder(self.device.target)):
+            raise DeviceError(full) from None
 
     def _blame_if_gone(self, fault: Fault) -> None:
         """A configuration that leaves the device unusable must not be tried again, as other failures are."""

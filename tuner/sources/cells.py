@@ -7,9 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
+from tuner.kernels.layer import Layer, same_padding
 from tuner.sources.entries import DTYPE_NAMES
-from tuner.sources.geometry import same_padding
 
 REQUIRED = ("height", "width", "in_channels", "out_channels")
 PAIRS = ("kernel", "stride", "dilation", "pad")  # each one column for both axes, or one for each

@@ -9,11 +9,10 @@ from itertools import takewhile, zip_longest
 from typing import Any
 
 from tuner.kernels.errors import InputError
-from tuner.kernels.layer import LAYOUTS, Layer, one_of
+from tuner.kernels.layer import LAYOUTS, Layer, one_of, same_padding
 from tuner.kernels.network import Skipped
 from tuner.sources.entries import DTYPE_NAMES, GRADIENT, THREE_D, TRANSPOSED, Entry, note, typed
 from tuner.sources.files import at, check_count
-from tuner.sources.geometry import same_padding
 
 _FLAGS = {  # short name: long name, default
     "n": ("batchsize", 100),

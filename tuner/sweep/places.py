@@ -35,12 +35,17 @@ class Places:
     @classmethod
     def of(
         cls,
-        device: str | Iterable[str] | None,
+        device: str | int | Iterable[str] | None,
         remote: str | Iterable[str] | None,
         runner: str | Path | None,
         scheduler: str | None,
     ) -> Self:
-        return cls(_several(device), tuple(dict.fromkeys(_several(remote))), runner, scheduler)
+        return cls(
+            _several(str(device) if isinstance(device, int) else device),
+            tuple(dict.fromkeys(_several(remote))),
+            runner,
+            scheduler,
+        )
 
     def choose(self) -> list[Listed]:
         """Here, or on each remote machine. Every machine must give a device."""

@@ -159,8 +159,7 @@ def _guess_s(search: LayerSearch, trials: Sequence[Trial]) -> float:
 
 def _failed(finalist: Finalist, search: LayerSearch) -> bool:
     """Whether it did not run, or turned out less accurate than its sample was."""
-    screened = Finalist(finalist.trial, finalist.trial.outcome)
-    passed = judge(screened, search.limits) is Status.OK
+    passed = finalist.trial.status(search.limits) is Status.OK
     return not finalist.outcome.ran or (passed and judge(finalist, search.limits) is not Status.OK)
 
 

@@ -131,8 +131,7 @@ class MethodSearch:
         return (trial for trial in self.trials if trial.outcome.time_us and trial.uuid not in self._rejected)
 
     def _score(self, trial: Trial) -> tuple[float | None, dict[str, float]]:
-        status = self.settings.limits.judge(self.layer.dtype, trial.outcome, trial.workspace_bytes)
-        if status is not Status.OK or trial.uuid in self._rejected:
+        if trial.status(self.settings.limits) is not Status.OK or trial.uuid in self._rejected:
             return None, {}
         stages: dict[str, float] = Counter()  # type: ignore[assignment]
         for stage, time_us in trial.outcome.stage_times_us.items():

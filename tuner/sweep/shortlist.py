@@ -26,13 +26,13 @@ def shortlist(search: LayerSearch) -> Shortlist:
     The others are close runners-up, each method's and tile's best, what would win under other limits on
     error or workspace, and the other methods' defaults.
     """
-    dtype, limits = search.layer.dtype, search.limits
+    limits = search.limits
 
     def score(trial: Trial) -> float:
         return score_us(trial.outcome, search.target)
 
     def within(trials: Iterable[Trial], limits: Limits) -> list[Trial]:
-        return [one for one in trials if limits.judge(dtype, one.outcome, one.workspace_bytes) is Status.OK]
+        return [one for one in trials if one.status(limits) is Status.OK]
 
     timed = [sorted(own.timed(), key=score) for own in search.searches]
     passing = list(filter(None, (within(own, limits) for own in timed)))

@@ -130,7 +130,7 @@ def tune(
     trials: int | None = None,
     time: str | float | None = None,
     db: str | os.PathLike[str] | None = None,
-    device: str | Iterable[str] | None = None,
+    device: str | int | Iterable[str] | None = None,
     remote: str | Iterable[str] | None = None,
     runner: str | Path | None = None,
     scheduler: str | None = None,
