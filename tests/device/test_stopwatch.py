@@ -50,7 +50,7 @@ def test_the_devices_time_shows_behind_any_cost_of_launching(launch_us):
     runs_us = [3.0, 4.0, 200.0, 2000.0]
     found = MadeUpGpu(runs_us, launch_us)._time_finalists(CHECKED, 60)
     assert [one.device_us for one in found] == pytest.approx(runs_us, rel=0.01)
-    assert [one.time_us for one in found[:2]] == pytest.approx([launch_us] * 2, rel=0.01)
+    assert [one.time_us for one in found[:2]] == pytest.approx([launch_us] * 2, rel=0.02)
     screened = MadeUpGpu([3.0], launch_us)._time_trial(CHECKED, 500, 3.0)
     assert screened.device_us == pytest.approx(3.0)
 

@@ -107,10 +107,11 @@ class Stopwatch(ABC):
         places = range(len(self._plans))
         first_us = self._clock_us([Step(at, 1) for at in places])
         self._warm_up(first_us.index(min(first_us)), min(first_us))
-        quick = [Step(at, 8 if first_us[at] < 1000 else 1) for at in places if first_us[at] < 20_000]
-        runs_us = dict(enumerate(first_us)) | dict(
-            zip([s.plan for s in quick], self._clock_us(quick), strict=True)
-        )
+        runs_us = dict(enumerate(first_us))
+        for _ in range(2):  # one estimate may be disturbed
+            quick = [Step(at, 8 if us < 1000 else 1) for at, us in runs_us.items() if us < 50_000]
+            for step, time_us in zip(quick, self._clock_us(quick), strict=True):
+                runs_us[step.plan] = min(runs_us[step.plan], time_us)
         # Waiting for the queue costs about as much as a few launches, on any driver.
         sample_us = min(max(1000, 150 * self._launch_us), 5000) if self._launch_us < math.inf else 2000
         steps = [
