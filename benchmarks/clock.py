@@ -10,9 +10,9 @@ import numpy as np
 import pyopencl as cl
 
 from tuner import Convolution, Layer, Table
-from tuner.device.stopwatch import BUSY_PROGRAM
-from tuner.kernels.operands import Array
-from tuner.kernels.problem import Problem
+from tuner.device.measure.stopwatch import BUSY_PROGRAM
+from tuner.kernels.core.operands import Array
+from tuner.kernels.reference.problem import Problem
 
 
 class Resident:

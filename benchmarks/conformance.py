@@ -17,13 +17,13 @@ from functools import cache
 
 from tests.layers import KINDS, error_limit, random_case
 from tuner import Layer, TunerError, read_layers
-from tuner.device.answers import Answers
-from tuner.device.checker import Checker
-from tuner.device.executor import Executor, faults
-from tuner.device.listing import candidates
-from tuner.device.platforms import devices
+from tuner.device.discovery.listing import candidates
+from tuner.device.measure.answers import Answers
+from tuner.device.opencl.checker import Checker
+from tuner.device.opencl.executor import Executor, faults
+from tuner.device.opencl.platforms import devices
+from tuner.kernels.core.space import format_params
 from tuner.kernels.methods import applies, make_plan, make_space
-from tuner.kernels.space import format_params
 
 Case = tuple[str | None, str, Layer | None, int]
 

@@ -35,17 +35,20 @@ import psutil
 from benchmarks import forked_station
 from benchmarks.loopback import Loopback
 from tuner.db.store import Store
-from tuner.device.listing import Listed
-from tuner.device.probe import choose_device
-from tuner.device.rig import Rig
-from tuner.kernels.network import Network, distinct
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.plan import Plan, Program
+from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.places import Places
+from tuner.device.discovery.self_test import choose_device
+from tuner.device.measure.processes import Rig
+from tuner.errors import Status
+from tuner.farm import coordinator as dispatch
+from tuner.farm import messages, station
+from tuner.farm import sweeper as shift
+from tuner.kernels.core.network import Network, distinct
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.plan import Plan, Program
 from tuner.sources import read_layers
-from tuner.sweep.farm import dispatch, messages, shift, station
-from tuner.sweep.places import Places
 from tuner.sweep.settings import Settings
-from tuner.sweep.tune import engage, sweep
+from tuner.tuning import engage, sweep
 
 Record = dict[str, list[tuple[float, Any]]]  # by step: its seconds, and its result
 

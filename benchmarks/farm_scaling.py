@@ -14,12 +14,12 @@ from pathlib import Path
 
 from benchmarks.loopback import Loopback
 from tuner.db.store import Store
-from tuner.device.listing import usable_cores
-from tuner.kernels.layer import Layer
-from tuner.kernels.network import Network
-from tuner.sweep.places import Places
+from tuner.device.discovery.listing import usable_cores
+from tuner.device.discovery.places import Places
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.network import Network
 from tuner.sweep.settings import Settings
-from tuner.sweep.tune import engage, sweep
+from tuner.tuning import engage, sweep
 
 
 def run(workers: int, network: Network, settings: Settings, device: str) -> tuple[float, float]:
@@ -48,8 +48,8 @@ def main() -> None:
     args = parser.parse_args()
     if len(usable_cores()) < 2:
         parser.error("it needs two cores")
-    import tuner.cluster.client
-    import tuner.reports.selection  # noqa: F401  # so that the first run does not pay for the imports
+    import tuner.farm.cluster
+    import tuner.selection.derive  # noqa: F401  # so that the first run does not pay for the imports
 
     layers = tuple(Layer(14 + at, 14 + at, 32, 32, (3, 3), padding=1) for at in range(args.layers))
     settings = Settings(

@@ -26,14 +26,15 @@ import numpy as np
 from tuner import Layer
 from tuner.db.records import Trial
 from tuner.db.store import Store
-from tuner.device.listing import Listed
-from tuner.device.probe import choose_device
-from tuner.device.rig import Rig, default_jobs
-from tuner.kernels import implicit_gemm, methods
-from tuner.kernels.layer import SHAPE_COLUMNS
-from tuner.kernels.space import Params, Space, key
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import Task
+from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.self_test import choose_device
+from tuner.device.measure.processes import Rig, default_jobs
+from tuner.kernels import methods
+from tuner.kernels.core.layer import SHAPE_COLUMNS
+from tuner.kernels.core.space import Params, Space, key
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import Task
+from tuner.kernels.methods import implicit_gemm
 from tuner.sweep.loop import Sweep
 from tuner.sweep.settings import Settings
 
@@ -159,7 +160,7 @@ def their_layer(
     import pyopencl as cl
     from kernel_tuner.observers import BenchmarkObserver
 
-    from tuner.device.platforms import devices
+    from tuner.device.opencl.platforms import devices
 
     referee, building = Referee(truth), {}
 

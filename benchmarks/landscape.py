@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tuner.kernels.space import Params, Space, distance
+from tuner.kernels.core.space import Params, Space, distance
 
 
 @dataclass(frozen=True)

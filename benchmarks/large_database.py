@@ -25,12 +25,13 @@ import psutil
 from tuner.db import schema
 from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
-from tuner.device.probe import choose_device
+from tuner.device.discovery.self_test import choose_device
+from tuner.errors import Status
 from tuner.kernels import methods
-from tuner.kernels.layer import Layer
-from tuner.kernels.network import Network
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.target import Target
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.network import Network
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.target import Target
 from tuner.sources import read_layers
 
 _FINALISTS_PER_METHOD = 2
@@ -139,7 +140,7 @@ def main() -> None:
         path = Path(folder, "large.db")
         fill_in_child(path, args.layers, args.trials)
         print(f"{args.trials:,} trials on {args.layers:,} layers take {path.stat().st_size / 2**20:.0f} MB")
-        refit = "from tuner.reports.selection import refit; refit(store, store.targets()[0])"
+        refit = "from tuner.selection.derive import refit; refit(store, store.targets()[0])"
         report = "-m", "tuner", "report", "--db", path
         measure("open", "-c", _OPEN, path)
         measure("open and read the winners", "-c", _OPEN + "store.winners()", path)

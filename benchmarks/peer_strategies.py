@@ -15,7 +15,7 @@ from kernel_tuner.runners.simulation import SimulationRunner
 from kernel_tuner.searchspace import Searchspace
 
 from benchmarks.recordings import Recording
-from tuner.kernels.space import Params
+from tuner.kernels.core.space import Params
 
 # All that Kernel Tuner 1.5 has, but brute force, the two for several objectives, and the wrappers of
 # scikit-optimize and pyATF, which it does not install.

@@ -19,7 +19,7 @@ import numpy as np
 
 from benchmarks.clock import Resident
 from tuner import Layer, Table, read_layers, tune
-from tuner.kernels.reference import convolve
+from tuner.kernels.reference.convolution import convolve
 
 
 def shape(layer: Layer) -> Layer:

@@ -8,10 +8,10 @@ import time
 from collections import deque
 
 from benchmarks.landscape import Landscape
-from tuner.kernels.layer import Layer
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.space import Params, Space
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, make_space
-from tuner.kernels.space import Params, Space
-from tuner.kernels.target import Target
 from tuner.search import Search
 
 LAYER = Layer(height=28, width=28, in_channels=128, out_channels=128, kernel=(3, 3), padding=(1, 1, 1, 1))

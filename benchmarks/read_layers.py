@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tuner import InputError, Layer, read_layers
 from tuner.sources.files import MAX_LAYERS, MAX_MODEL_BYTES, MAX_TEXT_BYTES
-from tuner.sources.table import write_table
+from tuner.sources.text.layer_csv import write_table
 
 ROWS = 100_000
 LOAD_BUDGET_S, REFUSAL_BUDGET_S = 5.0, 1.0

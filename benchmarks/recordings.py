@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import COLUMNS, SHAPE_COLUMNS, Layer
-from tuner.kernels.space import Bound, Parameter, Params, Space, distance, key
+from tuner.errors import InputError
+from tuner.kernels.core.layer import COLUMNS, SHAPE_COLUMNS, Layer
+from tuner.kernels.core.space import Bound, Parameter, Params, Space, distance, key
 from tuner.search.result import KINDS, Key, kind_of
 
 _KIND_DISTANCE = 100  # so that the nearest point keeps its form and tile if it can

@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.recordings import Recording, read_recordings
-from tuner.kernels.errors import InputError
-from tuner.kernels.space import Params, key
-from tuner.kernels.target import Target
+from tuner.errors import InputError
+from tuner.kernels.core.space import Params, key
+from tuner.kernels.core.target import Target
 from tuner.search import Search, borrow
 from tuner.sources import read_layers
 

@@ -18,14 +18,14 @@ from typing import Any
 
 import psutil
 
-from tuner.device.child import Child
+from tuner.device.measure.child import Child
 
 
 def serve_and_count(folder: Path) -> None:
     """A device process that keeps its resident bytes, less its buffers, in a file."""
     import pyopencl as cl
 
-    from tuner.device import serve
+    from tuner.process import serve
 
     live: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 

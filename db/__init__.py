@@ -1,1 +1,1 @@
-"""Stored results: the schema, the store, and `Table`, their read-only form."""
+"""Storage: the schema, the store and its queries."""

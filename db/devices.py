@@ -2,33 +2,28 @@
 
 from collections.abc import Iterable, Sequence
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.network import Network
-from tuner.kernels.target import Target
+from tuner.errors import InputError
+from tuner.kernels.core.network import Network
+from tuner.kernels.core.target import IMPORTED_VENDOR, Target
 
 IMPORTED_SET = "imported: "  # starts the name of the network that an import's layers make
-_IMPORTED = "imported times"
 
 
 def imported_target(name: str) -> Target:
     """Times measured elsewhere belong to a device of their own, even where we measured one of that name."""
-    return Target(name=name, vendor=_IMPORTED)
-
-
-def is_imported(target: Target) -> bool:
-    return target.vendor == _IMPORTED
+    return Target(name=name, vendor=IMPORTED_VENDOR)
 
 
 def networks_of(target: Target, networks: Iterable[Network]) -> list[Network]:
     """Imported devices go with the sets that were imported, and ours with those that were swept."""
-    return [one for one in networks if one.name.startswith(IMPORTED_SET) == is_imported(target)]
+    return [one for one in networks if one.name.startswith(IMPORTED_SET) == target.imported]
 
 
 def device_label(target: Target, among: Sequence[Target] = ()) -> str:
     """The device's name, with what sets it apart from the others."""
-    if is_imported(target):
+    if target.imported:
         return f"{target.name} (imported)"
-    twins = [t for t in among if t.name == target.name and t.model != target.model and not is_imported(t)]
+    twins = [t for t in among if t.name == target.name and t.model != target.model and not t.imported]
     return f"{target.name} ({target.vendor}, {target.compute_units} units)" if twins else target.name
 
 

@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from tuner.db import schema
 from tuner.db.queries import layers_by_id
-from tuner.kernels.layer import Layer
-from tuner.kernels.outcome import Status
+from tuner.errors import Status
+from tuner.kernels.core.layer import Layer
 
 
 class Step(NamedTuple):

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from tuner.db.devices import IMPORTED_SET, imported_target
 from tuner.db.store import Store
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer, one_of
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer, one_of
+from tuner.kernels.core.network import Network
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES
-from tuner.kernels.network import Network
-from tuner.kernels.target import Target
 
 EXTRA_COLUMNS = ("device", "method", "time_us")
 

@@ -9,11 +9,12 @@ import sqlalchemy as sa
 from tuner.db import schema
 from tuner.db.records import Finalist, Trial
 from tuner.db.rows import FINALIST_COLUMNS, read_finalist, read_trial
-from tuner.kernels.layer import Layer
-from tuner.kernels.network import Network, Skipped
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.space import Params
-from tuner.kernels.target import Target
+from tuner.errors import Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.network import Network, Skipped
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
 
 _trials, _rounds, _finalists = schema.trials.c, schema.rounds.c, schema.finalists.c
 

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from uuid import uuid4
 
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.space import Params
+from tuner.errors import Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.space import Params
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,10 @@ from typing import Any
 
 from tuner.db import schema
 from tuner.db.records import Finalist, Trial
-from tuner.kernels.layer import Layer
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.target import Target
+from tuner.errors import Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.target import Target
 
 Row = Mapping[Any, Any]
 

@@ -24,7 +24,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from tuner.kernels.layer import COLUMNS, SHAPE_COLUMNS
+from tuner.kernels.core.layer import COLUMNS, SHAPE_COLUMNS
 
 REVISION = "0003"
 VERSION_TABLE = "tuner_version"  # under Alembic's usual name, an Optuna study would pass for ours

@@ -12,17 +12,18 @@ from uuid import uuid4
 import sqlalchemy as sa
 
 from tuner.db import queries, rows, schema
-from tuner.db.database import Database
+from tuner.db.backend.database import Database
 from tuner.db.devices import imported_target
 from tuner.db.freshness import is_current
 from tuner.db.history import Step, searches
 from tuner.db.records import Finalist, Past, Trial
 from tuner.db.writes import add_round, put_network
-from tuner.kernels.layer import Layer
-from tuner.kernels.network import Network
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.space import Params
-from tuner.kernels.target import Target
+from tuner.errors import Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.network import Network
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
 
 _INSERT_MARK = schema.running.insert()
 

@@ -7,10 +7,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from tuner.db import rows, schema
-from tuner.db.database import Database
+from tuner.db.backend.database import Database
 from tuner.db.records import Finalist
-from tuner.kernels.layer import Layer
-from tuner.kernels.network import Network
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.network import Network
 
 _TRIAL_ID = sa.select(schema.trials.c.id).where(schema.trials.c.uuid == sa.bindparam("uuid"))
 

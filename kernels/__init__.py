@@ -1,1 +1,1 @@
-"""Layers, plans, parameter spaces, the reference answer and the convolution methods."""
+"""What to run, as plain data. Nothing here calls OpenCL or stores anything."""

@@ -1,1 +1,1 @@
-"""Summaries of stored results, selection rules, renderers and exports."""
+"""Showing results: as text, as a web page, and in forms that other programs read."""

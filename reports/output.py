@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tuner.db.database import is_database
-from tuner.kernels.errors import InputError
+from tuner.db.backend.database import is_database
+from tuner.errors import InputError
 
 
 def json_text(document: Any) -> str:

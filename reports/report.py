@@ -6,20 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from tuner.db.devices import is_imported
 from tuner.db.store import Store
-from tuner.kernels.layer import one_of
-from tuner.kernels.space import format_params
-from tuner.reports import rule_sections, sections
-from tuner.reports.columns import Block, as_markdown, as_text
-from tuner.reports.escape import spreadsheet_text
-from tuner.reports.findings import Findings, Scope, gather
-from tuner.reports.frames import JSON_COLUMNS, network_frame, network_totals, results_frame
+from tuner.escape import spreadsheet_text
+from tuner.kernels.core.layer import one_of
+from tuner.kernels.core.space import format_params
+from tuner.reports.analysis.frames import JSON_COLUMNS, network_frame, network_totals, results_frame
+from tuner.reports.analysis.searches import read_searches
 from tuner.reports.output import json_text
-from tuner.reports.own_rules import checked
-from tuner.reports.scoring import Chooser
-from tuner.reports.searches import read_searches
-from tuner.reports.selection import Selection, assess
+from tuner.reports.text import rule_sections, sections
+from tuner.reports.text.blocks import Block, as_markdown, as_text
+from tuner.results.devices import Findings, Scope, gather
+from tuner.selection.derive import Selection, assess
+from tuner.selection.own_rules import checked
+from tuner.selection.scoring import Chooser
 
 FORMATS = ("text", "csv", "json", "markdown", "html")
 JSON_VERSION = 1
@@ -49,7 +48,7 @@ def make_report(
     if format_ == "json":
         return _as_json(assessed, scope)
     if format_ == "html":
-        from tuner.reports.page.render import render_page
+        from tuner.reports.html.render import render_page
 
         pages = [(*pair, own) for pair, own in zip(assessed, searches, strict=True)]
         return render_page(pages, nothing, detail=detail)
@@ -80,7 +79,7 @@ def _blocks(findings: Findings, selections: Sequence[Selection], detail: bool) -
     if detail:
         yield from sections.details(findings)
     for selection in selections:
-        yield from rule_sections.rule(selection, imported=is_imported(findings.target), detail=detail)
+        yield from rule_sections.rule(selection, imported=findings.target.imported, detail=detail)
 
 
 def _as_csv(devices: Sequence[Findings]) -> str:
@@ -102,7 +101,7 @@ def _as_json(assessed: Sequence[tuple[Findings, Sequence[Selection]]], scope: Sc
             {
                 "label": findings.label,
                 "device": asdict(findings.target),
-                "imported": is_imported(findings.target),
+                "imported": findings.target.imported,
                 "ceilings": dict(findings.ceilings),
                 "networks": [network_totals(one, network_frame(one, by_layer)) for one in findings.networks],
                 "results": results_frame([findings], JSON_COLUMNS).to_dict("records"),

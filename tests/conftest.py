@@ -21,15 +21,15 @@ def own_folders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def cpu(own_folders):
-    from tuner.device.probe import choose_device
+    from tuner.device.discovery.self_test import choose_device
 
     return choose_device("cpu")
 
 
 @pytest.fixture(scope="session")
 def executor(cpu):
-    from tuner.device.executor import Executor
-    from tuner.device.platforms import devices
+    from tuner.device.opencl.executor import Executor
+    from tuner.device.opencl.platforms import devices
 
     return Executor.open(devices()[cpu], guarded=True)
 

@@ -1,8 +1,8 @@
 """Seeded random layers that are small but awkward."""
 
 from tuner import InputError, Layer
-from tuner.kernels.layer import ACTIVATIONS, DTYPES, LAYOUTS
-from tuner.kernels.limits import Limits
+from tuner.kernels.core.layer import ACTIVATIONS, DTYPES, LAYOUTS
+from tuner.kernels.core.limits import Limits
 from tuner.kernels.methods import METHOD_NAMES, applies, make_space
 
 KINDS = [

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from tests.commands import tuner
 from tuner.cli import app
-from tuner.reports.columns import _wrapped
+from tuner.reports.text.blocks import _wrapped
 
 
 @pytest.mark.parametrize("name", get_command(app).commands)

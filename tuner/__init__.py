@@ -7,36 +7,36 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tuner.db.choice import Choice as Choice
-    from tuner.db.table import Table as Table
     from tuner.device.convolution import Convolution as Convolution
-    from tuner.kernels.errors import DeviceError as DeviceError
-    from tuner.kernels.errors import InputError as InputError
-    from tuner.kernels.errors import NotApplicable as NotApplicable
-    from tuner.kernels.errors import StorageError as StorageError
-    from tuner.kernels.errors import TunerError as TunerError
-    from tuner.kernels.layer import Layer as Layer
+    from tuner.errors import DeviceError as DeviceError
+    from tuner.errors import InputError as InputError
+    from tuner.errors import NotApplicable as NotApplicable
+    from tuner.errors import StorageError as StorageError
+    from tuner.errors import TunerError as TunerError
+    from tuner.kernels.core.layer import Layer as Layer
     from tuner.kernels.methods import validate as validate
-    from tuner.reports.acl import reference_method as reference_method
+    from tuner.selection.acl import reference_method as reference_method
     from tuner.sources import layers_from_torch as layers_from_torch
     from tuner.sources import read_layers as read_layers
-    from tuner.sweep.tune import tune as tune
+    from tuner.table.choice import Choice as Choice
+    from tuner.table.table import Table as Table
+    from tuner.tuning import tune as tune
 
 _HOMES = {
     "Convolution": "tuner.device.convolution",
-    "DeviceError": "tuner.kernels.errors",
-    "StorageError": "tuner.kernels.errors",
-    "tune": "tuner.sweep.tune",
-    "Choice": "tuner.db.choice",
-    "InputError": "tuner.kernels.errors",
-    "Layer": "tuner.kernels.layer",
-    "NotApplicable": "tuner.kernels.errors",
-    "Table": "tuner.db.table",
-    "TunerError": "tuner.kernels.errors",
+    "DeviceError": "tuner.errors",
+    "StorageError": "tuner.errors",
+    "tune": "tuner.tuning",
+    "Choice": "tuner.table.choice",
+    "InputError": "tuner.errors",
+    "Layer": "tuner.kernels.core.layer",
+    "NotApplicable": "tuner.errors",
+    "Table": "tuner.table.table",
+    "TunerError": "tuner.errors",
     "layers_from_torch": "tuner.sources",
     "read_layers": "tuner.sources",
     "validate": "tuner.kernels.methods",
-    "reference_method": "tuner.reports.acl",
+    "reference_method": "tuner.selection.acl",
 }
 
 __all__ = sorted(_HOMES)

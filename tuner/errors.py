@@ -1,6 +1,25 @@
-"""Every exception that the package raises on purpose."""
+"""Every exception that the package raises on purpose, and the statuses that they carry."""
 
-from tuner.kernels.outcome import Status
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    """How a configuration ended."""
+
+    OK = "ok"
+    INACCURATE = "inaccurate"  # timed, but over the error limit in force
+    WRONG = "wrong"  # past any error limit, left output unwritten, or wrote outside a buffer
+    NOT_APPLICABLE = "not-applicable"
+    TOO_LARGE = "too-large"  # does not fit the device's memory or 32-bit indices
+    OVER_WORKSPACE = "over-workspace"  # needs more than --max-workspace
+    BUILD_ERROR = "build-error"
+    BUILD_TIMEOUT = "build-timeout"
+    LAUNCH_REFUSED = "launch-refused"  # by the driver, most often for needing too many registers
+    OUT_OF_MEMORY = "out-of-memory"
+    CONTEXT_LOST = "context-lost"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    MACHINE_DOWN = "machine-down"  # was running when the machine stopped
 
 
 class TunerError(Exception):

@@ -11,26 +11,26 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from tuner.db.address import or_default
-from tuner.db.database import reach
-from tuner.db.options import limits_from
+from tuner.db.backend.address import or_default
+from tuner.db.backend.database import reach
 from tuner.db.store import Store
-from tuner.db.table import Table
-from tuner.device.listing import Listed
+from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.places import Places
 from tuner.device.lock import exclusive
-from tuner.device.rig import Rig, default_jobs
-from tuner.kernels import winograd
-from tuner.kernels.errors import DeviceError, InputError
-from tuner.kernels.layer import Layer
-from tuner.kernels.network import Network, distinct
+from tuner.device.measure.processes import Rig, default_jobs
+from tuner.errors import DeviceError, InputError
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import limits_from
+from tuner.kernels.core.network import Network, distinct
+from tuner.kernels.methods import winograd
 from tuner.sweep.loop import Sweep
-from tuner.sweep.places import Places
 from tuner.sweep.progress import Bar
 from tuner.sweep.settings import Settings, parse_duration
+from tuner.table.table import Table
 
 if TYPE_CHECKING:
+    from tuner.farm.devices import Seat
     from tuner.sweep.farm.roster import Roster
-    from tuner.sweep.farm.seats import Seat
 
 
 _ENDING_S, _FITTING_S = 0.5, 2.5  # after the last trial: for closing and printing, and to fit a rule
@@ -76,7 +76,7 @@ def sweep(
 ) -> Swept:
     """The time budget counts from `started`, on the monotonic clock, or else from now."""
     started = started or monotonic()
-    from tuner.reports.selection import MIN_TO_FIT, refit
+    from tuner.selection.derive import MIN_TO_FIT, refit
 
     layers = distinct(layer for network in networks for layer in network.layers)
     for layer in layers:
@@ -92,7 +92,7 @@ def sweep(
         targets = [devices.target]
         trials, finals_s = _sweep_alone(layers, devices, store, settings, deadline, progress)
     else:
-        from tuner.sweep.farm.dispatch import Dispatch
+        from tuner.farm.coordinator import Dispatch
 
         with Bar(shown=progress) as bar:
             dispatch = Dispatch(layers, devices, store, settings, bar.show)

@@ -15,15 +15,15 @@ from typing import Any, Self
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from tuner.db import postgres
-from tuner.db.address import is_url
-from tuner.db.location import Location, locate
+from tuner.db.backend import postgres
+from tuner.db.backend.address import is_url
+from tuner.db.backend.location import Location, locate
 from tuner.db.schema import REVISION, VERSION_TABLE
-from tuner.kernels.errors import InputError, StorageError, TunerError
+from tuner.errors import InputError, StorageError, TunerError
 
 LOCK_WAIT_S = 10.0
 RECONNECT_S = 30.0  # time for a server to restart
-MIGRATIONS = Path(__file__).with_name("migrations")
+MIGRATIONS = Path(__file__).parents[1] / "migrations"
 
 _ALEMBIC = threading.Lock()  # it keeps the running migration in globals
 

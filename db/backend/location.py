@@ -8,8 +8,8 @@ from pathlib import Path
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError
 
-from tuner.db.address import has_password, is_url
-from tuner.kernels.errors import InputError
+from tuner.db.backend.address import has_password, is_url
+from tuner.errors import InputError
 
 _UNREADABLE = "the database URL cannot be read; write it like postgresql://USER@HOST/NAME or sqlite:///FILE"
 

@@ -8,12 +8,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from tuner.db import queries, rows, schema
-from tuner.db.database import Database
-from tuner.db.location import locate
-from tuner.db.merge_rounds import Rounds
+from tuner.db.backend.database import Database
+from tuner.db.backend.location import locate
+from tuner.db.merge.rounds import Pick, Rounds
 from tuner.db.writes import put_network
-from tuner.kernels.errors import InputError
-from tuner.kernels.network import Network
+from tuner.errors import InputError
+from tuner.kernels.core.network import Network
 
 _BATCH = 500  # trials in memory at once
 
@@ -30,7 +30,7 @@ class Added:
     models: set[tuple[str, str, int]] = field(default_factory=set)  # of devices whose results changed
 
 
-def merge(db: str | os.PathLike[str], sources: Sequence[str | os.PathLike[str]]) -> list[Added]:
+def merge(db: str | os.PathLike[str], sources: Sequence[str | os.PathLike[str]], pick: Pick) -> list[Added]:
     """All of the sources or, after an error, none. A source that is `db` itself is passed over."""
     home = locate(os.fspath(db), create=True).path
     others = [one for one in sources if home is None or locate(os.fspath(one)).path != home]
@@ -46,7 +46,7 @@ def merge(db: str | os.PathLike[str], sources: Sequence[str | os.PathLike[str]])
             ):
                 origin = str(database.location.path or database.label)
                 try:
-                    added.append(_Fold(reading, into, writing, origin).run(Added(database.label)))
+                    added.append(_Fold(reading, into, writing, origin).run(Added(database.label), pick))
                 except (KeyError, TypeError, ValueError) as error:
                     raise InputError(
                         f"{database.label} is damaged: a row cannot be read ({error})"
@@ -65,10 +65,10 @@ class _Fold:
             key: into.put(schema.layers, rows.layer_values(layer)) for key, layer in self._layers.items()
         }
 
-    def run(self, added: Added) -> Added:
+    def run(self, added: Added, pick: Pick) -> Added:
         self._networks()
         self._trials(added)
-        self._rounds(added)
+        self._rounds(added, pick)
         self._imported_times(added)
         return added
 
@@ -127,14 +127,14 @@ class _Fold:
             added.known += len(known)
             added.models |= {self._targets[row["device_id"]].model for row in new}
 
-    def _rounds(self, added: Added) -> None:
+    def _rounds(self, added: Added, pick: Pick) -> None:
         owners = sa.select(schema.rounds.c.device_id, schema.rounds.c.layer_id).distinct()
         for device, layer in self._reading.execute(owners.order_by("device_id", "layer_id")).all():
             theirs = Rounds(self._reading, device, layer, self._layers[layer])
             ours = Rounds(
                 self._writing, self._device_ids[device], self._layer_ids[layer], self._layers[layer]
             )
-            if count := ours.absorb(theirs, self._targets[device]):
+            if count := ours.absorb(theirs, self._targets[device], pick):
                 added.rounds += count
                 added.models.add(self._targets[device].model)
 

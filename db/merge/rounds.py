@@ -1,6 +1,6 @@
 """Which final round counts, once two databases' rounds for a device and layer stand in one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from uuid import NAMESPACE_OID, uuid5
 
@@ -8,12 +8,13 @@ import sqlalchemy as sa
 
 from tuner.db import queries, rows, schema
 from tuner.db.freshness import is_current
-from tuner.db.picking import pick
 from tuner.db.records import Finalist
 from tuner.db.writes import add_round
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
-from tuner.kernels.target import Target
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.target import Target
+
+Pick = Callable[[Iterable[Finalist], Limits, Target], Finalist | None]  # gives the winner
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Rounds:
         found = connection.execute(sa.select(schema.rounds).filter_by(**self._owners).order_by("id"))
         self._rows = {row.uuid: row for row in found}  # the one that counts is last
 
-    def absorb(self, theirs: "Rounds", target: Target) -> int:
+    def absorb(self, theirs: "Rounds", target: Target, pick: Pick) -> int:
         """Adds the rounds that are missing here, and returns how many. Their trials must be here already."""
         new = [uuid for uuid in theirs._rows if uuid not in self._rows]
         if not new:
@@ -41,7 +42,7 @@ class Rounds:
         if counting.uuid in self._rows:  # and was replaced here, if it does not count here too
             counting = self._last()
         elif self._rows and self._last().uuid not in theirs._rows:  # neither knew of the other
-            counting = reconcile(self._last(), counting, target)
+            counting = reconcile(self._last(), counting, target, pick)
         for uuid in new:
             if uuid != counting.uuid:
                 self._append(theirs._read(uuid))
@@ -64,7 +65,7 @@ class Rounds:
         add_round(self._connection, values, one.finalists)
 
 
-def reconcile(a: Round, b: Round, target: Target) -> Round:
+def reconcile(a: Round, b: Round, target: Target, pick: Pick) -> Round:
     """The round with the better winner, whichever of the two is given first.
 
     It takes from the other the methods that it lacks, and the failures: what was wrong once cannot win.

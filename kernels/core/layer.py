@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.kernels.errors import InputError
+from tuner.errors import InputError
 
 FLOAT_DTYPES = ("f32", "f16")
 DTYPES = (*FLOAT_DTYPES, "qasymm8", "qasymm8_signed")

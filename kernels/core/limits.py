@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.outcome import Outcome, Status
+from tuner.errors import InputError, Status
+from tuner.kernels.core.outcome import Outcome
 
 _STRICT = {"f32": 5e-5, "f16": 2e-3}
 _FAST_MATH = {"f32": 2e-3, "f16": 2e-2}
@@ -59,6 +59,12 @@ class Limits:
         if not self.accurate(dtype, outcome.error, outcome.peak_error) or not self.admits(params):
             return Status.INACCURATE
         return Status.OK if self.has_room(workspace_bytes) else Status.OVER_WORKSPACE
+
+
+def limits_from(fast_math: bool, max_error: float | None, max_workspace: int | str | None) -> Limits:
+    """`max_workspace` is in bytes, or text such as 256MB."""
+    size = parse_size(max_workspace) if isinstance(max_workspace, str) else max_workspace
+    return Limits(fast_math=fast_math, max_error=max_error, max_workspace=size)
 
 
 def parse_size(text: str) -> int:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tuner.kernels.layer import Layer
-from tuner.kernels.plan import Plan
-from tuner.kernels.space import Bound, Params, Space
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import Task
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.space import Bound, Params, Space
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import Task
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from tuner.kernels.layer import Layer
+from tuner.kernels.core.layer import Layer
 
 
 @dataclass(frozen=True)

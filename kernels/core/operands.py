@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
-from tuner.kernels.tensor import ELEMENTS
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.tensor import ELEMENTS
 
 Array = NDArray[Any]
 

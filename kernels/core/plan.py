@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from tuner.kernels.preprocess import essential_text
+from tuner.kernels.core.preprocess import essential_text
 
 ITEM_BYTES = {"float32": 4, "int32": 4, "float16": 2, "int16": 2, "uint8": 1, "int8": 1}
 

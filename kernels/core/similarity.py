@@ -3,7 +3,7 @@
 import math
 from functools import lru_cache
 
-from tuner.kernels.layer import Layer
+from tuner.kernels.core.layer import Layer
 
 
 @lru_cache(maxsize=8192)

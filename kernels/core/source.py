@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tuner.kernels.plan import Program
-from tuner.kernels.target import Target
+from tuner.kernels.core.plan import Program
+from tuner.kernels.core.target import Target
 
 Defines = Mapping[str, Any]  # text stands as it is; anything else is written as an int
 
@@ -22,12 +22,12 @@ C_TYPES = {
 
 
 def program(target: Target, defines: Defines, *files: str) -> Program:
-    """`files` are paths below this package; the shared ones come first. A name may be a macro's head."""
+    """`files` are paths below kernels/; the shared ones come first. A name may be a macro's head."""
     nvidia = target.family == "nvidia" and not defines.get("HALF_MATH")
     values = {**defines, "FLATTEN": "portable computing" in target.platform.lower()}
     values["NVIDIA"] = target.family == "nvidia"
     head = "".join(f"#define {name} {v if isinstance(v, str) else int(v)}\n" for name, v in values.items())
-    shared = ("common.cl", *["nvidia.cl"] * nvidia, "epilogue.cl")
+    shared = ("include/common.cl", *["include/nvidia.cl"] * nvidia, "include/epilogue.cl")
     version = "3.0" if defines.get("DOT") == 2 else "1.2"  # Khronos's dot product is not declared in 1.2
     options = f"-cl-std=CL{version} -w"
     if "oclgrind" in target.platform.lower():  # it cannot run the marks that inlining leaves of `restrict`
@@ -58,6 +58,6 @@ def float_literal(value: float) -> str:
 
 @cache
 def _code(file: str) -> str:
-    text = (Path(__file__).parent / file).read_text(encoding="utf-8")
+    text = (Path(__file__).parents[1] / file).read_text(encoding="utf-8")
     lines = (re.sub(r"//.*", "", line).rstrip() for line in text.splitlines())
     return "".join(f"{line}\n" for line in lines if line)

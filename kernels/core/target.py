@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+IMPORTED_VENDOR = "imported times"
+
 _MALI_MODELS = {
     "mali-bifrost": "G31 G51 G52 G71 G72 G76",
     "mali-valhall": "G57 G68 G77 G78 G78AE G310 G510 G610 G615 G710 G715 LODX",
@@ -37,7 +39,7 @@ class Target:
     vector_width: int = 4  # floats in the device's native vector
     half_math: bool = False  # cl_khr_fp16
     max_image_size: tuple[int, ...] = (0, 0)  # width and height of a 2-D image; zero without images
-    features: tuple[str, ...] = ()  # see tuner.kernels.features
+    features: tuple[str, ...] = ()  # see tuner.kernels.probes.features
 
     def __post_init__(self) -> None:
         for name in ("max_work_item_sizes", "max_image_size", "features"):  # lists, when read from JSON
@@ -52,6 +54,11 @@ class Target:
     def identity(self) -> tuple[str, str, int, str]:
         """What a result belongs to."""
         return *self.model, self.driver
+
+    @property
+    def imported(self) -> bool:
+        """Whether it stands for times that were measured elsewhere, with other kernels."""
+        return self.vendor == IMPORTED_VENDOR
 
     @property
     def fast_local_memory(self) -> bool:

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
-from tuner.kernels.plan import Buffer, Role
-from tuner.kernels.source import C_TYPES
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.plan import Buffer, Role
+from tuner.kernels.core.source import C_TYPES
 
 ELEMENTS = {"f32": "float32", "f16": "float16", "qasymm8": "uint8", "qasymm8_signed": "int8"}
 

@@ -6,11 +6,13 @@ feature of the device also has `forms`, which gives those on offer.
 
 from collections.abc import Iterator, Sequence
 
-from tuner.kernels.matmul import blocks, dots, mma, shuffled, tiled
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.space import Bound, Parameter, Params
+from tuner.kernels.core.target import Target
+from tuner.kernels.matmul import mma, shuffled
+from tuner.kernels.matmul.int8 import dots
+from tuner.kernels.matmul.portable import blocks, tiled
 from tuner.kernels.matmul.product import Product
-from tuner.kernels.plan import Plan
-from tuner.kernels.space import Bound, Parameter, Params
-from tuner.kernels.target import Target
 
 _FAMILIES = {form: family for family in (tiled, blocks, mma, dots, shuffled) for form in family.FORMS}
 FORMS = tuple(_FAMILIES)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
+from tuner.kernels.core.space import Bound
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.matmul.product import Product
-from tuner.kernels.plan import Buffer, Launch, Plan, Program
-from tuner.kernels.space import Bound
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import ceil_div
 
 _ELEMENTS = {"int": "int32", "half": "float16", "float": "float32"}
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tuner.kernels.pack import Weights, packed_element
-from tuner.kernels.source import C_TYPES, arithmetic
-from tuner.kernels.space import Params
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import Task, Tensor
+from tuner.kernels.core.source import C_TYPES, arithmetic
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import Task, Tensor
+from tuner.kernels.weights.pack import Weights, packed_element
 
 _ONE_TAP = {
     "PADDED": 0,

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
+from tuner.kernels.core.method import work_group_bound
+from tuner.kernels.core.plan import Launch, Plan
+from tuner.kernels.core.source import program
+from tuner.kernels.core.space import Bound, Parameter, Params, covering
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.matmul.product import Product
-from tuner.kernels.method import work_group_bound
-from tuner.kernels.pack import Axis, Digit, pack
-from tuner.kernels.plan import Launch, Plan
-from tuner.kernels.source import program
-from tuner.kernels.space import Bound, Parameter, Params, covering
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import ceil_div
+from tuner.kernels.weights.pack import Axis, Digit, pack
 
 FORMS = ("shuffled",)
 

@@ -8,16 +8,15 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from tuner.kernels import direct, fft, gemm, implicit_gemm, winograd
-from tuner.kernels.errors import NotApplicable
-from tuner.kernels.layer import Layer, one_of
-from tuner.kernels.limits import Limits, format_size
-from tuner.kernels.method import Method
-from tuner.kernels.outcome import Status
-from tuner.kernels.plan import Launch, Plan
-from tuner.kernels.space import Params, Space
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import Task
+from tuner.errors import NotApplicable, Status
+from tuner.kernels.core.layer import Layer, one_of
+from tuner.kernels.core.limits import Limits, format_size
+from tuner.kernels.core.method import Method
+from tuner.kernels.core.plan import Launch, Plan
+from tuner.kernels.core.space import Params, Space
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import Task
+from tuner.kernels.methods import direct, fft, gemm, implicit_gemm, winograd
 
 METHODS = {module.METHOD.name: module.METHOD for module in (direct, gemm, implicit_gemm, winograd, fft)}
 METHOD_NAMES = tuple(METHODS)
@@ -143,7 +142,7 @@ def default_methods(layer: Layer, target: Target) -> list[str]:
 def code_hash() -> str:
     """Of all the code that plans are made from."""
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.rglob("*")):
+    for path in sorted(Path(__file__).parents[1].rglob("*")):
         if path.suffix in (".py", ".cl"):
             digest.update(path.read_bytes())
     return digest.hexdigest()[:32]

@@ -7,14 +7,14 @@ can keep the transformed tiles in the device's cache.
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tuner.kernels.layer import FLOAT_DTYPES, Layer
+from tuner.kernels.core.layer import FLOAT_DTYPES, Layer
+from tuner.kernels.core.method import Requirement
+from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Launch, Plan
+from tuner.kernels.core.space import Parameter, covering
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import ceil_div, matrices, round_up
 from tuner.kernels.matmul.product import Product
-from tuner.kernels.method import Requirement
-from tuner.kernels.pack import Weights
-from tuner.kernels.plan import ITEM_BYTES, Buffer, Launch, Plan
-from tuner.kernels.space import Parameter, covering
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import ceil_div, matrices, round_up
+from tuner.kernels.weights.pack import Weights
 
 REQUIREMENTS = (
     Requirement("filter transform", "it needs a float type", ("dtype",), tuple((t,) for t in FLOAT_DTYPES)),

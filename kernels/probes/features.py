@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from tuner.kernels.layer import Layer
-from tuner.kernels.matmul.column_terms import DOTS
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
+from tuner.kernels.matmul.int8.column_terms import DOTS
 from tuner.kernels.methods import make_plan, make_space
-from tuner.kernels.plan import Plan
-from tuner.kernels.space import Params
-from tuner.kernels.target import Target
 
 _EXTENSIONS = {
     "dot_khr": {"cl_khr_integer_dot_product"},

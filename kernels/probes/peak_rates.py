@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tuner.kernels.layer import Layer
-from tuner.kernels.matmul.column_terms import dot_defines
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.method import largest_work_group
+from tuner.kernels.core.plan import Buffer, Launch, Plan
+from tuner.kernels.core.source import arithmetic, own_vectors, program
+from tuner.kernels.core.target import Target
+from tuner.kernels.matmul.int8.column_terms import dot_defines
 from tuner.kernels.matmul.product import native_width
-from tuner.kernels.method import largest_work_group
-from tuner.kernels.plan import Buffer, Launch, Plan
-from tuner.kernels.source import arithmetic, own_vectors, program
-from tuner.kernels.target import Target
 
 Ceilings = Mapping[str, float]
 
@@ -75,7 +75,7 @@ def units(target: Target) -> list[str]:
 def arithmetic_plan(unit: str, rounds: int, target: Target) -> Plan:
     cpu = target.kind == "cpu"
     width, items = native_width(target), 1 if cpu else min(128, largest_work_group(target))
-    files, step, operations = ["ceilings.cl"], "sums = sums * factor + term", 2 * width
+    files, step, operations = ["probes/peak_rates.cl"], "sums = sums * factor + term", 2 * width
     if unit in _MATRIX:
         element, instructions, depth = _MATRIX[unit]
         calls = (f"{name}((ACC *)&sums, (uint4)(word), (uint2)(word))" for name in instructions)
@@ -84,7 +84,7 @@ def arithmetic_plan(unit: str, rounds: int, target: Target) -> Plan:
     elif unit == "dot_int8":
         defines = arithmetic("int8") | dot_defines(target, "int8")
         step, width, operations = "sums = dot_bytes(word, sums, sums)", 1, 8
-        files.insert(0, "matmul/dot.cl")
+        files.insert(0, "matmul/int8/dot.cl")
     elif unit == "int32":  # a compiler would merge linear steps
         defines, step = arithmetic("int32"), "sums = sums * sums + term"
     else:
@@ -104,7 +104,9 @@ def copy_plan(size_bytes: int, target: Target) -> Plan:
     items = min(128, largest_work_group(target))
     groups = max(1, size_bytes // (16 * _PIECES * items))
     code = program(
-        target, arithmetic("float32") | {"ITEMS": items, "PIECES": _PIECES, "COPYING": True}, "ceilings.cl"
+        target,
+        arithmetic("float32") | {"ITEMS": items, "PIECES": _PIECES, "COPYING": True},
+        "probes/peak_rates.cl",
     )
     buffers = tuple(
         Buffer(name, "workspace", (groups, _PIECES, items, 4), "float32") for name in ("to", "from")

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tuner.kernels.layer import Layer
-from tuner.kernels.operands import Array, Operands, Quantisation, fixed_point
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.operands import Array, Operands, Quantisation, fixed_point
 
 
 class Box(NamedTuple):

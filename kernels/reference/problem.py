@@ -11,10 +11,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tuner.kernels.layer import Layer
-from tuner.kernels.operands import Array, Operands, Quantisation
-from tuner.kernels.reference import Box, Reference
-from tuner.kernels.tensor import ELEMENTS
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.operands import Array, Operands, Quantisation
+from tuner.kernels.core.tensor import ELEMENTS
+from tuner.kernels.reference.convolution import Box, Reference
 
 STRIP_ELEMENTS = 2**20
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from tuner.kernels.method import largest_work_group
-from tuner.kernels.plan import Buffer, Launch, Plan
-from tuner.kernels.source import C_TYPES, arithmetic, program
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import Task, ceil_div
+from tuner.kernels.core.method import largest_work_group
+from tuner.kernels.core.plan import Buffer, Launch, Plan
+from tuner.kernels.core.source import C_TYPES, arithmetic, program
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import Task, ceil_div
 
 _DIGITS = 6
 
@@ -94,6 +94,6 @@ def pack(
         *(weights.taps, weights.channels, weights.columns, *weights.strides),
         *(number for digit in fastest_first for number in (digit.size, int(digit.axis), digit.step)),
     )
-    code = program(target, defines, "pack.cl")
+    code = program(target, defines, "weights/pack.cl")
     launch = Launch("pack", code, "pack_weights", args, ceil_div(quads, items), items)
     return Plan((Buffer("packed", "prepared", shape, element, image=image_width > 0),), (launch,))

@@ -6,15 +6,14 @@ from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from tuner.db.picking import judge, time_us
 from tuner.db.records import Finalist
-from tuner.db.standings import Entry
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
-from tuner.kernels.network import Network
-from tuner.kernels.outcome import Status
-from tuner.reports.winners import cause, method_text
+from tuner.errors import InputError, Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.network import Network
+from tuner.reports.text.winners import cause, method_text
+from tuner.results.layers import Entry
+from tuner.results.picking import judge, time_us
 
 NOISE_FLOOR = 0.02  # a spread is of one sitting, and misses the drift of clocks between two
 

@@ -3,20 +3,19 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tuner.db.address import is_url, masked
+from tuner.db.backend.address import is_url, masked
 from tuner.db.devices import device_label, one_device
-from tuner.db.picking import judge
-from tuner.db.standings import UNCONFIRMED, UNMEASURED, Standing
 from tuner.db.store import Store
-from tuner.kernels.errors import InputError
-from tuner.kernels.limits import Limits
-from tuner.kernels.network import Network
-from tuner.kernels.outcome import Status
-from tuner.kernels.target import Target
-from tuner.reports.changes import Breakage, Change, Comparison, check_max_slowdown
-from tuner.reports.columns import counted
-from tuner.reports.findings import Findings, Scope, findings_from
-from tuner.reports.winners import cause
+from tuner.errors import InputError, Status
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.network import Network
+from tuner.kernels.core.target import Target
+from tuner.reports.analysis.changes import Breakage, Change, Comparison, check_max_slowdown
+from tuner.reports.text.blocks import counted
+from tuner.reports.text.winners import cause
+from tuner.results.devices import Findings, Scope, findings_from
+from tuner.results.layers import UNCONFIRMED, UNMEASURED, Standing
+from tuner.results.picking import judge
 
 _NOT_TRIED = (UNMEASURED, UNCONFIRMED)
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from tuner.db.standings import Standing
-from tuner.reports.acl import RULES, reference_method
-from tuner.reports.findings import Findings
-from tuner.reports.scoring import stand_ins
+from tuner.results.devices import Findings
+from tuner.results.layers import Standing
+from tuner.selection.acl import RULES, reference_method
+from tuner.selection.scoring import stand_ins
 
 
 @dataclass(frozen=True)

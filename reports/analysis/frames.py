@@ -5,11 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from tuner.db.devices import is_imported
-from tuner.db.standings import Entry, Standing
-from tuner.kernels.layer import COLUMNS, Layer
-from tuner.kernels.network import Network, distinct
-from tuner.reports.findings import Findings
+from tuner.kernels.core.layer import COLUMNS, Layer
+from tuner.kernels.core.network import Network, distinct
+from tuner.results.devices import Findings
+from tuner.results.layers import Entry, Standing
 
 RESULT_COLUMNS = (
     *("device", "name", *COLUMNS, "method", "status", "time_us", "error", "workspace_bytes", "trials"),
@@ -80,7 +79,7 @@ def network_totals(network: Network, frame: pd.DataFrame) -> dict[str, Any]:
 
 def result_row(findings: Findings, standing: Standing, entry: Entry) -> dict[str, Any]:
     row = dict.fromkeys(("time_us", "spread_us", "device_us", "gflops", "error", "workspace_bytes", "params"))
-    ours = not is_imported(findings.target)
+    ours = not findings.target.imported
     if entry.trial and entry.outcome:
         time_us = entry.outcome.time_us
         row |= {

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tuner.db.history import Step
-from tuner.db.picking import judge
-from tuner.db.standings import Standing
 from tuner.db.store import Store
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
-from tuner.kernels.outcome import Status
-from tuner.reports.findings import Findings
+from tuner.errors import Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
+from tuner.results.devices import Findings
+from tuner.results.layers import Standing
+from tuner.results.picking import judge
 
 MIN_TRIALS = 6  # timed ones, under which nothing is said of a search's parameters
 _MAX_TRIALS = 100  # of one search, that are read for its parameters

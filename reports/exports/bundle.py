@@ -6,17 +6,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tuner.db.choice import Choice
-from tuner.db.table import Table
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import format_size
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import format_size
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import make_plan
-from tuner.kernels.target import Target
-from tuner.reports.columns import counted
 from tuner.reports.output import json_text, write_files
+from tuner.reports.text.blocks import counted
 from tuner.runtime.bundle import VERSION, Entry, bundle_bytes
 from tuner.runtime.sources import RUNTIME_FILES, text_of
+from tuner.table.choice import Choice
+from tuner.table.table import Table
 
 PLANS, MANIFEST = "plans.bin", "manifest.json"
 

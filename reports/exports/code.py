@@ -11,17 +11,16 @@ from pathlib import Path
 
 import jinja2
 
-from tuner.db import rule
-from tuner.db.devices import is_imported
-from tuner.db.standings import in_order
-from tuner.db.table import Table
-from tuner.kernels import layer
-from tuner.kernels.method import Requirement
+from tuner.kernels.core import layer
+from tuner.kernels.core.method import Requirement
+from tuner.kernels.core.space import format_params
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, METHODS
-from tuner.kernels.space import format_params
-from tuner.kernels.target import Target
 from tuner.reports.exports.dispatch import default_name, default_tree, make_dispatch
-from tuner.reports.findings import Findings
+from tuner.results.devices import Findings
+from tuner.results.layers import in_order
+from tuner.table import rule
+from tuner.table.table import Table
 
 VERSION = 1
 
@@ -79,7 +78,7 @@ def generate(format_: str, devices: Sequence[Findings], tables: Sequence[Table])
             {
                 "label": findings.label,
                 "target": table.target,
-                "checked": not is_imported(table.target),
+                "checked": not table.target.imported,
                 "entries": [(measured, table.lookup(measured)) for measured in table.measured],
             }
             for findings, table in zip(devices, tables, strict=True)

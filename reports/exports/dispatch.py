@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tuner.db.devices import is_imported
-from tuner.db.rule import Leaf, Node, Rule, Split
-from tuner.db.table import Table
+from tuner.kernels.core.target import Target, mali_family
 from tuner.kernels.methods import thresholds
-from tuner.kernels.target import Target, mali_family
-from tuner.reports.findings import Findings
-from tuner.reports.selection import pooled_rule
+from tuner.results.devices import Findings
+from tuner.selection.derive import pooled_rule
+from tuner.table.rule import Leaf, Node, Rule, Split
+from tuner.table.table import Table
 
 _OTHER_WORDS = {"mali-midgard": ["mali-t"], "amd": ["radeon"], "cpu": ["pthread"]}
 
@@ -34,7 +33,7 @@ def make_dispatch(devices: Sequence[Findings], tables: Sequence[Table]) -> Dispa
     """Imported times are of other kernels, so they are pooled only where there is nothing else."""
     dispatch, parents = Dispatch(), {}
     if len(devices) > 1:
-        members = [one for one in devices if not is_imported(one.target)] or list(devices)
+        members = [one for one in devices if not one.target.imported] or list(devices)
         dispatch.functions.append(Function("all_devices", pooled_rule(members)))
         dispatch.otherwise = "all_devices"
         parents = {one.label: "all_devices" for one in members}

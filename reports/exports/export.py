@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.db.devices import is_imported, one_device
+from tuner.db.devices import one_device
 from tuner.db.store import Store
-from tuner.db.table import Table
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer, one_of
-from tuner.reports.columns import counted
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer, one_of
 from tuner.reports.exports import code, t4
 from tuner.reports.exports.bundle import Check, write_bundle
-from tuner.reports.findings import Findings, Scope, gather
 from tuner.reports.output import write_files
-from tuner.reports.selection import derive_rule
+from tuner.reports.text.blocks import counted
+from tuner.results.devices import Findings, Scope, gather
+from tuner.selection.derive import derive_rule
+from tuner.table.table import Table
 
 FORMATS = ("json", "python", "c", "t4", "bundle", "runner")
 
@@ -46,7 +46,7 @@ def export_bundle(
 ) -> None:
     """The winners of the scope's sets, and the layers `wanted`. Predictions draw on every set."""
     with Store(db) as store:
-        if is_imported(one_device(store.targets(), scope.device)):
+        if one_device(store.targets(), scope.device).imported:
             raise InputError("imported times come with no kernels, so there is nothing to bundle")
         (everything,) = _with_winners(store, replace(scope, sets=()))
         (chosen,) = _with_winners(store, scope) if scope.sets else (everything,)

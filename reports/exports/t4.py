@@ -7,11 +7,10 @@ from typing import Any
 
 from tuner.db.records import Trial
 from tuner.db.store import Store
-from tuner.kernels.errors import InputError
-from tuner.kernels.limits import Limits
-from tuner.kernels.outcome import Status
-from tuner.reports.findings import Findings
+from tuner.errors import InputError, Status
+from tuner.kernels.core.limits import Limits
 from tuner.reports.output import json_text
+from tuner.results.devices import Findings
 
 _INVALIDITY = {  # any other status is "runtime"
     Status.OK: "correct",

@@ -5,20 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tuner.db.devices import is_imported
-from tuner.db.picking import judge, time_us
 from tuner.db.records import Finalist
-from tuner.db.rule import FEATURES, features, kind, leaves
-from tuner.db.standings import UNCONFIRMED, Standing
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
-from tuner.kernels.outcome import Status
-from tuner.reports.escape import terminal_text
-from tuner.reports.findings import Findings
-from tuner.reports.page.disagreement import Disagreement
-from tuner.reports.searches import Search, Searches, importance
-from tuner.reports.selection import Selection
-from tuner.reports.winners import gflops, method_text, short_label, winner_text
+from tuner.errors import Status
+from tuner.escape import terminal_text
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
+from tuner.reports.analysis.disagreement import Disagreement
+from tuner.reports.analysis.searches import Search, Searches, importance
+from tuner.reports.text.winners import gflops, method_text, short_label, winner_text
+from tuner.results.devices import Findings
+from tuner.results.layers import UNCONFIRMED, Standing
+from tuner.results.picking import judge, time_us
+from tuner.selection.derive import Selection
+from tuner.table.rule import FEATURES, features, kind, leaves
 
 _ELEMENT_BYTES = {"f32": 4, "f16": 2}  # quantised types take one
 _PARAMETERS_SHOWN = 4
@@ -81,7 +80,7 @@ def _layer(
             if entry.outcome and entry.outcome.time_us and entry.status in (Status.OK, UNCONFIRMED)
         },
         "acl": {rule: [one.pick, _short(one.slowdown)] for rule, one in dispute.items()},
-        "errors": [] if is_imported(findings.target) else list(_errors(standing, findings.limits)),
+        "errors": [] if findings.target.imported else list(_errors(standing, findings.limits)),
         "searches": {
             search.method: {
                 "trials": search.trials,

@@ -8,21 +8,20 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tuner.db.devices import is_imported
-from tuner.db.standings import in_order
+from tuner.escape import terminal_text
 from tuner.kernels.methods import METHOD_NAMES
-from tuner.reports import rule_sections, sections
-from tuner.reports.acl import RULES
-from tuner.reports.columns import Block, Grid, Heading, ratio
-from tuner.reports.escape import terminal_text
-from tuner.reports.findings import Findings
-from tuner.reports.floors import floors_text
-from tuner.reports.page import tables
-from tuner.reports.page.chart_data import chart_data
-from tuner.reports.page.disagreement import disagreements
-from tuner.reports.searches import MIN_TRIALS, Searches
-from tuner.reports.selection import Selection
-from tuner.reports.winners import short_label
+from tuner.reports.analysis.disagreement import disagreements
+from tuner.reports.analysis.searches import MIN_TRIALS, Searches
+from tuner.reports.html import tables
+from tuner.reports.html.chart_data import chart_data
+from tuner.reports.text import rule_sections, sections
+from tuner.reports.text.blocks import Block, Grid, Heading, ratio
+from tuner.reports.text.winners import short_label
+from tuner.results.devices import Findings
+from tuner.results.layers import in_order
+from tuner.results.lower_bounds import floors_text
+from tuner.selection.acl import RULES
+from tuner.selection.derive import Selection
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Imported methods take the last three.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#b8a900", "#888888")
@@ -63,7 +62,7 @@ def _device(
     won = [standing for standing in findings.standings if standing.winner]
     gains = [(one.gain, short_label(one.layer)) for one in won if one.gain]
     disputes = [disagreements(findings, standing) for standing in findings.standings]
-    imported = is_imported(findings.target)
+    imported = findings.target.imported
     rules = (rule_sections.rule(selection, imported=imported, detail=detail) for selection in selections)
     return {
         "label": findings.label,

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from tuner.kernels.limits import format_size
-from tuner.kernels.space import format_params
-from tuner.reports.acl import RULES
-from tuner.reports.columns import Block, Grid, digits, ratio, slowdown
-from tuner.reports.findings import Findings
-from tuner.reports.page.disagreement import Disagreement
-from tuner.reports.searches import Searches
-from tuner.reports.sections import floor_cell
-from tuner.reports.winners import short_label, why_no_winner, winner_text
+from tuner.kernels.core.limits import format_size
+from tuner.kernels.core.space import format_params
+from tuner.reports.analysis.disagreement import Disagreement
+from tuner.reports.analysis.searches import Searches
+from tuner.reports.text.blocks import Block, Grid, digits, ratio, slowdown
+from tuner.reports.text.sections import floor_cell
+from tuner.reports.text.winners import short_label, why_no_winner, winner_text
+from tuner.results.devices import Findings
+from tuner.selection.acl import RULES
 
 
 def choices(findings: Findings) -> Iterator[Block]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len, chop_cells
 
-from tuner.reports.escape import markdown_text, terminal_text
+from tuner.escape import markdown_text, terminal_text
 
 WIDTH = 100
 _GAP = "  "

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tuner.db.picking import time_us
 from tuner.db.records import Finalist
-from tuner.kernels.space import format_params
-from tuner.reports.changes import Change, Comparison, Verdict
-from tuner.reports.columns import Block, Grid, as_markdown, as_text, counted, digits, duration, slowdown
+from tuner.kernels.core.space import format_params
+from tuner.reports.analysis.changes import Change, Comparison, Verdict
 from tuner.reports.output import json_text
-from tuner.reports.winners import method_text, short_label
+from tuner.reports.text.blocks import Block, Grid, as_markdown, as_text, counted, digits, duration, slowdown
+from tuner.reports.text.winners import method_text, short_label
+from tuner.results.picking import time_us
 
 FORMATS = ("text", "markdown", "json")
 JSON_VERSION = 1

@@ -6,20 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from tuner.db.devices import is_imported
-from tuner.db.standings import in_order
 from tuner.db.store import Store
-from tuner.kernels.errors import NotApplicable
-from tuner.kernels.layer import Layer, one_of
-from tuner.kernels.limits import format_size
+from tuner.errors import NotApplicable
+from tuner.kernels.core.layer import Layer, one_of
+from tuner.kernels.core.limits import format_size
+from tuner.kernels.core.plan import Launch, Plan
+from tuner.kernels.core.space import format_params
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, make_plan, make_space
-from tuner.kernels.plan import Launch, Plan
-from tuner.kernels.space import format_params
-from tuner.kernels.target import Target
-from tuner.reports.acl import RULES, acl_target, reference_method
-from tuner.reports.columns import Block, Grid, Heading, as_text, digits
-from tuner.reports.findings import Scope, gather
-from tuner.reports.frames import result_row
+from tuner.reports.analysis.frames import result_row
+from tuner.reports.text.blocks import Block, Grid, Heading, as_text, digits
+from tuner.results.devices import Scope, gather
+from tuner.results.layers import in_order
+from tuner.selection.acl import RULES, acl_target, reference_method
 
 JSON_VERSION = 1
 
@@ -37,7 +36,7 @@ def explain(
     if db is not None:
         with Store(db) as store:
             devices = gather(store, scope)
-    ours = [findings.target for findings in devices if not is_imported(findings.target)]
+    ours = [findings.target for findings in devices if not findings.target.imported]
     target = ours[0] if len(ours) == 1 else Target()
     gpu = gpu or (target.name if len(ours) == 1 else "G77")
     methods = in_order(one_of("method", name, METHOD_NAMES) for name in scope.methods or METHOD_NAMES)

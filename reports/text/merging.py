@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from tuner.db.merge import merge
 from tuner.db.store import Store
-from tuner.reports.columns import Grid, as_text
+from tuner.reports.text.blocks import Grid, as_text
+from tuner.results.picking import pick
 
 
 def merge_and_refit(db: str, sources: Sequence[str]) -> str:
-    added = merge(db, sources)
+    added = merge(db, sources, pick)
     if changed := {model for one in added for model in one.models}:
-        from tuner.reports.selection import refit
+        from tuner.selection.derive import refit
 
         with Store(db) as store:
             for target in store.targets():

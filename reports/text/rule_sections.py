@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from tuner.db.rule import Leaf, Range, Split, leaves
 from tuner.kernels.methods import METHODS
-from tuner.reports.columns import Block, Grid, Heading, slowdown
-from tuner.reports.selection import MIN_TO_FIT, MIN_TO_SCORE, Selection
-from tuner.reports.winners import short_label
+from tuner.reports.text.blocks import Block, Grid, Heading, slowdown
+from tuner.reports.text.winners import short_label
+from tuner.selection.derive import MIN_TO_FIT, MIN_TO_SCORE, Selection
+from tuner.table.rule import Leaf, Range, Split, leaves
 
 _LOSSES_SHOWN = 3
 _REMEDY = {False: "`tuner sweep survey` measures enough.", True: "Import times for more layers."}

@@ -3,19 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tuner.db.devices import is_imported
-from tuner.db.picking import judge, pick, time_us
-from tuner.db.standings import UNCONFIRMED, UNMEASURED, Entry, Standing
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits, format_size
-from tuner.kernels.outcome import Status
-from tuner.kernels.space import format_params
-from tuner.kernels.target import Target
-from tuner.reports.columns import Block, Grid, Heading, counted, digits, duration, ratio
-from tuner.reports.findings import Findings
-from tuner.reports.floors import floors_text
-from tuner.reports.frames import network_frame, network_totals
-from tuner.reports.winners import (
+from tuner.errors import Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits, format_size
+from tuner.kernels.core.space import format_params
+from tuner.kernels.core.target import Target
+from tuner.reports.analysis.frames import network_frame, network_totals
+from tuner.reports.text.blocks import Block, Grid, Heading, counted, digits, duration, ratio
+from tuner.reports.text.winners import (
     BY_DEVICE,
     cause,
     flags,
@@ -26,6 +21,10 @@ from tuner.reports.winners import (
     short_label,
     winner_text,
 )
+from tuner.results.devices import Findings
+from tuner.results.layers import UNCONFIRMED, UNMEASURED, Entry, Standing
+from tuner.results.lower_bounds import floors_text
+from tuner.results.picking import judge, pick, time_us
 
 _LISTED = 3  # layers of a network
 _MARKS = {Status.NOT_APPLICABLE: "-", UNMEASURED: "?"}
@@ -46,7 +45,7 @@ def summary(findings: Findings) -> Iterator[Block]:
     yield Heading(findings.label + (f", driver {target.driver}" if target.driver else ""), 1)
     trials = sum(entry.trials for standing in found for entry in standing.entries.values())
     headline = f"{len(won):,} of {counted(len(found), 'layer')} with a winner"
-    if not is_imported(target):
+    if not target.imported:
         headline += f", from {counted(trials, 'trial')}"
     yield f"{headline}. {gain_text(won)}".rstrip()
     if won:
@@ -62,7 +61,7 @@ def summary(findings: Findings) -> Iterator[Block]:
 def caveats(findings: Findings) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
     found = findings.standings
-    if is_imported(findings.target):
+    if findings.target.imported:
         yield "These times were imported, and are unchecked."
     else:
         yield f"Limits: {limits_text(findings.limits, sorted({one.layer.dtype for one in found}))}."

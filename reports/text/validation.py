@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from tuner.kernels.errors import NotApplicable
-from tuner.kernels.layer import Layer, one_of
+from tuner.errors import NotApplicable
+from tuner.escape import terminal_text
+from tuner.kernels.core.layer import Layer, one_of
 from tuner.kernels.methods import METHOD_NAMES, validate
-from tuner.reports.escape import terminal_text
 
 
 def validation_lines(layers: Iterable[Layer], methods: Sequence[str]) -> tuple[list[str], bool]:

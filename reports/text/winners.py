@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from tuner.db.queries import Evidence
 from tuner.db.records import Finalist
-from tuner.db.standings import UNMEASURED, Entry, Standing, standings
 from tuner.db.store import Store
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import PEAK_FACTOR, Limits, format_size
-from tuner.kernels.network import distinct
-from tuner.kernels.outcome import Status
-from tuner.kernels.target import Target
-from tuner.reports.columns import Block, Grid, as_text, counted, digits, ratio
+from tuner.errors import Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import PEAK_FACTOR, Limits, format_size
+from tuner.kernels.core.network import distinct
+from tuner.kernels.core.target import Target
+from tuner.reports.text.blocks import Block, Grid, as_text, counted, digits, ratio
+from tuner.results.layers import UNMEASURED, Entry, Standing, standings
 
 BY_DEVICE = "Where the clock cannot tell two results apart, that time decides."
 

@@ -4,11 +4,12 @@ import random
 from dataclasses import replace
 
 from tuner.db.records import Finalist, Trial
+from tuner.errors import Status
 from tuner.kernels import methods
-from tuner.kernels.layer import Layer
-from tuner.kernels.network import Network
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.target import Target
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.network import Network
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.target import Target
 
 GPU = Target(name="Synthetic GPU", vendor="tests", driver="1.0")
 LAYER = Layer(14, 14, 32, 32, (3, 3), padding=1)

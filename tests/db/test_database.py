@@ -17,9 +17,10 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from tests.db.synthetic import GPU, LAYER, outcome, trial
-from tuner.db import database, schema
+from tuner.db import schema
+from tuner.db.backend import database
 from tuner.db.store import Store
-from tuner.kernels.errors import InputError, StorageError
+from tuner.errors import InputError, StorageError
 
 
 def run_sql(path, *statements):

@@ -12,15 +12,20 @@ import pytest
 from tests.commands import tuner
 from tests.db.synthetic import GPU, LAYER, add_round, fill, outcome, random_layer, trial
 from tuner import InputError, StorageError, Table
-from tuner.db.merge import merge
+from tuner.db import merge as merging
 from tuner.db.records import Finalist
 from tuner.db.store import Store
-from tuner.kernels.network import Network
-from tuner.kernels.outcome import Status
-from tuner.reports.findings import Scope
+from tuner.errors import Status
+from tuner.kernels.core.network import Network
 from tuner.reports.report import make_report
+from tuner.results.devices import Scope
+from tuner.results.picking import pick
 
 MALI = replace(GPU, name="Mali-G52")
+
+
+def merge(db, sources):
+    return merging.merge(db, sources, pick)
 
 
 def made(path, *rounds, target=GPU):

@@ -13,19 +13,20 @@ from alembic.migration import MigrationContext
 from tests.commands import TINY, tuner
 from tests.db.synthetic import GPU, LAYER, add_round, fill, random_layer, trial
 from tests.postgres import free_port, query
-from tuner.db import database, schema
-from tuner.db import postgres as settings
-from tuner.db.address import masked
-from tuner.db.location import locate
+from tuner.db import schema
+from tuner.db.backend import database
+from tuner.db.backend import postgres as settings
+from tuner.db.backend.address import masked
+from tuner.db.backend.location import locate
 from tuner.db.store import Store
-from tuner.kernels.errors import InputError, StorageError
-from tuner.kernels.network import Network
-from tuner.reports.change_report import render
-from tuner.reports.compare import compare
+from tuner.errors import InputError, StorageError
+from tuner.kernels.core.network import Network
+from tuner.reports.analysis.compare import compare
 from tuner.reports.exports.export import export_t4, export_text
-from tuner.reports.findings import Scope
 from tuner.reports.report import FORMATS, make_report
-from tuner.reports.selection import refit
+from tuner.reports.text.changes import render
+from tuner.results.devices import Scope
+from tuner.selection.derive import refit
 
 
 def test_the_same_migrations_build_the_declared_schema(postgres):

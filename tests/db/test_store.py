@@ -7,9 +7,10 @@ import pytest
 from tests.db.synthetic import GPU, LAYER, add_round, finalist, outcome, trial, tuned_params
 from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
-from tuner.kernels.limits import Limits
-from tuner.kernels.network import Network, Skipped
-from tuner.kernels.outcome import Outcome, Status
+from tuner.errors import Status
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.network import Network, Skipped
+from tuner.kernels.core.outcome import Outcome
 
 pytestmark = pytest.mark.parametrize("path", ["sqlite", "postgresql"], indirect=True)
 

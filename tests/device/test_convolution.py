@@ -11,12 +11,12 @@ from onnx.reference import ReferenceEvaluator
 
 from tests.sweep.sabotage import edited, sabotage
 from tuner import Choice, Convolution, InputError, Layer, NotApplicable, Table
-from tuner.device.listing import strongest_first
-from tuner.device.platforms import devices
+from tuner.device.discovery.listing import strongest_first
+from tuner.device.opencl.platforms import devices
+from tuner.kernels.core.operands import Operands
 from tuner.kernels.methods import METHOD_NAMES, code_hash, make_space
-from tuner.kernels.operands import Operands
-from tuner.kernels.problem import Problem
-from tuner.kernels.reference import convolve
+from tuner.kernels.reference.convolution import convolve
+from tuner.kernels.reference.problem import Problem
 
 LAYER = Layer(7, 8, 4, 8, 3, batch=2, padding=(1, 0, 2, 0), bias=True, activation="prelu")
 

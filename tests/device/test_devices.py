@@ -5,12 +5,12 @@ import pytest
 
 from tests.commands import tuner
 from tuner import DeviceError, InputError
-from tuner.device import timing
-from tuner.device.cache import ProgramCache
-from tuner.device.executor import Executor
-from tuner.device.listing import Listed, candidates
-from tuner.kernels.plan import Program
-from tuner.kernels.target import Target
+from tuner.device.discovery.listing import Listed, candidates
+from tuner.device.measure import timing
+from tuner.device.opencl.cache import ProgramCache
+from tuner.device.opencl.executor import Executor
+from tuner.kernels.core.plan import Program
+from tuner.kernels.core.target import Target
 
 
 def test_devices_lists_each_once_with_its_self_test(cpu):

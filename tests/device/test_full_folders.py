@@ -12,11 +12,11 @@ import pytest
 
 from tests.commands import TINY, tuner
 from tuner import cli
-from tuner.device.cache import ProgramCache
-from tuner.device.listing import remedy
+from tuner.device.discovery.listing import remedy
+from tuner.device.opencl.cache import ProgramCache
 from tuner.device.remote.address import Remote
-from tuner.kernels.plan import Program
-from tuner.kernels.target import Target
+from tuner.kernels.core.plan import Program
+from tuner.kernels.core.target import Target
 
 
 def cramped(folder, size_bytes, *args):

@@ -8,12 +8,13 @@ import pytest
 
 from tests.kernels.test_layer_and_space import TARGETS
 from tuner import Choice, Convolution, Layer, Table
-from tuner.db.prediction import usable_params
-from tuner.kernels.limits import Limits
+from tuner.errors import Status
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.operands import Operands
+from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.methods import METHOD_NAMES, make_plan, make_space, search_space
-from tuner.kernels.operands import Operands
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.reference import convolve
+from tuner.kernels.reference.convolution import convolve
+from tuner.table.prediction import usable_params
 
 LAYER = Layer(6, 6, 8, 8, 3, padding=1, dtype="f16")
 HALF = {"half_tiles": 1, "half_math": 1}

@@ -9,10 +9,10 @@ import pytest
 from tests.commands import TINY, tuner
 from tests.db.synthetic import GPU
 from tuner import DeviceError, InputError, Table
-from tuner.device.listing import Listed
-from tuner.device.probe import list_devices
-from tuner.sweep import places
-from tuner.sweep.places import Places
+from tuner.device.discovery import places
+from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.places import Places
+from tuner.device.discovery.self_test import list_devices
 
 CPU = replace(GPU, name="cores", kind="cpu")
 MACHINE = {

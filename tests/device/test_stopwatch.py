@@ -6,12 +6,13 @@ from dataclasses import replace
 import pytest
 
 from tuner import Layer
-from tuner.device.answers import Answers
-from tuner.device.bench import Bench
-from tuner.device.stopwatch import Step, Stopwatch, Timed
+from tuner.device.measure.answers import Answers
+from tuner.device.measure.stopwatch import Step, Stopwatch, Timed
+from tuner.device.opencl.measurer import Bench
+from tuner.errors import Status
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import make_plan, make_space
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.target import Target
 
 LAYER = Layer(6, 6, 4, 4, 3, padding=1)
 CHECKED = Outcome(status=Status.OK)

@@ -15,10 +15,10 @@ from tests.postgres import free_port, query
 from tests.sweep.test_interruptions import alive, until
 from tuner import InputError, Layer, Table, tune
 from tuner.db.store import Store
-from tuner.device.listing import usable_cores
-from tuner.sweep.farm import messages, roster
-from tuner.sweep.places import Places
-from tuner.sweep.tune import engage
+from tuner.device.discovery.listing import usable_cores
+from tuner.device.discovery.places import Places
+from tuner.farm import messages, roster
+from tuner.tuning import engage
 
 dask = pytest.importorskip("dask", reason="the `farm` extra is not installed")
 ROOT = Path(__file__).parents[2]
@@ -52,7 +52,7 @@ def copy_of_the_package(folder):
 def test_a_worker_is_killed_another_joins_and_the_table_is_whole(cluster, postgres, tmp_path):
     url, cores = postgres.new_database(), usable_cores()
     doomed, survivor = cluster.worker("doomed", core=cores[0]), cluster.worker("survivor", core=cores[1])
-    with (copy_of_the_package(tmp_path / "site") / "kernels" / "common.cl").open("a") as kernel:
+    with (copy_of_the_package(tmp_path / "site") / "kernels/include/common.cl").open("a") as kernel:
         kernel.write("#define EDITED\n")
     cluster.worker("edited", environment={"PYTHONPATH": str(tmp_path / "site")})
     sources = [f"mb1ic4ih{size}oc4kh3ph1" for size in (6, 7, 8, 9)]
@@ -148,7 +148,7 @@ def test_a_cluster_with_no_usable_device_gets_each_workers_cause(
 
 
 def test_a_scheduler_that_cannot_be_reached(tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.cluster.client.CONNECT_S", 0.5)
+    monkeypatch.setattr("tuner.farm.cluster.CONNECT_S", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as mute:
         ports = free_port(), mute.getsockname()[1]
         for address in (

@@ -15,13 +15,13 @@ from tuner import DeviceError
 from tuner.cluster.lines import Ended, Received
 from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
-from tuner.device.listing import Listed
+from tuner.device.discovery.listing import Listed
+from tuner.errors import Status
+from tuner.farm import coordinator as dispatch
+from tuner.farm.devices import Offer
+from tuner.farm.messages import Call, Machine, Outlook, greeting
 from tuner.kernels.methods import code_hash
-from tuner.kernels.outcome import Status
-from tuner.sweep.farm import dispatch
-from tuner.sweep.farm.messages import Call, Machine, Outlook, greeting
 from tuner.sweep.farm.roster import Roster
-from tuner.sweep.farm.seats import Offer
 from tuner.sweep.settings import Settings
 from tuner.sweep.trials import record_downfall
 

@@ -6,9 +6,9 @@ import pytest
 
 from tests.sweep.sabotage import inserted, sabotage
 from tuner import Layer
-from tuner.device.listing import usable_cores
-from tuner.sweep.farm import station
-from tuner.sweep.farm.messages import Machine
+from tuner.device.discovery.listing import usable_cores
+from tuner.farm import station
+from tuner.farm.messages import Machine
 
 CRASHING = Layer(5, 6, 4, 4, 3, padding=1)
 DAWDLE = "for (int i = 0; i < 100000; i++) ((volatile __global const int *)epilogue)[0];"

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.kernels.plan import Program
-from tuner.kernels.source import _code
+from tuner.kernels.core.plan import Program
+from tuner.kernels.core.source import _code
 
 
 def emulated(plan):

@@ -9,15 +9,15 @@ import pytest
 from tests.kernels.emulation import emulated
 from tests.layers import error_limit, random_case
 from tuner import Convolution, Layer
-from tuner.device.answers import Answers
-from tuner.device.checker import Checker
-from tuner.device.probe import with_proven_features
-from tuner.kernels import features
-from tuner.kernels.limits import Limits
+from tuner.device.discovery.self_test import with_proven_features
+from tuner.device.measure.answers import Answers
+from tuner.device.opencl.checker import Checker
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.operands import Operands, Quantisation
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import make_plan, make_space, search_space
-from tuner.kernels.operands import Operands, Quantisation
-from tuner.kernels.reference import convolve
-from tuner.kernels.target import Target
+from tuner.kernels.probes import features
+from tuner.kernels.reference.convolution import convolve
 from tuner.sweep.searches import MethodSearch
 from tuner.sweep.settings import Settings
 
@@ -163,7 +163,7 @@ def test_claims():
 
 def test_convolution_passes_over_a_claim_that_is_false(executor, monkeypatch):
     boasting = replace(executor.target, features=("mma",))
-    monkeypatch.setattr("tuner.device.executor.describe", lambda _: boasting)
+    monkeypatch.setattr("tuner.device.opencl.executor.describe", lambda _: boasting)
     layer = Layer(4, 4, 8, 8, 1)
     with pytest.warns(UserWarning, match="passing over"):
         conv = Convolution(

@@ -5,9 +5,9 @@ import pytest
 
 from tests.layers import KINDS, random_layer
 from tuner import InputError, Layer
-from tuner.kernels.limits import Limits, parse_size
+from tuner.kernels.core.limits import Limits, parse_size
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import make_plan, make_space
-from tuner.kernels.target import Target
 
 
 def test_labels_are_no_part_of_a_layers_identity():

@@ -7,14 +7,13 @@ import pytest
 
 from tests.layers import KINDS, error_limit, random_case
 from tuner import Layer, NotApplicable, read_layers, validate
-from tuner.device.answers import Answers
-from tuner.device.checker import Checker
-from tuner.device.executor import Executor
-from tuner.device.platforms import devices
-from tuner.device.probe import self_test
-from tuner.kernels import winograd
-from tuner.kernels.methods import METHOD_NAMES, applies, make_plan, make_space
-from tuner.kernels.target import Target
+from tuner.device.discovery.self_test import self_test
+from tuner.device.measure.answers import Answers
+from tuner.device.opencl.checker import Checker
+from tuner.device.opencl.executor import Executor
+from tuner.device.opencl.platforms import devices
+from tuner.kernels.core.target import Target
+from tuner.kernels.methods import METHOD_NAMES, applies, make_plan, make_space, winograd
 
 
 def assert_matches(executor, layer, method, params=None, change=lambda plan: plan):

@@ -31,7 +31,7 @@ def test_no_stray_access_and_no_race_in_any_portable_kernel(tmp_path):
     assert done.returncode == 0, done.stderr[-2000:]
     assert findings == ""
     assert done.stderr.count("OCLGRIND FATAL ERROR") <= 2  # of 128 plans
-    sources = "".join(path.read_text() for path in Path(methods.__file__).parent.rglob("*.cl"))
+    sources = "".join(path.read_text() for path in Path(methods.__file__).parents[1].rglob("*.cl"))
     unportable = {
         "clear_arrivals",
         "gemm_mma",

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from tuner import Layer
-from tuner.kernels.ceilings import arithmetic_plan, copy_plan, floor
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import make_plan, make_space
-from tuner.kernels.target import Target
+from tuner.kernels.probes.peak_rates import arithmetic_plan, copy_plan, floor
 
 
 def test_the_copy_moves_every_byte(executor):

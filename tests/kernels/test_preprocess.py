@@ -8,10 +8,10 @@ import subprocess
 import pytest
 
 from tests.db.synthetic import GPU, random_layer
-from tuner.db.table import SHIPPED, Table
 from tuner.kernels import methods
-from tuner.kernels.layer import DTYPES
-from tuner.kernels.preprocess import essential_text
+from tuner.kernels.core.layer import DTYPES
+from tuner.kernels.core.preprocess import essential_text
+from tuner.table.table import SHIPPED, Table
 
 SOURCE = """
 #define WIDTH 4

@@ -8,9 +8,9 @@ import pytest
 
 from tests.layers import random_layer
 from tuner import Layer
-from tuner.kernels.operands import Operands
-from tuner.kernels.problem import Problem
-from tuner.kernels.reference import convolve, rescale
+from tuner.kernels.core.operands import Operands
+from tuner.kernels.reference.convolution import convolve, rescale
+from tuner.kernels.reference.problem import Problem
 
 
 def whole_input(problem):

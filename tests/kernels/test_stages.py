@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from tuner import Layer
+from tuner.kernels.core.plan import Plan
 from tuner.kernels.methods import make_plan, make_space
-from tuner.kernels.plan import Plan
-from tuner.kernels.winograd.stages import tile_size, tiling
-from tuner.kernels.winograd.transforms import transforms
+from tuner.kernels.methods.winograd.stages import tile_size, tiling
+from tuner.kernels.methods.winograd.transforms import transforms
 
 # Arm Compute Library's input-transform configurations, with the tile counts that it gives them.
 ROWS = list(

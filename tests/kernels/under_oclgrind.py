@@ -8,11 +8,11 @@ import pyopencl as cl
 
 from tests.layers import KINDS, error_limit, random_case
 from tuner import Layer
-from tuner.device.answers import Answers
-from tuner.device.checker import Checker
-from tuner.device.executor import Executor
-from tuner.device.listing import candidates
-from tuner.device.platforms import devices
+from tuner.device.discovery.listing import candidates
+from tuner.device.measure.answers import Answers
+from tuner.device.opencl.checker import Checker
+from tuner.device.opencl.executor import Executor
+from tuner.device.opencl.platforms import devices
 from tuner.kernels.methods import make_plan, make_space
 
 executor = Executor.open(devices()[candidates(devices(), "oclgrind")[0]])

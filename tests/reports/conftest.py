@@ -6,7 +6,7 @@ import pytest
 from tests.db.synthetic import GPU, fill
 from tuner.cli import main
 from tuner.db.store import Store
-from tuner.reports.selection import refit
+from tuner.selection.derive import refit
 
 
 @pytest.fixture

@@ -6,8 +6,9 @@ from rich.cells import cell_len
 
 from tests.db.synthetic import GPU, LAYER, add_round, finalist, outcome, trial
 from tuner.db.store import Store
-from tuner.kernels.network import Network
-from tuner.kernels.outcome import Outcome, Status
+from tuner.errors import Status
+from tuner.kernels.core.network import Network
+from tuner.kernels.core.outcome import Outcome
 
 LAYERS = [replace(LAYER, width=14 + at, name=f"conv{at}", count=at + 1) for at in range(4)]
 NEW = replace(GPU, driver="2.0")

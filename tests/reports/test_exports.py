@@ -11,16 +11,16 @@ import pytest
 
 from tests.db.synthetic import COMMON, GPU, LAYER, add_round, fill, outcome, random_layer, trial
 from tuner import InputError, Layer, Table
-from tuner.db.lookup import may_apply
 from tuner.db.records import Finalist
-from tuner.db.rule import Tree
-from tuner.kernels.layer import ACTIVATIONS, DTYPES, LAYOUTS, SHAPE_COLUMNS
+from tuner.errors import Status
+from tuner.kernels.core.layer import ACTIVATIONS, DTYPES, LAYOUTS, SHAPE_COLUMNS
+from tuner.kernels.core.network import Network
+from tuner.kernels.core.space import format_params
 from tuner.kernels.methods import default_methods
-from tuner.kernels.network import Network
-from tuner.kernels.outcome import Status
-from tuner.kernels.space import format_params
 from tuner.reports.exports.dispatch import default_tree
 from tuner.reports.output import write_files
+from tuner.table.lookup import may_apply
+from tuner.table.rule import Tree
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 COMPILERS = {"c": ["cc", "-std=c99", "-x", "c"], "c++": ["c++", "-std=c++11", "-x", "c++"]}

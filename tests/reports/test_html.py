@@ -12,8 +12,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.db.synthetic import COMMON, GPU, LAYER, add_round, fill, outcome, trial
-from tuner.kernels.network import Network
-from tuner.kernels.outcome import Outcome, Status
+from tuner.errors import Status
+from tuner.kernels.core.network import Network
+from tuner.kernels.core.outcome import Outcome
 
 NAME = '</script><img src=//x onerror=alert(1)><a href="//x">&lt;%{x}{{7*7}}'
 DRAWN = "() => [...document.querySelectorAll('.chart')].every((chart) => chart.children.length)"
@@ -138,5 +139,5 @@ def test_the_charts_figures_follow_from_the_results(store, tuner):
 def test_other_formats_do_not_load_plotly(planted_db):
     command = [sys.executable, "-X", "importtime", "-m", "tuner", "report", "--db", planted_db]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "tuner.reports.sections" in imports
+    assert "tuner.reports.text.sections" in imports
     assert "plotly" not in imports

@@ -9,12 +9,13 @@ from rich.cells import cell_len
 
 from tests.db.synthetic import GPU, LAYER, add_round, finalist, outcome, trial
 from tuner.db.records import Finalist
+from tuner.errors import Status
 from tuner.kernels import methods
-from tuner.kernels.layer import SHAPE_COLUMNS
-from tuner.kernels.limits import Limits
-from tuner.kernels.network import Network, Skipped
-from tuner.kernels.outcome import Outcome, Status
-from tuner.reports.winners import format_winners, standings_of
+from tuner.kernels.core.layer import SHAPE_COLUMNS
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.network import Network, Skipped
+from tuner.kernels.core.outcome import Outcome
+from tuner.reports.text.winners import format_winners, standings_of
 
 BODY = replace(LAYER, name="body", count=3, tiles="2x2 4x4 6x6")
 STEM = replace(LAYER, name="stem", stride=2)

@@ -4,10 +4,11 @@ import pytest
 
 from tests.db.synthetic import GPU, LAYER, outcome, trial
 from tuner.db.records import Finalist
-from tuner.kernels.limits import Limits
-from tuner.kernels.outcome import Outcome, Status
-from tuner.reports.findings import Scope, gather
-from tuner.reports.searches import importance, read_searches
+from tuner.errors import Status
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.outcome import Outcome
+from tuner.reports.analysis.searches import importance, read_searches
+from tuner.results.devices import Scope, gather
 
 
 def read(store, **scope):

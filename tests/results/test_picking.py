@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from tests.db.synthetic import GPU, finalist, outcome
-from tuner.db import picking
-from tuner.device import timing
-from tuner.kernels.limits import Limits
-from tuner.kernels.outcome import Status
+from tuner.device.measure import timing
+from tuner.errors import Status
+from tuner.kernels.core.limits import Limits
+from tuner.results import picking
 
 
 def result(time_us, workspace=0, **fields):

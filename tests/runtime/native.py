@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tuner.device.platforms import devices
-from tuner.device.probe import choose_device
+from tuner.device.discovery.self_test import choose_device
+from tuner.device.opencl.platforms import devices
 from tuner.runtime.sources import FOLDER
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"]

@@ -17,14 +17,14 @@ from tests.test_manual import blocks
 from tuner import DeviceError, InputError, Layer, Table, read_layers
 from tuner.db.store import Store
 from tuner.device.proof import checked_choices
-from tuner.kernels.network import Network
-from tuner.kernels.target import Target
+from tuner.kernels.core.network import Network
+from tuner.kernels.core.target import Target
 from tuner.reports.exports.bundle import write_bundle
 from tuner.reports.exports.export import export_bundle, export_text
-from tuner.reports.findings import Scope
+from tuner.results.devices import Scope
 from tuner.runtime import bundle
 from tuner.sweep.settings import Settings
-from tuner.sweep.tune import sweep
+from tuner.tuning import sweep
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "srgan_block"
 HOSTILE = '"*/ ${x}\n#error \0 ;) \udc80'

@@ -14,13 +14,13 @@ import pytest
 from tests.layers import KINDS, error_limit, random_layer
 from tests.runtime.native import SANITIZED, STRICT, compiled, needed, opencl_environment, quick_cpu
 from tuner import Layer
-from tuner.kernels.layer import ACTIVATIONS, DTYPES
+from tuner.kernels.core.layer import ACTIVATIONS, DTYPES
+from tuner.kernels.core.operands import checked_operands
+from tuner.kernels.core.plan import Program
+from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.methods import make_plan, make_space
-from tuner.kernels.operands import checked_operands
-from tuner.kernels.plan import Program
-from tuner.kernels.problem import Problem
-from tuner.kernels.reference import convolve
-from tuner.kernels.tensor import ELEMENTS
+from tuner.kernels.reference.convolution import convolve
+from tuner.kernels.reference.problem import Problem
 from tuner.runtime import bundle, wire
 from tuner.runtime.bundle import Entry, bundle_bytes
 from tuner.runtime.sources import FOLDER, runner_source

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from tuner.kernels.space import Bound, Parameter, Space
+from tuner.kernels.core.space import Bound, Parameter, Space
 
 SIZES = (1, 2, 4, 8, 16, 32)
 TILED = {"form": "tiled", "group_m": 4, "group_n": 4, "item_m": 2, "item_n": 2}

@@ -7,10 +7,10 @@ import pytest
 
 from benchmarks.landscape import Landscape
 from tests.search.spaces import FORMS, STAGES, TILED, TILES, drive
-from tuner.kernels.layer import Layer
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.space import Parameter, key
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, make_space
-from tuner.kernels.space import Parameter, key
-from tuner.kernels.target import Target
 from tuner.search import Search
 
 IDEAL = {"group_m": 16, "group_n": 8, "item_m": 8, "item_n": 1, "step": 4}

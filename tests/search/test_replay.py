@@ -6,9 +6,9 @@ import pytest
 
 from benchmarks.recordings import read_recordings
 from benchmarks.replay import H100_SPACES, replay, score
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import SHAPE_COLUMNS, Layer
-from tuner.kernels.space import key
+from tuner.errors import InputError
+from tuner.kernels.core.layer import SHAPE_COLUMNS, Layer
+from tuner.kernels.core.space import key
 from tuner.sources import read_layers
 
 LAYER = Layer(height=8, width=8, in_channels=4, out_channels=4, kernel=(3, 3))

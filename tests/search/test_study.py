@@ -9,8 +9,8 @@ import pytest
 
 from benchmarks.landscape import Landscape
 from tests.search.spaces import FORMS, STAGES, TILED, TILES, TINY, drive
-from tuner.kernels.errors import InputError
-from tuner.kernels.space import Parameter, Space, key
+from tuner.errors import InputError
+from tuner.kernels.core.space import Parameter, Space, key
 from tuner.search import SAMPLERS, Search
 
 each_sampler = pytest.mark.parametrize("sampler", SAMPLERS)

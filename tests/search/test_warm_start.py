@@ -1,7 +1,7 @@
 from dataclasses import replace
 
-from tuner.kernels.layer import Layer
-from tuner.kernels.target import Target
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.target import Target
 from tuner.search import borrow
 
 LAYER = Layer(height=56, width=56, in_channels=64, out_channels=64, kernel=(3, 3))

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tuner import InputError, Layer, reference_method
-from tuner.reports.acl import RULES, acl_target
+from tuner.selection.acl import RULES, acl_target
 
 CASES = list(csv.DictReader(Path(__file__).with_name("rule-cases.csv").read_text().splitlines()))
 

@@ -8,13 +8,13 @@ import pytest
 
 from tests.db.synthetic import COMMON, GPU, LAYER, add_round, fill, planted_times, random_layer, trial
 from tuner import Layer, Table
-from tuner.db.rule import leaves
-from tuner.kernels.layer import COLUMNS
+from tuner.kernels.core.layer import COLUMNS
+from tuner.kernels.core.network import Network
 from tuner.kernels.methods import applies
-from tuner.kernels.network import Network
-from tuner.reports import fitting
-from tuner.reports.holdout import make_folds
-from tuner.reports.selection import refit
+from tuner.selection import fitting
+from tuner.selection.derive import refit
+from tuner.selection.holdout import make_folds
+from tuner.table.rule import leaves
 
 
 def runnable(layer, times=planted_times):

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from tests.db.synthetic import GPU, fill
-from tuner.db.rule import FEATURES, features, leaves
-from tuner.db.standings import standings
-from tuner.kernels.limits import Limits
-from tuner.reports.fitting import fit_tree
-from tuner.reports.samples import samples_by_kind
-from tuner.reports.teacher import made_up_layers
+from tuner.kernels.core.limits import Limits
+from tuner.results.layers import standings
+from tuner.selection.fitting import fit_tree
+from tuner.selection.samples import samples_by_kind
+from tuner.selection.surrogate import made_up_layers
+from tuner.table.rule import FEATURES, features, leaves
 
 
 def crossing_times(layer):

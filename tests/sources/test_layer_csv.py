@@ -1,7 +1,7 @@
 import pytest
 
 from tuner import InputError, Layer, read_layers
-from tuner.sources.table import read_rows
+from tuner.sources.text.layer_csv import read_rows
 
 CLEAN = "name,height,width,in_channels,out_channels,kernel,stride\nstem,224,1080,3,64,7,2\n"
 STEM = Layer(224, 1080, 3, 64, (7, 7), stride=(2, 2))

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tuner import InputError, Layer, read_layers
-from tuner.sources.table import write_table
+from tuner.sources.text.layer_csv import write_table
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 seeded = settings(derandomize=True, deadline=None, max_examples=120, database=None)

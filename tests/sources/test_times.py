@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from tuner import InputError, Layer, Table
-from tuner.sources.table import read_measurements
+from tuner.sources.text.layer_csv import read_measurements
 
 HEADER = ["device", "method", "time_us", "height", "width", "in_channels", "out_channels", "kernel"]
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from tuner.device import bench, serve
+from tuner.device.opencl import measurer as bench
+from tuner.process import serve
 
 screen = bench.Bench.screen
 

@@ -4,7 +4,8 @@ import os
 import signal
 from pathlib import Path
 
-from tuner.device import bench, serve
+from tuner.device.opencl import measurer as bench
+from tuner.process import serve
 
 gone = os.environ.get("DEVICE_GONE")
 

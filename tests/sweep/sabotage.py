@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tuner.kernels import methods
-from tuner.kernels.plan import Program
+from tuner.kernels.core.plan import Program
 
 
 def sabotage(monkeypatch, name, change):

@@ -13,10 +13,10 @@ from tuner import Layer, Table, tune
 from tuner.cli import main
 from tuner.db.records import Trial
 from tuner.db.store import Store
+from tuner.errors import NotApplicable, Status
 from tuner.kernels import methods
-from tuner.kernels.errors import NotApplicable
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.tensor import Task
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.tensor import Task
 
 LAYER = Layer(12, 12, 8, 8, (3, 3), padding=1, name="body")
 GENEROUS = ("--max-slowdown", "24")  # a loaded machine stays under it, and 1,000 launches do not

@@ -7,16 +7,17 @@ import pytest
 
 from tuner import InputError, Layer
 from tuner.db.records import Finalist, Past, Trial
-from tuner.kernels.limits import Limits
+from tuner.errors import Status
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.target import Target
 from tuner.sweep.budget import next_search
-from tuner.sweep.finals import impossible_rate
+from tuner.sweep.finals.rounds import impossible_rate
+from tuner.sweep.finals.shortlist import shortlist
 from tuner.sweep.retries import worth_retrying
 from tuner.sweep.searches import LayerSearch, score_us
 from tuner.sweep.settings import Settings, parse_duration
-from tuner.sweep.shortlist import shortlist
 
 LAYER = Layer(8, 8, 4, 4, 3)
 

@@ -10,14 +10,14 @@ from tests.sweep.sabotage import ENDLESS, edited, inserted, sabotage
 from tests.sweep.test_interruptions import until
 from tuner import DeviceError, Layer
 from tuner.db.store import Store
-from tuner.device.child import Child
-from tuner.device.procedure import Procedure
-from tuner.device.rig import Rig
-from tuner.kernels.network import Network
-from tuner.kernels.plan import Buffer
+from tuner.device.measure.child import Child
+from tuner.device.measure.measurer import Procedure
+from tuner.device.measure.processes import Rig
+from tuner.kernels.core.network import Network
+from tuner.kernels.core.plan import Buffer
 from tuner.sweep.settings import Settings
 from tuner.sweep.trials import Trials
-from tuner.sweep.tune import sweep
+from tuner.tuning import sweep
 
 LAYER = Layer(6, 6, 4, 4, 3, padding=1)
 

@@ -16,7 +16,8 @@ from tests.commands import TINY, tuner
 from tuner import InputError, Layer, Table, tune
 from tuner.db.store import Store
 from tuner.kernels.methods import METHOD_NAMES
-from tuner.sweep import crop, finals
+from tuner.sweep import crop
+from tuner.sweep.finals import rounds as finals
 
 LAYER = Layer(6, 6, 4, 4, 3, padding=1)
 

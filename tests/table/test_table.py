@@ -8,12 +8,12 @@ import pytest
 
 from tests.db.synthetic import GPU, LAYER, add_round, finalist, outcome, tuned_params
 from tuner import Choice, InputError, Layer, NotApplicable, Table
-from tuner.db import table as table_module
-from tuner.db.rule import Leaf, Tree
-from tuner.db.table import shipped_table
+from tuner.errors import Status
 from tuner.kernels import methods
-from tuner.kernels.limits import Limits
-from tuner.kernels.outcome import Status
+from tuner.kernels.core.limits import Limits
+from tuner.table import table as table_module
+from tuner.table.rule import Leaf, Tree
+from tuner.table.table import shipped_table
 
 
 @pytest.fixture

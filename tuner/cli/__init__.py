@@ -25,7 +25,7 @@ from tuner.cli.report import report
 from tuner.cli.sweep import sweep
 from tuner.cli.validate import validate
 from tuner.device.folders import NO_ROOM, full_folder, temporary_folder
-from tuner.kernels.errors import InputError, TunerError
+from tuner.errors import InputError, TunerError
 
 app = typer.Typer(
     help="Measure which OpenCL convolution is fastest on your device.",

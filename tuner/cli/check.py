@@ -7,7 +7,7 @@ import typer
 from tuner.cli import options
 from tuner.cli.compare import Format, MaxSlowdown
 from tuner.cli.report import Sets
-from tuner.kernels.layer import one_of
+from tuner.kernels.core.layer import one_of
 
 
 def check(
@@ -31,9 +31,9 @@ def check(
     ] = "60s",
 ) -> None:
     """Check and time the stored winners and runners-up again, as after a driver update."""
-    from tuner.reports.change_report import FORMATS, render
-    from tuner.reports.findings import Scope
-    from tuner.sweep.recheck import recheck
+    from tuner.reports.text.changes import FORMATS, render
+    from tuner.results.devices import Scope
+    from tuner.sweep.check import recheck
     from tuner.sweep.settings import Settings, parse_duration
 
     format_ = one_of("format", format_, FORMATS)

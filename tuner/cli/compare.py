@@ -6,7 +6,7 @@ import typer
 
 from tuner.cli import options
 from tuner.cli.report import Sets
-from tuner.kernels.layer import one_of
+from tuner.kernels.core.layer import one_of
 
 MaxSlowdown = Annotated[
     float, typer.Option("--max-slowdown", help="Exit 1 if a layer is slower by more than this fraction.")
@@ -33,9 +33,9 @@ def compare(
     max_workspace: options.MaxWorkspace = None,
 ) -> None:
     """Compare the winners of two databases, devices or drivers, layer by layer."""
-    from tuner.reports import compare as comparing
-    from tuner.reports.change_report import FORMATS, render
-    from tuner.reports.findings import Scope
+    from tuner.reports.analysis import compare as comparing
+    from tuner.reports.text.changes import FORMATS, render
+    from tuner.results.devices import Scope
 
     format_ = one_of("format", format_, FORMATS)
     scope = Scope(

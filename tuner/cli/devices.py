@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tuner.cli import options
-from tuner.kernels.layer import one_of
+from tuner.kernels.core.layer import one_of
 
 
 def devices(
@@ -14,7 +14,7 @@ def devices(
     runner: options.Runner = None,
 ) -> None:
     """List the OpenCL devices with their limits, and test each."""
-    from tuner.device.inventory import as_json, as_text, take_inventory
+    from tuner.device.discovery.inventory import as_json, as_text, take_inventory
 
     render = as_json if one_of("format", format_, ("text", "json")) == "json" else as_text
     inventory = take_inventory(remote, runner)

@@ -7,7 +7,7 @@ import typer
 
 from tuner.cli import options
 from tuner.cli.validate import named_layers
-from tuner.kernels.layer import one_of
+from tuner.kernels.core.layer import one_of
 
 
 def explain(
@@ -28,9 +28,9 @@ def explain(
     fast_math: options.FastMath = False,
 ) -> None:
     """Show what each method would do with a layer, what ACL would pick, and what was measured."""
-    from tuner.reports import explain as explaining
-    from tuner.reports.findings import Scope
     from tuner.reports.output import json_text
+    from tuner.reports.text import explain as explaining
+    from tuner.results.devices import Scope
 
     render = (
         json_text if one_of("format", format_, ("text", "json")) == "json" else explaining.explanation_text

@@ -7,8 +7,8 @@ import typer
 
 from tuner.cli import options
 from tuner.cli.report import Sets
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import one_of
+from tuner.errors import InputError
+from tuner.kernels.core.layer import one_of
 
 
 def export(
@@ -34,8 +34,8 @@ def export(
     Such a plan is checked if the device is in this machine.
     """
     from tuner.reports.exports.export import FORMATS, export_bundle, export_t4, export_text
-    from tuner.reports.findings import Scope
     from tuner.reports.output import deliver
+    from tuner.results.devices import Scope
     from tuner.runtime.sources import runner_source
     from tuner.sources import load_networks
 

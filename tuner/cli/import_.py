@@ -15,8 +15,8 @@ def import_(
     """Store times measured elsewhere, so that a rule can be fitted to your own kernels."""
     from tuner.db.imported import EXTRA_COLUMNS, import_times
     from tuner.db.store import Store
-    from tuner.reports.selection import refit
-    from tuner.sources.table import read_measurements
+    from tuner.selection.derive import refit
+    from tuner.sources.text.layer_csv import read_measurements
 
     rows = read_measurements(timings, EXTRA_COLUMNS, "time_us")
     targets, count = import_times(db, timings.name, rows)

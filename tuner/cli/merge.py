@@ -12,6 +12,6 @@ def merge(
     db: options.Db = options.DEFAULT_DB,
 ) -> None:
     """Fold other databases into --db."""
-    from tuner.reports.merging import merge_and_refit
+    from tuner.reports.text.merging import merge_and_refit
 
     print(merge_and_refit(db, sources), end="")

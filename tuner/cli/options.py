@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from tuner.db import address
-from tuner.db.options import limits_from
+from tuner.db.backend import address
+from tuner.kernels.core.limits import limits_from
 
 DEFAULT_DB = address.DEFAULT_DB
 limits = limits_from

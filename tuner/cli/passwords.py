@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, TextIO
 
-from tuner.db import address
+from tuner.db.backend import address
 
 
 def hide_passwords(args: Iterable[str]) -> None:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tuner.cli import options
-from tuner.kernels.errors import InputError
+from tuner.errors import InputError
 
 if TYPE_CHECKING:
-    from tuner.reports.scoring import Chooser
+    from tuner.selection.scoring import Chooser
 
 Sets = Annotated[list[str] | None, typer.Option("--set", help="Only a swept set or file. Repeatable.")]
 
@@ -37,9 +37,9 @@ def report(
 ) -> None:
     """Show what was measured, which method wins where, and the rule that follows from it."""
     gc.set_threshold(100_000)  # what a report reads stays in use, so most collections would free nothing
-    from tuner.reports.findings import Scope
     from tuner.reports.output import deliver
     from tuner.reports.report import make_report
+    from tuner.results.devices import Scope
 
     scope = Scope(
         device=device,
@@ -55,8 +55,8 @@ def report(
 
 
 def _read_rule(path: Path) -> "Chooser":
-    from tuner.reports.own_rules import listed_rule, python_rule
-    from tuner.sources.table import read_rows
+    from tuner.selection.own_rules import listed_rule, python_rule
+    from tuner.sources.text.layer_csv import read_rows
 
     if path.suffix.lower() == ".py":
         return python_rule(path)

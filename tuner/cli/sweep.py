@@ -51,8 +51,8 @@ def sweep(
 ) -> None:
     """Tune each layer with each method, check the results and store them."""
     started = monotonic()  # before the imports, which take seconds on a board
-    from tuner.sweep.command import run_sweep
-    from tuner.sweep.places import Places
+    from tuner.cli.sweep_run import run_sweep
+    from tuner.device.discovery.places import Places
     from tuner.sweep.settings import Settings, parse_duration
 
     settings = Settings(

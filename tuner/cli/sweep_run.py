@@ -8,22 +8,22 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tuner.db.address import masked
-from tuner.db.database import reach
+from tuner.db.backend.address import masked
+from tuner.db.backend.database import reach
 from tuner.db.devices import device_label
-from tuner.db.standings import UNCONFIRMED, UNMEASURED, Standing
 from tuner.db.store import Store
-from tuner.device.listing import Listed
-from tuner.kernels.errors import InputError
+from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.places import Places
+from tuner.errors import InputError
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import applies
-from tuner.kernels.target import Target
-from tuner.reports.columns import Grid, Heading, as_text, counted, ratio
-from tuner.reports.winners import format_winners, standings_of
+from tuner.reports.text.blocks import Grid, Heading, as_text, counted, ratio
+from tuner.reports.text.winners import format_winners, standings_of
+from tuner.results.layers import UNCONFIRMED, UNMEASURED, Standing
 from tuner.sources import load_networks
-from tuner.sweep.places import Places
 from tuner.sweep.retries import worth_retrying
 from tuner.sweep.settings import DEFAULT_TRIALS, Settings
-from tuner.sweep.tune import Swept, engage, sweep
+from tuner.tuning import Swept, engage, sweep
 
 _TUNED = 2  # trials of one method on a layer: its default, and at least one more
 _BARE = {False: (("winograd-small",), 3), True: (("winograd-small", "winograd-large", "srgan"), 10)}

@@ -3,9 +3,9 @@
 import typer
 
 from tuner.cli import options
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
-from tuner.kernels.network import distinct
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.network import distinct
 
 
 def validate(
@@ -16,7 +16,7 @@ def validate(
     inputs: options.Inputs = None,
 ) -> None:
     """Say which methods accept each layer, with no device. Exits 1 if a --method refuses one."""
-    from tuner.reports.validation import validation_lines
+    from tuner.reports.text.validation import validation_lines
 
     lines, accepted = validation_lines(named_layers(sources, dtypes, layouts, inputs), methods or ())
     print("\n".join(lines))

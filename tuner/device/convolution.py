@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from tuner.db.choice import Choice
-from tuner.db.table import Table, shipped_table
-from tuner.device.executor import Executor, LoadedPlan
-from tuner.device.listing import candidates
-from tuner.device.platforms import devices, use_opencl
+from tuner.device.discovery.listing import candidates
+from tuner.device.opencl.executor import Executor, LoadedPlan
+from tuner.device.opencl.platforms import devices, use_opencl
 from tuner.device.proof import choices, first_working, prove
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.operands import Array, Quantisation, checked_array, checked_operands
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.methods import find_method, make_plan
-from tuner.kernels.operands import Array, Quantisation, checked_array, checked_operands
-from tuner.kernels.plan import Plan
-from tuner.kernels.tensor import ELEMENTS
+from tuner.table.choice import Choice
+from tuner.table.table import Table, shipped_table
 
 _OPENING = threading.Lock()  # without it, two threads could each open a queue for one device
 _UNBOUND = (object(),) * 4

@@ -5,8 +5,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from tuner.kernels.limits import format_size
-from tuner.kernels.target import Target
+from tuner.kernels.core.limits import format_size
+from tuner.kernels.core.target import Target
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _ROOM_BYTES = 16 << 20  # a failed build has removed its files, so its disk is seldom full to the last byte

@@ -5,20 +5,19 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from tuner.db.choice import Choice
-from tuner.db.freshness import plan_today
-from tuner.db.table import Table
-from tuner.device.answers import Answers
-from tuner.device.checker import Checker
-from tuner.device.executor import Executor, faults
-from tuner.device.listing import remedy
-from tuner.device.platforms import devices
-from tuner.kernels.errors import DeviceError, Fault, NotApplicable
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
+from tuner.device.discovery.listing import remedy
+from tuner.device.measure.answers import Answers
+from tuner.device.opencl.checker import Checker
+from tuner.device.opencl.executor import Executor, faults
+from tuner.device.opencl.platforms import devices
+from tuner.errors import DeviceError, Fault, NotApplicable, Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.plan import Plan
 from tuner.kernels.methods import admitted, default_methods, make_plan, make_space
-from tuner.kernels.outcome import Status
-from tuner.kernels.plan import Plan
+from tuner.kernels.methods.today import plan_today
+from tuner.table.choice import Choice
+from tuner.table.table import Table
 
 _CHECKING = threading.Lock()  # the reference limits the whole process's BLAS threads, and then restores them
 

@@ -1,1 +1,1 @@
-"""A sweep of many devices. Each has a station, a process that sweeps its share of the layers."""
+"""One sweep on many devices: tasks, and the pools that run them on this machine or on a Dask cluster."""

@@ -16,8 +16,8 @@ from dask.task_spec import Task
 
 from tuner.cluster.lines import CutOff, Ended, Event, Joined, Left, Received, Unfit
 from tuner.cluster.relay import FRAME, HELLO, STOP
-from tuner.cluster.worker import Worker
-from tuner.kernels.errors import InputError
+from tuner.errors import InputError
+from tuner.farm.worker import Worker
 
 CONNECT_S = 5.0
 _RELAY = "tuner.cluster.relay:attend"  # by name, so that the scheduler need not have this package

@@ -10,14 +10,15 @@ from functools import cache, partial
 
 from tuner.cluster.lines import Ended, Event, Line, Received
 from tuner.db.store import Store
-from tuner.kernels.errors import DeviceError
-from tuner.kernels.layer import Layer
-from tuner.sweep.farm import messages, sharing
-from tuner.sweep.farm.clerk import Clerk
-from tuner.sweep.farm.messages import Call, Outlook, Post, Reply, Stint
-from tuner.sweep.farm.pace import laggards
+from tuner.errors import DeviceError
+from tuner.farm import messages
+from tuner.farm import portions as sharing
+from tuner.farm.devices import Kind, Offer, Seat, common_target
+from tuner.farm.messages import Call, Outlook, Post, Reply, Stint
+from tuner.farm.pace import laggards
+from tuner.farm.recorder import Clerk
+from tuner.kernels.core.layer import Layer
 from tuner.sweep.farm.roster import Roster
-from tuner.sweep.farm.seats import Kind, Offer, Seat, common_target
 from tuner.sweep.farm.station import this_machine
 from tuner.sweep.progress import Progress
 from tuner.sweep.settings import Settings

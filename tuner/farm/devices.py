@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass, field, replace
 
 from tuner.cluster.lines import Line, Site
 from tuner.db.records import Trial
-from tuner.device.listing import Listed
-from tuner.kernels.layer import Layer
-from tuner.kernels.target import Target
-from tuner.sweep.farm.messages import Machine, Outlook
+from tuner.device.discovery.listing import Listed
+from tuner.farm.messages import Machine, Outlook
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.target import Target
 
 # Drivers report what happens to be free, so twins differ in these.
 _MEMORY = ("global_memory_bytes", "max_buffer_bytes")

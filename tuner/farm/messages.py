@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tuner
-from tuner.device.listing import Listed
-from tuner.kernels.layer import Layer
+from tuner.device.discovery.listing import Listed
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.methods import code_hash
 
 if TYPE_CHECKING:

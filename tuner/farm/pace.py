@@ -5,11 +5,11 @@ import statistics
 from collections.abc import Mapping
 from typing import TypeVar
 
-from tuner.device.procedure import Procedure
-from tuner.device.rig import Rig
-from tuner.kernels.errors import Fault, NotApplicable
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
+from tuner.device.measure.measurer import Procedure
+from tuner.device.measure.processes import Rig
+from tuner.errors import Fault, NotApplicable
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
 from tuner.kernels.methods import make_plan, make_space
 from tuner.sweep.trials import slow_run_s
 

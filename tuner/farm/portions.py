@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from tuner.kernels.layer import Layer
+from tuner.farm.devices import Kind, Seat
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.methods import applies
-from tuner.sweep.farm.seats import Kind, Seat
 from tuner.sweep.settings import Settings
 
 _BUILDS = {"winograd": 2, "fft": 2}  # about so many of their kernels change in a trial

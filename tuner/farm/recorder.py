@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from tuner.db.records import Finalist, Past, Trial
 from tuner.db.store import Store
-from tuner.kernels.layer import Layer
-from tuner.kernels.outcome import Status
-from tuner.kernels.space import Params
-from tuner.sweep.farm.seats import Kind, Seat
+from tuner.errors import Status
+from tuner.farm.devices import Kind, Seat
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.space import Params
 from tuner.sweep.searches import score_us
 from tuner.sweep.trials import record_downfall
 

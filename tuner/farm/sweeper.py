@@ -5,11 +5,11 @@ import time
 from dataclasses import replace
 
 from tuner.device.lock import exclusive
-from tuner.device.rig import Rig, default_jobs
-from tuner.kernels.layer import Layer
+from tuner.device.measure.processes import Rig, default_jobs
+from tuner.farm.messages import Outlook, Post, Reply, Stint
+from tuner.farm.pace import measure_pace
+from tuner.kernels.core.layer import Layer
 from tuner.sweep.farm.link import FarLedger, Link
-from tuner.sweep.farm.messages import Outlook, Post, Reply, Stint
-from tuner.sweep.farm.pace import measure_pace
 from tuner.sweep.loop import Sweep
 from tuner.sweep.trials import Trials
 

@@ -19,9 +19,9 @@ def main() -> None:
     calls: SimpleQueue[_Call] = SimpleQueue()
     threading.Thread(target=_listen, args=(calls,), daemon=True).start()
 
-    from tuner.device.bench import Bench
-    from tuner.device.executor import faults
-    from tuner.kernels.errors import TunerError
+    from tuner.device.opencl.executor import faults
+    from tuner.device.opencl.measurer import Bench
+    from tuner.errors import TunerError
 
     bench = Bench()
     while True:

@@ -7,15 +7,15 @@ from typing import Any
 
 from tuner.db.devices import device_label, matching_devices, networks_of
 from tuner.db.queries import Evidence
-from tuner.db.standings import Standing, in_order, standings
 from tuner.db.store import Store
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import DTYPES, LAYOUTS, Layer, one_of
-from tuner.kernels.limits import Limits
+from tuner.errors import InputError
+from tuner.kernels.core.layer import DTYPES, LAYOUTS, Layer, one_of
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.network import Network, distinct
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES
-from tuner.kernels.network import Network, distinct
-from tuner.kernels.target import Target
-from tuner.reports.floors import Share, floor_shares
+from tuner.results.layers import Standing, in_order, standings
+from tuner.results.lower_bounds import Share, floor_shares
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from tuner.db.devices import is_imported
 from tuner.db.freshness import hash_today
-from tuner.db.picking import TIE, Order, judge, pick, time_us
 from tuner.db.queries import Evidence
 from tuner.db.records import Finalist, Trial
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
+from tuner.errors import Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, applies, default_methods
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.target import Target
+from tuner.results.picking import TIE, Order, judge, pick, time_us
 
 UNCONFIRMED = "unconfirmed"  # passed its screening, but the sweep stopped before the final round
 UNMEASURED = "unmeasured"
@@ -152,8 +152,8 @@ def _entry(evidence: Evidence, method: str, best: Finalist | None, target: Targe
     if status == Status.NOT_APPLICABLE:
         return Entry(method, status, 0, shown.trial, shown.outcome)
     other_driver = evidence.target.identity != target.identity
-    today = "" if is_imported(target) else hash_today(shown.trial, target)
-    stale = today is None or (other_driver and not is_imported(target))
+    today = "" if target.imported else hash_today(shown.trial, target)
+    stale = today is None or (other_driver and not target.imported)
     return Entry(method, status, trials, shown.trial, shown.outcome, stale, today or shown.trial.plan_hash)
 
 

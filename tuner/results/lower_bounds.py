@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from tuner.db.freshness import plan_today
-from tuner.db.standings import Standing
-from tuner.kernels.ceilings import BEATEN, Ceilings, describe, floor
-from tuner.kernels.layer import Layer
-from tuner.kernels.target import Target
-from tuner.reports.columns import counted
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.target import Target
+from tuner.kernels.methods.today import plan_today
+from tuner.kernels.probes.peak_rates import BEATEN, Ceilings, describe, floor
+from tuner.reports.text.blocks import counted
+from tuner.results.layers import Standing
 
 
 class Share(NamedTuple):

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tuner.db.records import Finalist
-from tuner.kernels.limits import Limits
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.target import Target
+from tuner.errors import Status
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.target import Target
 
 TIE = 1.02
 # A GPU's short run takes as long as the host needs to launch it. That varies by this much between equal

@@ -4,11 +4,11 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import ACTIVATIONS, DTYPES, LAYOUTS, SHAPE_COLUMNS, Layer
-from tuner.kernels.limits import format_size
-from tuner.kernels.plan import Plan
-from tuner.kernels.target import Target
+from tuner.errors import InputError
+from tuner.kernels.core.layer import ACTIVATIONS, DTYPES, LAYOUTS, SHAPE_COLUMNS, Layer
+from tuner.kernels.core.limits import format_size
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.target import Target
 from tuner.runtime.encoding import plan_bytes, text, u32, u64
 
 VERSION = 1

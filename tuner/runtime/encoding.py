@@ -2,7 +2,7 @@
 
 import struct
 
-from tuner.kernels.plan import Buffer, Plan, Program
+from tuner.kernels.core.plan import Buffer, Plan, Program
 
 _GIVEN = ("input", "output", "weights", "epilogue")
 _ROLES = (*_GIVEN, "temporary", "prepared", "workspace")

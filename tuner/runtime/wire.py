@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from tuner.kernels.errors import DeviceError
+from tuner.errors import DeviceError
 from tuner.runtime.encoding import u32
 
 MAX_PAYLOAD_BYTES = 16 << 20

@@ -6,7 +6,7 @@ from typing import Any
 from optuna import Trial
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
-from tuner.kernels.space import Parameter, Params, Space
+from tuner.kernels.core.space import Parameter, Params, Space
 
 
 class Distributions(dict[str, BaseDistribution]):

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Container, Iterator, Sequence
 
-from tuner.kernels.space import Params, Space, key
+from tuner.kernels.core.space import Params, Space, key
 from tuner.search.result import KINDS, Key, Result, kind_of, kind_values
 from tuner.search.stage import StageSearch
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.kernels.space import Parameter, Params, Space
+from tuner.kernels.core.space import Parameter, Params, Space
 from tuner.search.axes import is_choice
 from tuner.search.model import MAX_POINTS, Floats
 

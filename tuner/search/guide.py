@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from tuner.kernels.space import Params, Space, key
+from tuner.kernels.core.space import Params, Space, key
 from tuner.search.family import Family
 from tuner.search.result import KINDS, Key, Kind, Result, kind_of
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tuner.kernels.space import Params
+from tuner.kernels.core.space import Params
 
 Key = tuple[tuple[str, object], ...]
 

@@ -10,7 +10,7 @@ from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner.kernels.space import Params, Space, key
+from tuner.kernels.core.space import Params, Space, key
 from tuner.search.axes import Axes
 from tuner.search.guide import Guide
 from tuner.search.result import Key, Result

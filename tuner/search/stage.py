@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tuner.kernels.space import Parameter, Params, Space
+from tuner.kernels.core.space import Parameter, Params, Space
 from tuner.search.grid import Grid, Row, Rows
 from tuner.search.model import MAX_POINTS, SpeedModel
 from tuner.search.result import Key, Result, kind_values

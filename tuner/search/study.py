@@ -9,8 +9,8 @@ import optuna
 from optuna.samplers import BaseSampler, TPESampler
 from optuna.trial import TrialState
 
-from tuner.kernels.layer import one_of
-from tuner.kernels.space import Params, Space, key
+from tuner.kernels.core.layer import one_of
+from tuner.kernels.core.space import Params, Space, key
 from tuner.search.axes import Axes
 from tuner.search.result import Key
 from tuner.search.samplers import STAGE_TIMES, Exhausted, ExhaustiveSampler, GuidedSampler, RandomSampler

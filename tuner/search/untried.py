@@ -3,7 +3,7 @@
 import random
 from collections.abc import Container
 
-from tuner.kernels.space import Params, Space, key
+from tuner.kernels.core.space import Params, Space, key
 from tuner.search.result import Key
 
 _DRAWS = 20  # repeats in a row that show a space to be nearly spent, and so small enough to walk

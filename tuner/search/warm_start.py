@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable
 
-from tuner.kernels.layer import Layer
-from tuner.kernels.similarity import coordinates
-from tuner.kernels.space import Params, key
-from tuner.kernels.target import Target
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.similarity import coordinates
+from tuner.kernels.core.space import Params, key
+from tuner.kernels.core.target import Target
 
 
 def borrow(

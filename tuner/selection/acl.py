@@ -6,9 +6,9 @@ is judged by what ACL's own kernels accept, not ours.
 
 import re
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer, one_of
-from tuner.kernels.target import mali_family, mali_model
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer, one_of
+from tuner.kernels.core.target import mali_family, mali_model
 
 RULES = ("acl-2021-before", "acl-2021", "acl-24.11")
 

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from tuner.db.devices import is_imported, networks_of
-from tuner.db.lookup import may_apply
-from tuner.db.rule import FEATURES, Node, Tree, rule_from_data, rule_to_data
-from tuner.db.standings import Standing, standings
+from tuner.db.devices import networks_of
 from tuner.db.store import Store
-from tuner.kernels.limits import Limits
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.network import Network
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import default_methods
-from tuner.kernels.network import Network
-from tuner.kernels.target import Target
-from tuner.reports import fitting, teacher
-from tuner.reports.acl import RULES, reference_method
-from tuner.reports.findings import Findings
-from tuner.reports.holdout import Folds, make_folds
-from tuner.reports.samples import Samples, samples_by_kind
-from tuner.reports.scoring import Chooser, Score, score
+from tuner.results.devices import Findings
+from tuner.results.layers import Standing, standings
+from tuner.selection import fitting, surrogate
+from tuner.selection.acl import RULES, reference_method
+from tuner.selection.holdout import Folds, make_folds
+from tuner.selection.samples import Samples, samples_by_kind
+from tuner.selection.scoring import Chooser, Score, score
+from tuner.table.lookup import may_apply
+from tuner.table.rule import FEATURES, Node, Tree, rule_from_data, rule_to_data
 
 MIN_TO_FIT = 12
 MIN_TO_SCORE = 20
@@ -113,7 +113,7 @@ def _stored_fits(data: Mapping[str, Any]) -> list[_Fit]:
 def _fit(samples: Samples, folds: Folds | None, target: Target, known: Iterable[_Fit]) -> _Fit:
     masks = (mask for split in (folds.splits if folds else ()) for mask in split)
     arrays = *samples.sizes.values(), samples.best_us, samples.regrets, samples.equal_search, *masks
-    code = [inspect.getsource(fitting), inspect.getsource(teacher), inspect.getsource(default_methods)]
+    code = [inspect.getsource(fitting), inspect.getsource(surrogate), inspect.getsource(default_methods)]
     inputs = repr(([array.tobytes() for array in arrays], samples.methods, FEATURES, code))
     digest = hashlib.sha256(inputs.encode()).hexdigest()
     if same := next((fit for fit in known if fit.digest == digest), None):
@@ -126,7 +126,7 @@ def _fit(samples: Samples, folds: Folds | None, target: Target, known: Iterable[
 def _root(samples: Samples, target: Target) -> Node:
     """Our defaults say nothing of imported kernels, so their tree has to speak for every layer."""
     root = fitting.fit_tree(samples)
-    return root if is_imported(target) else fitting.within_experience(root, samples)
+    return root if target.imported else fitting.within_experience(root, samples)
 
 
 def _held_out_picks(samples: Samples, folds: Folds, target: Target) -> list[str]:
@@ -159,7 +159,7 @@ def _rivals(
     for rule in RULES:
         picks = [reference_method(layer, rule, target.name, limits.fast_math) for layer in layers]
         scores.append(score(rule, picks, samples, generous=True))
-    if not is_imported(target):
+    if not target.imported:
         guesses = (default_methods(layer, target) for layer in layers)
         untuned = [next((method for method in guess if method in samples.methods), None) for guess in guesses]
         scores.append(score("default method", untuned, samples))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.kernels.layer import Layer
-from tuner.kernels.network import Network
-from tuner.reports.samples import Mask
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.network import Network
+from tuner.selection.samples import Mask
 
 MIN_GROUPS = 3
 _MANY_LAYERS = 500  # past this, 4 folds in place of 10 still leave plenty to fit on, and are quicker

@@ -5,10 +5,10 @@ import runpy
 from collections.abc import Iterable
 from pathlib import Path
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer, one_of
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer, one_of
 from tuner.kernels.methods import METHOD_NAMES
-from tuner.reports.scoring import Chooser
+from tuner.selection.scoring import Chooser
 
 FUNCTION = "select_method"
 

@@ -7,10 +7,10 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.db.rule import FEATURES, kind, sizes
-from tuner.db.standings import UNCONFIRMED, UNMEASURED, Entry, Standing, in_order
-from tuner.kernels.layer import Layer
-from tuner.kernels.outcome import Status
+from tuner.errors import Status
+from tuner.kernels.core.layer import Layer
+from tuner.results.layers import UNCONFIRMED, UNMEASURED, Entry, Standing, in_order
+from tuner.table.rule import FEATURES, kind, sizes
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.kernels.layer import Layer
-from tuner.reports.samples import Samples
+from tuner.kernels.core.layer import Layer
+from tuner.selection.samples import Samples
 
 Chooser = Callable[[Layer], str | None]
 

@@ -9,9 +9,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from tuner.db.lookup import may_apply
-from tuner.kernels.layer import Layer
-from tuner.reports.samples import Floats, Mask, Samples, feature_rows
+from tuner.kernels.core.layer import Layer
+from tuner.selection.samples import Floats, Mask, Samples, feature_rows
+from tuner.table.lookup import may_apply
 
 Sizes = Mapping[str, Floats]  # by name, for each of several layers
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import one_of
+from tuner.errors import InputError
+from tuner.kernels.core.layer import one_of
 
 SETS = {
     "winograd-small": "Arm Compute Library's small Winograd input transforms",

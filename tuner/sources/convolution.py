@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import ACTIVATIONS, Layer, same_padding
+from tuner.errors import InputError
+from tuner.kernels.core.layer import ACTIVATIONS, Layer, same_padding
 
 BIAS = "bias"  # an operator that folds into the weights and the bias, such as batch normalisation
 TRANSPARENT = "transparent"  # one that a runtime removes, such as an identity or a constant scale

@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import DTYPES, Layer
-from tuner.kernels.network import Network, Skipped
-from tuner.reports.escape import terminal_text
+from tuner.errors import InputError
+from tuner.escape import terminal_text
+from tuner.kernels.core.layer import DTYPES, Layer
+from tuner.kernels.core.network import Network, Skipped
 
 TRANSPOSED = "a transposed convolution"
 THREE_D = "a 3-D convolution"

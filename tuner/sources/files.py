@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.limits import format_size
-from tuner.reports.escape import terminal_text
+from tuner.errors import InputError
+from tuner.escape import terminal_text
+from tuner.kernels.core.limits import format_size
 
 MAX_TEXT_BYTES = 128 * 1024**2
 MAX_MODEL_BYTES = 2 * 1024**3  # the most that a protocol buffer or a flatbuffer can hold

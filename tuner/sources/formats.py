@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tuner.kernels.errors import InputError
-from tuner.sources.benchdnn import looks_like_benchdnn, read_benchdnn
+from tuner.errors import InputError
 from tuner.sources.entries import Entry
 from tuner.sources.files import MAX_MODEL_BYTES, MAX_TEXT_BYTES, decode, read_bytes
 from tuner.sources.input_sizes import InputSizes
-from tuner.sources.miopen import looks_like_miopen, read_miopen
-from tuner.sources.table import looks_like_table, parse_rows
+from tuner.sources.text.benchdnn import looks_like_benchdnn, read_benchdnn
+from tuner.sources.text.layer_csv import looks_like_table, parse_rows
+from tuner.sources.text.miopen import looks_like_miopen, read_miopen
 
 _MODELS = {".onnx": "onnx", ".tflite": "tflite", ".lite": "tflite"}
 _REMEDIES = {
@@ -47,11 +47,11 @@ def read_file(path: Path, sizes: InputSizes) -> Iterable[Entry]:
     model = marked or _MODELS.get(suffix)
     if model == "onnx":
         with needs_extra("onnx"):
-            from tuner.sources.onnx_model import read_onnx
+            from tuner.sources.onnx.model import read_onnx
         return read_onnx(data, sizes)
     if model == "tflite":
         with needs_extra("tflite"):
-            from tuner.sources.tflite_model import read_tflite
+            from tuner.sources.tflite.model import read_tflite
         return read_tflite(data, sizes)
     return _read_text(data, suffix, sizes.source)
 

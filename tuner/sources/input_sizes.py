@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import MAX_ELEMENTS, MAX_SIZE
-from tuner.kernels.network import Skipped
+from tuner.errors import InputError
+from tuner.kernels.core.layer import MAX_ELEMENTS, MAX_SIZE
+from tuner.kernels.core.network import Skipped
 from tuner.sources.entries import note
 
 Shape = tuple[int | None, ...]  # None is an open size

@@ -4,8 +4,8 @@ import csv
 from collections.abc import Sequence
 from typing import TextIO
 
-from tuner.kernels.network import Network, distinct
-from tuner.reports.escape import terminal_text
+from tuner.escape import terminal_text
+from tuner.kernels.core.network import Network, distinct
 from tuner.sources.builtin import SETS
 from tuner.sources.load import load_networks
 

@@ -9,9 +9,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
-from tuner.kernels.network import Skipped
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.network import Skipped
 from tuner.sources.convolution import BIAS, OTHER, clamp_kind, convolution, fused
 from tuner.sources.entries import THREE_D, TRANSPOSED, Entry, typed
 from tuner.sources.files import located

@@ -10,27 +10,27 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
-from tuner.db.devices import device_label, is_imported
-from tuner.db.freshness import params_today, plan_today
-from tuner.db.picking import judge, pick, time_us
+from tuner.db.devices import device_label
 from tuner.db.queries import Evidence
 from tuner.db.records import Finalist, Trial
-from tuner.db.standings import Standing
 from tuner.db.store import Store
-from tuner.device.listing import Listed
+from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.self_test import choose_device
 from tuner.device.lock import exclusive
-from tuner.device.probe import choose_device
-from tuner.device.rig import Rig, default_jobs
-from tuner.kernels.errors import InputError, NotApplicable
+from tuner.device.measure.processes import Rig, default_jobs
+from tuner.errors import InputError, NotApplicable, Status
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, code_hash, default_methods, make_plan
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.target import Target
-from tuner.reports.changes import Breakage, Change, Comparison, check_max_slowdown
-from tuner.reports.columns import counted
-from tuner.reports.findings import Scope, findings_from
-from tuner.reports.selection import refit
-from tuner.sweep.ceilings import update_ceilings
-from tuner.sweep.finals import Finals
+from tuner.kernels.methods.today import params_today, plan_today
+from tuner.reports.analysis.changes import Breakage, Change, Comparison, check_max_slowdown
+from tuner.reports.text.blocks import counted
+from tuner.results.devices import Scope, findings_from
+from tuner.results.layers import Standing
+from tuner.results.picking import judge, pick, time_us
+from tuner.selection.derive import refit
+from tuner.sweep.finals.rounds import Finals
+from tuner.sweep.peak_rates import update_ceilings
 from tuner.sweep.progress import Bar, Progress
 from tuner.sweep.settings import Settings
 from tuner.sweep.trials import Trials
@@ -99,7 +99,7 @@ def recheck(
 
 def _device(store: Store, text: str | None, remote: str | None, runner: Path | None) -> Listed:
     """Where the database has only one device, that is the one, even if the machine has a stronger."""
-    stored = [target for target in store.targets() if not is_imported(target)]
+    stored = [target for target in store.targets() if not target.imported]
     if not stored:
         raise InputError("the database holds no results of ours to check; `tuner sweep` measures some")
     device = choose_device(stored[0].name if text is None and len(stored) == 1 else text, remote, runner)

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tuner.kernels.layer import Layer
-from tuner.kernels.target import Target
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.target import Target
 
 _OPERATIONS_PER_UNIT = 2 * 10**9  # some tens of milliseconds on a CPU core or a small GPU's
 _LEAST_LENGTH = 48  # of output kept along an axis: a whole number of most tiles

@@ -8,21 +8,21 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import NamedTuple
 
-from tuner.device.rig import Rig
-from tuner.kernels.ceilings import units
-from tuner.kernels.layer import Layer
+from tuner.device.measure.processes import Rig
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, make_space
-from tuner.kernels.outcome import Outcome
-from tuner.kernels.space import Params
-from tuner.kernels.target import Target
+from tuner.kernels.probes.peak_rates import units
 from tuner.search import borrow
 from tuner.sweep.budget import next_search
-from tuner.sweep.ceilings import update_ceilings
-from tuner.sweep.ledger import Ledger, Winner
+from tuner.sweep.finals.schedule import Schedule
+from tuner.sweep.peak_rates import update_ceilings
 from tuner.sweep.progress import Progress
-from tuner.sweep.schedule import Schedule
 from tuner.sweep.searches import LayerSearch, MethodSearch
 from tuner.sweep.settings import Settings, format_duration
+from tuner.sweep.store import Ledger, Winner
 from tuner.sweep.trials import Candidate, Trials
 
 _TUNED = 4  # trials, before which a method's best is little more than its default and not worth lending

@@ -4,17 +4,17 @@ import math
 import warnings
 from collections.abc import Iterable, Sequence
 
-from tuner.db.freshness import plan_today
-from tuner.db.picking import time_us
 from tuner.db.records import Finalist
-from tuner.device.procedure import Procedure
-from tuner.device.rig import Rig
-from tuner.kernels.ceilings import BEATEN, Ceilings, arithmetic_plan, copy_plan, floor, units
-from tuner.kernels.errors import Fault
-from tuner.kernels.layer import Layer
-from tuner.kernels.plan import Plan
-from tuner.kernels.target import Target
-from tuner.sweep.ledger import Ledger
+from tuner.device.measure.measurer import Procedure
+from tuner.device.measure.processes import Rig
+from tuner.errors import Fault
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.target import Target
+from tuner.kernels.methods.today import plan_today
+from tuner.kernels.probes.peak_rates import BEATEN, Ceilings, arithmetic_plan, copy_plan, floor, units
+from tuner.results.picking import time_us
+from tuner.sweep.store import Ledger
 
 _ANY_LAYER = Layer(1, 1, 1, 1, (1, 1))  # timing needs one; these plans touch only their workspace
 _RUN_US, _RUN_LAUNCHES = 1000, 40  # a run is as long as both, so that its launch hardly counts
@@ -47,7 +47,7 @@ def _beats(winner: Finalist, ceilings: Ceilings, target: Target) -> bool:
 
 
 def measure_ceilings(rig: Rig) -> dict[str, float]:
-    """See `tuner.kernels.ceilings`. Raises Fault if the device fails."""
+    """See `tuner.kernels.probes.peak_rates`. Raises Fault if the device fails."""
     target = rig.device.target
     # More than most devices' caches. A simulator gets less, since it takes seconds for a megabyte.
     size_bytes = min(target.compute_units << (16 if target.kind == "other" else 23), 256 << 20)

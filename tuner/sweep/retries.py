@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from tuner.db.records import Trial
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.space import key
+from tuner.errors import Status
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.space import key
 
 MOST_ATTEMPTS = 3
 

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
-from tuner.db.freshness import params_today
-from tuner.db.picking import pick
 from tuner.db.records import Finalist, Past, Trial
-from tuner.kernels.errors import NotApplicable
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
+from tuner.errors import NotApplicable, Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.space import Params, key
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, default_methods, make_space, search_space
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.space import Params, key
-from tuner.kernels.target import Target
+from tuner.kernels.methods.today import params_today
+from tuner.results.picking import pick
 from tuner.search import Search
 from tuner.sweep.retries import sort_out, worth_retrying
 from tuner.sweep.settings import Settings

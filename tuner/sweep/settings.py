@@ -4,9 +4,9 @@ import math
 import re
 from dataclasses import dataclass, field
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import one_of
-from tuner.kernels.limits import Limits
+from tuner.errors import InputError
+from tuner.kernels.core.layer import one_of
+from tuner.kernels.core.limits import Limits
 from tuner.kernels.methods import METHOD_NAMES
 from tuner.search import SAMPLERS
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
 from tuner.db.records import Finalist, Past, Trial
-from tuner.kernels.layer import Layer
-from tuner.kernels.space import Params
-from tuner.kernels.target import Target
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
 
 Winner = tuple[Target, Layer, str, Params]
 

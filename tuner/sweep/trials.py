@@ -7,22 +7,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tuner.db.records import Finalist, Trial
-from tuner.device.answers import Answers
-from tuner.device.child import SAME_BOOT_S
-from tuner.device.procedure import Procedure
-from tuner.device.rig import Rig
-from tuner.kernels.errors import Fault, NotApplicable
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import format_size
+from tuner.device.measure.answers import Answers
+from tuner.device.measure.child import SAME_BOOT_S
+from tuner.device.measure.measurer import Procedure
+from tuner.device.measure.processes import Rig
+from tuner.errors import Fault, NotApplicable, Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import format_size
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import code_hash, make_plan, make_space
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.plan import Plan
-from tuner.kernels.space import Params
-from tuner.kernels.target import Target
 from tuner.sweep.crop import crop
-from tuner.sweep.ledger import Ledger
 from tuner.sweep.searches import MethodSearch
 from tuner.sweep.settings import Settings
+from tuner.sweep.store import Ledger
 
 _MACHINE_DOWN = Outcome(status=Status.MACHINE_DOWN, message="the machine stopped while it was running")
 _QUICKEST_S = 0.03  # a trial that needs no build takes about this long

@@ -7,12 +7,12 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tuner.db.choice import Choice
-from tuner.db.rule import Rule, rule_from_data, rule_to_data
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
-from tuner.kernels.target import Target
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.target import Target
+from tuner.table.choice import Choice
+from tuner.table.rule import Rule, rule_from_data, rule_to_data
 
 FORMAT = "tuner-table"
 VERSION = 1

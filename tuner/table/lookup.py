@@ -5,18 +5,16 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tuner.db.choice import Choice
-from tuner.db.devices import is_imported
-from tuner.db.freshness import plan_today
-from tuner.db.prediction import Donors, usable_params
-from tuner.db.rule import kind
-from tuner.kernels.errors import NotApplicable
-from tuner.kernels.layer import Layer
+from tuner.errors import NotApplicable, Status
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.methods import METHOD_NAMES, applies, code_hash, default_methods
-from tuner.kernels.outcome import Status
+from tuner.kernels.methods.today import plan_today
+from tuner.table.choice import Choice
+from tuner.table.prediction import Donors, usable_params
+from tuner.table.rule import kind
 
 if TYPE_CHECKING:
-    from tuner.db.table import Table
+    from tuner.table.table import Table
 
 _CLOSE = 3.0  # doublings. With no rule to go by, only a layer this similar lends its parameters.
 _REMEMBERED = 4096  # answers; a server that sees endless new shapes must not grow without bound
@@ -52,7 +50,7 @@ class Lookups:
     @cached_property
     def _stale(self) -> bool:
         """Whether predictions rest mostly on stale results, going by a few from across the table."""
-        if self._table.foreign or is_imported(self._target):
+        if self._table.foreign or self._target.imported:
             return self._table.foreign
         sample = list(self._table.measured)[:: len(self._table.measured) // 3 + 1]
         return 2 * sum(self._recall(layer).stale for layer in sample) > len(sample)
@@ -63,7 +61,7 @@ class Lookups:
         choice = next((one for one in results if self._table.limits.admits(one.params)), None)
         if choice is None:
             return self._nearest(layer)
-        if is_imported(self._target):  # a method's name and time, with no parameters of ours
+        if self._target.imported:  # a method's name and time, with no parameters of ours
             return replace(choice, params=self._params(layer, choice.method, borrow=False) or {})
         if self._table.foreign:
             methods = [other.method for other in self._table.measured[layer]]
@@ -90,7 +88,7 @@ class Lookups:
             return replace(choice, expected_slowdown=None if self._table.foreign else tree.slowdown)
         guess = self._default(layer)
         donors = self._donors.nearest(layer, guess.method)
-        close = bool(donors) and donors[0][0] <= _CLOSE and not is_imported(self._target)
+        close = bool(donors) and donors[0][0] <= _CLOSE and not self._target.imported
         return (close and self._first(layer, [guess.method], "predicted")) or guess
 
     def _default(self, layer: Layer) -> Choice:
@@ -116,6 +114,6 @@ class Lookups:
 
     def _params(self, layer: Layer, method: str, *, borrow: bool) -> Mapping[str, Any] | None:
         if method not in METHOD_NAMES:
-            return {} if is_imported(self._target) else None
+            return {} if self._target.imported else None
         donors = self._donors.nearest(layer, method) if borrow else []
         return usable_params(layer, method, donors, self._target, self._table.limits)

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from operator import itemgetter
 
-from tuner.db.choice import Choice
-from tuner.db.freshness import plan_today
-from tuner.kernels.errors import NotApplicable
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
+from tuner.errors import NotApplicable
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.similarity import coordinates
+from tuner.kernels.core.space import Params, Space, distance
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import admitted, bare_space
-from tuner.kernels.similarity import coordinates
-from tuner.kernels.space import Params, Space, distance
-from tuner.kernels.target import Target
+from tuner.kernels.methods.today import plan_today
+from tuner.table.choice import Choice
 
 _DONORS = 3
 _COST_OF_MOVING = 0.5  # a parameter by one doubling, in the doublings that `coordinates` measures

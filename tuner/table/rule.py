@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from tuner.kernels.layer import Layer
+from tuner.kernels.core.layer import Layer
 
 # Each feature is a product of the layer's `sizes`, which any language can work out.
 FEATURES = {

@@ -7,21 +7,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tuner.db import table_format
-from tuner.db.choice import Choice
-from tuner.db.options import limits_from
-from tuner.db.rule import Rule, rule_from_data
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
-from tuner.kernels.target import Target
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits, limits_from
+from tuner.kernels.core.target import Target
+from tuner.table import json_format
+from tuner.table.choice import Choice
+from tuner.table.rule import Rule, rule_from_data
 
 if TYPE_CHECKING:
-    from tuner.db.lookup import Lookups
-    from tuner.db.standings import Standing
     from tuner.db.store import Store
+    from tuner.results.layers import Standing
+    from tuner.table.lookup import Lookups
 
-SHIPPED = Path(__file__).with_name("tables")
+SHIPPED = Path(__file__).with_name("shipped")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +41,7 @@ class Table:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Table":
         """Reads what `tuner export --format json` wrote."""
-        return cls(**table_format.read(Path(path)))
+        return cls(**json_format.read(Path(path)))
 
     @classmethod
     def from_db(
@@ -64,7 +63,7 @@ class Table:
 
     @classmethod
     def from_store(cls, store: "Store", target: Target, limits: Limits) -> "Table":
-        from tuner.db.standings import standings
+        from tuner.results.layers import standings
 
         rule = rule_from_data(store.rule(target, limits.fast_math))
         return cls.from_standings(standings(store.evidence(target), target, limits), target, limits, rule)
@@ -98,7 +97,7 @@ class Table:
         return cls(target, limits, measured, rule, tuple(sorted(methods)), code_hash())
 
     def to_json(self) -> str:
-        return table_format.write(
+        return json_format.write(
             self.target, self.limits, self.measured, self.rule, self.methods, self.code_hash
         )
 
@@ -125,7 +124,7 @@ class Table:
 
     @cached_property
     def _lookups(self) -> "Lookups":
-        from tuner.db.lookup import Lookups  # and with it the methods, which loading a table does not need
+        from tuner.table.lookup import Lookups  # and with it the methods, which loading a table does not need
 
         return Lookups(self)
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from tuner.kernels.matmul.column_terms import dot_defines, with_column_terms
+from tuner.kernels.core.method import work_group_bound
+from tuner.kernels.core.plan import Launch, Plan
+from tuner.kernels.core.source import program
+from tuner.kernels.core.space import Bound, Parameter, Params, covering
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import aligned_width, ceil_div
+from tuner.kernels.matmul.int8.column_terms import dot_defines, with_column_terms
 from tuner.kernels.matmul.product import Product
-from tuner.kernels.method import work_group_bound
-from tuner.kernels.pack import Axis, Digit, pack
-from tuner.kernels.plan import Launch, Plan
-from tuner.kernels.source import program
-from tuner.kernels.space import Bound, Parameter, Params, covering
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import aligned_width, ceil_div
+from tuner.kernels.weights.pack import Axis, Digit, pack
 
 FORMS = ("dots",)
 
@@ -54,7 +54,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         "LOAD_WIDTH": product.lhs.channel_width(depth),
         "WRITE_WIDTH": product.out.channel_width(aligned_width(8, n0)),
     }
-    code = program(target, defines, "matmul/operand.cl", "matmul/dot.cl", "matmul/dots.cl")
+    code = program(target, defines, "matmul/operand.cl", "matmul/int8/dot.cl", "matmul/int8/dots.cl")
     digits = [
         Digit(Axis.GROUP, product.groups),
         Digit(Axis.COLUMN, across, n0 * items_n),

@@ -3,17 +3,17 @@
 import math
 from dataclasses import fields
 
-from tuner.kernels.matmul.column_terms import dot_defines, with_column_terms
+from tuner.kernels.core.method import largest_work_group
+from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Launch, Plan
+from tuner.kernels.core.source import C_TYPES, arithmetic, program
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import ceil_div
+from tuner.kernels.matmul.int8.column_terms import dot_defines, with_column_terms
 from tuner.kernels.matmul.mma.shape import Shape, element_bytes, pixel_pieces
 from tuner.kernels.matmul.mma.space import FORMS, bounds, forms, hints, parameters
 from tuner.kernels.matmul.parts import Parts
 from tuner.kernels.matmul.product import Product
-from tuner.kernels.method import largest_work_group
-from tuner.kernels.plan import ITEM_BYTES, Buffer, Launch, Plan
-from tuner.kernels.source import C_TYPES, arithmetic, program
-from tuner.kernels.space import Params
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import ceil_div
 
 __all__ = ["FORMS", "bounds", "forms", "hints", "parameters", "plan"]
 

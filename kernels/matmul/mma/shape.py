@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from tuner.kernels.core.plan import ITEM_BYTES
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.tensor import ceil_div, round_up
 from tuner.kernels.matmul.product import Product
-from tuner.kernels.plan import ITEM_BYTES
-from tuner.kernels.space import Params
-from tuner.kernels.tensor import ceil_div, round_up
 
 
 def element_bytes(product: Product) -> int:

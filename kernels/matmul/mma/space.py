@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tuner.kernels.core.method import local_memory_bound, register_bound, work_group_bound
+from tuner.kernels.core.space import Bound, Parameter, Params, covering
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.matmul.mma.shape import Shape, element_bytes, halo_taps, pixel_pieces
 from tuner.kernels.matmul.parts import split_bound
 from tuner.kernels.matmul.product import Product
-from tuner.kernels.method import local_memory_bound, register_bound, work_group_bound
-from tuner.kernels.space import Bound, Parameter, Params, covering
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import ceil_div
 
 FORMS = ("mma", "mma_halo")
 _LARGE_LOCAL_BYTES = 99 << 10  # the least that any GPU with these units gives a work-group

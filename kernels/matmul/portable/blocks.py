@@ -6,14 +6,14 @@ copies the left matrix into blocks on every run.
 
 from collections.abc import Iterator
 
+from tuner.kernels.core.method import work_group_bound
+from tuner.kernels.core.plan import Buffer, Launch, Plan
+from tuner.kernels.core.source import own_vectors, plain_unit, program
+from tuner.kernels.core.space import Bound, Parameter, Params, covering
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import aligned_width, ceil_div
 from tuner.kernels.matmul.product import Product, native_width
-from tuner.kernels.method import work_group_bound
-from tuner.kernels.pack import Axis, Digit, pack
-from tuner.kernels.plan import Buffer, Launch, Plan
-from tuner.kernels.source import own_vectors, plain_unit, program
-from tuner.kernels.space import Bound, Parameter, Params, covering
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import aligned_width, ceil_div
+from tuner.kernels.weights.pack import Axis, Digit, pack
 
 FORMS = ("native", "reshaped_rhs", "reshaped")
 _BLOCKED = FORMS[1:]
@@ -126,7 +126,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         if out.planar
         else out.channel_width(n_width),
     }
-    code = program(target, defines, "matmul/operand.cl", "matmul/blocks.cl")
+    code = program(target, defines, "matmul/operand.cl", "matmul/portable/blocks.cl")
 
     line, within = Digit(Axis.ROW, k0), Digit(Axis.COLUMN, n0)
     if transpose:

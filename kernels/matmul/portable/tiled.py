@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tuner.kernels.core.method import local_memory_bound, register_bound, work_group_bound
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.source import own_vectors, plain_unit, program
+from tuner.kernels.core.space import Bound, Parameter, Params, covering
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import aligned_width, ceil_div, round_up
 from tuner.kernels.matmul.parts import Parts, can_join, split_bound
 from tuner.kernels.matmul.product import Product, native_width
-from tuner.kernels.method import local_memory_bound, register_bound, work_group_bound
-from tuner.kernels.pack import Axis, Digit, pack
-from tuner.kernels.plan import Plan
-from tuner.kernels.source import own_vectors, plain_unit, program
-from tuner.kernels.space import Bound, Parameter, Params, covering
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import aligned_width, ceil_div, round_up
+from tuner.kernels.weights.pack import Axis, Digit, pack
 
 FORMS = ("tiled",)
 
@@ -146,7 +146,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         "N_WIDTH": n_width,
         "K_WIDTH": k_width,
     }
-    code = program(target, defines, "matmul/operand.cl", "matmul/parts.cl", "matmul/tiled.cl")
+    code = program(target, defines, "matmul/operand.cl", "matmul/parts.cl", "matmul/portable/tiled.cl")
     digits = [
         Digit(Axis.GROUP, product.groups),
         Digit(Axis.COLUMN, ceil_div(product.columns, tiling.block_n), tiling.block_n),

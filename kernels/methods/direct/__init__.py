@@ -1,14 +1,14 @@
 """Direct convolution: no workspace, one launch. It suits few channels, large kernels and groups."""
 
-from tuner.kernels.direct.blocking import Blocking, unrolled_columns
-from tuner.kernels.direct.space import space
-from tuner.kernels.method import Method
-from tuner.kernels.pack import Axis, Digit, Weights, pack, packed_element
-from tuner.kernels.plan import Launch, Plan
-from tuner.kernels.source import C_TYPES, arithmetic, own_vectors, plain_unit, program
-from tuner.kernels.space import Params
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import Task, aligned_width, ceil_div, round_up
+from tuner.kernels.core.method import Method
+from tuner.kernels.core.plan import Launch, Plan
+from tuner.kernels.core.source import C_TYPES, arithmetic, own_vectors, plain_unit, program
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import Task, aligned_width, ceil_div, round_up
+from tuner.kernels.methods.direct.blocking import Blocking, unrolled_columns
+from tuner.kernels.methods.direct.space import space
+from tuner.kernels.weights.pack import Axis, Digit, Weights, pack, packed_element
 
 _COMPILED_IN = ("group_y", "group_x", "group_k", "item_y", "item_x", "item_k", "step_c", "taps_y")
 
@@ -76,7 +76,7 @@ def _plan(task: Task, params: Params, target: Target) -> Plan:
         Digit(Axis.COLUMN, k_width),
     ]
     blocks = ceil_div(layer.out_height, blocking.block_y) * ceil_div(layer.out_width, blocking.block_x)
-    code = program(target, defines, "direct/direct.cl")
+    code = program(target, defines, "methods/direct/direct.cl")
     args = ("output", "input", "packed", "epilogue")
     count, unit = layer.batch * blocks * blocks_k, plain_unit(defines["ACC"])
     launch = Launch("direct", code, "direct", args, count, blocking.items, layer.operations, unit=unit)

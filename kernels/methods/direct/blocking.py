@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from tuner.kernels.layer import Layer
-from tuner.kernels.space import Params
-from tuner.kernels.tensor import Task, aligned_width, ceil_div, round_up
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.tensor import Task, aligned_width, ceil_div, round_up
 
 
 def is_depthwise(task: Task) -> bool:

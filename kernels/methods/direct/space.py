@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from tuner.kernels.direct.blocking import Blocking, is_depthwise, unrolled_columns
+from tuner.kernels.core.method import local_memory_bound, register_bound, work_group_bound
+from tuner.kernels.core.space import Bound, Parameter, Params, Space, covering
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import Task, ceil_div
 from tuner.kernels.matmul.product import native_width
-from tuner.kernels.method import local_memory_bound, register_bound, work_group_bound
-from tuner.kernels.space import Bound, Parameter, Params, Space, covering
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import Task, ceil_div
+from tuner.kernels.methods.direct.blocking import Blocking, is_depthwise, unrolled_columns
 
 
 def space(task: Task, target: Target) -> Space:

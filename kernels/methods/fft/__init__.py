@@ -5,14 +5,20 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from tuner.kernels import matmul
-from tuner.kernels.layer import Layer
-from tuner.kernels.method import Method, Requirement, largest_work_group, local_memory_bound, work_group_bound
-from tuner.kernels.plan import Launch, Plan
-from tuner.kernels.source import C_TYPES, arithmetic, float_literal, program
-from tuner.kernels.space import Bound, Parameter, Params, Space, covering
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import Task, ceil_div
-from tuner.kernels.tiling import REQUIREMENTS, Tiling, modest_pass_mb
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.method import (
+    Method,
+    Requirement,
+    largest_work_group,
+    local_memory_bound,
+    work_group_bound,
+)
+from tuner.kernels.core.plan import Launch, Plan
+from tuner.kernels.core.source import C_TYPES, arithmetic, float_literal, program
+from tuner.kernels.core.space import Bound, Parameter, Params, Space, covering
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import Task, ceil_div
+from tuner.kernels.methods.tiling import REQUIREMENTS, Tiling, modest_pass_mb
 
 _SIZES = (4, 8, 16, 32, 64)
 
@@ -85,7 +91,10 @@ def _plan(task: Task, params: Params, target: Target) -> Plan:
 
     items = min(64, largest_work_group(target))
     code = program(
-        target, line | {"ITEMS": items, "IN_TYPE": C_TYPES[task.element]}, "fft/line.cl", "fft/filter.cl"
+        target,
+        line | {"ITEMS": items, "IN_TYPE": C_TYPES[task.element]},
+        "methods/fft/line.cl",
+        "methods/fft/filter.cl",
     )
     args = ("filters", "weights", layer.in_channels, layer.out_channels, *layer.kernel, *layer.dilation)
     count = tiling.elements * layer.in_channels * layer.out_channels
@@ -99,7 +108,7 @@ def _plan(task: Task, params: Params, target: Target) -> Plan:
         defines = line | task.window_defines() | tiling.defines() | own
         defines |= {"ITEMS": items, "CHANNELS": channels, "PLANAR": task.input.planar}
         defines |= {"TILE_Y": size - layer.span[0] + 1, "TILE_X": size - layer.span[1] + 1}
-        code = program(target, defines, "fft/line.cl", "fft/tiles.cl")
+        code = program(target, defines, "methods/fft/line.cl", "methods/fft/tiles.cl")
         return Launch(stage, code, f"fft_{stage}", args, tiling.pass_tiles * ceil_div(total, channels), items)
 
     forward = transform(

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tuner.kernels import matmul
+from tuner.kernels.core.method import Method, work_group_bound
+from tuner.kernels.core.plan import ITEM_BYTES, Launch, Plan
+from tuner.kernels.core.source import program
+from tuner.kernels.core.space import Bound, Parameter, Params, Space
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import Task, aligned_width, ceil_div, matrices, round_up
 from tuner.kernels.matmul.product import Product, native_width
-from tuner.kernels.method import Method, work_group_bound
-from tuner.kernels.pack import Weights
-from tuner.kernels.plan import ITEM_BYTES, Launch, Plan
-from tuner.kernels.source import program
-from tuner.kernels.space import Bound, Parameter, Params, Space
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import Task, aligned_width, ceil_div, matrices, round_up
+from tuner.kernels.weights.pack import Weights
 
 
 def _product(task: Task) -> Product:
@@ -59,7 +59,7 @@ def _plan(task: Task, params: Params, target: Target) -> Plan:
         "WRITE_WIDTH": width,
         "FINISH": False,
     }
-    code = program(target, defines, "matmul/operand.cl", "gemm/im2col.cl")
+    code = program(target, defines, "matmul/operand.cl", "methods/gemm/im2col.cl")
     groups = ceil_div(product.groups * product.rows * product.depth // width, items * pieces)
     im2col = Launch("im2col", code, "im2col", ("columns", "input", "epilogue"), groups, items)
     return Plan((matrix.buffer,), run=(im2col,)) + multiply

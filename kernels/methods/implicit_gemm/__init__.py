@@ -1,12 +1,12 @@
 """Implicit GEMM: the matrix product gathers its left matrix from the input as it goes."""
 
 from tuner.kernels import matmul
+from tuner.kernels.core.method import Method
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.space import Params, Space
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import Task
 from tuner.kernels.matmul.product import Product
-from tuner.kernels.method import Method
-from tuner.kernels.plan import Plan
-from tuner.kernels.space import Params, Space
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import Task
 
 # Reshaping the left matrix would make the im2col buffer after all.
 _FORMS = tuple(form for form in matmul.FORMS if form != "reshaped")

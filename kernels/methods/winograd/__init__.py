@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from tuner.kernels import matmul
-from tuner.kernels.layer import Layer
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.method import Method, Requirement, work_group_bound
+from tuner.kernels.core.space import Bound, Parameter, Params, Space
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import Task
 from tuner.kernels.matmul.product import native_width
-from tuner.kernels.method import Method, Requirement, work_group_bound
-from tuner.kernels.space import Bound, Parameter, Params, Space
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import Task
-from tuner.kernels.tiling import REQUIREMENTS, modest_pass_mb
-from tuner.kernels.winograd import stages
+from tuner.kernels.methods.tiling import REQUIREMENTS, modest_pass_mb
+from tuner.kernels.methods.winograd import stages
 
 # Outputs of a tile along an axis, by the kernel's length on it. The first is the default.
 _TILE_LENGTHS = {3: (4, 2, 6), 5: (4, 2), 7: (2,)}

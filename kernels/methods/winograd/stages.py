@@ -3,15 +3,15 @@
 from functools import lru_cache
 
 from tuner.kernels import matmul
-from tuner.kernels.layer import Layer
-from tuner.kernels.method import largest_work_group
-from tuner.kernels.plan import Launch, Plan
-from tuner.kernels.source import C_TYPES, arithmetic, own_vectors, program
-from tuner.kernels.space import Params
-from tuner.kernels.target import Target
-from tuner.kernels.tensor import Task, aligned_width, ceil_div
-from tuner.kernels.tiling import Tiling
-from tuner.kernels.winograd.transforms import as_statements, transforms
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.method import largest_work_group
+from tuner.kernels.core.plan import Launch, Plan
+from tuner.kernels.core.source import C_TYPES, arithmetic, own_vectors, program
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import Task, aligned_width, ceil_div
+from tuner.kernels.methods.tiling import Tiling
+from tuner.kernels.methods.winograd.transforms import as_statements, transforms
 
 
 def tile_size(tile: str) -> tuple[int, int]:
@@ -50,7 +50,12 @@ def filter_transform(task: Task, tile: str, target: Target) -> Launch:
     args = ("filters", "weights", layer.in_channels, layer.out_channels)
     groups = ceil_div(layer.in_channels * layer.out_channels, items)
     return Launch(
-        "filter", program(target, defines, "winograd/filter.cl"), "winograd_filter", args, groups, items
+        "filter",
+        program(target, defines, "methods/winograd/filter.cl"),
+        "winograd_filter",
+        args,
+        groups,
+        items,
     )
 
 
@@ -65,7 +70,7 @@ def plan(task: Task, params: Params, target: Target) -> Plan:
     defines |= product.lhs.defines("OUT") | {"FORWARD": True, "WIDTH": width, "ITEMS": items}
     defines |= own_vectors(target, width)
     groups = ceil_div(tiles.pass_tiles * layer.in_channels // width, items)
-    code = program(target, defines, "winograd/tiles.cl")
+    code = program(target, defines, "methods/winograd/tiles.cl")
     forward = Launch("input", code, "winograd_input", ("tiles", "input"), groups, items)
 
     width, items = task.output.channel_width(params["output_vector"]), params["output_items"]
@@ -82,7 +87,7 @@ def plan(task: Task, params: Params, target: Target) -> Plan:
     }
     defines |= own_vectors(target, width)
     groups = ceil_div(tiles.pass_tiles * layer.out_channels // width, items)
-    code = program(target, defines, "winograd/tiles.cl")
+    code = program(target, defines, "methods/winograd/tiles.cl")
     backward = Launch("output", code, "winograd_output", ("output", "products", "epilogue"), groups, items)
 
     filters = filter_transform(task, params["tile"], target)

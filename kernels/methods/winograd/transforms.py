@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import cache
 from typing import NamedTuple
 
-from tuner.kernels.source import float_literal
+from tuner.kernels.core.source import float_literal
 
 Matrix = tuple[tuple[Fraction, ...], ...]
 

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from tests.remote.servers import Board
+from tests.device.remote.servers import Board
 from tests.runtime.native import opencl_environment, quick_cpu
-from tuner.device.probe import choose_device
+from tuner.device.discovery.self_test import choose_device
 
 
 @pytest.fixture(scope="session")

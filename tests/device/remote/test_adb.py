@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from tests.remote.servers import Phone, script, wait_until
-from tests.remote.test_ssh import LAYER, interfere, swept
+from tests.device.remote.servers import Phone, script, wait_until
+from tests.device.remote.test_ssh import LAYER, interfere, swept
 from tests.runtime.native import opencl_environment, quick_cpu
 from tuner import DeviceError
-from tuner.device.probe import choose_device, list_devices
+from tuner.device.discovery.self_test import choose_device, list_devices
 from tuner.runtime.wire import Request
 
 # Answers adb's first packet with a token to sign, and never takes a signature or a key.

@@ -10,10 +10,10 @@ import subprocess
 import pytest
 
 from tests.commands import tuner
-from tests.remote.servers import free_port, script
+from tests.device.remote.servers import free_port, script
 from tests.runtime.native import opencl_environment, quick_cpu
 from tuner import DeviceError, InputError
-from tuner.device.probe import list_devices
+from tuner.device.discovery.self_test import list_devices
 from tuner.device.remote import runner
 from tuner.device.remote.address import Address
 from tuner.runtime.sources import runner_greeting, runner_source

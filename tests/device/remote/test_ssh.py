@@ -13,25 +13,26 @@ import psutil
 import pytest
 
 from tests.commands import tuner
-from tests.remote.servers import wait_until
+from tests.device.remote.servers import wait_until
 from tests.runtime.native import quick_cpu
 from tests.sweep.sabotage import ENDLESS, edited, inserted
 from tuner import DeviceError, Layer, Table
 from tuner.db.store import Store
-from tuner.device.answers import Answers
-from tuner.device.bench import Bench
-from tuner.device.checker import Checker
-from tuner.device.procedure import Procedure
-from tuner.device.remote import bench, child, link
-from tuner.device.rig import Rig
-from tuner.kernels.errors import Fault
-from tuner.kernels.limits import Limits
+from tuner.device.measure.answers import Answers
+from tuner.device.measure.measurer import Procedure
+from tuner.device.measure.processes import Rig
+from tuner.device.opencl.checker import Checker
+from tuner.device.opencl.measurer import Bench
+from tuner.device.remote import child, link
+from tuner.device.remote import measurer as bench
+from tuner.errors import Fault
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.network import Network
+from tuner.kernels.core.plan import Buffer
 from tuner.kernels.methods import make_plan, make_space
-from tuner.kernels.network import Network
-from tuner.kernels.plan import Buffer
 from tuner.runtime.wire import Request
 from tuner.sweep.settings import Settings
-from tuner.sweep.tune import sweep
+from tuner.tuning import sweep
 
 LAYER = Layer(6, 6, 4, 4, 3, padding=1)
 pytestmark = pytest.mark.filterwarnings("ignore:lost the link")

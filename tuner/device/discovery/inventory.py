@@ -5,9 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tuner.device.listing import candidates
-from tuner.device.probe import list_devices, self_test, with_proven_features
-from tuner.kernels.limits import format_size
+from tuner.device.discovery.listing import candidates
+from tuner.device.discovery.self_test import list_devices, self_test, with_proven_features
+from tuner.kernels.core.limits import format_size
 
 
 def take_inventory(remote: str | None = None, runner: Path | None = None) -> list[dict[str, Any]]:

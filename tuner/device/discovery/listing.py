@@ -10,8 +10,8 @@ import psutil
 
 from tuner.device.folders import full_folder
 from tuner.device.remote.address import Remote
-from tuner.kernels.errors import DeviceError, InputError
-from tuner.kernels.target import Target
+from tuner.errors import DeviceError, InputError
+from tuner.kernels.core.target import Target
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from tuner.device.listing import Listed, candidates
-from tuner.device.probe import choose_device, list_devices, self_test, with_proven_features
+from tuner.device.discovery.listing import Listed, candidates
+from tuner.device.discovery.self_test import choose_device, list_devices, self_test, with_proven_features
 from tuner.device.remote.address import Remote
-from tuner.kernels.errors import DeviceError, InputError
+from tuner.errors import DeviceError, InputError
 
 ALL = "all"
 _TESTED_AT_ONCE = 4  # devices of one machine

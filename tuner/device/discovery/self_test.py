@@ -6,16 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from tuner.device.answers import Answers
-from tuner.device.child import START_DEADLINE, Child
-from tuner.device.listing import Listed, candidates, remedy, strongest_first
-from tuner.device.procedure import Procedure
+from tuner.device.discovery.listing import Listed, candidates, remedy, strongest_first
+from tuner.device.measure.answers import Answers
+from tuner.device.measure.child import START_DEADLINE, Child
+from tuner.device.measure.measurer import Procedure
 from tuner.device.remote.address import Remote
-from tuner.kernels.errors import DeviceError, Fault
-from tuner.kernels.features import probe
-from tuner.kernels.limits import Limits
-from tuner.kernels.outcome import Status
-from tuner.kernels.target import Target
+from tuner.errors import DeviceError, Fault, Status
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.target import Target
+from tuner.kernels.probes.features import probe
 
 if TYPE_CHECKING:
     from tuner.device.remote.child import RemoteChild

@@ -13,14 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
-from tuner.device.listing import usable_cores
-from tuner.kernels.errors import Fault
-from tuner.kernels.layer import Layer
-from tuner.kernels.operands import Array
-from tuner.kernels.outcome import Status
-from tuner.kernels.problem import Problem
-from tuner.kernels.reference import Box
-from tuner.kernels.tensor import Task, Tensor
+from tuner.device.discovery.listing import usable_cores
+from tuner.errors import Fault, Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.operands import Array
+from tuner.kernels.core.tensor import Task, Tensor
+from tuner.kernels.reference.convolution import Box
+from tuner.kernels.reference.problem import Problem
 
 
 class Region(NamedTuple):

@@ -12,10 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
 
-from tuner.device.cache import cache_folder
-from tuner.device.procedure import Procedure
-from tuner.kernels.errors import Fault
-from tuner.kernels.outcome import Status
+from tuner.device.measure.measurer import Procedure
+from tuner.device.opencl.cache import cache_folder
+from tuner.errors import Fault, Status
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,7 +42,7 @@ START_DEADLINE = Deadline(120.0)
 class Child:
     """Started by `subprocess`, since forking is unsafe with OpenCL and `multiprocessing` reruns scripts."""
 
-    module = "tuner.device.serve"
+    module = "tuner.process.serve"
 
     def __init__(self, *folders: Path) -> None:
         """It deletes the parent's `folders` if the parent is killed."""

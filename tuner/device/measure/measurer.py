@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from tuner.device.answers import Answers
-from tuner.device.listing import Listed
-from tuner.device.stopwatch import Step, Stopwatch
-from tuner.kernels.errors import Fault
-from tuner.kernels.layer import Layer
-from tuner.kernels.limits import Limits
+from tuner.device.discovery.listing import Listed
+from tuner.device.measure.answers import Answers
+from tuner.device.measure.stopwatch import Step, Stopwatch
+from tuner.errors import Fault, Status
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.plan import Plan, Program
 from tuner.kernels.methods import make_plan, make_space
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.plan import Plan, Program
 
 KEPT_LAYERS = 300
 _SELF_TEST = Layer(5, 7, 3, 4, (3, 3), padding=(1, 1, 1, 1), bias=True)

@@ -12,16 +12,16 @@ from typing import Concatenate, Self
 
 import psutil
 
-from tuner.device.cache import ProgramCache
-from tuner.device.child import START_DEADLINE, Child, Deadline, P, T
+from tuner.device.discovery.listing import Listed, usable_cores
+from tuner.device.discovery.self_test import AnyChild, new_child
 from tuner.device.folders import full_folder
-from tuner.device.listing import Listed, usable_cores
-from tuner.device.probe import AnyChild, new_child
-from tuner.device.procedure import Procedure
-from tuner.device.references import References
-from tuner.kernels.errors import DeviceError, DeviceGone, Fault
-from tuner.kernels.outcome import Outcome, Status
-from tuner.kernels.plan import Plan, Program
+from tuner.device.measure.child import START_DEADLINE, Child, Deadline, P, T
+from tuner.device.measure.measurer import Procedure
+from tuner.device.measure.references import References
+from tuner.device.opencl.cache import ProgramCache
+from tuner.errors import DeviceError, DeviceGone, Fault, Status
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.plan import Plan, Program
 
 _BUILDER_BYTES = 600 << 20  # a compiler at its peak, with Python around it
 _SWITCH_S = 0.0002

@@ -12,10 +12,9 @@ from pathlib import Path
 import psutil
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
-from tuner.device.answers import Answers, host_threads
-from tuner.kernels.errors import Fault
-from tuner.kernels.layer import Layer
-from tuner.kernels.outcome import Status
+from tuner.device.measure.answers import Answers, host_threads
+from tuner.errors import Fault, Status
+from tuner.kernels.core.layer import Layer
 
 _Key = tuple[Layer, int]  # with the seed of the operands
 

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tuner.device import timing
-from tuner.device.timing import Samples
-from tuner.kernels.outcome import Outcome
-from tuner.kernels.plan import Plan, Program
-from tuner.kernels.target import Target
+from tuner.device.measure import timing
+from tuner.device.measure.timing import Samples
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.plan import Plan, Program
+from tuner.kernels.core.target import Target
 
 BUSY_PROGRAM = Program(
     "__kernel void keep_busy(__global uint *out, int rounds)\n"

@@ -8,9 +8,9 @@ from uuid import uuid4
 
 import platformdirs
 
-from tuner.kernels.limits import parse_size
-from tuner.kernels.plan import Program
-from tuner.kernels.target import Target
+from tuner.kernels.core.limits import parse_size
+from tuner.kernels.core.plan import Program
+from tuner.kernels.core.target import Target
 
 
 def cache_folder() -> Path:

@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tuner.device.answers import Answers, Region, host_threads
-from tuner.device.executor import Executor, LoadedPlan
-from tuner.kernels.layer import Layer
-from tuner.kernels.operands import Array
-from tuner.kernels.plan import Plan
-from tuner.kernels.problem import Problem
-from tuner.kernels.tensor import Task
+from tuner.device.measure.answers import Answers, Region, host_threads
+from tuner.device.opencl.executor import Executor, LoadedPlan
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.operands import Array
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.tensor import Task
+from tuner.kernels.reference.problem import Problem
 
 
 class Checker:

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from tuner.device.cache import ProgramCache
-from tuner.device.platforms import describe
-from tuner.device.silent import silent_launch
-from tuner.kernels.errors import Fault
-from tuner.kernels.operands import Array
-from tuner.kernels.outcome import Status
-from tuner.kernels.plan import Buffer, Launch, Plan, Program
+from tuner.device.opencl.cache import ProgramCache
+from tuner.device.opencl.direct_calls import silent_launch
+from tuner.device.opencl.platforms import describe
+from tuner.errors import Fault, Status
+from tuner.kernels.core.operands import Array
+from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
 
 GUARD_BYTES = 256
 _GUARD = 0xFF  # NaN in both float types, so that a read past the end shows too

@@ -8,17 +8,17 @@ from functools import cached_property
 import numpy as np
 import pyopencl as cl
 
-from tuner.device import timing
-from tuner.device.answers import Answers
-from tuner.device.checker import Checker
-from tuner.device.executor import Executor, LoadedPlan
-from tuner.device.listing import Listed
-from tuner.device.platforms import devices
-from tuner.device.procedure import KEPT_LAYERS, Procedure
-from tuner.device.stopwatch import BUSY_PROGRAM, Step, Timed
-from tuner.kernels.errors import DeviceGone
-from tuner.kernels.layer import Layer
-from tuner.kernels.plan import Buffer, Plan, Program
+from tuner.device.discovery.listing import Listed
+from tuner.device.measure import timing
+from tuner.device.measure.answers import Answers
+from tuner.device.measure.measurer import KEPT_LAYERS, Procedure
+from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
+from tuner.device.opencl.checker import Checker
+from tuner.device.opencl.executor import Executor, LoadedPlan
+from tuner.device.opencl.platforms import devices
+from tuner.errors import DeviceGone
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.plan import Buffer, Plan, Program
 
 
 class Bench(Procedure):

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from tuner.device.listing import Listed, usable_cores
-from tuner.kernels.errors import DeviceError
-from tuner.kernels.features import claimed
-from tuner.kernels.target import Target
+from tuner.device.discovery.listing import Listed, usable_cores
+from tuner.errors import DeviceError
+from tuner.kernels.core.target import Target
+from tuner.kernels.probes.features import claimed
 
 _LISTING = threading.Lock()  # a driver that one thread is starting may show another no device
 _started = _forked = False

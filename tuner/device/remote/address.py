@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tuner.kernels.errors import InputError
+from tuner.errors import InputError
 
 CONNECT_S = 10
 _LONGEST = 150

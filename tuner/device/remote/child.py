@@ -9,15 +9,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Concatenate, Self
 
-from tuner.device.child import SAME_BOOT_S, START_DEADLINE, Deadline, P, T
-from tuner.device.listing import Listed
-from tuner.device.procedure import Procedure
+from tuner.device.discovery.listing import Listed
+from tuner.device.measure.child import SAME_BOOT_S, START_DEADLINE, Deadline, P, T
+from tuner.device.measure.measurer import Procedure
 from tuner.device.remote.address import CONNECT_S, Remote
-from tuner.device.remote.bench import RemoteBench
 from tuner.device.remote.link import Link
+from tuner.device.remote.measurer import RemoteBench
 from tuner.device.remote.runner import start_runner
-from tuner.kernels.errors import DeviceError, DeviceGone, Fault
-from tuner.kernels.outcome import Status
+from tuner.errors import DeviceError, DeviceGone, Fault, Status
 from tuner.runtime.wire import LinkError
 
 RECONNECT_S = 120.0  # long enough for a phone to restart

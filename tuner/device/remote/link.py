@@ -10,9 +10,9 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Self
 
-from tuner.device.child import kill_group, last_words
+from tuner.device.measure.child import kill_group, last_words
 from tuner.device.remote.address import Address
-from tuner.kernels.errors import DeviceError
+from tuner.errors import DeviceError
 from tuner.runtime.wire import Frame, LinkError, Reply, Request, frame_bytes, read_frame
 
 SILENCE_S = 20.0  # the runner sends a beat every second while it works

@@ -9,21 +9,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tuner.device import timing
-from tuner.device.answers import Answers
-from tuner.device.cache import cache_limit_bytes
-from tuner.device.child import Deadline
-from tuner.device.listing import Listed
-from tuner.device.procedure import KEPT_LAYERS, Procedure
+from tuner.device.discovery.listing import Listed
+from tuner.device.measure import timing
+from tuner.device.measure.answers import Answers
+from tuner.device.measure.child import Deadline
+from tuner.device.measure.measurer import KEPT_LAYERS, Procedure
+from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
+from tuner.device.opencl.cache import cache_limit_bytes
 from tuner.device.remote.address import Remote
 from tuner.device.remote.link import Link
 from tuner.device.remote.replies import listed_devices, raise_failure
-from tuner.device.stopwatch import BUSY_PROGRAM, Step, Timed
-from tuner.kernels.errors import DeviceError, DeviceGone
-from tuner.kernels.layer import DTYPES, Layer
-from tuner.kernels.plan import Plan, Program
-from tuner.kernels.problem import Problem
-from tuner.kernels.tensor import Task
+from tuner.errors import DeviceError, DeviceGone
+from tuner.kernels.core.layer import DTYPES, Layer
+from tuner.kernels.core.plan import Plan, Program
+from tuner.kernels.core.tensor import Task
+from tuner.kernels.reference.problem import Problem
 from tuner.runtime.encoding import plan_bytes, program_bytes, text, u32, u64
 from tuner.runtime.wire import Frame, Reply, Request
 

@@ -4,14 +4,13 @@ from typing import NoReturn
 
 import pyopencl as cl
 
-from tuner.device.child import death
-from tuner.device.executor import faults
-from tuner.device.listing import Listed, remedy
+from tuner.device.discovery.listing import Listed, remedy
+from tuner.device.measure.child import death
+from tuner.device.opencl.executor import faults
 from tuner.device.remote.address import Remote
-from tuner.kernels.errors import DeviceError, Fault, TunerError
-from tuner.kernels.features import claimed
-from tuner.kernels.outcome import Status
-from tuner.kernels.target import Target
+from tuner.errors import DeviceError, Fault, Status, TunerError
+from tuner.kernels.core.target import Target
+from tuner.kernels.probes.features import claimed
 from tuner.runtime.wire import Failure, Frame, Reply
 
 

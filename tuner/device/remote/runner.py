@@ -11,8 +11,8 @@ from pathlib import Path
 
 from tuner.device.remote.address import CONNECT_S, Remote
 from tuner.device.remote.link import Link
-from tuner.kernels.errors import DeviceError, InputError
-from tuner.kernels.limits import format_size
+from tuner.errors import DeviceError, InputError
+from tuner.kernels.core.limits import format_size
 from tuner.runtime.sources import GREETING_START, runner_greeting, runner_source
 from tuner.runtime.wire import LinkError
 

@@ -12,14 +12,14 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
-from tuner.kernels.network import Skipped
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.network import Skipped
 from tuner.sources.convolution import BIAS, OTHER, TRANSPARENT, clamp_kind, convolution, fused, per_channel
 from tuner.sources.entries import IN_CONTROL_FLOW, THREE_D, TRANSPOSED, Entry, note, typed
 from tuner.sources.files import check_count, located
 from tuner.sources.input_sizes import MAX_VALUE_ELEMENTS, InputSizes, Lost, agrees
-from tuner.sources.onnx_shapes import (
+from tuner.sources.onnx.shapes import (
     Inference,
     Scope,
     Tensor,

@@ -15,7 +15,7 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
-from tuner.kernels.errors import InputError
+from tuner.errors import InputError
 from tuner.sources.input_sizes import MAX_VALUE_ELEMENTS, Lost, Shape, agrees
 
 _SIZE_ARITHMETIC = {

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer
-from tuner.kernels.network import Skipped
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.network import Skipped
 from tuner.sources.entries import GRADIENT, THREE_D, TRANSPOSED, Entry, note, typed
 from tuner.sources.files import at, check_count, lines
 from tuner.sources.geometry import span

@@ -6,8 +6,8 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import Layer, same_padding
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer, same_padding
 from tuner.sources.entries import DTYPE_NAMES
 
 REQUIRED = ("height", "width", "in_channels", "out_channels")

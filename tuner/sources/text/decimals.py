@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from tuner.kernels.errors import InputError
+from tuner.errors import InputError
 
 
 def _notation(decimal: str, thousands: str) -> re.Pattern[str]:

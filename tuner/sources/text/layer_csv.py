@@ -10,13 +10,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import COLUMNS, Layer
-from tuner.reports.escape import spreadsheet_text
-from tuner.sources.cells import PAIRS, REQUIRED, parse_layer
-from tuner.sources.decimals import decimal_mark, plain_number
+from tuner.errors import InputError
+from tuner.escape import spreadsheet_text
+from tuner.kernels.core.layer import COLUMNS, Layer
 from tuner.sources.entries import note
 from tuner.sources.files import MAX_TEXT_BYTES, at, decode, lines, located, read_bytes
+from tuner.sources.text.cells import PAIRS, REQUIRED, parse_layer
+from tuner.sources.text.decimals import decimal_mark, plain_number
 
 WRITTEN = ("name", *COLUMNS, "count", "tiles", "out_height", "out_width")
 _KNOWN = (*WRITTEN, *PAIRS, "pad_h", "pad_w")

@@ -8,9 +8,9 @@ from functools import lru_cache
 from itertools import takewhile, zip_longest
 from typing import Any
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.layer import LAYOUTS, Layer, one_of, same_padding
-from tuner.kernels.network import Skipped
+from tuner.errors import InputError
+from tuner.kernels.core.layer import LAYOUTS, Layer, one_of, same_padding
+from tuner.kernels.core.network import Skipped
 from tuner.sources.entries import DTYPE_NAMES, GRADIENT, THREE_D, TRANSPOSED, Entry, note, typed
 from tuner.sources.files import at, check_count
 

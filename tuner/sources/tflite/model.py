@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 
 import tflite
 
-from tuner.kernels.errors import InputError
-from tuner.kernels.network import Skipped
+from tuner.errors import InputError
+from tuner.kernels.core.network import Skipped
 from tuner.sources.convolution import OTHER, convolution, fused, per_channel
 from tuner.sources.entries import IN_CONTROL_FLOW, THREE_D, TRANSPOSED, Entry, note, typed
 from tuner.sources.files import located
 from tuner.sources.input_sizes import InputSizes, Lost, Shape
-from tuner.sources.tflite_graph import Graph, Operator, parse_graphs
-from tuner.sources.tflite_shapes import propagate
+from tuner.sources.tflite.graph import Graph, Operator, parse_graphs
+from tuner.sources.tflite.shapes import propagate
 
 _FUSED = {tflite.ActivationFunctionType.RELU: "relu", tflite.ActivationFunctionType.RELU6: "relu6"}
 _FOLLOWING = {"RELU": "relu", "RELU6": "relu6", "LEAKY_RELU": "leaky_relu", "PRELU": "prelu"}

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tuner.sources.geometry import span
 from tuner.sources.input_sizes import MAX_VALUE_ELEMENTS, Lost, Shape
-from tuner.sources.tflite_graph import Graph, Operator, Tensor
+from tuner.sources.tflite.graph import Graph, Operator, Tensor
 
 Array = NDArray[Any]
 

@@ -11,11 +11,11 @@ from typing import IO, Any, cast
 
 from tuner.cluster.lines import read_frames, write_frame
 from tuner.db.records import Finalist, Past, Trial
-from tuner.kernels.layer import Layer
-from tuner.kernels.space import Params
-from tuner.kernels.target import Target
-from tuner.sweep.farm.messages import Call, Outlook, Reply, greeting
-from tuner.sweep.ledger import Winner
+from tuner.farm.messages import Call, Outlook, Reply, greeting
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
+from tuner.sweep.store import Winner
 
 _PARTING_S = 5.0
 _NEWS_EVERY_S = 0.5

@@ -10,12 +10,12 @@ from queue import Empty, SimpleQueue
 from typing import Self
 
 from tuner.cluster.lines import CutOff, Ended, Event, Joined, Left, Line, Received, Site, ThisMachine, Unfit
-from tuner.device.listing import Listed, strongest_first
-from tuner.kernels.errors import DeviceError, InputError
-from tuner.kernels.target import Target
-from tuner.sweep.farm import messages
-from tuner.sweep.farm.messages import Call, Machine, Survey
-from tuner.sweep.farm.seats import Offer
+from tuner.device.discovery.listing import Listed, strongest_first
+from tuner.errors import DeviceError, InputError
+from tuner.farm import messages
+from tuner.farm.devices import Offer
+from tuner.farm.messages import Call, Machine, Survey
+from tuner.kernels.core.target import Target
 from tuner.sweep.farm.station import this_machine
 
 WORKER_WAIT_S = 5.0  # for workers that were started along with the sweep
@@ -64,7 +64,7 @@ class Roster:
         """Waits for the workers' devices. `texts` are those of `--device`."""
         started = time.monotonic()
         try:
-            from tuner.cluster.client import Cluster
+            from tuner.farm.cluster import Cluster
         except ImportError as error:
             raise InputError(f"--scheduler needs Dask ({error}); the `farm` extra has it") from None
         cluster = Cluster(scheduler, self._inbox.put)

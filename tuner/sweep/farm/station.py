@@ -9,11 +9,11 @@ from pathlib import Path
 import psutil
 
 from tuner.cluster.lines import own_streams
-from tuner.device.listing import usable_cores
-from tuner.kernels.errors import TunerError
+from tuner.device.discovery.listing import usable_cores
+from tuner.device.discovery.places import on_a_worker
+from tuner.errors import TunerError
+from tuner.farm.messages import Machine, Post, Survey
 from tuner.sweep.farm.link import Link
-from tuner.sweep.farm.messages import Machine, Post, Survey
-from tuner.sweep.places import on_a_worker
 
 
 def this_machine() -> Machine:
@@ -33,7 +33,7 @@ def main() -> None:
             if isinstance(order, Survey):
                 link.tell("found", this_machine(), socket.gethostname(), on_a_worker(order.texts))
             elif isinstance(order, Post):
-                from tuner.sweep.farm.shift import (
+                from tuner.farm.sweeper import (
                     Shift,
                 )  # and with it the search, which a survey does without
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 from time import sleep
 
 from tuner.db.records import Finalist, Trial
-from tuner.device.procedure import Procedure
-from tuner.device.timing import drift
-from tuner.kernels.ceilings import highest_rate
-from tuner.kernels.errors import Fault
+from tuner.device.measure.measurer import Procedure
+from tuner.device.measure.timing import drift
+from tuner.errors import Fault
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import make_plan
-from tuner.kernels.outcome import Outcome
-from tuner.kernels.target import Target
+from tuner.kernels.probes.peak_rates import highest_rate
 from tuner.sweep.trials import Trials, moving_s
 
 _DRIFT = 0.15

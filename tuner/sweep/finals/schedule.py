@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from tuner.db.picking import judge
 from tuner.db.records import Finalist, Trial
-from tuner.kernels.errors import Fault
-from tuner.kernels.outcome import Status
-from tuner.sweep.finals import Finals
+from tuner.errors import Fault, Status
+from tuner.results.picking import judge
+from tuner.sweep.finals.rounds import Finals
+from tuner.sweep.finals.shortlist import Shortlist, shortlist
 from tuner.sweep.searches import LayerSearch, score_us
-from tuner.sweep.shortlist import Shortlist, shortlist
 from tuner.sweep.trials import Trials
 
 _CLOSING_SHARE = 0.09  # of a time budget, for finalists that are not needed

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tuner.db.records import Trial
-from tuner.kernels.limits import Limits
-from tuner.kernels.outcome import Status
+from tuner.errors import Status
+from tuner.kernels.core.limits import Limits
 from tuner.sweep.searches import LayerSearch, score_us
 
 _CLOSE = 1.1  # screening's noise can hide a lead this small

@@ -1,0 +1,1 @@
+"""The forms of the matrix product that need only OpenCL 1.2."""

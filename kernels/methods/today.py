@@ -1,0 +1,29 @@
+"""What today's kernels make of a method and parameters that may be another release's."""
+
+from tuner.errors import NotApplicable
+from tuner.kernels import methods
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
+
+
+def plan_today(layer: Layer, method: str, params: Params, target: Target) -> Plan | None:
+    """None where the method or its parameters no longer apply."""
+    if method not in methods.METHOD_NAMES:
+        return None
+    try:
+        return methods.make_plan(layer, method, params, target)
+    except NotApplicable:
+        return None
+
+
+def params_today(layer: Layer, method: str, params: Params, target: Target) -> Params | None:
+    """The same parameters or, if today's kernels no longer take them, the nearest that they do."""
+    if method not in methods.METHOD_NAMES:
+        return None
+    try:
+        space = methods.bare_space(layer, method, target)
+    except NotApplicable:
+        return None
+    return space.nearest(params) if space.violation(params) else params

@@ -1,0 +1,1 @@
+"""The right answer for a layer, which shares no code with the kernels, and random values to ask it for."""

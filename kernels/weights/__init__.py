@@ -1,0 +1,1 @@
+"""Reordering weights, once, into the layout that a kernel wants."""

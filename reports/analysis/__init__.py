@@ -1,0 +1,1 @@
+"""The figures that the renderers share, with no layout."""

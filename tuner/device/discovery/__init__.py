@@ -1,0 +1,1 @@
+"""Finding devices, choosing among them and testing that they work."""

@@ -1,0 +1,1 @@
+"""Checking and timing plans in child processes, which a bad kernel may kill."""

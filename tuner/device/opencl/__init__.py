@@ -1,0 +1,1 @@
+"""Running plans through pyopencl, in this process."""

@@ -1,0 +1,1 @@
+"""Child processes: starting one, and calling an object in it with a deadline."""

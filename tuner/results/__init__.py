@@ -1,0 +1,1 @@
+"""What the stored finalists say under given limits: each layer's winner, and how the methods compare."""

@@ -1,0 +1,1 @@
+"""Rules that choose a method: fitting ours, scoring any, and those of Arm Compute Library."""

@@ -1,0 +1,1 @@
+"""Sources that are text: layer CSVs, benchdnn lists and MIOpen logs."""
