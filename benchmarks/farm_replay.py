@@ -35,10 +35,10 @@ import psutil
 from benchmarks import forked_station
 from benchmarks.loopback import Loopback
 from tuner.db.store import Store
-from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.listing import Device
 from tuner.device.discovery.places import Places
 from tuner.device.discovery.self_test import choose_device
-from tuner.device.measure.processes import Rig
+from tuner.device.measure.processes import DeviceProcesses
 from tuner.errors import Status
 from tuner.farm import coordinator as dispatch
 from tuner.farm import messages, station
@@ -64,26 +64,31 @@ _QUIET = {
 }
 
 
-def record(device: Listed, folder: Path, seconds: float) -> Record:
+def record(device: Device, folder: Path, seconds: float) -> Record:
     steps: Record = defaultdict(list)
-    call = Rig._call
+    call = DeviceProcesses._call
 
-    def recorded(rig: Rig, name: str, args: tuple[Any, ...], *rest: Any, **options: Any) -> Any:
-        rig.start()
+    def recorded(
+        processes: DeviceProcesses, name: str, args: tuple[Any, ...], *rest: Any, **options: Any
+    ) -> Any:
+        processes.start()
         started = time.monotonic()
-        result = call(rig, name, args, *rest, **options)
+        result = call(processes, name, args, *rest, **options)
         share = len(result) if name == "race" else 1
         steps[name].append(((time.monotonic() - started) / share, result))
         return result
 
     network = Network("recorded", tuple(read_layers("mobilenet-v2")[::8]))
-    with patch.object(Rig, "_call", recorded), Store(folder / "recorded.db", create=True) as store:
-        store.set_ceilings(device.target, {"f32": 1.0})  # so that they are no part of the record
+    with (
+        patch.object(DeviceProcesses, "_call", recorded),
+        Store(folder / "recorded.db", create=True) as store,
+    ):
+        store.set_peak_rates(device.target, {"f32": 1.0})  # so that they are no part of the record
         sweep([network], device, store, Settings(time_s=seconds, jobs=1, cooldown_s=0), progress=False)
     return steps
 
 
-class ReplayRig(Rig):
+class ReplayRig(DeviceProcesses):
     """One step at a time, as on a board with one core."""
 
     steps: Record
@@ -128,11 +133,11 @@ def _sleep_until(moment: float) -> None:
     time.sleep(max(0.0, moment - time.monotonic()))
 
 
-def run_station(number: int, device: Listed, busy_s: Any) -> None:
+def run_station(number: int, device: Device, busy_s: Any) -> None:
     def count_busy(seconds: float) -> None:
         busy_s[number] += seconds
 
-    ReplayRig.count_busy, shift.Rig = count_busy, ReplayRig
+    ReplayRig.count_busy, shift.DeviceProcesses = count_busy, ReplayRig
     station.on_a_worker = lambda _: [replace(device, unit=f"replay:{number}")]
     station.this_machine = lambda: messages.Machine(f"board {number}", frozenset({0}))
     station.main()
@@ -244,7 +249,7 @@ def main() -> None:
         layers = distinct(read_layers(args.source))[: args.layers]
         settings = Settings(trials=None if args.time else args.trials, time_s=args.time, jobs=1, cooldown_s=0)
         store = held.enter_context(Store(args.db or Path(folder, "a.db"), create=True))
-        store.set_ceilings(device.target, {"f32": 1.0})
+        store.set_peak_rates(device.target, {"f32": 1.0})
         store.add_network(Network(args.source, tuple(layers)))
         devices, gauge = held.enter_context(engage(Places(scheduler=cluster.address))), Occupancy()
         report(dispatch.Dispatch(layers, devices, store, settings, gauge), gauge, busy_s, cluster)

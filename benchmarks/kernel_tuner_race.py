@@ -26,9 +26,9 @@ import numpy as np
 from tuner import Layer
 from tuner.db.records import Trial
 from tuner.db.store import Store
-from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.listing import Device
 from tuner.device.discovery.self_test import choose_device
-from tuner.device.measure.processes import Rig, default_jobs
+from tuner.device.measure.processes import DeviceProcesses, default_jobs
 from tuner.kernels import methods
 from tuner.kernels.core.layer import SHAPE_COLUMNS
 from tuner.kernels.core.space import Params, Space, key
@@ -88,7 +88,7 @@ class Finished(BaseException):
     pass
 
 
-def run_sweep(device: Listed, settings: Settings, see: Callable[[Sweep, Trial], None]) -> None:
+def run_sweep(device: Device, settings: Settings, see: Callable[[Sweep, Trial], None]) -> None:
     class Watched(Store):
         def add_trial(self, target: Target, trial: Trial) -> None:
             super().add_trial(target, trial)
@@ -97,14 +97,14 @@ def run_sweep(device: Listed, settings: Settings, see: Callable[[Sweep, Trial], 
     with (
         tempfile.TemporaryDirectory() as folder,
         Watched(Path(folder, "race.db"), create=True) as store,
-        Rig(device, default_jobs(device), settings.deadline_s) as rig,
+        DeviceProcesses(device, default_jobs(device), settings.deadline_s) as processes,
     ):
-        sweep = Sweep(LAYERS, rig, store, settings)
+        sweep = Sweep(LAYERS, processes, store, settings)
         for _ in sweep.run(float("inf")):
             pass
 
 
-def record(device: Listed, path: Path) -> None:
+def record(device: Device, path: Path) -> None:
     """Measures every point, into a file that benchmarks.replay reads too."""
     trials: list[Trial] = []
     settings = Settings(methods=(METHOD,), trials=10**6, sampler="exhaustive")
@@ -119,7 +119,7 @@ def record(device: Listed, path: Path) -> None:
             )
 
 
-def ours(device: Listed, truth: Truth, seed: int) -> str:
+def ours(device: Device, truth: Truth, seed: int) -> str:
     referees = {layer: Referee(truth[layer]) for layer in LAYERS}
     started = last = time.perf_counter()
 
@@ -137,7 +137,7 @@ def ours(device: Listed, truth: Truth, seed: int) -> str:
     return score(last - started, list(referees.values()))
 
 
-def theirs(device: Listed, truth: Truth, strategy: str, limit_s: float) -> str:
+def theirs(device: Device, truth: Truth, strategy: str, limit_s: float) -> str:
     import kernel_tuner  # noqa: F401  (before the clock starts)
 
     random.seed(0)
@@ -153,7 +153,7 @@ def score(seconds: float, referees: list[Referee]) -> str:
 
 
 def their_layer(
-    device: Listed, layer: Layer, truth: dict[Any, float], strategy: str, limit_s: float
+    device: Device, layer: Layer, truth: dict[Any, float], strategy: str, limit_s: float
 ) -> Referee:
     """It gets random weights as if packed, and checks no output; both only save it time."""
     import kernel_tuner

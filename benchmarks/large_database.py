@@ -53,7 +53,7 @@ def fill(path: Path, layer_count: int, trial_count: int) -> None:
     rng, layers, target = random.Random(0), survey_layers(layer_count), choose_device("cpu").target
     with Store(path, create=True) as store:
         store.add_network(Network("survey", tuple(layers)))
-        store.set_ceilings(target, {"f32": 40_000, "memory_gb_s": 4000, "launch_us": 8})
+        store.set_peak_rates(target, {"f32": 40_000, "memory_gb_s": 4000, "launch_us": 8})
         for layer in layers:
             trials = [
                 replace(_synthetic_trial(target, layer, method, rng, number), is_default=number == 0)

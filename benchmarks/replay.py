@@ -15,7 +15,7 @@ from benchmarks.recordings import Recording, read_recordings
 from tuner.errors import InputError
 from tuner.kernels.core.space import Params, key
 from tuner.kernels.core.target import Target
-from tuner.search import Search, borrow
+from tuner.search import Search, warm_starts
 from tuner.sources import read_layers
 
 H100_SPACES = Path(__file__).with_name("data") / "h100-search-spaces.csv"
@@ -32,8 +32,8 @@ def replay(
     """What a search measures, in order, when it knows the winners of `others` but never its own."""
     target = Target()
     known = [(target, other.layer, other.winner) for other in others if other.layer != recording.layer]
-    bets = borrow(recording.layer, target, known)
-    search = Search(recording.space(seed), sampler=sampler, seed=seed, borrowed=lambda: bets)
+    starts = warm_starts(recording.layer, target, known)
+    search = Search(recording.space(seed), sampler=sampler, seed=seed, warm_starts=lambda: starts)
     asked: list[Params] = []
     flying: deque[Params] = deque()
     while len(asked) < max(BUDGETS) and (params := search.ask()) is not None:

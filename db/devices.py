@@ -23,8 +23,8 @@ def device_label(target: Target, among: Sequence[Target] = ()) -> str:
     """The device's name, with what sets it apart from the others."""
     if target.imported:
         return f"{target.name} (imported)"
-    twins = [t for t in among if t.name == target.name and t.model != target.model and not t.imported]
-    return f"{target.name} ({target.vendor}, {target.compute_units} units)" if twins else target.name
+    namesakes = [t for t in among if t.name == target.name and t.model != target.model and not t.imported]
+    return f"{target.name} ({target.vendor}, {target.compute_units} units)" if namesakes else target.name
 
 
 def matching_devices(targets: Sequence[Target], text: str | None) -> list[Target]:

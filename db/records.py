@@ -44,7 +44,7 @@ class Finalist:
 
     trial: Trial
     outcome: Outcome
-    host: str = ""  # where the round was held, which may be a twin of the device that screened the trial
+    host: str = ""  # where the round was held, which may be another device than the one that screened it
     unit: str = ""
 
 

@@ -107,7 +107,7 @@ devices = Table(
     _required("driver", Words),
     _required("target", Document),
     _required("last_use", Count),  # of one model's drivers, the one with the highest is the present one
-    _required("ceilings", Document, server_default="{}"),
+    _required("ceilings", Document, server_default="{}"),  # its peak rates
     UniqueConstraint("name", "vendor", "compute_units", "driver", name="device_identity"),
 )
 

@@ -124,13 +124,13 @@ class Store:
             _delete(connection, schema.rules, **key)
             connection.execute(schema.rules.insert(), key | {"trees": trees})
 
-    def set_ceilings(self, target: Target, ceilings: Mapping[str, float]) -> None:
+    def set_peak_rates(self, target: Target, peak_rates: Mapping[str, float]) -> None:
         with self._writing() as connection:
             self._database.take_turn()
             device = schema.devices.update().filter_by(id=self._add_device(connection, target))
-            connection.execute(device.values(ceilings=dict(ceilings)))
+            connection.execute(device.values(ceilings=dict(peak_rates)))
 
-    def ceilings(self, target: Target) -> dict[str, float]:
+    def peak_rates(self, target: Target) -> dict[str, float]:
         """Of this device under this very driver; empty if none are stored."""
         with self._database.transaction() as connection:
             return (

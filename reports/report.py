@@ -15,7 +15,7 @@ from tuner.reports.analysis.searches import read_searches
 from tuner.reports.output import json_text
 from tuner.reports.text import rule_sections, sections
 from tuner.reports.text.blocks import Block, as_markdown, as_text
-from tuner.results.devices import Findings, Scope, gather
+from tuner.results.devices import DeviceResults, Scope, gather
 from tuner.selection.derive import Selection, assess
 from tuner.selection.own_rules import checked
 from tuner.selection.scoring import Chooser
@@ -39,12 +39,12 @@ def make_report(
     with Store(db) as store:
         devices = gather(store, scope)
         nothing = "No stored result matches the filters." if store.targets() else _EMPTY
-        searches = [read_searches(store, findings) for findings in devices if format_ == "html"]
+        searches = [read_searches(store, results) for results in devices if format_ == "html"]
     if not devices and format_ not in ("text", "markdown"):
         warnings.warn(nothing, stacklevel=2)
     if format_ == "csv":
         return _as_csv(devices)
-    assessed = [(findings, _assess(findings, own_rules or {})) for findings in devices]
+    assessed = [(results, _assess(results, own_rules or {})) for results in devices]
     if format_ == "json":
         return _as_json(assessed, scope)
     if format_ == "html":
@@ -52,22 +52,22 @@ def make_report(
 
         pages = [(*pair, own) for pair, own in zip(assessed, searches, strict=True)]
         return render_page(pages, nothing, detail=detail)
-    blocks = [block for findings, rules in assessed for block in _blocks(findings, rules, detail)]
+    blocks = [block for results, rules in assessed for block in _blocks(results, rules, detail)]
     return (as_text if format_ == "text" else as_markdown)(blocks or [nothing])
 
 
-def _assess(findings: Findings, own_rules: Mapping[str, Chooser]) -> list[Selection]:
-    rules = {name: checked(name, choose, findings.methods) for name, choose in own_rules.items()}
+def _assess(results: DeviceResults, own_rules: Mapping[str, Chooser]) -> list[Selection]:
+    rules = {name: checked(name, choose, results.methods) for name, choose in own_rules.items()}
     for name, choose in rules.items():
-        layers = [standing.layer for standing in findings.standings if standing.winner]
+        layers = [result.layer for result in results.by_layer if result.winner]
         if missing := sum(choose(layer) is None for layer in layers):
             warnings.warn(
                 f"{name} has no pick for {missing} of the {len(layers)} measured layers", stacklevel=2
             )
-    return assess(findings, rules)
+    return assess(results, rules)
 
 
-def _blocks(findings: Findings, selections: Sequence[Selection], detail: bool) -> Iterator[Block]:
+def _blocks(results: DeviceResults, selections: Sequence[Selection], detail: bool) -> Iterator[Block]:
     for section in (
         sections.summary,
         sections.networks,
@@ -75,14 +75,14 @@ def _blocks(findings: Findings, selections: Sequence[Selection], detail: bool) -
         sections.winners,
         sections.failures,
     ):
-        yield from section(findings)
+        yield from section(results)
     if detail:
-        yield from sections.details(findings)
+        yield from sections.details(results)
     for selection in selections:
-        yield from rule_sections.rule(selection, imported=findings.target.imported, detail=detail)
+        yield from rule_sections.rule(selection, imported=results.target.imported, detail=detail)
 
 
-def _as_csv(devices: Sequence[Findings]) -> str:
+def _as_csv(devices: Sequence[DeviceResults]) -> str:
     def cell(value: Any) -> str:
         if isinstance(value, dict):
             value = format_params(value)
@@ -93,18 +93,18 @@ def _as_csv(devices: Sequence[Findings]) -> str:
     return results_frame(devices).map(cell).to_csv(index=False, lineterminator="\n")
 
 
-def _as_json(assessed: Sequence[tuple[Findings, Sequence[Selection]]], scope: Scope) -> str:
+def _as_json(assessed: Sequence[tuple[DeviceResults, Sequence[Selection]]], scope: Scope) -> str:
     devices = []
-    for findings, selections in assessed:
-        by_layer = {standing.layer: standing for standing in findings.standings}
+    for results, selections in assessed:
+        by_layer = {result.layer: result for result in results.by_layer}
         devices.append(
             {
-                "label": findings.label,
-                "device": asdict(findings.target),
-                "imported": findings.target.imported,
-                "ceilings": dict(findings.ceilings),
-                "networks": [network_totals(one, network_frame(one, by_layer)) for one in findings.networks],
-                "results": results_frame([findings], JSON_COLUMNS).to_dict("records"),
+                "label": results.label,
+                "device": asdict(results.target),
+                "imported": results.target.imported,
+                "ceilings": dict(results.peak_rates),
+                "networks": [network_totals(one, network_frame(one, by_layer)) for one in results.networks],
+                "results": results_frame([results], JSON_COLUMNS).to_dict("records"),
                 "rules": [_selection_data(selection) for selection in selections],
             }
         )

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING
 from tuner.db.backend.address import or_default
 from tuner.db.backend.database import reach
 from tuner.db.store import Store
-from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.listing import Device
 from tuner.device.discovery.places import Places
 from tuner.device.lock import exclusive
-from tuner.device.measure.processes import Rig, default_jobs
+from tuner.device.measure.processes import DeviceProcesses, default_jobs
 from tuner.errors import DeviceError, InputError
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import limits_from
@@ -49,7 +49,7 @@ class Swept:
 
 
 @contextmanager
-def engage(places: Places) -> Iterator["Listed | Roster"]:
+def engage(places: Places) -> Iterator["Device | Roster"]:
     """A single device is swept in this very process."""
     devices = [] if places.scheduler else places.choose()
     if len(devices) == 1:
@@ -67,7 +67,7 @@ def engage(places: Places) -> Iterator["Listed | Roster"]:
 
 def sweep(
     networks: Sequence[Network],
-    devices: "Listed | Roster",
+    devices: "Device | Roster",
     store: Store,
     settings: Settings,
     *,
@@ -88,7 +88,7 @@ def sweep(
     deadline = started + budget_s - min(_ENDING_S + _FITTING_S * (len(layers) >= MIN_TO_FIT), budget_s / 10)
     crew: list[Seat] = []
     failure = finals_s = None
-    if isinstance(devices, Listed):
+    if isinstance(devices, Device):
         targets = [devices.target]
         trials, finals_s = _sweep_alone(layers, devices, store, settings, deadline, progress)
     else:
@@ -110,14 +110,14 @@ def sweep(
 
 
 def _sweep_alone(
-    layers: Sequence[Layer], device: Listed, store: Store, settings: Settings, deadline: float, progress: bool
+    layers: Sequence[Layer], device: Device, store: Store, settings: Settings, deadline: float, progress: bool
 ) -> tuple[int, float]:
     asked = monotonic()
     with exclusive(device.unit):
         deadline += monotonic() - asked  # waiting for another sweep does not count
         jobs = settings.jobs or default_jobs(device)
-        with Rig(device, jobs, settings.deadline_s) as rig, Bar(shown=progress) as bar:
-            work = Sweep(layers, rig, store, settings)
+        with DeviceProcesses(device, jobs, settings.deadline_s) as processes, Bar(shown=progress) as bar:
+            work = Sweep(layers, processes, store, settings)
             work.trials.recover()
             for step in work.run(deadline):
                 bar.show(step)

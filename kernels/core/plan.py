@@ -67,7 +67,7 @@ class Launch:
     local_size: int
     operations: int = 0  # multiplies plus adds that the result needs, padding left out
     first_group: int = 0
-    unit: str = "f32"  # what does those operations: a key of the device's ceilings
+    unit: str = "f32"  # what does those operations: a key of the device's peak rates
 
     def split(self, max_operations: int) -> Iterator["Launch"]:
         """The same work-groups as several launches, each within `max_operations` or a single group."""

@@ -1,4 +1,4 @@
-"""How alike two layers are, for borrowing one's tuned parameters for the other."""
+"""How alike two layers are, for starting one from the other's tuned parameters."""
 
 import math
 from functools import lru_cache

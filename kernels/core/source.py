@@ -48,7 +48,7 @@ def own_vectors(target: Target, width: int) -> dict[str, Any]:
 
 
 def plain_unit(sums: object) -> str:
-    """The ceiling that holds for ordinary arithmetic on this C type."""
+    """The peak rate that holds for ordinary arithmetic on this C type."""
     return {"int": "int32", "half": "f16", "float": "f32"}[str(sums)]
 
 

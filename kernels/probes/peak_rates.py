@@ -1,6 +1,6 @@
 """The most that a device can do, and from that the least time that a plan can take.
 
-Ceilings are a mapping: `launch_us`, `memory_gb_s`, and 1e9 operations a second for each `Launch.unit`.
+Peak rates are a mapping: `launch_us`, `memory_gb_s`, and 1e9 operations a second for each `Launch.unit`.
 """
 
 from collections import Counter
@@ -15,9 +15,9 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.matmul.int8.column_terms import dot_defines
 from tuner.kernels.matmul.product import native_width
 
-Ceilings = Mapping[str, float]
+PeakRates = Mapping[str, float]
 
-BEATEN = 1.1  # a floor this far above a measured time shows that a ceiling is too low
+BEATEN = 1.1  # a lower bound this far above a measured time shows that a peak rate is too low
 
 _CHAINS, _DEPTH, _PIECES = 12, 4, 4
 # For each matrix unit: the type of its operands, its instructions, and the depth of their product.
@@ -29,13 +29,13 @@ _MATRIX = {
 }
 
 
-class Floor(NamedTuple):
+class LowerBound(NamedTuple):
     time_us: float
     bound: str  # arithmetic, memory or launches
 
 
-def floor(ceilings: Ceilings, layer: Layer, plan: Plan) -> Floor:
-    """By the plan's own operations and traffic. Data that stays in a cache can beat the memory's floor."""
+def lower_bound(peak_rates: PeakRates, layer: Layer, plan: Plan) -> LowerBound:
+    """By the plan's own operations and traffic. Data that stays in a cache can beat the memory's bound."""
     writes = Counter(launch.args[0] for launch in plan.run if not launch.first_group)
     read = min(1, layer.kernel[0] / layer.stride[0]) * min(1, layer.kernel[1] / layer.stride[1])
     passes = {"input": read, "output": 1, "prepared": 1}
@@ -43,19 +43,19 @@ def floor(ceilings: Ceilings, layer: Layer, plan: Plan) -> Floor:
         b.size_bytes * (2 * writes[b.name] if b.role == "workspace" else passes.get(b.role, 0))
         for b in plan.buffers
     )
-    computing_ns = sum(one.operations / ceilings.get(one.unit, ceilings["f32"]) for one in plan.run)
+    computing_ns = sum(one.operations / peak_rates.get(one.unit, peak_rates["f32"]) for one in plan.run)
     return max(
-        Floor(computing_ns / 1e3, "arithmetic"),
-        Floor(moved / ceilings["memory_gb_s"] / 1e3, "memory"),
-        Floor(len(plan.run) * ceilings["launch_us"], "launches"),
+        LowerBound(computing_ns / 1e3, "arithmetic"),
+        LowerBound(moved / peak_rates["memory_gb_s"] / 1e3, "memory"),
+        LowerBound(len(plan.run) * peak_rates["launch_us"], "launches"),
     )
 
 
-def describe(ceilings: Ceilings) -> str:
+def describe(peak_rates: PeakRates) -> str:
     rates = ", ".join(
-        f"{unit} {rate:,.0f}" for unit, rate in ceilings.items() if unit not in ("launch_us", "memory_gb_s")
+        f"{unit} {rate:,.0f}" for unit, rate in peak_rates.items() if unit not in ("launch_us", "memory_gb_s")
     )
-    memory, launch = ceilings["memory_gb_s"], ceilings["launch_us"]
+    memory, launch = peak_rates["memory_gb_s"], peak_rates["launch_us"]
     return f"{rates} GFLOP/s; memory {memory:,.0f} GB/s; a launch {launch:.1f} us"
 
 

@@ -12,7 +12,7 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network
 from tuner.reports.text.winners import cause, method_text
-from tuner.results.layers import Entry
+from tuner.results.layers import MethodResult
 from tuner.results.picking import judge, time_us
 
 NOISE_FLOOR = 0.02  # a spread is of one sitting, and misses the drift of clocks between two
@@ -38,7 +38,9 @@ class Breakage:
 
     @classmethod
     def of(cls, finalist: Finalist, limits: Limits) -> "Breakage":
-        entry = Entry(finalist.trial.method, judge(finalist, limits), 0, finalist.trial, finalist.outcome)
+        entry = MethodResult(
+            finalist.trial.method, judge(finalist, limits), 0, finalist.trial, finalist.outcome
+        )
         return cls(method_text(finalist), entry.status, cause(entry, limits))
 
     @property

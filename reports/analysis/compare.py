@@ -13,8 +13,8 @@ from tuner.kernels.core.target import Target
 from tuner.reports.analysis.changes import Breakage, Change, Comparison, check_max_slowdown
 from tuner.reports.text.blocks import counted
 from tuner.reports.text.winners import cause
-from tuner.results.devices import Findings, Scope, findings_from
-from tuner.results.layers import UNCONFIRMED, UNMEASURED, Standing
+from tuner.results.devices import DeviceResults, Scope, results_from
+from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult
 from tuner.results.picking import judge
 
 _NOT_TRIED = (UNMEASURED, UNCONFIRMED)
@@ -29,7 +29,7 @@ def compare(
         raise InputError("give --device once for both sides, or twice: for A and then for B")
     first, last = (devices[0], devices[-1]) if devices else (None, None)
     (label_a, before), (label_b, after) = _side(a, db, first, scope), _side(b, db, last, scope)
-    old, new = ({one.layer: one for one in side.standings} for side in (before, after))
+    old, new = ({one.layer: one for one in side.by_layer} for side in (before, after))
     on_cpu = "cpu" in (before.target.kind, after.target.kind)
     changes = [
         _change(old.get(layer), new.get(layer), scope.limits, max_slowdown, on_cpu) for layer in old | new
@@ -43,7 +43,7 @@ def compare(
     notes = [
         f"{name} has {counted(count, 'winner')} from another driver, not measured again since."
         for name, side in (("A", before), ("B", after))
-        if (count := sum(bool(one.winner) and one.driver != side.target.driver for one in side.standings))
+        if (count := sum(bool(one.winner) and one.driver != side.target.driver for one in side.by_layer))
     ]
     return Comparison(
         sides=(label_a, label_b),
@@ -55,14 +55,14 @@ def compare(
     )
 
 
-def _side(text: str, db: str, device: str | None, scope: Scope) -> tuple[str, Findings]:
+def _side(text: str, db: str, device: str | None, scope: Scope) -> tuple[str, DeviceResults]:
     whole = _is_database(text)
     if not whole and not _is_database(db):
         raise InputError(f"there is no database at {text}, nor one at {db} in which it could name a device")
     with Store(text if whole else db) as store:
         target, exact = (one_device(store.targets(), device), False) if whole else _named(store, text, device)
         evidence = [one for one in store.evidence(target) if not exact or one.target == target]
-        found = findings_from(store, scope, {target: evidence})
+        found = results_from(store, scope, {target: evidence})
     shown = masked(text)
     if not found:
         raise InputError(f"no result of {shown} matches the filters")
@@ -106,7 +106,7 @@ def _label(target: Target, name: str) -> str:
 
 
 def _change(
-    before: Standing | None, after: Standing | None, limits: Limits, max_slowdown: float, on_cpu: bool
+    before: LayerResult | None, after: LayerResult | None, limits: Limits, max_slowdown: float, on_cpu: bool
 ) -> Change:
     layers = [side.layer for side in (before, after) if side]
     layer = next((one for one in layers if one.name), layers[0])
@@ -121,7 +121,7 @@ def _change(
     )
 
 
-def _breakages(before: Standing, after: Standing, limits: Limits) -> Iterator[Breakage]:
+def _breakages(before: LayerResult, after: LayerResult, limits: Limits) -> Iterator[Breakage]:
     """What was right and is wrong. Any other failure counts only if it leaves the layer with no winner."""
     usable = [
         (one.trial.method, one.trial.params) for one in before.finalists if judge(one, limits) is Status.OK

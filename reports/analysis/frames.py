@@ -1,4 +1,4 @@
-"""Findings as pandas frames: a row for each result, and the totals of networks."""
+"""Results as pandas frames: a row for each result, and the totals of networks."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -7,8 +7,8 @@ import pandas as pd
 
 from tuner.kernels.core.layer import COLUMNS, Layer
 from tuner.kernels.core.network import Network, distinct
-from tuner.results.devices import Findings
-from tuner.results.layers import Entry, Standing
+from tuner.results.devices import DeviceResults
+from tuner.results.layers import LayerResult, MethodResult
 
 RESULT_COLUMNS = (
     *("device", "name", *COLUMNS, "method", "status", "time_us", "error", "workspace_bytes", "trials"),
@@ -37,22 +37,22 @@ _TOTALS = {
 }
 
 
-def results_frame(devices: Iterable[Findings], columns: Sequence[str] = RESULT_COLUMNS) -> pd.DataFrame:
+def results_frame(devices: Iterable[DeviceResults], columns: Sequence[str] = RESULT_COLUMNS) -> pd.DataFrame:
     """One row for each device, layer and method. Cells keep their Python types, with None for no value."""
     rows = []
-    for findings in devices:
-        for standing in findings.standings:
-            layer = standing.layer
-            shared = {"device": findings.label, "driver": findings.target.driver, "name": layer.name}
+    for results in devices:
+        for result in results.by_layer:
+            layer = result.layer
+            shared = {"device": results.label, "driver": results.target.driver, "name": layer.name}
             shared |= layer.to_columns()
-            rows += [shared | result_row(findings, standing, entry) for entry in standing.entries.values()]
+            rows += [shared | result_row(results, result, entry) for entry in result.entries.values()]
     return pd.DataFrame(rows, columns=list(columns), dtype=object)
 
 
-def network_frame(network: Network, standings: Mapping[Layer, Standing]) -> pd.DataFrame:
+def network_frame(network: Network, by_layer: Mapping[Layer, LayerResult]) -> pd.DataFrame:
     """A row for each distinct layer, the costliest first. Times are of all its uses; NaN with no winner."""
     layers = distinct(network.layers)
-    found = [standings[layer] for layer in layers]
+    found = [by_layer[layer] for layer in layers]
     results = {
         "winner": [one.winner.outcome if one.winner else None for one in found],
         "default": [one.default for one in found],
@@ -77,9 +77,9 @@ def network_totals(network: Network, frame: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def result_row(findings: Findings, standing: Standing, entry: Entry) -> dict[str, Any]:
+def result_row(results: DeviceResults, result: LayerResult, entry: MethodResult) -> dict[str, Any]:
     row = dict.fromkeys(("time_us", "spread_us", "device_us", "gflops", "error", "workspace_bytes", "params"))
-    ours = not findings.target.imported
+    ours = not results.target.imported
     if entry.trial and entry.outcome:
         time_us = entry.outcome.time_us
         row |= {
@@ -87,35 +87,35 @@ def result_row(findings: Findings, standing: Standing, entry: Entry) -> dict[str
             "spread_us": entry.outcome.spread_us,
             "device_us": entry.outcome.device_us,
         }
-        row["gflops"] = standing.layer.operations / time_us / 1e3 if time_us else None
+        row["gflops"] = result.layer.operations / time_us / 1e3 if time_us else None
         if ours and entry.trial.params:
             row |= {"error": entry.outcome.error, "workspace_bytes": entry.trial.workspace_bytes}
             row["params"] = dict(entry.trial.params)
-    best = standing.winner is not None and standing.winner.trial.method == entry.method
-    share = findings.floors.get(standing.layer) if best else None
+    best = result.winner is not None and result.winner.trial.method == entry.method
+    share = results.lower_bounds.get(result.layer) if best else None
     row |= dict(zip(("floor_us", "floor_share", "bound"), share or (None,) * 3, strict=True))
     return (
         row
-        | _source(standing, entry)
+        | _source(result, entry)
         | {
             "method": entry.method,
             "status": str(entry.status),
             "trials": entry.trials,
             "best": best,
-            "tied": entry.method in standing.tied or (best and bool(standing.tied)),
-            "noisy": best and standing.noisy,
+            "tied": entry.method in result.tied or (best and bool(result.tied)),
+            "noisy": best and result.noisy,
             "stale": entry.stale,
             "checked": entry.ok and ours,
-            "error_limit": findings.limits.error_limit(standing.layer.dtype),
+            "error_limit": results.limits.error_limit(result.layer.dtype),
             "message": entry.outcome.message if entry.outcome else "",
         }
     )
 
 
-def _source(standing: Standing, entry: Entry) -> dict[str, str]:
+def _source(result: LayerResult, entry: MethodResult) -> dict[str, str]:
     """Where the time was taken, and the database that it was merged from."""
     if entry.trial is None:
         return dict.fromkeys(("host", "unit", "origin"), "")
-    finals = (one for one in standing.finalists if one.trial is entry.trial and one.host)
+    finals = (one for one in result.finalists if one.trial is entry.trial and one.host)
     timed = next(finals, None) or entry.trial
     return {"host": timed.host, "unit": timed.unit, "origin": entry.trial.origin}

@@ -11,8 +11,8 @@ from tuner.db.store import Store
 from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
-from tuner.results.devices import Findings
-from tuner.results.layers import Standing
+from tuner.results.devices import DeviceResults
+from tuner.results.layers import LayerResult
 from tuner.results.picking import judge
 
 MIN_TRIALS = 6  # timed ones, under which nothing is said of a search's parameters
@@ -43,19 +43,19 @@ class Searches:
     failures: dict[str, Failure]  # by status
 
 
-def read_searches(store: Store, findings: Findings) -> Searches:
-    """Each layer's trials are those of the driver that its standing is from."""
-    standings = {standing.layer: standing for standing in findings.standings}
+def read_searches(store: Store, results: DeviceResults) -> Searches:
+    """Each layer's trials are those of the driver that its result is from."""
+    by_layer = {result.layer: result for result in results.by_layer}
     searches, failures = [], dict[str, Failure]()
-    for driver in sorted({standing.driver for standing in findings.standings}):
-        for layer, method, steps in store.history(replace(findings.target, driver=driver)):
-            standing = standings.get(layer)
-            if standing is None or standing.driver != driver or method not in findings.methods:
+    for driver in sorted({result.driver for result in results.by_layer}):
+        for layer, method, steps in store.history(replace(results.target, driver=driver)):
+            result = by_layer.get(layer)
+            if result is None or result.driver != driver or method not in results.methods:
                 continue
-            statuses = [_status(step, layer.dtype, findings.limits) for step in steps]
+            statuses = [_status(step, layer.dtype, results.limits) for step in steps]
             searches.append(_search(layer, method, steps, statuses))
             failed = [(s, step.message) for s, step in zip(statuses, steps, strict=True) if s != Status.OK]
-            for status, message in (*failed, *_failed_finalists(standing, method, findings.limits)):
+            for status, message in (*failed, *_failed_finalists(result, method, results.limits)):
                 failure = failures.setdefault(status, Failure(""))
                 failure.methods[method] += 1
                 failure.example = failure.example or message.strip().partition("\n")[0][:200]
@@ -83,9 +83,9 @@ def _status(step: Step, dtype: str, limits: Limits) -> str:
     return Status.OK if limits.has_room(step.workspace_bytes) else Status.OVER_WORKSPACE
 
 
-def _failed_finalists(standing: Standing, method: str, limits: Limits) -> Iterable[tuple[str, str]]:
+def _failed_finalists(result: LayerResult, method: str, limits: Limits) -> Iterable[tuple[str, str]]:
     """Those that passed their screening, and so are not yet counted."""
-    for one in standing.finalists:
+    for one in result.finalists:
         failed = one.trial.method == method and judge(one, limits) is not Status.OK
         if failed and judge(replace(one, outcome=one.trial.outcome), limits) is Status.OK:
             yield judge(one, limits), one.outcome.message

@@ -17,7 +17,7 @@ from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, METHODS
 from tuner.reports.exports.dispatch import default_name, default_tree, make_dispatch
-from tuner.results.devices import Findings
+from tuner.results.devices import DeviceResults
 from tuner.results.layers import in_order
 from tuner.table import rule
 from tuner.table.table import Table
@@ -52,7 +52,7 @@ _LANGUAGES = {
 }
 
 
-def generate(format_: str, devices: Sequence[Findings], tables: Sequence[Table]) -> str:
+def generate(format_: str, devices: Sequence[DeviceResults], tables: Sequence[Table]) -> str:
     language = _LANGUAGES[format_]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -76,17 +76,17 @@ def generate(format_: str, devices: Sequence[Findings], tables: Sequence[Table])
         limits=tables[0].limits,
         devices=[
             {
-                "label": findings.label,
+                "label": results.label,
                 "target": table.target,
                 "checked": not table.target.imported,
                 "entries": [(measured, table.lookup(measured)) for measured in table.measured],
             }
-            for findings, table in zip(devices, tables, strict=True)
+            for results, table in zip(devices, tables, strict=True)
         ],
         dispatch=make_dispatch(devices, tables),
         defaults={default_name(one): (default_tree(one, "f32"), default_tree(one, "f16")) for one in targets},
         other_default=default_name(targets[-1]),
-        methods=in_order([*METHOD_NAMES, *(method for findings in devices for method in findings.methods)]),
+        methods=in_order([*METHOD_NAMES, *(method for results in devices for method in results.methods)]),
         offered=lambda names: [name for name in names if name in allowed or not allowed],
         requirements={name: method.requirements for name, method in METHODS.items() if method.requirements},
         features={name: factors for name, factors in rule.FEATURES.items() if len(factors) > 1},

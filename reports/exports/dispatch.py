@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tuner.kernels.core.target import Target, mali_family
 from tuner.kernels.methods import thresholds
-from tuner.results.devices import Findings
+from tuner.results.devices import DeviceResults
 from tuner.selection.derive import pooled_rule
 from tuner.table.rule import Leaf, Node, Rule, Split
 from tuner.table.table import Table
@@ -29,7 +29,7 @@ class Dispatch:
     otherwise: str = "device_0"
 
 
-def make_dispatch(devices: Sequence[Findings], tables: Sequence[Table]) -> Dispatch:
+def make_dispatch(devices: Sequence[DeviceResults], tables: Sequence[Table]) -> Dispatch:
     """Imported times are of other kernels, so they are pooled only where there is nothing else."""
     dispatch, parents = Dispatch(), {}
     if len(devices) > 1:
@@ -44,8 +44,8 @@ def make_dispatch(devices: Sequence[Findings], tables: Sequence[Table]) -> Dispa
                 dispatch.functions.append(Function(name, pooled_rule(kin), "all_devices"))
                 dispatch.by_word += [(word, name) for word in family_words(family)]
                 parents |= {one.label: name for one in kin}
-    for number, (findings, table) in enumerate(zip(devices, tables, strict=True)):
-        dispatch.functions.append(Function(f"device_{number}", table.rule, parents.get(findings.label)))
+    for number, (results, table) in enumerate(zip(devices, tables, strict=True)):
+        dispatch.functions.append(Function(f"device_{number}", table.rule, parents.get(results.label)))
     return dispatch
 
 

@@ -14,7 +14,7 @@ from tuner.reports.exports import code, t4
 from tuner.reports.exports.bundle import Check, write_bundle
 from tuner.reports.output import write_files
 from tuner.reports.text.blocks import counted
-from tuner.results.devices import Findings, Scope, gather
+from tuner.results.devices import DeviceResults, Scope, gather
 from tuner.selection.derive import derive_rule
 from tuner.table.table import Table
 
@@ -28,7 +28,7 @@ def export_text(db: str | os.PathLike[str], scope: Scope, format_: str) -> str:
         if format_ == "json":
             one_device(store.targets(), scope.device)
         devices = _with_winners(store, scope)
-    tables = [_table(findings, scope) for findings in devices]
+    tables = [_table(results, scope) for results in devices]
     return tables[0].to_json() if format_ == "json" else code.generate(format_, devices, tables)
 
 
@@ -51,23 +51,23 @@ def export_bundle(
         (everything,) = _with_winners(store, replace(scope, sets=()))
         (chosen,) = _with_winners(store, scope) if scope.sets else (everything,)
     table = _table(everything, scope)
-    won = {standing.layer: None for standing in chosen.standings if standing.winner}
+    won = {result.layer: None for result in chosen.by_layer if result.winner}
     named = [layer for network in chosen.networks for layer in network.layers if layer in won]
     write_bundle(table, [*named, *(replace(layer, name="") for layer in won), *wanted], folder, check)
 
 
-def _with_winners(store: Store, scope: Scope) -> list[Findings]:
-    devices = [found for found in gather(store, scope) if any(one.winner for one in found.standings)]
+def _with_winners(store: Store, scope: Scope) -> list[DeviceResults]:
+    devices = [found for found in gather(store, scope) if any(one.winner for one in found.by_layer)]
     if not devices:
         raise InputError("no layer has a winner within these limits and methods; `tuner report` says why")
     return devices
 
 
-def _table(findings: Findings, scope: Scope) -> Table:
-    found, target = findings.standings, findings.target
-    if lost := sum(not standing.winner for standing in found):
-        warnings.warn(f"{findings.label}: {counted(lost, 'layer')} left out, with no winner", stacklevel=2)
-    if stale := sum(standing.stale for standing in found):
-        warnings.warn(f"{findings.label}: {counted(stale, 'winner')} stale; sweep again", stacklevel=2)
-    rule = derive_rule(findings)
-    return Table.from_standings(found, target, scope.limits, rule, findings.methods if scope.methods else ())
+def _table(results: DeviceResults, scope: Scope) -> Table:
+    found, target = results.by_layer, results.target
+    if lost := sum(not result.winner for result in found):
+        warnings.warn(f"{results.label}: {counted(lost, 'layer')} left out, with no winner", stacklevel=2)
+    if stale := sum(result.stale for result in found):
+        warnings.warn(f"{results.label}: {counted(stale, 'winner')} stale; sweep again", stacklevel=2)
+    rule = derive_rule(results)
+    return Table.from_results(found, target, scope.limits, rule, results.methods if scope.methods else ())

@@ -10,7 +10,7 @@ from tuner.db.store import Store
 from tuner.errors import InputError, Status
 from tuner.kernels.core.limits import Limits
 from tuner.reports.output import json_text
-from tuner.results.devices import Findings
+from tuner.results.devices import DeviceResults
 
 _INVALIDITY = {  # any other status is "runtime"
     Status.OK: "correct",
@@ -27,15 +27,15 @@ _INVALIDITY = {  # any other status is "runtime"
 _OVERHEADS = ("compilation_time", "compilation", "framework", "search_algorithm", "validation")
 
 
-def files(store: Store, devices: Sequence[Findings]) -> Iterator[tuple[str, str]]:
+def files(store: Store, devices: Sequence[DeviceResults]) -> Iterator[tuple[str, str]]:
     """The name and text of a file for each device, layer and method with current trials."""
     found = False
-    for number, findings in enumerate(devices, 1):
-        target, limits = findings.target, findings.limits
-        device = _slug(findings.label)[:60] + f"-{number}" * (len(devices) > 1)
-        for layer in (standing.layer for standing in findings.standings):
+    for number, results in enumerate(devices, 1):
+        target, limits = results.target, results.limits
+        device = _slug(results.label)[:60] + f"-{number}" * (len(devices) > 1)
+        for layer in (result.layer for result in results.by_layer):
             failed = store.failed_finalists(target, layer)
-            for method in findings.methods:
+            for method in results.methods:
                 trials = [trial for trial in store.trials(target, layer, method) if trial.params]
                 if not trials:
                     continue

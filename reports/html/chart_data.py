@@ -13,8 +13,8 @@ from tuner.kernels.core.limits import Limits
 from tuner.reports.analysis.disagreement import Disagreement
 from tuner.reports.analysis.searches import Search, Searches, importance
 from tuner.reports.text.winners import gflops, method_text, short_label, winner_text
-from tuner.results.devices import Findings
-from tuner.results.layers import UNCONFIRMED, Standing
+from tuner.results.devices import DeviceResults
+from tuner.results.layers import UNCONFIRMED, LayerResult
 from tuner.results.picking import judge, time_us
 from tuner.selection.derive import Selection
 from tuner.table.rule import FEATURES, features, kind, leaves
@@ -24,29 +24,29 @@ _PARAMETERS_SHOWN = 4
 
 
 def chart_data(
-    findings: Findings,
+    results: DeviceResults,
     selections: Sequence[Selection],
     searches: Searches,
     disputes: Sequence[dict[str, Disagreement]],
 ) -> dict[str, Any]:
-    """`layers` are in the order of the standings, as are the rows of the table of methods."""
+    """`layers` are in the order of the results, as are the rows of the table of methods."""
     by_layer = defaultdict[Layer, list[Search]](list)
     for search in searches.searches:
         by_layer[search.layer].append(search)
-    dtypes = sorted({standing.layer.dtype for standing in findings.standings})
+    dtypes = sorted({result.layer.dtype for result in results.by_layer})
     return {
-        "methods": findings.methods,
+        "methods": results.methods,
         "features": list(FEATURES),
         "layers": [
-            _layer(standing, findings, by_layer[standing.layer], dispute)
-            for standing, dispute in zip(findings.standings, disputes, strict=True)
+            _layer(result, results, by_layer[result.layer], dispute)
+            for result, dispute in zip(results.by_layer, disputes, strict=True)
         ],
         "regions": {selection.kind: list(_regions(selection)) for selection in selections},
-        "roof": _roof(findings.standings),
-        "errorLimits": {dtype: findings.limits.error_limit(dtype) for dtype in dtypes},
+        "roof": _roof(results.by_layer),
+        "errorLimits": {dtype: results.limits.error_limit(dtype) for dtype in dtypes},
         "importance": {
             method: _leading([search for search in searches.searches if search.method == method])
-            for method in findings.methods
+            for method in results.methods
         },
         "failures": {status: failure.methods for status, failure in searches.failures.items()},
     }
@@ -59,28 +59,28 @@ def least_bytes(layer: Layer) -> int:
 
 
 def _layer(
-    standing: Standing, findings: Findings, searches: Sequence[Search], dispute: dict[str, Disagreement]
+    result: LayerResult, results: DeviceResults, searches: Sequence[Search], dispute: dict[str, Disagreement]
 ) -> dict[str, Any]:
-    layer = standing.layer
+    layer = result.layer
     return {
         "name": terminal_text(short_label(layer)),
         "shape": layer.describe(),
         "kind": kind(layer),
         "features": list(features(layer).values()),
-        "method": standing.winner and standing.winner.trial.method,
-        "winner": winner_text(standing),
-        "us": _short(standing.best_us),
-        "defaultUs": _short(standing.default_us),
-        "gain": _short(standing.gain),
-        "gflops": _short(gflops(standing)),
+        "method": result.winner and result.winner.trial.method,
+        "winner": winner_text(result),
+        "us": _short(result.best_us),
+        "defaultUs": _short(result.default_us),
+        "gain": _short(result.gain),
+        "gflops": _short(gflops(result)),
         "intensity": _short(layer.operations / least_bytes(layer)),
         "times": {
             method: [_short(entry.outcome.time_us), _short(entry.outcome.spread_us), entry.ok]
-            for method, entry in standing.entries.items()
+            for method, entry in result.entries.items()
             if entry.outcome and entry.outcome.time_us and entry.status in (Status.OK, UNCONFIRMED)
         },
         "acl": {rule: [one.pick, _short(one.slowdown)] for rule, one in dispute.items()},
-        "errors": [] if findings.target.imported else list(_errors(standing, findings.limits)),
+        "errors": [] if results.target.imported else list(_errors(result, results.limits)),
         "searches": {
             search.method: {
                 "trials": search.trials,
@@ -93,19 +93,19 @@ def _layer(
     }
 
 
-def _errors(standing: Standing, limits: Limits) -> Iterator[tuple[object, ...]]:
+def _errors(result: LayerResult, limits: Limits) -> Iterator[tuple[object, ...]]:
     """The fastest finalist of each method and tile, within the limits and outside them."""
     fastest: dict[tuple[str, bool], Finalist] = {}
-    for one in sorted(standing.finalists, key=time_us):
+    for one in sorted(result.finalists, key=time_us):
         if _short(one.outcome.error) and one.outcome.time_us:
             fastest.setdefault((method_text(one), judge(one, limits) is Status.OK), one)
     for (text, allowed), one in fastest.items():
         yield one.trial.method, terminal_text(text), _short(one.outcome.error), _short(time_us(one)), allowed
 
 
-def _roof(standings: Sequence[Standing]) -> dict[str, float | None]:
+def _roof(by_layer: Sequence[LayerResult]) -> dict[str, float | None]:
     """OpenCL tells neither a peak rate nor a bandwidth, so these are the highest that were reached."""
-    results = [(best.trial, time_us(best)) for standing in standings for best in standing.ranking]
+    results = [(best.trial, time_us(best)) for result in by_layer for best in result.ranking]
     rates = [(trial.operations or trial.layer.operations) / us / 1e3 for trial, us in results]
     flows = [least_bytes(trial.layer) / us / 1e3 for trial, us in results]
     return {"gflops": _short(max(rates, default=None)), "gbPerS": _short(max(flows, default=None))}

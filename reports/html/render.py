@@ -17,9 +17,9 @@ from tuner.reports.html.chart_data import chart_data
 from tuner.reports.text import rule_sections, sections
 from tuner.reports.text.blocks import Block, Grid, Heading, ratio
 from tuner.reports.text.winners import short_label
-from tuner.results.devices import Findings
+from tuner.results.devices import DeviceResults
 from tuner.results.layers import in_order
-from tuner.results.lower_bounds import floors_text
+from tuner.results.lower_bounds import bounds_text
 from tuner.selection.acl import RULES
 from tuner.selection.derive import Selection
 
@@ -28,7 +28,7 @@ _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#
 
 
 def render_page(
-    devices: Sequence[tuple[Findings, Sequence[Selection], Searches]], nothing: str, *, detail: bool
+    devices: Sequence[tuple[DeviceResults, Sequence[Selection], Searches]], nothing: str, *, detail: bool
 ) -> str:
     """`nothing` is what a page with no device says."""
     from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
@@ -43,8 +43,8 @@ def render_page(
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters |= {"text": terminal_text, "ratio": ratio}
     environment.tests |= {"grid": lambda b: isinstance(b, Grid), "heading": lambda b: isinstance(b, Heading)}
-    found = [findings for findings, _, _ in devices]
-    methods = in_order([*METHOD_NAMES, *(method for findings in found for method in findings.methods)])
+    found = [results for results, _, _ in devices]
+    methods = in_order([*METHOD_NAMES, *(method for results in found for method in results.methods)])
     return environment.get_template("page.html.jinja").render(
         devices=[_device(*device, detail) for device in devices],
         side_by_side=list(tables.devices_side_by_side(found)),
@@ -57,32 +57,32 @@ def render_page(
 
 
 def _device(
-    findings: Findings, selections: Sequence[Selection], searches: Searches, detail: bool
+    results: DeviceResults, selections: Sequence[Selection], searches: Searches, detail: bool
 ) -> dict[str, Any]:
-    won = [standing for standing in findings.standings if standing.winner]
+    won = [result for result in results.by_layer if result.winner]
     gains = [(one.gain, short_label(one.layer)) for one in won if one.gain]
-    disputes = [disagreements(findings, standing) for standing in findings.standings]
-    imported = findings.target.imported
+    disputes = [disagreements(results, result) for result in results.by_layer]
+    imported = results.target.imported
     rules = (rule_sections.rule(selection, imported=imported, detail=detail) for selection in selections)
     return {
-        "label": findings.label,
-        "driver": findings.target.driver,
+        "label": results.label,
+        "driver": results.target.driver,
         "gain": statistics.geometric_mean(gain for gain, _ in gains) if gains else None,
         "top_gain": max(gains, default=None),
         "won": len(won),
-        "layers": len(findings.standings),
-        "trials": sum(entry.trials for one in findings.standings for entry in one.entries.values()),
-        "wins": Counter(standing.ranking[0].trial.method for standing in won).most_common(),
-        "caveats": list(sections.caveats(findings)),
-        "ceilings": floors_text(findings.ceilings, findings.floors) if findings.ceilings else "",
-        "networks": _untitled(sections.networks(findings)),
-        "choices": list(tables.choices(findings)),
-        "methods": _untitled(sections.methods(findings)),
-        "details": list(sections.details(findings)) if detail else [],
+        "layers": len(results.by_layer),
+        "trials": sum(entry.trials for one in results.by_layer for entry in one.entries.values()),
+        "wins": Counter(result.ranking[0].trial.method for result in won).most_common(),
+        "caveats": list(sections.caveats(results)),
+        "peak_rates": bounds_text(results.peak_rates, results.lower_bounds) if results.peak_rates else "",
+        "networks": _untitled(sections.networks(results)),
+        "choices": list(tables.choices(results)),
+        "methods": _untitled(sections.methods(results)),
+        "details": list(sections.details(results)) if detail else [],
         "rules": [block for rule in rules for block in rule],
-        "acl": list(tables.acl_picks(findings, disputes)) if won else [],
-        "failures": [*tables.failed_trials(searches), *sections.failures(findings)],
-        "data": chart_data(findings, selections, searches, disputes),
+        "acl": list(tables.acl_picks(results, disputes)) if won else [],
+        "failures": [*tables.failed_trials(searches), *sections.failures(results)],
+        "data": chart_data(results, selections, searches, disputes),
     }
 
 

@@ -36,16 +36,16 @@ def explain(
     if db is not None:
         with Store(db) as store:
             devices = gather(store, scope)
-    ours = [findings.target for findings in devices if not findings.target.imported]
+    ours = [results.target for results in devices if not results.target.imported]
     target = ours[0] if len(ours) == 1 else Target()
     gpu = gpu or (target.name if len(ours) == 1 else "G77")
     methods = in_order(one_of("method", name, METHOD_NAMES) for name in scope.methods or METHOD_NAMES)
     measured: dict[Layer, list[Data]] = defaultdict(list)
-    for findings in devices:
-        for standing in findings.standings:
-            tried = (entry for entry in standing.entries.values() if entry.outcome)
-            measured[standing.layer] += [
-                {"device": findings.label, **result_row(findings, standing, entry)} for entry in tried
+    for results in devices:
+        for result in results.by_layer:
+            tried = (entry for entry in result.entries.values() if entry.outcome)
+            measured[result.layer] += [
+                {"device": results.label, **result_row(results, result, entry)} for entry in tried
             ]
     return {
         "format": "tuner-explain",

@@ -21,9 +21,9 @@ from tuner.reports.text.winners import (
     short_label,
     winner_text,
 )
-from tuner.results.devices import Findings
-from tuner.results.layers import UNCONFIRMED, UNMEASURED, Entry, Standing
-from tuner.results.lower_bounds import floors_text
+from tuner.results.devices import DeviceResults
+from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult
+from tuner.results.lower_bounds import bounds_text
 from tuner.results.picking import judge, pick, time_us
 
 _LISTED = 3  # layers of a network
@@ -39,38 +39,38 @@ _KEY = {
 }
 
 
-def summary(findings: Findings) -> Iterator[Block]:
-    target, found = findings.target, findings.standings
-    won = [standing for standing in found if standing.winner]
-    yield Heading(findings.label + (f", driver {target.driver}" if target.driver else ""), 1)
-    trials = sum(entry.trials for standing in found for entry in standing.entries.values())
+def summary(results: DeviceResults) -> Iterator[Block]:
+    target, found = results.target, results.by_layer
+    won = [result for result in found if result.winner]
+    yield Heading(results.label + (f", driver {target.driver}" if target.driver else ""), 1)
+    trials = sum(entry.trials for result in found for entry in result.entries.values())
     headline = f"{len(won):,} of {counted(len(found), 'layer')} with a winner"
     if not target.imported:
         headline += f", from {counted(trials, 'trial')}"
     yield f"{headline}. {gain_text(won)}".rstrip()
     if won:
-        wins = Counter(standing.ranking[0].trial.method for standing in won)
-        ties = sum(bool(standing.tied) for standing in won)
+        wins = Counter(result.ranking[0].trial.method for result in won)
+        ties = sum(bool(result.tied) for result in won)
         shares = ", ".join(f"{method} {count}" for method, count in wins.most_common())
         yield f"Wins: {shares}." + f" {ties:,} of them tied with another method." * bool(ties)
-    if findings.ceilings:
-        yield floors_text(findings.ceilings, findings.floors)
-    yield from caveats(findings)
+    if results.peak_rates:
+        yield bounds_text(results.peak_rates, results.lower_bounds)
+    yield from caveats(results)
 
 
-def caveats(findings: Findings) -> Iterator[str]:
+def caveats(results: DeviceResults) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
-    found = findings.standings
-    if findings.target.imported:
+    found = results.by_layer
+    if results.target.imported:
         yield "These times were imported, and are unchecked."
     else:
-        yield f"Limits: {limits_text(findings.limits, sorted({one.layer.dtype for one in found}))}."
-    if not any(standing.winner for standing in found):
+        yield f"Limits: {limits_text(results.limits, sorted({one.layer.dtype for one in found}))}."
+    if not any(result.winner for result in found):
         yield (
             "No method has a usable result; the causes are below. `tuner sweep` goes on where one stopped, "
             "`tuner devices` tests the device, and --fast-math, --max-error and --max-workspace set limits."
         )
-    if stale := sum(standing.stale for standing in found):
+    if stale := sum(result.stale for result in found):
         yield (
             f"Stale: {counted(stale, 'winner')} from another driver or older kernels. "
             "`tuner check --update` measures them again."
@@ -89,17 +89,17 @@ def limits_text(limits: Limits, dtypes: Sequence[str]) -> str:
     return f"error {errors}; {room}"
 
 
-def networks(findings: Findings) -> Iterator[Block]:
-    by_layer = {standing.layer: standing for standing in findings.standings}
+def networks(results: DeviceResults) -> Iterator[Block]:
+    by_layer = {result.layer: result for result in results.by_layer}
     totals, costliest, left_out = [], [], []
-    for network in findings.networks:
+    for network in results.networks:
         name, frame = network.name, network_frame(network, by_layer)
         total = network_totals(network, frame)
         tuned, default, lost = total["time_us"], total["default_us"], total["without_winner"]
         times = [duration(time) if time else "-" for time in (tuned, default)]
         gain = ratio(default and default / tuned)
         totals.append((name, f"{total['layers']:,}", *times, gain, f"{lost + total['skipped']:,}"))
-        if (own := total["device_us"]) and findings.target.kind != "cpu":
+        if (own := total["device_us"]) and results.target.kind != "cpu":
             untuned = total["default_device_us"]
             times = [duration(own), duration(untuned) if untuned else "-"]
             totals.append((f"{name}, on the device", "", *times, ratio(untuned and untuned / own), ""))
@@ -123,8 +123,8 @@ def networks(findings: Findings) -> Iterator[Block]:
         yield Grid(("network", "left out of the total", "uses", "why"), "<<><", left_out)
 
 
-def methods(findings: Findings) -> Iterator[Block]:
-    on_device = any(one.winner and one.winner.outcome.device_us for one in findings.standings)
+def methods(results: DeviceResults) -> Iterator[Block]:
+    on_device = any(one.winner and one.winner.outcome.device_us for one in results.by_layer)
     rows = [
         (
             short_label(one.layer),
@@ -133,11 +133,11 @@ def methods(findings: Findings) -> Iterator[Block]:
             digits(gflops(one)),
             *[digits(one.winner.outcome.device_us if one.winner else None)] * on_device,
         )
-        for one in findings.standings
+        for one in results.by_layer
     ]
-    used = {mark for row in rows for cell in row[1 : 1 + len(findings.methods)] for mark in cell}
+    used = {mark for row in rows for cell in row[1 : 1 + len(results.methods)] for mark in cell}
     yield Heading("Each method's best time, in us")
-    titles = ("layer", *findings.methods, "margin", "GFLOP/s", *["device us"] * on_device)
+    titles = ("layer", *results.methods, "margin", "GFLOP/s", *["device us"] * on_device)
     yield Grid(titles, "<" + ">" * (len(titles) - 1), rows)
     key = "; ".join(f"{mark} {meaning}" for mark, meaning in _KEY.items() if mark in used)
     yield (
@@ -146,68 +146,62 @@ def methods(findings: Findings) -> Iterator[Block]:
     )
 
 
-def winners(findings: Findings) -> Iterator[Block]:
+def winners(results: DeviceResults) -> Iterator[Block]:
     rows = []
-    for standing in findings.standings:
-        if (best := standing.winner) and best.trial.params:
-            layer = standing.layer
+    for result in results.by_layer:
+        if (best := result.winner) and best.trial.params:
+            layer = result.layer
             label = f"{short_label(layer)}: {layer.describe()}" if layer.name else layer.describe()
-            error = f"{best.outcome.error:.1e} ({findings.limits.error_limit(layer.dtype):g})"
+            error = f"{best.outcome.error:.1e} ({results.limits.error_limit(layer.dtype):g})"
             needs = format_size(best.trial.workspace_bytes)
             rows.append(
                 (
                     label,
                     error,
                     needs,
-                    *floor_cell(findings, layer),
-                    f"{best.trial.method}{flags(standing)} {format_params(best.trial.params)}",
+                    *bound_cell(results, layer),
+                    f"{best.trial.method}{flags(result)} {format_params(best.trial.params)}",
                 )
             )
     if rows:
         yield Heading("Winners")
-        floor = ["of floor"] * bool(findings.floors)
-        titles = ("layer", "error (limit)", "workspace", *floor, "method and parameters")
-        yield Grid(titles, "<>>" + ">" * len(floor) + "<", rows)
+        share = ["of bound"] * bool(results.lower_bounds)
+        titles = ("layer", "error (limit)", "workspace", *share, "method and parameters")
+        yield Grid(titles, "<>>" + ">" * len(share) + "<", rows)
 
 
-def floor_cell(findings: Findings, layer: Layer) -> list[str]:
-    """None at all where no winner has a floor."""
-    return [str(findings.floors.get(layer, "-"))] if findings.floors else []
+def bound_cell(results: DeviceResults, layer: Layer) -> list[str]:
+    """None at all where no winner has a lower bound."""
+    return [str(results.lower_bounds.get(layer, "-"))] if results.lower_bounds else []
 
 
-def failures(findings: Findings) -> Iterator[Block]:
+def failures(results: DeviceResults) -> Iterator[Block]:
     rows = [
-        (short_label(standing.layer), entry.method, cause(entry, findings.limits))
-        for standing in findings.standings
-        for entry in standing.entries.values()
-        if not entry.ok
-        and entry.status not in _MARKS
-        and not (entry.status == UNCONFIRMED and standing.winner)
+        (short_label(result.layer), entry.method, cause(entry, results.limits))
+        for result in results.by_layer
+        for entry in result.entries.values()
+        if not entry.ok and entry.status not in _MARKS and not (entry.status == UNCONFIRMED and result.winner)
     ]
     if rows:
         yield Heading("Methods with no usable result")
         yield Grid(("layer", "method", "cause"), "<<<", rows)
 
 
-def details(findings: Findings) -> Iterator[Block]:
-    tiles = [
-        row
-        for standing in findings.standings
-        for row in _tile_rows(standing, findings.limits, findings.target)
-    ]
+def details(results: DeviceResults) -> Iterator[Block]:
+    tiles = [row for result in results.by_layer for row in _tile_rows(result, results.limits, results.target)]
     if tiles:
         yield Heading("Winograd tiles")
         yield Grid(("layer", "tile", "us", "error (limit)", "status"), "<<>><", tiles)
     stages = [
         (
-            short_label(standing.layer),
+            short_label(result.layer),
             method_text(best),
             digits(time_us(best)),
             digits(best.outcome.device_us),
             ", ".join(f"{stage} {digits(time)}" for stage, time in times.items()),
         )
-        for standing in findings.standings
-        for best in standing.ranking
+        for result in results.by_layer
+        for best in result.ranking
         if (times := best.outcome.stage_times_us or best.trial.outcome.stage_times_us)
     ]
     if stages:
@@ -220,21 +214,21 @@ def _some_names(layers: Sequence[Layer]) -> str:
     return f"{names} and {len(layers) - _LISTED} more" if len(layers) > _LISTED else names
 
 
-def _time_cell(standing: Standing, entry: Entry) -> str:
+def _time_cell(result: LayerResult, entry: MethodResult) -> str:
     if entry.outcome is None or entry.status not in (Status.OK, UNCONFIRMED):
         return _MARKS.get(entry.status, "x") + " "
-    mark = "~" if not entry.ok else "=" if entry.method in standing.tied else " "
-    if standing.winner and standing.winner.trial.method == entry.method:
+    mark = "~" if not entry.ok else "=" if entry.method in result.tied else " "
+    if result.winner and result.winner.trial.method == entry.method:
         mark = "*"
     return "!" * entry.stale + digits(entry.outcome.time_us) + mark
 
 
-def _tile_rows(standing: Standing, limits: Limits, target: Target) -> Iterator[tuple[str, ...]]:
-    if "winograd" not in standing.entries:
+def _tile_rows(result: LayerResult, limits: Limits, target: Target) -> Iterator[tuple[str, ...]]:
+    if "winograd" not in result.entries:
         return
-    tiled = [one for one in standing.finalists if "tile" in one.trial.params]
-    label, limit = short_label(standing.layer), limits.error_limit(standing.layer.dtype)
-    for tile in sorted({one.trial.params["tile"] for one in tiled} | set(standing.layer.tiles)):
+    tiled = [one for one in result.finalists if "tile" in one.trial.params]
+    label, limit = short_label(result.layer), limits.error_limit(result.layer.dtype)
+    for tile in sorted({one.trial.params["tile"] for one in tiled} | set(result.layer.tiles)):
         own = [one for one in tiled if one.trial.params["tile"] == tile]
         best = pick(own, limits, target) or min(own, key=time_us, default=None)
         if best is None:

@@ -13,32 +13,34 @@ from tuner.kernels.core.limits import PEAK_FACTOR, Limits, format_size
 from tuner.kernels.core.network import distinct
 from tuner.kernels.core.target import Target
 from tuner.reports.text.blocks import Block, Grid, as_text, counted, digits, ratio
-from tuner.results.layers import UNMEASURED, Entry, Standing, standings
+from tuner.results.layers import UNMEASURED, LayerResult, MethodResult, layer_results
 
 BY_DEVICE = "Where the clock cannot tell two results apart, that time decides."
 
 
-def standings_of(store: Store, target: Target, layers: Iterable[Layer], limits: Limits) -> list[Standing]:
+def stored_results(
+    store: Store, target: Target, layers: Iterable[Layer], limits: Limits
+) -> list[LayerResult]:
     """One for each distinct layer, in the given order and under the given names."""
     stored = {one.layer: one for one in store.evidence(target)}
     layers = distinct(layers)
     evidence = [replace(stored.get(layer) or Evidence(layer, target), layer=layer) for layer in layers]
-    found = {standing.layer: standing for standing in standings(evidence, target, limits)}
+    found = {result.layer: result for result in layer_results(evidence, target, limits)}
     return [found[layer] for layer in layers]
 
 
-def format_winners(found: Sequence[Standing], limits: Limits) -> str:
+def format_winners(found: Sequence[LayerResult], limits: Limits) -> str:
     """What a sweep prints last, with no line end."""
     rows, causes = [], []
-    for standing in found:
-        label = short_label(standing.layer)
-        if standing.winner:
-            times = digits(standing.best_us), digits(standing.default_us), ratio(standing.gain)
-            outcomes = standing.winner.outcome, standing.default
+    for result in found:
+        label = short_label(result.layer)
+        if result.winner:
+            times = digits(result.best_us), digits(result.default_us), ratio(result.gain)
+            outcomes = result.winner.outcome, result.default
             on_device = (digits(outcome.device_us if outcome else None) for outcome in outcomes)
-            rows.append((label, winner_text(standing), *times, digits(gflops(standing)), *on_device))
+            rows.append((label, winner_text(result), *times, digits(gflops(result)), *on_device))
         else:
-            causes.append((label, why_no_winner(standing, limits)))
+            causes.append((label, why_no_winner(result, limits)))
     blocks: list[Block] = []
     if rows:
         titles = ("layer", "winner", "us", "default us", "gain", "GFLOP/s", "device us", "default's")
@@ -49,8 +51,8 @@ def format_winners(found: Sequence[Standing], limits: Limits) -> str:
     return as_text([*blocks, *filter(None, [noise_text(found)])]).rstrip()
 
 
-def noise_text(found: Sequence[Standing]) -> str:
-    if not (noisy := sum(standing.noisy for standing in found)):
+def noise_text(found: Sequence[LayerResult]) -> str:
+    if not (noisy := sum(result.noisy for result in found)):
         return ""
     return (
         f"Noisy: on {counted(noisy, 'layer')}, the times varied so much that another finalist may be faster "
@@ -69,36 +71,36 @@ def method_text(finalist: Finalist) -> str:
     return f"{finalist.trial.method} {finalist.trial.params.get('tile', '')}".rstrip()
 
 
-def winner_text(standing: Standing) -> str:
-    if standing.winner is None:
+def winner_text(result: LayerResult) -> str:
+    if result.winner is None:
         return "none"
-    return method_text(standing.winner) + flags(standing)
+    return method_text(result.winner) + flags(result)
 
 
-def flags(standing: Standing) -> str:
-    return " (tied)" * bool(standing.tied) + " (noisy)" * standing.noisy + " (stale)" * standing.stale
+def flags(result: LayerResult) -> str:
+    return " (tied)" * bool(result.tied) + " (noisy)" * result.noisy + " (stale)" * result.stale
 
 
-def gflops(standing: Standing) -> float | None:
-    return standing.best_us and standing.layer.operations / standing.best_us / 1e3
+def gflops(result: LayerResult) -> float | None:
+    return result.best_us and result.layer.operations / result.best_us / 1e3
 
 
-def gain_text(found: Sequence[Standing]) -> str:
-    gains = [standing.gain for standing in found if standing.gain]
+def gain_text(found: Sequence[LayerResult]) -> str:
+    gains = [result.gain for result in found if result.gain]
     if not gains:
         return ""
     mean, most = ratio(statistics.geometric_mean(gains)), ratio(max(gains))
     return f"Gain over the defaults: {mean} (geometric mean of {len(gains):,}), at most {most}."
 
 
-def why_no_winner(standing: Standing, limits: Limits) -> str:
-    entries = standing.entries.values()
+def why_no_winner(result: LayerResult, limits: Limits) -> str:
+    entries = result.entries.values()
     tried = [entry for entry in entries if entry.status not in (Status.NOT_APPLICABLE, UNMEASURED)]
     refused = [entry for entry in entries if entry.outcome]
     return "; ".join(f"{entry.method}: {cause(entry, limits)}" for entry in tried or refused) or UNMEASURED
 
 
-def cause(entry: Entry, limits: Limits) -> str:
+def cause(entry: MethodResult, limits: Limits) -> str:
     """Why a method has no usable result, with any figure beside its limit."""
     if entry.trial is None or entry.outcome is None:
         return entry.status

@@ -54,7 +54,7 @@ def test_two_boards_become_one_database_and_a_second_merge_changes_nothing(tmp_p
         with Store(boards / f"{name}.db", create=True) as store:
             fill(store, 14, target=target)
             add_round(store, LAYER, {"direct": 3.0}, target, host=name, unit="gpu:0")
-            store.set_ceilings(target, {"f32": 9.0, "memory_gb_s": 8.0, "launch_us": 7.0})
+            store.set_peak_rates(target, {"f32": 9.0, "memory_gb_s": 8.0, "launch_us": 7.0})
     before, db = files(boards), tmp_path / "all.db"
     done = tuner("merge", *sorted(boards.iterdir()), "--db", db)
     assert done.returncode == 0, done.stderr

@@ -5,7 +5,7 @@ import pytest
 
 from tests.commands import tuner
 from tuner import DeviceError, InputError
-from tuner.device.discovery.listing import Listed, candidates
+from tuner.device.discovery.listing import Device, candidates
 from tuner.device.measure import timing
 from tuner.device.opencl.cache import ProgramCache
 from tuner.device.opencl.executor import Executor
@@ -35,9 +35,9 @@ def test_a_device_that_fails_its_self_test_gets_the_cause_and_the_remedy(tmp_pat
 
 def test_the_strongest_gpu_comes_first():
     cpu, built_in, card = (
-        Listed(Target(name="pthread", kind="cpu", compute_units=64), "cpu:0"),
-        Listed(Target(name="Intel Iris Xe", compute_units=96), "a"),
-        Listed(Target(name="NVIDIA RTX", compute_units=20), "b"),
+        Device(Target(name="pthread", kind="cpu", compute_units=64), "cpu:0"),
+        Device(Target(name="Intel Iris Xe", compute_units=96), "a"),
+        Device(Target(name="NVIDIA RTX", compute_units=20), "b"),
     )
     found = [cpu, built_in, card]
     assert candidates(found, None) == [card, built_in, cpu]

@@ -10,18 +10,18 @@ from tests.commands import TINY, tuner
 from tests.db.synthetic import GPU
 from tuner import DeviceError, InputError, Table
 from tuner.device.discovery import places
-from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.listing import Device
 from tuner.device.discovery.places import Places
 from tuner.device.discovery.self_test import list_devices
 
 CPU = replace(GPU, name="cores", kind="cpu")
 MACHINE = {
-    "first": Listed(GPU, "pci:1"),
-    "second": Listed(GPU, "pci:2"),
-    "broken": Listed(replace(GPU, name="old GPU", compute_units=1), "pci:3"),
-    "vendor": Listed(CPU, "cpu:0"),
-    "pocl": Listed(replace(CPU, name="pthread", platform="Portable"), "cpu:0"),
-    "simulator": Listed(replace(GPU, name="Oclgrind", kind="other"), "x"),
+    "first": Device(GPU, "pci:1"),
+    "second": Device(GPU, "pci:2"),
+    "broken": Device(replace(GPU, name="old GPU", compute_units=1), "pci:3"),
+    "vendor": Device(CPU, "cpu:0"),
+    "pocl": Device(replace(CPU, name="pthread", platform="Portable"), "cpu:0"),
+    "simulator": Device(replace(GPU, name="Oclgrind", kind="other"), "x"),
 }
 
 

@@ -8,7 +8,7 @@ import pytest
 from tuner import Layer
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.stopwatch import Step, Stopwatch, Timed
-from tuner.device.opencl.measurer import Bench
+from tuner.device.opencl.measurer import OpenCLMeasurer
 from tuner.errors import Status
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
@@ -63,12 +63,12 @@ def test_false_event_times_give_no_time_on_the_device(events):
 
 
 def test_on_a_real_device_the_runs_lie_between_the_busy_kernel_and_the_end(cpu):
-    bench = Bench()
-    bench.open(cpu)
+    measurer = OpenCLMeasurer()
+    measurer.open(cpu)
     plan = default_plan(cpu.target)
-    with bench._load(Answers.compute(LAYER, 0, whole=True), [replace(plan, run=plan.run * 2)]):
-        bench._poison()
-        (timed,) = bench._time([Step(0, 4, 100_000)])
-        assert bench._errors()[0] < 1e-6
+    with measurer._load(Answers.compute(LAYER, 0, whole=True), [replace(plan, run=plan.run * 2)]):
+        measurer._poison()
+        (timed,) = measurer._time([Step(0, 4, 100_000)])
+        assert measurer._errors()[0] < 1e-6
     assert min(timed) > 0
     assert timed.busy_us + timed.device_us < timed.clock_us

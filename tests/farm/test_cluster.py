@@ -112,7 +112,7 @@ def test_a_bad_kernel_kills_no_worker_and_a_slow_board_is_flagged(cluster, tmp_p
             "crash",
             "ok",
         ]
-        assert store.ceilings(table.target)["f32"] > 0
+        assert store.peak_rates(table.target)["f32"] > 0
     assert [worker.poll() for worker in workers] == [None, None]
 
 

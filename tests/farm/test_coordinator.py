@@ -15,7 +15,7 @@ from tuner import DeviceError
 from tuner.cluster.lines import Ended, Received
 from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
-from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.listing import Device
 from tuner.errors import Status
 from tuner.farm import coordinator as dispatch
 from tuner.farm.devices import Offer
@@ -114,7 +114,7 @@ class Rack(Roster):
 
     def plug(self, target, machine=None):
         name = f"board{len(self.offers)}"
-        self.offers.append(Offer(self, Listed(target, name), Machine(machine or name, frozenset({0})), name))
+        self.offers.append(Offer(self, Device(target, name), Machine(machine or name, frozenset({0})), name))
 
     def open(self, module):
         self.stations.append(Station(self))

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind i
 
 
 def simulate(tmp_path, *command, options=()):
-    log = tmp_path / "findings"
+    log = tmp_path / "results"
     done = subprocess.run(
         ["oclgrind", "--data-races", "--uniform-writes", "--log", log, *options, *command],
         capture_output=True,
@@ -27,9 +27,9 @@ def simulate(tmp_path, *command, options=()):
 
 
 def test_no_stray_access_and_no_race_in_any_portable_kernel(tmp_path):
-    done, findings = simulate(tmp_path, sys.executable, "-m", "tests.kernels.under_oclgrind", "4", "0")
+    done, results = simulate(tmp_path, sys.executable, "-m", "tests.kernels.under_oclgrind", "4", "0")
     assert done.returncode == 0, done.stderr[-2000:]
-    assert findings == ""
+    assert results == ""
     assert done.stderr.count("OCLGRIND FATAL ERROR") <= 2  # of 128 plans
     sources = "".join(path.read_text() for path in Path(methods.__file__).parents[1].rglob("*.cl"))
     unportable = {
@@ -45,8 +45,8 @@ def test_no_stray_access_and_no_race_in_any_portable_kernel(tmp_path):
 
 
 def test_a_stray_access_would_be_seen(tmp_path):
-    _, findings = simulate(tmp_path, sys.executable, "-m", "tests.kernels.under_oclgrind", "broken", "0")
-    assert "Invalid write" in findings
+    _, results = simulate(tmp_path, sys.executable, "-m", "tests.kernels.under_oclgrind", "broken", "0")
+    assert "Invalid write" in results
 
 
 def test_a_sweep_on_a_very_small_gpu(tmp_path):
@@ -60,8 +60,8 @@ def test_a_sweep_on_a_very_small_gpu(tmp_path):
         "--cooldown=0",
         f"--db={db}",
     ]
-    done, findings = simulate(tmp_path, *sweep, options=["--max-wgsize", "64", "--local-mem-size", "8192"])
-    assert (done.returncode, findings) == (0, ""), done.stderr
+    done, results = simulate(tmp_path, *sweep, options=["--max-wgsize", "64", "--local-mem-size", "8192"])
+    assert (done.returncode, results) == (0, ""), done.stderr
     rows = csv.DictReader(tuner("report", "--db", db, "--format=csv").stdout.splitlines())
     assert {(row["method"], row["status"], row["trials"]) for row in rows} == {
         (method, "ok", "3") for method in methods.METHOD_NAMES

@@ -1,4 +1,4 @@
-"""The plans that measure ceilings do the work that they claim, and floors follow from a plan."""
+"""The plans that measure peak rates do the work that they claim, and lower bounds follow from a plan."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from tuner import Layer
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import make_plan, make_space
-from tuner.kernels.probes.peak_rates import arithmetic_plan, copy_plan, floor
+from tuner.kernels.probes.peak_rates import arithmetic_plan, copy_plan, lower_bound
 
 
 def test_the_copy_moves_every_byte(executor):
@@ -40,5 +40,5 @@ def test_the_operations_counted_are_those_done(executor):
 )
 def test_floors(layer, bound, time_us):
     plan = make_plan(layer, "direct", make_space(layer, "direct", Target()).default, Target())
-    found = floor({"f32": 100, "memory_gb_s": 10, "launch_us": 5}, layer, plan)
+    found = lower_bound({"f32": 100, "memory_gb_s": 10, "launch_us": 5}, layer, plan)
     assert (found.bound, found.time_us) == (bound, pytest.approx(time_us, rel=1e-3))

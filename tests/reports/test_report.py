@@ -15,7 +15,7 @@ from tuner.kernels.core.layer import SHAPE_COLUMNS
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network, Skipped
 from tuner.kernels.core.outcome import Outcome
-from tuner.reports.text.winners import format_winners, standings_of
+from tuner.reports.text.winners import format_winners, stored_results
 
 BODY = replace(LAYER, name="body", count=3, tiles="2x2 4x4 6x6")
 STEM = replace(LAYER, name="stem", stride=2)
@@ -119,7 +119,7 @@ def test_stale_results_are_marked(swept, tuner):
 
 
 def test_a_sweep_ends_with_the_gain_over_the_default_from_the_final_round(swept):
-    text = words(format_winners(standings_of(swept, GPU, [BODY, TAIL], Limits()), Limits()))
+    text = words(format_winners(stored_results(swept, GPU, [BODY, TAIL], Limits()), Limits()))
     assert "body winograd 2x2 5.00 20.0 4.00x" in text
     assert "tail f16 unmeasured 1 of 2 layers with a winner" in text
     assert "stem" not in text

@@ -1,4 +1,4 @@
-"""The ceilings and the times here are made up."""
+"""The peak rates and the times here are made up."""
 
 import csv
 import json
@@ -19,25 +19,25 @@ ROOMY = {"f32": 1e9, "memory_gb_s": 1e9, "launch_us": 1e-9}
         ({"launch_us": 8.0}, "launches", 8.0),
     ],
 )
-def test_every_format_gives_the_winners_share_of_its_floor(store, tuner, tight, bound, floor_us):
+def test_every_format_gives_the_winners_share_of_its_floor(store, tuner, tight, bound, bound_us):
     add_round(store, LAYER, {"direct": 10.0, "gemm": 20.0})
-    assert "floor" not in tuner("report").out
-    store.set_ceilings(GPU, ROOMY | tight)
+    assert "lower bound" not in tuner("report").out
+    store.set_peak_rates(GPU, ROOMY | tight)
     (device,) = json.loads(tuner("report", "--format=json").out)["devices"]
     winner, loser = device["results"]
     assert device["ceilings"] == ROOMY | tight
-    assert (winner["floor_us"], winner["bound"], loser["bound"]) == (pytest.approx(floor_us), bound, None)
+    assert (winner["floor_us"], winner["bound"], loser["bound"]) == (pytest.approx(bound_us), bound, None)
     shares = [row["floor_share"] for row in csv.DictReader(tuner("report", "--format=csv").out.splitlines())]
-    assert shares == [f"{floor_us / 10:g}", ""]
+    assert shares == [f"{bound_us / 10:g}", ""]
     for format_ in ("text", "markdown", "html"):
         shown = tuner("report", "--format", format_).out
-        assert f"{floor_us * 10:.0f}% {bound}" in shown
-        assert "Ceilings: f32" in shown
+        assert f"{bound_us * 10:.0f}% {bound}" in shown
+        assert "Peak rates: f32" in shown
 
 
 def test_a_winner_from_another_driver_has_no_floor(store, tuner):
     add_round(store, LAYER, {"direct": 10.0})
-    store.set_ceilings(replace(GPU, driver="2.0"), ROOMY)
+    store.set_peak_rates(replace(GPU, driver="2.0"), ROOMY)
     shown = tuner("report").out
-    assert "Ceilings" in shown
-    assert "of floor" not in shown
+    assert "PeakRates" in shown
+    assert "of bound" not in shown

@@ -44,32 +44,34 @@ def test_a_form_that_starts_behind_can_win(seed):
     assert min(asked, key=run)["form"] == "strips"
 
 
-def test_borrowed_winners_come_first_and_are_made_valid():
+def test_warm_starts_come_first_and_are_made_valid():
     too_large = TILED | {"group_m": 64, "group_n": 32, "unknown": 1}
     bets = [TILED | {"item_m": 16}, too_large]
-    asked = drive(Search(FORMS, borrowed=lambda: bets), SLOW_FORMS.run, 2)
+    asked = drive(Search(FORMS, warm_starts=lambda: bets), SLOW_FORMS.run, 2)
     assert asked == [bets[0], FORMS.nearest(too_large)]
 
 
 def test_a_winner_found_elsewhere_later_is_tried():
     bets = []
-    search = Search(FORMS, borrowed=lambda: bets)
+    search = Search(FORMS, warm_starts=lambda: bets)
     drive(search, SLOW_FORMS.run, 20)
     bets.append(TILED | {"group_m": 1, "group_n": 1, "item_m": 1, "item_n": 32})
     assert bets[0] in drive(search, SLOW_FORMS.run, 5)
 
 
 @pytest.mark.parametrize("in_flight", [1, 8])
-def test_other_forms_wait_while_borrowed_winners_agree(in_flight):
+def test_other_forms_wait_while_warm_starts_agree(in_flight):
     bets = [TILED | {"item_m": size} for size in (1, 4, 8)]
-    asked = drive(Search(FORMS, borrowed=lambda: bets), SLOW_FORMS.run, 20, in_flight)
+    asked = drive(Search(FORMS, warm_starts=lambda: bets), SLOW_FORMS.run, 20, in_flight)
     assert {params["form"] for params in asked[:12]} == {"tiled"}
     assert {params["form"] for params in asked} == {"tiled", "plain", "strips"}
 
 
 def test_other_forms_do_not_wait_when_the_agreed_one_fails():
     bets = [TILED | {"item_m": size} for size in (1, 4, 8)]
-    asked = drive(Search(FORMS, borrowed=lambda: bets), lambda p: (None if p["form"] == "tiled" else 5.0,), 8)
+    asked = drive(
+        Search(FORMS, warm_starts=lambda: bets), lambda p: (None if p["form"] == "tiled" else 5.0,), 8
+    )
     assert [params["form"] == "tiled" for params in asked] == [True] * 3 + [False] * 5
 
 

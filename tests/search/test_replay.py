@@ -58,7 +58,7 @@ def test_a_bad_file_is_refused(read, text, message):
         read(text, {"x": LAYER})
 
 
-def test_a_layer_never_borrows_its_own_winner(h100):
+def test_a_layer_never_starts_from_its_own_winner(h100):
     assert replay(h100[0], 0, "guided", others=h100[:1]) == replay(h100[0], 0, "guided")
 
 

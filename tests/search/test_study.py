@@ -34,7 +34,7 @@ def test_a_space_where_everything_fails_is_still_walked(sampler):
 @each_sampler
 def test_claimed_and_stored_configurations_are_not_proposed(sampler):
     claimed, stored, failed, *rest = TINY
-    search = Search(TINY, sampler=sampler, borrowed=lambda: [claimed, stored, failed])
+    search = Search(TINY, sampler=sampler, warm_starts=lambda: [claimed, stored, failed])
     search.claim(claimed)
     search.claim(claimed)
     search.tell(stored, 5.0)

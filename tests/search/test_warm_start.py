@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.target import Target
-from tuner.search import borrow
+from tuner.search import warm_starts
 
 LAYER = Layer(height=56, width=56, in_channels=64, out_channels=64, kernel=(3, 3))
 NEAR = replace(LAYER, out_channels=128)
@@ -20,10 +20,10 @@ def test_alike_layers_and_devices_come_first():
         (replace(GPU, name="Xeon", kind="cpu"), LAYER),
     ]
     known = [(target, layer, {"rank": rank}) for rank, (target, layer) in enumerate(best_first)]
-    assert borrow(LAYER, GPU, reversed(known)) == [{"rank": rank} for rank in range(6)]
+    assert warm_starts(LAYER, GPU, reversed(known)) == [{"rank": rank} for rank in range(6)]
 
 
 def test_count_is_of_distinct_winners():
     known = [(GPU, layer, {"item": item}) for layer, item in ((LAYER, 1), (NEAR, 1), (NEAR, 2), (FAR, 4))]
-    assert borrow(LAYER, GPU, known, count=2) == [{"item": 1}, {"item": 2}]
-    assert borrow(LAYER, GPU, known, count=0) == borrow(LAYER, GPU, []) == []
+    assert warm_starts(LAYER, GPU, known, count=2) == [{"item": 1}, {"item": 2}]
+    assert warm_starts(LAYER, GPU, known, count=0) == warm_starts(LAYER, GPU, []) == []

@@ -3,7 +3,7 @@ import pytest
 
 from tests.db.synthetic import GPU, fill
 from tuner.kernels.core.limits import Limits
-from tuner.results.layers import standings
+from tuner.results.layers import layer_results
 from tuner.selection.fitting import fit_tree
 from tuner.selection.samples import samples_by_kind
 from tuner.selection.surrogate import made_up_layers
@@ -19,7 +19,7 @@ def crossing_times(layer):
 @pytest.fixture
 def samples(store):
     fill(store, 60, crossing_times)
-    return samples_by_kind(standings(store.evidence(GPU), GPU, Limits()))["f32 nhwc"]
+    return samples_by_kind(layer_results(store.evidence(GPU), GPU, Limits()))["f32 nhwc"]
 
 
 def made_up(samples):

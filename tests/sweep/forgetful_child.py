@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from tuner.device.opencl import measurer as bench
+from tuner.device.opencl import measurer
 from tuner.process import serve
 
-screen = bench.Bench.screen
+screen = measurer.OpenCLMeasurer.screen
 
 
 def lose_context(self, *args):
@@ -21,5 +21,5 @@ def lose_context(self, *args):
     return screen(self, *args)
 
 
-bench.Bench.screen = lose_context
+measurer.OpenCLMeasurer.screen = lose_context
 serve.main()

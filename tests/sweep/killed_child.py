@@ -4,7 +4,7 @@ import os
 import signal
 from pathlib import Path
 
-from tuner.device.opencl import measurer as bench
+from tuner.device.opencl import measurer
 from tuner.process import serve
 
 gone = os.environ.get("DEVICE_GONE")
@@ -18,6 +18,6 @@ def die(*_):
 
 
 if gone and Path(gone).exists():
-    bench.devices = dict
-setattr(bench.Bench, os.environ.get("KILLED_IN", "screen"), die)
+    measurer.devices = dict
+setattr(measurer.OpenCLMeasurer, os.environ.get("KILLED_IN", "screen"), die)
 serve.main()

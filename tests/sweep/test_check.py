@@ -172,7 +172,7 @@ def test_a_winner_that_todays_kernels_do_not_take_gives_way_to_the_nearest_that_
 def test_peak_rates_that_a_winner_beats_are_measured_again(check, run, db):
     def rate():
         with Store(db) as store:
-            return store.ceilings(store.targets()[0])["f32"]
+            return store.peak_rates(store.targets()[0])["f32"]
 
     for command in (lambda: sweep(db), lambda: check("--update", code=0)):
         edit(db, "UPDATE devices SET ceilings = json_set(ceilings, '$.f32', 1e-6)")

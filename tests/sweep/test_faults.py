@@ -11,8 +11,8 @@ from tests.sweep.test_interruptions import until
 from tuner import DeviceError, Layer
 from tuner.db.store import Store
 from tuner.device.measure.child import Child
-from tuner.device.measure.measurer import Procedure
-from tuner.device.measure.processes import Rig
+from tuner.device.measure.measurer import Measurer
+from tuner.device.measure.processes import DeviceProcesses
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.plan import Buffer
 from tuner.sweep.settings import Settings
@@ -148,13 +148,13 @@ def test_a_finalist_that_was_killed_gets_its_finals_from_the_next_sweep(cpu, tmp
 
 
 def test_a_child_that_is_killed_while_idle_costs_no_trial(cpu):
-    with Rig(cpu, 1, 60) as rig:
-        rig.submit(0, Procedure.ping).result()
-        (child,) = rig._children.values()
+    with DeviceProcesses(cpu, 1, 60) as processes:
+        processes.submit(0, Measurer.ping).result()
+        (child,) = processes._children.values()
         child.kill()
         until(lambda: not child.alive)
-        rig.submit(0, Procedure.self_test).result()
-        assert child not in rig._children.values()
+        processes.submit(0, Measurer.self_test).result()
+        assert child not in processes._children.values()
 
 
 def test_what_leaves_the_device_unusable_is_never_run_again(cpu, tmp_path, monkeypatch):

@@ -42,7 +42,7 @@ def test_sweep_report_export_and_run(tmp_path):
     detailed = tuner("report", "--db", db, "--detail").stdout
     assert "6x6" in detailed
     assert all(0 < float(row["device_us"]) <= float(row["time_us"]) for row in rows if row["status"] == "ok")
-    assert "Ceilings: f32" in detailed
+    assert "Peak rates: f32" in detailed
     assert [float(row["floor_share"]) > 0 for row in rows if row["floor_share"]] == [True, True]
 
     again = tuner("sweep", source, "--device=cpu", "--trials=1", "--db", db)

@@ -1,6 +1,5 @@
 """What `tuner sweep` adds to a sweep: sources, the bare sweep's choices, and what it says."""
 
-import math
 import shlex
 import sys
 import time
@@ -12,20 +11,20 @@ from tuner.db.backend.address import masked
 from tuner.db.backend.database import reach
 from tuner.db.devices import device_label
 from tuner.db.store import Store
-from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.listing import Device
 from tuner.device.discovery.places import Places
 from tuner.errors import InputError
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import applies
 from tuner.reports.text.blocks import Grid, Heading, as_text, counted, ratio
-from tuner.reports.text.winners import format_winners, standings_of
-from tuner.results.layers import UNCONFIRMED, UNMEASURED, Standing
+from tuner.reports.text.winners import format_winners, stored_results
+from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult
 from tuner.sources import load_networks
 from tuner.sweep.retries import worth_retrying
 from tuner.sweep.settings import DEFAULT_TRIALS, Settings
 from tuner.tuning import Swept, engage, sweep
 
-_TUNED = 2  # trials of one method on a layer: its default, and at least one more
+_TUNED = 1.5  # trials for each layer and method, on average
 _BARE = {False: (("winograd-small",), 3), True: (("winograd-small", "winograd-large", "srgan"), 10)}
 
 
@@ -46,7 +45,7 @@ def run_sweep(
         )
     reach(db)
     with engage(places) as devices, Store(db, create=True) as store:
-        targets = [devices.target] if isinstance(devices, Listed) else devices.targets
+        targets = [devices.target] if isinstance(devices, Device) else devices.targets
         if not sources:
             sets, minutes = _BARE[all(target.kind == "gpu" for target in targets)]
             networks = load_networks(sets, **reading)
@@ -64,49 +63,49 @@ def run_sweep(
         except KeyboardInterrupt:
             _say("Interrupted. Every finished trial is stored; the same command goes on from here.")
             raise
-        found = {one.target: standings_of(store, one.target, layers, settings.limits) for one in swept.tables}
+        found = {
+            one.target: stored_results(store, one.target, layers, settings.limits) for one in swept.tables
+        }
     if swept.crew:
         _say(_crew_text(swept))
     print(_winners_text(found, settings), flush=True)
-    standings = [standing for own in found.values() for standing in own]
-    _say(_closing_text(swept, standings, settings, time.monotonic() - started))
-    return all(standing.winner for standing in standings)
+    by_layer = [result for own in found.values() for result in own]
+    _say(_closing_text(swept, by_layer, settings, time.monotonic() - started))
+    return all(result.winner for result in by_layer)
 
 
-def _winners_text(found: Mapping[Target, Sequence[Standing]], settings: Settings) -> str:
+def _winners_text(found: Mapping[Target, Sequence[LayerResult]], settings: Settings) -> str:
     parts = []
-    for target, standings in found.items():
+    for target, by_layer in found.items():
         if len(found) > 1:
             heading = Heading(f"{device_label(target, list(found))}, driver {target.driver}", 1)
             parts.append(as_text([heading]).rstrip())
-        parts.append(format_winners(standings, settings.limits))
+        parts.append(format_winners(by_layer, settings.limits))
     return "\n\n".join(parts)
 
 
-def _closing_text(swept: Swept, standings: Sequence[Standing], settings: Settings, seconds: float) -> str:
+def _closing_text(swept: Swept, by_layer: Sequence[LayerResult], settings: Settings, seconds: float) -> str:
     text = f"{swept.trials:,} new configurations in {seconds:.1f} s"
     text += f", of which the finals took {swept.finals_s:.1f} s." if swept.finals_s else "."
     command = shlex.join(["tuner", *(masked(arg) for arg in sys.argv[1:] if arg != "--retry-failed")])
     if settings.time_s is not None and seconds > 0.8 * settings.time_s:
-        if undone := sum(_undone(one, settings) for one in standings):
-            text += f" The time was too short to tune {undone:,} of {counted(len(standings), 'layer')}."
+        counts = [entry.trials for one in by_layer for entry in one.entries.values() if entry.trials]
+        if undone := sum(_undone(one, settings) for one in by_layer):
+            text += f" The time was too short to tune {undone:,} of {counted(len(by_layer), 'layer')}."
+        elif sum(counts) < min(_TUNED, settings.trial_cap) * len(counts):
+            text += " The time was too short to try much beyond the defaults."
         return f"{text} To go on, run: {command}"
-    failed = (entry.outcome for one in standings if not one.winner for entry in one.entries.values())
+    failed = (entry.outcome for one in by_layer if not one.winner for entry in one.entries.values())
     if any(outcome and worth_retrying([outcome], forced=False) for outcome in failed):
         text += f" The machine may have caused the failures. To try again, run: {command} --retry-failed"
     return text
 
 
-def _undone(standing: Standing, settings: Settings) -> bool:
-    """Whether a method is untried, no finals were held, or the search has hardly gone beyond the defaults."""
-    entries = [standing.entries.get(method) for method in settings.methods if applies(standing.layer, method)]
-    if any(entry is None or entry.status == UNMEASURED for entry in entries) or standing.stale:
-        return True
-    if standing.winner is None:
-        return any(entry and entry.status == UNCONFIRMED for entry in entries)
-    return max((entry.trials for entry in entries if entry), default=math.inf) < min(
-        _TUNED, settings.trial_cap
-    )
+def _undone(result: LayerResult, settings: Settings) -> bool:
+    """Whether a method is untried, or the finals are still owed."""
+    entries = [result.entries.get(method) for method in settings.methods if applies(result.layer, method)]
+    waiting = (UNMEASURED,) if result.winner else (UNMEASURED, UNCONFIRMED)
+    return result.stale or any(entry is None or entry.status in waiting for entry in entries)
 
 
 def _crew_text(swept: Swept) -> str:

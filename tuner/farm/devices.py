@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 
 from tuner.cluster.lines import Line, Site
 from tuner.db.records import Trial
-from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.listing import Device
 from tuner.farm.messages import Machine, Outlook
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.target import Target
@@ -21,7 +21,7 @@ class Offer:
     """A device that has passed its self-test, and where its station would run."""
 
     site: Site
-    device: Listed
+    device: Device
     machine: Machine
     host: str
 

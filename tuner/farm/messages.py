@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tuner
-from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.listing import Device
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.methods import code_hash
 
@@ -37,7 +37,7 @@ class Survey:
 class Post:
     """An order to work one device."""
 
-    device: Listed
+    device: Device
     host: str
     settings: "Settings"
     sharers: int  # stations whose builders run on the same cores at the same time, this one included

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Mapping
 from typing import TypeVar
 
-from tuner.device.measure.measurer import Procedure
-from tuner.device.measure.processes import Rig
+from tuner.device.measure.measurer import Measurer
+from tuner.device.measure.processes import DeviceProcesses
 from tuner.errors import Fault, NotApplicable
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
@@ -19,17 +19,17 @@ _TIMINGS = 5
 Twin = TypeVar("Twin")
 
 
-def measure_pace(rig: Rig) -> float | None:
+def measure_pace(processes: DeviceProcesses) -> float | None:
     """The best of a few times of a layer that fills the device, in us. None if it cannot be run."""
-    target = rig.device.target
+    target = processes.device.target
     layer = Layer(32, 32, 64, 64, (3, 3), batch=max(1, target.compute_units))
     try:
         plan = make_plan(layer, "direct", make_space(layer, "direct", target).default or {}, target)
-        for build in rig.build(plan):
+        for build in processes.build(plan):
             build.result()
-        answers, expected_s = rig.references.sample(layer, 0).result(), slow_run_s(layer)
+        answers, expected_s = processes.references.sample(layer, 0).result(), slow_run_s(layer)
         runs = (
-            rig.submit(expected_s, Procedure.screen, answers, plan, Limits(), math.inf)
+            processes.submit(expected_s, Measurer.screen, answers, plan, Limits(), math.inf)
             for _ in range(_TIMINGS)
         )
         times_us = [run.result().time_us for run in runs]

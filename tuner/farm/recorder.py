@@ -72,11 +72,11 @@ class Clerk:
                 pickle.dumps([(kind.target, *key, params) for (kind, *key), params in news.items()])
             )
 
-    def set_ceilings(self, seat: Seat, ceilings: Mapping[str, float]) -> None:
-        self._store.set_ceilings(seat.kind.target, ceilings)
+    def set_peak_rates(self, seat: Seat, peak_rates: Mapping[str, float]) -> None:
+        self._store.set_peak_rates(seat.kind.target, peak_rates)
 
-    def ceilings(self, seat: Seat) -> dict[str, float]:
-        return self._store.ceilings(seat.kind.target)
+    def peak_rates(self, seat: Seat) -> dict[str, float]:
+        return self._store.peak_rates(seat.kind.target)
 
     def past(self, seat: Seat, layer: Layer, methods: Sequence[str]) -> Past:
         return self._store.past(seat.kind.target, layer, methods)

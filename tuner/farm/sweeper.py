@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from tuner.device.lock import exclusive
-from tuner.device.measure.processes import Rig, default_jobs
+from tuner.device.measure.processes import DeviceProcesses, default_jobs
 from tuner.farm.messages import Outlook, Post, Reply, Stint
 from tuner.farm.pace import measure_pace
 from tuner.kernels.core.layer import Layer
@@ -28,8 +28,8 @@ class Shift:
         device, settings, sharers = self._post.device, self._post.settings, self._post.sharers
         # Each other station keeps a core for its search and one for its measuring.
         jobs = settings.jobs or max(1, (default_jobs(device) - 2 * (sharers - 1)) // sharers)
-        with Rig(device, jobs, settings.deadline_s) as self._rig:
-            self._went_down = Trials(self._rig, self._ledger, settings, self._post.host).recover()
+        with DeviceProcesses(device, jobs, settings.deadline_s) as self._processes:
+            self._went_down = Trials(self._processes, self._ledger, settings, self._post.host).recover()
             unfinished: list[Layer] = []
             while True:
                 unfinished = self._serve(self._link.ask("next_stint", unfinished))
@@ -42,7 +42,9 @@ class Shift:
             settings = replace(
                 self._post.settings, time_s=self._post.settings.time_s and max(stint.seconds, 0.01)
             )
-            self._sweep = sweep = Sweep(stint.layers, self._rig, self._ledger, settings, self._post.host)
+            self._sweep = sweep = Sweep(
+                stint.layers, self._processes, self._ledger, settings, self._post.host
+            )
             for progress in sweep.run(deadline, inherited=stint.inherited):
                 self._link.outlook = Outlook(len(sweep.unfinished()), progress.to_do, progress.finals_s)
                 self._link.poll()
@@ -55,7 +57,7 @@ class Shift:
 
     def _pace(self) -> None:
         if self._post.paced and time.monotonic() > self._paced_at + _PACE_EVERY_S:
-            if pace_us := measure_pace(self._rig):
+            if pace_us := measure_pace(self._processes):
                 self._link.tell("pace", pace_us)
             self._paced_at = time.monotonic()
 

@@ -1,4 +1,4 @@
-"""The child process: answers calls to a `Bench` over its standard streams."""
+"""The child process: answers calls to a `OpenCLMeasurer` over its standard streams."""
 
 import os
 import pickle
@@ -20,15 +20,15 @@ def main() -> None:
     threading.Thread(target=_listen, args=(calls,), daemon=True).start()
 
     from tuner.device.opencl.executor import faults
-    from tuner.device.opencl.measurer import Bench
+    from tuner.device.opencl.measurer import OpenCLMeasurer
     from tuner.errors import TunerError
 
-    bench = Bench()
+    measurer = OpenCLMeasurer()
     while True:
         name, args, keywords = calls.get()
         try:
             with faults():
-                reply = getattr(bench, name)(*args, **keywords)
+                reply = getattr(measurer, name)(*args, **keywords)
         except (TunerError, OSError) as error:
             reply = error
         except Exception:

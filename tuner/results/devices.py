@@ -1,4 +1,4 @@
-"""What a report or an export is about: each device's standings, with the networks that they belong to."""
+"""What a report or an export is about: each device's results, with the networks that they belong to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,8 +14,8 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network, distinct
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES
-from tuner.results.layers import Standing, in_order, standings
-from tuner.results.lower_bounds import Share, floor_shares
+from tuner.results.layers import LayerResult, in_order, layer_results
+from tuner.results.lower_bounds import Share, bound_shares
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,33 +31,33 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Findings:
-    """Of one device. The standings' layers carry their names, and include its networks' unmeasured ones."""
+class DeviceResults:
+    """Of one device. The results' layers carry their names, and include its networks' unmeasured ones."""
 
     target: Target
     label: str
     limits: Limits
     methods: Sequence[str]
-    standings: Sequence[Standing]
+    by_layer: Sequence[LayerResult]
     networks: Sequence[Network]
     stored_rule: Mapping[str, Any]
-    ceilings: Mapping[str, float] = field(default_factory=dict)
+    peak_rates: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
-    def floors(self) -> dict[Layer, Share]:
+    def lower_bounds(self) -> dict[Layer, Share]:
         """On first use, since each takes a plan to be made."""
-        return floor_shares(self.standings, self.target, self.ceilings)
+        return bound_shares(self.by_layer, self.target, self.peak_rates)
 
 
-def gather(store: Store, scope: Scope) -> list[Findings]:
+def gather(store: Store, scope: Scope) -> list[DeviceResults]:
     """Leaves out a device that has nothing within the scope."""
     chosen = matching_devices(store.targets(), scope.device)
-    return findings_from(store, scope, {target: store.evidence(target) for target in chosen})
+    return results_from(store, scope, {target: store.evidence(target) for target in chosen})
 
 
-def findings_from(
+def results_from(
     store: Store, scope: Scope, evidence: Mapping[Target, Sequence[Evidence]]
-) -> list[Findings]:
+) -> list[DeviceResults]:
     """As `gather`, for a caller that chooses the devices and drivers itself."""
     dtypes = [one_of("type", dtype, DTYPES) for dtype in scope.dtypes] or list(DTYPES)
     layouts = [one_of("layout", layout, LAYOUTS) for layout in scope.layouts] or list(LAYOUTS)
@@ -77,10 +77,10 @@ def findings_from(
             own = [one for one in networks_of(target, networks) if not by_layer.keys().isdisjoint(one.layers)]
             for layer in distinct(layer for network in own for layer in network.layers):
                 by_layer[layer] = replace(by_layer.get(layer) or Evidence(layer, target), layer=layer)
-            found = standings(by_layer.values(), target, scope.limits, methods)
+            found = layer_results(by_layer.values(), target, scope.limits, methods)
             label, rule = device_label(target, targets), store.rule(target, scope.limits.fast_math)
-            shown, ceilings = list(found[0].entries), store.ceilings(target)
-            devices.append(Findings(target, label, scope.limits, shown, found, own, rule, ceilings))
+            shown, peak_rates = list(found[0].entries), store.peak_rates(target)
+            devices.append(DeviceResults(target, label, scope.limits, shown, found, own, rule, peak_rates))
     return devices
 
 

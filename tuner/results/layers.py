@@ -19,7 +19,7 @@ UNMEASURED = "unmeasured"
 
 
 @dataclass(frozen=True)
-class Entry:
+class MethodResult:
     """A method's best result on a layer, or the one that best tells why it has none."""
 
     method: str
@@ -36,9 +36,9 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Standing:
+class LayerResult:
     layer: Layer
-    entries: dict[str, Entry]
+    entries: dict[str, MethodResult]
     ranking: tuple[Finalist, ...]  # each working method's best: the winner, then the fastest first
     order: Order | None  # None with no winner
     default: Outcome | None  # of what an untuned lookup would take
@@ -90,15 +90,15 @@ class Standing:
         return self.order.slowdown(self.default) if self.order and self.default else None
 
 
-def standings(
+def layer_results(
     evidence: Iterable[Evidence], target: Target, limits: Limits, methods: Collection[str] = ()
-) -> list[Standing]:
+) -> list[LayerResult]:
     """In an order that depends on the layers alone. Entries are for `methods`, or else all those tried."""
     evidence = sorted(evidence, key=lambda one: layer_order(one.layer))
     tried = {method for one in evidence for method in one.trial_counts}
     tried |= {finalist.trial.method for one in evidence for finalist in one.finalists}
     chosen = in_order(methods or tried)
-    return [_standing(one, target, limits, chosen) for one in evidence]
+    return [_layer_result(one, target, limits, chosen) for one in evidence]
 
 
 def in_order(methods: Iterable[str]) -> list[str]:
@@ -111,7 +111,7 @@ def layer_order(layer: Layer) -> tuple[object, ...]:
     return layer.dtype, layer.layout, *(layer.to_columns() | {"activation": layer.activation or ""}).values()
 
 
-def _standing(evidence: Evidence, target: Target, limits: Limits, methods: list[str]) -> Standing:
+def _layer_result(evidence: Evidence, target: Target, limits: Limits, methods: list[str]) -> LayerResult:
     finalists = [one for one in evidence.finalists if one.trial.method in methods]
     order = Order.of(finalists, limits, target)
     best = {order.winner.trial.method: order.winner} if order else {}
@@ -123,7 +123,7 @@ def _standing(evidence: Evidence, target: Target, limits: Limits, methods: list[
     ranking = list(best.values())
     if order:
         ranking[1:] = sorted(ranking[1:], key=lambda one: order.slowdown(one.outcome))
-    return Standing(
+    return LayerResult(
         layer=evidence.layer,
         entries={method: _entry(evidence, method, best.get(method), target, limits) for method in methods},
         ranking=tuple(ranking),
@@ -134,7 +134,9 @@ def _standing(evidence: Evidence, target: Target, limits: Limits, methods: list[
     )
 
 
-def _entry(evidence: Evidence, method: str, best: Finalist | None, target: Target, limits: Limits) -> Entry:
+def _entry(
+    evidence: Evidence, method: str, best: Finalist | None, target: Target, limits: Limits
+) -> MethodResult:
     layer = evidence.layer
     own = (one for one in evidence.finalists if one.trial.method == method)
     shown = best or min(own, key=lambda one: _shortfall(one, limits), default=None)
@@ -143,18 +145,20 @@ def _entry(evidence: Evidence, method: str, best: Finalist | None, target: Targe
         shown = Finalist(trial, trial.outcome)
     if shown is None:
         refused = method in METHOD_NAMES and not applies(layer, method)
-        return Entry(method, Status.NOT_APPLICABLE if refused else UNMEASURED)
+        return MethodResult(method, Status.NOT_APPLICABLE if refused else UNMEASURED)
 
     status: str = judge(shown, limits)
     if status == Status.OK and best is None:
         status = UNCONFIRMED
     trials = evidence.trial_counts.get(method, 0)
     if status == Status.NOT_APPLICABLE:
-        return Entry(method, status, 0, shown.trial, shown.outcome)
+        return MethodResult(method, status, 0, shown.trial, shown.outcome)
     other_driver = evidence.target.identity != target.identity
     today = "" if target.imported else hash_today(shown.trial, target)
     stale = today is None or (other_driver and not target.imported)
-    return Entry(method, status, trials, shown.trial, shown.outcome, stale, today or shown.trial.plan_hash)
+    return MethodResult(
+        method, status, trials, shown.trial, shown.outcome, stale, today or shown.trial.plan_hash
+    )
 
 
 def _shortfall(finalist: Finalist, limits: Limits) -> tuple[int, float]:

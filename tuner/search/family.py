@@ -46,7 +46,7 @@ class Family:
         for search in filter(None, (self._whole, *self._stages.get(setting, {}).values())):
             search.learn(identity, result)
 
-    def proposals(self, bets: Sequence[Params]) -> Iterator[Params | None]:
+    def proposals(self, warm_starts: Sequence[Params]) -> Iterator[Params | None]:
         """In order of preference; some may have been tried. `bets` are of this family, and valid."""
         if not self._tunable:
             return
@@ -57,12 +57,12 @@ class Family:
             yield from self._new_settings()
             untimed = sum(p.stage not in stages for p in self._tunable)
             if self._rng.random() >= untimed / len(self._tunable):
-                yield self._side_by_side([self._stage(stage) for stage in stages], bets)
+                yield self._side_by_side([self._stage(stage) for stage in stages], warm_starts)
         if self._whole is None:
             self._whole = StageSearch(self._space, "", self._tunable, self.best.params, self._rng)
             for identity, result in self._results.items():
                 self._whole.learn(identity, result)
-        yield self._whole.advance(self.best.params, bets)
+        yield self._whole.advance(self.best.params, warm_starts)
 
     def _setting(self, params: Params) -> Key:
         return tuple([(p.name, params[p.name]) for p in self._shared])
@@ -79,7 +79,7 @@ class Family:
                     if params and (kind_of(params), self._setting(params)) == (kind_of(wanted), setting):
                         yield params
 
-    def _side_by_side(self, searches: list[StageSearch], bets: Sequence[Params]) -> Params:
+    def _side_by_side(self, searches: list[StageSearch], warm_starts: Sequence[Params]) -> Params:
         params, saving_us = self.best.params, 0.0
         for search in searches:
             better = {**params, **search.best()}
@@ -91,7 +91,7 @@ class Family:
             self._combined_at = self.trials
             return params
         for search in searches:
-            params = search.advance(params, bets) or params
+            params = search.advance(params, warm_starts) or params
         return params
 
     def _stage(self, stage: str) -> StageSearch:

@@ -1,4 +1,4 @@
-"""What the guided sampler tries next: a borrowed winner, another form or tile, or a step near the best."""
+"""What the guided sampler tries next: a warm start, another form or tile, or a step near the best."""
 
 import math
 import random
@@ -8,10 +8,10 @@ from tuner.kernels.core.space import Params, Space, key
 from tuner.search.family import Family
 from tuner.search.result import KINDS, Key, Kind, Result, kind_of
 
-_OPENING_BETS = 6  # borrowed winners tried before the model has a say
-_BET_EVERY = 5  # trials, after that
+_OPENING_WARM_STARTS = 6  # warm starts tried before the model has a say
+_WARM_START_EVERY = 5  # trials, after that
 _STARTS = 4  # of one family, tried before the model has a say
-_AGREEMENT = 3  # borrowed winners that must share a form or tile for the others to wait
+_AGREEMENT = 3  # warm starts that must share a form or tile for the others to wait
 _PATIENCE = 12  # the trials that they wait
 
 _HOPELESS = 2.5  # times the best time
@@ -27,14 +27,14 @@ class Guide:
         space: Space,
         tried: Collection[Key],
         rng: random.Random,
-        borrowed: Callable[[], Sequence[Params]],
+        warm_starts: Callable[[], Sequence[Params]],
     ) -> None:
-        self._space, self._tried, self._rng, self._borrowed = space, tried, rng, borrowed
+        self._space, self._tried, self._rng, self._warm_starts = space, tried, rng, warm_starts
         self._families: dict[Kind, Family] = {}
         self._fitted: dict[Key, Params | None] = {}
-        self._bets: list[Params] = []
-        self._bets_placed = 0
-        self._next_bet_at = 0
+        self._fitting: list[Params] = []
+        self._warm_starts_tried = 0
+        self._next_warm_start_at = 0
         self._next_newcomer_at = _PATIENCE
 
     def learn(self, result: Result) -> None:
@@ -49,13 +49,15 @@ class Guide:
 
     def _options(self) -> Iterator[Params | None]:
         trials = len(self._tried)
-        if (self._bets_placed < _OPENING_BETS and trials < _PATIENCE) or trials >= self._next_bet_at:
-            self._next_bet_at = trials + _BET_EVERY
-            self._bets = list(filter(None, map(self._fit, self._borrowed())))
-            for bet in self._bets:
-                if key(bet) not in self._tried and not self._hopeless(kind_of(bet)):
-                    self._bets_placed += 1
-                    yield bet
+        if (
+            self._warm_starts_tried < _OPENING_WARM_STARTS and trials < _PATIENCE
+        ) or trials >= self._next_warm_start_at:
+            self._next_warm_start_at = trials + _WARM_START_EVERY
+            self._fitting = list(filter(None, map(self._fit, self._warm_starts())))
+            for params in self._fitting:
+                if key(params) not in self._tried and not self._hopeless(kind_of(params)):
+                    self._warm_starts_tried += 1
+                    yield params
         if not self._families:
             yield from self._space.starts
             return
@@ -64,7 +66,9 @@ class Guide:
             starts = self._starts_of(kind)
             if family := self._families.get(kind):
                 yield from starts[:_STARTS]
-                yield from family.proposals([*starts, *(bet for bet in self._bets if kind_of(bet) == kind)])
+                yield from family.proposals(
+                    [*starts, *(params for params in self._fitting if kind_of(params) == kind)]
+                )
             else:
                 yield self._cross(*(self._leader(name, kind[axis]).params for axis, name in enumerate(KINDS)))
                 yield from starts
@@ -101,8 +105,8 @@ class Guide:
             yield starts[0]
 
     def _agreed(self, name: str, leader: Result) -> bool:
-        """Whether the borrowed winners all have the leader's value of `name`, and it has not failed here."""
-        votes = [bet.get(name) for bet in self._bets]
+        """Whether the warm starts all have the leader's value of `name`, and it has not failed here."""
+        votes = [params.get(name) for params in self._fitting]
         alive = any(family.best.works or family.best.in_flight for family in self._families.values())
         return alive and len(votes) >= _AGREEMENT and set(votes) == {leader.params.get(name)}
 

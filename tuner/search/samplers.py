@@ -88,11 +88,13 @@ class ExhaustiveSampler(SpaceSampler):
 
 
 class GuidedSampler(SpaceSampler):
-    """Starts from borrowed winners, then searches near the best under a model."""
+    """Starts from other layers' winners, then searches near the best under a model."""
 
-    def __init__(self, space: Space, axes: Axes, seed: int, borrowed: Callable[[], Sequence[Params]]) -> None:
+    def __init__(
+        self, space: Space, axes: Axes, seed: int, warm_starts: Callable[[], Sequence[Params]]
+    ) -> None:
         super().__init__(space, axes, seed)
-        self._guide = Guide(space, self._tried, self._rng, borrowed)
+        self._guide = Guide(space, self._tried, self._rng, warm_starts)
 
     def _learn(self, result: Result) -> None:
         super()._learn(result)

@@ -65,14 +65,14 @@ class StageSearch:
     def time_us(self, params: Params) -> float:
         return self._times_us.get(self._grid.row(params), math.inf)
 
-    def advance(self, base: Params, bets: Sequence[Params]) -> Params | None:
+    def advance(self, base: Params, warm_starts: Sequence[Params]) -> Params | None:
         """`base` with the most promising untried values of these parameters that are valid, if any."""
         grid = self._grid
         if len(self._closed) == grid.size:
             return None
         ranked = sorted(self._times_us, key=self._times_us.__getitem__)
         leaders = grid.stack(ranked[:_LEADERS] or [grid.row(base)])
-        candidates = self._candidates(leaders, [*map(grid.row, bets), *self._draw(base)])
+        candidates = self._candidates(leaders, [*map(grid.row, warm_starts), *self._draw(base)])
         if not len(candidates):
             return None
         order = self._rank(candidates, ranked) if ranked else self._generator.permutation(len(candidates))

@@ -24,8 +24,8 @@ _TPE_ATTEMPTS = 3  # TPE knows no constraints and repeats itself; after these, a
 class Search:
     """Proposes each valid configuration of `space` at most once. The same calls give the same proposals.
 
-    `borrowed` gives winners from elsewhere, best bets first; they need not be valid here. Only the guided
-    sampler calls it, and does so again as the search goes.
+    `warm_starts` gives winners from elsewhere, the most promising first; they need not be valid here. Only
+    the guided sampler calls it, and does so again as the search goes.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class Search:
         *,
         sampler: str = "guided",
         seed: int = 0,
-        borrowed: Callable[[], Sequence[Params]] = tuple,
+        warm_starts: Callable[[], Sequence[Params]] = tuple,
     ) -> None:
         self._space = space
         self._axes = Axes(space)
@@ -43,7 +43,7 @@ class Search:
         self._untried = Untried(space, self._times_us, random.Random(seed))
         self._exhausted = False
         self.study = _quiet_study(
-            _sampler(one_of("sampler", sampler, SAMPLERS), self._axes, space, seed, borrowed)
+            _sampler(one_of("sampler", sampler, SAMPLERS), self._axes, space, seed, warm_starts)
         )
 
     def claim(self, params: Params) -> None:
@@ -118,10 +118,10 @@ class Search:
 
 
 def _sampler(
-    name: str, axes: Axes, space: Space, seed: int, borrowed: Callable[[], Sequence[Params]]
+    name: str, axes: Axes, space: Space, seed: int, warm_starts: Callable[[], Sequence[Params]]
 ) -> BaseSampler:
     if name == "guided":
-        return GuidedSampler(space, axes, seed, borrowed)
+        return GuidedSampler(space, axes, seed, warm_starts)
     if name == "tpe":
         return TPESampler(seed=seed % 2**32)
     return (RandomSampler if name == "random" else ExhaustiveSampler)(space, axes, seed)

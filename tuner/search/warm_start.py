@@ -9,7 +9,7 @@ from tuner.kernels.core.space import Params, key
 from tuner.kernels.core.target import Target
 
 
-def borrow(
+def warm_starts(
     layer: Layer, target: Target, known: Iterable[tuple[Target, Layer, Params]], count: int = 8
 ) -> list[Params]:
     """Up to `count` distinct winners, those of the most alike layers and devices first."""
@@ -21,12 +21,12 @@ def borrow(
             remoteness[id(device)] = _device_distance(target, device)
         ranked.append((math.dist(here, coordinates(other)) + remoteness[id(device)], params))
     ranked.sort(key=lambda entry: entry[0])
-    bets: dict[object, Params] = {}
+    found: dict[object, Params] = {}
     for _, params in ranked:
-        if len(bets) >= count:
+        if len(found) >= count:
             break
-        bets.setdefault(key(params), params)
-    return list(bets.values())
+        found.setdefault(key(params), params)
+    return list(found.values())
 
 
 def _device_distance(a: Target, b: Target) -> float:

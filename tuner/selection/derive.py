@@ -15,8 +15,8 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import default_methods
-from tuner.results.devices import Findings
-from tuner.results.layers import Standing, standings
+from tuner.results.devices import DeviceResults
+from tuner.results.layers import LayerResult, layer_results
 from tuner.selection import fitting, surrogate
 from tuner.selection.acl import RULES, reference_method
 from tuner.selection.holdout import Folds, make_folds
@@ -60,44 +60,44 @@ def refit(store: Store, target: Target) -> None:
     known = [fit for fast_math in (False, True) for fit in _stored_fits(store.rule(target, fast_math))]
     for fast_math in (False, True):
         trees = {}
-        for name, samples in _fittable(standings(evidence, target, Limits(fast_math=fast_math))).items():
+        for name, samples in _fittable(layer_results(evidence, target, Limits(fast_math=fast_math))).items():
             fit = _fit(samples, _folds(samples, networks), target, known)
             known.append(fit)
             trees[name] = rule_to_data({name: fit.tree})[name] | {"digest": fit.digest, "picks": fit.picks}
         store.set_rule(target, fast_math, trees)
 
 
-def derive_rule(findings: Findings) -> dict[str, Tree]:
-    known = _stored_fits(findings.stored_rule)
+def derive_rule(results: DeviceResults) -> dict[str, Tree]:
+    known = _stored_fits(results.stored_rule)
     return {
-        name: _fit(samples, _folds(samples, findings.networks), findings.target, known).tree
-        for name, samples in _fittable(findings.standings).items()
+        name: _fit(samples, _folds(samples, results.networks), results.target, known).tree
+        for name, samples in _fittable(results.by_layer).items()
     }
 
 
-def pooled_rule(devices: Sequence[Findings]) -> dict[str, Tree]:
+def pooled_rule(devices: Sequence[DeviceResults]) -> dict[str, Tree]:
     """One rule over the layers of several devices. Nothing says how well it does on another."""
-    pooled = _fittable(standing for findings in devices for standing in findings.standings)
+    pooled = _fittable(result for results in devices for result in results.by_layer)
     return {name: Tree(_root(samples, devices[0].target)) for name, samples in pooled.items()}
 
 
-def assess(findings: Findings, own_rules: Mapping[str, Chooser]) -> list[Selection]:
+def assess(results: DeviceResults, own_rules: Mapping[str, Chooser]) -> list[Selection]:
     """Each type and layout's rule, scored beside the user's, ACL's, the defaults and each single method."""
-    selections, known = [], _stored_fits(findings.stored_rule)
-    for name, samples in samples_by_kind(findings.standings).items():
+    selections, known = [], _stored_fits(results.stored_rule)
+    for name, samples in samples_by_kind(results.by_layer).items():
         scored = samples.take(samples.equal_search)
-        tree, folds, scores = None, _folds(samples, findings.networks), []
+        tree, folds, scores = None, _folds(samples, results.networks), []
         if len(samples.layers) >= MIN_TO_FIT:
-            fit = _fit(samples, folds, findings.target, known)
+            fit = _fit(samples, folds, results.target, known)
             tree, scores = fit.tree, [_own_score(samples, fit.picks)] if folds else []
         if len(scored.layers) >= MIN_TO_SCORE:
-            scores += _rivals(scored, findings.target, findings.limits, own_rules)
+            scores += _rivals(scored, results.target, results.limits, own_rules)
         counts = len(samples.layers), len(scored.layers)
         selections.append(Selection(name, *counts, tree, folds.held_out if folds else "", scores))
     return selections
 
 
-def _fittable(found: Iterable[Standing]) -> dict[str, Samples]:
+def _fittable(found: Iterable[LayerResult]) -> dict[str, Samples]:
     return {name: one for name, one in samples_by_kind(found).items() if len(one.layers) >= MIN_TO_FIT}
 
 

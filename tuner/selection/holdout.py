@@ -21,7 +21,7 @@ class Folds:
 
 
 def make_folds(layers: Sequence[Layer], networks: Iterable[Network]) -> Folds | None:
-    """None where the layers are too alike. No fold is fitted on a twin of a layer that it tests."""
+    """None where the layers are too alike. No fold is fitted on a shape that it tests."""
     homes = _homes(networks)
     groups: list[set[Hashable]] = [set(homes.get(layer) or [""]) for layer in layers]
     held_out = "networks"
@@ -33,14 +33,14 @@ def make_folds(layers: Sequence[Layer], networks: Iterable[Network]) -> Folds | 
             return None
 
     largest_first = sorted(sizes, key=lambda group: (-sizes[group], str(group)))
-    twins = [_twin(layer) for layer in layers]
+    shapes = [_shape_key(layer) for layer in layers]
     splits, count = [], 10 if len(layers) <= _MANY_LAYERS else 4
     for start in range(min(count, len(sizes))):
         fold = set(largest_first[start::count])
         test = np.array([min(own, key=str) in fold for own in groups])
-        hidden = {twin for twin, own in zip(twins, groups, strict=True) if own & fold}
+        hidden = {shape for shape, own in zip(shapes, groups, strict=True) if own & fold}
         if test.any():
-            splits.append((np.array([twin not in hidden for twin in twins]), test))
+            splits.append((np.array([shape not in hidden for shape in shapes]), test))
     return Folds(held_out, splits) if all(train.any() for train, _ in splits) else None
 
 
@@ -58,7 +58,7 @@ def _family(layer: Layer) -> Hashable:
     return layer.kernel, layer.stride, layer.groups > 1, layer.height.bit_length()
 
 
-def _twin(layer: Layer) -> Hashable:
+def _shape_key(layer: Layer) -> Hashable:
     """Layers that differ only in padding, bias or activation run alike."""
     sizes = layer.batch, layer.height, layer.width, layer.in_channels, layer.out_channels, layer.groups
     return sizes, layer.kernel, layer.stride

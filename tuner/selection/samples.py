@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
-from tuner.results.layers import UNCONFIRMED, UNMEASURED, Entry, Standing, in_order
+from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult, in_order
 from tuner.table.rule import FEATURES, kind, sizes
 
 Floats = NDArray[np.float64]
@@ -47,55 +47,55 @@ def feature_rows(known: Mapping[str, Floats]) -> Floats:
     return np.column_stack([np.prod([known[name] for name in names], axis=0) for names in FEATURES.values()])
 
 
-def samples_by_kind(standings: Iterable[Standing]) -> dict[str, Samples]:
+def samples_by_kind(by_layer: Iterable[LayerResult]) -> dict[str, Samples]:
     """Of the layers that have a winner. Those of several devices may be pooled."""
-    groups: dict[str, list[Standing]] = {}
-    for standing in standings:
-        if standing.winner:
-            groups.setdefault(kind(standing.layer), []).append(standing)
+    groups: dict[str, list[LayerResult]] = {}
+    for result in by_layer:
+        if result.winner:
+            groups.setdefault(kind(result.layer), []).append(result)
     return {name: _samples(groups[name]) for name in sorted(groups)}
 
 
-def _samples(standings: list[Standing]) -> Samples:
-    tried = (entry for one in standings for entry in one.entries.values() if entry.status != UNMEASURED)
+def _samples(by_layer: list[LayerResult]) -> Samples:
+    tried = (entry for one in by_layer for entry in one.entries.values() if entry.status != UNMEASURED)
     methods = in_order(entry.method for entry in tried)
-    standings = [one for one in standings if _complete(one, methods)]
+    by_layer = [one for one in by_layer if _complete(one, methods)]
     entries = [
-        [one.entries.get(method) or Entry(method, Status.NOT_APPLICABLE) for method in methods]
-        for one in standings
+        [one.entries.get(method) or MethodResult(method, Status.NOT_APPLICABLE) for method in methods]
+        for one in by_layer
     ]
-    shape = len(standings), len(methods)
+    shape = len(by_layer), len(methods)
 
-    best_us = np.array([one.best_us for one in standings], float)
-    by_layer = [[_slowdown(one, entry) for entry in row] for one, row in zip(standings, entries, strict=True)]
-    slowdowns = np.array(by_layer).reshape(shape)
+    best_us = np.array([one.best_us for one in by_layer], float)
+    table = [[_slowdown(one, entry) for entry in row] for one, row in zip(by_layer, entries, strict=True)]
+    slowdowns = np.array(table).reshape(shape)
     # A method that applies but failed, or has no imported time, is no better than the layer's slowest.
     failed = np.array([[entry.status not in _PASSED_OVER for entry in row] for row in entries], bool)
     worst = np.nanmax(slowdowns, axis=1, keepdims=True, initial=2.0)
     regrets = np.log(np.where(np.isnan(slowdowns) & failed.reshape(shape), worst, slowdowns))
 
-    rows = [sizes(one.layer) for one in standings]
+    rows = [sizes(one.layer) for one in by_layer]
     columns = {name: np.array([row[name] for row in rows], float) for name in _SIZES}
     equal = np.array([_equal_search(row) for row in entries], bool)
-    layers = [one.layer for one in standings]
+    layers = [one.layer for one in by_layer]
     return Samples(layers, methods, columns, best_us, slowdowns, regrets, equal)
 
 
-def _complete(standing: Standing, methods: list[str]) -> bool:
+def _complete(result: LayerResult, methods: list[str]) -> bool:
     """Where a method was never tried, the best is not known. Imported times are taken as all there is."""
-    entries = [standing.entries[method] for method in methods if method in standing.entries]
+    entries = [result.entries[method] for method in methods if method in result.entries]
     imported = not any(entry.trials for entry in entries)
     return imported or all(entry.status != UNMEASURED for entry in entries)
 
 
-def _slowdown(standing: Standing, entry: Entry) -> float:
+def _slowdown(result: LayerResult, entry: MethodResult) -> float:
     """A method too slow for the final round still has the time of its screening."""
     if entry.status in (Status.OK, UNCONFIRMED) and entry.outcome and entry.outcome.time_us:
-        return standing.slowdown(entry.outcome)
+        return result.slowdown(entry.outcome)
     return np.nan
 
 
-def _equal_search(entries: list[Entry]) -> bool:
+def _equal_search(entries: list[MethodResult]) -> bool:
     """Whether each method that ran had at least half the trials of the one searched most."""
     counts = [entry.trials for entry in entries if entry.status not in _PASSED_OVER]
     return 2 * min(counts) >= max(counts)

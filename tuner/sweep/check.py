@@ -14,10 +14,10 @@ from tuner.db.devices import device_label
 from tuner.db.queries import Evidence
 from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
-from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.listing import Device
 from tuner.device.discovery.self_test import choose_device
 from tuner.device.lock import exclusive
-from tuner.device.measure.processes import Rig, default_jobs
+from tuner.device.measure.processes import DeviceProcesses, default_jobs
 from tuner.errors import InputError, NotApplicable, Status
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
@@ -25,12 +25,12 @@ from tuner.kernels.methods import METHOD_NAMES, code_hash, default_methods, make
 from tuner.kernels.methods.today import params_today, plan_today
 from tuner.reports.analysis.changes import Breakage, Change, Comparison, check_max_slowdown
 from tuner.reports.text.blocks import counted
-from tuner.results.devices import Scope, findings_from
-from tuner.results.layers import Standing
+from tuner.results.devices import Scope, results_from
+from tuner.results.layers import LayerResult
 from tuner.results.picking import judge, pick, time_us
 from tuner.selection.derive import refit
 from tuner.sweep.finals.rounds import Finals
-from tuner.sweep.peak_rates import update_ceilings
+from tuner.sweep.peak_rates import update_peak_rates
 from tuner.sweep.progress import Bar, Progress
 from tuner.sweep.settings import Settings
 from tuner.sweep.trials import Trials
@@ -59,34 +59,34 @@ def recheck(
     with Store(db) as store:
         device = _device(store, scope.device, remote, runner)
         evidence = {one.layer: one for one in store.evidence(device.target)}
-        found = findings_from(store, scope, {device.target: list(evidence.values())})
-        won = [standing for findings in found for standing in findings.standings if standing.winner]
+        found = results_from(store, scope, {device.target: list(evidence.values())})
+        won = [result for results in found for result in results.by_layer if result.winner]
         if not won:
             raise InputError("no stored winner is within the filters and limits; `tuner report` shows why")
         changes: list[Change] = []
         with (
             exclusive(device.unit),
-            Rig(device, settings.jobs or default_jobs(device), settings.deadline_s) as rig,
+            DeviceProcesses(device, settings.jobs or default_jobs(device), settings.deadline_s) as processes,
             # Finals notes what is running in a store, which would make today's driver the present one.
             Store("sqlite://", create=True) as notes,
             Bar(shown=True) as bar,
         ):
-            checker, done = _Checker(Trials(rig, notes, settings), store, max_slowdown), 0
+            checker, done = _Checker(Trials(processes, notes, settings), store, max_slowdown), 0
             winners = []
-            for standing in won:
-                reruns = checker.rerun(standing, _baseline(evidence[standing.layer]) if update else [])
-                changes.append(checker.change(standing, reruns))
+            for result in won:
+                reruns = checker.rerun(result, _baseline(evidence[result.layer]) if update else [])
+                changes.append(checker.change(result, reruns))
                 if update:
-                    checker.keep(evidence[standing.layer], reruns)
+                    checker.keep(evidence[result.layer], reruns)
                     winners += [one.today for one in reruns if one.today.outcome.ran]
                 done += len(reruns)
                 to_do = done / len(changes) * (len(won) - len(changes))
                 bar.show(Progress("checking", done, to_do, 0, math.inf))
             if update:
-                update_ceilings(rig, store, winners)
+                update_peak_rates(processes, store, winners)
         if update:
             refit(store, device.target)
-    drivers = ", ".join(sorted({standing.driver for standing in won}))
+    drivers = ", ".join(sorted({result.driver for result in won}))
     return Comparison(
         sides=(f"{found[0].label}, driver {drivers}", f"{found[0].label}, driver {device.target.driver}"),
         columns=("stored", "today"),
@@ -97,7 +97,7 @@ def recheck(
     )
 
 
-def _device(store: Store, text: str | None, remote: str | None, runner: Path | None) -> Listed:
+def _device(store: Store, text: str | None, remote: str | None, runner: Path | None) -> Device:
     """Where the database has only one device, that is the one, even if the machine has a stronger."""
     stored = [target for target in store.targets() if not target.imported]
     if not stored:
@@ -114,9 +114,9 @@ class _Checker:
         self._trials, self._store, self._max_slowdown = trials, store, max_slowdown
         self._target, self._finals = trials.target, Finals(trials)
 
-    def rerun(self, standing: Standing, extra: Sequence[Finalist]) -> list[_Rerun]:
+    def rerun(self, result: LayerResult, extra: Sequence[Finalist]) -> list[_Rerun]:
         """The winner first. What had already failed is not run again: it may have hung the device."""
-        listed = {one.trial.uuid: one for one in (standing.ranking[0], *standing.finalists, *extra)}
+        listed = {one.trial.uuid: one for one in (result.ranking[0], *result.finalists, *extra)}
         stored = [one for one in listed.values() if one.outcome.ran]
         trials = self._trials_today([one.trial for one in stored])
         distinct = list({trial.uuid: trial for trial in trials if trial}.values())
@@ -131,16 +131,16 @@ class _Checker:
 
         reruns = held({})
         for _ in range(_RETIMINGS):
-            if (change := self.change(standing, reruns)).passed or change.breakages:
+            if (change := self.change(result, reruns)).passed or change.breakages:
                 break
             time.sleep(self._trials.settings.cooldown_s)
             again = held({one.today.trial.uuid: one.today.outcome for one in reruns})
             reruns = min(
-                reruns, again, key=lambda own: (not self.change(standing, own).passed, time_us(own[0].today))
+                reruns, again, key=lambda own: (not self.change(result, own).passed, time_us(own[0].today))
             )
         return reruns
 
-    def change(self, standing: Standing, reruns: Sequence[_Rerun]) -> Change:
+    def change(self, result: LayerResult, reruns: Sequence[_Rerun]) -> Change:
         """Any finalist that breaks fails the check, but not a runner-up that has left the search space."""
         limits, winner = self._trials.settings.limits, reruns[0]
         broken = [
@@ -151,7 +151,7 @@ class _Checker:
             and (judge(one.stored, limits) is Status.OK or one.today.outcome.status is Status.WRONG)
         ]
         compare = partial(
-            Change, standing.layer, max_slowdown=self._max_slowdown, on_cpu=self._target.kind == "cpu"
+            Change, result.layer, max_slowdown=self._max_slowdown, on_cpu=self._target.kind == "cpu"
         )
         after = pick([winner.today], limits, self._target)
         best = pick((one.today for one in reruns), limits, self._target)
@@ -214,7 +214,7 @@ def _baseline(evidence: Evidence) -> list[Finalist]:
     return [Finalist(trial, trial.outcome) for trial in defaults[:1] if trial.uuid not in listed]
 
 
-def _advice(won: Sequence[Standing], changes: Sequence[Change], update: bool) -> list[str]:
+def _advice(won: Sequence[LayerResult], changes: Sequence[Change], update: bool) -> list[str]:
     failed = any(one.breakages or one.too_slow for one in changes)
     sweep = " `tuner sweep` searches for better configurations." * failed
     if update:

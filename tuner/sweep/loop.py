@@ -8,28 +8,28 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import NamedTuple
 
-from tuner.device.measure.processes import Rig
+from tuner.device.measure.processes import DeviceProcesses
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, make_space
 from tuner.kernels.probes.peak_rates import units
-from tuner.search import borrow
+from tuner.search import warm_starts
 from tuner.sweep.budget import next_search
 from tuner.sweep.finals.schedule import Schedule
-from tuner.sweep.peak_rates import update_ceilings
+from tuner.sweep.peak_rates import update_peak_rates
 from tuner.sweep.progress import Progress
 from tuner.sweep.searches import LayerSearch, MethodSearch
 from tuner.sweep.settings import Settings, format_duration
-from tuner.sweep.store import Ledger, Winner
+from tuner.sweep.store import SweepStore, Winner
 from tuner.sweep.trials import Candidate, Trials
 
 _TUNED = 4  # trials, before which a method's best is little more than its default and not worth lending
 _LONG_HISTORY = 500  # stored trials of one layer
 _GIVE_UP_AFTER = 40  # proposals that fit neither the device nor the workspace limit, with none that did
 _REVIEW_S = 0.25  # a review looks at every layer, which is too slow for each trial
-_CEILINGS_SHARE = 0.15  # of a time budget, at most
+_PEAK_RATES_SHARE = 0.15  # of a time budget, at most
 _LEEWAY = 0.04  # of a time budget: how early or late a sweep may end
 
 
@@ -42,19 +42,24 @@ class Proposal(NamedTuple):
 
 class Sweep:
     def __init__(
-        self, layers: Sequence[Layer], rig: Rig, store: Ledger, settings: Settings, host: str = ""
+        self,
+        layers: Sequence[Layer],
+        processes: DeviceProcesses,
+        store: SweepStore,
+        settings: Settings,
+        host: str = "",
     ) -> None:
-        self._layers, self._rig, self._store, self._settings = layers, rig, store, settings
-        self._target = rig.device.target
+        self._layers, self._processes, self._store, self._settings = layers, processes, store, settings
+        self._target = processes.device.target
         self.searches: list[LayerSearch] = []  # of the layers that are read so far
-        self.trials = Trials(rig, store, settings, host)
+        self.trials = Trials(processes, store, settings, host)
         self.finals = Schedule(self.trials, self.searches)
         # The first pass: a queue for each layer's likeliest method, one for the next likeliest, and so on.
         self._owed: list[deque[Proposal]] = [deque() for _ in METHOD_NAMES]
         self._pending: dict[Candidate, Proposal] = {}  # being built, or waiting to be measured
         self._winners: dict[str, dict[tuple[Target, Layer], Params]] = {m: {} for m in METHOD_NAMES}
         self._leaving = self._warned = False
-        self._lacks_ceilings = not store.ceilings(self._target)
+        self._lacks_peak_rates = not store.peak_rates(self._target)
         self.handed_over: list[Layer] = []
 
     def run(self, deadline: float, *, inherited: bool = False) -> Iterator[Progress]:
@@ -74,9 +79,11 @@ class Sweep:
             kept = [search for search in self.searches if search.layer not in self.handed_over]
             for _ in self.finals.hold_closing(kept, self._closing_at(), leeway_s):
                 yield self._progress("checking finalists")
-            if time.monotonic() + self._ceilings_s() < deadline + leeway_s:
-                update_ceilings(self._rig, self._store, filter(None, (one.winner for one in self.searches)))
-                self._lacks_ceilings = False
+            if time.monotonic() + self._peak_rates_s() < deadline + leeway_s:
+                update_peak_rates(
+                    self._processes, self._store, filter(None, (one.winner for one in self.searches))
+                )
+                self._lacks_peak_rates = False
             # Finals that took much less than expected leave time for more.
             if not out_of_time or time.monotonic() > deadline - 2 * leeway_s:
                 return
@@ -125,7 +132,7 @@ class Sweep:
 
     def _propose(self) -> None:
         """Starts on new configurations until every builder has some waiting."""
-        jobs = self._rig.jobs
+        jobs = self._processes.jobs
         while len(self._pending) < jobs + max(2, jobs // 2) and (proposal := self._next_proposal()):
             if candidate := self.trials.start(proposal.search, proposal.params):
                 self._pending[candidate] = proposal
@@ -149,7 +156,7 @@ class Sweep:
 
     def _searched(self) -> Proposal | None:
         cap, timed = self._settings.trial_cap, self._settings.time_s is not None
-        while found := next_search(self.searches, cap, timed=timed, jobs=self._rig.jobs):
+        while found := next_search(self.searches, cap, timed=timed, jobs=self._processes.jobs):
             layer, search = found
             if (search.best or search.unfit < _GIVE_UP_AFTER) and (params := search.search.ask()):
                 return Proposal(layer, search, params)
@@ -159,7 +166,9 @@ class Sweep:
     def _read_next_layer(self) -> LayerSearch:
         layer = self._layers[len(self.searches)]
         past = self._store.past(self._target, layer, METHOD_NAMES)
-        self.searches.append(found := LayerSearch(layer, self._target, self._settings, past, self._borrowed))
+        self.searches.append(
+            found := LayerSearch(layer, self._target, self._settings, past, self._warm_starts)
+        )
         self._owed[0] += [Proposal(found, search, params, stale=True) for search, params in found.stale]
         for queue, search in zip(self._owed, found.wanted, strict=False):
             if refusal := search.refusal():
@@ -170,7 +179,7 @@ class Sweep:
                 queue += [Proposal(found, search, params) for params in search.owed()]
         return found
 
-    def _borrowed(self, layer: Layer, method: str) -> list[Params]:
+    def _warm_starts(self, layer: Layer, method: str) -> list[Params]:
         known = ((target, other, params) for (target, other), params in self._winners[method].items())
         # Two methods can share a space, as gemm and implicit-gemm do on a 1x1 layer.
         space = make_space(layer, method, self._target)
@@ -178,7 +187,7 @@ class Sweep:
             winners.get((self._target, layer)) for name, winners in self._winners.items() if name != method
         )
         shared = [params for params in own if params and not space.violation(params)]
-        return shared + borrow(layer, self._target, known)
+        return shared + warm_starts(layer, self._target, known)
 
     def _next_built(self, *, alone: bool) -> Candidate | None:
         """None after a short wait. If it must be measured `alone`, all other builds have ended too."""
@@ -202,20 +211,20 @@ class Sweep:
 
     def _drop_pending(self, patience_s: float) -> None:
         """A busy host slows launches. What was being built is owed again, should the search go on."""
-        self._rig.stop_background(patience_s)
+        self._processes.stop_background(patience_s)
         for candidate, proposal in reversed(self._pending.items()):
             proposal.search.release(candidate.trial.plan_hash)
             self._owed[0].appendleft(proposal)
         self._pending = {}
 
-    def _ceilings_s(self) -> float:
+    def _peak_rates_s(self) -> float:
         """About what measuring them takes. The first time, each of their kernels is built, as for a trial."""
-        return 0.7 + (len(units(self._target)) + 2) * self.trials.mean_s * self._lacks_ceilings
+        return 0.7 + (len(units(self._target)) + 2) * self.trials.mean_s * self._lacks_peak_rates
 
     def _closing_at(self) -> float:
-        """When the closing finals must end. A short budget leaves the ceilings to a later sweep."""
-        affordable = self._ceilings_s() < _CEILINGS_SHARE * (self._settings.time_s or math.inf)
-        return self._deadline - self._ceilings_s() * (affordable and self._lacks_ceilings)
+        """When the closing finals must end. A short budget leaves the peak rates to a later sweep."""
+        affordable = self._peak_rates_s() < _PEAK_RATES_SHARE * (self._settings.time_s or math.inf)
+        return self._deadline - self._peak_rates_s() * (affordable and self._lacks_peak_rates)
 
     def _warn_if_short(self, stop_at: float) -> None:
         """As soon as it is plain that the first pass does not fit the time."""

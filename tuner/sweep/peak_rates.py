@@ -1,64 +1,66 @@
-"""Measures a device's ceilings, with plans that are timed like any finalist."""
+"""Measures a device's peak rates, with plans that are timed like any finalist."""
 
 import math
 import warnings
 from collections.abc import Iterable, Sequence
 
 from tuner.db.records import Finalist
-from tuner.device.measure.measurer import Procedure
-from tuner.device.measure.processes import Rig
+from tuner.device.measure.measurer import Measurer
+from tuner.device.measure.processes import DeviceProcesses
 from tuner.errors import Fault
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.today import plan_today
-from tuner.kernels.probes.peak_rates import BEATEN, Ceilings, arithmetic_plan, copy_plan, floor, units
+from tuner.kernels.probes.peak_rates import BEATEN, PeakRates, arithmetic_plan, copy_plan, lower_bound, units
 from tuner.results.picking import time_us
-from tuner.sweep.store import Ledger
+from tuner.sweep.store import SweepStore
 
 _ANY_LAYER = Layer(1, 1, 1, 1, (1, 1))  # timing needs one; these plans touch only their workspace
 _RUN_US, _RUN_LAUNCHES = 1000, 40  # a run is as long as both, so that its launch hardly counts
 _TIMING_S = 0.25
 
 
-def update_ceilings(rig: Rig, store: Ledger, winners: Iterable[Finalist]) -> None:
+def update_peak_rates(processes: DeviceProcesses, store: SweepStore, winners: Iterable[Finalist]) -> None:
     """Measures them if there are none, or if a winner beats them.
 
     Other work only ever lowers a rate, so of two measurements the better one stays.
     """
-    target = rig.device.target
-    old = store.ceilings(target)
+    target = processes.device.target
+    old = store.peak_rates(target)
     if old and not any(_beats(one, old, target) for one in winners):
         return
     try:
-        new = measure_ceilings(rig)
+        new = measure_peak_rates(processes)
     except Fault as fault:
-        warnings.warn(f"the device's ceilings could not be measured ({fault})", stacklevel=1)
+        warnings.warn(f"the device's peak rates could not be measured ({fault})", stacklevel=1)
         return
     for name in new.keys() & old.keys():
         new[name] = (min if name == "launch_us" else max)(new[name], old[name])
-    store.set_ceilings(target, new)
+    store.set_peak_rates(target, new)
 
 
-def _beats(winner: Finalist, ceilings: Ceilings, target: Target) -> bool:
+def _beats(winner: Finalist, peak_rates: PeakRates, target: Target) -> bool:
     trial = winner.trial
     plan = plan_today(trial.layer, trial.method, trial.params, target)
-    return plan is not None and floor(ceilings, trial.layer, plan).time_us > BEATEN * time_us(winner)
+    return plan is not None and lower_bound(peak_rates, trial.layer, plan).time_us > BEATEN * time_us(winner)
 
 
-def measure_ceilings(rig: Rig) -> dict[str, float]:
+def measure_peak_rates(processes: DeviceProcesses) -> dict[str, float]:
     """See `tuner.kernels.probes.peak_rates`. Raises Fault if the device fails."""
-    target = rig.device.target
+    target = processes.device.target
     # More than most devices' caches. A simulator gets less, since it takes seconds for a megabyte.
     size_bytes = min(target.compute_units << (16 if target.kind == "other" else 23), 256 << 20)
     copy = copy_plan(min(size_bytes, target.global_memory_bytes // 32, target.max_buffer_bytes // 2), target)
     rounds = dict.fromkeys(units(target), 2)
-    launch_us, copy_us = _times_us(rig, [copy_plan(0, target), copy], next_up=_arithmetic(rounds, rig))
+    launch_us, copy_us = _times_us(
+        processes, [copy_plan(0, target), copy], next_up=_arithmetic(rounds, processes)
+    )
     run_us = max(_RUN_US, _RUN_LAUNCHES * launch_us)
     rates: dict[str, float] = {}
     while rounds:
-        plans = _arithmetic(rounds, rig)
-        for unit, plan, taken_us in zip(list(rounds), plans, _times_us(rig, plans), strict=True):
+        plans = _arithmetic(rounds, processes)
+        for unit, plan, taken_us in zip(list(rounds), plans, _times_us(processes, plans), strict=True):
             rates[unit] = plan.operations / taken_us / 1e3
             rounds[unit] *= round(1.5 * run_us / taken_us)
             if taken_us > run_us / 2 or rounds[unit] >= 2**31:
@@ -66,14 +68,14 @@ def measure_ceilings(rig: Rig) -> dict[str, float]:
     return rates | {"memory_gb_s": copy.workspace_bytes / copy_us / 1e3, "launch_us": launch_us}
 
 
-def _arithmetic(rounds: dict[str, int], rig: Rig) -> list[Plan]:
-    return [arithmetic_plan(unit, count, rig.device.target) for unit, count in rounds.items()]
+def _arithmetic(rounds: dict[str, int], processes: DeviceProcesses) -> list[Plan]:
+    return [arithmetic_plan(unit, count, processes.device.target) for unit, count in rounds.items()]
 
 
-def _times_us(rig: Rig, plans: Sequence[Plan], next_up: Sequence[Plan] = ()) -> list[float]:
+def _times_us(processes: DeviceProcesses, plans: Sequence[Plan], next_up: Sequence[Plan] = ()) -> list[float]:
     """The plans in `next_up` are only built."""
-    for build in [build for plan in (*plans, *next_up) for build in rig.build(plan)]:
+    for build in [build for plan in (*plans, *next_up) for build in processes.build(plan)]:
         build.result()
-    answers = rig.references.sample(_ANY_LAYER, 0).result()
-    timed = rig.submit(0, Procedure.time_in_turn, answers, plans, _TIMING_S).result()
+    answers = processes.references.sample(_ANY_LAYER, 0).result()
+    timed = processes.submit(0, Measurer.time_in_turn, answers, plans, _TIMING_S).result()
     return [outcome.time_us or math.inf for outcome in timed]

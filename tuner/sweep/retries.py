@@ -37,13 +37,13 @@ def sort_out(trials: Iterable[Trial], *, forced: bool) -> tuple[list[Trial], lis
     by_params = defaultdict[object, list[Trial]](list)
     for trial in trials:
         by_params[key(trial.params)].append(trial)
-    standing: list[Trial] = []
+    kept: list[Trial] = []
     again: list[Trial] = []
     for own in by_params.values():
         retry = worth_retrying([trial.outcome for trial in own], forced=forced)
         final = next((trial for trial in own if trial.outcome.status in _FOR_GOOD), None)
-        (again if retry else standing).append(final or next((t for t in own if t.outcome.ran), own[-1]))
-    return standing, again
+        (again if retry else kept).append(final or next((t for t in own if t.outcome.ran), own[-1]))
+    return kept, again
 
 
 def _by_chance(outcome: Outcome) -> bool:

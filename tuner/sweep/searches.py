@@ -42,7 +42,7 @@ class MethodSearch:
     method: str
     target: Target
     settings: Settings
-    borrowed: Callable[[], Sequence[Params]]
+    warm_starts: Callable[[], Sequence[Params]]
     trials: list[Trial] = field(default_factory=list)
     retries: list[Params] = field(default_factory=list)  # failed earlier, perhaps by no fault of their own
     in_flight: int = 0
@@ -81,7 +81,7 @@ class MethodSearch:
         """Made on first use, since refilling it is the slow part of going on with a sweep."""
         seed = zlib.crc32(f"{self.settings.seed} {self.layer.describe()} {self.method}".encode())
         space = search_space(self.layer, self.method, self.target, self.settings.limits)
-        search = Search(space, sampler=self.settings.sampler, seed=seed, borrowed=self.borrowed)
+        search = Search(space, sampler=self.settings.sampler, seed=seed, warm_starts=self.warm_starts)
         for trial in self.trials:
             search.tell(trial.params, *self._score(trial))
         return search
@@ -155,7 +155,7 @@ class LayerSearch:
         target: Target,
         settings: Settings,
         past: Past,
-        borrowed: Callable[[Layer, str], Sequence[Params]],
+        warm_starts: Callable[[Layer, str], Sequence[Params]],
     ) -> None:
         self.layer, self.target, self.limits = layer, target, settings.limits
         self.finalists = {one.trial.uuid: one for one in past.finalists}  # of the last round
@@ -164,7 +164,7 @@ class LayerSearch:
         self.placed = {one.trial.method for one in (*past.finalists, *past.stale) if one.outcome.ran}
         order = dict.fromkeys([*default_methods(layer, target), *METHOD_NAMES])
         self.searches = [
-            MethodSearch(layer, method, target, settings, partial(borrowed, layer, method))
+            MethodSearch(layer, method, target, settings, partial(warm_starts, layer, method))
             for method in order
             if method in settings.methods or method in self.placed
         ]
@@ -177,9 +177,9 @@ class LayerSearch:
         for search in self.searches:
             search.closed = search not in self.wanted
             search.reject(failed)
-            standing, again = sort_out(past.trials[search.method], forced=settings.retry_failed)
+            kept, again = sort_out(past.trials[search.method], forced=settings.retry_failed)
             search.retries = [trial.params for trial in again]
-            for trial in standing:
+            for trial in kept:
                 search.record(trial)
         self.stale = list(self._stale_winners(past.stale))
         self.stale_left = len(self.stale)  # until they are measured, the stale round is the better table

@@ -9,8 +9,8 @@ from typing import Any
 from tuner.db.records import Finalist, Trial
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.child import SAME_BOOT_S
-from tuner.device.measure.measurer import Procedure
-from tuner.device.measure.processes import Rig
+from tuner.device.measure.measurer import Measurer
+from tuner.device.measure.processes import DeviceProcesses
 from tuner.errors import Fault, NotApplicable, Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import format_size
@@ -22,7 +22,7 @@ from tuner.kernels.methods import code_hash, make_plan, make_space
 from tuner.sweep.crop import crop
 from tuner.sweep.searches import MethodSearch
 from tuner.sweep.settings import Settings
-from tuner.sweep.store import Ledger
+from tuner.sweep.store import SweepStore
 
 _MACHINE_DOWN = Outcome(status=Status.MACHINE_DOWN, message="the machine stopped while it was running")
 _QUICKEST_S = 0.03  # a trial that needs no build takes about this long
@@ -50,9 +50,11 @@ class Candidate:
 
 
 class Trials:
-    def __init__(self, rig: Rig, store: Ledger, settings: Settings, host: str = "") -> None:
-        self.rig, self.store, self.settings = rig, store, settings
-        self.target, self.host = rig.device.target, host or rig.device.host
+    def __init__(
+        self, processes: DeviceProcesses, store: SweepStore, settings: Settings, host: str = ""
+    ) -> None:
+        self.processes, self.store, self.settings = processes, store, settings
+        self.target, self.host = processes.device.target, host or processes.device.host
         self.stored = 0
         self._spent_s = _QUICKEST_S
 
@@ -63,17 +65,17 @@ class Trials:
 
     def recover(self) -> bool:
         """Whether a trial left running took the machine down, which is stored. After a kill it is retried."""
-        mark = self.store.take_running(self.target, self.host, self.rig.device.unit)
-        if mark is None or abs(float(mark[1]) - float(self.rig.boot())) < SAME_BOOT_S:
+        mark = self.store.take_running(self.target, self.host, self.processes.device.unit)
+        if mark is None or abs(float(mark[1]) - float(self.processes.boot())) < SAME_BOOT_S:
             return False
         record_downfall(self.store, self.target, mark[0])
         return True
 
     def mark(self, trial: Trial) -> None:
-        self.store.mark_running(self.target, trial, self.rig.boot())
+        self.store.mark_running(self.target, trial, self.processes.boot())
 
     def unmark(self) -> None:
-        self.store.clear_running(self.host, self.rig.device.unit)
+        self.store.clear_running(self.host, self.processes.device.unit)
 
     def refuse(self, search: MethodSearch, params: Params, refusal: NotApplicable) -> None:
         outcome = Outcome(status=refusal.status, message=f"{refusal.stage}: {refusal.reason}")
@@ -107,10 +109,10 @@ class Trials:
             )
         trial, answers = (
             replace(trial, cropped=screened != layer),
-            self.rig.references.sample(screened, self.settings.seed),
+            self.processes.references.sample(screened, self.settings.seed),
         )
         return Candidate(
-            search, trial, plan, self.rig.build(plan), answers, layer.operations / screened.operations
+            search, trial, plan, self.processes.build(plan), answers, layer.operations / screened.operations
         )
 
     def measure(self, candidate: Candidate) -> Future[Outcome]:
@@ -129,8 +131,8 @@ class Trials:
         expected_s = moving_s(answers.layer) + (
             slow_run_s(answers.layer) if math.isinf(best_us) else best_us / 1e6
         )
-        return self.rig.submit(
-            expected_s, Procedure.screen, answers, candidate.plan, self.settings.limits, best_us
+        return self.processes.submit(
+            expected_s, Measurer.screen, answers, candidate.plan, self.settings.limits, best_us
         )
 
     def finish(self, candidate: Candidate, measured: Future[Outcome]) -> None:
@@ -141,7 +143,9 @@ class Trials:
             outcome = Outcome(status=fault.status, message=fault.message)
         search = candidate.search
         self._keep(search, replace(candidate.trial, outcome=outcome))
-        building_s = sum(one.result() for one in candidate.builds if not one.exception()) / self.rig.jobs
+        building_s = (
+            sum(one.result() for one in candidate.builds if not one.exception()) / self.processes.jobs
+        )
         measuring_s = time.monotonic() - candidate.measured_from
         spent_s = max(building_s, measuring_s) if self.target.kind == "gpu" else building_s + measuring_s
         search.in_flight -= 1
@@ -164,7 +168,7 @@ class Trials:
             operations=plan.operations if plan else 0,
             is_default=bool(params) and params == make_space(layer, method, self.target).default,
             host=self.host,
-            unit=self.rig.device.unit,
+            unit=self.processes.device.unit,
         )
 
     def _keep(self, search: MethodSearch, trial: Trial) -> None:
@@ -173,8 +177,8 @@ class Trials:
         search.record(trial)
 
 
-def record_downfall(store: Ledger, target: Target, trial: Trial) -> None:
-    """Stores that the machine stopped under a marked trial, unless a twin has run it since."""
+def record_downfall(store: SweepStore, target: Target, trial: Trial) -> None:
+    """Stores that the machine stopped under a marked trial, unless another device has run it since."""
     past = store.past(target, trial.layer, [trial.method])
     if trial.outcome.status is not Status.MACHINE_DOWN:  # it had passed screening, and was a finalist
         others = [one for one in past.finalists if one.trial.uuid != trial.uuid]

@@ -10,7 +10,7 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.methods import METHOD_NAMES, applies, code_hash, default_methods
 from tuner.kernels.methods.today import plan_today
 from tuner.table.choice import Choice
-from tuner.table.prediction import Donors, usable_params
+from tuner.table.prediction import Neighbours, usable_params
 from tuner.table.rule import kind
 
 if TYPE_CHECKING:
@@ -40,8 +40,8 @@ class Lookups:
         return choice
 
     @cached_property
-    def _donors(self) -> Donors:
-        return Donors(self._table.measured)
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self._table.measured)
 
     @cached_property
     def _other_code(self) -> bool:
@@ -62,7 +62,7 @@ class Lookups:
         if choice is None:
             return self._nearest(layer)
         if self._target.imported:  # a method's name and time, with no parameters of ours
-            return replace(choice, params=self._params(layer, choice.method, borrow=False) or {})
+            return replace(choice, params=self._params(layer, choice.method, warm_start=False) or {})
         if self._table.foreign:
             methods = [other.method for other in self._table.measured[layer]]
             return self._first(layer, methods, "predicted") or self._default(layer)
@@ -75,10 +75,10 @@ class Lookups:
         return self._nearest(layer)
 
     def _nearest(self, layer: Layer) -> Choice:
-        """For a measured layer whose results cannot be used as they are. It is its own nearest donor."""
+        """For a measured layer whose results cannot be used as they are. It is its own nearest neighbour."""
         methods = [other.method for other in self._table.measured[layer]]
         for method in filter(self._allows, methods):
-            if params := self._params(layer, method, borrow=True):
+            if params := self._params(layer, method, warm_start=True):
                 return Choice(method=method, params=params, source="predicted", stale=True)
         return replace(self._default(layer), stale=True)
 
@@ -87,8 +87,8 @@ class Lookups:
         if tree and (choice := self._first(layer, tree.leaf(layer).methods, "predicted")):
             return replace(choice, expected_slowdown=None if self._table.foreign else tree.slowdown)
         guess = self._default(layer)
-        donors = self._donors.nearest(layer, guess.method)
-        close = bool(donors) and donors[0][0] <= _CLOSE and not self._target.imported
+        neighbours = self._neighbours.nearest(layer, guess.method)
+        close = bool(neighbours) and neighbours[0][0] <= _CLOSE and not self._target.imported
         return (close and self._first(layer, [guess.method], "predicted")) or guess
 
     def _default(self, layer: Layer) -> Choice:
@@ -101,19 +101,21 @@ class Lookups:
         return choice
 
     def _first(self, layer: Layer, methods: Iterable[str], source: str) -> Choice | None:
-        borrow = source == "predicted"
+        warm_start = source == "predicted"
         for method in methods:
             if self._allows(method) and may_apply(layer, method):
-                params = self._params(layer, method, borrow=borrow)
+                params = self._params(layer, method, warm_start=warm_start)
                 if params is not None:
-                    return Choice(method=method, params=params, source=source, stale=borrow and self._stale)
+                    return Choice(
+                        method=method, params=params, source=source, stale=warm_start and self._stale
+                    )
         return None
 
     def _allows(self, method: str) -> bool:
         return method in self._table.methods or not self._table.methods
 
-    def _params(self, layer: Layer, method: str, *, borrow: bool) -> Mapping[str, Any] | None:
+    def _params(self, layer: Layer, method: str, *, warm_start: bool) -> Mapping[str, Any] | None:
         if method not in METHOD_NAMES:
             return {} if self._target.imported else None
-        donors = self._donors.nearest(layer, method) if borrow else []
-        return usable_params(layer, method, donors, self._target, self._table.limits)
+        neighbours = self._neighbours.nearest(layer, method) if warm_start else []
+        return usable_params(layer, method, neighbours, self._target, self._table.limits)

@@ -1,4 +1,4 @@
-"""Parameters for a layer that was never measured, borrowed from the most similar layers that were."""
+"""Parameters for a layer that was never measured, taken from the most similar layers that were."""
 
 import heapq
 import math
@@ -16,11 +16,11 @@ from tuner.kernels.methods import admitted, bare_space
 from tuner.kernels.methods.today import plan_today
 from tuner.table.choice import Choice
 
-_DONORS = 3
+_NEIGHBOURS = 3
 _COST_OF_MOVING = 0.5  # a parameter by one doubling, in the doublings that `coordinates` measures
 
 
-class Donors:
+class Neighbours:
     """Measured layers and their best parameters, by method."""
 
     def __init__(self, measured: Mapping[Layer, Sequence[Choice]]) -> None:
@@ -34,7 +34,7 @@ class Donors:
         """With their distances, the closest first."""
         here, group = coordinates(layer), self._groups.get(_group(layer, method), ())
         apart = [(math.dist(here, there), params) for there, params in group]
-        return heapq.nsmallest(_DONORS, apart, key=itemgetter(0))
+        return heapq.nsmallest(_NEIGHBOURS, apart, key=itemgetter(0))
 
 
 def _group(layer: Layer, method: str) -> tuple[object, ...]:
@@ -43,20 +43,20 @@ def _group(layer: Layer, method: str) -> tuple[object, ...]:
 
 
 def usable_params(
-    layer: Layer, method: str, donors: Sequence[tuple[float, Params]], target: Target, limits: Limits
+    layer: Layer, method: str, neighbours: Sequence[tuple[float, Params]], target: Target, limits: Limits
 ) -> Params | None:
-    """The first that fits the device and the limits, of the donors' and then the method's own."""
+    """The first that fits the device and the limits, of the neighbours' and then the method's own."""
     with suppress(NotApplicable):
-        for params in _candidates(admitted(bare_space(layer, method, target), limits), donors):
+        for params in _candidates(admitted(bare_space(layer, method, target), limits), neighbours):
             plan = plan_today(layer, method, params, target)
             if plan is not None and limits.has_room(plan.workspace_bytes):
                 return params
     return None
 
 
-def _candidates(space: Space, donors: Sequence[tuple[float, Params]]) -> Iterator[Params]:
+def _candidates(space: Space, neighbours: Sequence[tuple[float, Params]]) -> Iterator[Params]:
     adapted: list[tuple[float, Params]] = []
-    for apart, wanted in donors:
+    for apart, wanted in neighbours:
         if adapted and apart >= min(cost for cost, _ in adapted):
             break
         if params := space.nearest(wanted):

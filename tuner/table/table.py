@@ -17,7 +17,7 @@ from tuner.table.rule import Rule, rule_from_data
 
 if TYPE_CHECKING:
     from tuner.db.store import Store
-    from tuner.results.layers import Standing
+    from tuner.results.layers import LayerResult
     from tuner.table.lookup import Lookups
 
 SHIPPED = Path(__file__).with_name("shipped")
@@ -63,15 +63,15 @@ class Table:
 
     @classmethod
     def from_store(cls, store: "Store", target: Target, limits: Limits) -> "Table":
-        from tuner.results.layers import standings
+        from tuner.results.layers import layer_results
 
         rule = rule_from_data(store.rule(target, limits.fast_math))
-        return cls.from_standings(standings(store.evidence(target), target, limits), target, limits, rule)
+        return cls.from_results(layer_results(store.evidence(target), target, limits), target, limits, rule)
 
     @classmethod
-    def from_standings(
+    def from_results(
         cls,
-        standings: Iterable["Standing"],
+        by_layer: Iterable["LayerResult"],
         target: Target,
         limits: Limits,
         rule: Rule,
@@ -80,19 +80,19 @@ class Table:
         from tuner.kernels.methods import code_hash
 
         measured = {
-            standing.layer: tuple(
+            result.layer: tuple(
                 Choice(
                     method=best.trial.method,
                     params=best.trial.params,
                     time_us=best.outcome.time_us,
                     device_us=best.outcome.device_us,
-                    plan_hash=standing.entries[best.trial.method].plan_hash,
-                    stale=standing.entries[best.trial.method].stale,
+                    plan_hash=result.entries[best.trial.method].plan_hash,
+                    stale=result.entries[best.trial.method].stale,
                 )
-                for best in standing.ranking
+                for best in result.ranking
             )
-            for standing in standings
-            if standing.ranking
+            for result in by_layer
+            if result.ranking
         }
         return cls(target, limits, measured, rule, tuple(sorted(methods)), code_hash())
 

@@ -19,12 +19,11 @@ from tests.sweep.sabotage import ENDLESS, edited, inserted
 from tuner import DeviceError, Layer, Table
 from tuner.db.store import Store
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.measurer import Procedure
-from tuner.device.measure.processes import Rig
+from tuner.device.measure.measurer import Measurer
+from tuner.device.measure.processes import DeviceProcesses
 from tuner.device.opencl.checker import Checker
-from tuner.device.opencl.measurer import Bench
-from tuner.device.remote import child, link
-from tuner.device.remote import measurer as bench
+from tuner.device.opencl.measurer import OpenCLMeasurer
+from tuner.device.remote import child, link, measurer
 from tuner.errors import Fault
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network
@@ -42,14 +41,14 @@ def default_plan(device, layer=LAYER, method="direct"):
     return make_plan(layer, method, make_space(layer, method, device.target).default, device.target)
 
 
-def start_screening(rig, plan, layer=LAYER):
-    answers = rig.references.sample(layer, 0).result()
-    return rig.submit(0, Procedure.screen, answers, plan, Limits(), float("inf"))
+def start_screening(processes, plan, layer=LAYER):
+    answers = processes.references.sample(layer, 0).result()
+    return processes.submit(0, Measurer.screen, answers, plan, Limits(), float("inf"))
 
 
-def screen(rig, plan, layer=LAYER):
+def screen(processes, plan, layer=LAYER):
     try:
-        return start_screening(rig, plan, layer).result()
+        return start_screening(processes, plan, layer).result()
     except Fault as fault:
         return fault
 
@@ -80,8 +79,8 @@ def test_the_device_is_the_one_that_pyopencl_describes(far, board):
     assert far.target == quick_cpu().target
     assert (far.unit, far.host) == ("ssh:board/cpu", os.uname().nodename.replace("localhost", "board"))
     assert {pickle.loads(pickle.dumps(far)), far} == {far}
-    with Rig(far, 1, 60) as rig:
-        assert float(rig.boot()) == pytest.approx(psutil.boot_time(), abs=9)
+    with DeviceProcesses(far, 1, 60) as processes:
+        assert float(processes.boot()) == pytest.approx(psutil.boot_time(), abs=9)
         assert not any(runner.net_connections("inet") for runner in board.runners())
     wait_until(lambda: not board.runners())
     assert not list((board.home / "scratch").iterdir())
@@ -129,12 +128,12 @@ def test_a_link_that_stays_down_stops_the_sweep_and_the_command_goes_on(far, boa
 
 def test_silence_is_not_taken_for_a_slow_kernel_and_the_old_runner_is_ended(far, board, monkeypatch):
     monkeypatch.setattr(link, "SILENCE_S", 3)
-    with Rig(far, 1, 60) as rig:
-        assert screen(rig, default_plan(far)).status == "ok"
-        old, rig._deadline_s = board.runners(), 2
+    with DeviceProcesses(far, 1, 60) as processes:
+        assert screen(processes, default_plan(far)).status == "ok"
+        old, processes._deadline_s = board.runners(), 2
         interfere(monkeypatch, Request.POISON, {1: board.cable.go_dead})
         with pytest.warns(UserWarning, match="no answer in time"):
-            assert screen(rig, default_plan(far)).status == "ok"
+            assert screen(processes, default_plan(far)).status == "ok"
         wait_until(lambda: not any(one.is_running() for one in old))
     board.cable.cut()
 
@@ -144,17 +143,17 @@ def test_a_plan_is_blamed_only_if_the_machine_restarts_under_it_twice(
     far, board, monkeypatch, restarts, status
 ):
     later = []
-    monkeypatch.setattr(bench, "time", SimpleNamespace(time=lambda: time.time() + sum(later)))
+    monkeypatch.setattr(measurer, "time", SimpleNamespace(time=lambda: time.time() + sum(later)))
 
     def restart():
         later.append(600)
         board.cable.cut()
 
     interfere(monkeypatch, Request.POISON, dict.fromkeys(range(1, restarts + 1), restart))
-    with Rig(far, 1, 60) as rig:
-        before = float(rig.boot())
-        assert screen(rig, default_plan(far)).status == status
-        assert float(rig.boot()) - before == pytest.approx(600 * restarts, abs=9)
+    with DeviceProcesses(far, 1, 60) as processes:
+        before = float(processes.boot())
+        assert screen(processes, default_plan(far)).status == status
+        assert float(processes.boot()) - before == pytest.approx(600 * restarts, abs=9)
 
 
 def test_a_damaged_request_is_sent_again(far, monkeypatch):
@@ -167,8 +166,8 @@ def test_a_damaged_request_is_sent_again(far, monkeypatch):
         send(self, data)
 
     monkeypatch.setattr(link.Link, "send", sending)
-    with Rig(far, 1, 60) as rig, pytest.warns(UserWarning, match="damaged on the way"):
-        assert screen(rig, default_plan(far)).status == "ok"
+    with DeviceProcesses(far, 1, 60) as processes, pytest.warns(UserWarning, match="damaged on the way"):
+        assert screen(processes, default_plan(far)).status == "ok"
     assert not spoilt
 
 
@@ -187,16 +186,16 @@ def test_each_fault_is_the_local_one_and_the_tensors_cross_once(far, board, monk
     ]
     monkeypatch.setattr(link, "SILENCE_S", 2.5)  # less than the deadline below, so the beats must come
     sent = board.cable.sent_bytes
-    with Rig(far, 1, 60) as rig:
+    with DeviceProcesses(far, 1, 60) as processes:
         for faulty, status, words in faults:
-            outcome = screen(rig, faulty, layer)
+            outcome = screen(processes, faulty, layer)
             assert (outcome.status, words in outcome.message) == (status, True), outcome
         endless = inserted(plan, ENDLESS)
-        for build in rig.build(endless):
+        for build in processes.build(endless):
             build.result()
-        rig._deadline_s = 3
-        assert str(screen(rig, endless, layer)) == "timeout: it had not finished after 3 s"
-        assert screen(rig, plan, layer).status == "ok"
+        processes._deadline_s = 3
+        assert str(screen(processes, endless, layer)) == "timeout: it had not finished after 3 s"
+        assert screen(processes, plan, layer).status == "ok"
     assert 1 < (board.cable.sent_bytes - sent) / Checker.size_bytes(layer) < 1.5
 
 
@@ -208,16 +207,16 @@ def test_the_device_finds_the_same_errors_as_the_local_checker(far, board, monke
         Layer(3, 5, 2, 3, 1, batch=3, layout="nchw", dtype="qasymm8"),
         Layer(420, 400, 2, 7, 1),
     ]
-    monkeypatch.setattr(bench, "_STORED_BYTES", 1 << 20)
-    local = Bench()
+    monkeypatch.setattr(measurer, "_STORED_BYTES", 1 << 20)
+    local = OpenCLMeasurer()
     local.open(quick_cpu())
-    with Rig(far, 1, 60) as rig:
+    with DeviceProcesses(far, 1, 60) as processes:
         for layer in layers:
             plan = edited(default_plan(far, layer), "[y][x][v] = 0;", "[y][x][v] = 99;")
-            for method, last in ((Procedure.screen, [1.0]), (Procedure.verify, [])):
+            for method, last in ((Measurer.screen, [1.0]), (Measurer.verify, [])):
                 answers = Answers.compute(layer, 3, whole=not last)
                 here = method(local, answers, plan, Limits(), *last)
-                there = rig.submit(0, method, answers, plan, Limits(), *last).result()
+                there = processes.submit(0, method, answers, plan, Limits(), *last).result()
                 assert here.error > 1e-4
                 assert (there.error, there.peak_error) == pytest.approx(
                     (here.error, here.peak_error), rel=1e-3
@@ -235,8 +234,8 @@ def test_stopping_ends_an_endless_kernel_on_the_device(far, board, monkeypatch):
         assert len(board.runners()) >= 2
         raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt), Rig(far, 1, 600) as rig:
-        start_screening(rig, inserted(default_plan(far), ENDLESS))
+    with pytest.raises(KeyboardInterrupt), DeviceProcesses(far, 1, 600) as processes:
+        start_screening(processes, inserted(default_plan(far), ENDLESS))
         interrupt()
     wait_until(lambda: not board.runners())
 
@@ -259,9 +258,9 @@ def test_the_devices_program_cache_keeps_to_its_size(far, board):
     (cache / "old").touch()
     os.truncate(cache / "old", 256 << 20)
     os.utime(cache / "old", (0, 0))
-    with Rig(far, 1, 60) as rig:
-        for build in rig.build(default_plan(far)):
+    with DeviceProcesses(far, 1, 60) as processes:
+        for build in processes.build(default_plan(far)):
             build.result()
-        assert not rig.build(default_plan(far))
+        assert not processes.build(default_plan(far))
     assert recent and recent <= set(cache.iterdir())
     assert not (cache / "old").exists()

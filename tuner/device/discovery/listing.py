@@ -15,7 +15,7 @@ from tuner.kernels.core.target import Target
 
 
 @dataclass(frozen=True)
-class Listed:
+class Device:
     target: Target
     unit: str  # a PCI address, or a set of CPU cores; on another machine, it starts with that one's address
     remote: Remote | None = None
@@ -31,10 +31,10 @@ def usable_cores() -> list[int]:
     return process.cpu_affinity() if hasattr(process, "cpu_affinity") else list(range(os.cpu_count() or 1))
 
 
-def strongest_first(devices: Iterable[Listed]) -> list[Listed]:
+def strongest_first(devices: Iterable[Device]) -> list[Device]:
     """GPUs, then CPU runtimes, then the rest, such as simulators."""
 
-    def rank(device: Listed) -> tuple[int, int, bool]:
+    def rank(device: Device) -> tuple[int, int, bool]:
         target = device.target
         lanes = {"nvidia": 128, "amd": 64, "intel": 8}.get(target.family, 32)  # of one compute unit
         pocl = "portable" in target.platform.lower()  # comes with the package; any other was chosen
@@ -43,7 +43,7 @@ def strongest_first(devices: Iterable[Listed]) -> list[Listed]:
     return sorted(devices, key=rank)
 
 
-def candidates(devices: Iterable[Listed], text: str | int | None) -> list[Listed]:
+def candidates(devices: Iterable[Device], text: str | int | None) -> list[Device]:
     """The devices that `text` may mean, strongest first: part of a name, vendor or platform, or a number."""
     ranked = strongest_first(devices)
     if not ranked:

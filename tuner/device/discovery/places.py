@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from tuner.device.discovery.listing import Listed, candidates
+from tuner.device.discovery.listing import Device, candidates
 from tuner.device.discovery.self_test import choose_device, list_devices, self_test, with_proven_features
 from tuner.device.remote.address import Remote
 from tuner.errors import DeviceError, InputError
@@ -47,7 +47,7 @@ class Places:
             scheduler,
         )
 
-    def choose(self) -> list[Listed]:
+    def choose(self) -> list[Device]:
         """Here, or on each remote machine. Every machine must give a device."""
         if len(self.remotes) < 2:
             return _choose(self.devices, self.runner, True, next(iter(self.remotes), None))
@@ -56,13 +56,13 @@ class Places:
             return [device for devices in chosen for device in devices]
 
 
-def on_a_worker(texts: Sequence[str]) -> list[Listed]:
+def on_a_worker(texts: Sequence[str]) -> list[Device]:
     """All that match, or with no text all GPUs and else the strongest. Only `all` gives two of one unit."""
     listed = candidates(list_devices(), None)
     if not texts:
         wanted = [[device] for device in listed if device.target.kind == "gpu"]
         return _working(wanted) if wanted else _working([listed])
-    by_unit: dict[object, list[Listed]] = {}
+    by_unit: dict[object, list[Device]] = {}
     for text, found in _matches(listed, texts, strict=False):
         for device in found:
             by_unit.setdefault(device if _is_all(text) else device.unit, []).append(device)
@@ -71,18 +71,18 @@ def on_a_worker(texts: Sequence[str]) -> list[Listed]:
 
 def _choose(
     texts: Sequence[str], runner: str | Path | None, strict: bool, remote: str | None
-) -> list[Listed]:
+) -> list[Device]:
     """Each text adds the strongest match that no other has taken. If `strict`, each must match something."""
     if len(texts) < 2 and not any(map(_is_all, texts)):
         return [choose_device(next(iter(texts), None), remote, runner)]
     listed = candidates(list_devices(remote, runner), None)
-    wanted: list[Listed] = []
+    wanted: list[Device] = []
     for text, found in sorted(_matches(listed, texts, strict=strict), key=lambda match: len(match[1])):
         wanted += [device for device in found if device not in wanted][: None if _is_all(text) else 1]
     return _working([[device] for device in listed if device in wanted])
 
 
-def _matches(listed: list[Listed], texts: Sequence[str], *, strict: bool) -> list[tuple[str, list[Listed]]]:
+def _matches(listed: list[Device], texts: Sequence[str], *, strict: bool) -> list[tuple[str, list[Device]]]:
     real = [device for device in listed if device.target.kind != "other"] or listed  # no simulators
     matches, misses = [], []
     for text in texts:
@@ -95,11 +95,11 @@ def _matches(listed: list[Listed], texts: Sequence[str], *, strict: bool) -> lis
     return matches
 
 
-def _working(choices: Sequence[Sequence[Listed]]) -> list[Listed]:
+def _working(choices: Sequence[Sequence[Device]]) -> list[Device]:
     """Of each choice, the first that passes the self-test."""
     failures: list[str] = []
 
-    def first(devices: Sequence[Listed]) -> Listed | None:
+    def first(devices: Sequence[Device]) -> Device | None:
         for device in devices:
             if (failure := self_test(device)) is None:
                 return with_proven_features(device)

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from tuner.device.discovery.listing import Listed, candidates, remedy, strongest_first
+from tuner.device.discovery.listing import Device, candidates, remedy, strongest_first
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.child import START_DEADLINE, Child
-from tuner.device.measure.measurer import Procedure
+from tuner.device.measure.measurer import Measurer
 from tuner.device.remote.address import Remote
 from tuner.errors import DeviceError, Fault, Status
 from tuner.kernels.core.limits import Limits
@@ -32,20 +32,20 @@ def new_child(remote: Remote | None, *folders: Path) -> AnyChild:
     return RemoteChild(remote)
 
 
-def list_devices(remote: str | None = None, runner: str | Path | None = None) -> list[Listed]:
+def list_devices(remote: str | None = None, runner: str | Path | None = None) -> list[Device]:
     """Of this machine, or of the one that `remote` names. The arguments are `--remote` and `--runner`."""
     machine = Remote.named(remote, runner)
     with new_child(machine) as child:
         return _list(child, machine)
 
 
-def self_test(device: Listed) -> str | None:
+def self_test(device: Device) -> str | None:
     """Why the device cannot compute a small convolution, and the remedy; None if it can."""
     with new_child(device.remote) as child:
         return _self_test(child, device)
 
 
-def choose_device(text: str | None, remote: str | None = None, runner: str | Path | None = None) -> Listed:
+def choose_device(text: str | None, remote: str | None = None, runner: str | Path | None = None) -> Device:
     """The strongest device that matches `text` and passes the self-test."""
     failures: list[str] = []
     machine = Remote.named(remote, runner)
@@ -60,7 +60,7 @@ def choose_device(text: str | None, remote: str | None = None, runner: str | Pat
     raise DeviceError("no working device. " + " ".join(failures))
 
 
-def with_proven_features(device: Listed, child: "AnyChild | None" = None) -> Listed:
+def with_proven_features(device: Device, child: "AnyChild | None" = None) -> Device:
     """The device without the features whose probes fail. `child`, if given, has it open already."""
     with ExitStack() as children:
         for feature in device.target.features:
@@ -68,7 +68,7 @@ def with_proven_features(device: Listed, child: "AnyChild | None" = None) -> Lis
                 if child is None:
                     child = new_child(device.remote)
                     children.callback(child.close)
-                    child.call(START_DEADLINE, Procedure.open, device)
+                    child.call(START_DEADLINE, Measurer.open, device)
                 _prove(child, feature, device.target)
             except Fault as fault:
                 warnings.warn(f"{device.target.name} goes without {feature}: {fault.message}", stacklevel=2)
@@ -81,25 +81,25 @@ def _prove(child: AnyChild, feature: str, target: Target) -> None:
     if found := probe(feature, target):
         layer, plan = found
         outcome = child.call(
-            START_DEADLINE, Procedure.verify, Answers.compute(layer, 0, whole=True), plan, Limits()
+            START_DEADLINE, Measurer.verify, Answers.compute(layer, 0, whole=True), plan, Limits()
         )
         if outcome.status is not Status.OK:
             raise Fault(outcome.status, outcome.message)
 
 
-def _list(child: AnyChild, remote: Remote | None) -> list[Listed]:
+def _list(child: AnyChild, remote: Remote | None) -> list[Device]:
     try:
-        return strongest_first(child.call(START_DEADLINE, Procedure.devices))
+        return strongest_first(child.call(START_DEADLINE, Measurer.devices))
     except Fault as fault:
         raise DeviceError(
             f"OpenCL could not list its devices: {fault.message}. {remedy(remote=remote)}"
         ) from None
 
 
-def _self_test(child: AnyChild, device: Listed) -> str | None:
+def _self_test(child: AnyChild, device: Device) -> str | None:
     try:
-        child.call(START_DEADLINE, Procedure.open, device)
-        child.call(START_DEADLINE, Procedure.self_test)
+        child.call(START_DEADLINE, Measurer.open, device)
+        child.call(START_DEADLINE, Measurer.self_test)
     except (Fault, DeviceError) as failure:
         return f"the self-test failed ({failure}). {remedy(device.target, str(failure), device.remote)}"
     return None

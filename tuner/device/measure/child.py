@@ -1,4 +1,4 @@
-"""A `Bench` in a child process, called with deadlines."""
+"""A `OpenCLMeasurer` in a child process, called with deadlines."""
 
 import os
 import pickle
@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
 
-from tuner.device.measure.measurer import Procedure
+from tuner.device.measure.measurer import Measurer
 from tuner.device.opencl.cache import cache_folder
 from tuner.errors import Fault, Status
 
@@ -72,7 +72,7 @@ class Child:
     def call(
         self,
         deadline: Deadline,
-        method: Callable[Concatenate[Procedure, P], T],
+        method: Callable[Concatenate[Measurer, P], T],
         *args: P.args,
         **keywords: P.kwargs,
     ) -> T:

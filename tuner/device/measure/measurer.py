@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.listing import Device
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.stopwatch import Step, Stopwatch
 from tuner.errors import Fault, Status
@@ -20,14 +20,14 @@ KEPT_LAYERS = 300
 _SELF_TEST = Layer(5, 7, 3, 4, (3, 3), padding=(1, 1, 1, 1), bias=True)
 
 
-class Procedure(Stopwatch):
-    """The public methods are the calls that a `Rig` makes."""
+class Measurer(Stopwatch):
+    """The public methods are the calls that a `DeviceProcesses` makes."""
 
     @abstractmethod
-    def devices(self) -> list[Listed]: ...
+    def devices(self) -> list[Device]: ...
 
     @abstractmethod
-    def open(self, device: Listed) -> None: ...
+    def open(self, device: Device) -> None: ...
 
     @abstractmethod
     def build(self, program: Program) -> None:

@@ -12,11 +12,11 @@ from typing import Concatenate, Self
 
 import psutil
 
-from tuner.device.discovery.listing import Listed, usable_cores
+from tuner.device.discovery.listing import Device, usable_cores
 from tuner.device.discovery.self_test import AnyChild, new_child
 from tuner.device.folders import full_folder
 from tuner.device.measure.child import START_DEADLINE, Child, Deadline, P, T
-from tuner.device.measure.measurer import Procedure
+from tuner.device.measure.measurer import Measurer
 from tuner.device.measure.references import References
 from tuner.device.opencl.cache import ProgramCache
 from tuner.errors import DeviceError, DeviceGone, Fault, Status
@@ -28,7 +28,7 @@ _SWITCH_S = 0.0002
 _MAX_REMOTE_JOBS = 4  # each has a connection of its own, and sshd turns away a crowd
 
 
-def default_jobs(device: Listed) -> int:
+def default_jobs(device: Device) -> int:
     """As many builders as cores and memory allow. A GPU is timed meanwhile, which needs a core."""
     if remote := device.remote:
         cores, available_bytes, most = remote.cores, remote.available_bytes, _MAX_REMOTE_JOBS
@@ -38,10 +38,10 @@ def default_jobs(device: Listed) -> int:
     return max(1, min(cores - spare, available_bytes // 2 // _BUILDER_BYTES, most))
 
 
-class Rig:
+class DeviceProcesses:
     """Each child has a thread that talks to it. A child that faults is replaced."""
 
-    def __init__(self, device: Listed, jobs: int, deadline_s: float) -> None:
+    def __init__(self, device: Device, jobs: int, deadline_s: float) -> None:
         self.device, self.jobs, self._deadline_s = device, jobs, deadline_s
         self._cache = ProgramCache(device.target)
         self._folder = tempfile.TemporaryDirectory(prefix="conv-tuner-", ignore_cleanup_errors=True)
@@ -78,7 +78,7 @@ class Rig:
     def boot(self) -> str:
         """When the machine that holds the device started, in seconds since the epoch.
 
-        Ask each time: a remote machine can restart while the rig lives.
+        Ask each time: a remote machine can restart while this object lives.
         """
         if not self.device.remote:
             return str(psutil.boot_time())
@@ -105,7 +105,7 @@ class Rig:
     def submit(
         self,
         expected_s: float,
-        method: Callable[Concatenate[Procedure, P], T],
+        method: Callable[Concatenate[Measurer, P], T],
         *args: P.args,
         **keywords: P.kwargs,
     ) -> Future[T]:
@@ -121,7 +121,7 @@ class Rig:
         started = time.monotonic()
         self._at_work.add(child)
         try:
-            child.call(Deadline(self._deadline_s, Status.BUILD_TIMEOUT), Procedure.build, program)
+            child.call(Deadline(self._deadline_s, Status.BUILD_TIMEOUT), Measurer.build, program)
         except Fault as fault:
             if fault.status is not Status.BUILD_ERROR:
                 self._retire()
@@ -136,7 +136,7 @@ class Rig:
     def _measure(
         self,
         deadline: Deadline,
-        method: Callable[Concatenate[Procedure, P], T],
+        method: Callable[Concatenate[Measurer, P], T],
         *args: P.args,
         **keywords: P.kwargs,
     ) -> T:
@@ -161,7 +161,7 @@ class Rig:
     def _blame_if_gone(self, fault: Fault) -> None:
         """A configuration that leaves the device unusable must not be tried again, as other failures are."""
         try:
-            self._child().call(START_DEADLINE, Procedure.ping)
+            self._child().call(START_DEADLINE, Measurer.ping)
         except DeviceGone:
             raise Fault(
                 Status.MACHINE_DOWN, f"the device could not be opened after it ran ({fault})"
@@ -188,7 +188,7 @@ class Rig:
                 raise DeviceError("the sweep has stopped")
             child = self._children[thread] = new_child(self.device.remote, Path(self._folder.name))
         try:
-            child.call(START_DEADLINE, Procedure.open, self.device)
+            child.call(START_DEADLINE, Measurer.open, self.device)
         except (Fault, DeviceError) as failure:
             self._children.pop(thread).close()
             if isinstance(failure, DeviceError):

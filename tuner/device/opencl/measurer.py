@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 import pyopencl as cl
 
-from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.listing import Device
 from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.measurer import KEPT_LAYERS, Procedure
+from tuner.device.measure.measurer import KEPT_LAYERS, Measurer
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor, LoadedPlan
@@ -21,16 +21,16 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Buffer, Plan, Program
 
 
-class Bench(Procedure):
+class OpenCLMeasurer(Measurer):
     def __init__(self) -> None:
         super().__init__()
         self._checkers: dict[tuple[Layer, int, bool], Checker] = {}  # the one used longest ago first
         self._loaded: list[LoadedPlan] = []
 
-    def devices(self) -> list[Listed]:
+    def devices(self) -> list[Device]:
         return list(devices())
 
-    def open(self, device: Listed) -> None:
+    def open(self, device: Device) -> None:
         found = {(one.target.identity, one.unit): handle for one, handle in devices().items()}
         if (device.target.identity, device.unit) not in found:
             raise DeviceGone(device.target.name, "the driver does not list it")

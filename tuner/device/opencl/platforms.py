@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from tuner.device.discovery.listing import Listed, usable_cores
+from tuner.device.discovery.listing import Device, usable_cores
 from tuner.errors import DeviceError
 from tuner.kernels.core.target import Target
 from tuner.kernels.probes.features import claimed
@@ -40,7 +40,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
 
 
-def devices() -> dict[Listed, cl.Device]:
+def devices() -> dict[Device, cl.Device]:
     """Each device once, although a platform can be listed twice."""
     use_opencl()
     with _LISTING:
@@ -48,14 +48,14 @@ def devices() -> dict[Listed, cl.Device]:
 
 
 @cache
-def _devices() -> dict[Listed, cl.Device]:
+def _devices() -> dict[Device, cl.Device]:
     _announce_intel_runtime()
-    found: dict[Listed, cl.Device] = {}
+    found: dict[Device, cl.Device] = {}
     with suppress(cl.Error):  # no platform at all is an error in OpenCL
         for platform in cl.get_platforms():
             with suppress(cl.Error):
                 for index, device in enumerate(platform.get_devices()):
-                    found.setdefault(Listed(describe(device), _unit(device, index)), device)
+                    found.setdefault(Device(describe(device), _unit(device, index)), device)
     return found
 
 

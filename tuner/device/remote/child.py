@@ -1,4 +1,4 @@
-"""A `RemoteBench`, called as a `Child` is. A lost link is made again, and the call is repeated."""
+"""A `RemoteMeasurer`, called as a `Child` is. A lost link is made again, and the call is repeated."""
 
 import subprocess
 import threading
@@ -9,30 +9,30 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Concatenate, Self
 
-from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.listing import Device
 from tuner.device.measure.child import SAME_BOOT_S, START_DEADLINE, Deadline, P, T
-from tuner.device.measure.measurer import Procedure
+from tuner.device.measure.measurer import Measurer
 from tuner.device.remote.address import CONNECT_S, Remote
 from tuner.device.remote.link import Link
-from tuner.device.remote.measurer import RemoteBench
+from tuner.device.remote.measurer import RemoteMeasurer
 from tuner.device.remote.runner import start_runner
 from tuner.errors import DeviceError, DeviceGone, Fault, Status
 from tuner.runtime.wire import LinkError
 
 RECONNECT_S = 120.0  # long enough for a phone to restart
 _ATTEMPTS = 6  # of one call
-_LAUNCHING = [method.__name__ for method in (Procedure.screen, Procedure.verify, Procedure.time_in_turn)]
+_LAUNCHING = [method.__name__ for method in (Measurer.screen, Measurer.verify, Measurer.time_in_turn)]
 _KEPT = "Every finished result is kept, and the same command goes on from there"
 
 
 class RemoteChild:
-    """The bench works in this process, since what can crash is on the other machine."""
+    """The measurer works in this process, since what can crash is on the other machine."""
 
     def __init__(self, remote: Remote) -> None:
         self._remote = remote
-        self._device: Listed | None = None
+        self._device: Device | None = None
         self._link: Link | None = None
-        self._bench: RemoteBench | None = None
+        self._bench: RemoteMeasurer | None = None
         self._session, self._fresh = "", False  # fresh: its worker has the device open, and has had no fault
         self._killed = threading.Event()
         self.booted = 0.0  # when the machine started, as of the last connection
@@ -50,7 +50,7 @@ class RemoteChild:
     def call(
         self,
         deadline: Deadline,
-        method: Callable[Concatenate[Procedure, P], T],
+        method: Callable[Concatenate[Measurer, P], T],
         *args: P.args,
         **keywords: P.kwargs,
     ) -> T:
@@ -58,19 +58,19 @@ class RemoteChild:
         restarts, lost = 0, None
         for _ in range(_ATTEMPTS):
             earlier = self.booted
-            bench = self._bench or self._connect(lost)
+            measurer = self._bench or self._connect(lost)
             restarts += lost is not None and abs(self.booted - earlier) > SAME_BOOT_S
             if restarts == 2 and method.__name__ in _LAUNCHING:  # once may be chance
                 raise Fault(Status.MACHINE_DOWN, "the machine restarted both times that it ran")
             try:
-                self._reopen(bench)
-                bench.allow(deadline)
-                reply: T = getattr(bench, method.__name__)(*args, **keywords)
+                self._reopen(measurer)
+                measurer.allow(deadline)
+                reply: T = getattr(measurer, method.__name__)(*args, **keywords)
             except LinkError as error:
                 lost = error
                 self._disconnect()
             else:
-                self._device, self._fresh = bench.device or self._device, bool(bench.device)
+                self._device, self._fresh = measurer.device or self._device, bool(measurer.device)
                 return reply
         raise DeviceError(
             f"the link to {self._remote.address} failed {_ATTEMPTS} times in a row: {lost}. {_KEPT}"
@@ -90,24 +90,24 @@ class RemoteChild:
         self.kill()
         self._disconnect()
 
-    def _reopen(self, bench: RemoteBench) -> None:
+    def _reopen(self, measurer: RemoteMeasurer) -> None:
         if self._device and not self._fresh:
-            bench.restart()
-            bench.allow(START_DEADLINE)
+            measurer.restart()
+            measurer.allow(START_DEADLINE)
             try:
-                bench.open(self._device)
+                measurer.open(self._device)
             except Fault as fault:
                 raise DeviceGone(self._device.target.name, fault) from None
             self._fresh = True
 
-    def _connect(self, lost: LinkError | None) -> RemoteBench:
+    def _connect(self, lost: LinkError | None) -> RemoteMeasurer:
         """A machine that has never answered is not waited for."""
         address, until = self._remote.address, time.monotonic() + RECONNECT_S
         if lost and not self._killed.is_set():
             warnings.warn(f"lost the link to {address} ({lost}); connecting again", stacklevel=1)
         while not self._killed.is_set():
             try:
-                self._bench = RemoteBench(
+                self._bench = RemoteMeasurer(
                     start_runner(self._remote, self._watch), self._remote, self._session
                 )
             except LinkError as error:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tuner.device.discovery.listing import Listed
+from tuner.device.discovery.listing import Device
 from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.child import Deadline
-from tuner.device.measure.measurer import KEPT_LAYERS, Procedure
+from tuner.device.measure.measurer import KEPT_LAYERS, Measurer
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
 from tuner.device.opencl.cache import cache_limit_bytes
 from tuner.device.remote.address import Remote
@@ -41,7 +41,7 @@ class _Stored:
     size_bytes: int
 
 
-class RemoteBench(Procedure):
+class RemoteMeasurer(Measurer):
     """Lasts as long as its link. So do the tensors that it has sent, even when a kernel crashes."""
 
     _rested_s = 0.0  # the device idles whenever a message travels
@@ -60,7 +60,7 @@ class RemoteBench(Procedure):
         self._stored: dict[_Key, _Stored] = {}  # the one used longest ago first
         self._files = itertools.count()
         self._held: _Key | None = None
-        self.device: Listed | None = None  # once it is open
+        self.device: Device | None = None  # once it is open
         self.allow(Deadline(_DISK_S))
 
     def allow(self, deadline: Deadline) -> None:
@@ -72,10 +72,10 @@ class RemoteBench(Procedure):
         self._held = None
         self._link.ask(Request.RESTART, b"", 0)
 
-    def devices(self) -> list[Listed]:
+    def devices(self) -> list[Device]:
         return list(dict.fromkeys(self._listed()))
 
-    def open(self, device: Listed) -> None:
+    def open(self, device: Device) -> None:
         found = [(one.target.identity, one.unit) for one in self._listed()]
         if (device.target.identity, device.unit) not in found:
             raise DeviceGone(device.target.name, "the driver does not list it")
@@ -97,7 +97,7 @@ class RemoteBench(Procedure):
             self._move(Request.HOLD, u32(stored.file), u64(*(b.size_bytes for b in Task.of(layer).buffers)))
             self._held = key
 
-    def _listed(self) -> list[Listed]:
+    def _listed(self) -> list[Device]:
         return listed_devices(self._ask(Request.DEVICES), self._remote)
 
     def _store(self, answers: Answers) -> _Stored:

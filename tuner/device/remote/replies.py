@@ -4,7 +4,7 @@ from typing import NoReturn
 
 import pyopencl as cl
 
-from tuner.device.discovery.listing import Listed, remedy
+from tuner.device.discovery.listing import Device, remedy
 from tuner.device.measure.child import death
 from tuner.device.opencl.executor import faults
 from tuner.device.remote.address import Remote
@@ -14,14 +14,14 @@ from tuner.kernels.probes.features import claimed
 from tuner.runtime.wire import Failure, Frame, Reply
 
 
-def listed_devices(reply: Frame, remote: Remote) -> list[Listed]:
+def listed_devices(reply: Frame, remote: Remote) -> list[Device]:
     """In the runner's order, which repeats a device whose platform is listed twice."""
     found = []
     while reply.more:
         (index,) = reply.take("I")
         target = _target(reply)
         unit = "cpu" if target.kind == "cpu" else f"{target.name}:{index}"
-        found.append(Listed(target, f"{remote.address.machine}/{unit}", remote))
+        found.append(Device(target, f"{remote.address.machine}/{unit}", remote))
     if not found:
         raise DeviceError(f"{remote.address} has no OpenCL device. {remedy(remote=remote)}")
     return found

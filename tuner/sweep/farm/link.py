@@ -110,11 +110,11 @@ class FarLedger:
     def set_finalists(self, target: Target, layer: Layer, finalists: Sequence[Finalist]) -> None:
         self._link.tell("set_finalists", layer, finalists)
 
-    def set_ceilings(self, target: Target, ceilings: Mapping[str, float]) -> None:
-        self._link.tell("set_ceilings", ceilings)
+    def set_peak_rates(self, target: Target, peak_rates: Mapping[str, float]) -> None:
+        self._link.tell("set_peak_rates", peak_rates)
 
-    def ceilings(self, target: Target) -> dict[str, float]:
-        return cast(dict[str, float], self._link.ask("ceilings"))
+    def peak_rates(self, target: Target) -> dict[str, float]:
+        return cast(dict[str, float], self._link.ask("peak_rates"))
 
     def past(self, target: Target, layer: Layer, methods: Iterable[str]) -> Past:
         return cast(Past, self._link.ask("past", layer, list(methods)))

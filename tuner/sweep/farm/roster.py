@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 from typing import Self
 
 from tuner.cluster.lines import CutOff, Ended, Event, Joined, Left, Line, Received, Site, ThisMachine, Unfit
-from tuner.device.discovery.listing import Listed, strongest_first
+from tuner.device.discovery.listing import Device, strongest_first
 from tuner.errors import DeviceError, InputError
 from tuner.farm import messages
 from tuner.farm.devices import Offer
@@ -50,7 +50,7 @@ class Roster:
     def surveying(self) -> bool:
         return bool(self._surveys)
 
-    def add(self, devices: Sequence[Listed]) -> None:
+    def add(self, devices: Sequence[Device]) -> None:
         """Their stations run on this machine, wherever the devices are."""
         here = ThisMachine(self._inbox.put)
         self._held.callback(here.close)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from time import sleep
 
 from tuner.db.records import Finalist, Trial
-from tuner.device.measure.measurer import Procedure
+from tuner.device.measure.measurer import Measurer
 from tuner.device.measure.timing import drift
 from tuner.errors import Fault
 from tuner.kernels.core.outcome import Outcome
@@ -24,14 +24,14 @@ _TIMING_S = 1.0  # for one layer's finalists, once each has had three rounds
 
 class Finals:
     def __init__(self, trials: Trials) -> None:
-        self._trials, self._rig = trials, trials.rig
+        self._trials, self._processes = trials, trials.processes
         self._target, self._settings = trials.target, trials.settings
         self.seed = self._settings.seed + 1 + secrets.randbits(32)
         self._cooling = self._settings.cooldown_s > 0
 
     def hold(self, trials: Sequence[Trial], checked: Mapping[str, Outcome], until: float) -> list[Finalist]:
         """Those in `checked`, by UUID, are only timed. Timing is cut short at `until`, a monotonic time."""
-        builds = [self._rig.build(make_plan(t.layer, t.method, t.params, self._target)) for t in trials]
+        builds = [self._processes.build(make_plan(t.layer, t.method, t.params, self._target)) for t in trials]
         outcomes = {}
         for trial, own in zip(trials, builds, strict=True):
             try:
@@ -54,14 +54,19 @@ class Finals:
             )
             if doubt := impossible_rate(trial, timed, self._target):
                 warnings.warn(doubt, stacklevel=1)
-        return [Finalist(one, outcomes[one.uuid], self._trials.host, self._rig.device.unit) for one in trials]
+        return [
+            Finalist(one, outcomes[one.uuid], self._trials.host, self._processes.device.unit)
+            for one in trials
+        ]
 
     def _verify(self, trial: Trial) -> Outcome:
-        layer, answers = trial.layer, self._rig.references.whole(trial.layer, self.seed)
+        layer, answers = trial.layer, self._processes.references.whole(trial.layer, self.seed)
         self._trials.mark(trial)
         expected_s = (trial.outcome.time_us or 0.0) / 1e6 + moving_s(layer)
         plan = make_plan(layer, trial.method, trial.params, self._target)
-        return self._rig.submit(expected_s, Procedure.verify, answers, plan, self._settings.limits).result()
+        return self._processes.submit(
+            expected_s, Measurer.verify, answers, plan, self._settings.limits
+        ).result()
 
     def _time_when_cool(self, trials: Sequence[Trial], until: float) -> list[Outcome]:
         """Finalists that are slower than when screened mean a hot device: wait, and time them again."""
@@ -85,9 +90,11 @@ class Finals:
         plans = [make_plan(t.layer, t.method, t.params, self._target) for t in trials]
         expected_s = sum(trial.outcome.time_us or 0.0 for trial in trials) / 1e6 + moving_s(trials[0].layer)
         try:
-            answers = self._rig.references.whole(trials[0].layer, self.seed)
+            answers = self._processes.references.whole(trials[0].layer, self.seed)
             allowed_s = min(_TIMING_S, until - time.monotonic())
-            return self._rig.submit(expected_s, Procedure.time_in_turn, answers, plans, allowed_s).result()
+            return self._processes.submit(
+                expected_s, Measurer.time_in_turn, answers, plans, allowed_s
+            ).result()
         except Fault as fault:
             if len(trials) == 1:
                 return [Outcome(status=fault.status, message=fault.message)]

@@ -32,8 +32,8 @@ class Schedule:
 
     def __init__(self, trials: Trials, layers: Sequence[LayerSearch]) -> None:
         self._layers, self._store, self._target = layers, trials.store, trials.target
-        self._references, self._finals = trials.rig.references, Finals(trials)
-        self._on_own_cores = self._target.kind != "gpu" and not trials.rig.device.remote
+        self._references, self._finals = trials.processes.references, Finals(trials)
+        self._on_own_cores = self._target.kind != "gpu" and not trials.processes.device.remote
         self._shortlists: dict[LayerSearch, tuple[int, Shortlist]] = {}  # each with its number of trials
         self._closed_at: dict[LayerSearch, int] = {}  # the number of trials at its closing finals
         self._started = time.monotonic()
