@@ -52,7 +52,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         **dot_defines(target, element),
     }
     own = ("ptx", "gather", *["scaling"] * quantised, "mma")
-    files = ["operand", "parts", *["dot"] * ("DOT" in defines), *(f"mma/{name}" for name in own)]
+    files = ["operand", "parts", *["int8/dot"] * ("DOT" in defines), *(f"mma/{name}" for name in own)]
     code = program(target, defines, *(f"matmul/{name}.cl" for name in files))
     unit = "mma_int8" if quantised else "mma_f16" if size == 2 else "mma_tf32" if tf32 else "mma_f32"
     packing = _packing(product, params, shape, run_frags, target)
