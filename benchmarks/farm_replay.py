@@ -12,19 +12,21 @@ machine's cores.
 import argparse
 import asyncio
 import gc
+import math
 import multiprocessing
 import os
 import random
-import socket
 import statistics
 import tempfile
 import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -32,26 +34,28 @@ import dask
 import distributed
 import psutil
 
-from benchmarks import forked_station
 from benchmarks.loopback import Loopback
 from tuner.db.store import Store
 from tuner.device.discovery.listing import Device
 from tuner.device.discovery.places import Places
 from tuner.device.discovery.self_test import choose_device
-from tuner.device.measure.processes import DeviceProcesses
+from tuner.device.measure.measurer import Measurer
 from tuner.errors import Status
-from tuner.farm import coordinator as dispatch
-from tuner.farm import messages, station
-from tuner.farm import sweeper as shift
+from tuner.farm import runner, sweeper, worker
+from tuner.farm.coordinator import Coordinator
+from tuner.farm.devices import Machine
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.network import Network, distinct
 from tuner.kernels.core.outcome import Outcome
-from tuner.kernels.core.plan import Plan, Program
+from tuner.kernels.core.plan import Plan
+from tuner.process.child import Child, Deadline, Message
 from tuner.sources import read_layers
 from tuner.sweep.settings import Settings
-from tuner.tuning import engage, sweep
+from tuner.tuning import open_devices, sweep
 
 Record = dict[str, list[tuple[float, Any]]]  # by step: its seconds, and its result
 
+_PEAK_RATES = {"f32": 1e9, "memory_gb_s": 1e9, "launch_us": 0.0}  # so high that they are never measured
 _FORK = multiprocessing.get_context("fork")
 # Dask's monitors take some percent of a core in each worker, which 64 on one machine cannot spare.
 _QUIET = {
@@ -66,92 +70,109 @@ _QUIET = {
 
 def record(device: Device, folder: Path, seconds: float) -> Record:
     steps: Record = defaultdict(list)
-    call = DeviceProcesses._call
+    call = Child.call
 
-    def recorded(
-        processes: DeviceProcesses, name: str, args: tuple[Any, ...], *rest: Any, **options: Any
-    ) -> Any:
-        processes.start()
+    def recorded(child: Child[Any], deadline: Deadline, method: Any, *args: Any) -> Any:
         started = time.monotonic()
-        result = call(processes, name, args, *rest, **options)
-        share = len(result) if name == "race" else 1
-        steps[name].append(((time.monotonic() - started) / share, result))
+        result = call(child, deadline, method, *args)
+        share = len(result) if method is Measurer.time_in_turn else 1
+        steps[method.__name__].append(((time.monotonic() - started) / share, result))
         return result
 
     network = Network("recorded", tuple(read_layers("mobilenet-v2")[::8]))
-    with (
-        patch.object(DeviceProcesses, "_call", recorded),
-        Store(folder / "recorded.db", create=True) as store,
-    ):
-        store.set_peak_rates(device.target, {"f32": 1.0})  # so that they are no part of the record
+    with patch.object(Child, "call", recorded), Store(folder / "recorded.db", create=True) as store:
+        store.set_peak_rates(device.target, _PEAK_RATES)
         sweep([network], device, store, Settings(time_s=seconds, jobs=1, cooldown_s=0), progress=False)
+    del steps["open"]
     return steps
 
 
-class ReplayRig(DeviceProcesses):
-    """One step at a time, as on a board with one core."""
+class ReplayedProcesses:
+    """Stands in for `DeviceProcesses` and its references. One step at a time, as on a one-core board."""
 
     steps: Record
     speed: float
     count_busy: Callable[[float], None]
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self._built: dict[Program, Any] = {}
-        self._free_at, self._rng = 0.0, random.Random(self.device.unit)
+    def __init__(self, device: Device, jobs: int, *_: Any) -> None:
+        self.device, self.jobs, self.references = device, jobs, self
+        self._built: dict[str, Future[float]] = {}
+        self._core, self._rng = ThreadPoolExecutor(1), random.Random(device.unit)
+        self._free_at = 0.0
 
-    def start(self, meanwhile: Callable[[], object] = bool) -> Any:
-        meanwhile()
+    def boot(self) -> str:
+        return "0"
 
-    def build(self, plan: Plan) -> list[Any]:
+    def build(self, plan: Plan) -> list[Future[float]]:
         for program in plan.programs:
-            if program not in self._built:
-                self._queue("build")
-                self._built[program] = self._pool.submit(_sleep_until, self._free_at)
-        return [self._built[program] for program in plan.programs]
+            if program.digest not in self._built:
+                self._built[program.digest] = self._queue("build", 1, None)
+        return [self._built[program.digest] for program in plan.programs]
 
-    def measure(self, name: str, *args: Any, **_: Any) -> Any:
-        results = [self._queue(name) for _ in range(len(args[2]) if name == "race" else 1)]
-        _sleep_until(self._free_at)
-        if name == "race":
-            return [self._outcome(plan) for plan in args[2]]
-        return self._outcome(args[2]) if name == "screen" else results[0]
+    def submit(self, _: float, method: Any, answers: Any, plans: Any, *rest: Any) -> Future[Any]:
+        if method is Measurer.time_in_turn:
+            return self._queue(method.__name__, len(plans), list(map(self._outcome, plans)))
+        return self._queue(method.__name__, 1, self._outcome(plans))
+
+    def sample(self, layer: Layer, seed: int) -> Future[Any]:
+        ready: Future[Any] = Future()
+        ready.set_result(SimpleNamespace(layer=layer))
+        return ready
+
+    def _nothing(self, *_: Any) -> float:
+        return 0.0
+
+    stop_background = whole = prepare = at_work = expected_s = _nothing
 
     def _outcome(self, plan: Plan) -> Outcome:
         """A plan's time is the same on every worker."""
         passed = [outcome for _, outcome in self.steps["screen"] if outcome.status is Status.OK]
         return replace(random.Random(plan.digest).choice(passed), stage_times_us={})
 
-    def _queue(self, name: str) -> Any:
-        seconds, result = self._rng.choice(self.steps[name])
-        self._free_at = max(self._free_at, time.monotonic()) + seconds / self.speed
-        ReplayRig.count_busy(seconds / self.speed)
-        return result
+    def _queue(self, name: str, count: int, result: Any) -> Future[Any]:
+        seconds = sum(self._rng.choice(self.steps[name])[0] for _ in range(count)) / self.speed
+        self._free_at = done_at = max(self._free_at, time.monotonic()) + seconds
+        ReplayedProcesses.count_busy(seconds)
+        return self._core.submit(
+            lambda: time.sleep(max(0.0, done_at - time.monotonic())) or result or seconds
+        )
 
 
-def _sleep_until(moment: float) -> None:
-    time.sleep(max(0.0, moment - time.monotonic()))
+class InThisProcess:
+    """Stands in for a device's own process, since dozens would spend minutes of one machine on imports."""
+
+    def __class_getitem__(cls, _: Any) -> Any:
+        return cls
+
+    def __init__(self, *_: Any, on_message: Callable[[Message], Any], **__: Any) -> None:
+        sweeper.tell_parent = lambda content: on_message(Message(content, False))
+        sweeper.ask_parent = lambda content: on_message(Message(content, True))
+        self._sweeper = sweeper.DeviceSweeper()
+
+    def call(self, _: Deadline, method: Any, *args: Any) -> Any:
+        return getattr(self._sweeper, method.__name__)(*args)
+
+    def close(self) -> None:
+        pass
+
+    kill = close
 
 
-def run_station(number: int, device: Device, busy_s: Any) -> None:
+def run_worker(number: int, address: str, folder: str, device: Device, busy_s: Any) -> None:
     def count_busy(seconds: float) -> None:
         busy_s[number] += seconds
 
-    ReplayRig.count_busy, shift.DeviceProcesses = count_busy, ReplayRig
-    station.on_a_worker = lambda _: [replace(device, unit=f"replay:{number}")]
-    station.this_machine = lambda: messages.Machine(f"board {number}", frozenset({0}))
-    station.main()
-
-
-def run_worker(number: int, address: str, folder: str) -> None:
     async def work() -> None:
         options = {"name": str(number), "nthreads": 1, "local_directory": folder, "silence_logs": 50}
         async with distributed.Worker(
-            address, host="127.0.0.1", dashboard_address="127.0.0.1:0", **options
-        ) as worker:
-            await worker.finished()
+            address, host="127.0.0.1", dashboard_address="127.0.0.1:0", memory_limit=0, **options
+        ) as started:
+            await started.finished()
 
-    os.environ[forked_station.NUMBER] = str(number)
+    ReplayedProcesses.count_busy = count_busy
+    sweeper.DeviceProcesses, runner.Child = ReplayedProcesses, InThisProcess
+    worker.on_a_worker = lambda _: [replace(device, unit=f"replay:{number}")]
+    worker.machine_of = lambda: Machine(f"board {number}", frozenset({0}), 0.0)
     with dask.config.set(_QUIET):
         asyncio.run(work())
 
@@ -178,30 +199,24 @@ def tree_cpu_s() -> float:
     return total
 
 
-class Occupancy:
-    """Stands in for the progress bar, whose text starts with the number of devices that hold layers."""
-
-    def __init__(self) -> None:
-        self.seconds, self._last = 0.0, (0.0, 0)
-
-    def show(self, doing: str, *_: Any) -> None:
-        (then, count), now = self._last, time.monotonic()
-        self.seconds, self._last = self.seconds + count * (now - then), (now, int(doing.split()[0]))
-
-
-def report(farm: dispatch.Dispatch, gauge: Occupancy, busy_s: Any, cluster: Loopback) -> None:
+def report(farm: Coordinator, deadline: float, busy_s: Any, cluster: Loopback) -> None:
     watched = psutil.Process(), psutil.Process(cluster.scheduler.pid)
     before = [cpu_s(process) for process in watched]
-    own_s = tree_cpu_s()
+    own_s, holding_s = tree_cpu_s(), 0.0
     psutil.cpu_percent()
-    farm.run()
-    seconds, load = time.monotonic() - farm.started_at, psutil.cpu_percent()
-    trials, whole_s = sum(seat.trials for seat in farm.crew), seconds * len(busy_s)
+    started = last = time.monotonic()
+    for progress in farm.run(
+        started + deadline
+    ):  # its text starts with the number of devices that hold layers
+        holding_s += int(progress.doing.split()[0]) * (time.monotonic() - last)
+        last = time.monotonic()
+    seconds, load = time.monotonic() - started, psutil.cpu_percent()
+    trials, whole_s = sum(member.trials for member in farm.members.values()), seconds * len(busy_s)
     sweep_ms, scheduler_ms = (1e3 * (cpu_s(p) - s) / trials for p, s in zip(watched, before, strict=True))
-    print(f"simulated: {len(farm.crew)} workers, {trials:,} trials in {seconds:.0f} s")
+    print(f"simulated: {len(farm.members)} workers, {trials:,} trials in {seconds:.0f} s")
     print(f"busy: {sum(busy_s) / whole_s:.1%} (the least busy worker {min(busy_s) / seconds:.1%})")
     own = (tree_cpu_s() - own_s) / seconds / (os.cpu_count() or 1)
-    print(f"holding layers: {gauge.seconds / whole_s:.1%}")
+    print(f"holding layers: {holding_s / whole_s:.1%}")
     print(f"this machine's cores: {load:.0f}% in use, {own:.0%} by the benchmark")
     print(
         f"a trial takes {1e3 * sum(busy_s) / trials:,.0f} ms of a device, {sweep_ms:.1f} ms of the sweep's "
@@ -225,8 +240,13 @@ def main() -> None:
     with ExitStack() as held:
         folder = os.environ["TUNER_CACHE"] = held.enter_context(tempfile.TemporaryDirectory())
         device = choose_device(args.device)
-        ReplayRig.steps, ReplayRig.speed = record(device, Path(folder), args.record), args.speed
-        means = {name: statistics.fmean(s for s, _ in steps) for name, steps in ReplayRig.steps.items()}
+        ReplayedProcesses.steps, ReplayedProcesses.speed = (
+            record(device, Path(folder), args.record),
+            args.speed,
+        )
+        means = {
+            name: statistics.fmean(s for s, _ in steps) for name, steps in ReplayedProcesses.steps.items()
+        }
         print(
             f"recorded on {device.target.name}:",
             ", ".join(f"{n} {s * 1e3:,.0f} ms" for n, s in means.items()),
@@ -234,25 +254,20 @@ def main() -> None:
 
         cluster = held.enter_context(Loopback(Path(folder)))
         busy_s = _FORK.RawArray("d", args.workers)
-        listener = held.enter_context(socket.socket(socket.AF_UNIX))
-        listener.bind(os.environ.setdefault(forked_station.SOCKET, f"{folder}/fork"))
-        listener.listen(args.workers)
-        messages.STATION = forked_station.__name__
-        messages.greeting()
+        worker.code_versions()
         gc.freeze()  # keeps the forks' pages shared
-        fork(held, forked_station.serve, listener, lambda number: run_station(number, device, busy_s))
         for number in range(args.workers):
-            fork(held, run_worker, number, cluster.address, folder)
+            fork(held, run_worker, number, cluster.address, folder, device, busy_s)
         while cluster.log("scheduler").count("Register worker") < args.workers:
             time.sleep(0.2)
 
         layers = distinct(read_layers(args.source))[: args.layers]
         settings = Settings(trials=None if args.time else args.trials, time_s=args.time, jobs=1, cooldown_s=0)
         store = held.enter_context(Store(args.db or Path(folder, "a.db"), create=True))
-        store.set_peak_rates(device.target, {"f32": 1.0})
+        store.set_peak_rates(device.target, _PEAK_RATES)
         store.add_network(Network(args.source, tuple(layers)))
-        devices, gauge = held.enter_context(engage(Places(scheduler=cluster.address))), Occupancy()
-        report(dispatch.Dispatch(layers, devices, store, settings, gauge), gauge, busy_s, cluster)
+        pool = held.enter_context(open_devices(Places(scheduler=cluster.address)))
+        report(Coordinator(layers, pool, store, settings), args.time or math.inf, busy_s, cluster)
         assert sum(bool(evidence.finalists) for evidence in store.evidence(device.target)) == len(layers)
 
 

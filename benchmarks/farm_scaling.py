@@ -19,25 +19,26 @@ from tuner.device.discovery.places import Places
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.network import Network
 from tuner.sweep.settings import Settings
-from tuner.tuning import engage, sweep
+from tuner.tuning import open_devices, sweep
 
 
 def run(workers: int, network: Network, settings: Settings, device: str) -> tuple[float, float]:
-    """The seconds that the sweep reports, and those with finding the devices and starting the stations."""
+    """The seconds of the sweep itself, and those with finding the devices."""
     with tempfile.TemporaryDirectory() as folder, Loopback(Path(folder)) as cluster:
         os.environ["TUNER_CACHE"] = folder
         for core in usable_cores()[:workers]:
             cluster.worker(f"core{core}", core=core)
         started = time.monotonic()
         places = Places((device,), scheduler=cluster.address)
-        with engage(places) as devices, Store(Path(folder, "a.db"), create=True) as store:
+        with open_devices(places) as devices, Store(Path(folder, "a.db"), create=True) as store:
+            found = time.monotonic()
             swept = sweep([network], devices, store, settings, progress=False)
-            whole_s = time.monotonic() - started
-    assert len(swept.crew) == workers
+            sweep_s, whole_s = time.monotonic() - found, time.monotonic() - started
+    assert len(swept.members) == workers
     assert [len(table.measured) for table in swept.tables] == [len(network.layers)]
-    shares, name = " + ".join(str(seat.trials) for seat in swept.crew), swept.table.target.name
-    print(f"{workers} x {name}: {shares} trials in {swept.seconds:.1f} s, {whole_s:.1f} s in all")
-    return swept.seconds, whole_s
+    shares, name = " + ".join(str(member.trials) for member in swept.members), swept.table.target.name
+    print(f"{workers} x {name}: {shares} trials in {sweep_s:.1f} s, {whole_s:.1f} s in all")
+    return sweep_s, whole_s
 
 
 def main() -> None:
@@ -48,8 +49,7 @@ def main() -> None:
     args = parser.parse_args()
     if len(usable_cores()) < 2:
         parser.error("it needs two cores")
-    import tuner.farm.cluster
-    import tuner.selection.derive  # noqa: F401  # so that the first run does not pay for the imports
+    import tuner.farm.cluster  # noqa: F401  # so that the first run does not pay for the imports
 
     layers = tuple(Layer(14 + at, 14 + at, 32, 32, (3, 3), padding=1) for at in range(args.layers))
     settings = Settings(

@@ -18,15 +18,16 @@ from typing import Any
 
 import psutil
 
-from tuner.device.measure.child import Child
+from tuner.device.measure.child import LocalChild
 
 
-def serve_and_count(folder: Path) -> None:
-    """A device process that keeps its resident bytes, less its buffers, in a file."""
+def counting_measurer() -> Any:
+    """One whose process keeps its resident bytes, less its buffers, in a file."""
     import pyopencl as cl
 
-    from tuner.process import serve
+    from tuner.device.opencl.measurer import OpenCLMeasurer
 
+    folder = Path(os.environ["TUNER_MEMORY_FOLDER"])
     live: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     class Counted(cl.Buffer):
@@ -44,7 +45,7 @@ def serve_and_count(folder: Path) -> None:
 
     cl.Buffer = Counted
     threading.Thread(target=watch, daemon=True).start()
-    serve.main()
+    return OpenCLMeasurer()
 
 
 def main() -> None:
@@ -71,7 +72,10 @@ def main() -> None:
             time.sleep(0.05)
 
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["TUNER_MEMORY_FOLDER"], Child.module = folder, "benchmarks.sweep_memory"
+        os.environ["TUNER_MEMORY_FOLDER"], LocalChild.service = (
+            folder,
+            "benchmarks.sweep_memory:counting_measurer",
+        )
         threading.Thread(target=watch, args=(folder,), daemon=True).start()
         started = time.perf_counter()
         layers = read_layers(args.source)
@@ -81,7 +85,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    if "TUNER_MEMORY_FOLDER" in os.environ:
-        serve_and_count(Path(os.environ["TUNER_MEMORY_FOLDER"]))
-    else:
-        main()
+    main()

@@ -5,11 +5,10 @@ import os
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from tuner.db.backend.address import or_default
 from tuner.db.backend.database import reach
@@ -19,29 +18,31 @@ from tuner.device.discovery.places import Places
 from tuner.device.lock import exclusive
 from tuner.device.measure.processes import DeviceProcesses, default_jobs
 from tuner.errors import DeviceError, InputError
+from tuner.farm.coordinator import Coordinator
+from tuner.farm.devices import Member
+from tuner.farm.pool import LocalPool, Pool
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import limits_from
 from tuner.kernels.core.network import Network, distinct
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import winograd
+from tuner.selection.derive import MIN_TO_FIT, refit
+from tuner.sweep.downfalls import recover
 from tuner.sweep.loop import Sweep
-from tuner.sweep.progress import Bar
-from tuner.sweep.settings import Settings, parse_duration
+from tuner.sweep.progress import Bar, Progress
+from tuner.sweep.settings import Settings, format_duration, parse_duration
 from tuner.table.table import Table
 
-if TYPE_CHECKING:
-    from tuner.farm.devices import Seat
-    from tuner.sweep.farm.roster import Roster
-
-
 _ENDING_S, _FITTING_S = 0.5, 2.5  # after the last trial: for closing and printing, and to fit a rule
+_TOO_SHORT = 1.08  # a first pass that needs this many times the budget gets a warning
 
 
 @dataclass(frozen=True)
 class Swept:
     tables: list[Table]  # one for each kind of device, the strongest first
     trials: int  # new in this sweep
-    finals_s: float | None  # of a single device
-    crew: Sequence["Seat"] = ()  # empty for a single device
+    finals_s: float | None = None  # of a single device
+    members: Sequence[Member] = ()  # of a farm
 
     @property
     def table(self) -> Table:
@@ -49,25 +50,26 @@ class Swept:
 
 
 @contextmanager
-def engage(places: Places) -> Iterator["Device | Roster"]:
-    """A single device is swept in this very process."""
-    devices = [] if places.scheduler else places.choose()
-    if len(devices) == 1:
+def open_devices(places: Places) -> Iterator[Device | Pool]:
+    """A single device is swept in this very process, and several in a pool."""
+    if places.scheduler:
+        try:
+            from tuner.farm.cluster import ClusterPool
+        except ImportError as error:
+            raise InputError(f"--scheduler needs Dask ({error}); the `farm` extra has it") from None
+        with closing(ClusterPool(places.scheduler, places.devices)) as cluster:
+            cluster.wait_for_devices()
+            yield cluster
+    elif len(devices := places.choose()) > 1:
+        with closing(LocalPool(devices)) as pool:
+            yield pool
+    else:
         yield devices[0]
-        return
-    from tuner.sweep.farm.roster import Roster
-
-    with Roster() as roster:
-        if places.scheduler:
-            roster.muster(places.scheduler, places.devices)
-        else:
-            roster.add(devices)
-        yield roster
 
 
 def sweep(
     networks: Sequence[Network],
-    devices: "Device | Roster",
+    devices: Device | Pool,
     store: Store,
     settings: Settings,
     *,
@@ -75,53 +77,54 @@ def sweep(
     started: float | None = None,
 ) -> Swept:
     """The time budget counts from `started`, on the monotonic clock, or else from now."""
-    started = started or monotonic()
-    from tuner.selection.derive import MIN_TO_FIT, refit
-
+    started, budget_s = started or monotonic(), settings.time_s or math.inf
     layers = distinct(layer for network in networks for layer in network.layers)
     for layer in layers:
         if missing := [tile for tile in layer.tiles if tile not in winograd.tiles(layer)]:
             warnings.warn(f"{layer.describe()} has no Winograd tile {', '.join(missing)}", stacklevel=1)
     for network in networks:
         store.add_network(network)
-    budget_s = settings.time_s or math.inf
     deadline = started + budget_s - min(_ENDING_S + _FITTING_S * (len(layers) >= MIN_TO_FIT), budget_s / 10)
-    crew: list[Seat] = []
-    failure = finals_s = None
     if isinstance(devices, Device):
-        targets = [devices.target]
-        trials, finals_s = _sweep_alone(layers, devices, store, settings, deadline, progress)
-    else:
-        from tuner.farm.coordinator import Dispatch
+        asked, jobs = monotonic(), settings.jobs or default_jobs(devices)
+        with exclusive(devices.unit), DeviceProcesses(devices, jobs, settings.deadline_s) as processes:
+            deadline += monotonic() - asked  # waiting for another sweep does not count
+            recover(store, devices.target, devices.host, devices.unit, float(processes.boot()))
+            work = Sweep(layers, processes, store, settings)
+            _follow(work.run(deadline), budget_s, shown=progress)
+        return Swept(_tables(store, [devices.target], settings), work.trials.stored, work.finals.spent_s)
+    farm = Coordinator(layers, devices, store, settings)
+    try:
+        _follow(farm.run(deadline), budget_s, shown=progress)
+    except DeviceError:  # other kinds may have finished, and get their rules
+        _tables(store, [kind.target for kind in farm.kinds.values()], settings)
+        raise
+    tables, members = (
+        _tables(store, [kind.target for kind in farm.kinds.values()], settings),
+        farm.members.values(),
+    )
+    return Swept(tables, sum(member.trials for member in members), members=list(members))
 
-        with Bar(shown=progress) as bar:
-            dispatch = Dispatch(layers, devices, store, settings, bar.show)
-            try:
-                dispatch.run(deadline)
-            except DeviceError as error:  # other kinds may have finished, and get their rules
-                failure = error
-        targets, crew = [kind.target for kind in dispatch.kinds.values()], dispatch.crew
-        trials = sum(seat.trials for seat in crew)
+
+def _follow(steps: Iterable[Progress], budget_s: float, *, shown: bool) -> None:
+    warned = False
+    with Bar(shown=shown) as bar:
+        for step in steps:
+            bar.show(step)
+            if not warned and step.first_pass_s > _TOO_SHORT * budget_s:
+                warned = True
+                warnings.warn(
+                    f"the time of {format_duration(budget_s)} is too short: the first pass, which tries "
+                    f"every method once on every layer, needs at least {format_duration(step.first_pass_s)}."
+                    " The sweep will stop before that is done",
+                    stacklevel=1,
+                )
+
+
+def _tables(store: Store, targets: Sequence[Target], settings: Settings) -> list[Table]:
     for target in targets:
         refit(store, target)
-    if failure:
-        raise failure
-    return Swept([Table.from_store(store, one, settings.limits) for one in targets], trials, finals_s, crew)
-
-
-def _sweep_alone(
-    layers: Sequence[Layer], device: Device, store: Store, settings: Settings, deadline: float, progress: bool
-) -> tuple[int, float]:
-    asked = monotonic()
-    with exclusive(device.unit):
-        deadline += monotonic() - asked  # waiting for another sweep does not count
-        jobs = settings.jobs or default_jobs(device)
-        with DeviceProcesses(device, jobs, settings.deadline_s) as processes, Bar(shown=progress) as bar:
-            work = Sweep(layers, processes, store, settings)
-            work.trials.recover()
-            for step in work.run(deadline):
-                bar.show(step)
-    return work.trials.stored, work.finals.spent_s
+    return [Table.from_store(store, target, settings.limits) for target in targets]
 
 
 def tune(
@@ -172,5 +175,5 @@ def tune(
     network = Network(name or f"tune-{zlib.crc32(repr(given).encode()):08x}", given)
     places, db = Places.of(device, remote, runner, scheduler), or_default(db)
     reach(db)
-    with engage(places) as devices, Store(db, create=True) as store:
+    with open_devices(places) as devices, Store(db, create=True) as store:
         return sweep([network], devices, store, settings, progress=progress, started=started).table

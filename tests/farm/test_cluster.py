@@ -17,8 +17,7 @@ from tuner import InputError, Layer, Table, tune
 from tuner.db.store import Store
 from tuner.device.discovery.listing import usable_cores
 from tuner.device.discovery.places import Places
-from tuner.farm import messages, roster
-from tuner.tuning import engage
+from tuner.tuning import open_devices
 
 dask = pytest.importorskip("dask", reason="the `farm` extra is not installed")
 ROOT = Path(__file__).parents[2]
@@ -88,15 +87,16 @@ def test_a_worker_is_killed_another_joins_and_the_table_is_whole(cluster, postgr
 
 
 @two_cores
-def test_a_bad_kernel_kills_no_worker_and_a_slow_board_is_flagged(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(messages, "STATION", "tests.farm.unwell_station")
-    here = {"PYTHONPATH": str(ROOT)}
+def test_a_bad_kernel_kills_no_worker_and_a_slow_board_is_flagged(cluster, tmp_path):
+    (tmp_path / "unwell").mkdir()  # every Python of these workers sabotages the kernels as it starts
+    (tmp_path / "unwell" / "sitecustomize.py").write_text("import tests.farm.unwell")
+    here = {"PYTHONPATH": f"{ROOT}:{tmp_path / 'unwell'}"}
     workers = [
         cluster.worker("sound", core=usable_cores()[0], environment=here),
         cluster.worker("hot", core=usable_cores()[1], environment=here | {"SLUGGISH": "1"}),
     ]
     crashing, db = Layer(5, 6, 4, 4, 3, padding=1), tmp_path / "a.db"
-    with pytest.warns(UserWarning, match="worker hot .* times as long as its twins"):
+    with pytest.warns(UserWarning, match="worker hot .* times as long as identical devices"):
         table = tune(
             [crashing, LAYER],
             trials=2,
@@ -134,7 +134,7 @@ def test_a_killed_sweep_frees_its_workers_and_a_lost_scheduler_is_an_error(clust
 def test_a_cluster_with_no_usable_device_gets_each_workers_cause(
     cluster, tmp_path, without_tuner, monkeypatch
 ):
-    monkeypatch.setattr(roster, "WORKER_WAIT_S", 0.2)
+    monkeypatch.setattr("tuner.farm.cluster.WORKER_WAIT_S", 0.2)
     options = {"scheduler": cluster.address, "device": "abacus", "db": tmp_path / "a.db"}
     with pytest.raises(InputError, match="no usable device: it has no worker"):
         tune([LAYER], **options)
@@ -178,10 +178,10 @@ def test_dasks_tls_settings_are_honoured(tmp_path, monkeypatch):
         assert cluster.address.startswith("tls://")
         cluster.worker("guarded", *flags)
         places = Places(("cpu",), scheduler=cluster.address)
-        with pytest.raises(InputError, match=r"cannot be reached: .*TLS"), engage(places):
+        with pytest.raises(InputError, match=r"cannot be reached: .*TLS"), open_devices(places):
             pass
         with (
             dask.config.set({f"distributed.comm.tls.{name}": value for name, value in settings.items()}),
-            engage(places) as found,
+            open_devices(places) as found,
         ):
             assert [target.kind for target in found.targets] == ["cpu"]

@@ -10,7 +10,7 @@ from tests.sweep.sabotage import ENDLESS, edited, inserted, sabotage
 from tests.sweep.test_interruptions import until
 from tuner import DeviceError, Layer
 from tuner.db.store import Store
-from tuner.device.measure.child import Child
+from tuner.device.measure.child import LocalChild
 from tuner.device.measure.measurer import Measurer
 from tuner.device.measure.processes import DeviceProcesses
 from tuner.kernels.core.network import Network
@@ -87,7 +87,7 @@ def test_a_lost_context(cpu, tmp_path, monkeypatch):
         pytest.skip("PoCL crashes on a dead context; the runtime of the `intel` extra reports it")
     (tmp_path / "once").touch()
     monkeypatch.setenv("LOSE_CONTEXT", str(tmp_path / "once"))
-    monkeypatch.setattr(Child, "module", "tests.sweep.forgetful_child")
+    monkeypatch.setattr(LocalChild, "service", "tests.sweep.measurers:Forgetful")
     assert_stored_and_passed_over(swept(cpu, tmp_path / "a.db"), "context-lost", "INVALID_CONTEXT")
 
 
@@ -130,7 +130,7 @@ def test_a_killed_trial_is_tried_again_by_the_next_sweeps_but_not_for_ever(cpu, 
         assert (LAYER in table.measured) == (trials[-1].outcome.status == "ok")
         return [one.outcome.status for one in trials]
 
-    monkeypatch.setattr(Child, "module", "tests.sweep.killed_child")
+    monkeypatch.setattr(LocalChild, "service", "tests.sweep.measurers:Doomed")
     for attempts in (1, 2, 3, 3):
         assert statuses() == ["out-of-memory"] * attempts
     monkeypatch.undo()
@@ -140,7 +140,7 @@ def test_a_killed_trial_is_tried_again_by_the_next_sweeps_but_not_for_ever(cpu, 
 
 def test_a_finalist_that_was_killed_gets_its_finals_from_the_next_sweep(cpu, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Child, "module", "tests.sweep.killed_child")
+        patch.setattr(LocalChild, "service", "tests.sweep.measurers:Doomed")
         patch.setenv("KILLED_IN", "verify")
         assert LAYER not in swept(cpu, tmp_path / "a.db", trials=1)[0].measured
     table, trials, _ = swept(cpu, tmp_path / "a.db", trials=1)
@@ -159,7 +159,7 @@ def test_a_child_that_is_killed_while_idle_costs_no_trial(cpu):
 
 def test_what_leaves_the_device_unusable_is_never_run_again(cpu, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(DeviceError, match="is gone"):
-        patch.setattr(Child, "module", "tests.sweep.killed_child")
+        patch.setattr(LocalChild, "service", "tests.sweep.measurers:Doomed")
         patch.setenv("DEVICE_GONE", str(tmp_path / "gone"))
         swept(cpu, tmp_path / "a.db")
     _, trials, _ = swept(cpu, tmp_path / "a.db", retry_failed=True)

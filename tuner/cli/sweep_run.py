@@ -22,7 +22,7 @@ from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult
 from tuner.sources import load_networks
 from tuner.sweep.retries import worth_retrying
 from tuner.sweep.settings import DEFAULT_TRIALS, Settings
-from tuner.tuning import Swept, engage, sweep
+from tuner.tuning import Swept, open_devices, sweep
 
 _TUNED = 1.5  # trials for each layer and method, on average
 _BARE = {False: (("winograd-small",), 3), True: (("winograd-small", "winograd-large", "srgan"), 10)}
@@ -44,7 +44,7 @@ def run_sweep(
             "there is no convolution that can be tuned" + "".join(f"; {r}" for r in sorted(reasons))
         )
     reach(db)
-    with engage(places) as devices, Store(db, create=True) as store:
+    with open_devices(places) as devices, Store(db, create=True) as store:
         targets = [devices.target] if isinstance(devices, Device) else devices.targets
         if not sources:
             sets, minutes = _BARE[all(target.kind == "gpu" for target in targets)]
@@ -66,8 +66,8 @@ def run_sweep(
         found = {
             one.target: stored_results(store, one.target, layers, settings.limits) for one in swept.tables
         }
-    if swept.crew:
-        _say(_crew_text(swept))
+    if swept.members:
+        _say(_devices_text(swept))
     print(_winners_text(found, settings), flush=True)
     by_layer = [result for own in found.values() for result in own]
     _say(_closing_text(swept, by_layer, settings, time.monotonic() - started))
@@ -108,11 +108,11 @@ def _undone(result: LayerResult, settings: Settings) -> bool:
     return result.stale or any(entry is None or entry.status in waiting for entry in entries)
 
 
-def _crew_text(swept: Swept) -> str:
+def _devices_text(swept: Swept) -> str:
     rows = []
-    for seat in swept.crew:
-        notes = [f"slow: {ratio(seat.lag)} its twins' time"] * bool(seat.lag) + ["lost"] * seat.lost
-        rows.append((seat.offer.name, seat.kind.target.name, f"{seat.trials:,}", "; ".join(notes)))
+    for one in swept.members:
+        notes = [f"slow: {ratio(one.slowness)} the others' time"] * bool(one.slowness) + ["lost"] * one.lost
+        rows.append((one.offer.label, one.kind.target.name, f"{one.trials:,}", "; ".join(notes)))
     return as_text([Grid(("place", "device", "trials", ""), "<<><", rows)])
 
 

@@ -1,176 +1,191 @@
-"""A Dask cluster as sites: a relay is kept running on each worker, whenever it joins."""
+"""A Dask cluster as a pool. Dask places the tasks by resource, moves waiting ones, and reruns lost ones."""
 
-import asyncio
+import ipaddress
 import logging
 import operator
+import pickle
 import pkgutil
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import uuid4
 
 import distributed
-from dask.task_spec import Task
+from dask.base import annotate
+from dask.task_spec import Task as DaskTask
+from distributed.comm.addressing import get_address_host
 
-from tuner.cluster.lines import CutOff, Ended, Event, Joined, Left, Received, Unfit
-from tuner.cluster.relay import FRAME, HELLO, STOP
-from tuner.errors import InputError
-from tuner.farm.worker import Worker
+from tuner.errors import DeviceError, InputError
+from tuner.farm import worker
+from tuner.farm.devices import Member, Offer
+from tuner.farm.messages import Letter, Setup, Task
+from tuner.farm.pool import Future, Pool
 
 CONNECT_S = 5.0
-_RELAY = "tuner.cluster.relay:attend"  # by name, so that the scheduler need not have this package
-_LOGS = ("distributed", "distributed.client")
+WORKER_WAIT_S = 5.0  # for workers that were started along with the sweep
+_STRAGGLER_S = 10.0  # a worker that answers this long after the first joins the sweep under way
 _ROLL_CALL_S = 0.5
-_LINGER_S, _MOST_LINGER_S = 0.001, 0.05  # the first for each worker
-_PARTING_S = 5.0
+_RETRIES = 2
+_LOGS = ("distributed", "distributed.client")
 
 
-class Cluster:
-    """Dask runs in a thread of its own, from which `report` is called. Its TLS settings are Dask's."""
+class ClusterPool(Pool):
+    """Its TLS settings are Dask's. `texts` are those of `--device`."""
 
-    def __init__(self, address: str, report: Callable[[Event], object]) -> None:
-        self._address, self._report = address, report
-        self._tasks: dict[str, Any] = {}  # the relays' futures, by worker address
-        self._names: dict[str, str] = {}  # of the workers, by address
-        self._workers: dict[str, Worker] = {}  # by relay
-        self._unfit: set[str] = set()
-        self._client: Any
+    def __init__(self, address: str, texts: Sequence[str]) -> None:
+        super().__init__()
+        self._address, self._texts, self._name = address, texts, uuid4().hex
+        self._labels: dict[str, str] = {}  # of the present workers, by address
+        self._surveys: dict[str, Any] = {}  # futures, by address
+        self._added: dict[Member, Any] = {}  # the futures that keep the workers' plugins in place
+        self._refusals: list[str] = []
+        self._called_at = 0.0
         self._log_levels = {log: log.level for log in map(logging.getLogger, _LOGS)}
         for log in self._log_levels:
             log.setLevel(logging.CRITICAL + 1)  # Dask logs tracebacks for what is told here in a line
-        connected: Future[None] = Future()
-        self._thread = threading.Thread(target=asyncio.run, args=(self._serve(connected),), daemon=True)
-        self._thread.start()
         try:
-            connected.result(CONNECT_S + 1)
+            self._client: Any = distributed.Client(
+                address, name="tuner", timeout=CONNECT_S, set_as_default=False
+            )
+            self._client.subscribe_topic(worker.TOPIC, self._receive)
         except Exception as error:
-            self.close()
+            self._restore_logs()
             raise InputError(f"the scheduler {address} cannot be reached: {_cause(error)}") from None
 
+    def wait_for_devices(self) -> None:
+        started = nothing_at = time.monotonic()
+        while self.refresh() or not self.offers:
+            now = time.monotonic()
+            if self.offers and now > nothing_at + _STRAGGLER_S:
+                break
+            nothing_at = nothing_at if self.offers else now
+            if not self.offers and now > started + WORKER_WAIT_S and not self._surveying(now - started):
+                silent = [f"{self._labels[address]} has not started our task" for address in self._surveys]
+                cause = "; ".join(self._refusals + silent)
+                cause = cause or f"it has no worker; start one with `dask worker {self._address}`"
+                raise InputError(f"the cluster at {self._address} has no usable device: {cause}")
+            time.sleep(0.05)
+        self.open_ended = True
+        for refusal in self._refusals:
+            warnings.warn(refusal, stacklevel=1)
+
+    def refresh(self) -> bool:
+        with self._reaching():
+            if time.monotonic() > self._called_at + _ROLL_CALL_S:
+                self._call_roll()
+                self._called_at = time.monotonic()
+            for address in [address for address, survey in self._surveys.items() if survey.done()]:
+                self._take_survey(address, self._surveys.pop(address))
+        for member, adding in self._added.items():
+            if adding.status == "error":
+                self.letters.put(
+                    Letter(member.name, f"it cannot start a process ({_cause(adding.exception())})")
+                )
+        return bool(self._surveys)
+
+    def add(self, member: Member, setup: Setup) -> None:
+        place = {"key": setup.name, "workers": [member.offer.worker]}
+        self._added[member] = self._submit(worker.add_device, pickle.dumps(setup), self._name, **place)
+
+    def remove(self, member: Member) -> None:
+        self._added.pop(member).release()
+
+    def submit(self, task: Task) -> Future:
+        with annotate(executor=worker.EXECUTOR):
+            return self._submit(
+                worker.run, pickle.dumps(task), key=task.name, resources={task.kind: 1}, retries=_RETRIES
+            )
+
+    def answer(self, member: Member, content: bytes) -> None:
+        def deliver() -> None:
+            with suppress(Exception):  # the roll call notices a worker or a scheduler that is lost
+                self._client.run(worker.answer, member.name, content, workers=[member.offer.worker])
+
+        threading.Thread(target=deliver, daemon=True).start()  # a frozen worker must not hold the others up
+
     def close(self) -> None:
-        with suppress(RuntimeError):  # the loop has ended already
-            self._loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join(_PARTING_S)
+        with suppress(Exception):
+            self._client.close(timeout=2)
+        self._restore_logs()
+
+    def _submit(self, function: Callable[..., object], *args: object, **options: Any) -> Future:
+        by_name = DaskTask(None, pkgutil.resolve_name, f"{function.__module__}:{function.__name__}")
+        with self._reaching():
+            future: Future = self._client.submit(operator.call, by_name, *args, **options)
+        return future
+
+    def _receive(self, event: tuple[float, Sequence[Any]]) -> None:
+        sweep, *letter = event[1]
+        if sweep == self._name:
+            self.letters.put(Letter(*letter))
+
+    def _call_roll(self) -> None:
+        present = self._client.nthreads()
+        for address in self._labels.keys() - present.keys():
+            del self._labels[address]
+            self._surveys.pop(address, None)
+            self.offers = [offer for offer in self.offers if offer.worker != address]
+        if newcomers := present.keys() - self._labels.keys():
+            known = self._client.scheduler_info(n_workers=-1)["workers"]
+            for address in sorted(newcomers & known.keys()):
+                name = str(known[address]["name"])
+                self._labels[address] = f"worker {name}" + f" ({address})" * (name != address)
+                place = {"key": f"survey-{uuid4().hex}", "workers": [address], "priority": 1}
+                self._surveys[address] = self._submit(
+                    worker.survey, *worker.code_versions(), *self._texts, **place
+                )
+
+    def _surveying(self, waited_s: float) -> bool:
+        """A self-test that is running is waited for, but not a worker that is busy with other tasks."""
+        if not self._surveys or waited_s < 2 * WORKER_WAIT_S:
+            return bool(self._surveys)
+        with self._reaching():
+            return bool(self._client.call_stack(keys=[survey.key for survey in self._surveys.values()]))
+
+    def _take_survey(self, address: str, survey: Any) -> None:
+        label = self._labels[address]
+        try:
+            found = survey.result(CONNECT_S)
+        except ImportError as error:
+            found = f"this release of tuner is not installed there ({_cause(error)})"
+        except Exception as error:
+            found = f"its devices could not be listed ({_cause(error)})"
+        if isinstance(found, str):
+            self._refusals.append(f"{label} is refused: {found}")
+            notes = self._refusals[-1:] * self.open_ended
+        else:
+            machine, host, devices, texts = pickle.loads(found)
+            self.offers += [
+                Offer(device, machine, _host(host, address), address, label) for device in devices
+            ]
+            notes = [f"{label}: {text}" for text in texts]
+        for note in notes:
+            warnings.warn(note, stacklevel=1)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            if self._client.status != "running":
+                raise ConnectionError("it closed the connection")
+            yield
+        except (OSError, distributed.client.ClosedClientError) as error:
+            raise DeviceError(f"the scheduler {self._address} was lost: {_cause(error)}") from None
+
+    def _restore_logs(self) -> None:
         for log, level in self._log_levels.items():
             log.setLevel(level)
 
-    def silent(self) -> list[str]:
-        """The workers whose relay has not started yet."""
-        heard = self._unfit | {worker.address for worker in list(self._workers.values())}
-        return [self._names[address] for address in list(self._tasks) if address not in heard]
 
-    async def _serve(self, connected: Future[None]) -> None:
-        self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
-        # Once the scheduler is lost, all that was on its way to it fails too. That is reported once.
-        self._loop.set_exception_handler(lambda *_: None)
-        client = None
-        try:
-            async with asyncio.timeout(CONNECT_S + 0.5):
-                options = {"asynchronous": True, "set_as_default": False, "timeout": CONNECT_S}
-                self._client = client = distributed.Client(self._address, name="tuner", **options)
-                await client
-                self._up = await distributed.Queue(f"tuner-{uuid4().hex}", client)
-                await self._call_roll()
-        except Exception as error:
-            connected.set_exception(error)
-        else:
-            connected.set_result(None)
-            await self._attend()
-        if client is not None:
-            with suppress(Exception):
-                await client.close(timeout=0.5)
-            client.status = "closed"  # else, when it is collected, it tries again on a loop that has ended
-
-    async def _attend(self) -> None:
-        listening = asyncio.create_task(self._listen())
-        duties = [listening, asyncio.create_task(self._watch()), asyncio.create_task(self._closing.wait())]
-        done, _ = await asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED)
-        if failure := next(filter(None, (duty.exception() for duty in done)), None):
-            self._report(CutOff(f"the scheduler {self._address} was lost: {_cause(failure)}"))
-            return
-        duties[1].cancel()
-        with suppress(Exception):
-            async with asyncio.timeout(_PARTING_S - 1):
-                await asyncio.gather(*(worker.stop() for worker in self._workers.values()))
-                await self._up.put(("", STOP, 0, ""))  # else the scheduler would wait on our behalf for ever
-                await listening
-                self._up.close()
-
-    async def _watch(self) -> None:
-        while True:
-            await asyncio.sleep(_ROLL_CALL_S)
-            await self._call_roll()
-
-    async def _call_roll(self) -> None:
-        present = await self._client.nthreads()
-        for worker in self._workers.values():
-            if worker.postman.done():
-                worker.postman.result()  # raises what kept a message from the scheduler
-        for address, task in list(self._tasks.items()):
-            if address not in present:
-                self._lose(address, "its worker has left the cluster")
-                self._unfit.discard(address)
-                await self._tasks.pop(address).cancel()
-            elif task.done() and address not in self._unfit:
-                await self._relay_ended(address)
-        if newcomers := present.keys() - self._tasks.keys():
-            known = (await self._client.scheduler.identity(n_workers=-1))["workers"]
-            for address in sorted(newcomers & known.keys()):
-                name = str(known[address]["name"])
-                self._names[address] = f"worker {name}" + f" ({address})" * (name != address)
-                relay = Task(None, pkgutil.resolve_name, _RELAY)
-                self._tasks[address] = self._client.submit(
-                    operator.call,
-                    relay,
-                    self._up.name,
-                    key=f"tuner-{uuid4().hex}",
-                    workers=[address],
-                    priority=1,
-                )
-
-    async def _relay_ended(self, address: str) -> None:
-        task = self._tasks[address]
-        error = await task.exception() if task.status == "error" else None
-        self._lose(address, "its worker's task has ended")
-        if error is None or isinstance(error, distributed.KilledWorker):
-            del self._tasks[address]  # the next worker at that address gets a new one
-            return
-        self._unfit.add(address)
-        missing = isinstance(error, ImportError)
-        why = "this release of tuner is not installed there" if missing else "it cannot start a process"
-        self._report(Unfit(self._names[address], f"{why} ({_cause(error)})"))
-
-    async def _listen(self) -> None:
-        while True:
-            messages = [await self._up.get()]
-            while messages:
-                for message in messages:
-                    if message[1] == STOP:
-                        return
-                    await self._hear(*message)
-                # A call costs as much for one message as for many, and so does the commit that follows.
-                await asyncio.sleep(min(_MOST_LINGER_S, _LINGER_S * len(self._workers)))
-                messages = await self._up.get(batch=True)
-
-    async def _hear(self, relay: str, verb: str, number: int, data: Any) -> None:
-        if verb == HELLO:
-            down = await distributed.Queue(relay, self._client)
-            for address in [address for address, task in self._tasks.items() if task.key == data]:
-                self._lose(address, "its worker has restarted")  # and Dask has run the task again
-                self._workers[relay] = Worker(self._names[address], address, down)
-                self._report(Joined(self._workers[relay]))
-        elif (worker := self._workers.get(relay)) and (line := worker.lines.get(number)):
-            self._report(Received(line, data) if verb == FRAME else Ended(line, data))
-
-    def _lose(self, address: str, why: str) -> None:
-        for relay in [relay for relay, worker in self._workers.items() if worker.address == address]:
-            worker = self._workers.pop(relay)
-            worker.post(STOP, 0, "")
-            self._report(Left(worker))
-            for line in list(worker.lines.values()):
-                self._report(Ended(line, why))
+def _host(name: str, address: str) -> str:
+    """Boards flashed from one image all have one name."""
+    ip = str(get_address_host(address))
+    with suppress(ValueError):
+        if ipaddress.ip_address(ip).is_loopback:
+            return name
+    return f"{name}@{ip}"
 
 
 def _cause(error: BaseException) -> str:

@@ -1,259 +1,296 @@
-"""The sweep's own part in a farm: it seats the devices, hands out stints, and stores what comes back."""
+"""The sweep's own part in a farm: it takes devices in, submits tasks, and stores what comes back."""
 
 import math
 import pickle
 import time
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from queue import Empty
+from uuid import uuid4
 
-from tuner.cluster.lines import Ended, Event, Line, Received
 from tuner.db.store import Store
 from tuner.errors import DeviceError
-from tuner.farm import messages
-from tuner.farm import portions as sharing
-from tuner.farm.devices import Kind, Offer, Seat, common_target
-from tuner.farm.messages import Call, Outlook, Post, Reply, Stint
-from tuner.farm.pace import laggards
-from tuner.farm.recorder import Clerk
+from tuner.farm import portions
+from tuner.farm.devices import Kind, Member, Offer, common_target, machine_of
+from tuner.farm.messages import Call, Setup, Start, Task
+from tuner.farm.pool import Future, Pool
+from tuner.farm.recorder import Recorder
 from tuner.kernels.core.layer import Layer
-from tuner.sweep.farm.roster import Roster
-from tuner.sweep.farm.station import this_machine
+from tuner.kernels.methods import METHOD_NAMES
+from tuner.sweep.downfalls import recover
 from tuner.sweep.progress import Progress
 from tuner.sweep.settings import Settings
 
 _REVIEW_S = 0.25
-_GATHER_S = 60.0  # for the first stations to start
+_READY_S = 5.0  # for devices that join together, so that the first does not get all the first tasks
+_LAST_SHARE = 0.05  # of a time budget: with less left, no layer gets another turn
 
 
-class Dispatch:
-    def __init__(
-        self,
-        layers: Sequence[Layer],
-        roster: Roster,
-        store: Store,
-        settings: Settings,
-        show: Callable[[Progress], object],
-    ) -> None:
-        self._layers, self._roster, self._store, self._settings = layers, roster, store, settings
-        self._show_progress = show
+@dataclass(eq=False)
+class _Submitted:
+    task: Task
+    kind: Kind
+    future: Future
+    member: Member | None = None  # that is running it
+    seconds: float = 0.0
+    measures_peak_rates: bool = False
+
+
+class Coordinator(Recorder):
+    def __init__(self, layers: Sequence[Layer], pool: Pool, store: Store, settings: Settings) -> None:
+        super().__init__(store)
+        self._layers, self._pool, self._settings = layers, pool, settings
         self._order = {layer: at for at, layer in enumerate(layers)}
-        self._clerk = Clerk(store)
-        self._home = this_machine().identity
-        self._weight = cache(partial(sharing.weight, settings))
+        self._home = machine_of().identity
         self.kinds: dict[object, Kind] = {}  # by identity, the strongest first
-        self.crew: list[Seat] = []  # lost ones too
-        self._seats: dict[Line, Seat] = {}
-        self._tried: set[Offer] = set()
-        self._replies: list[tuple[Seat, object]] = []  # held back until the commit
-        self._due = False  # a review
-        self.started_at = self._deadline = math.inf
+        self.members: dict[str, Member] = {}  # by name, lost ones too
+        self._seen: set[Offer] = set()
+        self._tasks: dict[str, _Submitted] = {}
+        self._review_at = self._first_pass_s = 0.0
 
-    def run(self, deadline: float) -> None:
-        """Raises DeviceError if the cluster was lost, or some kind's last device with work left."""
-        gathered_at, review_at = time.monotonic() + _GATHER_S, 0.0
+    def run(self, deadline: float) -> Iterator[Progress]:
+        """Works while it is iterated. Raises DeviceError if the cluster or a kind's last device is lost."""
+        self._deadline = deadline
         while True:
-            now = time.monotonic()
-            if self._due or now > review_at:
-                self._due, review_at = False, now + _REVIEW_S
-                self._seat_offers(now)
-                # Each has then dealt with what it left running, before a twin can be given that layer.
-                if self.started_at > now and (
-                    now > gathered_at or all(s.asking for s in self._seats.values())
-                ):
-                    self.started_at, self._deadline = now, deadline
-                if self.started_at <= now:
-                    self._deal(now)
-                    self._show(now)
-                    if self._finished(now):
-                        break
-            self._reply()
-            self._take(self._roster.events(_REVIEW_S))
+            if (now := time.monotonic()) > self._review_at:
+                self._review_at = now + _REVIEW_S
+                more_offers = self._pool.refresh()
+                self._update_members(now)
+                self._collect_failures()
+                for kind in self.kinds.values():
+                    self._submit(kind, now)
+                if not (self._tasks or self._waits_for_devices(now) or (more_offers and now < deadline)):
+                    break
+                yield self._progress(now)
+            self._read_letters()
         if left := [f"{len(k.waiting):,} on {k.target.name}" for k in self.kinds.values() if k.waiting]:
             raise DeviceError(
                 f"no device is left for the unfinished layers ({', '.join(left)}); "
                 "every finished trial is stored, and the same command goes on from here"
             )
 
-    def _take(self, events: Sequence[Event]) -> None:
+    def begin(self, member: Member, name: str) -> Start | None:
+        """None for a task that was withdrawn, or for which no time is left."""
+        if (submitted := self._tasks.get(name)) is None:
+            return None
+        kind, layers = submitted.kind, submitted.task.layers
+        if submitted.member not in (None, member):  # Dask noticed first, and runs the task again
+            self._lose(submitted.member, "its worker has left the cluster")
+        others = [one for one in self._tasks.values() if one.kind is kind and one is not submitted]
+        left_s, interrupted = (
+            (kind.deadline or math.inf) - time.monotonic(),
+            not kind.interrupted.isdisjoint(layers),
+        )
+        if left_s < 0 and not interrupted and any(one.trials for one in kind.members):
+            del self._tasks[name]
+            self._review_at = 0.0
+            return None
+        rest = [*kind.waiting, *(layer for one in others for layer in one.task.layers)]
+        round_s = min(left_s, portions.round_s(self._settings)) if rest else left_s
+        submitted.member, submitted.seconds = (
+            member,
+            portions.seconds_for(layers, rest, kind, round_s, self._settings),
+        )
+        # One task measures the peak rates if there are none, and the last one if its winners beat them.
+        peak_rates, last = (
+            self._store.peak_rates(kind.target),
+            not kind.waiting and all(one.member for one in others),
+        )
+        submitted.measures_peak_rates = (last or not peak_rates) and not any(
+            one.measures_peak_rates for one in others
+        )
+        return Start(
+            seconds=submitted.seconds,
+            pasts={layer: self._store.past(kind.target, layer, METHOD_NAMES) for layer in layers},
+            winners=self._new_winners(member),
+            peak_rates=peak_rates,
+            measure_peak_rates=submitted.measures_peak_rates,
+            interrupted=interrupted,
+            careful=interrupted or member.went_down or member.offer.machine.identity == self._home,
+        )
+
+    def note_progress(self, member: Member, progress: Progress) -> None:
+        member.progress, own = progress, self._task_of(member)
+        if (
+            self._settings.time_s
+            and own.seconds > 0
+            and not any(own.kind.turns[one] for one in own.task.layers)
+        ):
+            round_s = min(self._settings.time_s, portions.round_s(self._settings))
+            self._first_pass_s = max(self._first_pass_s, round_s * progress.first_pass_s / own.seconds)
+
+    def end(self, member: Member, unfinished: Sequence[Layer]) -> None:
+        submitted, kind = self._task_of(member), member.kind
+        del self._tasks[submitted.task.name]
+        kind.turns.update(submitted.task.layers)
+        kind.interrupted.difference_update(submitted.task.layers)
+        kind.waiting += [self._layers[self._order[layer]] for layer in unfinished]
+        member.progress, self._review_at = None, 0.0
+
+    def _task_of(self, member: Member) -> _Submitted:
+        return next(one for one in self._tasks.values() if one.member is member)
+
+    def _read_letters(self) -> None:
         """One commit for all that came meanwhile, so the busier the sweep, the less each trial costs."""
-        if not events:
+        letters = []
+        with suppress(Empty):
+            letters.append(self._pool.letters.get(timeout=_REVIEW_S))
+        letters += [self._pool.letters.get() for _ in range(self._pool.letters.qsize())]
+        if not letters:
             return
-        read, failure = [self._read(event) for event in events], None
+        answers = []
         # A mark need only wait for the disk if its kernel can take this very machine down.
-        marks = (one[0] for one in read if isinstance(one, tuple) and one[1].name == "mark_running")
-        with self._store.together(durable=any(seat.offer.machine.identity == self._home for seat in marks)):
-            for one in read:
-                try:
-                    self._answer(*one) if isinstance(one, tuple) else self._take_one(one)
-                except (DeviceError, RuntimeError) as error:  # what came with it is kept
-                    failure = error
-        if failure:
-            raise failure
+        senders = (self.members[letter.device] for letter in letters if letter.wants_answer)
+        with self._store.together(durable=any(one.offer.machine.identity == self._home for one in senders)):
+            for name, content, wants_answer in letters:
+                if (member := self.members[name]).lost:
+                    continue
+                if content is None:
+                    member.ready, self._review_at = True, 0.0
+                elif isinstance(content, str):
+                    self._lose(member, content)
+                else:
+                    call: Call = pickle.loads(content)
+                    answer = call.method(self, member, *call.args)
+                    answers += [(member, answer)] * wants_answer
+        for member, answer in answers:
+            if not member.lost:
+                self._pool.answer(member, pickle.dumps(answer))
 
-    def _read(self, event: Event) -> Event | tuple[Seat, Call]:
-        if isinstance(event, Received) and (seat := self._seats.get(event.line)) and seat.greeted:
-            return seat, pickle.loads(event.frame)
-        return event
-
-    def _take_one(self, event: Event) -> None:
-        if not isinstance(event, Received | Ended) or (seat := self._seats.get(event.line)) is None:
-            self._roster.take(event)
-        elif isinstance(event, Ended):
-            self._lose(seat, event.why)
-        elif why := messages.mismatch(event.frame):
-            self._lose(seat, why)
-        else:
-            seat.greeted, offer = True, seat.offer
-            others = (one.offer for one in self._seats.values() if not one.offer.disturbs(offer))
-            device = replace(
-                offer.device, target=replace(seat.kind.target, platform=offer.device.target.platform)
-            )
-            paced = self._roster.open_ended or len(seat.kind.seats) > 1
-            post = Post(device, offer.host, self._settings, 1 + sum(map(offer.shares_cores, others)), paced)
-            seat.line.send(pickle.dumps(post))
-
-    def _answer(self, seat: Seat, call: Call) -> None:
-        if seat.lost:
+    def _update_members(self, now: float) -> None:
+        """A device that two workers see is used through one. The other offer stands by."""
+        offers = set(self._pool.offers)
+        for member in self._present():
+            if member.offer not in offers:
+                self._lose(member, "its worker has left the cluster")
+        if self._seen >= offers:
             return
-        seat.outlook = call.outlook or seat.outlook
-        match call.name, call.args:
-            case "next_stint", (unfinished,):
-                seat.stint, seat.asking, seat.recalled, self._due = [], True, False, True
-                helpers = [twin for twin in self._idle(seat.kind) if twin is not seat]
-                sharing.spread(unfinished, [seat, *helpers], self._weight)
-            case "pace", (pace_us,):
-                seat.pace_us = pace_us
-                self._flag(seat.kind)
-            case "warn", (text,):
-                warnings.warn(f"{seat.offer.name}: {text}", stacklevel=1)
-            case "give_up", (why,):
-                self._lose(seat, why)
-            case "crash", (traceback,):  # a fault of ours, which each twin would meet in turn
-                raise RuntimeError(f"in the station of {seat.offer.name}: {traceback}")
-            case _:
-                value = getattr(self._clerk, call.name)(seat, *call.args)
-                if call.answered:
-                    self._replies.append((seat, value))
-
-    def _reply(self) -> None:
-        for seat, value in self._replies:
-            if not seat.lost:
-                seat.line.send(pickle.dumps(Reply(value, self._clerk.news(seat), seat.recalled)))
-        self._replies.clear()
-
-    def _seat_offers(self, now: float) -> None:
-        """A device that two workers see is seated once. The other offer stands by."""
-        taken = {seat.offer.place for seat in self._seats.values()}
-        if self._tried.issuperset(self._roster.offers):
-            return
-        targets = self._roster.targets
+        targets = self._pool.targets
         for identity in dict.fromkeys(target.identity for target in targets):
-            if identity not in self.kinds and now < self._deadline:
+            if identity not in self.kinds and (now < self._deadline or not self.members):
                 target = common_target([one for one in targets if one.identity == identity])
                 if any(kind.target.model == target.model for kind in self.kinds.values()):
                     warnings.warn(
                         f"{target.name} runs under more than one driver; each gets all layers", stacklevel=1
                     )
-                self.kinds[identity] = Kind(target, waiting=list(self._layers))
-        for offer in self._roster.offers:
+                self.kinds[identity] = Kind(target, list(self._layers))
+        taken = {member.offer.place for member in self._present()}
+        for offer in self._pool.offers:
             kind = self.kinds.get(offer.device.target.identity)
-            if kind is None or offer in self._tried or offer.place in taken:
-                continue
-            self._tried.add(offer)
-            if differences := kind.differences(offer.device.target):
-                warnings.warn(
-                    f"{offer.name} is refused: it differs from its twins in {', '.join(differences)}",
-                    stacklevel=1,
-                )
-                continue
-            seat = Seat(offer, kind, offer.site.open(messages.STATION))
-            self._seats[seat.line] = seat
-            taken.add(offer.place)
-            kind.seats.append(seat)
-            self.crew.append(seat)
+            if kind and offer not in self._seen and offer.place not in taken:
+                self._seen.add(offer)
+                if differences := ", ".join(kind.differences(offer.device.target)):
+                    warnings.warn(
+                        f"{offer.label} is refused: it differs from the others in {differences}", stacklevel=1
+                    )
+                else:
+                    taken.add(offer.place)
+                    self._add(Member(offer, kind, now))
 
-    def _deal(self, now: float) -> None:
-        seats = self._seats.values()
-        for kind in self.kinds.values():
-            # A time budget goes where it wins most, which a device can judge only among layers that it holds.
-            at_once = self._settings.time_s is not None or len(kind.seats) == 1
-            if at_once and kind.waiting and (ready := [one for one in kind.seats if one.asking or one.stint]):
-                sharing.spread(kind.waiting, ready, self._weight)
-                kind.waiting = []
-        for seat in seats:
-            if seat.asking and (seat.allotted or seat.kind.waiting) and sharing.free_to_start(seat, seats):
-                seat.allotted = seat.allotted or sharing.take_portion(seat.kind, self._weight)
-                self._begin(seat, now)
-        for kind in self.kinds.values():
-            if idle := len(self._idle(kind)):
-                sharing.relieve(kind.seats, idle, now)
+    def _add(self, member: Member) -> None:
+        offer, kind = member.offer, member.kind
+        self.members[member.name] = member
+        kind.members.append(member)
+        member.went_down = recover(
+            self._store, kind.target, offer.host, offer.device.unit, offer.machine.booted
+        )
+        others = {one.place: one for one in self._pool.offers if not one.disturbs(offer)}.values()
+        identical = sum(one.identity == kind.target.identity for one in self._pool.targets)
+        setup = Setup(
+            name=member.name,
+            kind=kind.name,
+            device=replace(offer.device, target=replace(kind.target, platform=offer.device.target.platform)),
+            host=offer.host,
+            settings=self._settings,
+            neighbours=sum(map(offer.shares_cores, others)),
+            compared=self._pool.open_ended or identical > 1,
+        )
+        self._pool.add(member, setup)
 
-    def _begin(self, seat: Seat, now: float) -> None:
-        kind, layers = seat.kind, sorted(seat.allotted, key=self._order.__getitem__)
-        seconds = (self._deadline - now) / sharing.turns(seat, self._seats.values())
-        inherited = not kind.dealt.isdisjoint(layers)
-        careful = seat.offer.machine.identity == self._home or not kind.risky.isdisjoint(layers)
-        self._replies.append((seat, Stint(layers, seconds, inherited, careful)))
-        kind.dealt.update(layers)
-        seat.stint, seat.allotted, seat.asking = layers, [], False
-        seat.began, seat.ends_at = (now, seat.trials), now + seconds
-        seat.outlook = Outlook(len(layers), self._trials_of(layers))
-
-    def _idle(self, kind: Kind) -> list[Seat]:
-        waiting = (seat for seat in kind.seats if seat.asking and seat.idle)
-        return [seat for seat in waiting if sharing.free_to_start(seat, self._seats.values())]
-
-    def _lose(self, seat: Seat, why: str) -> None:
-        kind = seat.kind
-        del self._seats[seat.line]
-        kind.seats.remove(seat)
-        seat.line.close()
-        seat.lost = self._due = True
-        kind.waiting += [*seat.stint, *seat.allotted]
-        kind.risky.update(seat.stint)
-        kind.lost_at = time.monotonic()
-        if seat.running:
-            self._clerk.suspect(kind, seat.running)
-        waiting = self._roster.open_ended and kind.waiting and not kind.seats
+    def _lose(self, member: Member, why: str) -> None:
+        """Its running task stays with the pool, which runs it again. Tasks that wait are cut anew."""
+        kind = member.kind
+        kind.members.remove(member)
+        member.lost, kind.lost_at, self._review_at = True, time.monotonic(), 0.0
+        self._pool.remove(member)
+        if member.running:
+            self._suspect(kind, member.running)
+        for submitted in [one for one in self._tasks.values() if one.kind is kind]:
+            if submitted.member is member:
+                kind.interrupted.update(submitted.task.layers)
+                submitted.member, submitted.measures_peak_rates = None, False
+            if not kind.members or not (
+                submitted.member or kind.interrupted.issuperset(submitted.task.layers)
+            ):
+                submitted.future.cancel()
+                self._take_back(submitted)
+        waiting = self._pool.open_ended and kind.waiting and not kind.members
         wait = f"; waiting {self._settings.deadline_s:g} s for another {kind.target.name}" if waiting else ""
-        warnings.warn(f"{seat.offer.name} is lost: {why}{wait}", stacklevel=1)
+        warnings.warn(f"{member.offer.label} is lost: {why}{wait}", stacklevel=1)
 
-    def _flag(self, kind: Kind) -> None:
-        for seat, factor in laggards({seat: seat.pace_us for seat in kind.seats if seat.pace_us}).items():
-            if seat.lag is None:
-                warnings.warn(
-                    f"{seat.offer.name} takes {factor:.1f} times as long as its twins on the same "
-                    "convolution, so its layers' times will be too high; check its cooling, power and "
-                    "clock, and what else runs there",
-                    stacklevel=1,
+    def _collect_failures(self) -> None:
+        """A task that ends well has called `end` before."""
+        for submitted in [one for one in self._tasks.values() if one.future.done()]:
+            error = None if submitted.future.cancelled() else submitted.future.exception()
+            if isinstance(error, RuntimeError):  # a fault of ours, which each device would meet in turn
+                raise error
+            if submitted.member is None:  # else the news of its device's loss is still on the way
+                self._take_back(submitted)
+
+    def _take_back(self, submitted: _Submitted) -> None:
+        del self._tasks[submitted.task.name]
+        submitted.kind.waiting += submitted.task.layers
+
+    def _submit(self, kind: Kind, now: float) -> None:
+        ready = sum(member.ready for member in kind.members)
+        if not ready or any(not one.ready and now < one.joined_at + _READY_S for one in kind.members):
+            return
+        # Kinds that disturb each other take turns, the strongest first, and divide the time.
+        rivals = [other for other in self.kinds.values() if kind.disturbs(other)]
+        if any(one.kind in rivals for one in self._tasks.values()):
+            return
+        if kind.deadline is None:
+            kind.deadline = now + (self._deadline - now) / (1 + sum(one.deadline is None for one in rivals))
+        elif now > kind.deadline - _LAST_SHARE * (self._settings.time_s or 0):
+            owed = (one for one in kind.waiting if now < kind.deadline and not kind.turns[one])
+            kind.waiting = list({*owed, *kind.interrupted.intersection(kind.waiting)})
+        room = portions.TASKS_PER_DEVICE * ready - sum(one.kind is kind for one in self._tasks.values())
+        for _ in range(room):
+            if not kind.waiting:
+                return
+            if self._pool.open_ended or len(kind.members) > 1:
+                layers = sorted(
+                    portions.next_portion(kind, self._layers, self._settings), key=self._order.__getitem__
                 )
-            seat.lag = max(factor, seat.lag or 0.0)
+            else:  # a time budget is best spent by one sweep that sees all layers
+                layers, kind.waiting = kind.waiting, []
+            task = Task(f"tune-{uuid4().hex}", kind.name, layers)
+            self._tasks[task.name] = _Submitted(task, kind, self._pool.submit(task))
 
-    def _finished(self, now: float) -> bool:
-        if not all(seat.idle for seat in self._seats.values()):
-            return False
-        hopeful = self._roster.open_ended and now < self._deadline
-        awaited = (
-            kind.seats or (hopeful and now < kind.lost_at + self._settings.deadline_s)
+    def _present(self) -> list[Member]:
+        return [member for kind in self.kinds.values() for member in kind.members]
+
+    def _waits_for_devices(self, now: float) -> bool:
+        """Whether layers wait for a device that is starting, or for one that may yet join."""
+        patient = self._pool.open_ended and now < self._deadline
+        return any(
+            kind.members or (patient and now < kind.lost_at + self._settings.deadline_s)
             for kind in self.kinds.values()
             if kind.waiting
         )
-        return not any(awaited) and not (hopeful and self._roster.surveying)
 
-    def _trials_of(self, layers: Sequence[Layer]) -> float:
-        return len(layers) * len(self._settings.methods) * min(self._settings.trial_cap, 1e9)
-
-    def _show(self, now: float) -> None:
-        working = [seat for seat in self._seats.values() if seat.stint]
-        waiting = [layer for seat in self._seats.values() for layer in seat.allotted]
-        waiting += [layer for kind in self.kinds.values() for layer in kind.waiting]
-        progress = Progress(
-            f"{len(working)} of {len(self._seats)} devices at work",
-            sum(seat.trials for seat in self.crew),
-            self._trials_of(waiting) + sum(seat.outlook.trials for seat in working),
-            max((seat.outlook.finals_s for seat in working), default=0.0),
-            self._deadline - now,
+    def _progress(self, now: float) -> Progress:
+        working = [member.progress for member in self._present() if member.progress]
+        unstarted = sum(len(one.task.layers) for one in self._tasks.values() if not one.member)
+        unstarted += sum(len(kind.waiting) for kind in self.kinds.values())
+        busy = sum(one.member is not None for one in self._tasks.values())
+        return Progress(
+            doing=f"{busy} of {len(self._present())} devices at work",
+            done=sum(member.trials for member in self.members.values()),
+            to_do=self._settings.trials_of(unstarted) + sum(one.to_do for one in working),
+            finals_s=max((one.finals_s for one in working), default=0.0),
+            budget_left_s=self._deadline - now,
+            first_pass_s=self._first_pass_s,
         )
-        self._show_progress(progress)

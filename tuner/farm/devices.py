@@ -1,33 +1,56 @@
-"""The devices of a farm as the sweep sees them, and which are of one kind."""
+"""The devices of a farm as the coordinator sees them, and which are of one kind."""
 
 import math
+import socket
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from uuid import uuid4
 
-from tuner.cluster.lines import Line, Site
+import psutil
+
 from tuner.db.records import Trial
-from tuner.device.discovery.listing import Device
-from tuner.farm.messages import Machine, Outlook
+from tuner.device.discovery.listing import Device, usable_cores
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.target import Target
+from tuner.sweep.progress import Progress
 
-# Drivers report what happens to be free, so twins differ in these.
+# Drivers report what happens to be free, so identical devices differ in these.
 _MEMORY = ("global_memory_bytes", "max_buffer_bytes")
+
+
+@dataclass(frozen=True)
+class Machine:
+    identity: str  # the same for all its containers, and not for boards that were given one name
+    cores: frozenset[int]  # those that a device's processes may use
+    booted: float  # in seconds since the epoch
+
+
+def machine_of(device: Device | None = None) -> Machine:
+    """The one that holds the device, or this one."""
+    if device and device.remote:
+        return Machine(device.remote.address.machine, frozenset({0}), device.remote.booted)
+    try:
+        identity = Path("/proc/sys/kernel/random/boot_id").read_text()
+    except OSError:
+        identity = f"{socket.gethostname()} {psutil.boot_time():.0f}"
+    return Machine(identity, frozenset(usable_cores()), psutil.boot_time())
 
 
 @dataclass(frozen=True, eq=False)
 class Offer:
-    """A device that has passed its self-test, and where its station would run."""
+    """A device that has passed its self-test."""
 
-    site: Site
     device: Device
     machine: Machine
     host: str
+    worker: str = ""  # the address of the Dask worker that sees it
+    worker_label: str = ""
 
     @property
-    def name(self) -> str:
-        return f"{self.site.name}, {self.device.unit}" if self.site.name else self.device.unit
+    def label(self) -> str:
+        return f"{self.worker_label}, {self.device.unit}" if self.worker else self.device.unit
 
     @property
     def place(self) -> tuple[object, ...]:
@@ -40,41 +63,10 @@ class Offer:
         )
 
     def disturbs(self, other: "Offer") -> bool:
-        """Whether the two must take turns. A CPU device is loaded by any station's builders on its cores."""
+        """Whether the two must take turns. A CPU device is loaded by any builder on its cores."""
         if self.place[:2] == other.place[:2]:
             return True
         return "cpu" in (self.device.target.kind, other.device.target.kind) and self.shares_cores(other)
-
-
-@dataclass(eq=False)
-class Seat:
-    """An offer that was taken up."""
-
-    offer: Offer
-    kind: "Kind"
-    line: Line
-    greeted: bool = False
-    asking: bool = False  # for a stint
-    allotted: list[Layer] = field(default_factory=list)  # for its next stint
-    stint: list[Layer] = field(default_factory=list)
-    outlook: Outlook = field(default_factory=lambda: Outlook(0, 0))
-    recalled: bool = False
-    began: tuple[float, int] = (0.0, 0)  # the clock and `trials` at the start of the stint
-    ends_at: float = math.inf
-    running: Trial | None = None
-    trials: int = 0
-    winners_sent: int = 0
-    pace_us: float | None = None
-    lag: float | None = None  # the most that it was found slower than its twins
-    lost: bool = False
-
-    @property
-    def load(self) -> int:
-        return len(self.allotted) + (self.outlook.layers if self.stint else 0)
-
-    @property
-    def idle(self) -> bool:
-        return not self.stint and not self.allotted
 
 
 @dataclass(eq=False)
@@ -82,19 +74,45 @@ class Kind:
     """Devices of one model under one driver. All make their plans for `target`."""
 
     target: Target
-    seats: list[Seat] = field(default_factory=list)
-    waiting: list[Layer] = field(default_factory=list)  # allotted to no seat
-    lost_at: float = 0.0  # when it last lost a seat
-    dealt: set[Layer] = field(default_factory=set)
-    risky: set[Layer] = field(default_factory=set)  # were with a device when it was lost
+    waiting: list[Layer]  # in no task
+    name: str = field(default_factory=lambda: f"tuner-{uuid4().hex}")
+    members: list["Member"] = field(default_factory=list)  # that are not lost
+    turns: Counter[Layer] = field(default_factory=Counter)  # the tasks that each layer has been through
+    interrupted: set[Layer] = field(default_factory=set)  # were with a device when it was lost
+    deadline: float | None = None  # set at its first task
+    lost_at: float = -math.inf  # when it last lost a device
 
     def differences(self, target: Target) -> list[str]:
-        """In what a device of this identity would not run this kind's plans as its twins do."""
+        """In what a device of this identity would not run this kind's plans as the others do."""
         ours, theirs = asdict(self.target), asdict(target)
         return [name for name in ours if ours[name] != theirs[name] and name not in (*_MEMORY, "platform")]
 
+    def disturbs(self, other: "Kind") -> bool:
+        return other is not self and any(
+            a.offer.disturbs(b.offer) for a in self.members for b in other.members
+        )
 
-def common_target(twins: Sequence[Target]) -> Target:
+
+@dataclass(eq=False)
+class Member:
+    """A device that takes part in the sweep."""
+
+    offer: Offer
+    kind: Kind
+    joined_at: float
+    name: str = field(default_factory=lambda: f"tuner-{uuid4().hex}")
+    ready: bool = False
+    lost: bool = False
+    went_down: bool = False  # its machine last stopped under a trial
+    running: Trial | None = None
+    progress: Progress | None = None  # of its present task
+    trials: int = 0
+    winners_sent: int = 0
+    pace_us: float | None = None
+    slowness: float | None = None  # the most that it was found slower than the others of its kind
+
+
+def common_target(identical: Sequence[Target]) -> Target:
     """What most of them report, with the least memory that any has."""
-    least = {name: min(getattr(twin, name) for twin in twins) for name in _MEMORY}
-    return Counter(replace(twin, **least) for twin in twins).most_common(1)[0][0]
+    least = {name: min(getattr(one, name) for one in identical) for name in _MEMORY}
+    return Counter(replace(one, **least) for one in identical).most_common(1)[0][0]

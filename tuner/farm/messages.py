@@ -1,102 +1,70 @@
-"""What a station and the sweep say to each other.
+"""What passes between the sweep's own process and the processes that sweep its devices."""
 
-The station greets, and gets an order. From then on it makes calls, and the sweep only replies.
-"""
-
-import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import tuner
+from tuner.db.records import Past
 from tuner.device.discovery.listing import Device
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.methods import code_hash
-
-if TYPE_CHECKING:
-    from tuner.sweep.settings import Settings
-
-STATION = "tuner.sweep.farm.station"
+from tuner.process.child import Service
+from tuner.sweep.settings import Settings
+from tuner.sweep.store import Winner
 
 
 @dataclass(frozen=True)
-class Machine:
-    identity: str  # the same for all its containers, and not for boards that were given one name
-    cores: frozenset[int]  # those that the station's processes may use
+class Setup:
+    """How one device is to work, in all its tasks."""
 
-
-@dataclass(frozen=True)
-class Survey:
-    """An order to find the devices."""
-
-    texts: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Post:
-    """An order to work one device."""
-
+    name: str  # of the device, unique among all sweeps
+    kind: str  # the same for identical devices of one sweep
     device: Device
     host: str
-    settings: "Settings"
-    sharers: int  # stations whose builders run on the same cores at the same time, this one included
-    paced: bool  # it has twins to be compared with, or may get some
+    settings: Settings
+    neighbours: int  # other devices whose builders use the same cores at the same time
+    compared: bool  # with identical devices, now or later, to find a slow one
 
 
 @dataclass(frozen=True)
-class Stint:
-    """Layers that no twin touches until they are given back."""
+class Task:
+    """These layers, on any device of this kind. For how long is settled when a device begins it."""
 
-    layers: list[Layer]
+    name: str
+    kind: str
+    layers: Sequence[Layer]
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a device needs to begin a task. It asks then, since a task that is run again has more to go on."""
+
     seconds: float
-    inherited: bool  # some have been in a stint before, and may be owed finals
+    pasts: Mapping[Layer, Past]
+    winners: Sequence[Winner]  # those that are new to this device
+    peak_rates: dict[str, float]
+    measure_peak_rates: bool
+    interrupted: bool  # a device was lost under these layers, so they are owed finals whatever the time
     careful: bool  # no launch until its mark is stored
 
 
-@dataclass(frozen=True)
-class Outlook:
-    """What is left of a stint."""
-
-    layers: int
-    trials: float
-    finals_s: float = 0.0
-
-
 class Call(NamedTuple):
-    name: str
+    """Of a method of the coordinator, which gets the calling device as its first argument."""
+
+    method: Callable[..., Any]
     args: tuple[Any, ...]
-    answered: bool
-    outlook: Outlook | None = None
 
 
-class Reply(NamedTuple):
-    value: Any
-    winners: list[bytes]  # each a pickled list, of those found since the last reply
-    recall: bool  # end the stint, and give back what is unfinished
+class Letter(NamedTuple):
+    """From a device: a pickled `Call`, or as text why it is lost, or None once it is ready for tasks."""
+
+    device: str
+    content: bytes | str | None
+    wants_answer: bool = False
 
 
-@cache
-def greeting() -> bytes:
-    """Plain text, since a pickle from other code may not load."""
-    digest, root = hashlib.sha256(), Path(tuner.__file__).parent
-    folders = ("device", "search", "sweep")
-    for path in [
-        root / "db" / "records.py",
-        *sorted(p for name in folders for p in (root / name).rglob("*.py")),
-    ]:
-        digest.update(path.read_bytes())
-    return f"{code_hash()} {digest.hexdigest()[:32]}".encode()
-
-
-def mismatch(frame: bytes) -> str | None:
-    """Why a station that greets with `frame` cannot take part."""
-    if frame == greeting():
-        return None
-    theirs = frame.decode(errors="replace").partition(" ")[0]
-    what = (
-        "search or measuring code"
-        if theirs == code_hash()
-        else f"kernel code ({theirs[:8]}, not {code_hash()[:8]})"
-    )
-    return f"it has other {what}; install the same release of tuner on both sides"
+class Sweeper(Service, ABC):
+    @abstractmethod
+    def run(self, setup: Setup, task: Task, folder: Path) -> None:
+        """`folder` is for temporary files, since this process is ended by a kill."""

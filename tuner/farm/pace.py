@@ -1,4 +1,4 @@
-"""Whether a device keeps up with its twins. All time the same convolution, since their layers differ."""
+"""Whether a device keeps up with identical ones. All time the same convolution, since their layers differ."""
 
 import math
 import statistics
@@ -13,10 +13,10 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.methods import make_plan, make_space
 from tuner.sweep.trials import slow_run_s
 
-SLOW = 1.5  # times the twins' median
+SLOW = 1.5  # times the others' median
 _TIMINGS = 5
 
-Twin = TypeVar("Twin")
+Key = TypeVar("Key")
 
 
 def measure_pace(processes: DeviceProcesses) -> float | None:
@@ -38,11 +38,11 @@ def measure_pace(processes: DeviceProcesses) -> float | None:
     return min(filter(None, times_us), default=None)
 
 
-def laggards(paces_us: Mapping[Twin, float]) -> dict[Twin, float]:
+def slow_ones(paces_us: Mapping[Key, float]) -> dict[Key, float]:
     """Those that are much slower than the median of the others, and by what factor."""
     factors = {
-        twin: own_us / statistics.median_low(us for other, us in paces_us.items() if other != twin)
-        for twin, own_us in paces_us.items()
+        one: own_us / statistics.median_low(us for other, us in paces_us.items() if other != one)
+        for one, own_us in paces_us.items()
         if len(paces_us) > 1
     }
-    return {twin: factor for twin, factor in factors.items() if factor > SLOW}
+    return {one: factor for one, factor in factors.items() if factor > SLOW}

@@ -1,82 +1,79 @@
-"""The stations' calls to the store, and the winners that they pass on to each other."""
+"""Stores what the devices report, and keeps the winners that they start each other's searches from."""
 
-import pickle
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from tuner.db.records import Finalist, Past, Trial
+from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
 from tuner.errors import Status
-from tuner.farm.devices import Kind, Seat
+from tuner.farm.devices import Kind, Member
+from tuner.farm.pace import slow_ones
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.space import Params
+from tuner.sweep.downfalls import record_downfall
 from tuner.sweep.searches import score_us
-from tuner.sweep.trials import record_downfall
+from tuner.sweep.store import Winner
 
 
-class Clerk:
-    """Its public methods that start with a seat are what a `FarLedger` calls."""
+class Recorder:
+    """A device calls the public methods, through `tell` and `ask` in sweeper.py."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
-        self._news = [pickle.dumps(store.winners())]
-        self._lent: dict[tuple[Kind, Layer, str], Params] = {}
+        self._store, self._winners = store, store.winners()
         self._suspects: Counter[tuple[Kind, Layer, str]] = Counter()  # by plan
 
-    def news(self, seat: Seat) -> list[bytes]:
-        sent, seat.winners_sent = seat.winners_sent, len(self._news)
-        return self._news[sent:]
+    def add_trial(self, member: Member, trial: Trial) -> None:
+        self._store.add_trial(member.kind.target, trial)
+        member.trials += bool(trial.plan_hash)
+        if member.running and member.running.uuid == trial.uuid:
+            member.running = None
 
-    def suspect(self, kind: Kind, trial: Trial) -> None:
+    def mark_running(self, member: Member, trial: Trial, boot_id: str) -> None:
+        self._store.mark_running(member.kind.target, trial, boot_id)
+        member.running = trial
+
+    def clear_running(self, member: Member) -> None:
+        self._store.clear_running(member.offer.host, member.offer.device.unit)
+        member.running = None
+
+    def set_finalists(self, member: Member, layer: Layer, finalists: Sequence[Finalist]) -> None:
+        target = member.kind.target
+        self._store.set_finalists(target, layer, finalists)
+        passed = (one for one in finalists if one.outcome.status is Status.OK)
+        best = {
+            one.trial.method: one.trial
+            for one in sorted(passed, key=lambda one: -score_us(one.outcome, target))
+        }
+        self._winners += [
+            (target, layer, one.method, one.params) for one in best.values() if not one.is_default
+        ]
+
+    def set_peak_rates(self, member: Member, peak_rates: Mapping[str, float]) -> None:
+        self._store.set_peak_rates(member.kind.target, peak_rates)
+
+    def warn(self, member: Member, text: str) -> None:
+        warnings.warn(f"{member.offer.label}: {text}", stacklevel=1)
+
+    def compare_pace(self, member: Member, pace_us: float | None) -> None:
+        member.pace_us = pace_us
+        for slow, factor in slow_ones(
+            {one: one.pace_us for one in member.kind.members if one.pace_us}
+        ).items():
+            if slow.slowness is None:
+                warnings.warn(
+                    f"{slow.offer.label} takes {factor:.1f} times as long as identical devices on the same "
+                    "convolution, so its layers' times will be too high; check its cooling, power and clock, "
+                    "and what else runs there",
+                    stacklevel=1,
+                )
+            slow.slowness = max(factor, slow.slowness or 0.0)
+
+    def _new_winners(self, member: Member) -> list[Winner]:
+        sent, member.winners_sent = member.winners_sent, len(self._winners)
+        return self._winners[sent:]
+
+    def _suspect(self, kind: Kind, trial: Trial) -> None:
         """One device lost under a configuration may be chance. After two, it must not go round the rack."""
         self._suspects[kind, trial.layer, trial.plan_hash] += 1
         if self._suspects[kind, trial.layer, trial.plan_hash] > 1:
             record_downfall(self._store, kind.target, trial)
-
-    def add_trial(self, seat: Seat, trial: Trial) -> None:
-        self._store.add_trial(seat.kind.target, trial)
-        seat.trials += bool(trial.plan_hash)
-        if seat.running and seat.running.uuid == trial.uuid:
-            seat.running = None
-
-    def mark_running(self, seat: Seat, trial: Trial, boot_id: str) -> None:
-        self._store.mark_running(seat.kind.target, trial, boot_id)
-        seat.running = trial
-
-    def take_running(self, seat: Seat) -> tuple[Trial, str] | None:
-        """A mark is of no more use once its layer is with a twin, which stores its own verdict."""
-        mark = self._store.take_running(seat.kind.target, seat.offer.host, seat.offer.device.unit)
-        if mark and any(mark[0].layer in twin.stint for twin in seat.kind.seats):
-            return None
-        return mark
-
-    def clear_running(self, seat: Seat) -> None:
-        self._store.clear_running(seat.offer.host, seat.offer.device.unit)
-        seat.running = None
-
-    def set_finalists(self, seat: Seat, layer: Layer, finalists: Sequence[Finalist]) -> None:
-        self._store.set_finalists(seat.kind.target, layer, finalists)
-        passed = (one for one in finalists if one.outcome.status is Status.OK)
-        best = {
-            one.trial.method: one.trial
-            for one in sorted(passed, key=lambda one: -score_us(one.outcome, seat.kind.target))
-        }
-        news = {
-            (seat.kind, layer, method): trial.params
-            for method, trial in best.items()
-            if not trial.is_default and self._lent.get((seat.kind, layer, method)) != trial.params
-        }
-        if news:
-            self._lent |= news
-            self._news.append(
-                pickle.dumps([(kind.target, *key, params) for (kind, *key), params in news.items()])
-            )
-
-    def set_peak_rates(self, seat: Seat, peak_rates: Mapping[str, float]) -> None:
-        self._store.set_peak_rates(seat.kind.target, peak_rates)
-
-    def peak_rates(self, seat: Seat) -> dict[str, float]:
-        return self._store.peak_rates(seat.kind.target)
-
-    def past(self, seat: Seat, layer: Layer, methods: Sequence[str]) -> Past:
-        return self._store.past(seat.kind.target, layer, methods)

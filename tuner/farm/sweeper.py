@@ -1,67 +1,102 @@
-"""A station's work: stint after stint, each an ordinary sweep of its device."""
+"""A device's own process: it sweeps each task's layers, and reports to the coordinator."""
 
 import math
+import pickle
 import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Concatenate
 
+from tuner.db.records import Finalist, Past, Trial
 from tuner.device.lock import exclusive
 from tuner.device.measure.processes import DeviceProcesses, default_jobs
-from tuner.farm.messages import Outlook, Post, Reply, Stint
+from tuner.farm.coordinator import Coordinator
+from tuner.farm.devices import Member
+from tuner.farm.messages import Call, Setup, Start, Sweeper, Task
 from tuner.farm.pace import measure_pace
 from tuner.kernels.core.layer import Layer
-from tuner.sweep.farm.link import FarLedger, Link
+from tuner.kernels.core.target import Target
+from tuner.process.child import P, T
+from tuner.process.serve import ask_parent, tell_parent
 from tuner.sweep.loop import Sweep
-from tuner.sweep.trials import Trials
+from tuner.sweep.store import Winner
 
-_PACE_EVERY_S = 60.0
+_PACE_EVERY_S, _PROGRESS_EVERY_S = 60.0, 5.0
 
 
-class Shift:
-    def __init__(self, link: Link, post: Post) -> None:
-        self._link, self._post, self._ledger = link, post, FarLedger(link)
-        self._sweep: Sweep | None = None
+def tell(method: Callable[Concatenate[Coordinator, Member, P], None], *args: P.args, **_: P.kwargs) -> None:
+    tell_parent(pickle.dumps(Call(method, args)))
+
+
+def ask(method: Callable[Concatenate[Coordinator, Member, P], T], *args: P.args, **_: P.kwargs) -> T:
+    """The answer comes once everything told so far is stored."""
+    answer: T = pickle.loads(ask_parent(pickle.dumps(Call(method, args))))
+    return answer
+
+
+class DeviceSweeper(Sweeper):
+    def __init__(self) -> None:
+        self._processes: DeviceProcesses | None = None  # they end when this process is killed
+        self._winners: list[Winner] = []
         self._paced_at = -math.inf
-        self._recalled = False
-        link.on_reply = self._hear
+        warnings.showwarning = lambda message, *_, **__: tell(Coordinator.warn, str(message))
 
-    def work(self) -> None:
-        device, settings, sharers = self._post.device, self._post.settings, self._post.sharers
-        # Each other station keeps a core for its search and one for its measuring.
-        jobs = settings.jobs or max(1, (default_jobs(device) - 2 * (sharers - 1)) // sharers)
-        with DeviceProcesses(device, jobs, settings.deadline_s) as self._processes:
-            self._went_down = Trials(self._processes, self._ledger, settings, self._post.host).recover()
-            unfinished: list[Layer] = []
-            while True:
-                unfinished = self._serve(self._link.ask("next_stint", unfinished))
+    def run(self, setup: Setup, task: Task, folder: Path) -> None:
+        settings = setup.settings
+        # Each neighbour keeps a core for its search and one for its measuring.
+        jobs = max(1, (default_jobs(setup.device) - 2 * setup.neighbours) // (1 + setup.neighbours))
+        processes = self._processes or DeviceProcesses(
+            setup.device, settings.jobs or jobs, settings.deadline_s, folder
+        )
+        self._processes = processes
+        with exclusive(setup.device.unit):
+            if (start := ask(Coordinator.begin, task.name)) is None:
+                return
+            deadline, shown_at = time.monotonic() + start.seconds, 0.0
+            self._winners += start.winners
+            if setup.compared and time.monotonic() > self._paced_at + _PACE_EVERY_S:
+                tell(Coordinator.compare_pace, measure_pace(processes))
+                self._paced_at = time.monotonic()
+            settings = replace(settings, time_s=settings.time_s and max(start.seconds, 0.01))
+            sweep = Sweep(task.layers, processes, _FarStore(start, self._winners), settings, setup.host)
+            for progress in sweep.run(
+                deadline, interrupted=start.interrupted, peak_rates=start.measure_peak_rates
+            ):
+                if time.monotonic() > shown_at + _PROGRESS_EVERY_S:
+                    shown_at = time.monotonic()
+                    tell(Coordinator.note_progress, progress)
+        ask(Coordinator.end, sweep.unfinished())
 
-    def _serve(self, stint: Stint) -> list[Layer]:
-        deadline = time.monotonic() + stint.seconds
-        self._ledger.careful = stint.careful or self._went_down
-        with exclusive(self._post.device.unit):
-            self._pace()
-            settings = replace(
-                self._post.settings, time_s=self._post.settings.time_s and max(stint.seconds, 0.01)
-            )
-            self._sweep = sweep = Sweep(
-                stint.layers, self._processes, self._ledger, settings, self._post.host
-            )
-            for progress in sweep.run(deadline, inherited=stint.inherited):
-                self._link.outlook = Outlook(len(sweep.unfinished()), progress.to_do, progress.finals_s)
-                self._link.poll()
-                if self._recalled:
-                    sweep.hand_over()
-                if progress.doing != "searching":  # the builders are idle
-                    self._pace()
-        self._sweep = None
-        return sweep.handed_over
 
-    def _pace(self) -> None:
-        if self._post.paced and time.monotonic() > self._paced_at + _PACE_EVERY_S:
-            if pace_us := measure_pace(self._processes):
-                self._link.tell("pace", pace_us)
-            self._paced_at = time.monotonic()
+class _FarStore:
+    """The coordinator's database, as a `SweepStore`. Nothing else writes a task's layers while it runs."""
 
-    def _hear(self, reply: Reply) -> None:
-        winners, self._recalled = self._ledger.hear(reply), reply.recall
-        if self._sweep:
-            self._sweep.lend(winners)
+    def __init__(self, start: Start, winners: list[Winner]) -> None:
+        self._start, self._winners, self._peak_rates = start, winners, start.peak_rates
+
+    def past(self, target: Target, layer: Layer, methods: Iterable[str]) -> Past:
+        return self._start.pasts[layer]
+
+    def winners(self) -> list[Winner]:
+        return self._winners
+
+    def peak_rates(self, target: Target) -> dict[str, float]:
+        return self._peak_rates
+
+    def set_peak_rates(self, target: Target, peak_rates: Mapping[str, float]) -> None:
+        self._peak_rates = dict(peak_rates)
+        tell(Coordinator.set_peak_rates, peak_rates)
+
+    def mark_running(self, target: Target, trial: Trial, boot_id: str) -> None:
+        (ask if self._start.careful else tell)(Coordinator.mark_running, trial, boot_id)
+
+    def clear_running(self, host: str, unit: str) -> None:
+        tell(Coordinator.clear_running)
+
+    def add_trial(self, target: Target, trial: Trial) -> None:
+        tell(Coordinator.add_trial, trial)
+
+    def set_finalists(self, target: Target, layer: Layer, finalists: Sequence[Finalist]) -> None:
+        tell(Coordinator.set_finalists, layer, finalists)

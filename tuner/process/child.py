@@ -1,30 +1,36 @@
-"""A `OpenCLMeasurer` in a child process, called with deadlines."""
+"""An object in a child process, whose methods are called with their own types and a deadline.
+
+    child = Child[Measurer]("tuner.device.opencl.measurer:OpenCLMeasurer")
+    outcome = child.call(Deadline(60), Measurer.verify, answers, plan, limits)
+
+The parent names the class as text and calls through its base class, so it need not import the child's code.
+"""
 
 import os
 import pickle
 import signal
-import subprocess
 import sys
-import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import IO, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
+from typing import Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, cast
 
-from tuner.device.measure.measurer import Measurer
-from tuner.device.opencl.cache import cache_folder
 from tuner.errors import Fault, Status
+from tuner.process.start import Process
 
+
+class Service:
+    """The base of what a child serves. It is made with no arguments."""
+
+    def around_call(self) -> AbstractContextManager[None]:
+        """May turn a library's errors into ours, which the parent then raises."""
+        return nullcontext()
+
+
+S = TypeVar("S", bound=Service)
 P = ParamSpec("P")
 T = TypeVar("T")
-SAME_BOOT_S = 10.0  # two readings of when a machine started can be so far apart
-_ENVIRONMENT = {
-    # Else PoCL compiles again at the first launch, in the measuring process. Our kernels state their size.
-    "POCL_WORK_GROUP_SPECIALIZATION": "0",
-    "PYOPENCL_NO_CACHE": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-}
 
 
 class Deadline(NamedTuple):
@@ -36,27 +42,36 @@ class Deadline(NamedTuple):
         return Fault(self.status, f"it had not finished after {self.seconds:.0f} s")
 
 
-START_DEADLINE = Deadline(120.0)
+class Message(NamedTuple):
+    """What a child sends to its parent in the middle of a call."""
+
+    content: bytes
+    wants_answer: bool
 
 
-class Child:
-    """Started by `subprocess`, since forking is unsafe with OpenCL and `multiprocessing` reruns scripts."""
+class Child(Generic[S]):
+    """Started by `subprocess`, since forking is unsafe with OpenCL and `multiprocessing` reruns scripts.
 
-    module = "tuner.process.serve"
+    If the parent is killed, the child deletes `folders` and ends. `environment` holds defaults.
+    """
 
-    def __init__(self, *folders: Path) -> None:
-        """It deletes the parent's `folders` if the parent is killed."""
-        # PoCL's own cache has no size limit, so it lasts only as long as the child.
-        self._scratch = tempfile.TemporaryDirectory(prefix="conv-tuner-", ignore_cleanup_errors=True)
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        own = {"POCL_CACHE_DIR": self._scratch.name, "TUNER_CACHE": str(cache_folder())}
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", self.module, self._scratch.name, *folders],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env={**_ENVIRONMENT, **own, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl-C is for the parent alone
+    def __init__(
+        self,
+        service: str,
+        *,
+        environment: Mapping[str, str] | None = None,
+        folders: Sequence[Path] = (),
+        on_message: Callable[[Message], bytes | None] = lambda _: None,
+    ) -> None:
+        self._on_message = on_message
+        self._process = Process(
+            [sys.executable, "-P", "-m", "tuner.process.serve", service, *map(str, folders)],
+            {
+                "OPENBLAS_NUM_THREADS": "1",
+                **(environment or {}),
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join(sys.path),
+            },
         )
 
     def __enter__(self) -> Self:
@@ -67,19 +82,13 @@ class Child:
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self._process.exit_code() is None
 
     def call(
-        self,
-        deadline: Deadline,
-        method: Callable[Concatenate[Measurer, P], T],
-        *args: P.args,
-        **keywords: P.kwargs,
+        self, deadline: Deadline, method: Callable[Concatenate[S, P], T], *args: P.args, **keywords: P.kwargs
     ) -> T:
         """Raises what the call raised, or Fault if the child dies or is killed at the deadline."""
-        process, expired = self._process, threading.Event()
-        assert process.stdin
-        assert process.stdout
+        expired = threading.Event()
 
         def expire() -> None:
             expired.set()
@@ -89,13 +98,13 @@ class Child:
         timer.daemon = True
         timer.start()
         try:
-            pickle.dump((method.__name__, args, keywords), process.stdin)
-            process.stdin.flush()
-            reply = pickle.load(process.stdout)
+            self._send((method.__name__, args, keywords))
+            while isinstance(reply := pickle.load(self._process.output), Message):
+                answer = self._on_message(reply)
+                if reply.wants_answer:
+                    self._send(answer)
         except (EOFError, OSError, pickle.UnpicklingError):
-            if expired.is_set():
-                raise deadline.fault from None
-            raise self._death() from None
+            raise (deadline.fault if expired.is_set() else self._death()) from None
         finally:
             timer.cancel()
         if isinstance(reply, Exception):
@@ -104,36 +113,22 @@ class Child:
 
     def kill(self) -> None:
         """Safe from any thread."""
-        kill_group(self._process)
+        self._process.kill()
 
     def close(self) -> None:
-        self.kill()
-        with suppress(subprocess.TimeoutExpired):  # a driver can hold on to a dying process
-            self._process.wait(0.1)
-        for stream in (self._process.stdin, self._process.stdout, self._log):
+        self._process.close()
+        for stream in (self._process.input, self._process.output):
             with suppress(OSError):
-                stream and stream.close()
-        self._scratch.cleanup()
+                stream.close()
+
+    def _send(self, value: object) -> None:
+        pickle.dump(value, self._process.input)
+        self._process.input.flush()
 
     def _death(self) -> Fault:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
-        code = self._process.returncode or 0
+        code = self._process.exit_code(5) or 0
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        return death(code == -9, str(cause), last_words(self._log))
-
-
-def kill_group(process: subprocess.Popen[bytes]) -> None:
-    """A process that leads its own session, with those that it started."""
-    with suppress(OSError):
-        if process.returncode is None and hasattr(os, "killpg"):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-
-
-def last_words(log: IO[bytes]) -> str:
-    log.seek(max(0, log.seek(0, os.SEEK_END) - 300))
-    return " ".join(log.read().decode(errors="replace").split())
+        return death(code == -9, str(cause), self._process.last_words())
 
 
 def death(killed: bool, cause: str, words: str) -> Fault:

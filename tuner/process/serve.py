@@ -1,54 +1,74 @@
-"""The child process: answers calls to a `OpenCLMeasurer` over its standard streams."""
+"""The child's side: answers calls to one object over its standard streams."""
 
 import os
 import pickle
+import pkgutil
 import shutil
 import signal
 import sys
 import threading
 import traceback
 from queue import SimpleQueue
-from typing import Any
+from typing import IO, Any
 
-_Call = tuple[str, tuple[Any, ...], dict[str, Any]]
+from tuner.errors import TunerError
+from tuner.process.child import Message, Service
+
+_incoming: SimpleQueue[Any] = SimpleQueue()
+_sending = threading.Lock()
+_outgoing: IO[bytes]
+
+
+def tell_parent(content: bytes) -> None:
+    """During a call, from any thread."""
+    _send(Message(content, False))
+
+
+def ask_parent(content: bytes) -> bytes:
+    """During a call, from its own thread."""
+    _send(Message(content, True))
+    answer: bytes = _incoming.get()
+    return answer
 
 
 def main() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
+    global _outgoing
+    _outgoing = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # drivers print
-    calls: SimpleQueue[_Call] = SimpleQueue()
-    threading.Thread(target=_listen, args=(calls,), daemon=True).start()
-
-    from tuner.device.opencl.executor import faults
-    from tuner.device.opencl.measurer import OpenCLMeasurer
-    from tuner.errors import TunerError
-
-    measurer = OpenCLMeasurer()
+    threading.Thread(target=_listen, args=(sys.argv[2:],), daemon=True).start()
+    service: Service = pkgutil.resolve_name(sys.argv[1])()
     while True:
-        name, args, keywords = calls.get()
+        name, args, keywords = _incoming.get()
         try:
-            with faults():
-                reply = getattr(measurer, name)(*args, **keywords)
+            with service.around_call():
+                reply = getattr(service, name)(*args, **keywords)
         except (TunerError, OSError) as error:
             reply = error
         except Exception:
-            reply = RuntimeError(f"in the device process: {traceback.format_exc()}")
-        pickle.dump(reply, replies)
-        replies.flush()
+            reply = RuntimeError(f"in a child process: {traceback.format_exc()}")
+        _send(reply)
 
 
-def _listen(calls: SimpleQueue[_Call]) -> None:
+def _send(value: object) -> None:
+    with _sending:
+        _outgoing.write(pickle.dumps(value))
+        _outgoing.flush()
+
+
+def _listen(folders: list[str]) -> None:
     """Input ends when the parent dies. Then this process ends too, even inside an endless kernel."""
     try:
         while True:
-            calls.put(pickle.load(sys.stdin.buffer))
+            _incoming.put(pickle.load(sys.stdin.buffer))
     finally:
-        for folder in sys.argv[1:]:  # which a killed parent leaves
+        for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
         if hasattr(os, "killpg"):
-            os.killpg(0, signal.SIGKILL)  # the compiler's helpers too
+            os.killpg(0, signal.SIGKILL)  # a compiler's helpers too
         os._exit(0)
 
 
 if __name__ == "__main__":
-    main()
+    from tuner.process import serve  # under its own name, by which a service imports it too
+
+    serve.main()

@@ -2,9 +2,8 @@
 
 import math
 import time
-import warnings
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import NamedTuple
 
@@ -21,8 +20,8 @@ from tuner.sweep.finals.schedule import Schedule
 from tuner.sweep.peak_rates import update_peak_rates
 from tuner.sweep.progress import Progress
 from tuner.sweep.searches import LayerSearch, MethodSearch
-from tuner.sweep.settings import Settings, format_duration
-from tuner.sweep.store import SweepStore, Winner
+from tuner.sweep.settings import Settings
+from tuner.sweep.store import SweepStore
 from tuner.sweep.trials import Candidate, Trials
 
 _TUNED = 4  # trials, before which a method's best is little more than its default and not worth lending
@@ -58,64 +57,58 @@ class Sweep:
         self._owed: list[deque[Proposal]] = [deque() for _ in METHOD_NAMES]
         self._pending: dict[Candidate, Proposal] = {}  # being built, or waiting to be measured
         self._winners: dict[str, dict[tuple[Target, Layer], Params]] = {m: {} for m in METHOD_NAMES}
-        self._leaving = self._warned = False
-        self._lacks_peak_rates = not store.peak_rates(self._target)
-        self.handed_over: list[Layer] = []
+        self._out_of_time = False
 
-    def run(self, deadline: float, *, inherited: bool = False) -> Iterator[Progress]:
+    def run(
+        self, deadline: float, *, interrupted: bool = False, peak_rates: bool = True
+    ) -> Iterator[Progress]:
         """Works while it is iterated. `deadline` is on the monotonic clock.
 
-        `inherited` layers, which another device began, get their finals even if no time is left to search.
+        `interrupted` layers, which another device began, get their finals however short the time.
+        Without `peak_rates`, measuring those is left to another device.
         """
         self._deadline, budget_s = deadline, self._settings.time_s or math.inf
+        self._lacks_peak_rates = peak_rates and not self._store.peak_rates(self._target)
         leeway_s = min(_LEEWAY * budget_s, 10.0)
-        self.lend(self._store.winners())
+        for target, layer, method, params in self._store.winners():
+            self._winners.get(method, {})[target, layer] = params
         while True:
-            out_of_time = yield from self._search(budget_s)
+            self._out_of_time = yield from self._search(budget_s)
             self._drop_pending(leeway_s / 2)
-            self.handed_over = self.unfinished() if self._leaving else []
-            while inherited and not self._leaving and len(self.searches) < len(self._layers):
+            while interrupted and len(self.searches) < len(self._layers):
                 self._read_next_layer()
-            kept = [search for search in self.searches if search.layer not in self.handed_over]
-            for _ in self.finals.hold_closing(kept, self._closing_at(), leeway_s):
+            grace_s = math.inf if interrupted else leeway_s
+            for _ in self.finals.hold_closing(self._closing_at(), grace_s):
                 yield self._progress("checking finalists")
-            if time.monotonic() + self._peak_rates_s() < deadline + leeway_s:
+            if peak_rates and time.monotonic() + self._peak_rates_s() < deadline + leeway_s:
                 update_peak_rates(
                     self._processes, self._store, filter(None, (one.winner for one in self.searches))
                 )
                 self._lacks_peak_rates = False
             # Finals that took much less than expected leave time for more.
-            if not out_of_time or time.monotonic() > deadline - 2 * leeway_s:
+            if not self._out_of_time or time.monotonic() > deadline - 2 * leeway_s:
                 return
 
-    def lend(self, winners: Iterable[Winner]) -> None:
-        """Results from elsewhere, which the searches may start from."""
-        for target, layer, method, params in winners:
-            self._winners.get(method, {})[target, layer] = params
-
-    def hand_over(self) -> None:
-        """Ends the run after this step, with the unfinished layers in `handed_over` and their finals owed."""
-        self._leaving = True
-
     def unfinished(self) -> list[Layer]:
+        """The layers on which more time would be spent."""
         owing = {proposal.layer for queue in self._owed for proposal in queue}
         cap, unread = self._settings.trial_cap, self._layers[len(self.searches) :]
         open_ = (one for one in self.searches if one in owing or not all(s.done(cap) for s in one.searches))
-        return [*(search.layer for search in open_), *unread]
+        return [*(search.layer for search in open_), *unread] if self._out_of_time else []
 
     def _search(self, budget_s: float) -> Generator[Progress, None, bool]:
         """Returns whether it was the time that ended it. It always tries one configuration."""
         gpu = self._target.kind == "gpu"
         stop_at = self._closing_at() - self.finals.reserve_s(budget_s)
         review_at = 0.0
-        while not self._leaving:
+        while True:
             if time.monotonic() > stop_at and self.trials.stored:
                 return True
             # On a CPU, builders would take the device's cores. So a whole batch is built, and then measured.
             if gpu or not self._pending:
                 self._propose()
             if not self._pending:
-                break
+                return False
             if candidate := self._next_built(alone=not gpu):
                 measured = self.trials.measure(candidate)
                 if gpu:
@@ -125,10 +118,8 @@ class Sweep:
                 if gpu or not self._pending:
                     self.finals.hold_early(stop_at)
                 stop_at = self._closing_at() - self.finals.reserve_s(budget_s)
-                self._warn_if_short(stop_at)
                 yield self._progress("searching")
                 review_at = time.monotonic() + _REVIEW_S
-        return False
 
     def _propose(self) -> None:
         """Starts on new configurations until every builder has some waiting."""
@@ -226,27 +217,27 @@ class Sweep:
         affordable = self._peak_rates_s() < _PEAK_RATES_SHARE * (self._settings.time_s or math.inf)
         return self._deadline - self._peak_rates_s() * (affordable and self._lacks_peak_rates)
 
-    def _warn_if_short(self, stop_at: float) -> None:
-        """As soon as it is plain that the first pass does not fit the time."""
+    def _first_pass_s(self, finals_s: float) -> float:
+        """The budget that trying every method once on every layer needs. Zero once that is under way."""
         owed = sum(map(len, self._owed))
-        if self._warned or not owed or not self._settings.time_s or not self.searches:
-            return
+        if not owed or not self._settings.time_s or not self.searches:
+            return 0.0
         unread = len(self._layers) / len(self.searches) - 1  # layers, for each one that is read
-        trials = owed + unread * (owed + len(self._pending) + self.trials.stored) + len(self._pending)
-        lacking_s = time.monotonic() + trials * self.trials.mean_s - stop_at
-        if lacking_s > 2 * _LEEWAY * self._settings.time_s:
-            self._warned = True
-            given, needed = (format_duration(self._settings.time_s + more_s) for more_s in (0, lacking_s))
-            warnings.warn(
-                f"the time of {given} is too short: the first pass, which tries every method once on every "
-                f"layer, needs at least {needed}. The sweep will stop before that is done",
-                stacklevel=1,
-            )
+        trials = owed + len(self._pending) + unread * (owed + len(self._pending) + self.trials.stored)
+        lacking_s = time.monotonic() + trials * self.trials.mean_s + finals_s - self._closing_at()
+        return self._settings.time_s + lacking_s
 
     def _progress(self, doing: str) -> Progress:
         cap = self._settings.trial_cap
         searches = (search for layer in self.searches for search in layer.searches if not search.closed)
         to_do = sum(max(0, cap - len(search.trials)) for search in searches)
-        to_do += (len(self._layers) - len(self.searches)) * len(self._settings.methods) * min(cap, 1e9)
+        to_do += self._settings.trials_of(len(self._layers) - len(self.searches))
         finals_s = self.finals.reserve_s(self._settings.time_s or math.inf)
-        return Progress(doing, self.trials.stored, to_do, finals_s, self._deadline - time.monotonic())
+        return Progress(
+            doing,
+            self.trials.stored,
+            to_do,
+            finals_s,
+            self._deadline - time.monotonic(),
+            self._first_pass_s(finals_s),
+        )

@@ -18,6 +18,7 @@ class Progress(NamedTuple):
     to_do: float
     finals_s: float  # what the closing finals will take
     budget_left_s: float
+    first_pass_s: float = 0.0  # the budget that it needs, as far as is known, until it is done
 
 
 class Bar:
@@ -43,7 +44,7 @@ class Bar:
 
     def show(self, progress: Progress) -> None:
         """The time left is that of the trials to do, or the budget if that is less, and of the finals."""
-        doing, done, to_do, finals_s, budget_left_s = progress
+        doing, done, to_do, finals_s, budget_left_s, _ = progress
         now = time.monotonic()
         elapsed_s = now - self._started
         trials_s = to_do * elapsed_s / done if done else math.inf

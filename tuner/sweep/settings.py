@@ -43,6 +43,10 @@ class Settings:
     def trial_cap(self) -> float:
         return self.trials or (math.inf if self.time_s else DEFAULT_TRIALS)
 
+    def trials_of(self, layers: int) -> float:
+        """The most that so many layers get, for the progress bar."""
+        return layers * len(self.methods) * min(self.trial_cap, 1e9)
+
 
 def format_duration(seconds: float) -> str:
     """As `parse_duration` reads it, and rounded up past two minutes."""

@@ -6,9 +6,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tuner.db.records import Finalist, Trial
+from tuner.db.records import Trial
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.child import SAME_BOOT_S
 from tuner.device.measure.measurer import Measurer
 from tuner.device.measure.processes import DeviceProcesses
 from tuner.errors import Fault, NotApplicable, Status
@@ -17,14 +16,13 @@ from tuner.kernels.core.limits import format_size
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params
-from tuner.kernels.core.target import Target
 from tuner.kernels.methods import code_hash, make_plan, make_space
 from tuner.sweep.crop import crop
+from tuner.sweep.downfalls import MACHINE_DOWN
 from tuner.sweep.searches import MethodSearch
 from tuner.sweep.settings import Settings
 from tuner.sweep.store import SweepStore
 
-_MACHINE_DOWN = Outcome(status=Status.MACHINE_DOWN, message="the machine stopped while it was running")
 _QUICKEST_S = 0.03  # a trial that needs no build takes about this long
 
 
@@ -63,14 +61,6 @@ class Trials:
         """What a trial has added to the length of the sweep."""
         return self._spent_s / (self.stored + 1)
 
-    def recover(self) -> bool:
-        """Whether a trial left running took the machine down, which is stored. After a kill it is retried."""
-        mark = self.store.take_running(self.target, self.host, self.processes.device.unit)
-        if mark is None or abs(float(mark[1]) - float(self.processes.boot())) < SAME_BOOT_S:
-            return False
-        record_downfall(self.store, self.target, mark[0])
-        return True
-
     def mark(self, trial: Trial) -> None:
         self.store.mark_running(self.target, trial, self.processes.boot())
 
@@ -100,20 +90,16 @@ class Trials:
             return None
         if not search.reserve(params, plan.digest):
             return None
-        trial = self.new(layer, method, params, _MACHINE_DOWN, plan)
+        trial = self.new(layer, method, params, MACHINE_DOWN, plan)
         screened = crop(layer, self.target)
         if screened != layer:
             near = make_space(screened, method, self.target).nearest(params)
             plan, screened = (
                 (make_plan(screened, method, near, self.target), screened) if near else (plan, layer)
             )
-        trial, answers = (
-            replace(trial, cropped=screened != layer),
-            self.processes.references.sample(screened, self.settings.seed),
-        )
-        return Candidate(
-            search, trial, plan, self.processes.build(plan), answers, layer.operations / screened.operations
-        )
+        answers = self.processes.references.sample(screened, self.settings.seed)
+        trial, scale = replace(trial, cropped=screened != layer), layer.operations / screened.operations
+        return Candidate(search, trial, plan, self.processes.build(plan), answers, scale)
 
     def measure(self, candidate: Candidate) -> Future[Outcome]:
         """Starts the screening of a candidate that is built."""
@@ -175,19 +161,6 @@ class Trials:
         self.store.add_trial(self.target, trial)
         self.stored += bool(trial.plan_hash)
         search.record(trial)
-
-
-def record_downfall(store: SweepStore, target: Target, trial: Trial) -> None:
-    """Stores that the machine stopped under a marked trial, unless another device has run it since."""
-    past = store.past(target, trial.layer, [trial.method])
-    if trial.outcome.status is not Status.MACHINE_DOWN:  # it had passed screening, and was a finalist
-        others = [one for one in past.finalists if one.trial.uuid != trial.uuid]
-        store.set_finalists(target, trial.layer, [*others, Finalist(trial, _MACHINE_DOWN)])
-    elif not any(
-        one.plan_hash == trial.plan_hash and (one.outcome.ran or one.outcome.status is Status.MACHINE_DOWN)
-        for one in past.trials[trial.method]
-    ):
-        store.add_trial(target, trial)
 
 
 def slow_run_s(layer: Layer) -> float:

@@ -4,32 +4,16 @@ import warnings
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
 
 from tuner.device.discovery.listing import Device, candidates, remedy, strongest_first
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.child import START_DEADLINE, Child
+from tuner.device.measure.child import START_DEADLINE, AnyChild, new_child
 from tuner.device.measure.measurer import Measurer
 from tuner.device.remote.address import Remote
 from tuner.errors import DeviceError, Fault, Status
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target
 from tuner.kernels.probes.features import probe
-
-if TYPE_CHECKING:
-    from tuner.device.remote.child import RemoteChild
-
-AnyChild: TypeAlias = "Child | RemoteChild"
-
-
-def new_child(remote: Remote | None, *folders: Path) -> AnyChild:
-    if remote is None:
-        return Child(*folders)
-    from tuner.device.remote.child import (
-        RemoteChild,
-    )  # and with it pyopencl, which a local sweep leaves to children
-
-    return RemoteChild(remote)
 
 
 def list_devices(remote: str | None = None, runner: str | Path | None = None) -> list[Device]:

@@ -15,12 +15,13 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan, Program
 from tuner.kernels.methods import make_plan, make_space
+from tuner.process.child import Service
 
 KEPT_LAYERS = 300
 _SELF_TEST = Layer(5, 7, 3, 4, (3, 3), padding=(1, 1, 1, 1), bias=True)
 
 
-class Measurer(Stopwatch):
+class Measurer(Stopwatch, Service):
     """The public methods are the calls that a `DeviceProcesses` makes."""
 
     @abstractmethod

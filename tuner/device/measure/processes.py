@@ -13,15 +13,15 @@ from typing import Concatenate, Self
 import psutil
 
 from tuner.device.discovery.listing import Device, usable_cores
-from tuner.device.discovery.self_test import AnyChild, new_child
 from tuner.device.folders import full_folder
-from tuner.device.measure.child import START_DEADLINE, Child, Deadline, P, T
+from tuner.device.measure.child import START_DEADLINE, AnyChild, LocalChild, new_child
 from tuner.device.measure.measurer import Measurer
 from tuner.device.measure.references import References
 from tuner.device.opencl.cache import ProgramCache
 from tuner.errors import DeviceError, DeviceGone, Fault, Status
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan, Program
+from tuner.process.child import Deadline, P, T
 
 _BUILDER_BYTES = 600 << 20  # a compiler at its peak, with Python around it
 _SWITCH_S = 0.0002
@@ -41,10 +41,13 @@ def default_jobs(device: Device) -> int:
 class DeviceProcesses:
     """Each child has a thread that talks to it. A child that faults is replaced."""
 
-    def __init__(self, device: Device, jobs: int, deadline_s: float) -> None:
+    def __init__(self, device: Device, jobs: int, deadline_s: float, folder: Path | None = None) -> None:
+        """Its temporary files go below `folder`, if one is given."""
         self.device, self.jobs, self._deadline_s = device, jobs, deadline_s
         self._cache = ProgramCache(device.target)
-        self._folder = tempfile.TemporaryDirectory(prefix="conv-tuner-", ignore_cleanup_errors=True)
+        self._folder = tempfile.TemporaryDirectory(
+            prefix="conv-tuner-", dir=folder, ignore_cleanup_errors=True
+        )
         self.references = References(Path(self._folder.name))
         self._built_there: set[str] = set()  # digests, where the cache is on another machine
         self._builders, self._measurer = ThreadPoolExecutor(jobs), ThreadPoolExecutor(1)
@@ -52,13 +55,13 @@ class DeviceProcesses:
         self._children: dict[int, AnyChild] = {}  # by thread
         self._at_work: set[AnyChild] = set()  # the builders among them that have a program
         self._closing, self._closed = threading.Lock(), False
-
-    def __enter__(self) -> Self:
         # Else the search holds each call to a child back by several of Python's time slices.
         self._switch_s = sys.getswitchinterval()
         sys.setswitchinterval(_SWITCH_S)
         # A driver makes one context at a time, so the measuring process asks ahead of the builders.
         self._measurer.submit(self._child)
+
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -83,7 +86,9 @@ class DeviceProcesses:
         if not self.device.remote:
             return str(psutil.boot_time())
         self._measurer.submit(self._child).result()
-        return str(max(one.booted for one in list(self._children.values()) if not isinstance(one, Child)))
+        return str(
+            max(one.booted for one in list(self._children.values()) if not isinstance(one, LocalChild))
+        )
 
     def build(self, plan: Plan) -> list[Future[float]]:
         """Starts on the programs that are not in the cache. A future gives the seconds, or raises Fault."""
@@ -171,7 +176,7 @@ class DeviceProcesses:
 
     def _retire(self) -> None:
         child = self._children.get(threading.get_ident())
-        if isinstance(child, Child) or (child and not child.alive):
+        if isinstance(child, LocalChild) or (child and not child.alive):
             self._children.pop(threading.get_ident()).close()
         elif child:
             child.retire()

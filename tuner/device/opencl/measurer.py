@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import KEPT_LAYERS, Measurer
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
 from tuner.device.opencl.checker import Checker
-from tuner.device.opencl.executor import Executor, LoadedPlan
+from tuner.device.opencl.executor import Executor, LoadedPlan, faults
 from tuner.device.opencl.platforms import devices
 from tuner.errors import DeviceGone
 from tuner.kernels.core.layer import Layer
@@ -26,6 +26,9 @@ class OpenCLMeasurer(Measurer):
         super().__init__()
         self._checkers: dict[tuple[Layer, int, bool], Checker] = {}  # the one used longest ago first
         self._loaded: list[LoadedPlan] = []
+
+    def around_call(self) -> AbstractContextManager[None]:
+        return faults()
 
     def devices(self) -> list[Device]:
         return list(devices())

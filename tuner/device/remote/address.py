@@ -70,6 +70,7 @@ class Remote:
     host: str = field(default="", compare=False)  # this and the rest are known once it has answered
     cores: int = field(default=1, compare=False)
     available_bytes: int = field(default=0, compare=False)
+    booted: float = field(default=0.0, compare=False)  # in seconds since the epoch
 
     @classmethod
     def named(cls, remote: str | None, runner: str | Path | None) -> "Remote | None":

@@ -10,13 +10,14 @@ from dataclasses import replace
 from typing import Concatenate, Self
 
 from tuner.device.discovery.listing import Device
-from tuner.device.measure.child import SAME_BOOT_S, START_DEADLINE, Deadline, P, T
+from tuner.device.measure.child import SAME_BOOT_S, START_DEADLINE
 from tuner.device.measure.measurer import Measurer
 from tuner.device.remote.address import CONNECT_S, Remote
 from tuner.device.remote.link import Link
 from tuner.device.remote.measurer import RemoteMeasurer
 from tuner.device.remote.runner import start_runner
 from tuner.errors import DeviceError, DeviceGone, Fault, Status
+from tuner.process.child import Deadline, P, T
 from tuner.runtime.wire import LinkError
 
 RECONNECT_S = 120.0  # long enough for a phone to restart

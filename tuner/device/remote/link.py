@@ -2,17 +2,15 @@
 
 import os
 import re
-import subprocess
-import tempfile
 import threading
 import time
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Self
 
-from tuner.device.measure.child import kill_group, last_words
 from tuner.device.remote.address import Address
 from tuner.errors import DeviceError
+from tuner.process.start import Process
 from tuner.runtime.wire import Frame, LinkError, Reply, Request, frame_bytes, read_frame
 
 SILENCE_S = 20.0  # the runner sends a beat every second while it works
@@ -42,18 +40,9 @@ class Link:
 
     def __init__(self, address: Address, script: str) -> None:
         self.address = address
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
-            self._process = subprocess.Popen(
-                address.command(script),
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                start_new_session=True,  # Ctrl-C is for the tuner alone
-            )
+            self._process = Process(address.command(script), buffered=False)
         except FileNotFoundError:
-            self._log.close()
             raise DeviceError(
                 f"{address.tool} is not on the PATH. Install {_INSTALL[address.tool]}"
             ) from None
@@ -91,10 +80,9 @@ class Link:
 
     def cause(self) -> str:
         """Why nothing more comes."""
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(1 if self._ended else 0)
+        self._process.exit_code(1 if self._ended else 0)
         silent = "the connection was closed" if self._ended else "there was no answer in time"
-        return last_words(self._log).rstrip(".") or silent
+        return self._process.last_words().rstrip(".") or silent
 
     def unreachable(self) -> LinkError:
         cause, remedies = self.cause(), _REMEDIES[self.address.tool]
@@ -103,14 +91,13 @@ class Link:
 
     def kill(self) -> None:
         """Safe from any thread. The runner ends when its input does."""
-        kill_group(self._process)
+        self._process.kill()
         self._outgoing.put(b"")
         self._incoming.put(b"")
 
     def close(self) -> None:
         self.kill()
-        self._process.wait()
-        self._log.close()
+        self._process.close()
 
     def _read(self, size: int) -> bytes:
         while len(self._unread) < size:
@@ -129,15 +116,13 @@ class Link:
         return False
 
     def _write_all(self) -> None:
-        assert self._process.stdin
-        with suppress(OSError), self._process.stdin as stream:
+        with suppress(OSError), self._process.input as stream:
             while data := memoryview(self._outgoing.get()):
                 while data:
                     data = data[os.write(stream.fileno(), data) :]
 
     def _read_all(self) -> None:
-        assert self._process.stdout
-        with suppress(OSError), self._process.stdout as stream:
+        with suppress(OSError), self._process.output as stream:
             while data := stream.read(1 << 16):
                 self._incoming.put(data)
         self._incoming.put(b"")

@@ -12,7 +12,6 @@ import numpy as np
 from tuner.device.discovery.listing import Device
 from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.child import Deadline
 from tuner.device.measure.measurer import KEPT_LAYERS, Measurer
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
 from tuner.device.opencl.cache import cache_limit_bytes
@@ -24,6 +23,7 @@ from tuner.kernels.core.layer import DTYPES, Layer
 from tuner.kernels.core.plan import Plan, Program
 from tuner.kernels.core.tensor import Task
 from tuner.kernels.reference.problem import Problem
+from tuner.process.child import Deadline
 from tuner.runtime.encoding import plan_bytes, program_bytes, text, u32, u64
 from tuner.runtime.wire import Frame, Reply, Request
 
@@ -55,7 +55,9 @@ class RemoteMeasurer(Measurer):
         self.booted = time.time() - uptime_s  # by our clock, since many boards have none that keeps time
         if host in ("", "localhost"):  # as on every phone
             host = remote.address.machine.partition(":")[2]
-        self._remote = replace(remote, host=host, cores=cores, available_bytes=available_bytes)
+        self._remote = replace(
+            remote, host=host, cores=cores, available_bytes=available_bytes, booted=self.booted
+        )
         self._room_bytes = min(_STORED_BYTES, disk_bytes // 2)
         self._stored: dict[_Key, _Stored] = {}  # the one used longest ago first
         self._files = itertools.count()

@@ -69,9 +69,9 @@ class Schedule:
                 if self._target.kind == "gpu":  # its builders would run out of work
                     return
 
-    def hold_closing(self, layers: Sequence[LayerSearch], until: float, grace_s: float) -> Iterator[None]:
+    def hold_closing(self, until: float, grace_s: float) -> Iterator[None]:
         """Yields before each layer. Those without a winner come first, and get `grace_s` past `until`."""
-        costs = {search: cost for search in layers if (cost := self._cost(search)).full_s}
+        costs = {search: cost for search in self._layers if (cost := self._cost(search)).full_s}
         least_s, full_s = (sum(cost[at] for cost in costs.values()) for at in (0, 1))
         order = sorted(costs, key=lambda one: (bool(one.winner), not costs[one].least_s, costs[one].least_s))
         for search in order:

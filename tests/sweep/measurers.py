@@ -1,0 +1,39 @@
+"""Measurers that meet a mishap, each in the child process that it is made in."""
+
+import ctypes
+import os
+import signal
+from pathlib import Path
+
+import pyopencl as cl
+
+from tuner.device.opencl import measurer
+
+
+class Forgetful(measurer.OpenCLMeasurer):
+    """Lets go of its OpenCL context before it measures, once."""
+
+    def screen(self, *args):
+        if (token := Path(os.environ["LOSE_CONTEXT"])).exists():
+            token.unlink()
+            release, handle = ctypes.CDLL(cl._cl.__file__).clReleaseContext, self._executor.context.int_ptr
+            while release(ctypes.c_void_p(handle)) == 0:
+                pass
+        return super().screen(*args)
+
+
+class Doomed(measurer.OpenCLMeasurer):
+    """Is killed in the call $KILLED_IN. With $DEVICE_GONE it crashes, and takes the device with it."""
+
+    def __init__(self):
+        super().__init__()
+        setattr(self, os.environ.get("KILLED_IN", "screen"), self.die)
+        self.gone = os.environ.get("DEVICE_GONE")
+        if self.gone and Path(self.gone).exists():
+            measurer.devices = dict
+
+    def die(self, *_):
+        if self.gone:
+            Path(self.gone).touch()
+            os._exit(1)
+        os.kill(os.getpid(), signal.SIGKILL)

@@ -1,0 +1,47 @@
+"""A `Measurer` that a bad kernel may kill: in a child process here, or behind the link to another machine."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from tuner.device.measure.measurer import Measurer
+from tuner.device.opencl.cache import cache_folder
+from tuner.device.remote.address import Remote
+from tuner.process.child import Child, Deadline
+
+if TYPE_CHECKING:
+    from tuner.device.remote.child import RemoteChild
+
+AnyChild: TypeAlias = "LocalChild | RemoteChild"
+
+START_DEADLINE = Deadline(120.0)
+SAME_BOOT_S = 10.0  # two readings of when a machine started can be so far apart
+
+
+class LocalChild(Child[Measurer]):
+    service = "tuner.device.opencl.measurer:OpenCLMeasurer"
+
+    def __init__(self, *folders: Path) -> None:
+        # PoCL's own cache has no size limit, so it lasts only as long as the child.
+        self._scratch = tempfile.TemporaryDirectory(prefix="conv-tuner-", ignore_cleanup_errors=True)
+        environment = {
+            "POCL_CACHE_DIR": self._scratch.name,
+            # Else PoCL compiles again at the first launch, in the measuring process.
+            "POCL_WORK_GROUP_SPECIALIZATION": "0",
+            "PYOPENCL_NO_CACHE": "1",
+            "TUNER_CACHE": str(cache_folder()),
+        }
+        super().__init__(self.service, environment=environment, folders=[Path(self._scratch.name), *folders])
+
+    def close(self) -> None:
+        super().close()
+        self._scratch.cleanup()
+
+
+def new_child(remote: Remote | None, *folders: Path) -> AnyChild:
+    """A local one deletes `folders` if this process is killed."""
+    if remote is None:
+        return LocalChild(*folders)
+    from tuner.device.remote.child import RemoteChild
+
+    return RemoteChild(remote)

@@ -1,0 +1,89 @@
+"""What runs tasks: the interface, and the pool for devices of this machine. cluster.py has Dask's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import Protocol
+
+from tuner.device.discovery.listing import Device, strongest_first
+from tuner.farm.devices import Member, Offer, machine_of
+from tuner.farm.messages import Letter, Setup, Task
+from tuner.farm.runner import Runner, run_task
+from tuner.kernels.core.target import Target
+
+
+class Future(Protocol):
+    """What the futures of Dask and of `concurrent.futures` have in common."""
+
+    def done(self) -> bool: ...
+    def cancel(self) -> object: ...
+    def cancelled(self) -> bool: ...
+    def exception(self) -> BaseException | None: ...
+
+
+class Pool(ABC):
+    open_ended = False  # whether more devices may come
+
+    def __init__(self) -> None:
+        self.offers: list[Offer] = []
+        self.letters: SimpleQueue[Letter] = SimpleQueue()
+
+    @property
+    def targets(self) -> list[Target]:
+        """One for each device, the strongest first."""
+        devices = {offer.place: offer.device for offer in self.offers}
+        return [device.target for device in strongest_first(devices.values())]
+
+    def refresh(self) -> bool:
+        """Brings `offers` up to date. Returns whether some workers have yet to say what they offer."""
+        return False
+
+    @abstractmethod
+    def add(self, member: Member, setup: Setup) -> None:
+        """The device sends a letter once it is ready for tasks."""
+
+    @abstractmethod
+    def remove(self, member: Member) -> None: ...
+
+    @abstractmethod
+    def submit(self, task: Task) -> Future:
+        """The future raises ConnectionError if the devices that tried the task were lost."""
+
+    @abstractmethod
+    def answer(self, member: Member, content: bytes) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class LocalPool(Pool):
+    """The devices' sweeps run on this machine, also for those that ssh or adb reaches."""
+
+    def __init__(self, devices: Sequence[Device]) -> None:
+        super().__init__()
+        self.offers = [Offer(device, machine_of(device), device.host) for device in devices]
+        self._runners: dict[Member, Runner] = {}
+        self._executors: dict[str, ThreadPoolExecutor] = {}  # by kind, with a thread for each device
+
+    def add(self, member: Member, setup: Setup) -> None:
+        self._runners[member] = Runner(setup, self.letters.put)
+        self.letters.put(Letter(setup.name, None))
+
+    def remove(self, member: Member) -> None:
+        self._runners.pop(member).close()
+
+    def submit(self, task: Task) -> Future:
+        runners = [runner for runner in self._runners.values() if runner.setup.kind == task.kind]
+        if task.kind not in self._executors:
+            self._executors[task.kind] = ThreadPoolExecutor(len(runners))
+        return self._executors[task.kind].submit(run_task, runners, task)
+
+    def answer(self, member: Member, content: bytes) -> None:
+        self._runners[member].answers.put(content)
+
+    def close(self) -> None:
+        for runner in self._runners.values():
+            runner.close()
+        for executor in self._executors.values():
+            executor.shutdown(cancel_futures=True)
