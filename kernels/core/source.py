@@ -22,7 +22,7 @@ C_TYPES = {
 
 
 def program(target: Target, defines: Defines, *files: str) -> Program:
-    """`files` are paths below kernels/; the shared ones come first. A name may be a macro's head."""
+    """`files` are paths below kernels/; the shared ones come first. A define may take arguments."""
     nvidia = target.family == "nvidia" and not defines.get("HALF_MATH")
     values = {**defines, "FLATTEN": "portable computing" in target.platform.lower()}
     values["NVIDIA"] = target.family == "nvidia"

@@ -64,7 +64,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Task:
-    """A layer with the places that it reads and writes."""
+    """A layer with the tensors that it reads and writes."""
 
     layer: Layer
     input: Tensor

@@ -1,6 +1,31 @@
 // Shared by every kernel: vector types by width, and typed reads and writes.
 //
-// ACC  the type that sums are kept in: float, int, or half where the device computes in it
+// Python defines a program's macros ahead of its files (core/source.py), and each file opens with those that it
+// uses. A flag is 0 or 1, and may be left undefined for 0. These are the macros that many files share:
+//
+// ITEMS        work-items of a work-group; every launch has one dimension
+// ACC          the type that sums are kept in: float, int or half
+// QUANTISED    the layer has 8-bit values, and ACC is int
+// HALF_MATH    ACC is half
+// NVIDIA       the device is an NVIDIA GPU
+// FLATTEN      the platform is PoCL
+// OWN_VECTORS  the device is a CPU, and a work-item computes with vectors of four or more
+//
+// IN is the tensor that a kernel reads and OUT the one that it writes. Either may be a workspace.
+// IN_TYPE, OUT_TYPE          the stored type of an element
+// IN_N, IN_H, IN_W           images, rows and columns
+// IN_G, IN_C                 groups, and the channels of one group
+// OUT_N, OUT_H, OUT_W, OUT_G, OUT_C  the same for OUT
+// IN_STRIDE_*, OUT_STRIDE_*  elements between neighbours along each of those five axes
+// IN_PLANAR                  pixels are neighbours in IN's memory (NCHW); otherwise channels are (NHWC)
+// RHS_TYPE                   the stored type of packed weights: IN_TYPE, or short for 8 bits less their zero point
+//
+// The window is the part of IN that one output pixel reads. A tap is one position in it.
+// KERNEL_Y, KERNEL_X      taps down and across
+// STEP_Y, STEP_X          the convolution's stride
+// DILATION_Y, DILATION_X  pixels from one tap to the next
+// PAD_Y, PAD_X            padding at the top and on the left
+// PADDED                  some side has padding
 //
 // READ and WRITE need addresses aligned to the whole vector. The host picks widths that divide every
 // stride, because NVIDIA's compiler turns the unaligned vloadn into scalar loads.

@@ -1,8 +1,14 @@
-// From sums to stored results. The `epilogue` buffer is laid out by tuner.kernels.operands.
+// From sums to stored results. `Operands.epilogue` in core/operands.py lays out the `epilogue` buffer.
 //
-// OUT_TYPE     the stored type of the tensor that `write_run` writes
-// WRITE_WIDTH  elements in one such write; they are neighbouring channels if WRITE_CHANNELS, else pixels
-// FINISH       apply bias, activation and, for int sums, requantisation
+// A run is the vector of results that one store writes. Types and QUANTISED are in common.cl.
+//
+// WRITE_WIDTH     elements of a run; undefined in a program that writes no runs
+// WRITE_CHANNELS  they are neighbouring channels; otherwise they are pixels of one channel
+// FINISH          the sums are the layer's output, so bias, activation and requantisation apply
+// ALL_CHANNELS    output channels of all groups together
+// BIAS            the layer has a bias
+// SLOPES          negative values are scaled by their channel's slope (leaky_relu and prelu)
+// RELU, RELU6     values are clamped below at 0, and above at 6; relu6 sets both
 
 #if QUANTISED
 #define WIDE int

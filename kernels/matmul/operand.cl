@@ -3,6 +3,8 @@
 // Row m of the left matrix is an output pixel, and column k is a tap and a channel of the input under it.
 // A stored matrix is the case of one tap, so the same code serves im2col, Winograd, FFT and implicit GEMM.
 // There is one product for each group.
+//
+// The tensors and the window are in common.cl, and WRITE_WIDTH is in epilogue.cl.
 
 #define ROWS (OUT_N * OUT_H * OUT_W)
 #define TAPS (KERNEL_Y * KERNEL_X)

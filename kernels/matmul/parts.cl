@@ -1,7 +1,10 @@
-// Adding up a tile that SPLIT work-groups have each computed a part of.
+// Adding up a tile whose reduction is split among several work-groups.
 //
-// A tile has TILE_RUNS runs of results, and each work-item holds RUNS of them. With JOIN, the work-group
-// that finishes last adds the parts up; otherwise a second kernel does.
+// SPLIT      work-groups that each compute a part of one tile's sums
+// JOIN       SPLIT is above 1 and the last of them to finish adds the parts up; otherwise a second kernel does
+// TILE_RUNS  runs of results (epilogue.cl) in a tile
+// RUNS       those that one work-item holds, rounded up
+// ITEMS and NVIDIA are in common.cl.
 
 #define EXISTS(index, count) ((count) % ITEMS == 0 || (index) < (count))
 #define PARTIAL(tile, part, r) partial[(((tile) * SPLIT + (part)) * RUNS + (r)) * ITEMS + item]

@@ -1,8 +1,12 @@
 // Matrix product with Intel's sub-groups, which share the left matrix without local memory.
 //
-// A sub-group of LANES work-items sums M0 rows of N0 * LANES columns, each lane every LANES-th column. In a
-// step, each lane reads one channel of every row, and the lanes then take turns to show theirs to the rest.
-// The weights come in block reads. A work-group is SUBGROUPS of them, one below the other.
+// In a step, each lane reads one channel of every row, and shuffles then pass each lane's values to the rest.
+// The weights come in block reads.
+//
+// LANES      work-items of a sub-group
+// M0, N0     rows and columns that a lane sums; its columns are LANES apart
+// SUBGROUPS  sub-groups of a work-group, one below the other
+// The tensors are in common.cl.
 
 #define BLOCKS_M CEIL_DIV(ROWS, M0 * SUBGROUPS)
 #define BLOCKS_N CEIL_DIV(OUT_C, N0 * LANES)

@@ -1,4 +1,12 @@
 // Kernels that do nothing but one kind of work, as fast as the device can.
+//
+// COPYING  the program copies memory; otherwise it does arithmetic
+// PIECES   vectors that a work-item copies
+// WIDTH    elements of a vector of sums
+// CHAINS   such vectors of a work-item, which do not depend on one another
+// STEP     STEP(sums) is one multiply-add on a vector, by the instructions that are being measured
+// DEPTH    steps of each chain in one round of the loop
+// ACC and ITEMS are in common.cl.
 
 #if COPYING
 KERNEL void copy_memory(__global float4 *restrict to, __global const float4 *restrict from)
@@ -7,7 +15,6 @@ KERNEL void copy_memory(__global float4 *restrict to, __global const float4 *res
         to[(GROUP_INDEX * PIECES + i) * ITEMS + LOCAL_INDEX] = from[(GROUP_INDEX * PIECES + i) * ITEMS + LOCAL_INDEX];
 }
 #else
-// One work-item advances CHAINS independent vectors of sums, `rounds` times. STEP is one multiply-add.
 KERNEL void multiply_add(__global VEC(ACC, WIDTH) *out, int rounds)
 {
     const uint word = GLOBAL_INDEX * 0x01030507 & 0x3bff3bff;  // small numbers, however they are read

@@ -3,8 +3,12 @@
 //
 // One work-item writes four neighbouring elements. Their index is split into digits, fastest first; a
 // digit adds its `step` to the group (axis 0), the row (1) or the column (2) of the weight matrix. A row is
-// tap * pitch + channel. Places past the matrix get zero. Quantised weights lose their zero point here,
-// unless they stay AS_STORED; then such places get the zero point.
+// tap * pitch + channel.
+//
+// IMAGE      the packed weights are an image of four values a texel
+// AS_STORED  8-bit weights keep their zero point, which also fills the places past the matrix. Otherwise it
+//            is subtracted, and those places get zero.
+// The types and QUANTISED are in common.cl; IN is the weights.
 
 #define DIGIT(i) int size##i, int axis##i, int step##i
 #define TAKE(i)                                    \

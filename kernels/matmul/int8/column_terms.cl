@@ -1,6 +1,8 @@
 // For 8-bit products of values as they are stored: each column's -zx sum (w - zw), after the packed weights.
 //
 // One work-item sums one column. A group has `pitch` of them, and a column's weights are neighbours.
+//
+// zx and zw are the zero points of the input and the weights. IN_TYPE (common.cl) is the weights' type.
 
 KERNEL void column_terms(__global int *restrict packed, __global const IN_TYPE *restrict weights, EPILOGUE,
                          int first, int groups, int pitch, int columns, int depth)

@@ -1,5 +1,7 @@
-// Adds the four products of two words' bytes to a sum, with the instruction that DOT names: 1 is NVIDIA's,
-// 2 is cl_khr_integer_dot_product and 3 is cl_arm_integer_dot_product_int8.
+// Adds the four products of two words' bytes to a sum.
+//
+// DOT     the instruction: 1 is NVIDIA's, 2 is cl_khr_integer_dot_product, 3 is cl_arm_integer_dot_product_int8
+// SIGNED  the bytes are signed
 
 #if DOT == 3
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable

@@ -1,10 +1,13 @@
-// 8-bit matrix product in registers, four multiplies to an instruction.
+// 8-bit matrix product in registers, four multiplies to an instruction. Work-items share nothing.
 //
-// One work-item sums M0 x N0 results, WORDS words of four channels at a time. A work-group is ITEMS_M x
-// ITEMS_N of them and shares nothing. For each step, the ITEMS_N work-items find their weights side by side.
+// Values are multiplied as stored. With zero points zx and zw, sum (x - zx)(w - zw) = sum xw - zw sum x -
+// zx sum (w - zw). The last term is packed after the weights. Packing fills gaps with zw, so they add nothing.
 //
-// Values are multiplied as stored: sum (x - zx)(w - zw) = sum xw - zw sum x - zx sum (w - zw). The last term
-// is packed after the weights. Packing fills gaps with zw, so it does not matter what they meet.
+// M0, N0            rows and columns that a work-item sums
+// ITEMS_M, ITEMS_N  work-items of a work-group down and across; those across find their weights side by side
+// WORDS             words of four channels in a step
+// LOAD_WIDTH        channels in the widest aligned load of the left matrix, at most a step's
+// The tensors are in common.cl, and WRITE_WIDTH and WRITE_CHANNELS are in epilogue.cl.
 
 #define BLOCKS_M CEIL_DIV(ROWS, M0)
 #define ACROSS CEIL_DIV(OUT_C, N0 * ITEMS_N)

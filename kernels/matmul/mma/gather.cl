@@ -1,12 +1,19 @@
-// Brings the left matrix into local memory in pieces: 16 bytes of one pixel's channels.
+// Brings the left matrix into local memory. A piece is 16 bytes of one pixel's channels, and a chunk is the
+// pieces that are loaded together.
 //
-// Without HALO, a chunk is CHUNK_PIECES of the reduction for each row of the tile, as im2col would have them.
-// With HALO, it is CHUNK_PIECES of the channels for each input pixel under the tile, and serves every tap.
-// Rows then count along a strip of the output that is STRIP pixels wide and runs down through all images.
-//
-// FOLD        neighbouring taps that share a piece, where the channels would fill half of it or less
-// COPY_BYTES  the widest aligned load; from four on, the device can copy it without registers
-// CACHED      copies pass through the first cache, which pays where many work-groups read the same few pixels
+// HALO            a chunk holds channels of each input pixel under the tile, and serves every tap. Otherwise
+//                 it holds a stretch of the reduction for each row of the tile, as im2col would have it.
+// CHUNK_PIECES    pieces of a chunk for each such pixel or row
+// ELEMENT_BYTES   the size of IN_TYPE
+// COPY_BYTES      the widest aligned load; from four on, the device can copy it without registers
+// CACHED          copies pass through the L1 cache, which pays where many work-groups read the same few pixels
+// These are for HALO. Without it, FOLD and STEP_TAPS are 1.
+// STRIP           the width of a strip of the output that runs down through all images; rows count along it
+// HALO_H, HALO_W  lines and columns of the input under a tile
+// LINE_PITCH      bytes from one of those lines to the next in local memory
+// FOLD            neighbouring taps that share a piece, where the channels would fill half of it or less
+// STEP_TAPS       taps in a step, with those that share a piece counted as one
+// The tensors and the window are in common.cl, BLOCK_M and CHUNKS in mma.cl, and SPLIT in parts.cl.
 
 #define PIECE (16 / ELEMENT_BYTES)
 #define PIXEL_PIECES CEIL_DIV(IN_C, PIECE)

@@ -1,17 +1,28 @@
 // Matrix product on NVIDIA's matrix units.
 //
-// One warp sums FRAGS_M x FRAGS_N fragments of 16 x 8 results. A work-group is WARPS_M x WARPS_N x WARPS_K
-// warps and computes a BLOCK_M x BLOCK_N tile; the WARPS_K add up in local memory. The reduction goes in
-// STEPS steps of STEP_PIECES, and the copies of the next AHEAD steps are in flight meanwhile. A chunk of the
-// left matrix (gather.cl) lasts for CHUNK_STEPS. The right matrix is packed as the lanes read it (pack.cl).
+// A warp sums fragments of 16 x 8 results (ptx.cl), and a work-group computes one tile. The reduction goes in
+// steps, whose operands are copied to local memory ahead of their use: the left matrix in chunks of 16-byte
+// pieces (gather.cl), and the right matrix as it was packed (pack.cl).
 //
-// SPLIT      work-groups that share each tile, each taking CHUNKS chunks (parts.cl)
-// RUN_FRAGS  fragments whose columns are dealt out so that each lane holds neighbouring channels
-// STAGED     results pass through local memory, and are written in the order of the output
-// CORRECTED  float32 at full precision; see `multiply`
+// FRAGS_M, FRAGS_N  a warp's fragments down and across
+// WARPS_M, WARPS_N  warps down and across the tile
+// WARPS_K           warps that share each step of the same fragments; they add up in local memory
+// BLOCK_M, BLOCK_N  rows and columns of the tile
+// BLOCKS_M          tiles down the product of one group
+// CHUNKS            chunks that a work-group goes through
+// CHUNK_STEPS       steps that a chunk lasts for
+// STEP_PIECES       the depth of a step
+// AHEAD             steps whose copies are in flight
+// LHS_BUFFERS, RHS_BUFFERS  chunks of the left matrix and steps of the right that local memory holds
+// LHS_BYTES, LOCAL_BYTES    the size of a chunk, and of all local memory
+// RUN_FRAGS         fragments whose columns are interleaved so that each lane holds neighbouring channels
+// STAGED            results pass through local memory, and are written in the order of the output
+// STAGE_PITCH       elements from one line of those results to the next
+// CORRECTED         float32 at full precision; see `multiply`
+// Types and tensors are in common.cl, FINISH is in epilogue.cl, SPLIT and JOIN in parts.cl, and DOT in dot.cl.
 //
-// 8-bit values are multiplied as stored: sum (x - zx)(w - zw) = sum xw - zw sum x - zx sum (w - zw). The last
-// term is packed after the weights. Packing fills gaps with zw, so it does not matter what they meet.
+// 8-bit values are multiplied as stored. With zero points zx and zw, sum (x - zx)(w - zw) = sum xw - zw sum x -
+// zx sum (w - zw). The last term is packed after the weights. Packing fills gaps with zw, so they add nothing.
 
 #define BLOCKS_N CEIL_DIV(OUT_C, BLOCK_N)
 #define STEPS (CHUNKS * CHUNK_STEPS)
@@ -21,7 +32,7 @@
 #define FLUSH 8
 #define PAIRED (FRAGS_N % 2 == 0)
 
-// Of the value i among a lane's 2 * FRAGS_N in a row, and of its row j among 2 * FRAGS_M.
+// A lane holds SUM(j, i) for 2 * FRAGS_M rows j and 2 * FRAGS_N columns i. OWN_M and OWN_N place them in the tile.
 #define OWN_N(i) (warp_n * FRAGS_N * 8 + ((i) / (2 * RUN_FRAGS) * 4 + lane % 4) * (2 * RUN_FRAGS) + (i) % (2 * RUN_FRAGS))
 #define OWN_M(j) (warp_m * FRAGS_M * 16 + (j) * 8 + lane / 4)
 #define SUM(j, i) sums[(j) / 2][(i) / 2][(j) % 2 * 2 + (i) % 2]

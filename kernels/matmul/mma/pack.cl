@@ -3,6 +3,11 @@
 //
 // One work-item writes one element. The order is group, block of columns, step, two pieces of the step,
 // warp, fragment or pair of them, lane, fragment of the pair, piece of the two, and element of a word.
+//
+// ELEMENT_BYTES  the size of OUT_TYPE
+// GAP            the value of places past the matrix: zero, or the weights' zero point
+// ROUND_TO_TF32  weights are rounded to tf32 here, since the matrix units would cut the bits off
+// The types are in common.cl; IN is the weights.
 
 #define WORD (4 / ELEMENT_BYTES)
 #define TAKE(name, size) const uint name = rest % (size); rest /= (size)

@@ -43,7 +43,7 @@ INLINE float add_now(float sum, float term)
     return sum;
 }
 
-// Of a * b plus a 64-bit addend.
+// The upper 32 bits of a * b plus a 64-bit addend.
 INLINE int upper_word(int a, int b, uint low, int high)
 {
     int word;
@@ -69,7 +69,7 @@ INLINE int from_lane(int value, uint flipped_bits)
     return value;
 }
 
-// Starts a copy to local memory, of zeros unless it is `wanted`. Only 16 bytes can bypass the first cache.
+// Starts a copy to local memory, of zeros unless it is `wanted`. Only 16 bytes can bypass the L1 cache.
 #define COPY(name, cache, bytes)                                                                        \
     INLINE void name(__local uchar *memory, uint at, __global const void *from, bool wanted)            \
     {                                                                                                   \

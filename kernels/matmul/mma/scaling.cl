@@ -2,6 +2,8 @@
 //
 // It holds for the usual scales, which shift down by 2 to 22 bits beyond the multiplier's 31. Then the result
 // is in the product's upper word, and the output's zero point fits in the addend that rounds.
+//
+// OUT_TYPE and OUT_C are in common.cl, and WRITE_WIDTH, BIAS and the activations are in epilogue.cl.
 
 #define QUICK_SCALING !SLOPES
 

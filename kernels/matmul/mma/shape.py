@@ -85,7 +85,7 @@ class Shape:
         return self.chunks * self.chunk_steps
 
     def depth_pieces(self, product: Product) -> int:
-        """Those that the chunks must cover."""
+        """The 16-byte pieces of the reduction that the chunks must cover."""
         return pixel_pieces(product) * (1 if self.halo else product.taps)
 
     def tiles(self, product: Product) -> int:

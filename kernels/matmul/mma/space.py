@@ -125,7 +125,7 @@ def _hint(product: Product, form: str, tile: Sequence[int], target: Target) -> t
 
 
 def _cycles(product: Product, params: Params, target: Target) -> float:
-    """Of the busiest compute unit, with weights fitted to times on an H100."""
+    """The cycles of the busiest compute unit, with weights fitted to times on an H100."""
     shape, frags_m, frags_n = Shape.of(product, params), params["frags_m"], params["frags_n"]
     warps, parts = params["warps_m"] * params["warps_n"] * params["warps_k"], params["parts"]
     rounds = shape.steps * shape.step_pieces / 2 * params["warps_m"] * params["warps_n"]

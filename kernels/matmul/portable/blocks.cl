@@ -1,14 +1,21 @@
 // Matrix product in registers alone, for GPUs such as Mali and Adreno that gain little from local memory,
 // and for CPUs.
 //
-// One work-item sums M0 x N0 results, K0 deep at a time. A work-group is ITEMS_M x ITEMS_N of them and
-// shares nothing. A reshaped matrix is stored block by block: V0 (left) or H0 (right) blocks stand side by
-// side for each step of K0, one after the other or, with INTERLEAVE, line by line. A block's lines run
-// along k on the left and along n on the right, unless that side has TRANSPOSE. The plain right matrix is
-// the case of interleaved blocks that span its whole width.
+// Work-items share nothing. A reshaped matrix is stored block by block, and a block is a few lines of values.
+// The plain right matrix is the case of interleaved blocks that span its whole width.
 //
-// IMAGE     the right matrix is read through the texture unit
-// ZERO_ROW  zeros follow the right matrix, and a row in the padding reads those
+// M0, N0, K0        rows and columns that a work-item sums, and the depth of a step: the sizes of the blocks
+// ITEMS_M, ITEMS_N  work-items of a work-group down and across
+// RESHAPE_LHS       `reshape_lhs` first copies the left matrix into blocks
+// V0, H0            left and right blocks that are stored side by side for each step
+// INTERLEAVE_LHS, INTERLEAVE_RHS  those blocks alternate line by line; otherwise each is stored whole
+// TRANSPOSE_LHS     a left block's lines run along m; otherwise along k
+// TRANSPOSE_RHS     a right block's lines run along k; otherwise along n
+// IMAGE             the right matrix is read through the texture unit
+// ZERO_ROW          zeros follow the right matrix, and a row in the padding reads those
+// LOAD_WIDTH, LINE_WIDTH, RHS_WIDTH  vector widths for the input, the reshaped left matrix and the right matrix
+// N_WIDTH           columns in a vector of sums
+// Types and tensors are in common.cl, and WRITE_WIDTH and WRITE_CHANNELS are in epilogue.cl.
 
 #define BLOCKS_M CEIL_DIV(ROWS, M0)
 #define BLOCKS_N CEIL_DIV(OUT_C, N0)

@@ -39,7 +39,7 @@ def parameters(product: Product, target: Target) -> Iterator[Parameter]:
 
 def hints(product: Product, target: Target) -> list[Params]:
     if target.kind == "cpu":
-        # Twelve vectors of sums fill the sixteen registers of AVX2, and each work-group keeps to one panel.
+        # Twelve vectors of sums fill AVX2's sixteen registers, and a work-group reads one block of columns.
         sizes = {
             "m0": 6,
             "n0": 2 * native_width(target),

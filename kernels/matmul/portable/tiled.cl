@@ -1,14 +1,22 @@
 // Matrix product through tiles in local memory.
 //
-// One work-item sums ITEM_M x ITEM_N results. A work-group is GROUP_M x GROUP_N x SLICES of them and
-// computes a BLOCK_M x BLOCK_N tile. It walks the reduction in steps of BLOCK_K = STEP_K * SLICES, loading
-// the next step into registers while it multiplies the present one.
+// A work-group computes a BLOCK_M x BLOCK_N tile. It walks the reduction in steps of BLOCK_K, loading the
+// next step into registers while it multiplies the present one.
 //
-// SLICES   work-items that share each result, each taking STEP_K of a step; they add up in local memory
-// SPLIT    work-groups that share each tile, each taking STEPS steps (parts.cl)
-// BUFFERS  copies of the local tiles; the second saves a barrier in each step
-// K_MAJOR  the left tile is kept as [k][m]; otherwise as [m][k], which needs no transposing on the way in
-// LOAD_WIDTH, RHS_WIDTH, M_WIDTH, N_WIDTH, K_WIDTH  vector widths of the two global and three local reads
+// ITEM_M, ITEM_N    rows and columns that a work-item sums
+// GROUP_M, GROUP_N  work-items down and across the tile, which make one slice of the work-group
+// SLICES, STEP_K    slices, and the depth that each takes of a step; they add up in local memory
+// STEPS             steps of one work-group
+// BUFFERS           copies of the local tiles; the second saves a barrier in each step
+// K_MAJOR           the left tile is kept as [k][m]; otherwise as [m][k]
+// LHS_PITCH         elements from one line of the left tile to the next
+// LHS_SIZE, TILES_SIZE, LOCAL_SIZE  elements of the left tile, of both tiles, and of all local memory
+// LOCAL_ALIGNMENT   bytes that local memory is aligned to
+// LOAD_WIDTH, RHS_WIDTH  vector widths of the global reads of the left and the right matrix
+// M_WIDTH, K_WIDTH  rows and depth in a local read of the left tile; one is 1, so the read is a vector
+// LHS_WIDTH         their product
+// N_WIDTH           columns in a local read of the right tile, and in a vector of sums
+// Types and tensors are in common.cl, WRITE_* in epilogue.cl, and SPLIT, JOIN and the counts of runs in parts.cl.
 
 #define BLOCK_M (GROUP_M * ITEM_M)
 #define BLOCK_N (GROUP_N * ITEM_N)
@@ -40,12 +48,12 @@
 #define LHS_AT(m, k) ((m) * LHS_PITCH + (k))
 #endif
 
-// An item's rows and columns are dealt out vector by vector, so that neighbours read neighbouring banks.
+// Work-items take rows and columns in turn, a vector each, so that neighbours read neighbouring banks.
 #define OWN_M(i) (((i) / M_WIDTH * GROUP_M + place.x) * M_WIDTH + (i) % M_WIDTH)
 #define OWN_N(j) (((j) / N_WIDTH * GROUP_N + place.y) * N_WIDTH + (j) % N_WIDTH)
 #define SUM(i, j) LANE(sums[i][(j) / N_WIDTH], (j) % N_WIDTH)
 
-// An item ends up with RUNS runs of results, which lie along the output's fastest axis.
+// A work-item ends up with RUNS runs of results, which lie along the output's fastest axis.
 #if WRITE_CHANNELS
 #define RUN_I(r) ((r) * WRITE_WIDTH / ITEM_N)
 #define RUN_J(r) ((r) * WRITE_WIDTH % ITEM_N)
@@ -60,7 +68,7 @@
 #define SLOW GROUP_N
 #endif
 
-// An item's (m, n) in its slice. Four neighbours form a 2x2 square and 32 an 8x4 patch: then a warp's
+// A work-item's (m, n) in its slice. Four neighbours form a 2x2 square and 32 an 8x4 patch: then a warp's
 // 16-byte reads of both tiles take two cycles on NVIDIA instead of four.
 INLINE uint2 place_of(uint item)
 {

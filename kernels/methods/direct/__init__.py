@@ -17,7 +17,7 @@ def _plan(task: Task, params: Params, target: Target) -> Plan:
     layer, out, blocking = task.layer, task.output, Blocking.of(task, params)
     vector, item_k, k_width = params["vector"], params["item_k"], blocking.k_width
     halo, stage = params["form"] == "halo", params.get("stage", 0)
-    # Dealing whole vectors out in turn lets neighbouring work-items write neighbouring channels.
+    # Taking whole vectors in turn lets neighbouring work-items write neighbouring channels.
     dealt = layer.groups == 1 and item_k % k_width == 0
     item_stride, vector_stride = (k_width, params["group_k"] * k_width) if dealt else (item_k, k_width)
     if out.planar:

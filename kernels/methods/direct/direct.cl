@@ -1,16 +1,28 @@
 // Direct convolution, blocked in registers.
 //
-// One work-item sums ITEM_Y x ITEM_X pixels of ITEM_K output channels, held as vectors of K_WIDTH. A
-// work-group is GROUP_Y x GROUP_X x GROUP_K of them. An item loads a patch of input once and uses it for
-// TAPS_Y x TAPS_X taps, which are unrolled.
+// A work-item loads a patch of input once and uses it for several taps.
 //
-// HALO       the work-group first copies STEP_C channels of its input tile, plane by plane, and their
-//            weights into local memory. Otherwise items read global memory, STEP_C channels at a time.
-// DEPTHWISE  each lane of a vector has its own input channel (NHWC, one channel in and out of each group)
-// STAGE      results pass through local memory, so that channel counts that fit no vector are still
-//            written by neighbouring work-items to neighbouring addresses
-// INTERIOR   a second copy of the loop, without bounds checks, serves items whose input is all inside
-// ITEM_STRIDE, VECTOR_STRIDE  output channels between neighbouring items, and between an item's vectors
+// ITEM_Y, ITEM_X, ITEM_K     rows, columns and output channels that a work-item sums
+// GROUP_Y, GROUP_X, GROUP_K  work-items of a work-group along each
+// TAPS_Y, TAPS_X  taps that are unrolled and share a patch
+// STEP_C          input channels that are taken at a time
+// K_WIDTH         output channels in a vector of sums
+// ITEM_STRIDE, VECTOR_STRIDE  output channels between neighbouring work-items, and between the vectors of one
+// LOAD_WIDTH      channels in one read of the input
+// DEPTHWISE       each lane of a vector has its own input channel (NHWC, one channel in and out of each group)
+// INTERIOR        a second copy of the loop, without bounds checks, serves work-items whose input is all inside
+// HALO            the work-group first copies STEP_C channels of its input tile, plane by plane, and their
+//                 weights into local memory. Otherwise work-items read global memory.
+// With HALO only:
+// TILE_H, TILE_W  rows and columns of the input tile
+// TILE_PITCH, TILE_PLANE  elements from one of its rows to the next, and from one channel to the next
+// TILE_SIZE, LOCAL_SIZE   elements of the tile, which the weights follow, and of all local memory
+// LOCAL_ALIGNMENT  bytes that local memory is aligned to
+// BURST           reads of the input that a work-item issues before it stores any
+// ROW_WIDTH, COPY_WIDTH   vector widths for reading a row of the tile, and for copying the weights
+// STAGE           results pass through local memory, so that channel counts that fit no vector are still
+//                 written by neighbouring work-items to neighbouring addresses
+// Types, tensors and the window are in common.cl, and WRITE_* and ALL_CHANNELS are in epilogue.cl.
 
 #define VECTORS CEIL_DIV(ITEM_K, K_WIDTH)
 #define BLOCK_Y (GROUP_Y * ITEM_Y)

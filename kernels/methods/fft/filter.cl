@@ -3,6 +3,8 @@
 // One work-item computes one frequency of one pair of channels: the conjugate spectrum a + ib, scaled for
 // the inverse transform. It is stored as the real matrix [a b; -b a], so that the complex products of all
 // channels are one real matrix product. The shape comes as arguments, so layers share the program.
+//
+// SIZE is in line.cl. IN_TYPE (common.cl) is the weights' type.
 
 KERNEL void fft_filter(__global float *restrict filters, __global const IN_TYPE *restrict weights, int inputs,
                        int outputs, int kernel_y, int kernel_x, int dilation_y, int dilation_x)

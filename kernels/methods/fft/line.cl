@@ -1,4 +1,8 @@
 // A complex FFT of SIZE points in one work-item's registers, by decimation in frequency.
+//
+// SIZE     a power of two from 4 to 64
+// LEVELS   its logarithm to base 2
+// COSINES  the list of cos(2 pi i / SIZE) for i from 0 to SIZE - 1
 
 // A real tile's spectrum mirrors itself, so only this many of its rows are kept.
 #define LINES (SIZE / 2 + 1)

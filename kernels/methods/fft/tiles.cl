@@ -1,9 +1,16 @@
 // The 2-D transforms of overlap-save convolution.
 //
-// A work-group transforms one SIZE x SIZE tile of CHANNELS channels, first along one axis into local memory
-// and then along the other. One work-item transforms one line at a time. Two real columns share a complex
-// transform. TILE_Y x TILE_X outputs of a tile are free of wrap-around, and tiles overlap by the rest.
-// Spectra are stored as (frequency, tile of this pass, channel, real and imaginary part).
+// A work-group transforms one SIZE x SIZE tile, first along one axis into local memory and then along the
+// other. One work-item transforms one line at a time. Two real columns share a complex transform. Spectra are
+// stored as (frequency, tile of this pass, channel, real and imaginary part).
+//
+// FORWARD           the program transforms the input; otherwise it transforms the products back
+// CHANNELS          channels of a work-group
+// TILE_Y, TILE_X    outputs of a tile that are free of wrap-around; tiles overlap by the rest
+// TILES_H, TILES_W  tiles down and across an image
+// PASS_TILES        tiles in one pass, which starts at the tile `first`
+// PLANAR            the layer is NCHW
+// The tensors and the padding are in common.cl, and SIZE is in line.cl.
 
 #define AT(line, x, c) (((line) * (SIZE + 1) + (x)) * CHANNELS + (c))
 #define EACH(job, count) for (uint job = LOCAL_INDEX; job < (count) * CHANNELS; job += ITEMS)

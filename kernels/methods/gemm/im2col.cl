@@ -1,8 +1,12 @@
 // Writes out the matrix that has a row for each output pixel and a column for each tap and channel.
 //
-// One work-item writes PIECES runs of the matrix, ITEMS runs apart; a work-group shares nothing. A run lies
-// along a row for NHWC and along a column for NCHW. It is read in one load where LOAD_WIDTH allows, else value
-// by value. Rows are filled up to MATRIX_DEPTH, and padding holds the input's zero point.
+// Work-items share nothing. A run (epilogue.cl) lies along a row for NHWC and along a column for NCHW. The
+// padding holds the input's zero point.
+//
+// PIECES        runs that a work-item writes, ITEMS runs apart
+// LOAD_WIDTH    values in one read of the input; it divides WRITE_WIDTH
+// MATRIX_DEPTH  columns of the matrix, filled up to whole vectors for NHWC
+// Types and tensors are in common.cl.
 
 #define DEPTH (TAPS * IN_C)
 #define GROUP_RUNS (ROWS * MATRIX_DEPTH / WRITE_WIDTH)

@@ -1,7 +1,11 @@
 // Winograd's filter transform, run once: (out, in, ky, kx) weights become (element, in, out) matrices.
 //
-// One work-item transforms the taps of one pair of channels. ALONG_Y and ALONG_X apply the matrix G of
-// their axis. The channel counts are arguments, so that one program serves every layer with this tile.
+// One work-item transforms the taps of one pair of channels. The channel counts are arguments, so that one
+// program serves every layer with this tile.
+//
+// SIZE_Y, SIZE_X    rows and columns of a transformed tile
+// ALONG_Y, ALONG_X  ALONG(to, from, step) applies the matrix G of its axis to values that are `step` apart
+// KERNEL_Y and KERNEL_X are in common.cl, and IN_TYPE is the weights' type.
 
 KERNEL void winograd_filter(__global float *restrict filters, __global const IN_TYPE *restrict weights,
                             int inputs, int outputs)

@@ -1,9 +1,19 @@
 // Winograd's input and output transforms.
 //
-// One work-item transforms one tile of WIDTH channels; a work-group shares nothing. A tile has TILE_Y x
-// TILE_X outputs and SIZE_Y x SIZE_X inputs. ALONG_Y and ALONG_X apply the matrix of their axis. A dilated
-// layer is DILATION_Y x DILATION_X interleaved dense ones, so a tile's pixels are a dilation apart.
-// The transformed tensor has a group for each element of a tile, and a pixel for each tile of this pass.
+// One work-item transforms one tile, and work-items share nothing. A dilated layer is DILATION_Y x DILATION_X
+// interleaved dense ones, so a tile's pixels are a dilation apart. The transformed tensor has a group for each
+// element of a tile, and a pixel for each tile of this pass.
+//
+// FORWARD           the program transforms the input; otherwise it transforms the products back
+// WIDTH             channels of a work-item
+// TILE_Y, TILE_X    rows and columns of a tile's outputs
+// SIZE_Y, SIZE_X    those of its inputs, and of the transformed tile
+// ALONG_Y, ALONG_X  ALONG(to, from, step) applies the matrix of its axis to values that are `step` apart
+// TILES_H, TILES_W  tiles down and across an image
+// TILES             tiles of all images
+// PASS_TILES        tiles in one pass, which starts at the tile `first`
+// PLANAR            the layer is NCHW, and tiles are neighbours in the transformed tensor's memory
+// The tensors and the window are in common.cl, and WRITE_WIDTH is in epilogue.cl.
 
 typedef VEC(float, WIDTH) Values;
 

@@ -1,0 +1,70 @@
+"""The `.cl` files as a reader meets them."""
+
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from tuner import Layer
+from tuner.kernels import matmul, methods
+from tuner.kernels.core import source
+from tuner.kernels.core.target import Target
+from tuner.kernels.probes import peak_rates
+
+ROOT = Path(source.__file__).parents[1]
+FILES = {path.relative_to(ROOT).as_posix(): path.read_text() for path in ROOT.rglob("*.cl")}
+TARGETS = (
+    Target(vendor="NVIDIA", features=("mma", "large_local", "dot_nvidia")),
+    Target(name="Mali-G610", half_math=True, max_image_size=(8192, 8192), features=("dot_arm",)),
+    Target(vendor="Intel", features=("dot_khr", "subgroups")),
+    Target(kind="cpu", platform="Portable Computing Language", vector_width=16),
+)
+
+
+def plans(target):
+    """Each with its form: one for every method, type and form, and those that measure peak rates."""
+    for dtype in ("f32", "qasymm8"):
+        layer = Layer(12, 12, 32, 32, 3, padding=1, dtype=dtype)
+        for method in methods.default_methods(layer, target):
+            space = methods.make_space(layer, method, target)
+            for form in next(parameter.values for parameter in space.parameters if parameter.name == "form"):
+                yield form, methods.make_plan(layer, method, space.nearest({"form": form}), target)
+    yield None, peak_rates.copy_plan(1024, target)
+    for unit in peak_rates.units(target):
+        yield None, peak_rates.arithmetic_plan(unit, 1, target)
+
+
+def opening(file):
+    return FILES[file].partition("\n\n")[0]
+
+
+def explained(file):
+    """The names on lines such as `// IN_N, IN_STRIDE_*  their meaning`."""
+    lists = re.findall(r"^// ([A-Z][\w*]*(?:, [A-Z][\w*]*)*)  +\S", opening(file), re.MULTILINE)
+    return [name for names in lists for name in names.split(", ")]
+
+
+def unexplained(file, injected, program_files):
+    """The macros that neither the file's opening explains, nor a file of the program that it names."""
+    named = re.findall(r"\w+\.cl", opening(file))
+    shared = [other for other in program_files if Path(other).name in named]
+    known = [name for one in (file, *shared) for name in explained(one)]
+    used = injected & set(re.findall(r"\w+", re.sub(r"//.*", "", FILES[file])))
+    return {macro for macro in used if not any(fnmatchcase(macro, name) for name in known)}
+
+
+def test_every_injected_macro_is_explained_where_it_is_used():
+    made = [one for target in TARGETS for one in plans(target)]
+    assert {form for form, _ in made} >= {*matmul.FORMS, "plain", "halo"}
+    kinds = set()
+    for text in {program.source for _, plan in made for program in plan.programs}:
+        head = text.partition(source._code("include/common.cl"))[0]
+        files = frozenset(file for file in FILES if source._code(file) in text)
+        kinds.add((frozenset(re.findall(r"#define (\w+)", head)), files))
+    assert {file for _, files in kinds for file in files} == set(FILES)
+    missing = {
+        f"{file}: {macro}"
+        for injected, files in kinds
+        for file in files
+        for macro in unexplained(file, injected, files)
+    }
+    assert sorted(missing) == []
