@@ -19,6 +19,7 @@ C_TYPES = {
     "uint8": "uchar",
     "int8": "char",
 }
+_INCLUDE = re.compile(r'^ *#include "(.+)"\n', re.MULTILINE)
 
 
 def program(target: Target, defines: Defines, *files: str) -> Program:
@@ -58,6 +59,8 @@ def float_literal(value: float) -> str:
 
 @cache
 def _code(file: str) -> str:
+    """Without comments and empty lines. An `#include` gives way to its file, named from this one's folder."""
     text = (Path(__file__).parents[1] / file).read_text(encoding="utf-8")
     lines = (re.sub(r"//.*", "", line).rstrip() for line in text.splitlines())
-    return "".join(f"{line}\n" for line in lines if line)
+    code = "".join(f"{line}\n" for line in lines if line)
+    return _INCLUDE.sub(lambda found: _code(str(Path(file).parent / found[1])), code)

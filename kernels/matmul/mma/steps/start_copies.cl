@@ -1,0 +1,11 @@
+// Starts the copies of the first AHEAD steps (mma.cl) into local memory.
+//
+// Takes the places from locate.cl. Leaves `source`, which says where the tile's rows lie in the input, and one
+// batch of copies in flight for each of those steps.
+
+    Source source;
+    find_source(&source, block_m, group, item);
+    UNROLL for (uint step = 0; step < AHEAD; step++) {
+        fetch(memory, lhs, panel, &source, part, step, item, epilogue);
+        CLOSE_COPIES;
+    }

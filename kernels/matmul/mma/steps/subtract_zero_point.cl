@@ -1,0 +1,14 @@
+// Takes the weights' zero point out of 8-bit sums.
+//
+// Takes `sums` and `row_sums`. Leaves `sums` less the zero point times the sum of each row's left values.
+// The macros are in mma.cl and dot.cl.
+
+    UNROLL for (uint j = 0; j < 2 * FRAGS_M; j++) {
+        int total = row_sums[j / 2][j % 2 * 2];
+#if DOT && FRAGS_N > 2
+        total += from_lane(total, 1);
+        total += from_lane(total, 2);
+#endif
+        UNROLL for (uint i = 0; i < 2 * FRAGS_N; i++)
+            SUM(j, i) = (uint)SUM(j, i) - (uint)WEIGHT_ZERO * total;
+    }
