@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.source import HEADER_WORDS
 from tuner.kernels.core.tensor import ELEMENTS
 
 Array = NDArray[Any]
@@ -50,7 +51,7 @@ class Operands:
     def epilogue(self, layer: Layer) -> Array:
         """Floats: a row of biases and a row of slopes.
 
-        Quantised: three zero points, the output's range and zeros up to 16 words; then rows of biases, of
+        Quantised: a header of three zero points, the output's range and zeros; then rows of biases, of
         multipliers and of exponents, and those two again for negative sums, with the slope folded in.
         """
         zeros = np.zeros(layer.out_channels)
@@ -59,9 +60,10 @@ class Operands:
         if (scales := self.quantisation) is None:
             return np.array([bias, slopes], np.float32)
         points = (scales.input_zero_point, scales.weight_zero_point, scales.output_zero_point)
+        header = (*points, *scales.output_range(layer))
         multipliers = scales.multipliers(layer.out_channels)
         rows = (bias, *fixed_point(multipliers), *fixed_point(multipliers * slopes.astype(np.float32)))
-        return np.concatenate([(*points, *scales.output_range(layer), *[0] * 11), *rows]).astype(np.int32)
+        return np.concatenate([header + (0,) * (HEADER_WORDS - len(header)), *rows]).astype(np.int32)
 
 
 def fixed_point(multipliers: Array) -> tuple[Array, Array]:

@@ -19,6 +19,8 @@ C_TYPES = {
     "uint8": "uchar",
     "int8": "char",
 }
+# Of a quantised `epilogue` buffer. It is a whole vector of the widest kind, so the rows after it are aligned.
+HEADER_WORDS = 16
 _INCLUDE = re.compile(r'^ *#include "(.+)"\n', re.MULTILINE)
 
 
@@ -61,6 +63,7 @@ def float_literal(value: float) -> str:
 def _code(file: str) -> str:
     """Without comments and empty lines. An `#include` gives way to its file, named from this one's folder."""
     text = (Path(__file__).parents[1] / file).read_text(encoding="utf-8")
+    text = text.replace("$HEADER_WORDS", str(HEADER_WORDS))
     lines = (re.sub(r"//.*", "", line).rstrip() for line in text.splitlines())
     code = "".join(f"{line}\n" for line in lines if line)
     return _INCLUDE.sub(lambda found: _code(str(Path(file).parent / found[1])), code)

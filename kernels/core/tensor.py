@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Buffer, Role
-from tuner.kernels.core.source import C_TYPES
+from tuner.kernels.core.source import C_TYPES, HEADER_WORDS
 
 ELEMENTS = {"f32": "float32", "f16": "float16", "qasymm8": "uint8", "qasymm8_signed": "int8"}
 
@@ -88,7 +88,9 @@ class Task:
         """What every plan of this task shares with its caller."""
         layer = self.layer
         channels = layer.out_channels
-        epilogue = ((16 + 5 * channels,), "int32") if layer.quantised else ((2, channels), "float32")
+        epilogue = (
+            ((HEADER_WORDS + 5 * channels,), "int32") if layer.quantised else ((2, channels), "float32")
+        )
         return (
             self.input.buffer,
             self.output.buffer,

@@ -25,10 +25,11 @@
 typedef VEC(ACC, WRITE_WIDTH) Run;
 typedef VEC(WIDE, WRITE_WIDTH) WideRun;
 
+// core/source.py writes the header's length in. The C runtime finds it here, to check a bundle's buffer by it.
 #if WRITE_CHANNELS
-#define PER_CHANNEL(row) GLOBAL_VEC(WIDE, WRITE_WIDTH, epilogue + 16 * QUANTISED + (row) * ALL_CHANNELS + channel)
+#define PER_CHANNEL(row) GLOBAL_VEC(WIDE, WRITE_WIDTH, epilogue + $HEADER_WORDS * QUANTISED + (row) * ALL_CHANNELS + channel)
 #else
-#define PER_CHANNEL(row) (WideRun)(epilogue[16 * QUANTISED + (row) * ALL_CHANNELS + channel])
+#define PER_CHANNEL(row) (WideRun)(epilogue[$HEADER_WORDS * QUANTISED + (row) * ALL_CHANNELS + channel])
 #endif
 
 #if QUANTISED

@@ -19,6 +19,7 @@
 #define MAX_FILE_BYTES ((size_t)256 << 20) /* of a bundle, or of a built program */
 #define MAX_BUFFERS 64
 #define MAX_ARGS 64
+#define MAX_HEADER_WORDS 256 /* of a quantised epilogue */
 #define KEPT_PROGRAMS 32
 #define DIGEST_CHARS 40
 #define PATH_CHARS 4096
@@ -695,8 +696,20 @@ static void end_preparation(device *d, loaded_plan *l) {
 
 static int is_quantised(const tuner_rt_layer *layer) { return layer->dtype >= TUNER_RT_QASYMM8; }
 
-static size_t epilogue_words(const tuner_rt_layer *layer) {
-    return is_quantised(layer) ? 16 + 5 * (size_t)layer->out_channels : 2 * (size_t)layer->out_channels;
+static size_t epilogue_words(const plan *p) { return (size_t)(p->buffers[EPILOGUE].size_bytes / 4); }
+
+/* A quantised epilogue's header is what the rows leave of the buffer. It must hold its five values, and end where
+ * the kernels look for the rows (PER_CHANNEL in epilogue.cl). */
+static int epilogue_fits(const tuner_rt_layer *layer, const plan *p) {
+    uint64_t size = p->buffers[EPILOGUE].size_bytes, channels = (uint64_t)layer->out_channels;
+    uint64_t header = size / 4 - 5 * channels;
+    char rows[64];
+    if (!is_quantised(layer)) return size == 4 * 2 * channels;
+    if (size % 4 || header < 5 || header > MAX_HEADER_WORDS) return 0;
+    snprintf(rows, sizeof rows, "epilogue + %u * QUANTISED", (unsigned)header);
+    for (uint32_t i = 0; i < p->program_count; i++)
+        if (strstr(p->programs[i].source, "PER_CHANNEL") && !strstr(p->programs[i].source, rows)) return 0;
+    return 1;
 }
 
 static float from_half(uint16_t half) {
@@ -782,11 +795,11 @@ static void float_epilogue(const tuner_rt_layer *layer, const tuner_rt_values *v
     }
 }
 
-/* Three zero points, the output's range and zeros up to 16 words; then rows of biases, of multipliers and of
+/* A header of three zero points, the output's range and zeros; then rows of biases, of multipliers and of
  * exponents, and those two again for negative sums, with the slope folded in. */
-static void quantised_epilogue(const tuner_rt_layer *layer, const tuner_rt_values *v, int32_t *words) {
+static void quantised_epilogue(const tuner_rt_layer *layer, const tuner_rt_values *v, int32_t *words, size_t count) {
     size_t channels = (size_t)layer->out_channels;
-    int32_t least = layer->dtype == TUNER_RT_QASYMM8 ? 0 : -128, *rows = words + 16;
+    int32_t least = layer->dtype == TUNER_RT_QASYMM8 ? 0 : -128, *rows = words + (count - 5 * channels);
     float six = 6.0f / v->output_scale + 0.5f;
     words[0] = v->input_zero_point;
     words[1] = v->signed_weights ? 128 : v->weight_zero_point;
@@ -809,17 +822,19 @@ static status write_bytes(device *d, ocl_mem memory, size_t offset, const void *
     return TUNER_RT_OK;
 }
 
-static status write_values(device *d, const tuner_rt_layer *layer, const tuner_rt_values *v, const ocl_mem *memory,
+static status write_values(device *d, const tuner_rt_layer *layer, const tuner_rt_values *v, const loaded_plan *l,
                            tuner_rt_error *error) {
-    void *words = calloc(epilogue_words(layer), 4);
+    const ocl_mem *memory = l->memory;
+    size_t count = epilogue_words(l->plan);
+    void *words = calloc(count, 4);
     unsigned char *shifted = v->signed_weights ? (unsigned char *)malloc(v->weight_bytes) : NULL;
     status result = words && (shifted || !v->signed_weights) ? TUNER_RT_OK : out_of_memory(error);
     if (!result) {
-        if (is_quantised(layer)) quantised_epilogue(layer, v, (int32_t *)words);
+        if (is_quantised(layer)) quantised_epilogue(layer, v, (int32_t *)words, count);
         else float_epilogue(layer, v, (float *)words);
         for (size_t i = 0; shifted && i < v->weight_bytes; i++)
             shifted[i] = ((const unsigned char *)v->weights)[i] ^ 128;
-        result = write_bytes(d, memory[EPILOGUE], 0, words, 4 * epilogue_words(layer), error);
+        result = write_bytes(d, memory[EPILOGUE], 0, words, 4 * count, error);
     }
     if (!result) result = write_bytes(d, memory[WEIGHTS], 0, shifted ? shifted : v->weights, v->weight_bytes, error);
     free(words);
@@ -889,8 +904,7 @@ static status take_bundled(reader *r, bundled *b, tuner_rt_error *error) {
         if (i <= EPILOGUE ? buffers[i].role != i : buffers[i].role <= EPILOGUE) r->bad = 1;
         total_bytes += buffers[i].size_bytes;
     }
-    if (b->plan.buffer_count <= EPILOGUE || buffers[EPILOGUE].size_bytes != 4 * epilogue_words(&b->entry.layer))
-        r->bad = 1;
+    if (b->plan.buffer_count <= EPILOGUE || !epilogue_fits(&b->entry.layer, &b->plan)) r->bad = 1;
     if (r->bad) return TUNER_RT_OK;
     if (total_bytes > SIZE_MAX - (1 << 24))
         return FAIL(error, TUNER_RT_OUT_OF_MEMORY, "a layer of the bundle is too large for a 32-bit program");
@@ -1160,7 +1174,7 @@ static status load_values(tuner_rt_conv *conv, const tuner_rt_values *values, tu
     TRY(enter_workspace(conv, error));
     for (uint32_t i = WEIGHTS; i < l->plan->buffer_count; i++)
         if (!l->memory[i]) TRY(allocate(d, &l->plan->buffers[i], &l->memory[i], error));
-    TRY(write_values(d, &conv->entry->layer, values, l->memory, error));
+    TRY(write_values(d, &conv->entry->layer, values, l, error));
     return run_preparation(d, l, error);
 }
 
