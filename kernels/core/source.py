@@ -19,10 +19,13 @@ C_TYPES = {
     "uint8": "uchar",
     "int8": "char",
 }
+# Of a quantised `epilogue` buffer. It is a whole vector of the widest kind, so the rows after it are aligned.
+HEADER_WORDS = 16
+_INCLUDE = re.compile(r'^ *#include "(.+)"\n', re.MULTILINE)
 
 
 def program(target: Target, defines: Defines, *files: str) -> Program:
-    """`files` are paths below kernels/; the shared ones come first. A name may be a macro's head."""
+    """`files` are paths below kernels/; the shared ones come first. A define may take arguments."""
     nvidia = target.family == "nvidia" and not defines.get("HALF_MATH")
     values = {**defines, "FLATTEN": "portable computing" in target.platform.lower()}
     values["NVIDIA"] = target.family == "nvidia"
@@ -58,6 +61,9 @@ def float_literal(value: float) -> str:
 
 @cache
 def _code(file: str) -> str:
+    """Without comments and empty lines. An `#include` gives way to its file, named from this one's folder."""
     text = (Path(__file__).parents[1] / file).read_text(encoding="utf-8")
+    text = text.replace("$HEADER_WORDS", str(HEADER_WORDS))
     lines = (re.sub(r"//.*", "", line).rstrip() for line in text.splitlines())
-    return "".join(f"{line}\n" for line in lines if line)
+    code = "".join(f"{line}\n" for line in lines if line)
+    return _INCLUDE.sub(lambda found: _code(str(Path(file).parent / found[1])), code)

@@ -1,8 +1,14 @@
-// From sums to stored results. The `epilogue` buffer is laid out by tuner.kernels.operands.
+// From sums to stored results. `Operands.epilogue` in core/operands.py lays out the `epilogue` buffer.
 //
-// OUT_TYPE     the stored type of the tensor that `write_run` writes
-// WRITE_WIDTH  elements in one such write; they are neighbouring channels if WRITE_CHANNELS, else pixels
-// FINISH       apply bias, activation and, for int sums, requantisation
+// A run is the vector of results that one store writes. Types and QUANTISED are in common.cl.
+//
+// WRITE_WIDTH     elements of a run; undefined in a program that writes no runs
+// WRITE_CHANNELS  they are neighbouring channels; otherwise they are pixels of one channel
+// FINISH          the sums are the layer's output, so bias, activation and requantisation apply
+// ALL_CHANNELS    output channels of all groups together
+// BIAS            the layer has a bias
+// SLOPES          negative values are scaled by their channel's slope (leaky_relu and prelu)
+// RELU, RELU6     values are clamped below at 0, and above at 6; relu6 sets both
 
 #if QUANTISED
 #define WIDE int
@@ -19,10 +25,11 @@
 typedef VEC(ACC, WRITE_WIDTH) Run;
 typedef VEC(WIDE, WRITE_WIDTH) WideRun;
 
+// core/source.py writes the header's length in. The C runtime finds it here, to check a bundle's buffer by it.
 #if WRITE_CHANNELS
-#define PER_CHANNEL(row) GLOBAL_VEC(WIDE, WRITE_WIDTH, epilogue + 16 * QUANTISED + (row) * ALL_CHANNELS + channel)
+#define PER_CHANNEL(row) GLOBAL_VEC(WIDE, WRITE_WIDTH, epilogue + $HEADER_WORDS * QUANTISED + (row) * ALL_CHANNELS + channel)
 #else
-#define PER_CHANNEL(row) (WideRun)(epilogue[16 * QUANTISED + (row) * ALL_CHANNELS + channel])
+#define PER_CHANNEL(row) (WideRun)(epilogue[$HEADER_WORDS * QUANTISED + (row) * ALL_CHANNELS + channel])
 #endif
 
 #if QUANTISED
