@@ -1,5 +1,7 @@
 import os
+import sys
 import tempfile
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,3 +42,51 @@ def postgres():
 
     with running_server() as server:
         yield server
+
+
+@pytest.fixture
+def path(request, tmp_path):
+    """Where the `tuner` fixture's commands look. Parametrised with "postgresql", a new database's URL."""
+    if getattr(request, "param", "") == "postgresql":
+        return request.getfixturevalue("postgres").new_database()
+    return tmp_path / "tuner.db"
+
+
+@pytest.fixture
+def store(path):
+    from tuner.db.store import Store
+
+    with Store(path, create=True) as opened:
+        yield opened
+
+
+@pytest.fixture
+def tuner(tmp_path, monkeypatch, capsys, recwarn):
+    """Runs a command in a temporary folder, and expects `code` of it."""
+    from tuner.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*args, code=0):
+        monkeypatch.setattr(sys, "argv", ["tuner", *map(str, args)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        assert stop.value.code == code, err
+        return SimpleNamespace(out=out, err=err)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def planted_db(tmp_path_factory):
+    """80 layers with synthetic times that follow `planted_times`. Tests only read it."""
+    from tests.db.synthetic import GPU, fill
+    from tuner.db.store import Store
+    from tuner.selection.derive import refit
+
+    path = tmp_path_factory.mktemp("planted") / "tuner.db"
+    with Store(path, create=True) as store:
+        fill(store, 80)
+        refit(store, GPU)
+    return path

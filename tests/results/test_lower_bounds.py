@@ -12,14 +12,14 @@ ROOMY = {"f32": 1e9, "memory_gb_s": 1e9, "launch_us": 1e-9}
 
 
 @pytest.mark.parametrize(
-    ("tight", "bound", "floor_us"),
+    ("tight", "bound", "bound_us"),
     [
         ({"f32": LAYER.operations / 5e3}, "arithmetic", 5.0),
         ({"memory_gb_s": 4 * (2 * 14 * 14 * 32 + 9 * 32 * 32) / 2e3}, "memory", 2.0),
         ({"launch_us": 8.0}, "launches", 8.0),
     ],
 )
-def test_every_format_gives_the_winners_share_of_its_floor(store, tuner, tight, bound, bound_us):
+def test_every_format_gives_the_winners_share_of_its_lower_bound(store, tuner, tight, bound, bound_us):
     add_round(store, LAYER, {"direct": 10.0, "gemm": 20.0})
     assert "lower bound" not in tuner("report").out
     store.set_peak_rates(GPU, ROOMY | tight)
@@ -35,9 +35,9 @@ def test_every_format_gives_the_winners_share_of_its_floor(store, tuner, tight, 
         assert "Peak rates: f32" in shown
 
 
-def test_a_winner_from_another_driver_has_no_floor(store, tuner):
+def test_a_winner_from_another_driver_has_no_lower_bound(store, tuner):
     add_round(store, LAYER, {"direct": 10.0})
     store.set_peak_rates(replace(GPU, driver="2.0"), ROOMY)
     shown = tuner("report").out
-    assert "PeakRates" in shown
+    assert "Peak rates" in shown
     assert "of bound" not in shown
