@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 from tuner.errors import NotApplicable, Status
+from tuner.kernels.core.decision import features, leaf_at
 from tuner.kernels.core.layer import Layer, one_of
 from tuner.kernels.core.limits import Limits, format_size
 from tuner.kernels.core.method import Method
@@ -17,6 +17,7 @@ from tuner.kernels.core.space import Params, Space
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import Task
 from tuner.kernels.methods import direct, fft, gemm, implicit_gemm, winograd
+from tuner.kernels.methods.defaults import default_tree
 
 METHODS = {module.METHOD.name: module.METHOD for module in (direct, gemm, implicit_gemm, winograd, fft)}
 METHOD_NAMES = tuple(METHODS)
@@ -102,39 +103,9 @@ def make_plan(
     return replace(plan, prepare=_short(plan.prepare, target), run=_short(plan.run, target))
 
 
-class Thresholds(NamedTuple):
-    """Of the untuned guess. Channels are those of one group."""
-
-    inputs: int  # direct takes layers with fewer input channels,
-    outputs: int  # or with fewer output channels
-    channels: int  # Winograd takes layers with at least so many of both,
-    macs: int | None  # and more multiplies than this
-
-
-def thresholds(target: Target, dtype: str) -> Thresholds:
-    """Matrix units make multiplies so cheap that wasting some matters less, and saving some does too."""
-    if "mma" not in target.features:
-        return Thresholds(16, 16, 32, 4_000_000 * target.compute_units)
-    return (
-        Thresholds(1, 5, 96, 8_000_000 * target.compute_units)
-        if dtype == "f32"
-        else Thresholds(1, 3, 0, None)
-    )
-
-
 def default_methods(layer: Layer, target: Target) -> list[str]:
     """The methods that apply, by a guess of which is fastest untuned."""
-    inputs, outputs = layer.group_in_channels, layer.group_out_channels
-    order = ["implicit-gemm", "direct", "gemm", "winograd", "fft"]
-    # Direct does not split a sum among work items, so long sums on few pixels leave the device idle.
-    pixels = layer.batch * layer.out_height * layer.out_width
-    starved = inputs > 1 and layer.reduction > 512 and pixels <= 32 * target.compute_units
-    least = thresholds(target, layer.dtype)
-    if inputs < least.inputs or outputs < least.outputs:
-        if (layer.kernel != (1, 1) or layer.groups > 1) and not starved:
-            order.insert(0, "direct")
-    elif least.macs and min(inputs, outputs) >= least.channels and layer.operations > 2 * least.macs:
-        order.insert(0, "winograd")
+    order = leaf_at(default_tree(target, layer.dtype), features(layer)).methods
     return [name for name in dict.fromkeys([*order, *METHODS]) if applies(layer, name)]
 
 

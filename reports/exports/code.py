@@ -12,14 +12,15 @@ from pathlib import Path
 import jinja2
 
 from tuner.kernels.core import layer
+from tuner.kernels.core.decision import FEATURES
 from tuner.kernels.core.method import Requirement
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, METHODS
-from tuner.reports.exports.dispatch import default_name, default_tree, make_dispatch
+from tuner.kernels.methods.defaults import default_name, default_tree
+from tuner.reports.exports.dispatch import make_dispatch
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import in_order
-from tuner.table import rule
 from tuner.table.table import Table
 
 VERSION = 1
@@ -89,7 +90,7 @@ def generate(format_: str, devices: Sequence[DeviceResults], tables: Sequence[Ta
         methods=in_order([*METHOD_NAMES, *(method for results in devices for method in results.methods)]),
         offered=lambda names: [name for name in names if name in allowed or not allowed],
         requirements={name: method.requirements for name, method in METHODS.items() if method.requirements},
-        features={name: factors for name, factors in rule.FEATURES.items() if len(factors) > 1},
+        features={name: factors for name, factors in FEATURES.items() if len(factors) > 1},
         layer=layer,
     )
 

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tuner.kernels.core.target import Target, mali_family
-from tuner.kernels.methods import thresholds
+from tuner.kernels.core.target import mali_family
 from tuner.results.devices import DeviceResults
 from tuner.selection.derive import pooled_rule
-from tuner.table.rule import Leaf, Node, Rule, Split
+from tuner.table.rule import Rule
 from tuner.table.table import Table
 
 _OTHER_WORDS = {"mali-midgard": ["mali-t"], "amd": ["radeon"], "cpu": ["pthread"]}
@@ -54,27 +53,3 @@ def family_words(family: str) -> list[str]:
     models = ("LODX", *(f"G{number}" for number in range(1000)))
     words = [f"mali-{model.lower()}" for model in models if mali_family(model) == family]
     return [family, *words, *_OTHER_WORDS.get(family, [])]
-
-
-def default_tree(target: Target, dtype: str = "f32") -> Node:
-    """`default_methods` as a tree, so that exported code makes the same guess. A test holds them together."""
-    usual = ("implicit-gemm", "direct", "gemm", "winograd", "fft")
-    plain, direct, winograd = (
-        Leaf(tuple(dict.fromkeys((first, *usual)))) for first in (usual[0], usual[1], usual[3])
-    )
-    deep = Split("group_in_channels", 1, direct, Split("pixels", 32 * target.compute_units, plain, direct))
-    unless_starved = Split("reduction", 512, direct, deep)
-    narrow = Split("kernel_area", 1, Split("groups", 1, plain, unless_starved), unless_starved)
-    least = thresholds(target, dtype)
-    tree: Node = plain
-    if least.macs:
-        tree = Split("macs", least.macs, plain, winograd)
-        for side in ("out", "in"):
-            tree = Split(f"group_{side}_channels", least.channels - 1, plain, tree)
-    tree = Split("group_out_channels", least.outputs - 1, narrow, tree)
-    return Split("group_in_channels", least.inputs - 1, narrow, tree) if least.inputs > 1 else tree
-
-
-def default_name(target: Target) -> str:
-    """Of the function in generated code. Targets that share it make the same guess."""
-    return f"default_{target.compute_units}_units" + "_mma" * ("mma" in target.features)

@@ -8,6 +8,7 @@ from typing import Any
 from tuner.db.records import Finalist
 from tuner.errors import Status
 from tuner.escape import terminal_text
+from tuner.kernels.core.decision import FEATURES, features
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.reports.analysis.disagreement import Disagreement
@@ -17,7 +18,7 @@ from tuner.results.devices import DeviceResults
 from tuner.results.layers import UNCONFIRMED, LayerResult
 from tuner.results.picking import judge, time_us
 from tuner.selection.derive import Selection
-from tuner.table.rule import FEATURES, features, kind, leaves
+from tuner.table.rule import kind, leaves
 
 _ELEMENT_BYTES = {"f32": 4, "f16": 2}  # quantised types take one
 _PARAMETERS_SHOWN = 4

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping
 
+from tuner.kernels.core.decision import Leaf, Split
 from tuner.kernels.methods import METHODS
 from tuner.reports.text.blocks import Block, Grid, Heading, slowdown
 from tuner.reports.text.winners import short_label
 from tuner.selection.derive import MIN_TO_FIT, MIN_TO_SCORE, Selection
-from tuner.table.rule import Leaf, Range, Split, leaves
+from tuner.table.rule import Range, leaves
 
 _LOSSES_SHOWN = 3
 _REMEDY = {False: "`tuner sweep survey` measures enough.", True: "Import times for more layers."}

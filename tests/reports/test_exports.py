@@ -17,10 +17,7 @@ from tuner.kernels.core.layer import ACTIVATIONS, DTYPES, LAYOUTS, SHAPE_COLUMNS
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.space import format_params
 from tuner.kernels.methods import default_methods
-from tuner.reports.exports.dispatch import default_tree
 from tuner.reports.output import write_files
-from tuner.table.lookup import may_apply
-from tuner.table.rule import Tree
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 COMPILERS = {"c": ["cc", "-std=c99", "-x", "c"], "c++": ["c++", "-std=c++11", "-x", "c++"]}
@@ -111,14 +108,13 @@ def test_the_module_and_the_header_agree_with_the_table(planted_db, tuner, langu
     assert [(one.method, format_params(one.params or {})) for one in answers] == expected
 
 
-def test_the_exported_default_is_the_one_in_default_methods():
-    rng = random.Random(1)
-    cpu, matrix = replace(GPU, kind="cpu", compute_units=1), replace(GPU, features=("mma",))
-    for target in (GPU, replace(GPU, compute_units=132), cpu, matrix):
-        for layer in (any_layer(rng) for _ in range(500)):
-            tree = Tree(default_tree(target, "f32" if layer.dtype == "f32" else "f16"))
-            ranked = [method for method in tree.leaf(layer).methods if may_apply(layer, method)]
-            assert ranked == default_methods(layer, target), layer
+@pytest.mark.parametrize("change", [{}, {"compute_units": 132}, {"features": ("mma",)}])
+def test_exported_code_makes_the_same_guess_as_default_methods(store, tuner, change):
+    rng, target = random.Random(1), replace(GPU, **change)
+    add_round(store, LAYER, {"direct": 10.0}, target=target)
+    lookup = export_code(tuner)["lookup"]
+    for layer in (any_layer(rng) for _ in range(500)):
+        assert layer == LAYER or lookup(GPU.name, layer).method == default_methods(layer, target)[0], layer
 
 
 def test_the_default_keeps_direct_from_long_sums_on_few_pixels():
@@ -130,9 +126,8 @@ def test_the_default_keeps_direct_from_long_sums_on_few_pixels():
         Layer(8, 8, 32, 2, 3): "direct",
         Layer(40, 40, 64, 64, 31, groups=64): "direct",
     }
-    tree = Tree(default_tree(target))
     for layer, method in expected.items():
-        assert default_methods(layer, target)[0] == tree.leaf(layer).methods[0] == method, layer
+        assert default_methods(layer, target)[0] == method, layer
 
 
 def test_a_target_gets_its_own_rule_or_its_familys_or_that_of_all(store, tuner):

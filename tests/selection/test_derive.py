@@ -8,6 +8,7 @@ import pytest
 
 from tests.db.synthetic import COMMON, GPU, LAYER, add_round, fill, planted_times, random_layer, trial
 from tuner import Layer, Table
+from tuner.kernels.core.decision import Leaf
 from tuner.kernels.core.layer import COLUMNS
 from tuner.kernels.core.network import Network
 from tuner.kernels.methods import applies
@@ -111,6 +112,15 @@ def test_unchanged_results_are_not_fitted_again(store, tuner, monkeypatch):
     add_round(store, layers[0], planted_times(layers[0]) | {"fft": 1.0})
     tuner("report")
     assert fits
+
+
+def test_another_default_rule_is_a_reason_to_fit_again(store, monkeypatch):
+    fill(store, 12)
+    refit(store, GPU)
+    before = store.rule(GPU, False)["f32 nhwc"]["digest"]
+    monkeypatch.setattr("tuner.selection.derive.default_tree", lambda *_: Leaf(("fft",)))
+    refit(store, GPU)
+    assert store.rule(GPU, False)["f32 nhwc"]["digest"] != before
 
 
 def test_a_users_rule_is_scored_from_python_or_csv(planted_db, tuner, tmp_path):

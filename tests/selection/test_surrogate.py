@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 
 from tests.db.synthetic import GPU, fill
+from tuner.kernels.core.decision import FEATURES, features
 from tuner.kernels.core.limits import Limits
 from tuner.results.layers import layer_results
 from tuner.selection.fitting import fit_tree
 from tuner.selection.samples import samples_by_kind
 from tuner.selection.surrogate import made_up_layers
-from tuner.table.rule import FEATURES, features, leaves
+from tuner.table.rule import leaves
 
 
 def crossing_times(layer):

@@ -10,9 +10,10 @@ from tests.db.synthetic import GPU, LAYER, add_round, finalist, outcome, tuned_p
 from tuner import Choice, InputError, Layer, NotApplicable, Table
 from tuner.errors import Status
 from tuner.kernels import methods
+from tuner.kernels.core.decision import Leaf
 from tuner.kernels.core.limits import Limits
 from tuner.table import table as table_module
-from tuner.table.rule import Leaf, Tree
+from tuner.table.rule import Tree
 from tuner.table.table import shipped_table
 
 

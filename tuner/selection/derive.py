@@ -11,10 +11,12 @@ import numpy as np
 
 from tuner.db.devices import networks_of
 from tuner.db.store import Store
+from tuner.kernels.core.decision import FEATURES, Node, leaf_at
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import default_methods
+from tuner.kernels.methods.defaults import default_tree
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import LayerResult, layer_results
 from tuner.selection import fitting, surrogate
@@ -23,7 +25,7 @@ from tuner.selection.holdout import Folds, make_folds
 from tuner.selection.samples import Samples, samples_by_kind
 from tuner.selection.scoring import Chooser, Score, score
 from tuner.table.lookup import may_apply
-from tuner.table.rule import FEATURES, Node, Tree, rule_from_data, rule_to_data
+from tuner.table.rule import Tree, rule_from_data, rule_to_data
 
 MIN_TO_FIT = 12
 MIN_TO_SCORE = 20
@@ -114,7 +116,8 @@ def _fit(samples: Samples, folds: Folds | None, target: Target, known: Iterable[
     masks = (mask for split in (folds.splits if folds else ()) for mask in split)
     arrays = *samples.sizes.values(), samples.best_us, samples.regrets, samples.equal_search, *masks
     code = [inspect.getsource(fitting), inspect.getsource(surrogate), inspect.getsource(default_methods)]
-    inputs = repr(([array.tobytes() for array in arrays], samples.methods, FEATURES, code))
+    default = default_tree(target, samples.layers[0].dtype)
+    inputs = repr(([array.tobytes() for array in arrays], samples.methods, FEATURES, default, code))
     digest = hashlib.sha256(inputs.encode()).hexdigest()
     if same := next((fit for fit in known if fit.digest == digest), None):
         return same
@@ -133,11 +136,11 @@ def _held_out_picks(samples: Samples, folds: Folds, target: Target) -> list[str]
     """Where neither the tree nor the default offers a method, the pick is the layer's worst."""
     picks, values = [""] * len(samples.layers), samples.features.tolist()
     for train, test in folds.splits:
-        tree = Tree(_root(samples.take(train), target))
+        root = _root(samples.take(train), target)
         for row in np.flatnonzero(test).tolist():
             layer, regrets = samples.layers[row], samples.regrets[row]
             worst_first = [samples.methods[at] for at in np.argsort(-regrets) if not np.isnan(regrets[at])]
-            leaf = tree.leaf_at(dict(zip(FEATURES, values[row], strict=True)))
+            leaf = leaf_at(root, dict(zip(FEATURES, values[row], strict=True)))
             ruled = (m for m in leaf.methods if m in worst_first and may_apply(layer, m))
             picks[row] = next(ruled, "") or next(
                 method for method in (*default_methods(layer, target), *worst_first) if method in worst_first

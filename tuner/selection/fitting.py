@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.kernels.core.decision import FEATURES, Leaf, Node, Split
 from tuner.selection.samples import Floats, Samples
 from tuner.selection.surrogate import made_up_layers
-from tuner.table.rule import FEATURES, Leaf, Node, Split
 
 Rows = NDArray[np.intp]
 

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.errors import Status
+from tuner.kernels.core.decision import FEATURES, sizes
 from tuner.kernels.core.layer import Layer
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult, in_order
-from tuner.table.rule import FEATURES, kind, sizes
+from tuner.table.rule import kind
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]

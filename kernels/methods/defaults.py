@@ -1,0 +1,45 @@
+"""Which method is likely to be fastest before anything is measured. Exported code holds the same tree."""
+
+from functools import lru_cache
+
+from tuner.kernels.core.decision import Leaf, Node, Split
+from tuner.kernels.core.target import Target
+
+_USUAL = Leaf(("implicit-gemm", "direct", "gemm", "winograd", "fft"))
+_DIRECT = Leaf(("direct", "implicit-gemm", "gemm", "winograd", "fft"))
+_WINOGRAD = Leaf(("winograd", "implicit-gemm", "direct", "gemm", "fft"))
+
+
+@lru_cache(maxsize=64)
+def default_tree(target: Target, dtype: str) -> Node:
+    """Direct for layers with few channels, Winograd for large ones with many, and else implicit GEMM."""
+    units = target.compute_units
+    narrow = _narrow(units)
+    if "mma" not in target.features:
+        wide = _wide(least_channels=32, macs=4_000_000 * units)
+        return Split("group_in_channels", 15, narrow, Split("group_out_channels", 15, narrow, wide))
+    # Matrix units make multiplies so cheap that wasting some matters less, and saving some does too.
+    if dtype == "f32":
+        return Split("group_out_channels", 4, narrow, _wide(least_channels=96, macs=8_000_000 * units))
+    return Split("group_out_channels", 2, narrow, _USUAL)
+
+
+def default_name(target: Target) -> str:
+    """Of the function in exported code. Targets that share it have the same trees."""
+    return f"default_{target.compute_units}_units" + "_mma" * ("mma" in target.features)
+
+
+def _narrow(compute_units: int) -> Node:
+    """Direct, unless the layer is a plain matrix product: 1x1 and without groups."""
+    # Direct does not split a sum among work items, so long sums on few pixels leave the device idle.
+    long_sums = Split("group_in_channels", 1, _DIRECT, Split("pixels", 32 * compute_units, _USUAL, _DIRECT))
+    direct = Split("reduction", 512, _DIRECT, long_sums)
+    return Split("kernel_area", 1, Split("groups", 1, _USUAL, direct), direct)
+
+
+def _wide(least_channels: int, macs: int) -> Node:
+    """Winograd, given so many input and output channels in a group, and more multiplies than `macs`."""
+    by_outputs = Split(
+        "group_out_channels", least_channels - 1, _USUAL, Split("macs", macs, _USUAL, _WINOGRAD)
+    )
+    return Split("group_in_channels", least_channels - 1, _USUAL, by_outputs)
