@@ -111,6 +111,7 @@ def _resized(sizes: Sizes, rng: np.random.Generator) -> Sizes:
 
 def _log_times(samples: Samples, sizes: Sizes, features: Floats) -> Floats:
     """A column for each method. Only the differences within a row mean anything."""
+    from sklearn.ensemble import ExtraTreesRegressor  # type: ignore[import-untyped]
     from sklearn.linear_model import LinearRegression  # type: ignore[import-untyped]
 
     measured = samples.regrets + np.log(samples.best_us)[:, None]
@@ -132,23 +133,12 @@ def _log_times(samples: Samples, sizes: Sizes, features: Floats) -> Floats:
     steady = np.where(steady.any(axis=1, keepdims=True), steady, runs)
     errors -= np.mean(errors, axis=1, keepdims=True, where=steady)
     trees = _share(_TREES, len(measured))
+    forest = ExtraTreesRegressor(trees, min_samples_leaf=_MIN_LEAF_LAYERS, random_state=_SEED)
     points, new_points = np.log2(samples.features), np.log2(features)
     for method in methods:
         rows = runs[:, method]
-        times[:, method] += _forest(points[rows], errors[rows, method], new_points, trees)
+        times[:, method] += forest.fit(points[rows], errors[rows, method]).predict(new_points)
     return times
-
-
-def _forest(points: Floats, targets: Floats, new_points: Floats, trees: int) -> Floats:
-    """As ExtraTreesRegressor, whose import and checks take longer than the fitting."""
-    from sklearn.tree import ExtraTreeRegressor  # type: ignore[import-untyped]
-
-    known, wanted = points.astype(np.float32), new_points.astype(np.float32)
-    state, total = np.random.RandomState(_SEED), np.zeros(len(wanted))
-    for _ in range(trees):
-        tree = ExtraTreeRegressor(min_samples_leaf=_MIN_LEAF_LAYERS, random_state=state)
-        total += tree.fit(known, targets, check_input=False).predict(wanted, check_input=False)
-    return total / trees
 
 
 def _costs(sizes: Sizes) -> Floats:
