@@ -1,26 +1,63 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 import tuner
 from tests.commands import TINY
+from tests.runtime.native import needed
 from tuner import Table
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("tuner", "kernels", "db", "reports")
 
 
-def test_the_wheel_holds_every_source_file_and_sweeps_outside_the_checkout(tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
+@pytest.fixture
+def source(tmp_path):
+    copy = tmp_path / "source"
     for folder in FOLDERS:
         shutil.copytree(
-            ROOT / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
+            ROOT / folder, copy / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
         )
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
+    for name in ("pyproject.toml", "setup.py", "README.md"):
+        shutil.copy(ROOT / name, copy)
+    return copy
+
+
+def test_a_checkout_without_links_is_refused_with_a_cure_that_works(source):
+    def run(*command):
+        alone = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        return subprocess.run(command, cwd=source, env=alone, capture_output=True, text=True, check=False)
+
+    needed("git", "git")
+    for step in ("init", "add .", "config core.symlinks false"):
+        run("git", *step.split()).check_returncode()
+    for link in FOLDERS[1:]:
+        (source / "tuner" / link).unlink()
+    run("git", "checkout", "--", "tuner").check_returncode()
+    assert (source / "tuner" / "db").read_text() == "../db"
+
+    builds = (f"build_{kind}('dist')" for kind in ("wheel", "sdist", "editable"))  # as installers call them
+    for script in (*(f"from setuptools.build_meta import *; {build}" for build in builds), "import tuner"):
+        done = run(sys.executable, "-c", script)
+        assert done.returncode == 1
+        assert "must be symbolic links" in done.stderr.splitlines()[-1]
+    assert not list(source.glob("dist/*.*"))
+
+    for cure in re.findall("`(git .*?)`", done.stderr.splitlines()[-1]):
+        run(*cure.split()).check_returncode()
+    assert run(sys.executable, "-c", "import tuner.db as db; print(db.__file__)").stdout.startswith(
+        str(source)
+    )
+
+
+def test_the_wheel_holds_every_source_file_and_sweeps_outside_the_checkout(source, tmp_path):
+    site = tmp_path / "site"
     files = [
         Path(top, name) for top, _, names in os.walk(source / "tuner", followlinks=True) for name in names
     ]

@@ -4,7 +4,15 @@ Names load on first use, so that a program that only looks layers up never impor
 """
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+if any(Path(__file__).with_name(link).is_file() for link in ("db", "kernels", "reports")):
+    raise ImportError(
+        "tuner/db, tuner/kernels and tuner/reports must be symbolic links, but this checkout has text files "
+        "in their place. In its root, run `git config core.symlinks true` and then "
+        "`git checkout -- tuner/db tuner/kernels tuner/reports`. On Windows, turn on Developer Mode first."
+    )
 
 if TYPE_CHECKING:
     from tuner.device.convolution import Convolution as Convolution
