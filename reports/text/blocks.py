@@ -1,15 +1,19 @@
 """Numbers as short text, and blocks of a report laid out for a terminal or as Markdown."""
 
-import textwrap
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from tuner.escape import markdown_text, terminal_text
 
 WIDTH = 100
-_GAP = "  "
+_GAP = 2
+_KEPT_SPACE = "\ue000"  # rich strips a cell's last space; `terminal_text` lets no user write this character
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Heading:
 
 @dataclass(frozen=True)
 class Grid:
-    """`align` has `<` or `>` for each column. Where room is short, the widest `<` column wraps."""
+    """`align` has `<` or `>` for each column. Where room is short, the widest columns wrap."""
 
     titles: Sequence[str]
     align: str
@@ -65,38 +69,35 @@ def as_markdown(blocks: Iterable[Block]) -> str:
 
 def _text_lines(block: Block) -> list[str]:
     if isinstance(block, Grid):
-        return _grid_lines(block)
+        return _laid_out(_table(block))
     if isinstance(block, str):
-        return _wrapped(terminal_text(block), WIDTH)
-    lines = _wrapped(terminal_text(block.text), WIDTH)
+        return _laid_out(_plain(block))
+    lines = _laid_out(_plain(block.text))
     return [*lines, "=-"[block.level > 1] * max(map(cell_len, lines))]
 
 
-def _grid_lines(grid: Grid) -> list[str]:
-    rows = [[terminal_text(cell) for cell in row] for row in (grid.titles, *grid.rows)]
-    widths = [max(1, *map(cell_len, column)) for column in zip(*rows, strict=True)]
-    while sum(widths) + len(_GAP) * (len(widths) - 1) > WIDTH and max(widths) > 2:
-        widest = max(range(len(widths)), key=lambda at: widths[at] * (2 if grid.align[at] == "<" else 1))
-        widths[widest] -= 1
-    lines = []
-    for row in rows:
-        cells = [_wrapped(cell, width) for cell, width in zip(row, widths, strict=True)]
-        for depth in range(max(map(len, cells))):
-            parts = [cell[depth] if depth < len(cell) else "" for cell in cells]
-            lines.append(_GAP.join(map(_padded, parts, widths, grid.align)).rstrip())
-    return lines
+def _table(grid: Grid) -> Table:
+    rows = [[_plain(cell) for cell in row] for row in (grid.titles, *grid.rows)]
+    columns = list(zip(*rows, strict=True))
+    fits = sum(max(cell.cell_len for cell in column) + _GAP for column in columns) <= WIDTH
+    table = Table.grid(padding=(0, _GAP))
+    for side in grid.align:
+        table.add_column(justify="left" if side == "<" else "right", overflow="fold", no_wrap=fits)
+    # Rich's time goes by the cell, so where nothing wraps, each column is one cell of many lines.
+    for row in [list(map(Text("\n").join, columns))] if fits else rows:
+        table.add_row(*row)
+    return table
 
 
-def _wrapped(text: str, width: int) -> list[str]:
-    if cell_len(text) <= width:
-        return [text]
-    lines = textwrap.wrap(text, width, break_on_hyphens=False)
-    return [part for line in lines for part in chop_cells(line, width)] or [""]  # wide characters take two
+def _plain(text: str) -> Text:
+    """In a string, rich would act on markup and emoji codes."""
+    return Text(re.sub(" $", _KEPT_SPACE, terminal_text(text)))
 
 
-def _padded(text: str, width: int, side: str) -> str:
-    room = " " * (width - cell_len(text))
-    return text + room if side == "<" else room + text
+def _laid_out(content: Table | Text) -> list[str]:
+    console = Console(width=WIDTH, height=1, legacy_windows=False)  # with a size, it asks no terminal
+    text = "".join(part.text for part in console.render(content)).replace(_KEPT_SPACE, " ")
+    return [line.rstrip() for line in text.splitlines()]
 
 
 def _markdown(block: Block) -> str:
