@@ -1,27 +1,62 @@
-"""Launches that make no event. pyopencl always asks for one, and drivers take microseconds over it."""
+"""Every use of pyopencl's private names. Where they are missing or changed, its public API does the work."""
 
 import ctypes
+import warnings
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
 
 import pyopencl as cl
 
-# Found among the libraries that pyopencl is linked to, so it is the same loader. Windows has no such search.
-_ENQUEUE = getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
+from tuner.errors import Fault, Status
 
 Sizes = tuple[int]
+
+
+def built_program(context: cl.Context, device: cl.Device, code: str | bytes, options: str) -> Any:
+    """From source or from a binary. Raises Fault, with the compiler's errors, if it does not build."""
+    given: Any = (code,) if isinstance(code, str) else ([device], [code])
+    # The public Program adds its own include path and, on some drivers, a second cache without a size limit.
+    with suppress(AttributeError, TypeError):
+        program: Any = cl._cl._Program(context, *given)
+        try:
+            program._build(options.encode(), [device])
+        except cl.Error as error:
+            raise _refusal(program.get_build_info(device, cl.program_build_info.LOG) or str(error)) from None
+        return program
+    try:
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            return cl.Program(context, *given).build(options, [device])
+    except cl.Error as error:
+        raise _refusal(str(error)) from None
+
+
+def _refusal(log: str) -> Fault:
+    errors = [line for line in log.splitlines() if "error" in line.lower()] or [log]
+    return Fault(Status.BUILD_ERROR, "; ".join(errors)[:1000])
 
 
 def silent_launch(
     queue: cl.CommandQueue, kernel: cl.Kernel, size: Sizes, local_size: Sizes, offset: Sizes | None
 ) -> Callable[[], int]:
-    """A call that returns zero once the launch is queued. Otherwise pyopencl must make it, or say why not.
+    """A launch that makes no event. pyopencl always asks for one, and drivers take microseconds over it.
 
+    The call returns zero once the launch is queued. Otherwise pyopencl must make it, or say why not.
     The caller keeps the queue and the kernel alive.
     """
-    if _ENQUEUE is None:
+    enqueue = _loaders_enqueue()
+    if enqueue is None:
         return lambda: 1
     sizes = (value and ctypes.byref(ctypes.c_size_t(value[0])) for value in (offset, size, local_size))
     return partial(
-        _ENQUEUE, ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr), 1, *sizes, 0, None, None
+        enqueue, ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr), 1, *sizes, 0, None, None
     )
+
+
+@cache
+def _loaders_enqueue() -> Callable[..., int] | None:
+    """Found among the libraries that pyopencl is linked to, so it is the same loader. Not so on Windows."""
+    with suppress(AttributeError, OSError):
+        return ctypes.CDLL(cl._cl.__file__).clEnqueueNDRangeKernel
+    return None

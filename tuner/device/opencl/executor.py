@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.device.opencl.cache import ProgramCache
-from tuner.device.opencl.direct_calls import silent_launch
+from tuner.device.opencl.direct_calls import built_program, silent_launch
 from tuner.device.opencl.platforms import describe
 from tuner.errors import Fault, Status
 from tuner.kernels.core.operands import Array
@@ -42,10 +42,13 @@ def faults() -> Iterator[None]:
     except MemoryError:
         raise Fault(Status.OUT_OF_MEMORY, "the host ran out of memory") from None
     except cl.Error as error:
-        status = _STATUSES.get(error.code, Status.LAUNCH_REFUSED)
-        if error.code == cl.status_code.OUT_OF_RESOURCES and "NDRange" in error.routine:
-            status = Status.LAUNCH_REFUSED  # too many registers for the work-group
-        raise Fault(status, str(error)) from None
+        raise Fault(error_status(error.code, error.routine), str(error)) from None
+
+
+def error_status(code: int, routine: str) -> Status:
+    if code == cl.status_code.OUT_OF_RESOURCES and "NDRange" in routine:
+        return Status.LAUNCH_REFUSED  # too many registers for the work-group
+    return _STATUSES.get(code, Status.LAUNCH_REFUSED)
 
 
 class Executor:
@@ -64,20 +67,10 @@ class Executor:
 
     def _build(self, program: Program) -> Any:
         context, device = self.context, self.queue.device
-        built: Any
-        # pyopencl's Program would add a second cache, without a size limit, and its own include path.
         if binary := self._cache.get(program):
-            with suppress(cl.Error):
-                built = cl._cl._Program(context, [device], [binary])
-                built._build(program.options.encode(), [device])
-                return built
-        built = cl._cl._Program(context, program.source)
-        try:
-            built._build(program.options.encode(), [device])
-        except cl.Error as error:
-            log = built.get_build_info(device, cl.program_build_info.LOG)
-            errors = [line for line in log.splitlines() if "error" in line.lower()] or [log or str(error)]
-            raise Fault(Status.BUILD_ERROR, "; ".join(errors)[:1000]) from None
+            with suppress(cl.Error, Fault):
+                return built_program(context, device, binary, program.options)
+        built = built_program(context, device, program.source, program.options)
         devices = built.get_info(cl.program_info.DEVICES)
         self._cache.put(program, built.get_info(cl.program_info.BINARIES)[devices.index(device)])
         return built

@@ -1,12 +1,12 @@
 """What the runner's replies mean: the same devices and faults as through pyopencl."""
 
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import pyopencl as cl
 
 from tuner.device.discovery.listing import Device, remedy
 from tuner.device.measure.child import death
-from tuner.device.opencl.executor import faults
+from tuner.device.opencl.executor import error_status
 from tuner.device.remote.address import Remote
 from tuner.errors import DeviceError, Fault, Status, TunerError
 from tuner.kernels.core.target import Target
@@ -58,8 +58,9 @@ def raise_failure(reply: Frame, remote: Remote, late: TunerError) -> NoReturn:
         raise death(reply.take("I")[0], reply.take_text(), " ".join(reply.take_text().split()))
     (failure, code), message = reply.take("Ii"), reply.take_text()
     if failure == Failure.OPENCL_ERROR:
-        with faults():
-            raise cl.Error(cl._cl._ErrorRecord(msg="", code=code, routine=message.partition(" ")[0]))
+        codes: Any = cl.status_code  # its stubs take `to_string` for one of the codes
+        routine, name = message.partition(" ")[0], codes.to_string(code, "<unknown error %d>")
+        raise Fault(error_status(code, routine), f"{routine} failed: {name}")
     if failure == Failure.BUILD_ERROR:
         raise Fault(Status.BUILD_ERROR, message)
     if failure == Failure.OUT_OF_MEMORY:
