@@ -118,11 +118,12 @@ static void epilogues(void) {
     const tuner_rt_entry *entry;
     for (size_t i = 0; (entry = tuner_rt_entry_at(bundle, i)); i++) {
         tuner_rt_values values = values_of(i);
-        void *words = calloc(epilogue_words(&entry->layer), 4);
+        size_t count = epilogue_words(&bundle->layers[i].plan);
+        void *words = calloc(count, 4);
         MUST(!check_values(entry, &values, &problem));
-        if (is_quantised(&entry->layer)) quantised_epilogue(&entry->layer, &values, words);
+        if (is_quantised(&entry->layer)) quantised_epilogue(&entry->layer, &values, words, count);
         else float_epilogue(&entry->layer, &values, words);
-        save(i, "epilogue", words, 4 * epilogue_words(&entry->layer));
+        save(i, "epilogue", words, 4 * count);
         free(words);
     }
 }
