@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 # More extras for `make test`, such as intel, whose runtime has half arithmetic.
 EXTRAS ?=
 comma := ,
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 LOWEST := build/lowest
 LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_store.py \
 	tests/device/test_convolution.py tests/farm/test_cluster.py::test_dasks_tls_settings_are_honoured \
@@ -11,20 +12,25 @@ LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_s
 	tests/selection/test_derive.py tests/search/test_study.py tests/sources/test_onnx.py \
 	tests/sources/test_tflite.py
 
-.PHONY: demo test lowest runtime
+.PHONY: demo lint quick test lowest runtime
 
 demo: runtime
 	$(BIN)/tuner sweep
 	$(BIN)/tuner report
 
 # The tests start hundreds of processes, which would each compile the sources if bytecode writing is off.
-test: $(VENV)/dev-$(EXTRAS) runtime
+lint: $(VENV)/dev-$(EXTRAS) runtime
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m compileall -q tuner kernels db reports
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+quick: lint
+	$(PYTEST) -m 'not slow'
+
+test: lint
+	$(PYTEST)
 
 # Quick tests that reach each dependency, at the lowest version that pyproject.toml allows.
 lowest: $(LOWEST)/installed

@@ -24,6 +24,7 @@ from tuner.kernels.core.network import Network
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
+from tuner.kernels.methods import code_hash
 
 _INSERT_MARK = schema.running.insert()
 
@@ -180,7 +181,15 @@ class Store:
                 ]
                 last = next(filter(None, (self._round(one, layer) for one in reversed(drivers))), [])
             stale = [finalist for finalist in last if finalist not in current]
-            return Past(trials, current, self.failed_finalists(target, layer), stale)
+            failures = self.failed_finalists(target, layer)
+        # Trials that have outlived an edit are noted as today's, so that their plans are compared only once.
+        if outlived := [one.uuid for own in trials.values() for one in own if one.code_hash != code_hash()]:
+            update = schema.trials.update().where(schema.trials.c.uuid == sa.bindparam("outlived"))
+            with self._writing() as connection:
+                connection.execute(
+                    update.values(code_hash=code_hash()), [{"outlived": one} for one in outlived]
+                )
+        return Past(trials, current, failures, stale)
 
     def winners(self) -> list[tuple[Target, Layer, str, Params]]:
         """Each method's fastest passing finalist, for every device and layer. Stale ones are included."""

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from time import monotonic
 
@@ -33,7 +34,7 @@ from tuner.sweep.progress import Bar, Progress
 from tuner.sweep.settings import Settings, format_duration, parse_duration
 from tuner.table.table import Table
 
-_ENDING_S, _FITTING_S = 0.5, 2.5  # after the last trial: for closing and printing, and to fit a rule
+_ENDING_S = 0.5  # for closing and printing
 _TOO_SHORT = 1.08  # a first pass that needs this many times the budget gets a warning
 
 
@@ -84,7 +85,7 @@ def sweep(
             warnings.warn(f"{layer.describe()} has no Winograd tile {', '.join(missing)}", stacklevel=1)
     for network in networks:
         store.add_network(network)
-    deadline = started + budget_s - min(_ENDING_S + _FITTING_S * (len(layers) >= MIN_TO_FIT), budget_s / 10)
+    deadline = started + budget_s - (min(_ending_s(len(layers)), budget_s / 5) if settings.time_s else 0)
     if isinstance(devices, Device):
         asked, jobs = monotonic(), settings.jobs or default_jobs(devices)
         with exclusive(devices.unit), DeviceProcesses(devices, jobs, settings.deadline_s) as processes:
@@ -104,6 +105,15 @@ def sweep(
         farm.members.values(),
     )
     return Swept(tables, sum(member.trials for member in members), members=list(members))
+
+
+def _ending_s(layers: int) -> float:
+    """What follows the last trial. The import that fitting a rule needs shows how fast this machine is."""
+    if layers < MIN_TO_FIT:
+        return _ENDING_S
+    started = monotonic()
+    import_module("sklearn.ensemble")
+    return _ENDING_S + max(monotonic() - started, 1.0) * (0.5 + layers / 50)
 
 
 def _follow(steps: Iterable[Progress], budget_s: float, *, shown: bool) -> None:

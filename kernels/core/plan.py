@@ -112,7 +112,7 @@ class Plan:
 
     def has_digest(self, stored: str) -> bool:
         """Whether a result stored under that hash is of this plan. The first release hashed all the text."""
-        return stored == self.digest or stored == self._digest(_text_digest)
+        return stored == self._digest(_text_digest) or stored == self.digest
 
     def _digest(self, of_program: Callable[[Program], str]) -> str:
         launches = [

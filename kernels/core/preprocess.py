@@ -7,7 +7,7 @@ renaming a macro that is in use changes the result.
 
 import operator
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
@@ -185,18 +185,21 @@ def _operand(stack: list[str]) -> int:
 
 def _used_names(lines: Sequence[_Line]) -> set[str]:
     """Every token of the code and of the macros that it uses, and each macro that `##` could make of them."""
-    used = {token for line in lines if not _is_macro(line) for token in line.tokens}
+    used = set[str]().union(*(line.tokens for line in lines if not _is_macro(line)))
     unused = [line for line in lines if _is_macro(line)]
     while reached := [line for line in unused if line.tokens[0] in used] or [
         line for line in unused if "##" in used and _is_pasted(line.tokens[0], used)
     ]:
-        used.update(token for line in reached for token in line.tokens)
-        done = set(reached)
-        unused = [line for line in unused if line not in done]
+        used.update(*(line.tokens for line in reached))
+        done = {line.tokens[0] for line in reached}
+        unused = [line for line in unused if line.tokens[0] not in done]
     return used
 
 
-def _is_pasted(name: str, tokens: Collection[str]) -> bool:
-    return name in tokens or any(
-        name[:cut] in tokens and _is_pasted(name[cut:], tokens) for cut in range(1, len(name))
-    )
+def _is_pasted(name: str, tokens: set[str]) -> bool:
+    return name in tokens or any(_is_pasted(name[len(start) :], tokens) for start in _starts(name) & tokens)
+
+
+@lru_cache(maxsize=2048)
+def _starts(name: str) -> frozenset[str]:
+    return frozenset(name[:cut] for cut in range(1, len(name)))

@@ -11,7 +11,7 @@ from tuner.errors import InputError, Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network
-from tuner.reports.text.winners import cause, method_text
+from tuner.reports.wording import cause, method_text
 from tuner.results.layers import MethodResult
 from tuner.results.picking import judge, time_us
 

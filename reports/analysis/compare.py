@@ -11,8 +11,7 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.target import Target
 from tuner.reports.analysis.changes import Breakage, Change, Comparison, check_max_slowdown
-from tuner.reports.text.blocks import counted
-from tuner.reports.text.winners import cause
+from tuner.reports.wording import cause, counted
 from tuner.results.devices import DeviceResults, Scope, results_from
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult
 from tuner.results.picking import judge

@@ -12,7 +12,7 @@ from tuner.kernels.core.limits import format_size
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import make_plan
 from tuner.reports.output import json_text, write_files
-from tuner.reports.text.blocks import counted
+from tuner.reports.wording import counted
 from tuner.runtime.bundle import VERSION, Entry, bundle_bytes
 from tuner.runtime.sources import RUNTIME_FILES, text_of
 from tuner.table.choice import Choice
@@ -74,7 +74,7 @@ def _entry(layer: Layer, names: Iterable[str], choice: Choice, target: Target) -
         names=tuple(filter(None, dict.fromkeys(names))),
         method=choice.method,
         source=choice.source,
-        checked=choice.checked and choice.plan_hash == plan.digest,
+        checked=choice.checked and plan.has_digest(choice.plan_hash),
         time_us=choice.time_us,
         plan=plan,
     )

@@ -13,7 +13,7 @@ from tuner.kernels.core.layer import Layer, one_of
 from tuner.reports.exports import code, t4
 from tuner.reports.exports.bundle import Check, write_bundle
 from tuner.reports.output import write_files
-from tuner.reports.text.blocks import counted
+from tuner.reports.wording import counted
 from tuner.results.devices import DeviceResults, Scope, gather
 from tuner.selection.derive import derive_rule
 from tuner.table.table import Table

@@ -13,7 +13,8 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.reports.analysis.disagreement import Disagreement
 from tuner.reports.analysis.searches import Search, Searches, importance
-from tuner.reports.text.winners import gflops, method_text, short_label, winner_text
+from tuner.reports.text.winners import gflops, short_label, winner_text
+from tuner.reports.wording import method_text
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import UNCONFIRMED, LayerResult
 from tuner.results.picking import judge, time_us

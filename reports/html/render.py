@@ -15,11 +15,12 @@ from tuner.reports.analysis.searches import MIN_TRIALS, Searches
 from tuner.reports.html import tables
 from tuner.reports.html.chart_data import chart_data
 from tuner.reports.text import rule_sections, sections
-from tuner.reports.text.blocks import Block, Grid, Heading, ratio
+from tuner.reports.text.blocks import Block, Grid, Heading
+from tuner.reports.text.sections import bounds_text
 from tuner.reports.text.winners import short_label
+from tuner.reports.wording import ratio
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import in_order
-from tuner.results.lower_bounds import bounds_text
 from tuner.selection.acl import RULES
 from tuner.selection.derive import Selection
 

@@ -6,9 +6,10 @@ from tuner.kernels.core.limits import format_size
 from tuner.kernels.core.space import format_params
 from tuner.reports.analysis.disagreement import Disagreement
 from tuner.reports.analysis.searches import Searches
-from tuner.reports.text.blocks import Block, Grid, digits, ratio, slowdown
+from tuner.reports.text.blocks import Block, Grid
 from tuner.reports.text.sections import bound_cell
 from tuner.reports.text.winners import short_label, why_no_winner, winner_text
+from tuner.reports.wording import digits, ratio, slowdown
 from tuner.results.devices import DeviceResults
 from tuner.selection.acl import RULES
 

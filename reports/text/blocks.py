@@ -1,4 +1,4 @@
-"""Numbers as short text, and blocks of a report laid out for a terminal or as Markdown."""
+"""The blocks of a report, laid out for a terminal or as Markdown."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -32,30 +32,6 @@ class Grid:
 
 
 Block = Heading | Grid | str  # a string is a paragraph
-
-
-def digits(value: float | None) -> str:
-    """At least three significant digits and no exponent."""
-    if value is None:
-        return "-"
-    return f"{value:.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
-
-
-def duration(time_us: float) -> str:
-    unit, scale = ("s", 1e6) if time_us >= 1e6 else ("ms", 1e3) if time_us >= 1e3 else ("us", 1.0)
-    return f"{digits(time_us / scale)} {unit}"
-
-
-def ratio(value: float | None) -> str:
-    return "-" if value is None else f"{digits(value)}x"
-
-
-def slowdown(value: float | None) -> str:
-    return "-" if value is None else f"{value - 1:+.1%}" if value < 2 else ratio(value)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def as_text(blocks: Iterable[Block]) -> str:

@@ -10,8 +10,9 @@ from tuner.db.records import Finalist
 from tuner.kernels.core.space import format_params
 from tuner.reports.analysis.changes import Change, Comparison, Verdict
 from tuner.reports.output import json_text
-from tuner.reports.text.blocks import Block, Grid, as_markdown, as_text, counted, digits, duration, slowdown
-from tuner.reports.text.winners import method_text, short_label
+from tuner.reports.text.blocks import Block, Grid, as_markdown, as_text
+from tuner.reports.text.winners import short_label
+from tuner.reports.wording import counted, digits, duration, method_text, slowdown
 from tuner.results.picking import time_us
 
 FORMATS = ("text", "markdown", "json")

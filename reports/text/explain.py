@@ -15,7 +15,8 @@ from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, make_plan, make_space
 from tuner.reports.analysis.frames import result_row
-from tuner.reports.text.blocks import Block, Grid, Heading, as_text, digits
+from tuner.reports.text.blocks import Block, Grid, Heading, as_text
+from tuner.reports.wording import digits
 from tuner.results.devices import Scope, gather
 from tuner.results.layers import in_order
 from tuner.selection.acl import RULES, acl_target, reference_method

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from tuner.kernels.core.decision import Leaf, Split
 from tuner.kernels.methods import METHODS
-from tuner.reports.text.blocks import Block, Grid, Heading, slowdown
+from tuner.reports.text.blocks import Block, Grid, Heading
 from tuner.reports.text.winners import short_label
+from tuner.reports.wording import slowdown
 from tuner.selection.derive import MIN_TO_FIT, MIN_TO_SCORE, Selection
 from tuner.table.rule import Range, leaves
 

@@ -1,29 +1,30 @@
 """The text and Markdown report of one device, as blocks."""
 
+import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits, format_size
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
+from tuner.kernels.probes.peak_rates import BEATEN, PeakRates, describe
 from tuner.reports.analysis.frames import network_frame, network_totals
-from tuner.reports.text.blocks import Block, Grid, Heading, counted, digits, duration, ratio
+from tuner.reports.text.blocks import Block, Grid, Heading
 from tuner.reports.text.winners import (
     BY_DEVICE,
-    cause,
     flags,
     gain_text,
     gflops,
-    method_text,
     noise_text,
     short_label,
     winner_text,
 )
+from tuner.reports.wording import cause, counted, digits, duration, method_text, ratio
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult
-from tuner.results.lower_bounds import bounds_text
+from tuner.results.lower_bounds import Share
 from tuner.results.picking import judge, pick, time_us
 
 _LISTED = 3  # layers of a network
@@ -56,6 +57,21 @@ def summary(results: DeviceResults) -> Iterator[Block]:
     if results.peak_rates:
         yield bounds_text(results.peak_rates, results.lower_bounds)
     yield from caveats(results)
+
+
+def bounds_text(peak_rates: PeakRates, shares: Mapping[Layer, Share]) -> str:
+    text = f"Peak rates: {describe(peak_rates)}."
+    if shares:
+        median = statistics.median(share.of_bound for share in shares.values())
+        bounds = Counter(share.bound for share in shares.values()).most_common()
+        text += f" The median winner reaches {median:.0%} of the speed that they allow."
+        text += f" Bound by: {', '.join(f'{bound} {count:,}' for bound, count in bounds)}."
+    if beaten := sum(share.of_bound > BEATEN and share.bound != "memory" for share in shares.values()):
+        text += (
+            f" These rates are too low: {counted(beaten, 'winner')} beat them, so the machine was busy as"
+            " they were measured. The next sweep or `tuner check --update` measures them again."
+        )
+    return text
 
 
 def caveats(results: DeviceResults) -> Iterator[str]:

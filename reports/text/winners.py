@@ -5,15 +5,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tuner.db.queries import Evidence
-from tuner.db.records import Finalist
 from tuner.db.store import Store
 from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.limits import PEAK_FACTOR, Limits, format_size
+from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import distinct
 from tuner.kernels.core.target import Target
-from tuner.reports.text.blocks import Block, Grid, as_text, counted, digits, ratio
-from tuner.results.layers import UNMEASURED, LayerResult, MethodResult, layer_results
+from tuner.reports.text.blocks import Block, Grid, as_text
+from tuner.reports.wording import cause, counted, digits, method_text, ratio
+from tuner.results.layers import UNMEASURED, LayerResult, layer_results
 
 BY_DEVICE = "Where the clock cannot tell two results apart, that time decides."
 
@@ -67,10 +67,6 @@ def short_label(layer: Layer) -> str:
     return " ".join([first, *[f"(+{len(others)})"] * bool(others), *variant])
 
 
-def method_text(finalist: Finalist) -> str:
-    return f"{finalist.trial.method} {finalist.trial.params.get('tile', '')}".rstrip()
-
-
 def winner_text(result: LayerResult) -> str:
     if result.winner is None:
         return "none"
@@ -98,22 +94,3 @@ def why_no_winner(result: LayerResult, limits: Limits) -> str:
     tried = [entry for entry in entries if entry.status not in (Status.NOT_APPLICABLE, UNMEASURED)]
     refused = [entry for entry in entries if entry.outcome]
     return "; ".join(f"{entry.method}: {cause(entry, limits)}" for entry in tried or refused) or UNMEASURED
-
-
-def cause(entry: MethodResult, limits: Limits) -> str:
-    """Why a method has no usable result, with any figure beside its limit."""
-    if entry.trial is None or entry.outcome is None:
-        return entry.status
-    if entry.status == Status.INACCURATE:
-        if not limits.admits(entry.trial.params):
-            return "inaccurate, keeps values in half (needs --fast-math)"
-        limit, error = limits.error_limit(entry.trial.layer.dtype), entry.outcome.error or 0.0
-        if error <= limit and entry.outcome.peak_error:
-            peak = entry.outcome.peak_error
-            return f"inaccurate, one element off by {peak:.1e} (limit {PEAK_FACTOR * limit:g})"
-        return f"inaccurate, error {error:.1e} (limit {limit:g})"
-    if entry.status == Status.OVER_WORKSPACE and not limits.has_room(entry.trial.workspace_bytes):
-        needed, room = format_size(entry.trial.workspace_bytes), format_size(limits.max_workspace or 0)
-        return f"over-workspace, needs {needed} (limit {room})"
-    first_line = entry.outcome.message.strip().partition("\n")[0][:200]
-    return f"{entry.status}, {first_line}" if first_line else entry.status

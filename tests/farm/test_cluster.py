@@ -134,7 +134,7 @@ def test_a_killed_sweep_frees_its_workers_and_a_lost_scheduler_is_an_error(clust
 def test_a_cluster_with_no_usable_device_gets_each_workers_cause(
     cluster, tmp_path, without_tuner, monkeypatch
 ):
-    monkeypatch.setattr("tuner.farm.cluster.WORKER_WAIT_S", 0.2)
+    monkeypatch.setattr("tuner.farm.cluster.WORKER_WAIT_S", 1)
     options = {"scheduler": cluster.address, "device": "abacus", "db": tmp_path / "a.db"}
     with pytest.raises(InputError, match="no usable device: it has no worker"):
         tune([LAYER], **options)

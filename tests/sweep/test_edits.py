@@ -56,6 +56,7 @@ def test_an_edit_to_an_unused_branch_leaves_results_fresh(tuned, edited):
     )
     assert (winner(run)["params"], winner(run)["stale"]) == (tuned[1], False)
     assert "0 new configurations" in run(*SWEEP, "--method=direct", "--trials=2").stderr
+    assert not winner(run)["stale"]
 
 
 def test_after_a_real_change_the_tuned_parameters_stay_in_use_and_are_timed_first(tuned, edited, tmp_path):

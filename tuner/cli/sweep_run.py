@@ -16,8 +16,9 @@ from tuner.device.discovery.places import Places
 from tuner.errors import InputError
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import applies
-from tuner.reports.text.blocks import Grid, Heading, as_text, counted, ratio
+from tuner.reports.text.blocks import Grid, Heading, as_text
 from tuner.reports.text.winners import format_winners, stored_results
+from tuner.reports.wording import counted, ratio
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult
 from tuner.sources import load_networks
 from tuner.sweep.retries import worth_retrying

@@ -153,7 +153,7 @@ class Convolution:
     def _adopt(self, limits: Limits, choice: Choice, plan: Plan) -> None:
         """A plan that no sweep checked on this driver is first checked on a sample."""
         self.choice = choice
-        if choice.stale or plan.digest != choice.plan_hash:
+        if choice.stale or not plan.has_digest(choice.plan_hash):
             prove(self._executor, self.layer, plan, limits, choice.method, whole=False)
         self._load(None, None)
 

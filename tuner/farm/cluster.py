@@ -1,5 +1,6 @@
 """A Dask cluster as a pool. Dask places the tasks by resource, moves waiting ones, and reruns lost ones."""
 
+import concurrent.futures
 import ipaddress
 import logging
 import operator
@@ -28,6 +29,7 @@ CONNECT_S = 5.0
 WORKER_WAIT_S = 5.0  # for workers that were started along with the sweep
 _STRAGGLER_S = 10.0  # a worker that answers this long after the first joins the sweep under way
 _ROLL_CALL_S = 0.5
+_SILENT_S = 300.0  # a scheduler that does not answer for this long is lost
 _RETRIES = 2
 _LOGS = ("distributed", "distributed.client")
 
@@ -47,9 +49,7 @@ class ClusterPool(Pool):
         for log in self._log_levels:
             log.setLevel(logging.CRITICAL + 1)  # Dask logs tracebacks for what is told here in a line
         try:
-            self._client: Any = distributed.Client(
-                address, name="tuner", timeout=CONNECT_S, set_as_default=False
-            )
+            self._client = _connect(address)
             self._client.subscribe_topic(worker.TOPIC, self._receive)
         except Exception as error:
             self._restore_logs()
@@ -123,7 +123,7 @@ class ClusterPool(Pool):
             self.letters.put(Letter(*letter))
 
     def _call_roll(self) -> None:
-        present = self._client.nthreads()
+        present = self._client.nthreads(callback_timeout=_SILENT_S)
         for address in self._labels.keys() - present.keys():
             del self._labels[address]
             self._surveys.pop(address, None)
@@ -143,7 +143,8 @@ class ClusterPool(Pool):
         if not self._surveys or waited_s < 2 * WORKER_WAIT_S:
             return bool(self._surveys)
         with self._reaching():
-            return bool(self._client.call_stack(keys=[survey.key for survey in self._surveys.values()]))
+            running = self._client.call_stack(keys=[survey.key for survey in self._surveys.values()])
+        return bool(running) or any(survey.done() for survey in self._surveys.values())
 
     def _take_survey(self, address: str, survey: Any) -> None:
         label = self._labels[address]
@@ -179,6 +180,22 @@ class ClusterPool(Pool):
             log.setLevel(level)
 
 
+def _connect(address: str) -> Any:
+    """Dask's own timeout does not cover a server that takes the connection and then says nothing."""
+    connected = concurrent.futures.Future[Any]()
+
+    def connect() -> None:
+        try:
+            connected.set_result(
+                distributed.Client(address, name="tuner", timeout=CONNECT_S, set_as_default=False)
+            )
+        except Exception as error:
+            connected.set_exception(error)
+
+    threading.Thread(target=connect, daemon=True).start()
+    return connected.result(CONNECT_S + 1)
+
+
 def _host(name: str, address: str) -> str:
     """Boards flashed from one image all have one name."""
     ip = str(get_address_host(address))
@@ -192,4 +209,4 @@ def _cause(error: BaseException) -> str:
     """Dask says only that it timed out, and keeps the reason in the error's cause."""
     while error.__cause__ and str(error.__cause__):
         error = error.__cause__
-    return " ".join(str(error).split())[:300] or f"no answer in {CONNECT_S:g} s"
+    return " ".join(str(error).split())[:300] or "there was no answer in time"

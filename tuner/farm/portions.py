@@ -42,7 +42,7 @@ def seconds_for(
 
 
 def round_s(settings: Settings) -> float:
-    """A long budget is spent in several rounds, so that a device which joins or is lost changes the shares."""
+    """A long budget is spent in rounds, so that a device which joins or is lost changes the shares."""
     return max((settings.time_s or math.inf) / _ROUNDS, _SHORTEST_ROUND_S)
 
 

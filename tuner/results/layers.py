@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from tuner.db.freshness import hash_today
+from tuner.db.freshness import is_current
 from tuner.db.queries import Evidence
 from tuner.db.records import Finalist, Trial
 from tuner.errors import Status
@@ -28,7 +28,6 @@ class MethodResult:
     trial: Trial | None = None
     outcome: Outcome | None = None
     stale: bool = False
-    plan_hash: str = ""  # as this release makes it, unless the plan has changed
 
     @property
     def ok(self) -> bool:
@@ -154,11 +153,8 @@ def _entry(
     if status == Status.NOT_APPLICABLE:
         return MethodResult(method, status, 0, shown.trial, shown.outcome)
     other_driver = evidence.target.identity != target.identity
-    today = "" if target.imported else hash_today(shown.trial, target)
-    stale = today is None or (other_driver and not target.imported)
-    return MethodResult(
-        method, status, trials, shown.trial, shown.outcome, stale, today or shown.trial.plan_hash
-    )
+    stale = not target.imported and (other_driver or not is_current(shown.trial, target))
+    return MethodResult(method, status, trials, shown.trial, shown.outcome, stale)
 
 
 def _shortfall(finalist: Finalist, limits: Limits) -> tuple[int, float]:

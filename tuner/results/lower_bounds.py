@@ -1,15 +1,12 @@
 """How close each winner comes to the least time that the device's peak rates allow its plan."""
 
-import statistics
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.today import plan_today
-from tuner.kernels.probes.peak_rates import BEATEN, PeakRates, describe, lower_bound
-from tuner.reports.text.blocks import counted
+from tuner.kernels.probes.peak_rates import PeakRates, lower_bound
 from tuner.results.layers import LayerResult
 
 
@@ -34,18 +31,3 @@ def bound_shares(
                 bound_us, bound = lower_bound(peak_rates, result.layer, plan)
                 shares[result.layer] = Share(bound_us, bound_us / result.best_us, bound)
     return shares
-
-
-def bounds_text(peak_rates: PeakRates, shares: Mapping[Layer, Share]) -> str:
-    text = f"Peak rates: {describe(peak_rates)}."
-    if shares:
-        median = statistics.median(share.of_bound for share in shares.values())
-        bounds = Counter(share.bound for share in shares.values()).most_common()
-        text += f" The median winner reaches {median:.0%} of the speed that they allow."
-        text += f" Bound by: {', '.join(f'{bound} {count:,}' for bound, count in bounds)}."
-    if beaten := sum(share.of_bound > BEATEN and share.bound != "memory" for share in shares.values()):
-        text += (
-            f" These rates are too low: {counted(beaten, 'winner')} beat them, so the machine was busy as"
-            " they were measured. The next sweep or `tuner check --update` measures them again."
-        )
-    return text

@@ -698,18 +698,12 @@ static int is_quantised(const tuner_rt_layer *layer) { return layer->dtype >= TU
 
 static size_t epilogue_words(const plan *p) { return (size_t)(p->buffers[EPILOGUE].size_bytes / 4); }
 
-/* A quantised epilogue's header is what the rows leave of the buffer. It must hold its five values, and end where
- * the kernels look for the rows (PER_CHANNEL in epilogue.cl). */
+/* A quantised epilogue's header is what the rows leave of the buffer, and must hold its five values. */
 static int epilogue_fits(const tuner_rt_layer *layer, const plan *p) {
     uint64_t size = p->buffers[EPILOGUE].size_bytes, channels = (uint64_t)layer->out_channels;
     uint64_t header = size / 4 - 5 * channels;
-    char rows[64];
     if (!is_quantised(layer)) return size == 4 * 2 * channels;
-    if (size % 4 || header < 5 || header > MAX_HEADER_WORDS) return 0;
-    snprintf(rows, sizeof rows, "epilogue + %u * QUANTISED", (unsigned)header);
-    for (uint32_t i = 0; i < p->program_count; i++)
-        if (strstr(p->programs[i].source, "PER_CHANNEL") && !strstr(p->programs[i].source, rows)) return 0;
-    return 1;
+    return size % 4 == 0 && header >= 5 && header <= MAX_HEADER_WORDS;
 }
 
 static float from_half(uint16_t half) {

@@ -24,7 +24,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, code_hash, default_methods, make_plan
 from tuner.kernels.methods.today import params_today, plan_today
 from tuner.reports.analysis.changes import Breakage, Change, Comparison, check_max_slowdown
-from tuner.reports.text.blocks import counted
+from tuner.reports.wording import counted
 from tuner.results.devices import Scope, results_from
 from tuner.results.layers import LayerResult
 from tuner.results.picking import judge, pick, time_us

@@ -70,8 +70,7 @@ class Lookups:
             return choice
         plan = plan_today(layer, choice.method, choice.params, self._target)
         if plan is not None and self._table.limits.has_room(plan.workspace_bytes):
-            same = plan.has_digest(choice.plan_hash)
-            return replace(choice, plan_hash=plan.digest) if same else replace(choice, stale=True)
+            return replace(choice, stale=choice.stale or not plan.has_digest(choice.plan_hash))
         return self._nearest(layer)
 
     def _nearest(self, layer: Layer) -> Choice:

@@ -86,7 +86,7 @@ class Table:
                     params=best.trial.params,
                     time_us=best.outcome.time_us,
                     device_us=best.outcome.device_us,
-                    plan_hash=result.entries[best.trial.method].plan_hash,
+                    plan_hash=best.trial.plan_hash,
                     stale=result.entries[best.trial.method].stale,
                 )
                 for best in result.ranking

@@ -1,0 +1,53 @@
+"""Numbers and results as short text, the same in every report."""
+
+from tuner.db.records import Finalist
+from tuner.errors import Status
+from tuner.kernels.core.limits import PEAK_FACTOR, Limits, format_size
+from tuner.results.layers import MethodResult
+
+
+def digits(value: float | None) -> str:
+    """At least three significant digits and no exponent."""
+    if value is None:
+        return "-"
+    return f"{value:.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
+
+
+def duration(time_us: float) -> str:
+    unit, scale = ("s", 1e6) if time_us >= 1e6 else ("ms", 1e3) if time_us >= 1e3 else ("us", 1.0)
+    return f"{digits(time_us / scale)} {unit}"
+
+
+def ratio(value: float | None) -> str:
+    return "-" if value is None else f"{digits(value)}x"
+
+
+def slowdown(value: float | None) -> str:
+    return "-" if value is None else f"{value - 1:+.1%}" if value < 2 else ratio(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def method_text(finalist: Finalist) -> str:
+    return f"{finalist.trial.method} {finalist.trial.params.get('tile', '')}".rstrip()
+
+
+def cause(entry: MethodResult, limits: Limits) -> str:
+    """Why a method has no usable result, with any figure beside its limit."""
+    if entry.trial is None or entry.outcome is None:
+        return entry.status
+    if entry.status == Status.INACCURATE:
+        if not limits.admits(entry.trial.params):
+            return "inaccurate, keeps values in half (needs --fast-math)"
+        limit, error = limits.error_limit(entry.trial.layer.dtype), entry.outcome.error or 0.0
+        if error <= limit and entry.outcome.peak_error:
+            peak = entry.outcome.peak_error
+            return f"inaccurate, one element off by {peak:.1e} (limit {PEAK_FACTOR * limit:g})"
+        return f"inaccurate, error {error:.1e} (limit {limit:g})"
+    if entry.status == Status.OVER_WORKSPACE and not limits.has_room(entry.trial.workspace_bytes):
+        needed, room = format_size(entry.trial.workspace_bytes), format_size(limits.max_workspace or 0)
+        return f"over-workspace, needs {needed} (limit {room})"
+    first_line = entry.outcome.message.strip().partition("\n")[0][:200]
+    return f"{entry.status}, {first_line}" if first_line else entry.status
