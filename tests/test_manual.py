@@ -16,6 +16,7 @@ import tuner
 from tests.commands import tuner as command
 from tuner.sweep.settings import Settings
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHORT = ["--device=cpu", "--time=0.01s", "--cooldown=0"]  # one configuration

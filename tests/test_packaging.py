@@ -13,6 +13,7 @@ from tests.commands import TINY
 from tests.runtime.native import needed
 from tuner import Table
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("tuner", "kernels", "db", "reports")
 

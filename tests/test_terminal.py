@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from tests.commands import tuner
 from tuner.cli import app
-from tuner.reports.text.blocks import _wrapped
+from tuner.reports.text import blocks
 
 
 @pytest.mark.parametrize("name", get_command(app).commands)
@@ -28,6 +28,7 @@ def test_help_and_mistakes_need_no_traceback(args, status, words):
     assert (done.returncode, words in done.stdout + done.stderr) == (status, True)
 
 
-def test_wrapped_text_keeps_its_order():
-    assert _wrapped("one two three", 7) == ["one two", "three"]
-    assert _wrapped("一二三四五", 4) == ["一二", "三四", "五"]
+def test_wrapped_text_keeps_its_order(monkeypatch):
+    monkeypatch.setattr(blocks, "WIDTH", 7)
+    assert blocks.as_text(["one two three"]).splitlines() == ["one two", "three"]
+    assert blocks.as_text(["一二三四五"]).splitlines() == ["一二三", "四五"]

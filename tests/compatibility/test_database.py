@@ -15,7 +15,7 @@ from tuner.kernels.core.space import key
 from tuner.kernels.methods import make_space
 from tuner.kernels.methods.today import params_today, plan_today
 
-pytestmark = pytest.mark.usefixtures("old")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("old")]
 
 TABLES = ("devices", "layers", "networks", "network_layers", "trials", "rounds", "finalists")
 # Of the report's columns, those that today's kernels and rules decide and the file does not.

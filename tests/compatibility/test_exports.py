@@ -20,7 +20,7 @@ from tuner.kernels.methods.today import params_today
 from tuner.kernels.reference.convolution import convolve
 from tuner.reports.exports.bundle import write_bundle
 
-pytestmark = pytest.mark.usefixtures("old")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("old")]
 
 
 def problem(layer):

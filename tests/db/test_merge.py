@@ -21,6 +21,7 @@ from tuner.reports.report import make_report
 from tuner.results.devices import Scope
 from tuner.results.picking import pick
 
+pytestmark = pytest.mark.slow
 MALI = replace(GPU, name="Mali-G52")
 
 

@@ -28,6 +28,8 @@ from tuner.reports.text.changes import render
 from tuner.results.devices import Scope
 from tuner.selection.derive import refit
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_same_migrations_build_the_declared_schema(postgres):
     url = postgres.new_database()

@@ -198,6 +198,8 @@ def printed(script):
 def test_threads_that_start_together_get_one_queue():
     script = """
 from concurrent.futures import ThreadPoolExecutor
+
+pytestmark = pytest.mark.slow
 made = list(ThreadPoolExecutor(4).map(lambda n: Convolution(layer, n * one, device="cpu"), range(4)))
 print(len({conv.queue for conv in made}), *(conv(one).item() for conv in made))
 """

@@ -12,6 +12,8 @@ from tuner.device.opencl.executor import Executor
 from tuner.kernels.core.plan import Program
 from tuner.kernels.core.target import Target
 
+pytestmark = pytest.mark.slow
+
 
 def test_devices_lists_each_once_with_its_self_test(cpu):
     done = tuner("devices", "--format=json")

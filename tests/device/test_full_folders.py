@@ -18,6 +18,8 @@ from tuner.device.remote.address import Remote
 from tuner.kernels.core.plan import Program
 from tuner.kernels.core.target import Target
 
+pytestmark = pytest.mark.slow
+
 
 def cramped(folder, size_bytes, *args):
     """The command with empty caches. It writes no bytecode, which Python would cut short and then trust."""

@@ -16,6 +16,7 @@ from tuner.kernels.methods import METHOD_NAMES, make_plan, make_space, search_sp
 from tuner.kernels.reference.convolution import convolve
 from tuner.table.prediction import usable_params
 
+pytestmark = pytest.mark.slow
 LAYER = Layer(6, 6, 8, 8, 3, padding=1, dtype="f16")
 HALF = {"half_tiles": 1, "half_math": 1}
 STRICT, FAST = Limits(), Limits(fast_math=True)

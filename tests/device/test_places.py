@@ -89,6 +89,8 @@ def test_one_device_needs_neither_extra_and_the_extras_are_named(tmp_path):
 import sys
 sys.modules.update(dict.fromkeys(["dask", "distributed", "psycopg"]))
 from tuner import InputError, Layer, tune
+
+pytestmark = pytest.mark.slow
 options = dict(layers=[Layer(6, 6, 4, 4, 3, padding=1)], trials=1, methods="direct", device="cpu", cooldown=0)
 print(len(tune(**options).measured))
 for more in ({"scheduler": "127.0.0.1:1"}, {"db": "postgresql://127.0.0.1:1/x"}):

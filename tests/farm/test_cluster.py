@@ -19,6 +19,7 @@ from tuner.device.discovery.listing import usable_cores
 from tuner.device.discovery.places import Places
 from tuner.tuning import open_devices
 
+pytestmark = pytest.mark.slow
 dask = pytest.importorskip("dask", reason="the `farm` extra is not installed")
 ROOT = Path(__file__).parents[2]
 LAYER = Layer(6, 6, 4, 4, 3, padding=1)

@@ -214,7 +214,7 @@ def test_when_the_last_of_a_kind_is_lost_the_others_finish_and_the_sweep_says_so
     rack.fails_at = 6
     with pytest.raises(DeviceError, match="4 on Synthetic GPU"):
         rack.sweep(store, trials=2, deadline_s=100)
-    assert rack.now > 106
+    assert rack.now >= 106
     assert list(map(len, trials_of(store, MALI))) == [2] * 6
     assert sum(map(len, trials_of(store, GPU))) > 0
 

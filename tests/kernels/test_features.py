@@ -21,6 +21,7 @@ from tuner.kernels.reference.convolution import convolve
 from tuner.sweep.searches import MethodSearch
 from tuner.sweep.settings import Settings
 
+pytestmark = pytest.mark.slow
 H100 = Target(
     name="NVIDIA H100",
     compute_units=132,

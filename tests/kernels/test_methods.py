@@ -15,6 +15,8 @@ from tuner.device.opencl.platforms import devices
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, applies, make_plan, make_space, winograd
 
+pytestmark = pytest.mark.slow
+
 
 def assert_matches(executor, layer, method, params=None, change=lambda plan: plan):
     space = make_space(layer, method, executor.target)

@@ -12,7 +12,10 @@ import pytest
 from tests.commands import TUNER, tuner
 from tuner.kernels import methods
 
-pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed"),
+]
 
 
 def simulate(tmp_path, *command, options=()):

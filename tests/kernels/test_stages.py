@@ -14,6 +14,8 @@ from tuner.kernels.methods import make_plan, make_space
 from tuner.kernels.methods.winograd.stages import tile_size, tiling
 from tuner.kernels.methods.winograd.transforms import transforms
 
+pytestmark = pytest.mark.slow
+
 # Arm Compute Library's input-transform configurations, with the tile counts that it gives them.
 ROWS = list(
     csv.DictReader(Path(__file__).with_name("winograd-transform-shapes.csv").read_text().splitlines())

@@ -19,6 +19,7 @@ from tuner.kernels.core.space import format_params
 from tuner.kernels.methods import default_methods
 from tuner.reports.output import write_files
 
+pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[2] / "examples"
 COMPILERS = {"c": ["cc", "-std=c99", "-x", "c"], "c++": ["c++", "-std=c++11", "-x", "c++"]}
 # Answers, for each line of numbers on its input, with the method and the measured parameters.

@@ -16,6 +16,7 @@ from tuner.errors import Status
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.outcome import Outcome
 
+pytestmark = pytest.mark.slow
 NAME = '</script><img src=//x onerror=alert(1)><a href="//x">&lt;%{x}{{7*7}}'
 DRAWN = "() => [...document.querySelectorAll('.chart')].every((chart) => chart.children.length)"
 

@@ -26,6 +26,7 @@ from tuner.runtime import bundle
 from tuner.sweep.settings import Settings
 from tuner.tuning import sweep
 
+pytestmark = pytest.mark.slow
 EXAMPLE = Path(__file__).parents[2] / "examples" / "srgan_block"
 HOSTILE = '"*/ ${x}\n#error \0 ;) \udc80'
 

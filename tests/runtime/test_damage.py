@@ -18,6 +18,8 @@ from tuner.runtime.bundle import Entry, bundle_bytes
 from tuner.runtime.encoding import plan_bytes, program_bytes, text, u32, u64
 from tuner.runtime.wire import Frame, LinkError, Reply, Request, frame_bytes, read_frame
 
+pytestmark = pytest.mark.slow
+
 
 def bare_plan(layer, method):
     """With next to no source, so that damage falls on the structure."""

@@ -25,6 +25,8 @@ from tuner.runtime import bundle, wire
 from tuner.runtime.bundle import Entry, bundle_bytes
 from tuner.runtime.sources import FOLDER, runner_source
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="session")
 def harness(tmp_path_factory, own_folders):

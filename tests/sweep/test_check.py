@@ -18,6 +18,7 @@ from tuner.kernels import methods
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.tensor import Task
 
+pytestmark = pytest.mark.slow
 LAYER = Layer(12, 12, 8, 8, (3, 3), padding=1, name="body")
 GENEROUS = ("--max-slowdown", "24")  # a loaded machine stays under it, and 1,000 launches do not
 

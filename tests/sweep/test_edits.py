@@ -13,6 +13,7 @@ from tests.commands import TINY, tuner
 from tuner.db.records import Finalist
 from tuner.db.store import Store
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 SWEEP = ("sweep", TINY, "--device=cpu", "--cooldown=0")
 

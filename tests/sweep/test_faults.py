@@ -19,6 +19,7 @@ from tuner.sweep.settings import Settings
 from tuner.sweep.trials import Trials
 from tuner.tuning import sweep
 
+pytestmark = pytest.mark.slow
 LAYER = Layer(6, 6, 4, 4, 3, padding=1)
 
 

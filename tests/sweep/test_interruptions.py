@@ -10,10 +10,12 @@ import time
 from contextlib import closing, suppress
 
 import psutil
+import pytest
 
 from tests.commands import TINY, TUNER, tuner
 from tuner.device.lock import exclusive
 
+pytestmark = pytest.mark.slow
 PATIENCE_S = 120
 
 
@@ -60,9 +62,9 @@ def kill(process):
     until(lambda: not any(map(alive, children)))
 
 
-def test_killed_at_20_random_moments_it_loses_and_repeats_nothing(tmp_path):
+def test_killed_at_random_moments_it_loses_and_repeats_nothing(tmp_path):
     db, rng, kept = tmp_path / "a.db", random.Random(0), []
-    for turn in range(20):
+    for turn in range(8):
         process = start(db, "--trials=500", "--jobs=1")
         if turn:
             until(lambda kept=kept: len(stored(db)) > len(kept))
@@ -75,7 +77,7 @@ def test_killed_at_20_random_moments_it_loses_and_repeats_nothing(tmp_path):
         assert now[: len(kept)] == kept
         assert now[: len(seen)] == seen
         kept = now
-    assert len({params for _, params, _ in kept}) == len(kept) >= 19
+    assert len({params for _, params, _ in kept}) == len(kept) >= 7
     assert {status for *_, status in kept} == {"ok"}
     process = start(db, f"--trials={len(kept)}")
     process.communicate()

@@ -19,6 +19,7 @@ from tuner.kernels.methods import METHOD_NAMES
 from tuner.sweep import crop
 from tuner.sweep.finals import rounds as finals
 
+pytestmark = pytest.mark.slow
 LAYER = Layer(6, 6, 4, 4, 3, padding=1)
 
 

@@ -24,7 +24,9 @@ from tuner.sweep.settings import Settings
 from tuner.sweep.store import SweepStore
 from tuner.sweep.trials import Candidate, Trials
 
-_TUNED = 4  # trials, before which a method's best is little more than its default and not worth lending
+_TUNED = (
+    4  # trials, before which a method's best is little more than its default and no good start for others
+)
 _LONG_HISTORY = 500  # stored trials of one layer
 _GIVE_UP_AFTER = 40  # proposals that fit neither the device nor the workspace limit, with none that did
 _REVIEW_S = 0.25  # a review looks at every layer, which is too slow for each trial
@@ -67,13 +69,14 @@ class Sweep:
         `interrupted` layers, which another device began, get their finals however short the time.
         Without `peak_rates`, measuring those is left to another device.
         """
-        self._deadline, budget_s = deadline, self._settings.time_s or math.inf
+        self._deadline = deadline
         self._lacks_peak_rates = peak_rates and not self._store.peak_rates(self._target)
-        leeway_s = min(_LEEWAY * budget_s, 10.0)
+        leeway_s = min(_LEEWAY * (self._settings.time_s or math.inf), 10.0)
         for target, layer, method, params in self._store.winners():
             self._winners.get(method, {})[target, layer] = params
         while True:
-            self._out_of_time = yield from self._search(budget_s)
+            before = self.trials.stored
+            self._out_of_time = yield from self._search()
             self._drop_pending(leeway_s / 2)
             while interrupted and len(self.searches) < len(self._layers):
                 self._read_next_layer()
@@ -81,12 +84,12 @@ class Sweep:
             for _ in self.finals.hold_closing(self._closing_at(), grace_s):
                 yield self._progress("checking finalists")
             if peak_rates and time.monotonic() + self._peak_rates_s() < deadline + leeway_s:
-                update_peak_rates(
-                    self._processes, self._store, filter(None, (one.winner for one in self.searches))
-                )
-                self._lacks_peak_rates = False
+                winners = filter(None, (search.winner for search in self.searches))
+                update_peak_rates(self._processes, self._store, winners)
+                peak_rates = self._lacks_peak_rates = False
             # Finals that took much less than expected leave time for more.
-            if not self._out_of_time or time.monotonic() > deadline - 2 * leeway_s:
+            more = self._out_of_time and self.trials.stored > before
+            if not more or time.monotonic() > deadline - 2 * leeway_s:
                 return
 
     def unfinished(self) -> list[Layer]:
@@ -96,10 +99,10 @@ class Sweep:
         open_ = (one for one in self.searches if one in owing or not all(s.done(cap) for s in one.searches))
         return [*(search.layer for search in open_), *unread] if self._out_of_time else []
 
-    def _search(self, budget_s: float) -> Generator[Progress, None, bool]:
+    def _search(self) -> Generator[Progress, None, bool]:
         """Returns whether it was the time that ended it. It always tries one configuration."""
         gpu = self._target.kind == "gpu"
-        stop_at = self._closing_at() - self.finals.reserve_s(budget_s)
+        stop_at = self._closing_at() - self._finals_s()
         review_at = 0.0
         while True:
             if time.monotonic() > stop_at and self.trials.stored:
@@ -114,10 +117,10 @@ class Sweep:
                 if gpu:
                     self._propose()  # while the device works
                 self._store_trial(candidate, measured)
-            if time.monotonic() > review_at:
+            if time.monotonic() > review_at or not self._pending:
                 if gpu or not self._pending:
                     self.finals.hold_early(stop_at)
-                stop_at = self._closing_at() - self.finals.reserve_s(budget_s)
+                stop_at = self._closing_at() - self._finals_s()
                 yield self._progress("searching")
                 review_at = time.monotonic() + _REVIEW_S
 
@@ -157,9 +160,8 @@ class Sweep:
     def _read_next_layer(self) -> LayerSearch:
         layer = self._layers[len(self.searches)]
         past = self._store.past(self._target, layer, METHOD_NAMES)
-        self.searches.append(
-            found := LayerSearch(layer, self._target, self._settings, past, self._warm_starts)
-        )
+        found = LayerSearch(layer, self._target, self._settings, past, self._warm_starts)
+        self.searches.append(found)
         self._owed[0] += [Proposal(found, search, params, stale=True) for search, params in found.stale]
         for queue, search in zip(self._owed, found.wanted, strict=False):
             if refusal := search.refusal():
@@ -208,6 +210,10 @@ class Sweep:
             self._owed[0].appendleft(proposal)
         self._pending = {}
 
+    def _finals_s(self) -> float:
+        budget_s = self._settings.time_s or math.inf
+        return self.finals.reserve_s(budget_s, self._deadline - time.monotonic() + _LEEWAY * budget_s)
+
     def _peak_rates_s(self) -> float:
         """About what measuring them takes. The first time, each of their kernels is built, as for a trial."""
         return 0.7 + (len(units(self._target)) + 2) * self.trials.mean_s * self._lacks_peak_rates
@@ -218,7 +224,7 @@ class Sweep:
         return self._deadline - self._peak_rates_s() * (affordable and self._lacks_peak_rates)
 
     def _first_pass_s(self, finals_s: float) -> float:
-        """The budget that trying every method once on every layer needs. Zero once that is under way."""
+        """The budget that trying every method once on every layer needs. Zero once all of that is begun."""
         owed = sum(map(len, self._owed))
         if not owed or not self._settings.time_s or not self.searches:
             return 0.0
@@ -232,7 +238,7 @@ class Sweep:
         searches = (search for layer in self.searches for search in layer.searches if not search.closed)
         to_do = sum(max(0, cap - len(search.trials)) for search in searches)
         to_do += self._settings.trials_of(len(self._layers) - len(self.searches))
-        finals_s = self.finals.reserve_s(self._settings.time_s or math.inf)
+        finals_s = self._finals_s()
         return Progress(
             doing,
             self.trials.stored,

@@ -16,6 +16,8 @@ from tuner.runtime.wire import Request
 # Answers adb's first packet with a token to sign, and never takes a signature or a key.
 LOCKED_PHONE = """
 import socket, struct
+
+pytestmark = pytest.mark.slow
 AUTH, TOKEN = 0x48545541, bytes(20)
 peer = socket.create_server(("127.0.0.1", 5601)).accept()[0].makefile("rwb")
 while head := peer.read(24):

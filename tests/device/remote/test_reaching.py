@@ -18,6 +18,8 @@ from tuner.device.remote import runner
 from tuner.device.remote.address import Address
 from tuner.runtime.sources import runner_greeting, runner_source
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def home(far, board, tmp_path):

@@ -1,9 +1,12 @@
 """Two names for one sshd stand for two boards."""
 
+import pytest
+
 from tests.runtime.native import quick_cpu
 from tuner import Layer, tune
 from tuner.db.store import Store
 
+pytestmark = pytest.mark.slow
 LAYERS = [Layer(size, 6, 4, 4, 3, padding=1) for size in (6, 7)]
 
 

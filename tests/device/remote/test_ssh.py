@@ -34,7 +34,7 @@ from tuner.sweep.settings import Settings
 from tuner.tuning import sweep
 
 LAYER = Layer(6, 6, 4, 4, 3, padding=1)
-pytestmark = pytest.mark.filterwarnings("ignore:lost the link")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:lost the link")]
 
 
 def default_plan(device, layer=LAYER, method="direct"):

@@ -45,9 +45,9 @@ class Schedule:
         if not self._on_own_cores:
             self._references.prepare(search.layer, self._finals.seed)
 
-    def reserve_s(self, budget_s: float) -> float:
-        """The time to set aside for the closing finals."""
-        costs = list(map(self._cost, self._layers))
+    def reserve_s(self, budget_s: float, left_s: float) -> float:
+        """The time to set aside for the closing finals. A layer that is too large for `left_s` gets none."""
+        costs = [cost for cost in map(self._cost, self._layers) if cost.least_s < left_s]
         least_s, full_s = sum(cost.least_s for cost in costs), sum(cost.full_s for cost in costs)
         return max(least_s, min(full_s, _CLOSING_SHARE * budget_s))
 
