@@ -13,9 +13,10 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network
 from tuner.reports.wording import cause, method_text
 from tuner.results.layers import MethodResult
-from tuner.results.picking import judge, time_us
+from tuner.results.picking import LAUNCH_TIE, SHORT_US, judge, time_us
 
 NOISE_FLOOR = 0.02  # a spread is of one sitting, and misses the drift of clocks between two
+_DEVICE_DRIFT_US = 0.3  # seen on an H100, for kernels of under 3 us
 
 
 class Verdict(StrEnum):
@@ -54,18 +55,22 @@ class Times(NamedTuple):
     before_us: float
     after_us: float
     spreads_us: tuple[float, float]
+    drift_us: float = 0.0  # by which such a time moves from one process to the next, with nothing changed
 
     def slower_than(self, factor: float) -> bool:
         """Whether the time has grown past `factor` by more than noise explains."""
-        return self.after_us - sum(self.spreads_us) > factor * self.before_us
+        return self.after_us - self.drift_us - sum(self.spreads_us) > factor * self.before_us
 
     def within(self, factor: float) -> bool:
         """Whether it is within `factor` even if noise has hidden some of its growth."""
-        return self.after_us + max(self.spreads_us) <= factor * self.before_us
+        return self.after_us - self.drift_us + max(self.spreads_us) <= factor * self.before_us
 
     @property
     def faster(self) -> bool:
-        return self.after_us + max(sum(self.spreads_us), NOISE_FLOOR * self.before_us) < self.before_us
+        return (
+            self.after_us + max(sum(self.spreads_us) + self.drift_us, NOISE_FLOOR * self.before_us)
+            < self.before_us
+        )
 
 
 @dataclass(frozen=True)
@@ -123,11 +128,15 @@ class Change:
         if not (self.before and self.after):
             return []
         old, new = self.before.outcome, self.after.outcome
-        times = [Times(time_us(self.before), time_us(self.after), (old.spread_us or 0, new.spread_us or 0))]
-        if old.device_us and new.device_us and not self.on_cpu:
-            spreads_us = old.device_spread_us or 0, new.device_spread_us or 0
-            times.append(Times(old.device_us, new.device_us, spreads_us))
-        return times
+        clock = Times(time_us(self.before), time_us(self.after), (old.spread_us or 0, new.spread_us or 0))
+        if self.on_cpu or not (old.device_us and new.device_us):
+            return [clock]
+        launches_us = (LAUNCH_TIE - 1) * clock.before_us * (clock.before_us < SHORT_US)
+        spreads_us = old.device_spread_us or 0, new.device_spread_us or 0
+        return [
+            clock._replace(drift_us=launches_us),
+            Times(old.device_us, new.device_us, spreads_us, _DEVICE_DRIFT_US),
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -56,10 +56,15 @@ def test_noise_that_could_hide_the_allowed_slowdown_does_not_pass(
     assert tuner("compare", "1.0", "2.0", code=code).out.startswith(start)
 
 
-def test_a_slower_kernel_fails_although_its_launch_hides_it_from_the_clock(store, tuner):
-    for target, device_us in ((GPU, 3.0), (NEW, 5.0)):
-        store.set_finalists(target, LAYER, [finalist(result=outcome(7.0, device_us=device_us))])
-    assert verdicts(tuner, "1.0", "2.0", code=1) == ["slower"]
+@pytest.mark.parametrize(
+    ("time_us", "device_us", "verdict"), [(6, 4, "slower"), (12, 2.5, "slower"), (6.7, 2.78, "same")]
+)
+def test_a_small_layer_is_judged_on_the_device_too_and_allowed_its_usual_drift(
+    store, tuner, time_us, device_us, verdict
+):
+    store.set_finalists(GPU, LAYER, [finalist(result=outcome(6.0, device_us=2.5))])
+    store.set_finalists(NEW, LAYER, [finalist(result=outcome(time_us, device_us=device_us))])
+    assert verdicts(tuner, "1.0", "2.0", code=int(verdict == "slower")) == [verdict]
 
 
 def test_a_wrong_method_fails_but_another_failure_only_if_it_leaves_no_winner(store, tuner, tmp_path):

@@ -18,7 +18,7 @@ from tuner.kernels.core.target import Target
 TIE = 1.02
 # A GPU's short run takes as long as the host needs to launch it. That varies by this much between equal
 # numbers of launches, with their arguments and from one moment to the next.
-_LAUNCH_TIE, _SHORT_US = 1.15, 50
+LAUNCH_TIE, SHORT_US = 1.15, 50
 _OPEN = 1.05  # the order is open where noise may hide a rival that is this much faster than the winner
 
 
@@ -86,8 +86,8 @@ class Order:
         fastest_us = min(map(time_us, self.finalists))
         if self.on_cpu:
             return min([TIE * fastest_us, *map(time_us, _defaults(self.finalists))])
-        near = (one for one in self.finalists if time_us(one) <= _LAUNCH_TIE * fastest_us)
-        return fastest_us * (_LAUNCH_TIE if fastest_us < _SHORT_US and _on_device(near) else TIE)
+        near = (one for one in self.finalists if time_us(one) <= LAUNCH_TIE * fastest_us)
+        return fastest_us * (LAUNCH_TIE if fastest_us < SHORT_US and _on_device(near) else TIE)
 
     @cached_property
     def _leaders(self) -> list[Finalist]:

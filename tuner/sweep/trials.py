@@ -54,12 +54,12 @@ class Trials:
         self.processes, self.store, self.settings = processes, store, settings
         self.target, self.host = processes.device.target, host or processes.device.host
         self.stored = 0
-        self._spent_s = _QUICKEST_S
+        self._spent_s = self._longest_s = _QUICKEST_S
 
     @property
     def mean_s(self) -> float:
-        """What a trial has added to the length of the sweep."""
-        return self._spent_s / (self.stored + 1)
+        """What a trial adds to the sweep. The longest is left out, as the first waits for the processes."""
+        return max((self._spent_s - self._longest_s) / max(self.stored - 1, 1), _QUICKEST_S)
 
     def mark(self, trial: Trial) -> None:
         self.store.mark_running(self.target, trial, self.processes.boot())
@@ -137,7 +137,7 @@ class Trials:
         search.in_flight -= 1
         search.new_trials += 1
         search.spent_s += spent_s
-        self._spent_s += spent_s
+        self._spent_s, self._longest_s = self._spent_s + spent_s, max(self._longest_s, spent_s)
 
     def new(
         self, layer: Layer, method: str, params: Params, outcome: Outcome, plan: Plan | None = None

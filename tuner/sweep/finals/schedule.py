@@ -15,6 +15,7 @@ from tuner.sweep.searches import LayerSearch, score_us
 from tuner.sweep.trials import Trials
 
 _CLOSING_SHARE = 0.09  # of a time budget, for finalists that are not needed
+_EARLY_END_S = 8.0  # for those of a sweep that ends before its budget, if its share is less
 _FIRST_AFTER_S = 5.0  # a sweep that is shorter has its closing finals alone
 _FIRST_SHARE, _LATER_SHARE = 0.3, 0.02  # of the time so far, for layers' first winners and for better ones
 _CLEARLY_BETTER = 0.9
@@ -73,6 +74,10 @@ class Schedule:
         """Yields before each layer. Those without a winner come first, and get `grace_s` past `until`."""
         costs = {search: cost for search in self._layers if (cost := self._cost(search)).full_s}
         least_s, full_s = (sum(cost[at] for cost in costs.values()) for at in (0, 1))
+        if until < math.inf:  # a search that has ended early leaves its time to the user
+            now = time.monotonic()
+            spare_s = max(least_s, _CLOSING_SHARE * (now - self._started), _EARLY_END_S)
+            until, grace_s = min(until, now + spare_s), grace_s + max(until - now - spare_s, 0)
         order = sorted(costs, key=lambda one: (bool(one.winner), not costs[one].least_s, costs[one].least_s))
         for search in order:
             yield
