@@ -3,7 +3,7 @@
 from tuner.db.records import Trial
 from tuner.kernels import methods
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods.today import plan_today
+from tuner.kernels.methods.stored_params import plan_today
 
 
 def is_current(trial: Trial, target: Target) -> bool:

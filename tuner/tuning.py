@@ -35,6 +35,7 @@ from tuner.sweep.settings import Settings, format_duration, parse_duration
 from tuner.table.table import Table
 
 _ENDING_S = 0.5  # for closing and printing
+_ENDING_SHARE = 0.06  # of a time budget, at most: a guess that is too high must not end the sweep early
 _TOO_SHORT = 1.08  # a first pass that needs this many times the budget gets a warning
 
 
@@ -85,7 +86,9 @@ def sweep(
             warnings.warn(f"{layer.describe()} has no Winograd tile {', '.join(missing)}", stacklevel=1)
     for network in networks:
         store.add_network(network)
-    deadline = started + budget_s - (min(_ending_s(len(layers)), budget_s / 5) if settings.time_s else 0)
+    deadline = (
+        started + budget_s - (min(_ending_s(len(layers)), _ENDING_SHARE * budget_s) if settings.time_s else 0)
+    )
     if isinstance(devices, Device):
         asked, jobs = monotonic(), settings.jobs or default_jobs(devices)
         with exclusive(devices.unit), DeviceProcesses(devices, jobs, settings.deadline_s) as processes:
@@ -113,7 +116,7 @@ def _ending_s(layers: int) -> float:
         return _ENDING_S
     started = monotonic()
     import_module("sklearn.ensemble")
-    return _ENDING_S + max(monotonic() - started, 1.0) * (0.5 + layers / 50)
+    return _ENDING_S + max(monotonic() - started, 1.0) * (0.1 + layers / 100)
 
 
 def _follow(steps: Iterable[Progress], budget_s: float, *, shown: bool) -> None:

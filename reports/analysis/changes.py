@@ -98,8 +98,10 @@ class Change:
     def verdict(self) -> Verdict:
         if self.breakages:
             return Verdict.WRONG if any(one.wrong for one in self.breakages) else Verdict.FAILED
-        if not self._times:
+        if not (self.before and self.after):
             return Verdict.UNMATCHED
+        if self.before == self.after:  # one measurement, as in a copy of its database
+            return Verdict.SAME
         if not self.too_slow and not all(one.within(self._allowed) for one in self._times):
             return Verdict.INCONCLUSIVE
         if any(one.slower_than(1 + NOISE_FLOOR) for one in self._times):

@@ -52,7 +52,10 @@ def write_bundle(table: Table, layers: Iterable[Layer], folder: Path, check: Che
 
 def _warn(entries: Collection[Entry], target: Target) -> None:
     if guessed := sum(entry.source != "measured" for entry in entries):
-        warnings.warn(f"{counted(guessed, 'plan')} never measured; {MANIFEST} says which", stacklevel=3)
+        checked = ", though checked on the device" * all(entry.checked for entry in entries)
+        warnings.warn(
+            f"{counted(guessed, 'plan')} never measured{checked}; {MANIFEST} says which", stacklevel=3
+        )
     if unchecked := sum(not entry.checked for entry in entries):
         warnings.warn(
             f"{counted(unchecked, 'plan')} not checked, since that needs {target.name} with driver "

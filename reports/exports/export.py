@@ -68,6 +68,7 @@ def _table(results: DeviceResults, scope: Scope) -> Table:
     if lost := sum(not result.winner for result in found):
         warnings.warn(f"{results.label}: {counted(lost, 'layer')} left out, with no winner", stacklevel=2)
     if stale := sum(result.stale for result in found):
-        warnings.warn(f"{results.label}: {counted(stale, 'winner')} stale; sweep again", stacklevel=2)
+        advice = "`tuner check --update` or a sweep measures them again"
+        warnings.warn(f"{results.label}: {counted(stale, 'winner')} stale; {advice}", stacklevel=2)
     rule = derive_rule(results)
     return Table.from_results(found, target, scope.limits, rule, results.methods if scope.methods else ())

@@ -69,8 +69,8 @@ def _blocks(comparison: Comparison) -> Iterator[Block]:
         yield Grid(("total", "layers", first, second, "change"), "<>>>>", rows)
     order = list(Verdict)
     worst_first = sorted(changes, key=lambda one: (order.index(one.verdict), -(one.ratio or 0.0)))
-    titles = ("layer", "method", f"{first} us", f"{second} us", "change", "on device", "verdict")
-    yield Grid(titles, "<<>>>><", [_row(one) for one in worst_first])
+    titles = ("layer", "method", f"{first} us", f"{second} us", "change", "spreads", "on device", "verdict")
+    yield Grid(titles, "<<>>>>><", [_row(one) for one in worst_first])
     causes = [
         (short_label(one.layer), broken.method, broken.cause) for one in changes for broken in one.breakages
     ]
@@ -105,7 +105,7 @@ def _conclusion(comparison: Comparison) -> str:
         text += f" Change in time: {slowdown(statistics.geometric_mean(ratios))} (geometric mean)."
     if verdicts[Verdict.INCONCLUSIVE]:
         text += (
-            f" A layer is inconclusive when its times vary so much that they could hide a slowdown of"
+            f" A layer is inconclusive when the spread of either side could hide a slowdown of"
             f" {100 * limit:g}%. Measure on a quiet machine, or allow more with --max-slowdown."
         )
     return text
@@ -125,6 +125,7 @@ def _row(change: Change) -> tuple[str, ...]:
         methods,
         *times,
         slowdown(change.ratio),
+        " / ".join(f"{(side.outcome.spread_us or 0) / time_us(side):.0%}" if side else "-" for side in sides),
         slowdown(change.device_ratio),
         verdict,
     )

@@ -1,7 +1,7 @@
 """The winners of a sweep and their gain over the defaults."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from tuner.db.queries import Evidence
@@ -11,6 +11,7 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import distinct
 from tuner.kernels.core.target import Target
+from tuner.kernels.methods import METHOD_NAMES, applies
 from tuner.reports.text.blocks import Block, Grid, as_text
 from tuner.reports.wording import cause, counted, digits, method_text, ratio
 from tuner.results.layers import UNMEASURED, LayerResult, layer_results
@@ -29,7 +30,9 @@ def stored_results(
     return [found[layer] for layer in layers]
 
 
-def format_winners(found: Sequence[LayerResult], limits: Limits) -> str:
+def format_winners(
+    found: Sequence[LayerResult], limits: Limits, methods: Collection[str] = METHOD_NAMES
+) -> str:
     """What a sweep prints last, with no line end."""
     rows, causes = [], []
     for result in found:
@@ -40,7 +43,7 @@ def format_winners(found: Sequence[LayerResult], limits: Limits) -> str:
             on_device = (digits(outcome.device_us if outcome else None) for outcome in outcomes)
             rows.append((label, winner_text(result), *times, digits(gflops(result)), *on_device))
         else:
-            causes.append((label, why_no_winner(result, limits)))
+            causes.append((label, why_no_winner(result, limits, methods)))
     blocks: list[Block] = []
     if rows:
         titles = ("layer", "winner", "us", "default us", "gain", "GFLOP/s", "device us", "default's")
@@ -89,8 +92,11 @@ def gain_text(found: Sequence[LayerResult]) -> str:
     return f"Gain over the defaults: {mean} (geometric mean of {len(gains):,}), at most {most}."
 
 
-def why_no_winner(result: LayerResult, limits: Limits) -> str:
+def why_no_winner(result: LayerResult, limits: Limits, methods: Collection[str] = METHOD_NAMES) -> str:
+    """Refusals are the cause only if none of the `methods` that were asked for applies."""
     entries = result.entries.values()
     tried = [entry for entry in entries if entry.status not in (Status.NOT_APPLICABLE, UNMEASURED)]
-    refused = [entry for entry in entries if entry.outcome]
+    refused = [
+        entry for entry in entries if entry.outcome and not any(applies(result.layer, m) for m in methods)
+    ]
     return "; ".join(f"{entry.method}: {cause(entry, limits)}" for entry in tried or refused) or UNMEASURED

@@ -16,7 +16,7 @@ import pytest
 from tests.runtime.native import compiled, needed, opencl_environment, quick_cpu
 from tuner import Convolution, Layer, Table, read_layers
 from tuner.kernels.core.operands import checked_operands
-from tuner.kernels.methods.today import params_today
+from tuner.kernels.methods.stored_params import params_today
 from tuner.kernels.reference.convolution import convolve
 from tuner.reports.exports.bundle import write_bundle
 

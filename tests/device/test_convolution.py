@@ -18,6 +18,8 @@ from tuner.kernels.methods import METHOD_NAMES, code_hash, make_space
 from tuner.kernels.reference.convolution import convolve
 from tuner.kernels.reference.problem import Problem
 
+pytestmark = pytest.mark.slow
+
 LAYER = Layer(7, 8, 4, 8, 3, batch=2, padding=(1, 0, 2, 0), bias=True, activation="prelu")
 
 
@@ -198,8 +200,6 @@ def printed(script):
 def test_threads_that_start_together_get_one_queue():
     script = """
 from concurrent.futures import ThreadPoolExecutor
-
-pytestmark = pytest.mark.slow
 made = list(ThreadPoolExecutor(4).map(lambda n: Convolution(layer, n * one, device="cpu"), range(4)))
 print(len({conv.queue for conv in made}), *(conv(one).item() for conv in made))
 """

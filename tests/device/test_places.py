@@ -10,9 +10,11 @@ from tests.commands import TINY, tuner
 from tests.db.synthetic import GPU
 from tuner import DeviceError, InputError, Table
 from tuner.device.discovery import places
-from tuner.device.discovery.listing import Device
+from tuner.device.discovery.listing import Device, strongest_first
 from tuner.device.discovery.places import Places
 from tuner.device.discovery.self_test import list_devices
+
+pytestmark = pytest.mark.slow
 
 CPU = replace(GPU, name="cores", kind="cpu")
 MACHINE = {
@@ -48,6 +50,11 @@ def made_up_machine(monkeypatch):
 def test_which_devices_the_texts_mean(made_up_machine, texts, here, on_a_worker):
     assert Places(tuple(texts)).choose() == [MACHINE[name] for name in here.split()]
     assert set(places.on_a_worker(texts)) == {MACHINE[name] for name in on_a_worker.split()}
+
+
+def test_pocl_gains_no_rank_from_cores_that_the_process_may_not_use():
+    pocl = Device(replace(MACHINE["pocl"].target, compute_units=64), "cpu:0")
+    assert strongest_first([pocl, MACHINE["vendor"]])[0] is MACHINE["vendor"]
 
 
 def test_a_text_must_match_here_but_need_not_on_every_worker(made_up_machine):
@@ -89,8 +96,6 @@ def test_one_device_needs_neither_extra_and_the_extras_are_named(tmp_path):
 import sys
 sys.modules.update(dict.fromkeys(["dask", "distributed", "psycopg"]))
 from tuner import InputError, Layer, tune
-
-pytestmark = pytest.mark.slow
 options = dict(layers=[Layer(6, 6, 4, 4, 3, padding=1)], trials=1, methods="direct", device="cpu", cooldown=0)
 print(len(tune(**options).measured))
 for more in ({"scheduler": "127.0.0.1:1"}, {"db": "postgresql://127.0.0.1:1/x"}):

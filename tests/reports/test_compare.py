@@ -32,7 +32,7 @@ def test_drivers_are_compared_layer_by_layer_with_totals(store, tuner):
     text = " ".join(tuner("compare", "1.0", "2.0", "--max-slowdown", "0.05", code=1).out.split())
     assert text.startswith("FAILED. 4 layers: 1 slower (1 past 5%), 1 faster, 1 the same within noise")
     assert "each layer once 3 300 us 259 us -13.7% net 6 600 us 525 us -12.5%" in text
-    assert "verdict conv2 direct 100 108 +8.0% - slower, past the limit" in text
+    assert "verdict conv2 direct 100 108 +8.0% 0% / 0% - slower, past the limit" in text
     assert "B has 1 winner from another driver" in tuner("compare", "1.0", "Synthetic").out
 
 
@@ -65,6 +65,11 @@ def test_a_small_layer_is_judged_on_the_device_too_and_allowed_its_usual_drift(
     store.set_finalists(GPU, LAYER, [finalist(result=outcome(6.0, device_us=2.5))])
     store.set_finalists(NEW, LAYER, [finalist(result=outcome(time_us, device_us=device_us))])
     assert verdicts(tuner, "1.0", "2.0", code=int(verdict == "slower")) == [verdict]
+
+
+def test_a_noisy_measurement_is_the_same_as_itself(store, tuner):
+    store.set_finalists(GPU, LAYER, [finalist(result=outcome(100, spread_us=50))])
+    assert verdicts(tuner, "tuner.db", "tuner.db") == ["same"]
 
 
 def test_a_wrong_method_fails_but_another_failure_only_if_it_leaves_no_winner(store, tuner, tmp_path):

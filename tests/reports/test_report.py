@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
 from tests.db.synthetic import GPU, LAYER, add_round, finalist, outcome, trial
-from tuner.db.records import Finalist
+from tuner.db.records import Finalist, Trial
 from tuner.errors import Status
 from tuner.kernels import methods
 from tuner.kernels.core.layer import SHAPE_COLUMNS
@@ -123,6 +123,14 @@ def test_a_sweep_ends_with_the_gain_over_the_default_from_the_final_round(swept)
     assert "body winograd 2x2 5.00 20.0 4.00x" in text
     assert "tail f16 unmeasured 1 of 2 layers with a winner" in text
     assert "stem" not in text
+
+
+def test_a_layer_that_the_time_did_not_reach_is_not_blamed_on_the_methods_that_refuse_it(store):
+    layer, refusal = replace(BODY, stride=(2, 2)), Outcome(status=Status.NOT_APPLICABLE, message="no strides")
+    store.add_trial(GPU, Trial(layer=layer, method="fft", params={}, outcome=refusal))
+    found = stored_results(store, GPU, [layer], Limits())
+    assert "body unmeasured" in words(format_winners(found, Limits()))
+    assert "no strides" in format_winners(found, Limits(), ["fft"])
 
 
 def test_an_empty_database_and_one_of_failures_say_what_to_do(store, tuner):

@@ -79,7 +79,10 @@ def test_the_example_chains_two_layers_and_matches_the_reference(db, tmp_path, m
 
 def test_the_command_checks_a_predicted_plan(db, tmp_path):
     done = tuner("export", "--format=bundle", "--db", db, "-o", tmp_path, "mb1ic64ih20oc64kh3ph1")
-    assert done.stderr == "warning: 1 plan never measured; manifest.json says which\n"
+    assert (
+        done.stderr
+        == "warning: 1 plan never measured, though checked on the device; manifest.json says which\n"
+    )
     assert listed(tmp_path)[-1] == ([], "predicted", True, False)
 
 

@@ -13,7 +13,7 @@ from tuner.db.devices import device_label
 from tuner.db.store import Store
 from tuner.device.discovery.listing import Device
 from tuner.device.discovery.places import Places
-from tuner.errors import InputError
+from tuner.errors import InputError, Status
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import applies
 from tuner.reports.text.blocks import Grid, Heading, as_text
@@ -81,24 +81,29 @@ def _winners_text(found: Mapping[Target, Sequence[LayerResult]], settings: Setti
         if len(found) > 1:
             heading = Heading(f"{device_label(target, list(found))}, driver {target.driver}", 1)
             parts.append(as_text([heading]).rstrip())
-        parts.append(format_winners(by_layer, settings.limits))
+        parts.append(format_winners(by_layer, settings.limits, settings.methods))
     return "\n\n".join(parts)
 
 
 def _closing_text(swept: Swept, by_layer: Sequence[LayerResult], settings: Settings, seconds: float) -> str:
-    text = f"{swept.trials:,} new configurations in {seconds:.1f} s"
+    text = f"{counted(swept.trials, 'new configuration')} in {seconds:.1f} s"
     text += f", of which the finals took {swept.finals_s:.1f} s." if swept.finals_s else "."
     command = shlex.join(["tuner", *(masked(arg) for arg in sys.argv[1:] if arg != "--retry-failed")])
-    if settings.time_s is not None and seconds > 0.8 * settings.time_s:
+    undone = sum(_undone(one, settings) for one in by_layer)
+    if settings.time_s is not None and (undone or seconds > 0.8 * settings.time_s):
         counts = [entry.trials for one in by_layer for entry in one.entries.values() if entry.trials]
-        if undone := sum(_undone(one, settings) for one in by_layer):
-            text += f" The time was too short to tune {undone:,} of {counted(len(by_layer), 'layer')}."
+        if undone:
+            layers = counted(len(by_layer), "layer")
+            text += f" The time was too short to try every method on {undone:,} of {layers}."
         elif sum(counts) < min(_TUNED, settings.trial_cap) * len(counts):
             text += " The time was too short to try much beyond the defaults."
         return f"{text} To go on, run: {command}"
-    failed = (entry.outcome for one in by_layer if not one.winner for entry in one.entries.values())
-    if any(outcome and worth_retrying([outcome], forced=False) for outcome in failed):
-        text += f" The machine may have caused the failures. To try again, run: {command} --retry-failed"
+    lost = (entry.outcome for one in by_layer if not one.winner for entry in one.entries.values())
+    if failed := {one.status for one in lost if one and worth_retrying([one], forced=False)}:
+        late = " with a longer --deadline" * bool(failed & {Status.TIMEOUT, Status.BUILD_TIMEOUT})
+        text += (
+            f" The machine may have caused the failures. To try again, run{late}: {command} --retry-failed"
+        )
     return text
 
 

@@ -15,7 +15,7 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.methods import admitted, default_methods, make_plan, make_space
-from tuner.kernels.methods.today import plan_today
+from tuner.kernels.methods.stored_params import plan_today
 from tuner.table.choice import Choice
 from tuner.table.table import Table
 

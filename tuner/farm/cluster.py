@@ -173,7 +173,8 @@ class ClusterPool(Pool):
                 raise ConnectionError("it closed the connection")
             yield
         except (OSError, distributed.client.ClosedClientError) as error:
-            raise DeviceError(f"the scheduler {self._address} was lost: {_cause(error)}") from None
+            kept = "every finished trial is stored, and the same command goes on from here"
+            raise DeviceError(f"the scheduler {self._address} was lost: {_cause(error)}; {kept}") from None
 
     def _restore_logs(self) -> None:
         for log, level in self._log_levels.items():

@@ -83,7 +83,8 @@ class Coordinator(Recorder):
             (kind.deadline or math.inf) - time.monotonic(),
             not kind.interrupted.isdisjoint(layers),
         )
-        if left_s < 0 and not interrupted and any(one.trials for one in kind.members):
+        tried = any(one.trials for one in kind.members)
+        if left_s < 0 and tried and not interrupted:
             del self._tasks[name]
             self._review_at = 0.0
             return None
@@ -103,6 +104,7 @@ class Coordinator(Recorder):
         )
         return Start(
             seconds=submitted.seconds,
+            most_seconds=left_s if tried else math.inf,
             pasts={layer: self._store.past(kind.target, layer, METHOD_NAMES) for layer in layers},
             winners=self._new_winners(member),
             peak_rates=peak_rates,

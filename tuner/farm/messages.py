@@ -11,7 +11,7 @@ from tuner.device.discovery.listing import Device
 from tuner.kernels.core.layer import Layer
 from tuner.process.child import Service
 from tuner.sweep.settings import Settings
-from tuner.sweep.store import Winner
+from tuner.sweep.store_protocol import Winner
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Start:
     """What a device needs to begin a task. It asks then, since a task that is run again has more to go on."""
 
     seconds: float
+    most_seconds: float  # for a first trial, if that takes longer
     pasts: Mapping[Layer, Past]
     winners: Sequence[Winner]  # those that are new to this device
     peak_rates: dict[str, float]

@@ -12,7 +12,7 @@ from tuner.farm.pace import slow_ones
 from tuner.kernels.core.layer import Layer
 from tuner.sweep.downfalls import record_downfall
 from tuner.sweep.searches import score_us
-from tuner.sweep.store import Winner
+from tuner.sweep.store_protocol import Winner
 
 
 class Recorder:

@@ -21,7 +21,7 @@ from tuner.kernels.core.target import Target
 from tuner.process.child import P, T
 from tuner.process.serve import ask_parent, tell_parent
 from tuner.sweep.loop import Sweep
-from tuner.sweep.store import Winner
+from tuner.sweep.store_protocol import Winner
 
 _PACE_EVERY_S, _PROGRESS_EVERY_S = 60.0, 5.0
 
@@ -54,7 +54,7 @@ class DeviceSweeper(Sweeper):
         with exclusive(setup.device.unit):
             if (start := ask(Coordinator.begin, task.name)) is None:
                 return
-            deadline, shown_at = time.monotonic() + start.seconds, 0.0
+            began, shown_at = time.monotonic(), 0.0
             self._winners += start.winners
             if setup.compared and time.monotonic() > self._paced_at + _PACE_EVERY_S:
                 tell(Coordinator.compare_pace, measure_pace(processes))
@@ -62,7 +62,10 @@ class DeviceSweeper(Sweeper):
             settings = replace(settings, time_s=settings.time_s and max(start.seconds, 0.01))
             sweep = Sweep(task.layers, processes, _FarStore(start, self._winners), settings, setup.host)
             for progress in sweep.run(
-                deadline, interrupted=start.interrupted, peak_rates=start.measure_peak_rates
+                began + start.seconds,
+                latest=began + start.most_seconds,
+                interrupted=start.interrupted,
+                peak_rates=start.measure_peak_rates,
             ):
                 if time.monotonic() > shown_at + _PROGRESS_EVERY_S:
                     shown_at = time.monotonic()

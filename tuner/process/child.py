@@ -39,7 +39,9 @@ class Deadline(NamedTuple):
 
     @property
     def fault(self) -> Fault:
-        return Fault(self.status, f"it had not finished after {self.seconds:.0f} s")
+        return Fault(
+            self.status, f"it had not finished after {round(self.seconds, 0 if self.seconds >= 1 else 3):g} s"
+        )
 
 
 class Message(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods.today import plan_today
+from tuner.kernels.methods.stored_params import plan_today
 from tuner.kernels.probes.peak_rates import PeakRates, lower_bound
 from tuner.results.layers import LayerResult
 

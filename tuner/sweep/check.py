@@ -22,8 +22,8 @@ from tuner.errors import InputError, NotApplicable, Status
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, code_hash, default_methods, make_plan
-from tuner.kernels.methods.today import params_today, plan_today
-from tuner.reports.analysis.changes import Breakage, Change, Comparison, check_max_slowdown
+from tuner.kernels.methods.stored_params import params_today, plan_today
+from tuner.reports.analysis.changes import Breakage, Change, Comparison, Verdict, check_max_slowdown
 from tuner.reports.wording import counted
 from tuner.results.devices import Scope, results_from
 from tuner.results.layers import LayerResult
@@ -219,6 +219,12 @@ def _advice(won: Sequence[LayerResult], changes: Sequence[Change], update: bool)
     sweep = " `tuner sweep` searches for better configurations." * failed
     if update:
         return [f"Stored today's results for {counted(len(won), 'layer')}. Export the table again.{sweep}"]
-    if failed or any(one.stale for one in won) or any(one.overtaker for one in changes):
+    if any(one.verdict is Verdict.INCONCLUSIVE for one in changes):
+        sweep += " Run it on a quiet machine if it is the stored times that are noisy."
+    if (
+        not all(one.passed for one in changes)
+        or any(one.stale for one in won)
+        or any(one.overtaker for one in changes)
+    ):
         return [f"Nothing was stored. `tuner check --update` makes today's results the table's.{sweep}"]
     return []

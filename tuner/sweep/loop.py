@@ -21,7 +21,7 @@ from tuner.sweep.peak_rates import update_peak_rates
 from tuner.sweep.progress import Progress
 from tuner.sweep.searches import LayerSearch, MethodSearch
 from tuner.sweep.settings import Settings
-from tuner.sweep.store import SweepStore
+from tuner.sweep.store_protocol import SweepStore
 from tuner.sweep.trials import Candidate, Trials
 
 _TUNED = (
@@ -62,10 +62,11 @@ class Sweep:
         self._out_of_time = False
 
     def run(
-        self, deadline: float, *, interrupted: bool = False, peak_rates: bool = True
+        self, deadline: float, *, latest: float = math.inf, interrupted: bool = False, peak_rates: bool = True
     ) -> Iterator[Progress]:
         """Works while it is iterated. `deadline` is on the monotonic clock.
 
+        Until `latest`, it goes on past the deadline for a first trial.
         `interrupted` layers, which another device began, get their finals however short the time.
         Without `peak_rates`, measuring those is left to another device.
         """
@@ -76,7 +77,7 @@ class Sweep:
             self._winners.get(method, {})[target, layer] = params
         while True:
             before = self.trials.stored
-            self._out_of_time = yield from self._search()
+            self._out_of_time = yield from self._search(latest)
             self._drop_pending(leeway_s / 2)
             while interrupted and len(self.searches) < len(self._layers):
                 self._read_next_layer()
@@ -89,7 +90,7 @@ class Sweep:
                 peak_rates = self._lacks_peak_rates = False
             # Finals that took much less than expected leave time for more.
             more = self._out_of_time and self.trials.stored > before
-            if not more or time.monotonic() > deadline - 2 * leeway_s:
+            if not more or time.monotonic() > deadline - leeway_s:
                 return
 
     def unfinished(self) -> list[Layer]:
@@ -99,13 +100,13 @@ class Sweep:
         open_ = (one for one in self.searches if one in owing or not all(s.done(cap) for s in one.searches))
         return [*(search.layer for search in open_), *unread] if self._out_of_time else []
 
-    def _search(self) -> Generator[Progress, None, bool]:
-        """Returns whether it was the time that ended it. It always tries one configuration."""
+    def _search(self, latest: float) -> Generator[Progress, None, bool]:
+        """Returns whether it was the time that ended it. It tries one configuration until `latest`."""
         gpu = self._target.kind == "gpu"
         stop_at = self._closing_at() - self._finals_s()
         review_at = 0.0
         while True:
-            if time.monotonic() > stop_at and self.trials.stored:
+            if time.monotonic() > stop_at and (self.trials.stored or time.monotonic() > latest):
                 return True
             # On a CPU, builders would take the device's cores. So a whole batch is built, and then measured.
             if gpu or not self._pending:
@@ -224,9 +225,9 @@ class Sweep:
         return self._deadline - self._peak_rates_s() * (affordable and self._lacks_peak_rates)
 
     def _first_pass_s(self, finals_s: float) -> float:
-        """The budget that trying every method once on every layer needs. Zero once all of that is begun."""
+        """The budget that trying every method once on every layer needs, while some of that is owed."""
         owed = sum(map(len, self._owed))
-        if not owed or not self._settings.time_s or not self.searches:
+        if not owed or self._out_of_time or not self._settings.time_s or not self.searches:
             return 0.0
         unread = len(self._layers) / len(self.searches) - 1  # layers, for each one that is read
         trials = owed + len(self._pending) + unread * (owed + len(self._pending) + self.trials.stored)

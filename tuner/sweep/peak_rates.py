@@ -11,10 +11,10 @@ from tuner.errors import Fault
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods.today import plan_today
+from tuner.kernels.methods.stored_params import plan_today
 from tuner.kernels.probes.peak_rates import BEATEN, PeakRates, arithmetic_plan, copy_plan, lower_bound, units
 from tuner.results.picking import time_us
-from tuner.sweep.store import SweepStore
+from tuner.sweep.store_protocol import SweepStore
 
 _ANY_LAYER = Layer(1, 1, 1, 1, (1, 1))  # timing needs one; these plans touch only their workspace
 _RUN_US, _RUN_LAUNCHES = 1000, 40  # a run is as long as both, so that its launch hardly counts

@@ -15,7 +15,7 @@ from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params, key
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, default_methods, make_space, search_space
-from tuner.kernels.methods.today import params_today
+from tuner.kernels.methods.stored_params import params_today
 from tuner.results.picking import pick
 from tuner.search import Search
 from tuner.sweep.retries import sort_out, worth_retrying

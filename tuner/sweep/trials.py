@@ -21,7 +21,7 @@ from tuner.sweep.crop import crop
 from tuner.sweep.downfalls import MACHINE_DOWN
 from tuner.sweep.searches import MethodSearch
 from tuner.sweep.settings import Settings
-from tuner.sweep.store import SweepStore
+from tuner.sweep.store_protocol import SweepStore
 
 _QUICKEST_S = 0.03  # a trial that needs no build takes about this long
 

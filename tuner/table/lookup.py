@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tuner.errors import NotApplicable, Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.methods import METHOD_NAMES, applies, code_hash, default_methods
-from tuner.kernels.methods.today import plan_today
+from tuner.kernels.methods.stored_params import plan_today
 from tuner.table.choice import Choice
 from tuner.table.prediction import Neighbours, usable_params
 from tuner.table.rule import kind

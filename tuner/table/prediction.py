@@ -13,7 +13,7 @@ from tuner.kernels.core.similarity import coordinates
 from tuner.kernels.core.space import Params, Space, distance
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import admitted, bare_space
-from tuner.kernels.methods.today import plan_today
+from tuner.kernels.methods.stored_params import plan_today
 from tuner.table.choice import Choice
 
 _NEIGHBOURS = 3

@@ -13,11 +13,11 @@ from tuner import DeviceError
 from tuner.device.discovery.self_test import choose_device, list_devices
 from tuner.runtime.wire import Request
 
+pytestmark = pytest.mark.slow
+
 # Answers adb's first packet with a token to sign, and never takes a signature or a key.
 LOCKED_PHONE = """
 import socket, struct
-
-pytestmark = pytest.mark.slow
 AUTH, TOKEN = 0x48545541, bytes(20)
 peer = socket.create_server(("127.0.0.1", 5601)).accept()[0].makefile("rwb")
 while head := peer.read(24):

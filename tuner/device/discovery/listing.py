@@ -38,7 +38,9 @@ def strongest_first(devices: Iterable[Device]) -> list[Device]:
         target = device.target
         lanes = {"nvidia": 128, "amd": 64, "intel": 8}.get(target.family, 32)  # of one compute unit
         pocl = "portable" in target.platform.lower()  # comes with the package; any other was chosen
-        return ("gpu", "cpu", "other").index(target.kind), -lanes * target.compute_units, pocl
+        # PoCL counts every core, even those that the process may not use.
+        usable = device.unit.count(",") + 1 if device.unit.startswith("cpu:") else target.compute_units
+        return ("gpu", "cpu", "other").index(target.kind), -lanes * min(target.compute_units, usable), pocl
 
     return sorted(devices, key=rank)
 

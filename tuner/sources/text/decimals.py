@@ -41,7 +41,7 @@ def plain_number(column: str, cell: str, mark: str | None) -> str:
         fraction, whole = sorted(readings.values(), key=float)
         raise InputError(
             f"{column} is {cell!r}, which could be {float(fraction):g} or {whole}, and the other rows "
-            f"do not settle which; write {cell}0 or {whole}"
+            f"do not settle which; write {whole}, or add a fourth decimal as in {cell}0"
         )
     return next(iter(readings.values()), cell)
 

@@ -35,7 +35,7 @@ _SYNONYMS = {  # among them the names that Keras, PyTorch, ONNX, TFLite, Caffe a
     "stride": ("strides",),
     "stride_h": ("stride_height", "strides_h", "conv_stride_h"),
     "stride_w": ("stride_width", "strides_w", "conv_stride_w"),
-    "dilation": ("dilations", "dilation_rate", "dilation_factor", "atrous_rate"),
+    "dilation": ("dilations", "dilate", "dilation_rate", "dilation_factor", "atrous_rate"),
     "dilation_h": ("dilation_height", "dilation_rate_h", "dilation_h_factor", "dilation_height_factor"),
     "dilation_w": ("dilation_width", "dilation_rate_w", "dilation_w_factor", "dilation_width_factor"),
     "pad": ("padding", "pads"),
