@@ -28,6 +28,7 @@ lint: $(VENV)/dev-$(EXTRAS) runtime
 
 quick: lint
 	$(PYTEST) -m 'not slow'
+	@echo 'Left out: the tests marked slow, which build kernels, sweep or start servers. `make test` runs them.'
 
 test: lint
 	$(PYTEST)
