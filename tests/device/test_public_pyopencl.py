@@ -1,6 +1,8 @@
 """Convolutions run when pyopencl's private names are gone, or are no longer what they were."""
 
+import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -76,6 +78,19 @@ def test_a_runners_error_reads_as_pyopencls(routine, code, expected):
     with pytest.raises(Fault) as caught:
         raise_failure(reply, None, None)
     assert str(caught.value) == expected
+
+
+def test_kernels_share_their_launch_code_in_a_measuring_process():
+    script = """
+import pyopencl as cl
+from tuner.device.opencl.measurer import OpenCLMeasurer
+OpenCLMeasurer()
+program = cl.Program(cl.create_some_context(False), "__kernel void one(__global int *p) { *p = 1; }").build()
+kernels = [cl.Kernel(program, "one") for _ in range(3)]
+print(cl.invoker._generate_enqueue_and_set_args_module.cache_info().misses)
+"""
+    environment = os.environ | {"PYOPENCL_NO_CACHE": "1"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "1\n"
 
 
 def test_one_file_holds_every_private_name():

@@ -116,7 +116,7 @@ class Sweep:
             if candidate := self._next_built(alone=not gpu):
                 measured = self.trials.measure(candidate)
                 if gpu:
-                    self._propose()  # while the device works
+                    self._propose(leaving=1)  # while the device works
                 self._store_trial(candidate, measured)
             if time.monotonic() > review_at or not self._pending:
                 if gpu or not self._pending:
@@ -125,10 +125,10 @@ class Sweep:
                 yield self._progress("searching")
                 review_at = time.monotonic() + _REVIEW_S
 
-    def _propose(self) -> None:
-        """Starts on new configurations until every builder has some waiting."""
+    def _propose(self, leaving: int = 0) -> None:
+        """Starts on new configurations until every builder has some waiting, besides those `leaving`."""
         jobs = self._processes.jobs
-        while len(self._pending) < jobs + max(2, jobs // 2) and (proposal := self._next_proposal()):
+        while len(self._pending) - leaving < jobs + max(2, jobs // 2) and (proposal := self._next_proposal()):
             if candidate := self.trials.start(proposal.search, proposal.params):
                 self._pending[candidate] = proposal
             else:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import pyopencl as cl
@@ -35,6 +36,14 @@ def built_program(context: cl.Context, device: cl.Device, code: str | bytes, opt
 def _refusal(log: str) -> Fault:
     errors = [line for line in log.splitlines() if "error" in line.lower()] or [log]
     return Fault(Status.BUILD_ERROR, "; ".join(errors)[:1000])
+
+
+@cache
+def reuse_launch_code() -> None:
+    """With its disk cache off, pyopencl writes and compiles the same Python code for every new kernel."""
+    with suppress(ImportError, AttributeError):
+        invoker: Any = import_module("pyopencl.invoker")
+        invoker._generate_enqueue_and_set_args_module = cache(invoker._generate_enqueue_and_set_args_module)
 
 
 def silent_launch(

@@ -14,6 +14,7 @@ from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import KEPT_LAYERS, Measurer
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
 from tuner.device.opencl.checker import Checker
+from tuner.device.opencl.direct_calls import reuse_launch_code
 from tuner.device.opencl.executor import Executor, LoadedPlan, faults
 from tuner.device.opencl.platforms import devices
 from tuner.errors import DeviceGone
@@ -24,6 +25,7 @@ from tuner.kernels.core.plan import Buffer, Plan, Program
 class OpenCLMeasurer(Measurer):
     def __init__(self) -> None:
         super().__init__()
+        reuse_launch_code()
         self._checkers: dict[tuple[Layer, int, bool], Checker] = {}  # the one used longest ago first
         self._loaded: list[LoadedPlan] = []
 
