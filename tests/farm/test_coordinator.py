@@ -84,9 +84,7 @@ class Rack(Pool):
         self.rng, self.now, self.boards, self.queue, self.paces_us = random.Random(seed), 0.0, {}, [], {}
         self.deadly, self.sudden, self.mishaps, self.open_ended, self.plugged = None, False, 0, True, 0
         self.joins_at = self.fails_at = None
-        monkeypatch.setattr(
-            coordinator, "time", SimpleNamespace(monotonic=lambda: self.now, sleep=lambda _: None)
-        )
+        monkeypatch.setattr(coordinator, "time", SimpleNamespace(monotonic=lambda: self.now))
         monkeypatch.setattr(coordinator, "_REVIEW_S", 0)
         for target in targets:
             self.plug(target)

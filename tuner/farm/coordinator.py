@@ -24,7 +24,6 @@ from tuner.sweep.progress import Progress
 from tuner.sweep.settings import Settings
 
 _REVIEW_S = 0.25
-_GATHER_S = 0.001  # for each device: how long a letter that nobody waits on may wait for others
 _READY_S = 5.0  # for devices that join together, so that the first does not get all the first tasks
 _LAST_SHARE = 0.05  # of a time budget: with less left, no layer gets another turn
 
@@ -140,8 +139,6 @@ class Coordinator(Recorder):
         letters = []
         with suppress(Empty):
             letters.append(self._pool.letters.get(timeout=_REVIEW_S))
-            if not letters[0].wants_answer:
-                time.sleep(min(_GATHER_S * len(self.members), 0.05))
         letters += [self._pool.letters.get() for _ in range(self._pool.letters.qsize())]
         if not letters:
             return
