@@ -139,8 +139,7 @@ class Sweep:
     def _next_proposal(self) -> Proposal | None:
         """Every layer's likeliest method comes first, so that a short sweep leaves none without a winner."""
         while not self._owed[0] and len(self.searches) < len(self._layers):
-            stored = sum(search.count for search in self._read_next_layer().searches)
-            if stored > _LONG_HISTORY and (searched := self._searched()):
+            if self._read_next_layer() > _LONG_HISTORY and (searched := self._searched()):
                 return searched  # so that the device need not wait until all are read
         if (queue := next(filter(None, self._owed), None)) is None:
             return self._searched()
@@ -158,7 +157,8 @@ class Sweep:
             search.closed = True
         return None
 
-    def _read_next_layer(self) -> LayerSearch:
+    def _read_next_layer(self) -> int:
+        """Returns how many stored trials it read."""
         layer = self._layers[len(self.searches)]
         past = self._store.past(self._target, layer, METHOD_NAMES)
         found = LayerSearch(layer, self._target, self._settings, past, self._warm_starts)
@@ -171,7 +171,7 @@ class Sweep:
                     self.trials.refuse(search, {}, refusal)
             else:
                 queue += [Proposal(found, search, params) for params in search.owed()]
-        return found
+        return sum(map(len, past.trials.values()))
 
     def _warm_starts(self, layer: Layer, method: str) -> list[Params]:
         known = ((target, other, params) for (target, other), params in self._winners[method].items())
