@@ -17,6 +17,7 @@ from tuner.results.picking import LAUNCH_TIE, SHORT_US, judge, time_us
 
 NOISE_FLOOR = 0.02  # a spread is of one sitting, and misses the drift of clocks between two
 _DEVICE_DRIFT_US = 0.3  # seen on an H100, for kernels of under 3 us
+_MOST_NOISE = 0.75  # of a time. A few very slow runs can give a spread larger than the time itself.
 
 
 class Verdict(StrEnum):
@@ -59,7 +60,9 @@ class Times(NamedTuple):
 
     def slower_than(self, factor: float) -> bool:
         """Whether the time has grown past `factor` by more than noise explains."""
-        return self.after_us - self.drift_us - sum(self.spreads_us) > factor * self.before_us
+        most_us = (_MOST_NOISE * self.before_us, _MOST_NOISE * self.after_us)
+        noise_us = sum(map(min, self.spreads_us, most_us))
+        return self.after_us - self.drift_us - noise_us > factor * self.before_us
 
     def within(self, factor: float) -> bool:
         """Whether it is within `factor` even if noise has hidden some of its growth."""

@@ -42,6 +42,7 @@ def test_drivers_are_compared_layer_by_layer_with_totals(store, tuner):
         (101, 5, "same", "Passed"),
         (101, 12, "inconclusive", "INCONCLUSIVE"),
         (213, 70, "inconclusive", "INCONCLUSIVE"),
+        (50_000, 80_000, "slower", "FAILED"),
         (130, 9, "slower", "FAILED"),
         (50, 30, "same", "Passed"),
     ],
