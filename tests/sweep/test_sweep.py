@@ -160,7 +160,7 @@ def test_a_device_that_has_slowed_rests_and_is_timed_again(tmp_path, monkeypatch
 
     scaled, rests = trials._scaled, []
     monkeypatch.setattr(trials, "_scaled", lambda outcome, _: scaled(outcome, 0.01))
-    monkeypatch.setattr(finals, "_DEVICE_BOUND_US", 0)
+    monkeypatch.setattr(finals, "SHORT_US", 0)
     monkeypatch.setattr(finals, "sleep", rests.append)
     with pytest.warns(UserWarning, match="slower than earlier"):
         tune([LAYER], trials=1, methods=["direct"], device="cpu", cooldown="90s", db=tmp_path / "a.db")

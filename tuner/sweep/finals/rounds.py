@@ -12,13 +12,14 @@ from tuner.device.measure.measurer import Measurer
 from tuner.device.measure.timing import drift
 from tuner.errors import Fault
 from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import make_plan
 from tuner.kernels.probes.peak_rates import highest_rate
+from tuner.results.picking import SHORT_US
 from tuner.sweep.trials import Trials, moving_s
 
 _DRIFT = 0.15
-_DEVICE_BOUND_US = 50  # a shorter run says more about the host than about the device
 _TIMING_S = 1.0  # for one layer's finalists, once each has had three rounds
 
 
@@ -31,18 +32,19 @@ class Finals:
 
     def hold(self, trials: Sequence[Trial], checked: Mapping[str, Outcome], until: float) -> list[Finalist]:
         """Those in `checked`, by UUID, are only timed. Timing is cut short at `until`, a monotonic time."""
-        builds = [self._processes.build(make_plan(t.layer, t.method, t.params, self._target)) for t in trials]
+        plans = {one.uuid: make_plan(one.layer, one.method, one.params, self._target) for one in trials}
+        builds = [self._processes.build(plans[trial.uuid]) for trial in trials]
         outcomes = {}
         for trial, own in zip(trials, builds, strict=True):
             try:
                 for build in own:
                     build.result()
-                outcomes[trial.uuid] = checked.get(trial.uuid) or self._verify(trial)
+                outcomes[trial.uuid] = checked.get(trial.uuid) or self._verify(trial, plans[trial.uuid])
             except Fault as fault:
                 outcomes[trial.uuid] = Outcome(status=fault.status, message=fault.message)
         self._trials.unmark()
         ran = [trial for trial in trials if outcomes[trial.uuid].ran]
-        for trial, timed in zip(ran, self._time_when_cool(ran, until), strict=True):
+        for trial, timed in zip(ran, self._time_when_cool(ran, plans, until), strict=True):
             found = outcomes[trial.uuid]
             verdict = found if timed.ran else timed
             outcomes[trial.uuid] = replace(
@@ -59,21 +61,22 @@ class Finals:
             for one in trials
         ]
 
-    def _verify(self, trial: Trial) -> Outcome:
+    def _verify(self, trial: Trial, plan: Plan) -> Outcome:
         layer, answers = trial.layer, self._processes.references.whole(trial.layer, self.seed)
         self._trials.mark(trial)
         expected_s = (trial.outcome.time_us or 0.0) / 1e6 + moving_s(layer)
-        plan = make_plan(layer, trial.method, trial.params, self._target)
         return self._processes.submit(
             expected_s, Measurer.verify, answers, plan, self._settings.limits
         ).result()
 
-    def _time_when_cool(self, trials: Sequence[Trial], until: float) -> list[Outcome]:
+    def _time_when_cool(
+        self, trials: Sequence[Trial], plans: Mapping[str, Plan], until: float
+    ) -> list[Outcome]:
         """Finalists that are slower than when screened mean a hot device: wait, and time them again."""
-        outcomes, rest_s = self._time(trials, until), self._settings.cooldown_s
+        outcomes, rest_s = self._time(trials, plans, until), self._settings.cooldown_s
         if self._cooling and _slowdown(trials, outcomes) > _DRIFT and time.monotonic() + rest_s < until:
             sleep(rest_s)
-            outcomes = min(outcomes, self._time(trials, until), key=lambda own: _slowdown(trials, own))
+            outcomes = min(outcomes, self._time(trials, plans, until), key=lambda own: _slowdown(trials, own))
             if (slowdown := _slowdown(trials, outcomes)) > _DRIFT:
                 self._cooling = False  # it does not help, so later layers do not wait
                 warnings.warn(
@@ -83,22 +86,21 @@ class Finals:
                 )
         return outcomes
 
-    def _time(self, trials: Sequence[Trial], until: float) -> list[Outcome]:
+    def _time(self, trials: Sequence[Trial], plans: Mapping[str, Plan], until: float) -> list[Outcome]:
         """After a fault they are timed one by one, which finds the one to blame and needs less memory."""
         if not trials:
             return []
-        plans = [make_plan(t.layer, t.method, t.params, self._target) for t in trials]
         expected_s = sum(trial.outcome.time_us or 0.0 for trial in trials) / 1e6 + moving_s(trials[0].layer)
         try:
             answers = self._processes.references.whole(trials[0].layer, self.seed)
             allowed_s = min(_TIMING_S, until - time.monotonic())
             return self._processes.submit(
-                expected_s, Measurer.time_in_turn, answers, plans, allowed_s
+                expected_s, Measurer.time_in_turn, answers, [plans[one.uuid] for one in trials], allowed_s
             ).result()
         except Fault as fault:
             if len(trials) == 1:
                 return [Outcome(status=fault.status, message=fault.message)]
-        return [self._time([trial], until)[0] for trial in trials]
+        return [self._time([trial], plans, until)[0] for trial in trials]
 
 
 def impossible_rate(trial: Trial, outcome: Outcome, target: Target) -> str | None:
@@ -119,6 +121,6 @@ def _slowdown(trials: Sequence[Trial], outcomes: Sequence[Outcome]) -> float:
         if trial.outcome.time_us
         and outcome.time_us
         and not trial.cropped
-        and outcome.time_us > _DEVICE_BOUND_US
+        and outcome.time_us > SHORT_US  # a shorter run says more about the host than about the device
     ]
     return drift([pair[0] for pair in pairs], [pair[1] for pair in pairs]) if pairs else 0.0
