@@ -79,10 +79,8 @@ class Coordinator(Recorder):
         if submitted.member not in (None, member):  # Dask noticed first, and runs the task again
             self._lose(submitted.member, "its worker has left the cluster")
         others = [one for one in self._tasks.values() if one.kind is kind and one is not submitted]
-        left_s, interrupted = (
-            (kind.deadline or math.inf) - time.monotonic(),
-            not kind.interrupted.isdisjoint(layers),
-        )
+        left_s = (kind.deadline or math.inf) - time.monotonic()
+        interrupted = not kind.interrupted.isdisjoint(layers)
         tried = any(one.trials for one in kind.members)
         if left_s < 0 and tried and not interrupted:
             del self._tasks[name]
@@ -90,15 +88,11 @@ class Coordinator(Recorder):
             return None
         rest = [*kind.waiting, *(layer for one in others for layer in one.task.layers)]
         round_s = min(left_s, portions.round_s(self._settings)) if rest else left_s
-        submitted.member, submitted.seconds = (
-            member,
-            portions.seconds_for(layers, rest, kind, round_s, self._settings),
-        )
+        submitted.member = member
+        submitted.seconds = portions.seconds_for(layers, rest, kind, round_s, self._settings)
         # One task measures the peak rates if there are none, and the last one if its winners beat them.
-        peak_rates, last = (
-            self._store.peak_rates(kind.target),
-            not kind.waiting and all(one.member for one in others),
-        )
+        peak_rates = self._store.peak_rates(kind.target)
+        last = not kind.waiting and all(one.member for one in others)
         submitted.measures_peak_rates = (last or not peak_rates) and not any(
             one.measures_peak_rates for one in others
         )

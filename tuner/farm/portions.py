@@ -34,10 +34,8 @@ def seconds_for(
 ) -> float:
     """A portion's part of a round, in which it and the `others` that are as far behind get a turn."""
     turns = min(kind.turns[layer] for layer in portion)
-    own, rest = (
-        _weight(portion, settings),
-        _weight((one for one in others if kind.turns[one] <= turns), settings),
-    )
+    own = _weight(portion, settings)
+    rest = _weight((one for one in others if kind.turns[one] <= turns), settings)
     return round_s * min(1.0, len(kind.members) * own / (own + rest))
 
 
