@@ -86,20 +86,20 @@ def sweep(
             warnings.warn(f"{layer.describe()} has no Winograd tile {', '.join(missing)}", stacklevel=1)
     for network in networks:
         store.add_network(network)
-    deadline = (
-        started + budget_s - (min(_ending_s(len(layers)), _ENDING_SHARE * budget_s) if settings.time_s else 0)
-    )
     if isinstance(devices, Device):
         asked, jobs = monotonic(), settings.jobs or default_jobs(devices)
         with exclusive(devices.unit), DeviceProcesses(devices, jobs, settings.deadline_s) as processes:
-            deadline += monotonic() - asked  # waiting for another sweep does not count
+            started += monotonic() - asked  # waiting for another sweep does not count
+            if settings.time_s:  # they open during the import that follows
+                processes.start_builders()
+            deadline = started + budget_s - _ending_s(len(layers), budget_s)
             recover(store, devices.target, devices.host, devices.unit, float(processes.boot()))
             work = Sweep(layers, processes, store, settings)
             _follow(work.run(deadline), budget_s, shown=progress)
         return Swept(_tables(store, [devices.target], settings), work.trials.stored, work.finals.spent_s)
     farm = Coordinator(layers, devices, store, settings)
     try:
-        _follow(farm.run(deadline), budget_s, shown=progress)
+        _follow(farm.run(started + budget_s - _ending_s(len(layers), budget_s)), budget_s, shown=progress)
     except DeviceError:  # other kinds may have finished, and get their rules
         _tables(store, [kind.target for kind in farm.kinds.values()], settings)
         raise
@@ -110,13 +110,14 @@ def sweep(
     return Swept(tables, sum(member.trials for member in members), members=list(members))
 
 
-def _ending_s(layers: int) -> float:
+def _ending_s(layers: int, budget_s: float) -> float:
     """What follows the last trial. The import that fitting a rule needs shows how fast this machine is."""
-    if layers < MIN_TO_FIT:
-        return _ENDING_S
-    started = monotonic()
-    import_module("sklearn.ensemble")
-    return _ENDING_S + max(monotonic() - started, 1.0) * (0.1 + layers / 100)
+    fitting_s = 0.0
+    if layers >= MIN_TO_FIT and budget_s < math.inf:
+        started = monotonic()
+        import_module("sklearn.ensemble")
+        fitting_s = max(monotonic() - started, 1.0) * (0.1 + layers / 100)
+    return min(_ENDING_S + fitting_s, _ENDING_SHARE * budget_s)
 
 
 def _follow(steps: Iterable[Progress], budget_s: float, *, shown: bool) -> None:

@@ -78,6 +78,11 @@ class DeviceProcesses:
         self._cache.trim()
         sys.setswitchinterval(self._switch_s)
 
+    def start_builders(self) -> None:
+        """Opens them now, which takes seconds, instead of with their first programs."""
+        for _ in range(self.jobs):
+            self._builders.submit(self._child)
+
     def boot(self) -> str:
         """When the machine that holds the device started, in seconds since the epoch.
 
