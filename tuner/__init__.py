@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tuner.errors import TunerError as TunerError
     from tuner.kernels.core.layer import Layer as Layer
     from tuner.kernels.methods import validate as validate
+    from tuner.model.model import Model as Model
     from tuner.selection.acl import reference_method as reference_method
     from tuner.sources import layers_from_torch as layers_from_torch
     from tuner.sources import read_layers as read_layers
@@ -38,6 +39,7 @@ _HOMES = {
     "Choice": "tuner.table.choice",
     "InputError": "tuner.errors",
     "Layer": "tuner.kernels.core.layer",
+    "Model": "tuner.model.model",
     "NotApplicable": "tuner.errors",
     "Table": "tuner.table.table",
     "TunerError": "tuner.errors",

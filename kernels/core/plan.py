@@ -97,6 +97,12 @@ class Plan:
         return list(dict.fromkeys(launch.program for launch in self.prepare + self.run))
 
     @property
+    def preparing_only(self) -> list[Buffer]:
+        """The buffers that can be dropped once the weights are prepared."""
+        used = {arg for launch in self.run for arg in launch.args}
+        return [one for one in self.buffers if one.role in ("given", "temporary") and one.name not in used]
+
+    @property
     def workspace_bytes(self) -> int:
         """Scratch memory of one run. Prepared weights are not counted."""
         return sum(buffer.size_bytes for buffer in self.buffers if buffer.role == "workspace")

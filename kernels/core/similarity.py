@@ -27,7 +27,3 @@ def coordinates(layer: Layer) -> tuple[float, ...]:
         1.0 * (layer.dtype != "f32"),
         2.0 * layer.quantised,
     )
-
-
-def layer_distance(a: Layer, b: Layer) -> float:
-    return math.dist(coordinates(a), coordinates(b))

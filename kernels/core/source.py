@@ -29,13 +29,27 @@ def program(target: Target, defines: Defines, *files: str) -> Program:
     nvidia = target.family == "nvidia" and not defines.get("HALF_MATH")
     values = {**defines, "FLATTEN": "portable computing" in target.platform.lower()}
     values["NVIDIA"] = target.family == "nvidia"
-    head = "".join(f"#define {name} {v if isinstance(v, str) else int(v)}\n" for name, v in values.items())
     shared = ("include/common.cl", *["include/nvidia.cl"] * nvidia, "include/epilogue.cl")
     version = "3.0" if defines.get("DOT") == 2 else "1.2"  # Khronos's dot product is not declared in 1.2
     options = f"-cl-std=CL{version} -w"
     if "oclgrind" in target.platform.lower():  # it cannot run the marks that inlining leaves of `restrict`
         options += " -Drestrict="
-    return Program(head + "".join(map(_code, (*shared, *files))), options)
+    return Program(_head(values) + "".join(map(_code, (*shared, *files))), options)
+
+
+def extended(code: Program, defines: Defines, text: str) -> Program:
+    """With more macros ahead of it, and `text` after it."""
+    return Program(_head(defines) + code.source + text, code.options)
+
+
+def defined(code: Program, name: str) -> int:
+    """The number that Python gave a macro, or 0."""
+    found = re.search(rf"^#define {name} (\d+)$", code.source, re.MULTILINE)
+    return int(found[1]) if found else 0
+
+
+def _head(defines: Defines) -> str:
+    return "".join(f"#define {name} {v if isinstance(v, str) else int(v)}\n" for name, v in defines.items())
 
 
 def arithmetic(element: str, half_math: bool = False) -> dict[str, Any]:

@@ -9,6 +9,11 @@
 // BIAS            the layer has a bias
 // SLOPES          negative values are scaled by their channel's slope (leaky_relu and prelu)
 // RELU, RELU6     values are clamped below at 0, and above at 6; relu6 sets both
+//
+// In a whole model, a generated formula takes the place of the bias and the activation (operators/launches.py).
+// FUSED         this is such a program, and `epilogue` stands for all the buffers that the formula reads
+// FUSED_WIDTH   elements that the formula takes at once; it divides WRITE_WIDTH
+// FUSED_ORIGIN  the formula must know where a run is, so the last of those buffers is the output's start
 
 #if QUANTISED
 #define WIDE int
@@ -19,7 +24,12 @@
 #define WIDE float
 #define READ_INPUT(n, p) READ(IN_TYPE, n, p)
 #endif
+#if FUSED
+#define EPILOGUE TENSORS
+#define epilogue tensors
+#else
 #define EPILOGUE __global const WIDE *restrict epilogue
+#endif
 
 #ifdef WRITE_WIDTH
 typedef VEC(ACC, WRITE_WIDTH) Run;
@@ -46,6 +56,36 @@ INLINE int requantise(int sum, int multiplier, int exponent, EPILOGUE)
 }
 #endif
 
+#if FUSED
+typedef VEC(float, FUSED_WIDTH) Piece;
+INLINE Piece finish(Piece result, uint at, uint channel, TENSORS);
+INLINE void store(__global OUT_TYPE *out, Piece values, uint at);
+
+// `at` is the run's offset in the layer's dense output.
+INLINE WideRun finish_fused(Run sums, uint at, uint channel, EPILOGUE)
+{
+    WideRun value = WIDEN(WRITE_WIDTH, sums);
+    UNROLL for (uint i = 0; i < WRITE_WIDTH / FUSED_WIDTH; i++)
+        ((Piece *)&value)[i] = finish(((Piece *)&value)[i], at + i * FUSED_WIDTH, channel + i * FUSED_WIDTH, epilogue);
+    return value;
+}
+
+INLINE void store_fused(__global OUT_TYPE *out, WideRun value, uint at)
+{
+    UNROLL for (uint i = 0; i < WRITE_WIDTH / FUSED_WIDTH; i++)
+        store(out, ((Piece *)&value)[i], at + i * FUSED_WIDTH);
+}
+
+INLINE void write_run(__global OUT_TYPE *to, Run sums, uint channel, EPILOGUE)
+{
+#if FUSED_ORIGIN
+    const uint at = to - origin;
+#else
+    const uint at = 0;
+#endif
+    store_fused(to - at, finish_fused(sums, at, channel, epilogue), at);
+}
+#else
 // `channel` is the run's first, counted over all groups.
 INLINE WideRun finish_run(Run sums, uint channel, EPILOGUE)
 {
@@ -81,4 +121,5 @@ INLINE void write_run(__global OUT_TYPE *to, Run sums, uint channel, EPILOGUE)
 {
     WRITE(OUT_TYPE, WRITE_WIDTH, to, finish_run(sums, channel, epilogue));
 }
+#endif
 #endif

@@ -61,7 +61,14 @@ INLINE uint channel_at(uint group, uint column) { return group * OUT_C + (column
 // Only the store is guarded, so that the compiler can share what runs of one column read from the epilogue.
 INLINE void write_at(__global OUT_TYPE *out, Run sums, uint group, uint row, uint column, EPILOGUE)
 {
+#if FUSED
+    const uint at = result_at(group, MIN(row, ROWS - 1), column < OUT_C ? column : 0);
+    const WideRun value = finish_fused(sums, at, channel_at(group, column), epilogue);
+    if ((row < ROWS) & (column < OUT_C))
+        store_fused(out, value, at);
+#else
     const WideRun value = finish_run(sums, channel_at(group, column), epilogue);
     if ((row < ROWS) & (column < OUT_C))
         WRITE(OUT_TYPE, WRITE_WIDTH, out + result_at(group, row, column), value);
+#endif
 }

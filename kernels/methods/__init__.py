@@ -98,6 +98,10 @@ def make_plan(
     task = Task.of(layer, input_pitch, output_pitch)
     plan = Plan(task.buffers) + find_method(method).plan(task, params, target)
     _check_sizes(layer, plan, method, target)
+    return in_short_launches(plan, target)
+
+
+def in_short_launches(plan: Plan, target: Target) -> Plan:
     if target.kind == "cpu":
         return plan
     return replace(plan, prepare=_short(plan.prepare, target), run=_short(plan.run, target))
@@ -111,10 +115,10 @@ def default_methods(layer: Layer, target: Target) -> list[str]:
 
 @cache
 def code_hash() -> str:
-    """Of all the code that plans are made from."""
+    """Of all the code that the plans of layers are made from."""
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parents[1].rglob("*")):
-        if path.suffix in (".py", ".cl"):
+        if path.suffix in (".py", ".cl") and path.parent.name != "operators":
             digest.update(path.read_bytes())
     return digest.hexdigest()[:32]
 

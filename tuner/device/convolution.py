@@ -2,15 +2,15 @@
 
 import threading
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from tuner.device.discovery.listing import candidates
 from tuner.device.opencl.executor import Executor, LoadedPlan
-from tuner.device.opencl.platforms import devices, use_opencl
+from tuner.device.opencl.platforms import use_opencl
+from tuner.device.opencl.shared import shared_executor
 from tuner.device.proof import choices, first_working, prove
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
@@ -22,7 +22,6 @@ from tuner.kernels.methods import find_method, make_plan
 from tuner.table.choice import Choice
 from tuner.table.table import Table, shipped_table
 
-_OPENING = threading.Lock()  # without it, two threads could each open a queue for one device
 _UNBOUND = (object(),) * 4
 
 
@@ -186,15 +185,4 @@ def _executor(
         if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             raise InputError("the queue must run its commands in order")
         return Executor(queue)
-    if not isinstance(device, cl.Device):
-        listed = candidates(devices(), device)
-        tuned = [one for one in listed if table and one.target.model == table.target.model]
-        device = devices()[(tuned or listed)[0]]
-    with _OPENING:
-        return _shared_executor(device)
-
-
-@cache
-def _shared_executor(device: cl.Device) -> Executor:
-    """Layers on one device share a queue, so that one's output buffer can be the next one's input."""
-    return Executor.open(device)
+    return shared_executor(device, table)

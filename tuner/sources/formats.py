@@ -34,7 +34,8 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from error
 
 
-def read_file(path: Path, sizes: InputSizes) -> Iterable[Entry]:
+def read_source(path: Path) -> tuple[bytes, str | None]:
+    """The file's bytes, and `onnx` or `tflite` if it is a model."""
     suffix = path.suffix.lower()
     for suffixes, remedy in _REMEDIES.items():
         if suffix in suffixes:
@@ -44,7 +45,11 @@ def read_file(path: Path, sizes: InputSizes) -> Iterable[Entry]:
         raise InputError("this is a Git LFS pointer, not the file itself; run `git lfs pull`")
     # An ONNX file has no mark, but starts with its first field: the IR version, a small number.
     marked = "tflite" if data[4:8] == b"TFL3" else "onnx" if b"\x08\x01" <= data[:2] < b"\x08\x20" else None
-    model = marked or _MODELS.get(suffix)
+    return data, marked or _MODELS.get(suffix)
+
+
+def read_file(path: Path, sizes: InputSizes) -> Iterable[Entry]:
+    data, model = read_source(path)
     if model == "onnx":
         with needs_extra("onnx"):
             from tuner.sources.onnx.model import read_onnx
@@ -53,7 +58,7 @@ def read_file(path: Path, sizes: InputSizes) -> Iterable[Entry]:
         with needs_extra("tflite"):
             from tuner.sources.tflite.model import read_tflite
         return read_tflite(data, sizes)
-    return _read_text(data, suffix, sizes.source)
+    return _read_text(data, path.suffix.lower(), sizes.source)
 
 
 def _read_text(data: bytes, suffix: str, source: str) -> Iterable[Entry]:

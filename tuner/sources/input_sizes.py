@@ -72,11 +72,14 @@ class InputSizes:
                 self._open[name] = wanted
         return settled
 
-    def unsized(self, name: str, lost: Lost) -> Skipped:
-        """A convolution of unknown size is left out, unless the inputs are the cause and can be mended."""
+    def require_settled(self) -> None:
         if self._open:
             flags = " ".join(_flag(name, shape) for name, shape in self._open.items())
             raise InputError(f"the model leaves its input size open; add {flags} with a number for each ?")
+
+    def unsized(self, name: str, lost: Lost) -> Skipped:
+        """A convolution of unknown size is left out, unless the inputs are the cause and can be mended."""
+        self.require_settled()
         if lost.refused and self.changed:
             operands = " and ".join(map(format_shape, filter(None, lost.refused)))
             raise InputError(f"the model cannot run at the size of --input: {lost.operator} gets {operands}")

@@ -100,7 +100,7 @@ def _read(source: Source, sizes: InputSizes) -> tuple[str, Iterable[Entry]]:
     if os.path.isdir(path):  # noqa: PTH112
         raise InputError("this is a folder; name the files in it")
     if os.path.exists(path):  # noqa: PTH110
-        return _file_name(Path(path)), read_file(Path(path), sizes)
+        return file_name(Path(path)), read_file(Path(path), sizes)
     if isinstance(source, str) and looks_like_benchdnn(text):
         return text, read_argument(text)
     close = difflib.get_close_matches(text.lower(), SETS, n=1)
@@ -108,7 +108,7 @@ def _read(source: Source, sizes: InputSizes) -> tuple[str, Iterable[Entry]]:
     raise InputError(f"no such file or built-in set; {hint}")
 
 
-def _file_name(path: Path) -> str:
+def file_name(path: Path) -> str:
     """The same for every way to type one path, and never that of another file or of a built-in set."""
     path = path.parent.resolve() / path.name
     name = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

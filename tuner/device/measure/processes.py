@@ -4,7 +4,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
@@ -96,12 +96,15 @@ class DeviceProcesses:
         )
 
     def build(self, plan: Plan) -> list[Future[float]]:
-        """Starts on the programs that are not in the cache. A future gives the seconds, or raises Fault."""
+        return self.build_programs(plan.programs)
+
+    def build_programs(self, programs: Sequence[Program]) -> list[Future[float]]:
+        """Starts on those that are not in the cache. A future gives the seconds, or raises Fault."""
         self._building = {digest: build for digest, build in self._building.items() if not build.done()}
-        for program in plan.programs:
+        for program in programs:
             if program.digest not in self._building and not self._is_built(program):
                 self._building[program.digest] = self._builders.submit(self._build, program)
-        return [self._building[one.digest] for one in plan.programs if one.digest in self._building]
+        return [self._building[one.digest] for one in programs if one.digest in self._building]
 
     def stop_background(self, patience_s: float) -> None:
         """Leaves the host quiet. A build that has begun gets `patience_s` to end."""

@@ -136,11 +136,18 @@ class LoadedPlan:
             _launch(self._queue, *step)
         self._queue.finish()
         self._overrun = self._find_overrun("temporary")
-        for buffer in plan.buffers:
-            if buffer.role == "temporary" or buffer.name == "weights":
-                del memory[buffer.name]
+        for buffer in plan.preparing_only:
+            del memory[buffer.name]
         self._steps = [self._step(launch) for launch in plan.run]
         self._silent = [silent_launch(self._queue, *step) for step in self._steps]
+
+    @staticmethod
+    def joined(parts: Sequence["LoadedPlan"]) -> "LoadedPlan":
+        """For launching only: the runs of all the parts, in order. The caller keeps the parts."""
+        whole = copy.copy(parts[0])
+        whole._steps = [step for part in parts for step in part._steps]
+        whole._silent = [silent for part in parts for silent in part._silent]
+        return whole
 
     def _step(self, launch: Launch) -> tuple[Any, ...]:
         kernel = cl.Kernel(self._executor.build(launch.program), launch.kernel)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -47,8 +48,14 @@ _AUTO_PADS = {b"SAME_UPPER": "same", b"SAME_LOWER": "same_lower"}
 
 
 def read_onnx(data: bytes, sizes: InputSizes) -> list[Entry]:
+    with damage_reported():
+        return list(_entries(parse(data, with_weights=False), sizes))
+
+
+@contextmanager
+def damage_reported() -> Iterator[None]:
     try:
-        return list(_entries(_parse(data), sizes))
+        yield
     except InputError:
         raise
     except (
@@ -62,7 +69,7 @@ def read_onnx(data: bytes, sizes: InputSizes) -> list[Entry]:
         raise InputError(f"not an ONNX model, or a damaged or truncated one ({error})") from error
 
 
-def _parse(data: bytes) -> ModelProto:
+def parse(data: bytes, *, with_weights: bool) -> ModelProto:
     model: ModelProto = ModelProto.FromString(data)
     if not model.HasField("graph") or not model.opset_import:
         raise ValueError("it has no graph or no operator set")
@@ -71,7 +78,7 @@ def _parse(data: bytes) -> ModelProto:
     if not model.functions:
         return model
     for weights in model.graph.initializer:  # inlining copies the model
-        if math.prod(weights.dims) > MAX_VALUE_ELEMENTS:
+        if not with_weights and math.prod(weights.dims) > MAX_VALUE_ELEMENTS:
             weights.ClearField("raw_data")
     return onnx.inliner.inline_local_functions(model)
 

@@ -13,9 +13,9 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper, shape_inference
-from onnx.reference import ReferenceEvaluator
 
 from tuner.errors import InputError
+from tuner.kernels.core.operands import Array
 from tuner.sources.input_sizes import MAX_VALUE_ELEMENTS, Lost, Shape, agrees
 
 _SIZE_ARITHMETIC = {
@@ -100,7 +100,7 @@ def reads(node: NodeProto) -> Iterator[str]:
         yield from (name for inner in graph.node for name in reads(inner) if name not in own)
 
 
-def _in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
+def in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     """ONNX asks for every node to follow those it reads, but ONNX Runtime neither needs nor keeps to that."""
     writers = {name: index for index, node in enumerate(nodes) for name in node.output}
     needs = {
@@ -129,7 +129,7 @@ class Inference:
             scope[sparse.values.name] = Tensor(sparse.values.data_type, tuple(sparse.dims), constant=True)
         stored = {info.name: info.type for info in (*graph.value_info, *graph.output)}
         inner: list[tuple[GraphProto, Scope]] = []
-        for node in _in_order(graph.node):
+        for node in in_order(graph.node):
             if missing := [name for name in node.input if name and name not in scope]:
                 raise InputError(
                     f"node {node.name or node.op_type} reads {missing[0]!r}, which nothing defines"
@@ -230,17 +230,26 @@ class Inference:
                 return {}
         if any(item.t.external_data for item in node.attribute):  # other files are never opened
             return {}
-        ends = [
-            [helper.make_empty_tensor_value_info(name) for name in names] for names in (feeds, node.output)
-        ]
-        graph = helper.make_graph([node], "sizes", ends[0], ends[1])
         with np.errstate(all="raise"):
-            results = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, feeds)
-        values = [numpy_helper.from_array(np.asarray(result)) for result in results]
+            values = [numpy_helper.from_array(result) for result in evaluate(node, self.opset, feeds)]
         return {
             name: Tensor(value.data_type, tuple(value.dims), value)
             for name, value in zip(node.output, values, strict=True)
         }
+
+
+def evaluate(node: NodeProto, opset: int, feeds: Mapping[str, Array]) -> list[Array]:
+    """The node's named outputs, by ONNX's reference implementation."""
+    from onnx.reference import ReferenceEvaluator  # slow to import, and many models need none
+
+    inputs, outputs = (
+        [helper.make_empty_tensor_value_info(name) for name in names if name]
+        for names in (feeds, node.output)
+    )
+    graph = helper.make_graph([node], "constants", inputs, outputs)
+    return [
+        np.asarray(result) for result in ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(feeds))
+    ]
 
 
 def _body_inputs(node: NodeProto, scope: Scope) -> list[Tensor]:

@@ -28,8 +28,13 @@ class Tensor:
     dtype: str
     shape: tuple[int, ...]  # as stored, with 1 for an open size
     signature: Shape
-    constant: bool
-    value: NDArray[Any] | None
+    contents: memoryview  # empty unless it is constant
+    sparsity: Any  # the schema's table, or None
+    value: NDArray[Any] | None  # of a constant that is small enough to hold sizes
+
+    @property
+    def constant(self) -> bool:
+        return bool(self.contents)
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,10 @@ class Graph:
     operators: tuple[Operator, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+
+    def name_of(self, operator: Operator) -> str:
+        """That of its output. The converter joins the names of all that it fused with semicolons."""
+        return self.tensors[operator.outputs[0]].name.partition(";")[0]
 
 
 def parse_graphs(data: bytes) -> list[Graph]:
@@ -108,7 +117,7 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> Tensor:
         size if size >= 0 else None for size in _numbers(tensor, "ShapeSignature", _MAX_RANK) or shape
     )
     dtype = _TYPES.get(tensor.Type(), f"number {tensor.Type()}").lower()
-    contents = buffers[tensor.Buffer()] if buffers else b""
+    contents = buffers[tensor.Buffer()] if buffers else memoryview(b"")
     value = None
     if (
         contents
@@ -118,7 +127,7 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> Tensor:
     ):
         value = np.frombuffer(contents, _VALUE_TYPES[dtype], math.prod(shape)).reshape(shape)
     name = (tensor.Name() or b"").decode(errors="replace")
-    return Tensor(name, dtype, shape, signature, bool(contents), value)
+    return Tensor(name, dtype, shape, signature, contents, tensor.Sparsity(), value)
 
 
 def _operator(operator: Any, kinds: list[str]) -> Operator:

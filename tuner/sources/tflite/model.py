@@ -3,6 +3,7 @@
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import tflite
 
@@ -20,8 +21,14 @@ _FOLLOWING = {"RELU": "relu", "RELU6": "relu6", "LEAKY_RELU": "leaky_relu", "PRE
 
 
 def read_tflite(data: bytes, sizes: InputSizes) -> list[Entry]:
-    try:
+    with damage_reported():
         return list(_entries(parse_graphs(data), sizes))
+
+
+@contextmanager
+def damage_reported() -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except (struct.error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -72,8 +79,7 @@ class _SizedGraph:
             kind = operator.kind.upper()
             if "CONV" not in kind.replace("CONVERT", ""):
                 continue
-            # The converter joins the names of all that it fused with semicolons.
-            name = self.graph.tensors[operator.outputs[0]].name.partition(";")[0] or f"operator {number}"
+            name = self.graph.name_of(operator) or f"operator {number}"
             if kind in ("CONV_2D", "DEPTHWISE_CONV_2D"):
                 with located(f"operator {number} ({name})"):
                     yield self._entry(operator, name)

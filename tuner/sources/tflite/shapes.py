@@ -67,6 +67,16 @@ def propagate(graph: Graph, inputs: Mapping[int, Shape | None]) -> list[Array | 
     return arrays
 
 
+def constant_outputs(operator: Operator, inputs: list[Array], outputs: Sequence[Tensor]) -> list[Array]:
+    """The values of an operator's outputs. Empty if it is not one that sizes are computed with."""
+    if getattr(operator.options, "FusedActivationFunction", int)():
+        return []
+    results = _apply(operator.kind, operator.options, inputs, len(outputs))
+    if len(results) != len(outputs) or any(result.dtype == bool for result in results):
+        return []
+    return [np.asarray(result).astype(tensor.dtype) for result, tensor in zip(results, outputs, strict=True)]
+
+
 def _stored(tensor: Tensor) -> Array | Lost:
     return blank(tensor.shape) if tensor.value is None else tensor.value
 
@@ -174,8 +184,7 @@ def _rearranged(kind: str, options: Any, inputs: list[Array]) -> Array | None:
             bounds = zip(*map(_ints, rest), strict=True)
             return x[tuple(slice(start, None if size < 0 else start + size) for start, size in bounds)]
         case "STRIDED_SLICE":
-            steps = enumerate(zip(*map(_ints, rest), strict=True))
-            return np.asarray(x[tuple(_subscript(options, 1 << axis, *step) for axis, step in steps)])
+            return np.asarray(x[subscripts(options, *map(_ints, rest))])
         case "GATHER" if not options.BatchDims():
             if x.dtype != bool and rest[0].dtype != bool:
                 return np.asarray(np.take(x, rest[0], options.Axis()))
@@ -190,6 +199,12 @@ def _rearranged(kind: str, options: Any, inputs: list[Array]) -> Array | None:
         case "FILL":
             return blank(_ints(x))
     return None
+
+
+def subscripts(options: Any, *begins_ends_strides: Sequence[int]) -> tuple[Any, ...]:
+    """A STRIDED_SLICE in NumPy's terms."""
+    steps = enumerate(zip(*begins_ends_strides, strict=True))
+    return tuple(_subscript(options, 1 << axis, *step) for axis, step in steps)
 
 
 def _subscript(options: Any, bit: int, begin: int, end: int, stride: int) -> Any:

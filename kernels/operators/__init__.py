@@ -1,0 +1,1 @@
+"""The steps of a whole model, and the kernels that are generated for them."""

@@ -1,0 +1,47 @@
+"""A whole model at one input size, as plain data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from tuner.kernels.core.operands import Array
+from tuner.kernels.core.plan import Buffer, Plan
+
+
+@dataclass(frozen=True, eq=False)
+class StepPlan:
+    """`values` fill the plan's given buffers. Its other buffers may be those of other steps too."""
+
+    name: str  # of the model's node
+    work: str  # what it does, in a few words
+    plan: Plan
+    values: Mapping[str, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class ModelPlan:
+    """`inputs` and `outputs` are by their names in the model's file, and in its order."""
+
+    inputs: Mapping[str, Buffer]
+    outputs: Mapping[str, Buffer]
+    steps: tuple[StepPlan, ...]
+    alive_bytes: int  # the most that the tensors and workspaces of any one moment take
+
+    @cached_property
+    def plan(self) -> Plan:
+        own = (buffer for step in self.steps for buffer in step.plan.buffers)
+        return Plan(
+            tuple(dict.fromkeys([*self.inputs.values(), *self.outputs.values(), *own])),
+            tuple(launch for step in self.steps for launch in step.plan.prepare),
+            tuple(launch for step in self.steps for launch in step.plan.run),
+        )
+
+    @cached_property
+    def values(self) -> dict[str, Array]:
+        return {name: values for step in self.steps for name, values in step.values.items()}
+
+    @cached_property
+    def peak_bytes(self) -> int:
+        """The most device memory it takes. What only prepares one step's weights is dropped after that."""
+        passing = [sum(one.size_bytes for one in step.plan.preparing_only) for step in self.steps]
+        return sum(buffer.size_bytes for buffer in self.plan.buffers) - sum(passing) + max(passing)

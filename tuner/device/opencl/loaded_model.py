@@ -1,0 +1,88 @@
+"""A whole model's plan on a device."""
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyopencl as cl
+
+from tuner.device.opencl.executor import Executor, LoadedPlan, faults
+from tuner.errors import DeviceError, Fault
+from tuner.kernels.core.operands import Array
+from tuner.kernels.operators.model_plan import ModelPlan, StepPlan
+
+
+class LoadedModel:
+    """Steps are loaded one by one, so that only one step's weights are on the device twice at a time."""
+
+    def __init__(self, executor: Executor, plan: ModelPlan) -> None:
+        self._executor, self._queue = executor, executor.queue
+        self.inputs, self.outputs = plan.inputs, plan.outputs
+        self.labels = [(step.name, step.work) for step in plan.steps]
+        self.launches = len(plan.plan.run)
+        self.peak_bytes, self.shared_bytes, self.alive_bytes = (
+            plan.peak_bytes,
+            plan.plan.workspace_bytes,
+            plan.alive_bytes,
+        )
+        try:
+            with faults():
+                shared = (one for one in plan.plan.buffers if one.role in ("input", "output", "workspace"))
+                self._memory = {buffer.name: executor.allocate(buffer) for buffer in shared}
+                self._steps = [self._load(step) for step in plan.steps]
+        except Fault as fault:
+            raise DeviceError(f"{executor.target.name} cannot load the model: {fault}") from None
+        self._whole = LoadedPlan.joined(self._steps)
+
+    def _load(self, step: StepPlan) -> LoadedPlan:
+        given = {name: self._executor.allocate(step.plan.buffer(name)) for name in step.values}
+        for name, values in step.values.items():
+            self._executor.write(given[name], [values])
+        shared = {one.name: self._memory[one.name] for one in step.plan.buffers if one.name in self._memory}
+        return self._executor.load(step.plan, shared | given)
+
+    def run(self, feed: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
+        outputs = [np.empty(self.outputs[name].shape, self.outputs[name].element) for name in names]
+        try:
+            with faults():
+                # pyopencl waits when the event of such a copy is dropped, so all are kept to the end.
+                copies = [
+                    cl.enqueue_copy(self._queue, self._memory[self.inputs[name].name], x, is_blocking=False)
+                    for name, x in feed.items()
+                ]
+                self.launch()
+                for name, y in zip(names, outputs, strict=True):
+                    copies.append(
+                        cl.enqueue_copy(
+                            self._queue, y, self._memory[self.outputs[name].name], is_blocking=False
+                        )
+                    )
+                for copy in copies:
+                    copy.wait()
+        except Fault as fault:
+            raise DeviceError(f"{self._executor.target.name} cannot run the model: {fault}") from None
+        return outputs
+
+    def launch(self) -> None:
+        """Queues one run, on the inputs that are on the device."""
+        self._whole.launch()
+
+    def time_us(self, runs: int) -> float:
+        """Of one run among so many back to back, by the clock."""
+        self._queue.finish()
+        started = time.perf_counter()
+        for _ in range(runs):
+            self.launch()
+        self._queue.finish()
+        return (time.perf_counter() - started) * 1e6 / runs
+
+    def step_times_us(self, runs: int) -> list[float]:
+        """By the device's own timer: each step's median over so many runs of the whole model."""
+        queue = cl.CommandQueue(
+            self._executor.context, self._queue.device, cl.command_queue_properties.PROFILING_ENABLE
+        )
+        steps = [step.on(queue) for step in self._steps]
+        self._queue.finish()
+        samples = [[sum(step.profile().values()) for step in steps] for _ in range(runs)]
+        return [statistics.median(own) for own in zip(*samples, strict=True)]

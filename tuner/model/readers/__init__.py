@@ -1,0 +1,1 @@
+"""Each model format's operators, in terms of the graph's operations."""

@@ -1,0 +1,84 @@
+"""What every format's reader gives."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tuner.errors import InputError
+from tuner.kernels.core.operands import Array
+from tuner.model.graph.builder import Graph, Tensor
+from tuner.sources.files import at
+from tuner.sources.input_sizes import Shape
+
+INPUT_ELEMENTS = ("float32", "float16", "uint8", "int8", "int32")
+OUTPUT_ELEMENTS = ("float32", "float16")
+EIGHT_BIT = "it is an 8-bit model, which cannot be run whole; `tuner sweep` tunes its layers"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output, as the file declares it."""
+
+    element: str
+    shape: Shape | None
+    # The values of such an input decide sizes, as a Reshape's second input does. Each gets a plan of its own.
+    is_setting: bool = False
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """`build` adds the operators to a graph. It gets the inputs by name, and returns the outputs."""
+
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    build: Callable[[Graph, Mapping[str, Tensor]], Mapping[str, Tensor]]
+
+    def __post_init__(self) -> None:
+        odd = [
+            f"the {role} {name} is {port.element}"
+            for role, ports, known in (
+                ("input", self.inputs, INPUT_ELEMENTS),
+                ("output", self.outputs, OUTPUT_ELEMENTS),
+            )
+            for name, port in ports.items()
+            if port.element not in known and not port.is_setting
+        ]
+        if odd:
+            raise InputError(
+                f"{', '.join(odd)}; inputs may be {', '.join(INPUT_ELEMENTS)}, "
+                f"and outputs {' or '.join(OUTPUT_ELEMENTS)}"
+            )
+
+    @property
+    def dtype(self) -> str:
+        """The type that it is computed in, unless the user names one."""
+        return "f16" if any(port.element == "float16" for port in self.inputs.values()) else "f32"
+
+    def graph(
+        self, dtype: str, shapes: Mapping[str, tuple[int, ...]], settings: Mapping[str, Array]
+    ) -> Graph:
+        graph = Graph(dtype)
+        inputs = {name: graph.input(name, shape, self.inputs[name].element) for name, shape in shapes.items()}
+        for name, tensor in self.build(graph, {**inputs, **settings}).items():
+            with node(graph, name, "output"):
+                graph.output(name, tensor, self.outputs[name].element)
+        return graph
+
+
+def refuse(operators: Iterable[str], *, eight_bit: bool = False) -> None:
+    """Raises InputError if there are any such operators."""
+    names = ", ".join(sorted(set(operators)))
+    causes = [EIGHT_BIT] * eight_bit + [f"these operators are not supported: {names}"] * bool(names)
+    if causes:
+        raise InputError("; ".join(causes))
+
+
+@contextmanager
+def node(graph: Graph, name: str, kind: str) -> Iterator[None]:
+    """Names the steps that are made inside, and any fault in the node's operands or attributes."""
+    graph.node = name
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = error if isinstance(error, InputError) else f"it cannot be run as it stands ({error})"
+        raise at(f"{kind} {name}", InputError(cause)) from error

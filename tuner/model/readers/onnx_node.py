@@ -1,0 +1,49 @@
+"""One ONNX node, as the operators see it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from onnx import NodeProto, helper
+
+from tuner.errors import InputError
+from tuner.kernels.core.operands import Array
+from tuner.kernels.operators.view import View
+from tuner.model.graph.builder import Graph, Tensor
+
+
+class Node:
+    def __init__(self, proto: NodeProto, opset: int, graph: Graph, inputs: Sequence[Tensor | None]) -> None:
+        self.opset, self.graph, self._inputs = opset, graph, inputs
+        self.outputs = len(proto.output)
+        self._attributes = {item.name: helper.get_attribute_value(item) for item in proto.attribute}
+
+    @property
+    def x(self) -> Tensor:
+        return self.input(0)
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [self.input(number) for number in range(len(self._inputs))]
+
+    def input(self, number: int) -> Tensor:
+        if (found := self.optional(number)) is None:
+            raise InputError(f"it lacks input {number + 1}")
+        return found
+
+    def optional(self, number: int) -> Tensor | None:
+        return self._inputs[number] if number < len(self._inputs) else None
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        value = self._attributes.get(name, default)
+        return value.decode() if isinstance(value, bytes) else value
+
+    def constant(self, number: int, name: str) -> Array | None:
+        found = self.optional(number)
+        if isinstance(found, View):
+            raise InputError(f"its input `{name}` is computed from the model's data, and must be constant")
+        return found
+
+    def numbers(self, number: int, name: str, default: Any = None) -> Any:
+        """A list that early operator sets have as an attribute, and later ones as an input."""
+        found = self.constant(number, name)
+        return self.attribute(name, default) if found is None else found.ravel().tolist()

@@ -1,0 +1,204 @@
+"""ONNX's operators. Those that slide over an image are in onnx_images.py."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import accumulate
+
+import numpy as np
+from onnx import TensorProto
+
+from tuner.errors import InputError
+from tuner.kernels.core.tensor import ceil_div
+from tuner.model.graph import formulas, images
+from tuner.model.graph.builder import Tensor, along, as_view
+from tuner.model.graph.convolutions import matrix_product
+from tuner.model.readers import onnx_images
+from tuner.model.readers.onnx_node import Node
+
+
+def _apply(operation: str, node: Node) -> Tensor:
+    return node.graph.apply(operation, *node.inputs)
+
+
+def _clip(node: Node) -> Tensor:
+    low, high = (
+        node.attribute(name) if node.opset < 11 else node.optional(number)
+        for number, name in ((1, "min"), (2, "max"))
+    )
+    return formulas.clip(node.graph, node.x, low, high)
+
+
+def _batch_normalization(node: Node) -> Tensor:
+    if node.attribute("training_mode"):
+        raise InputError("training_mode is not supported")
+    graph, epsilon = node.graph, node.attribute("epsilon", 1e-5)
+    shape = (-1, *[1] * (node.x.ndim - 2))
+    scale, bias, mean, variance = (graph.reshape(one, shape) for one in node.inputs[1:])
+    if all(isinstance(one, np.ndarray) for one in (scale, bias, mean, variance)):
+        factor = np.asarray(scale, float) / np.sqrt(np.asarray(variance, float) + epsilon)
+        return graph.apply("add", graph.apply("mul", node.x, factor), bias - factor * np.asarray(mean))
+    deviation = graph.apply("sqrt", graph.apply("add", variance, epsilon))
+    normal = graph.apply("div", graph.apply("sub", node.x, mean), deviation)
+    return graph.apply("add", graph.apply("mul", normal, scale), bias)
+
+
+def _gemm(node: Node) -> Tensor:
+    a, b = (
+        x.transpose((1, 0)) if node.attribute(name) else x
+        for x, name in zip(node.inputs[:2], ("transA", "transB"), strict=True)
+    )
+
+    def scaled(x: Tensor, name: str) -> Tensor:
+        return x if node.attribute(name, 1) == 1 else node.graph.apply("mul", x, node.attribute(name))
+
+    product, c = scaled(matrix_product(node.graph, a, b), "alpha"), node.optional(2)
+    return product if c is None else node.graph.apply("add", product, scaled(c, "beta"))
+
+
+def _reduce_mean(node: Node) -> Tensor:
+    axes = node.numbers(1, "axes") or ([] if node.attribute("noop_with_empty_axes") else range(node.x.ndim))
+    return formulas.mean(node.graph, node.x, axes, keep=node.attribute("keepdims", 1)) if axes else node.x
+
+
+def _softmax(node: Node) -> Tensor:
+    """Before operator set 13, it went over all axes from the given one on."""
+    axes = range(node.x.ndim)
+    axis = axes[node.attribute("axis", 1 if node.opset < 13 else -1)]
+    return formulas.softmax(node.graph, node.x, axes[axis:] if node.opset < 13 else [axis])
+
+
+def _split(node: Node) -> list[Tensor]:
+    axis = node.attribute("axis", 0)
+    sizes = node.numbers(1, "split") or [ceil_div(node.x.shape[axis], node.outputs)] * node.outputs
+    return [
+        along(node.x, axis, slice(end - size, end))
+        for size, end in zip(sizes, accumulate(sizes), strict=True)
+    ]
+
+
+def _slice(node: Node) -> Tensor:
+    x, starts, ends = node.x, node.numbers(1, "starts"), node.numbers(2, "ends")
+    axes, steps = node.numbers(3, "axes", range(len(starts))), node.numbers(4, "steps", [1] * len(starts))
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        x = along(x, axis, slice(max(start, -x.shape[axis]), end, step))
+    return x
+
+
+def _gather(node: Node) -> Tensor:
+    """With constant indices, as exporters write `x[:, 0]`."""
+    x, indices = as_view(node.x), np.asarray(node.constant(1, "indices"))
+    axis = range(x.ndim)[node.attribute("axis", 0)]
+    indices = np.arange(x.shape[axis])[indices]
+    return node.graph.take(x, axis, indices) if indices.ndim else x.walked(axis, int(indices))
+
+
+def _pad(node: Node) -> Tensor:
+    x, pads, mode = node.x, node.numbers(1, "pads"), node.attribute("mode", "constant")
+    axes, widths = node.numbers(3, "axes", range(x.ndim)), [(0, 0)] * x.ndim
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        widths[axis] = before, after
+    if mode != "constant":
+        return formulas.pad_with_itself(node.graph, x, widths, mode)
+    (fill,) = node.numbers(2, "constant_value") or [node.attribute("value", 0.0)]
+    return node.graph.pad(x, widths, float(fill))
+
+
+def _reshape(node: Node) -> Tensor:
+    wanted, literal = node.numbers(1, "shape"), node.attribute("allowzero")
+    return node.graph.reshape(
+        node.x, [size if size or literal else node.x.shape[at] for at, size in enumerate(wanted)]
+    )
+
+
+def _like_numpy(node: Node, reshape: Callable[..., np.ndarray]) -> Tensor:
+    axes = node.numbers(1, "axes")
+    blank = np.broadcast_to(False, node.x.shape)
+    return node.graph.reshape(node.x, reshape(blank, None if axes is None else tuple(axes)).shape)
+
+
+def _expand(node: Node) -> Tensor:
+    return as_view(node.x).broadcast(np.broadcast_shapes(node.x.shape, node.numbers(1, "shape")))
+
+
+def _cast(node: Node) -> Tensor:
+    if node.attribute("to") not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+        raise InputError(
+            f"a cast to {TensorProto.DataType.Name(node.attribute('to')).lower()} is not supported"
+        )
+    return node.graph.as_float(node.x)
+
+
+def _dropout(node: Node) -> Tensor:
+    if any(node.numbers(2, "training_mode", ())) and any(node.numbers(1, "ratio", [0.5])):
+        raise InputError("training_mode is not supported")
+    return node.x
+
+
+OPERATORS: dict[str, Callable[[Node], Tensor | list[Tensor]]] = {
+    **{
+        name: partial(_apply, name.lower())
+        for name in ("Add", "Sub", "Mul", "Sqrt", "Erf", "PRelu", "Sigmoid", "Tanh")
+    },
+    "Sum": lambda node: reduce(partial(node.graph.apply, "add"), node.inputs),
+    "Div": lambda node: formulas.divide(node.graph, *node.inputs),
+    "Pow": lambda node: formulas.power(node.graph, *node.inputs),
+    "Relu": lambda node: node.graph.apply("max", node.x, 0.0),
+    "Clip": _clip,
+    "LeakyRelu": lambda node: node.graph.apply("prelu", node.x, node.attribute("alpha", 0.01)),
+    "HardSigmoid": lambda node: formulas.hard_sigmoid(
+        node.graph, node.x, node.attribute("alpha", 0.2), node.attribute("beta", 0.5)
+    ),
+    "HardSwish": lambda node: formulas.hard_swish(node.graph, node.x),
+    "BatchNormalization": _batch_normalization,
+    "Conv": onnx_images.conv,
+    "ConvTranspose": onnx_images.conv_transpose,
+    "Gemm": _gemm,
+    "MatMul": lambda node: matrix_product(node.graph, *node.inputs),
+    "MaxPool": partial(onnx_images.pool, average=False),
+    "AveragePool": partial(onnx_images.pool, average=True),
+    "GlobalAveragePool": lambda node: formulas.mean(node.graph, node.x, range(2, node.x.ndim), keep=True),
+    "GlobalMaxPool": lambda node: formulas.reduce_keeping(node.graph, "max", node.x, range(2, node.x.ndim)),
+    "ReduceMean": _reduce_mean,
+    "Softmax": _softmax,
+    "Concat": lambda node: node.graph.concatenate(node.inputs, node.attribute("axis")),
+    "Split": _split,
+    "Slice": _slice,
+    "Gather": _gather,
+    "Pad": _pad,
+    "Transpose": lambda node: node.x.transpose(node.attribute("perm", range(node.x.ndim)[::-1])),
+    "Reshape": _reshape,
+    "Flatten": lambda node: node.graph.reshape(
+        node.x, (math.prod(node.x.shape[: node.attribute("axis", 1)]), -1)
+    ),
+    "Squeeze": partial(_like_numpy, reshape=np.squeeze),
+    "Unsqueeze": partial(_like_numpy, reshape=np.expand_dims),
+    "Expand": _expand,
+    "Resize": onnx_images.resize,
+    "Upsample": onnx_images.resize,
+    "DepthToSpace": lambda node: images.depth_to_space(
+        node.graph, node.x, node.attribute("blocksize"), channels_first=node.attribute("mode") == "CRD"
+    ),
+    "Cast": _cast,
+    "Identity": lambda node: node.x,
+    "Dropout": _dropout,
+}
+
+# From this input on, an operator's inputs must be constant.
+SETTINGS = dict.fromkeys(
+    (
+        "ReduceMean",
+        "Split",
+        "Slice",
+        "Gather",
+        "Pad",
+        "Reshape",
+        "Squeeze",
+        "Unsqueeze",
+        "Expand",
+        "Resize",
+        "Upsample",
+        "Dropout",
+    ),
+    1,
+)
