@@ -1,4 +1,4 @@
-"""A table as a folder that a C or C++ program builds in: the plans, the runtime and a CMake file."""
+"""Layers or models as a folder that a C or C++ program builds in: plans, the runtime and a CMake file."""
 
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -8,13 +8,15 @@ from typing import Any
 
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.limits import format_size
+from tuner.kernels.core.limits import Limits, format_size
+from tuner.kernels.core.plan import Buffer
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import make_plan
 from tuner.reports.output import json_text, write_files
 from tuner.reports.wording import counted
-from tuner.runtime.bundle import VERSION, Entry, bundle_bytes
-from tuner.runtime.sources import RUNTIME_FILES, text_of
+from tuner.runtime.bundle import Entry, bundle_bytes, version_for
+from tuner.runtime.models import BundledModel
+from tuner.runtime.sources import runtime_files
 from tuner.table.choice import Choice
 from tuner.table.table import Table
 
@@ -26,10 +28,7 @@ Check = Callable[[Table, Sequence[Layer]], Mapping[Layer, Choice]]
 
 def write_bundle(table: Table, layers: Iterable[Layer], folder: Path, check: Check | None = None) -> None:
     """Equal layers become one entry, with all their names. An unmeasured one gets a predicted plan."""
-    ours = (folder / PLANS).exists()
-    for name in ("CMakeLists.txt", MANIFEST):
-        if (folder / name).exists() and not ours:
-            raise InputError(f"{folder} has a {name} of its own, which -o would overwrite; name a new folder")
+    check_folder(folder)
     names: dict[Layer, list[str]] = {}
     for layer in layers:
         names.setdefault(layer, []).append(layer.name)
@@ -39,15 +38,37 @@ def write_bundle(table: Table, layers: Iterable[Layer], folder: Path, check: Che
         for layer, choice in check(table, unchecked).items():
             entries[layer] = _entry(layer, names[layer], choice, target)
     _warn(entries.values(), target)
+    _write(folder, target, table.limits, entries.values(), ())
+
+
+def write_models(
+    target: Target, models: Sequence[BundledModel], folder: Path, limits: Limits | None = None
+) -> None:
+    """`limits` are those that the plans were chosen within."""
+    check_folder(folder)
+    _write(folder, target, limits or Limits(), (), models)
+
+
+def check_folder(folder: Path) -> None:
+    ours = (folder / PLANS).exists()
+    for name in ("CMakeLists.txt", MANIFEST):
+        if (folder / name).exists() and not ours:
+            raise InputError(f"{folder} has a {name} of its own, which -o would overwrite; name a new folder")
+
+
+def _write(
+    folder: Path, target: Target, limits: Limits, entries: Collection[Entry], models: Sequence[BundledModel]
+) -> None:
     manifest = {
         "format": "tuner-bundle",
-        "version": VERSION,
-        "device": asdict(table.target),
-        "limits": asdict(table.limits),
-        "layers": list(map(_listed, entries.values())),
+        "version": version_for(models),
+        "device": asdict(target),
+        "limits": asdict(limits),
+        "layers": list(map(_listed, entries)),
+        "models": list(map(_listed_model, models)),
     }
-    texts = [(name, text_of(name)) for name in RUNTIME_FILES] + [(MANIFEST, json_text(manifest))]
-    write_files(folder, [*texts, (PLANS, bundle_bytes(target, entries.values()))])
+    plans = bundle_bytes(target, entries, models)
+    write_files(folder, [*runtime_files(), (MANIFEST, json_text(manifest)), (PLANS, plans)])
 
 
 def _warn(entries: Collection[Entry], target: Target) -> None:
@@ -86,3 +107,25 @@ def _entry(layer: Layer, names: Iterable[str], choice: Choice, target: Target) -
 def _listed(entry: Entry) -> dict[str, Any]:
     facts = {name: getattr(entry, name) for name in ("names", "method", "source", "checked", "time_us")}
     return facts | {"layer": entry.layer.to_columns(), "workspace_bytes": entry.plan.workspace_bytes}
+
+
+def _listed_model(model: BundledModel) -> dict[str, Any]:
+    def tensors(buffers: Mapping[str, Buffer]) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": name,
+                "type": one.element,
+                "shape": list(map(int, one.shape)),
+                "bytes": int(one.size_bytes),
+            }
+            for name, one in buffers.items()
+        ]
+
+    return {
+        "name": model.name,
+        "dtype": model.dtype,
+        "checked": model.checked,
+        "inputs": tensors(model.plan.inputs),
+        "outputs": tensors(model.plan.outputs),
+        "device_bytes": int(model.plan.peak_bytes),
+    }

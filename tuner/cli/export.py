@@ -12,6 +12,7 @@ from tuner.kernels.core.layer import one_of
 
 
 def export(
+    context: typer.Context,
     sources: options.Sources = None,
     db: options.Db = options.DEFAULT_DB,
     device: options.Device = None,
@@ -19,6 +20,9 @@ def export(
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="The file, or for bundle and t4, the folder.")
     ] = None,
+    whole: Annotated[
+        bool, typer.Option("--whole", help="Bundle the sources as whole models, with their weights.")
+    ] = False,
     methods: options.Methods = None,
     sets: Sets = None,
     dtypes: options.Dtypes = None,
@@ -32,6 +36,8 @@ def export(
 
     A bundle also gets a plan for each layer of the sources, predicted if it was never measured.
     Such a plan is checked if the device is in this machine.
+
+    With --whole, a bundle holds the models themselves, at each --input size, and needs no database.
     """
     from tuner.reports.exports.export import FORMATS, export_bundle, export_t4, export_text
     from tuner.reports.output import deliver
@@ -42,8 +48,10 @@ def export(
     format_ = one_of("format", format_, FORMATS)
     limits = options.limits(fast_math, max_error, max_workspace)
     scope = Scope(device=device, sets=sets or (), methods=methods or (), limits=limits)
-    if format_ != "bundle" and (sources or sets):
-        raise InputError("sources and --set go with --format bundle")
+    if format_ != "bundle" and (sources or sets or whole):
+        raise InputError("sources, --set and --whole go with --format bundle")
+    if whole and (sets or methods or layouts):
+        raise InputError("--set, --method and --layout are for layers, and do not go with --whole")
     if not sources and (dtypes or layouts or inputs):
         raise InputError("--dtype, --layout and --input say how to read sources, and none was given")
     if format_ not in ("bundle", "t4"):
@@ -53,6 +61,14 @@ def export(
         raise InputError(f"{format_} is {files}; name their folder with -o")
     elif format_ == "t4":
         export_t4(db, scope, output)
+    elif whole:
+        from tuner.model.bundling import export_models
+        from tuner.model.variants import read_variants
+
+        origin = context.get_parameter_source("db")
+        absent = origin and origin.name == "DEFAULT" and not Path(db).exists()
+        variants = read_variants(sources or (), dtypes or (), inputs or ())
+        export_models(variants, None if absent else db, device, limits, output)
     else:
         from tuner.device.proof import checked_choices
 

@@ -1,7 +1,7 @@
 """A bundle's plans.bin, as `take_bundle` in tuner_runtime.c reads it."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tuner.errors import InputError
@@ -10,9 +10,10 @@ from tuner.kernels.core.limits import format_size
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.target import Target
 from tuner.runtime.encoding import plan_bytes, text, u32, u64
+from tuner.runtime.models import BundledModel, models_bytes
 
-VERSION = 1
-MAX_BYTES = 256 << 20
+VERSION = 2  # the newest
+MAX_BYTES = 256 << 20  # without the weights
 _SOURCES = ("measured", "predicted", "default")
 
 
@@ -27,7 +28,12 @@ class Entry:
     plan: Plan
 
 
-def bundle_bytes(target: Target, entries: Iterable[Entry]) -> bytes:
+def version_for(models: Sequence[BundledModel]) -> int:
+    """The oldest that serves, so that a runtime which is already shipped reads new plans for its layers."""
+    return 2 if models else 1
+
+
+def bundle_bytes(target: Target, entries: Iterable[Entry], models: Sequence[BundledModel] = ()) -> bytes:
     body, count = bytearray(), 0
     for entry in entries:
         body += _entry_bytes(entry)
@@ -37,7 +43,15 @@ def bundle_bytes(target: Target, entries: Iterable[Entry]) -> bytes:
     body[:0] = b"".join(map(text, (target.name, target.vendor, target.driver))) + u32(
         target.compute_units, count
     )
-    return b"TUNERBND" + u32(VERSION, zlib.crc32(body)) + body
+    weights: list[memoryview] = []
+    if models:
+        described, weights = models_bytes(models)
+        body += described
+        if len(body) > MAX_BYTES - 4096:
+            limit = format_size(MAX_BYTES)
+            raise InputError(f"the plans are past a bundle's limit of {limit}; export fewer models or sizes")
+        body[:0] = u32(24 + len(body), sum(map(len, weights)))  # where the weights start, and their size
+    return b"".join([b"TUNERBND", u32(version_for(models), zlib.crc32(body)), body, *weights])
 
 
 def _entry_bytes(entry: Entry) -> bytes:

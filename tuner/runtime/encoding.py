@@ -1,6 +1,7 @@
 """Plans as the bytes that `take_plan` in tuner_runtime.c reads."""
 
 import struct
+from collections.abc import Mapping
 
 from tuner.kernels.core.plan import Buffer, Plan, Program
 
@@ -27,13 +28,15 @@ def program_bytes(program: Program) -> bytes:
     return text(program.digest[:40]) + text(program.options) + text(program.source)
 
 
-def plan_bytes(plan: Plan) -> bytes:
-    programs, launches = plan.programs, plan.prepare + plan.run
+def plan_bytes(plan: Plan, shared: Mapping[Program, int] | None = None) -> bytes:
+    """A model's plan holds no programs, but their numbers among those that a bundle's models share."""
+    programs, launches = [] if shared else plan.programs, plan.prepare + plan.run
+    program_numbers = shared or {program: number for number, program in enumerate(programs)}
     numbers = {buffer.name: number for number, buffer in enumerate(plan.buffers)}
     parts = [u32(len(programs), len(plan.buffers), len(launches), len(plan.prepare))]
     parts += [*map(program_bytes, programs), *map(_buffer_bytes, plan.buffers)]
     for launch in launches:
-        parts += [text(launch.kernel), u32(programs.index(launch.program))]
+        parts += [text(launch.kernel), u32(program_numbers[launch.program])]
         parts += [u32(launch.first_group, launch.groups, launch.local_size, len(launch.args))]
         parts += [
             u32(1, numbers[arg]) if isinstance(arg, str) else u32(0, arg % 2**32) for arg in launch.args
@@ -42,6 +45,7 @@ def plan_bytes(plan: Plan) -> bytes:
 
 
 def _buffer_bytes(buffer: Buffer) -> bytes:
-    role = _ROLES.index(buffer.name if buffer.role == "given" else buffer.role)
+    given = buffer.name if buffer.name in _GIVEN else "weights"  # as are all of a model's
+    role = _ROLES.index(given if buffer.role == "given" else buffer.role)
     image = (_IMAGES[buffer.element], buffer.shape[1], buffer.shape[0]) if buffer.image else (0, 0, 0)
     return text(buffer.name) + u32(role, *image) + u64(buffer.size_bytes)

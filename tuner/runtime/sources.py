@@ -6,12 +6,17 @@ from functools import cache
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-RUNTIME_FILES = ("tuner_runtime.h", "tuner_runtime.c", "CMakeLists.txt")
 GREETING_START = "conv-tuner runner "
 
 
 def text_of(name: str) -> str:
     return (FOLDER / name).read_text(encoding="utf-8")
+
+
+def runtime_files() -> list[tuple[str, str]]:
+    """A bundle's names and texts. Users compile one file, so it has the others in it."""
+    source = _joined("tuner_runtime.c", r".+\.c")
+    return [("tuner_runtime.c", source), *((n, text_of(n)) for n in ("tuner_runtime.h", "CMakeLists.txt"))]
 
 
 @cache
@@ -25,5 +30,7 @@ def runner_source() -> str:
     return f'#define RUNNER_GREETING "{runner_greeting()}"\n' + _joined("runner.c")
 
 
-def _joined(name: str) -> str:
-    return re.sub(r'^#include "(.+)"\n', lambda found: _joined(found[1]), text_of(name), flags=re.MULTILINE)
+def _joined(name: str, included: str = ".+") -> str:
+    """With each file that the pattern `included` matches in the place of its `#include`."""
+    line = re.compile(rf'^#include "({included})"\n', re.MULTILINE)
+    return line.sub(lambda found: _joined(found[1], included), text_of(name))

@@ -1,4 +1,5 @@
-/* The runtime of tuner_runtime.h. In order: errors, OpenCL, reading plans, building, launching, values, bundles. */
+/* The runtime of tuner_runtime.h. In order: errors, OpenCL, reading plans, building, launching, values, what a bundle
+ * holds, whole models, and opening a bundle and running its layers. */
 #if !defined(_POSIX_C_SOURCE) && !defined(_GNU_SOURCE) && !defined(__APPLE__)
 #define _POSIX_C_SOURCE 200809L
 #endif
@@ -16,8 +17,9 @@
 #include <unistd.h>
 #include <utime.h>
 
-#define MAX_FILE_BYTES ((size_t)256 << 20) /* of a bundle, or of a built program */
-#define MAX_BUFFERS 64
+#define MAX_FILE_BYTES ((size_t)256 << 20)    /* of a bundle's plans, or of a built program */
+#define MAX_WEIGHT_BYTES ((size_t)1536 << 20) /* so that a whole bundle is within a 32-bit program's file offsets */
+#define MAX_BUFFERS 64                        /* of a layer */
 #define MAX_ARGS 64
 #define MAX_HEADER_WORDS 256 /* of a quantised epilogue */
 #define KEPT_PROGRAMS 32
@@ -251,14 +253,23 @@ typedef struct {
     int bad; /* once set, every read gives zero or "" */
 } reader;
 
+/* zlib's CRC. `t[n]` has the effect of a byte that n more follow, so that long inputs go eight bytes at a step. */
 static uint32_t crc32_of(uint32_t crc, const void *bytes, size_t size) {
-    uint32_t table[256];
+    const unsigned char *b = (const unsigned char *)bytes;
+    uint32_t t[8][256];
     for (uint32_t i = 0; i < 256; i++) {
-        table[i] = i;
-        for (int bit = 0; bit < 8; bit++) table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xEDB88320u : 0);
+        t[0][i] = i;
+        for (int bit = 0; bit < 8; bit++) t[0][i] = t[0][i] >> 1 ^ (t[0][i] & 1 ? 0xEDB88320u : 0);
     }
     crc = ~crc;
-    for (size_t i = 0; i < size; i++) crc = crc >> 8 ^ table[(crc ^ ((const unsigned char *)bytes)[i]) & 255];
+    if (size >= sizeof t) {
+        for (size_t n = 1; n < 8; n++)
+            for (size_t i = 0; i < 256; i++) t[n][i] = t[n - 1][i] >> 8 ^ t[0][t[n - 1][i] & 255];
+        for (; size >= 8; size -= 8, b += 8)
+            crc = t[0][b[7]] ^ t[1][b[6]] ^ t[2][b[5]] ^ t[3][b[4]] ^ t[4][b[3] ^ crc >> 24] ^
+                  t[5][b[2] ^ (crc >> 16 & 255)] ^ t[6][b[1] ^ (crc >> 8 & 255)] ^ t[7][b[0] ^ (crc & 255)];
+    }
+    for (; size; size--) crc = crc >> 8 ^ t[0][(crc ^ *b++) & 255];
     return ~crc;
 }
 
@@ -351,11 +362,11 @@ static plan_buffer take_buffer(reader *r) {
     return buffer;
 }
 
-static plan_launch take_launch(reader *r, const plan *p) {
+static plan_launch take_launch(reader *r, const plan *p, uint32_t program_count) {
     plan_launch launch;
     uint64_t first_group, groups;
     launch.kernel = take_text(r);
-    launch.program = take_below(r, p->program_count);
+    launch.program = take_below(r, program_count);
     first_group = take_u32(r);
     groups = take_u32(r);
     launch.local_size = take_below(r, 1 << 20);
@@ -377,10 +388,11 @@ static void free_plan(plan *p) {
     free(p->launches);
 }
 
-/* Damage sets `r->bad`. Either way, `p` is the caller's to free. */
-static status take_plan(reader *r, plan *p, tuner_rt_error *error) {
+/* Damage sets `r->bad`. Either way, `p` is the caller's to free. A model's launches name the bundle's
+ * `shared_programs`; with none of those, they name the plan's own. */
+static status take_plan(reader *r, plan *p, uint32_t shared_programs, tuner_rt_error *error) {
     p->program_count = take_count(r, DIGEST_CHARS);
-    p->buffer_count = take_below(r, MAX_BUFFERS + 1);
+    p->buffer_count = shared_programs ? take_count(r, 29) : take_below(r, MAX_BUFFERS + 1);
     p->launch_count = take_count(r, 25);
     p->prepare_count = take_below(r, p->launch_count); /* a run has at least one launch */
     p->programs = (plan_program *)calloc(p->program_count + 1, sizeof *p->programs);
@@ -389,24 +401,40 @@ static status take_plan(reader *r, plan *p, tuner_rt_error *error) {
     if (!p->programs || !p->buffers || !p->launches) return out_of_memory(error);
     for (uint32_t i = 0; i < p->program_count; i++) p->programs[i] = take_program(r);
     for (uint32_t i = 0; i < p->buffer_count; i++) p->buffers[i] = take_buffer(r);
-    for (uint32_t i = 0; i < p->launch_count; i++) p->launches[i] = take_launch(r, p);
+    for (uint32_t i = 0; i < p->launch_count; i++)
+        p->launches[i] = take_launch(r, p, shared_programs ? shared_programs : p->program_count);
     return TUNER_RT_OK;
 }
 
-/* Leaves `*bytes` for the caller to free, whatever it returns. */
-static status read_file(const char *path, unsigned char **bytes, size_t *size, tuner_rt_error *error) {
+static status open_file(const char *path, FILE **file, uint64_t *size, tuner_rt_error *error) {
     struct stat facts;
-    FILE *file;
     if (stat(path, &facts)) return FAIL(error, TUNER_RT_FILE_ERROR, "cannot read %s: %s", path, strerror(errno));
     if (!S_ISREG(facts.st_mode)) return FAIL(error, TUNER_RT_FILE_ERROR, "%s is not a file", path);
-    if ((uint64_t)facts.st_size > MAX_FILE_BYTES)
-        return FAIL(error, TUNER_RT_DAMAGED, "%s is past the limit of %zu MB", path, MAX_FILE_BYTES >> 20);
-    if (!(*bytes = (unsigned char *)malloc((size_t)facts.st_size + 1))) return out_of_memory(error);
-    if (!(file = fopen(path, "rb")))
+    if (!(*file = fopen(path, "rbe")))
         return FAIL(error, TUNER_RT_FILE_ERROR, "cannot read %s: %s", path, strerror(errno));
-    *size = fread(*bytes, 1, (size_t)facts.st_size, file);
-    fclose(file);
+    *size = (uint64_t)facts.st_size;
     return TUNER_RT_OK;
+}
+
+/* The first `wanted` bytes. Leaves `*bytes` for the caller to free, whatever it returns. */
+static status read_start(FILE *file, const char *path, uint64_t wanted, unsigned char **bytes, size_t *size,
+                         tuner_rt_error *error) {
+    if (wanted > MAX_FILE_BYTES)
+        return FAIL(error, TUNER_RT_DAMAGED, "%s is past the limit of %zu MB", path, MAX_FILE_BYTES >> 20);
+    if (!(*bytes = (unsigned char *)malloc((size_t)wanted + 1))) return out_of_memory(error);
+    rewind(file);
+    *size = fread(*bytes, 1, (size_t)wanted, file);
+    return TUNER_RT_OK;
+}
+
+static status read_file(const char *path, unsigned char **bytes, size_t *size, tuner_rt_error *error) {
+    uint64_t whole;
+    FILE *file;
+    status result;
+    TRY(open_file(path, &file, &whole, error));
+    result = read_start(file, path, whole, bytes, size, error);
+    fclose(file);
+    return result;
 }
 
 /* ---- Building programs, and keeping them by device and driver */
@@ -612,9 +640,17 @@ static status build(device *d, const plan_program *program, ocl_program *built, 
 
 typedef struct {
     const plan *plan;
-    ocl_mem memory[MAX_BUFFERS]; /* a reference each, or NULL */
-    ocl_kernel *kernels;         /* one for each launch */
+    ocl_mem *memory;     /* for each buffer, a reference or NULL */
+    ocl_kernel *kernels; /* one for each launch */
 } loaded_plan;
+
+/* Either way, `l` is the caller's to unload. */
+static status start_loading(loaded_plan *l, const plan *p, tuner_rt_error *error) {
+    l->plan = p;
+    l->memory = (ocl_mem *)calloc(p->buffer_count + 1, sizeof *l->memory);
+    l->kernels = (ocl_kernel *)calloc(p->launch_count, sizeof *l->kernels);
+    return l->memory && l->kernels ? TUNER_RT_OK : out_of_memory(error);
+}
 
 static void release(device *d, ocl_mem *memory) {
     if (*memory) d->cl.clReleaseMemObject(*memory);
@@ -635,13 +671,16 @@ static status allocate(device *d, const plan_buffer *buffer, ocl_mem *memory, tu
     return TUNER_RT_OK;
 }
 
-static status make_kernels(device *d, loaded_plan *l, tuner_rt_error *error) {
-    if (!(l->kernels = (ocl_kernel *)calloc(l->plan->launch_count, sizeof *l->kernels))) return out_of_memory(error);
-    for (uint32_t i = 0; i < l->plan->launch_count; i++) {
-        const plan_launch *launch = &l->plan->launches[i];
+/* Program by program, since a model has more of them than the device keeps. */
+static status make_kernels(device *d, loaded_plan *l, const plan_program *programs, tuner_rt_error *error) {
+    const plan_launch *launches = l->plan->launches;
+    for (uint32_t first = 0; first < l->plan->launch_count; first++) {
         ocl_program built;
-        TRY(build(d, &l->plan->programs[launch->program], &built, error));
-        MAKE(l->kernels[i], clCreateKernel, built, launch->kernel);
+        if (l->kernels[first]) continue;
+        TRY(build(d, &programs[launches[first].program], &built, error));
+        for (uint32_t i = first; i < l->plan->launch_count; i++)
+            if (launches[i].program == launches[first].program)
+                MAKE(l->kernels[i], clCreateKernel, built, launches[i].kernel);
     }
     return TUNER_RT_OK;
 }
@@ -649,14 +688,15 @@ static status make_kernels(device *d, loaded_plan *l, tuner_rt_error *error) {
 static void unload(device *d, loaded_plan *l) {
     for (uint32_t i = 0; l->kernels && i < l->plan->launch_count; i++)
         if (l->kernels[i]) d->cl.clReleaseKernel(l->kernels[i]);
-    for (size_t i = 0; i < MAX_BUFFERS; i++) release(d, &l->memory[i]);
+    for (uint32_t i = 0; l->memory && i < l->plan->buffer_count; i++) release(d, &l->memory[i]);
     free(l->kernels);
+    free(l->memory);
 }
 
-/* Sets the arguments of the launches from `first` on: those buffers that `memory` has and, if asked, the ints. */
-static status set_args(device *d, const loaded_plan *l, uint32_t first, const ocl_mem *memory, int ints,
-                   tuner_rt_error *error) {
-    for (uint32_t i = first; i < l->plan->launch_count; i++) {
+/* Sets the arguments of the launches from `first` up to `stop`: those buffers that `memory` has and, if asked, the ints. */
+static status set_args(device *d, const loaded_plan *l, uint32_t first, uint32_t stop, const ocl_mem *memory, int ints,
+                       tuner_rt_error *error) {
+    for (uint32_t i = first; i < stop; i++) {
         reader args = l->plan->launches[i].args;
         for (uint32_t arg = 0; arg < l->plan->launches[i].arg_count; arg++) {
             uint32_t is_buffer = take_u32(&args), value = take_u32(&args);
@@ -679,7 +719,7 @@ static status launch_all(device *d, ocl_queue queue, const loaded_plan *l, uint3
 }
 
 static status run_preparation(device *d, const loaded_plan *l, tuner_rt_error *error) {
-    TRY(set_args(d, l, 0, l->memory, 1, error));
+    TRY(set_args(d, l, 0, l->plan->launch_count, l->memory, 1, error));
     TRY(launch_all(d, d->queue, l, 0, l->plan->prepare_count, 0, NULL, NULL, error));
     CALL(clFinish, d->queue);
     return TUNER_RT_OK;
@@ -836,7 +876,7 @@ static status write_values(device *d, const tuner_rt_layer *layer, const tuner_r
     return result;
 }
 
-/* ---- Bundles */
+/* ---- What a bundle holds */
 
 /* Its plan's first four buffers are the input, the output, the weights and the epilogue. */
 typedef struct {
@@ -846,13 +886,21 @@ typedef struct {
     plan plan;
 } bundled;
 
+typedef struct bundled_model bundled_model;
+
 struct tuner_rt_bundle {
     device device;
     unsigned char *bytes;
+    FILE *file; /* if it has the weights; otherwise they are in `bytes` */
+    uint64_t file_bytes, weights_start, weight_bytes;
     const char *name, *vendor, *driver; /* of the device that was tuned */
     uint32_t compute_units, count;
     bundled *layers;
     tuner_rt_conv *convs;
+    uint32_t program_count, model_count;
+    plan_program *programs; /* of all the models */
+    bundled_model *models;
+    tuner_rt_model *created;
     ocl_mem workspace; /* never a sub-buffer, since those cannot be divided */
     size_t workspace_offset, workspace_bytes;
     int lent;
@@ -865,6 +913,10 @@ struct tuner_rt_conv {
     int prepared, in_workspace;
     tuner_rt_conv *next;
 };
+
+#include "models.c"
+
+/* ---- Opening a bundle, and running its layers */
 
 static tuner_rt_layer take_layer(reader *r) {
     int32_t columns[sizeof(tuner_rt_layer) / 4];
@@ -892,7 +944,7 @@ static status take_bundled(reader *r, bundled *b, tuner_rt_error *error) {
     b->entry.source = (int)take_below(r, TUNER_RT_DEFAULT + 1);
     b->entry.checked = (int)take_below(r, 2);
     b->entry.time_us = (double)take_u64(r) / 1000;
-    TRY(take_plan(r, &b->plan, error));
+    TRY(take_plan(r, &b->plan, 0, error));
     buffers = b->plan.buffers;
     for (uint32_t i = 0; i < b->plan.buffer_count; i++) {
         if (i <= EPILOGUE ? buffers[i].role != i : buffers[i].role <= EPILOGUE) r->bad = 1;
@@ -908,8 +960,17 @@ static status take_bundled(reader *r, bundled *b, tuner_rt_error *error) {
     return TUNER_RT_OK;
 }
 
+/* Of a bundle of `whole` bytes that starts as `r` does: how many come before the weights, which version 2 brought. */
+static uint64_t plan_bytes_of(reader r, uint64_t whole) {
+    const unsigned char *magic = take(&r, 8);
+    uint32_t version = take_u32(&r), size = (take_u32(&r), take_u32(&r));
+    return r.bad || memcmp(magic, "TUNERBND", 8) || version < 2 || size < 20 || size > whole ? whole : size;
+}
+
+/* `size` is that of `bundle->bytes`. The checksum covers the plans; each of the weights has one of its own. */
 static status take_bundle(tuner_rt_bundle *bundle, size_t size, tuner_rt_error *error) {
-    reader r = reader_of(bundle->bytes, size);
+    size_t plan_bytes = (size_t)plan_bytes_of(reader_of(bundle->bytes, size), size);
+    reader r = reader_of(bundle->bytes, plan_bytes);
     const unsigned char *magic = take(&r, 8);
     uint32_t version = take_u32(&r), crc = take_u32(&r);
     if (r.bad || memcmp(magic, "TUNERBND", 8))
@@ -917,7 +978,12 @@ static status take_bundle(tuner_rt_bundle *bundle, size_t size, tuner_rt_error *
     if (version > TUNER_RT_BUNDLE_VERSION)
         return FAIL(error, TUNER_RT_NEWER_BUNDLE, "the bundle has format version %u and this runtime reads up to %d; "
                     "use the runtime that was exported with it", (unsigned)version, TUNER_RT_BUNDLE_VERSION);
-    if (!version || crc != crc32_of(0, r.at, size - 16)) r.bad = 1;
+    if (!version || crc != crc32_of(0, r.at, plan_bytes - 16)) r.bad = 1;
+    if (version > 1) {
+        bundle->weights_start = take_u32(&r);
+        bundle->weight_bytes = take_below(&r, MAX_WEIGHT_BYTES + 1);
+        if (bundle->weights_start + bundle->weight_bytes != (bundle->file ? bundle->file_bytes : size)) r.bad = 1;
+    }
     bundle->name = take_text(&r);
     bundle->vendor = take_text(&r);
     bundle->driver = take_text(&r);
@@ -925,8 +991,8 @@ static status take_bundle(tuner_rt_bundle *bundle, size_t size, tuner_rt_error *
     bundle->count = take_count(&r, 256);
     if (!(bundle->layers = (bundled *)calloc(bundle->count + 1, sizeof *bundle->layers))) return out_of_memory(error);
     for (uint32_t i = 0; i < bundle->count && !r.bad; i++) TRY(take_bundled(&r, &bundle->layers[i], error));
-    if (r.bad || r.at != r.end) return FAIL(error, TUNER_RT_DAMAGED, "the bundle is damaged; export it again");
-    return TUNER_RT_OK;
+    if (version > 1) TRY(take_models(&r, bundle, error));
+    return r.bad || r.at != r.end ? damaged_bundle(error) : TUNER_RT_OK;
 }
 
 /* The room that a buffer takes in the shared workspace. */
@@ -952,20 +1018,40 @@ static status attach(tuner_rt_bundle *bundle, ocl_queue queue, const tuner_rt_op
         for (uint32_t i = 0; i < b->plan.buffer_count; i++)
             b->entry.workspace_bytes += shared_bytes(d, &b->plan.buffers[i]);
     }
+    for (uint32_t i = 0; i < bundle->model_count; i++) bundle->models[i].info.checked &= same_driver;
     return TUNER_RT_OK;
 }
 
-/* Takes over `bytes`. */
-static status open_bytes(unsigned char *bytes, size_t size, ocl_queue queue, const tuner_rt_options *options,
-                         tuner_rt_bundle **opened, tuner_rt_error *error) {
-    tuner_rt_bundle *bundle = bytes ? (tuner_rt_bundle *)calloc(1, sizeof *bundle) : NULL;
+static status read_plans(tuner_rt_bundle *bundle, const char *path, tuner_rt_error *error) {
+    unsigned char start[20] = {0};
+    uint64_t wanted;
+    size_t size;
+    TRY(open_file(path, &bundle->file, &bundle->file_bytes, error));
+    size = fread(start, 1, sizeof start, bundle->file);
+    wanted = plan_bytes_of(reader_of(start, size), bundle->file_bytes);
+    TRY(read_start(bundle->file, path, wanted, &bundle->bytes, &size, error));
+    TRY(take_bundle(bundle, size, error));
+    if (!bundle->weight_bytes) fclose(bundle->file), bundle->file = NULL;
+    return TUNER_RT_OK;
+}
+
+static status copy_bundle(tuner_rt_bundle *bundle, const void *bytes, size_t size, tuner_rt_error *error) {
+    size_t plan_bytes = size < 20 ? size : (size_t)plan_bytes_of(reader_of(bytes, 20), size);
+    if (plan_bytes > MAX_FILE_BYTES || size - plan_bytes > MAX_WEIGHT_BYTES)
+        return FAIL(error, TUNER_RT_DAMAGED, "the bundle is past the limit of %zu MB of plans or %zu MB of weights",
+                    MAX_FILE_BYTES >> 20, MAX_WEIGHT_BYTES >> 20);
+    if (!(bundle->bytes = (unsigned char *)malloc(size + 1))) return out_of_memory(error);
+    memcpy(bundle->bytes, bytes, size);
+    return take_bundle(bundle, size, error);
+}
+
+/* From `path`, or if that is NULL, from `bytes`. */
+static status open_either(const char *path, const void *bytes, size_t size, ocl_queue queue,
+                          const tuner_rt_options *options, tuner_rt_bundle **opened, tuner_rt_error *error) {
+    tuner_rt_bundle *bundle = (tuner_rt_bundle *)calloc(1, sizeof *bundle);
     status result;
-    if (!bundle) {
-        free(bytes);
-        return out_of_memory(error);
-    }
-    bundle->bytes = bytes;
-    result = take_bundle(bundle, size, error);
+    if (!bundle) return out_of_memory(error);
+    result = path ? read_plans(bundle, path, error) : copy_bundle(bundle, bytes, size, error);
     if (!result) result = attach(bundle, queue, options, error);
     if (result) tuner_rt_close(bundle);
     else *opened = bundle;
@@ -974,27 +1060,18 @@ static status open_bytes(unsigned char *bytes, size_t size, ocl_queue queue, con
 
 status tuner_rt_open(const char *path, ocl_queue queue, const tuner_rt_options *options, tuner_rt_bundle **bundle,
                      tuner_rt_error *error) {
-    unsigned char *bytes = NULL;
-    size_t size = 0;
-    status result;
     NEED(bundle);
     *bundle = NULL;
     NEED(path);
-    if (!(result = read_file(path, &bytes, &size, error))) return open_bytes(bytes, size, queue, options, bundle, error);
-    free(bytes);
-    return result;
+    return open_either(path, NULL, 0, queue, options, bundle, error);
 }
 
 status tuner_rt_open_memory(const void *bytes, size_t size, ocl_queue queue, const tuner_rt_options *options,
                             tuner_rt_bundle **bundle, tuner_rt_error *error) {
-    unsigned char *copy;
     NEED(bundle);
     *bundle = NULL;
     NEED(bytes);
-    if (size > MAX_FILE_BYTES)
-        return FAIL(error, TUNER_RT_DAMAGED, "the bundle is past the limit of %zu MB", MAX_FILE_BYTES >> 20);
-    if ((copy = (unsigned char *)malloc(size ? size : 1))) memcpy(copy, bytes, size);
-    return open_bytes(copy, size, queue, options, bundle, error);
+    return open_either(NULL, bytes, size, queue, options, bundle, error);
 }
 
 void tuner_rt_close(tuner_rt_bundle *bundle) {
@@ -1002,6 +1079,7 @@ void tuner_rt_close(tuner_rt_bundle *bundle) {
     if (!bundle) return;
     d = &bundle->device;
     while (bundle->convs) tuner_rt_destroy(bundle->convs);
+    free_models(bundle);
     release(d, &bundle->workspace);
     forget_programs(d);
     if (d->queue) d->cl.clReleaseCommandQueue(d->queue);
@@ -1009,6 +1087,7 @@ void tuner_rt_close(tuner_rt_bundle *bundle) {
     for (uint32_t i = 0; bundle->layers && i < bundle->count; i++) free_plan(&bundle->layers[i].plan);
     free(bundle->layers);
     free(bundle->bytes);
+    if (bundle->file) fclose(bundle->file);
     free(bundle);
 }
 
@@ -1114,7 +1193,7 @@ static status enter_workspace(tuner_rt_conv *conv, tuner_rt_error *error) {
         if ((region[1] = shared_bytes(d, &l->plan->buffers[i])) && !l->memory[i])
             MAKE(l->memory[i], clCreateSubBuffer, bundle->workspace, OCL_MEM_READ_WRITE, OCL_BUFFER_CREATE_TYPE_REGION,
                  region);
-    TRY(set_args(d, l, 0, l->memory, 0, error));
+    TRY(set_args(d, l, 0, l->plan->launch_count, l->memory, 0, error));
     conv->in_workspace = 1;
     return TUNER_RT_OK;
 }
@@ -1154,10 +1233,11 @@ status tuner_rt_create(tuner_rt_bundle *bundle, const tuner_rt_layer *layer, tun
     if (!(made = (tuner_rt_conv *)calloc(1, sizeof *made))) return out_of_memory(error);
     made->bundle = bundle;
     made->entry = entry;
-    made->loaded.plan = &((const bundled *)entry)->plan;
     made->next = bundle->convs;
     bundle->convs = made;
-    if ((result = make_kernels(&bundle->device, &made->loaded, error))) tuner_rt_destroy(made);
+    result = start_loading(&made->loaded, &((const bundled *)entry)->plan, error);
+    if (!result) result = make_kernels(&bundle->device, &made->loaded, made->loaded.plan->programs, error);
+    if (result) tuner_rt_destroy(made);
     else *conv = made;
     return result;
 }
@@ -1203,7 +1283,7 @@ status tuner_rt_enqueue(tuner_rt_conv *conv, ocl_mem input, ocl_mem output, uint
     CALL(clGetMemObjectInfo, output, OCL_MEM_SIZE, sizeof size, &size, NULL);
     TRY(check_room(size, conv->entry->output_bytes, "output", error));
     if (!conv->in_workspace) TRY(enter_workspace(conv, error));
-    TRY(set_args(d, l, l->plan->prepare_count, ends, 0, error));
+    TRY(set_args(d, l, l->plan->prepare_count, l->plan->launch_count, ends, 0, error));
     return launch_all(d, d->queue, l, l->plan->prepare_count, l->plan->launch_count, wait_count, wait_for, event, error);
 }
 

@@ -1,8 +1,8 @@
-/* Runs the tuned convolutions of a bundle from `tuner export --format bundle`.
+/* Runs the tuned convolutions and the whole models of a bundle from `tuner export --format bundle`.
  *
  * C99 or C++. It needs no OpenCL header, and agrees with CL/cl.h whichever is included first. Start every
- * struct from zeros, since later releases may add members at the end. Use a bundle and its convolutions from
- * one thread at a time.
+ * struct from zeros, since later releases may add members at the end. Use a bundle, its convolutions and its
+ * models from one thread at a time.
  */
 #ifndef TUNER_RUNTIME_H
 #define TUNER_RUNTIME_H
@@ -14,7 +14,8 @@
 extern "C" {
 #endif
 
-#define TUNER_RT_BUNDLE_VERSION 1 /* the newest that this runtime reads */
+#define TUNER_RT_BUNDLE_VERSION 2 /* the newest that this runtime reads */
+#define TUNER_RT_MAX_RANK 8
 
 struct _cl_command_queue; /* a pointer to one is a cl_command_queue, and so on */
 struct _cl_event;
@@ -22,6 +23,7 @@ struct _cl_mem;
 
 typedef struct tuner_rt_bundle tuner_rt_bundle;
 typedef struct tuner_rt_conv tuner_rt_conv;
+typedef struct tuner_rt_model tuner_rt_model;
 
 typedef enum {
     TUNER_RT_OK = 0,
@@ -95,14 +97,15 @@ typedef struct {
 tuner_rt_layer tuner_rt_make_layer(int32_t height, int32_t width, int32_t in_channels, int32_t out_channels,
                                    int32_t kernel_h, int32_t kernel_w);
 
-/* All work goes to `queue`, which must run in order, and so to its context and device. `options` may be NULL. */
+/* All work goes to `queue`, which must run in order, and so to its context and device. `options` may be NULL.
+ * A file that has models stays open, and their weights are read from it as they are needed. */
 tuner_rt_status tuner_rt_open(const char *path, struct _cl_command_queue *queue, const tuner_rt_options *options,
                               tuner_rt_bundle **bundle, tuner_rt_error *error);
-/* The same from the file's bytes, which are copied. */
+/* The same from the file's bytes, which are copied, with any weights. */
 tuner_rt_status tuner_rt_open_memory(const void *bytes, size_t size, struct _cl_command_queue *queue,
                                      const tuner_rt_options *options, tuner_rt_bundle **bundle,
                                      tuner_rt_error *error);
-/* Also destroys the convolutions that are left. */
+/* Also destroys the convolutions and the models that are left. */
 void tuner_rt_close(tuner_rt_bundle *bundle);
 
 /* NULL past the last entry. */
@@ -129,6 +132,56 @@ tuner_rt_status tuner_rt_enqueue(tuner_rt_conv *conv, struct _cl_mem *input, str
                                  uint32_t wait_count, struct _cl_event *const *wait_for, struct _cl_event **event,
                                  tuner_rt_error *error);
 void tuner_rt_destroy(tuner_rt_conv *conv);
+
+/* ---- Whole models, from `tuner export MODEL --whole --format bundle` */
+
+enum { TUNER_RT_UINT8 = 4, TUNER_RT_INT8, TUNER_RT_INT32 };
+
+/* An input or an output: dense, and with the name, the type and the order of axes that the model's file gives it. */
+typedef struct {
+    const char *name;
+    int type; /* TUNER_RT_F32, TUNER_RT_F16, TUNER_RT_UINT8, TUNER_RT_INT8 or TUNER_RT_INT32 */
+    size_t rank, shape[TUNER_RT_MAX_RANK];
+    size_t bytes;
+} tuner_rt_tensor;
+
+/* One model at one size. It and its tensors live until the bundle is closed. */
+typedef struct {
+    const char *name;
+    int dtype;   /* that it computes in: TUNER_RT_F32 or TUNER_RT_F16 */
+    int checked; /* the plans chosen for its convolutions were checked on this device and driver */
+    size_t input_count, output_count;
+    const tuner_rt_tensor *inputs, *outputs; /* in the file's order */
+    uint64_t device_bytes;                   /* the most memory that it takes, with its inputs and outputs */
+} tuner_rt_model_info;
+
+/* An input's size, as in {"image", 4, {1, 3, 224, 224}}. */
+typedef struct {
+    const char *name;
+    size_t rank, shape[TUNER_RT_MAX_RANK];
+} tuner_rt_size;
+
+/* NULL past the last model. */
+const tuner_rt_model_info *tuner_rt_model_at(const tuner_rt_bundle *bundle, size_t index);
+/* The only model whose inputs have these sizes. Inputs may be left out; with no sizes, the bundle's only model. */
+tuner_rt_status tuner_rt_find_model(const tuner_rt_bundle *bundle, const tuner_rt_size *sizes, size_t size_count,
+                                    const tuner_rt_model_info **info, tuner_rt_error *error);
+tuner_rt_status tuner_rt_find_input(const tuner_rt_model_info *info, const char *name, const tuner_rt_tensor **tensor,
+                                    tuner_rt_error *error);
+tuner_rt_status tuner_rt_find_output(const tuner_rt_model_info *info, const char *name, const tuner_rt_tensor **tensor,
+                                     tuner_rt_error *error);
+
+/* Builds the programs or loads them from the cache, puts the weights on the device, and waits for the queue. */
+tuner_rt_status tuner_rt_create_model(tuner_rt_bundle *bundle, const tuner_rt_model_info *info, tuner_rt_model **model,
+                                      tuner_rt_error *error);
+/* Makes `buffer` the place of one of the model's inputs or outputs, for the runs that are queued from now on. The
+ * model holds a reference to it. An output needs a buffer of its own, which kernels may both read and write. */
+tuner_rt_status tuner_rt_bind(tuner_rt_model *model, const tuner_rt_tensor *tensor, struct _cl_mem *buffer,
+                              tuner_rt_error *error);
+/* Queues one run, once every input and output is bound. Events are as in tuner_rt_enqueue. */
+tuner_rt_status tuner_rt_enqueue_model(tuner_rt_model *model, uint32_t wait_count, struct _cl_event *const *wait_for,
+                                       struct _cl_event **event, tuner_rt_error *error);
+void tuner_rt_destroy_model(tuner_rt_model *model);
 
 #ifdef __cplusplus
 }

@@ -308,13 +308,13 @@ HANDLER(load_plans) {
     w->plan_bytes = (unsigned char *)memcpy(resized(NULL, size), r->at, size);
     *r = reader_of(w->plan_bytes, size);
     count = take_below(r, MAX_PLANS + 1);
-    while (w->plan_count < count && !r->bad) TRY(take_plan(r, &w->plans[w->plan_count++], error));
+    while (w->plan_count < count && !r->bad) TRY(take_plan(r, &w->plans[w->plan_count++], 0, error));
     WHOLE(w->tensors[EPILOGUE]);
+    for (uint32_t p = 0; p < count; p++) TRY(start_loading(&w->loaded[p], &w->plans[p], error));
     for (uint32_t p = 0; p < count; p++) {
         loaded_plan *l = &w->loaded[p];
-        l->plan = &w->plans[p];
         for (uint32_t i = 0; i < l->plan->buffer_count; i++) TRY(place(w, &l->plan->buffers[i], &l->memory[i], error));
-        TRY(make_kernels(d, l, error));
+        TRY(make_kernels(d, l, l->plan->programs, error));
         TRY(run_preparation(d, l, error));
         TRY(find_overrun(w, l, 1 << TEMPORARY, error));
         end_preparation(d, l);
