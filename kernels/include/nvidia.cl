@@ -37,6 +37,10 @@ INLINE uint2 byte_words(int8 bytes) { return (uint2)(byte_word(bytes.lo), byte_w
 #define READ_half1(p) vload_half(0, p)
 #define READ_half2(p) read_word(*(__global const uint *)(p))
 #define READ_half4(p) read_words(GLOBAL_VEC(uint, 2, p))
+#ifdef TENSORS  // only the formulas of a whole model read so many at once
+INLINE float8 read_more_words(uint4 words) { return (float8)(read_words(words.lo), read_words(words.hi)); }
+#define READ_half8(p) read_more_words(GLOBAL_VEC(uint, 4, p))
+#endif
 #define WRITE_half(n, p, value) PASTE(WRITE_half, n)(p, value)
 #define WRITE_half1(p, value) vstore_half(value, 0, p)
 #define WRITE_half2(p, value) *(__global uint *)(p) = half_word(value)

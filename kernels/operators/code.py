@@ -17,6 +17,7 @@ from tuner.kernels.operators.steps import OPERATIONS, Apply, Formula
 from tuner.kernels.operators.view import Digit, Index, Storage, View
 
 _WIDEST = 16
+_READS = {"float": "GLOBAL_VEC(float, {0}, {1})", "half": "WIDEN({0}, READ(half, {0}, {1}))"}
 
 
 class Code:
@@ -92,11 +93,10 @@ class Code:
     def _read(self, view: View, positions: "_Positions") -> str:
         width, offset = positions.width, positions.offset(view.index)
         for table, entry, stride in view.lookups:
-            offset += f" + (int)({self._pointer(table)})[{positions.offset(entry)}] * {stride}"
+            offset = f"({offset} + (int)({self._pointer(table)})[{positions.offset(entry)}] * {stride})"
         kind = "float" if view.storage.values is not None else C_TYPES[self._elements[view.storage]]
-        read, pointer = f"READ({kind}, {{}}, {{}})", f"{self._pointer(view.storage)} + ({offset})"
-        if kind not in ("float", "half"):
-            read = f"CONVERT(float, {{0}})(GLOBAL_VEC({kind}, {{0}}, {{1}}))"
+        pointer = f"{self._pointer(view.storage)} + {offset}"
+        read = _READS.get(kind, f"CONVERT(float, {{0}})(GLOBAL_VEC({kind}, {{0}}, {{1}}))")
         if positions.is_vector(view.index) and all(lookup.stride % width == 0 for lookup in view.lookups):
             value = read.format(width, pointer)
         else:

@@ -27,6 +27,9 @@ def sweep(
     dtypes: options.Dtypes = None,
     layouts: options.Layouts = None,
     inputs: options.Inputs = None,
+    whole: Annotated[
+        bool, typer.Option("--whole", help="Tune a model's layers as `tuner run` and Model will run them.")
+    ] = False,
     methods: options.Methods = None,
     trials: Annotated[
         int | None, typer.Option(help="Configurations for each layer and method, stored ones included. [20]")
@@ -69,6 +72,6 @@ def sweep(
     )
     places = Places.of(devices, remotes, runner, scheduler)
     reading = {"dtypes": dtypes or (), "layouts": layouts or (), "inputs": inputs or ()}
-    complete = run_sweep(sources or (), db, places, settings, started, **reading)
+    complete = run_sweep(sources or (), db, places, settings, started, whole=whole, **reading)
     gc.freeze()  # else the exit spends a part of --time on collecting the searches
     raise typer.Exit(0 if complete else 1)

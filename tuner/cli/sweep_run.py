@@ -16,6 +16,7 @@ from tuner.device.discovery.places import Places
 from tuner.errors import InputError, Status
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import applies
+from tuner.model.variants import Variant, read_variants
 from tuner.reports.text.blocks import Grid, Heading, as_text
 from tuner.reports.text.winners import format_winners, stored_results
 from tuner.reports.wording import counted, ratio
@@ -35,18 +36,17 @@ def run_sweep(
     places: Places,
     settings: Settings,
     started: float,
+    *,
+    whole: bool,
     **reading: Sequence[str],
 ) -> bool:
     """Prints the winners, and returns whether every layer has one. `reading` is for `load_networks`."""
-    networks = load_networks(sources or _BARE[False][0], **reading)
-    if not any(network.layers for network in networks):
-        reasons = {skipped.reason for network in networks for skipped in network.skipped}
-        raise InputError(
-            "there is no convolution that can be tuned" + "".join(f"; {r}" for r in sorted(reasons))
-        )
+    variants = _whole_models(sources, **reading) if whole else []
+    networks = [] if whole else load_networks(sources or _BARE[False][0], **reading)
     reach(db)
     with open_devices(places) as devices, Store(db, create=True) as store:
         targets = [devices.target] if isinstance(devices, Device) else devices.targets
+        networks += [variant.network(targets) for variant in variants]
         if not sources:
             sets, minutes = _BARE[all(target.kind == "gpu" for target in targets)]
             networks = load_networks(sets, **reading)
@@ -56,6 +56,8 @@ def run_sweep(
                 limit = f" for at most {minutes} minutes"
             _say(f"No source given: sweeping {', '.join(sets)}{limit}.")
         layers = [layer for network in networks for layer in network.layers]
+        if not layers:
+            raise InputError("there is no convolution to tune; `tuner run` runs the model as it is")
         names = Counter(device_label(target, targets) for target in targets)
         listed = ", ".join(f"{count} x " * (count > 1) + name for name, count in names.items())
         _say(f"Tuning on {listed}. Distinct layers: {len(set(layers)):,}.")
@@ -73,6 +75,14 @@ def run_sweep(
     by_layer = [result for own in found.values() for result in own]
     _say(_closing_text(swept, by_layer, settings, time.monotonic() - started))
     return all(result.winner for result in by_layer)
+
+
+def _whole_models(
+    sources: Sequence[str], dtypes: Sequence[str], layouts: Sequence[str], inputs: Sequence[str]
+) -> list[Variant]:
+    if layouts:
+        raise InputError("--layout does not go with --whole: a whole model runs in NHWC, whatever its file's")
+    return read_variants(sources, dtypes, inputs)
 
 
 def _winners_text(found: Mapping[Target, Sequence[LayerResult]], settings: Settings) -> str:

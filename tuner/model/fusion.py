@@ -8,6 +8,7 @@ import numpy as np
 
 from tuner.kernels.operators.steps import Conv, Formula, Reduction, Step
 from tuner.kernels.operators.view import Index, Storage, View
+from tuner.model.graph.builder import as_view
 
 _MAX_TERMS = 96  # of a formula, which bounds the time of its build
 _MAX_TENSORS = 12  # that one step reads, since a kernel's arguments are limited
@@ -28,7 +29,7 @@ class Uses:
 
     def private(self, step: Step) -> list[Storage]:
         """The tensors that only this step reads, the one that was written last first."""
-        found = [one for one in step.reads if len(self.readers[one]) == 1 and self.writers[one]]
+        found = [one for one in step.reads if len(self.readers[one]) == 1 and not one.name]
         return sorted(found, key=lambda one: -self._places[self.writers[one][-1]])
 
     def merge(self, storage: Storage, reader: Step, merged: Sequence[Step]) -> None:
@@ -83,8 +84,17 @@ def fuse(steps: Sequence[Step]) -> list[Step]:
 
 
 def in_memory_order(step: Step) -> Step:
-    """A step without a source goes through its positions as they lie in its output."""
-    return step if step.source else _transposed(step, step.out.index.order)
+    """A step without a source goes through its positions as they lie in its output. So do constants."""
+    step = step if step.source else _transposed(step, step.out.index.order)
+    constants = (view for view in step.formula.views if view.storage.values is not None and view.plain)
+    reordered = {view: Formula.of(_in_own_order(view)) for view in constants}
+    return replace(step, formula=step.formula.substituted(step.formula.shape, reordered))
+
+
+def _in_own_order(constant: View) -> View:
+    index = constant.index
+    axes = (np.arange(size if step else 1) * step for size, step in zip(index.shape, index.strides, strict=True))
+    return as_view(np.take(np.asarray(constant.storage.values), sum(np.ix_(*axes), index.offset))).broadcast(index.shape)
 
 
 def _inlined(writers: Sequence[Step], reader: Step) -> list[Step]:

@@ -24,13 +24,14 @@ def most_operations(target: Target) -> int:
 
 
 def pair(steps: Sequence[Step], target: Target) -> list[Step]:
+    """From the end, so that the two products of a squeeze-and-excite block pair up, not its pooling."""
     uses, most = Uses(steps), most_operations(target)
-    for step in steps:
+    for step in reversed(steps):
         conv = step.source
         if not isinstance(conv, Conv) or not _is_pointwise(conv.layer) or conv.layer.operations > most:
             continue
         writers = uses.writers[conv.input]
-        if len(writers) != 1 or conv.input not in uses.private(step) or step.formula.reading(conv.input):
+        if len(writers) != 1 or uses.readers[conv.input] != {step} or step.formula.reading(conv.input):
             continue
         before = _as_first_step(writers[0])
         if not before:
@@ -49,7 +50,7 @@ def _is_pointwise(layer: Layer) -> bool:
 def _as_first_step(step: Step) -> Step | None:
     """A formula or a sum. Depthwise layers become sums, and so do those on a single pixel."""
     source = step.source
-    if step.before or step.out.index != Index.dense(step.out.shape):
+    if step.before or step.out.storage.name or step.out.index != Index.dense(step.out.shape):
         return None
     if not isinstance(source, Conv):
         return None if source and source.operation != "add" else step

@@ -15,7 +15,7 @@ Tensor = View | Array  # an array is a constant
 Operand = Tensor | float
 
 MAX_ELEMENTS = 2**31 - 1  # kernels index with 32 bits
-_MAX_TAPS = 8192  # of one reduction that can be done an axis at a time, which keeps more work-items busy
+_MAX_TAPS = 16384  # of one reduction that can be done an axis at a time, which keeps more work-items busy
 
 
 class Graph:
