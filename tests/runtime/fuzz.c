@@ -1,6 +1,7 @@
-/* Damages a bundle and the runner's requests at random, with checksums that hold, for test_damage.py.
+/* Damages two bundles and the runner's requests at random, with checksums that hold, for test_damage.py.
  *
- *     fuzz ROUNDS    in a folder with plans.bin and requests.bin; prints how many of each were taken and refused
+ *     fuzz ROUNDS    in a folder with plans.bin, models.bin and requests.bin; prints how many of each were taken and
+ *                    refused
  *
  * A damaged plan may rightly crash a real device, so OpenCL here only touches the host memory that it is handed.
  */
@@ -10,7 +11,7 @@
 #undef main
 
 static uint64_t seed = 88172645463325252u;
-static unsigned long counts[2][2];
+static unsigned long counts[3][2];
 
 static uint32_t draw(size_t limit) {
     seed ^= seed << 13, seed ^= seed >> 7, seed ^= seed << 17;
@@ -98,16 +99,33 @@ static void use(tuner_rt_bundle *bundle, bundled *b) {
         tuner_rt_enqueue(conv, (ocl_mem)1, (ocl_mem)2, 0, NULL, NULL, &error);
 }
 
-static void try_bundle(const unsigned char *bytes, size_t size) {
+static void use_model(tuner_rt_bundle *bundle, const tuner_rt_model_info *info) {
+    const tuner_rt_size size = {"x", 2, {1, 1}};
+    const tuner_rt_model_info *found;
+    const tuner_rt_tensor *tensor;
+    tuner_rt_error error;
+    tuner_rt_model *model;
+    tuner_rt_find_model(bundle, &size, 1, &found, &error);
+    tuner_rt_find_output(info, "none", &tensor, &error);
+    if (tuner_rt_create_model(bundle, info, &model, &error)) return;
+    for (size_t i = 0; i < info->input_count; i++) tuner_rt_bind(model, &info->inputs[i], (ocl_mem)1, &error);
+    for (size_t i = 0; i < info->output_count; i++) tuner_rt_bind(model, &info->outputs[i], (ocl_mem)(2 + i), &error);
+    tuner_rt_enqueue_model(model, 0, NULL, NULL, &error);
+}
+
+static void try_bundle(const unsigned char *bytes, size_t size, unsigned long *count) {
+    size_t plan_bytes;
     tuner_rt_bundle *bundle = calloc(1, sizeof *bundle);
     tuner_rt_error error;
     int refused;
     bundle->bytes = damaged(bytes, &size);
-    if (size >= 16) store_u32(bundle->bytes + 12, crc32_of(0, bundle->bytes + 16, size - 16));
+    plan_bytes = (size_t)plan_bytes_of(reader_of(bundle->bytes, size), size);
+    if (size >= 16) store_u32(bundle->bytes + 12, crc32_of(0, bundle->bytes + 16, plan_bytes - 16));
     refused = take_bundle(bundle, size, &error) != TUNER_RT_OK;
     pretend(&bundle->device);
     for (uint32_t i = 0; i < bundle->count && !refused; i++) use(bundle, &bundle->layers[i]);
-    counts[0][refused]++;
+    for (uint32_t i = 0; i < bundle->model_count && !refused; i++) use_model(bundle, tuner_rt_model_at(bundle, i));
+    count[refused]++;
     tuner_rt_close(bundle);
 }
 
@@ -136,18 +154,19 @@ static void try_requests(worker *w, const unsigned char *bytes, size_t size) {
 
 int main(int argc, char **argv) {
     static worker w;
-    unsigned char *bundle, *requests;
-    size_t bundle_size, requests_size;
+    unsigned char *bundle, *models, *requests;
+    size_t bundle_size, models_size, requests_size;
     if (argc != 2 || read_file("plans.bin", &bundle, &bundle_size, NULL) ||
-        read_file("requests.bin", &requests, &requests_size, NULL))
+        read_file("models.bin", &models, &models_size, NULL) || read_file("requests.bin", &requests, &requests_size, NULL))
         return 2;
     pretend(&w.device);
     for (int round = atoi(argv[1]); round--;) {
-        try_bundle(bundle, bundle_size);
+        try_bundle(bundle, bundle_size, counts[0]);
+        if (round % 3 == 0) try_bundle(models, models_size, counts[2]);
         if (round % 8 == 0) try_requests(&w, requests, requests_size);
     }
     release_tensors(&w);
-    free(w.room), free(bundle), free(requests);
-    printf("%lu %lu %lu %lu\n", counts[0][0], counts[0][1], counts[1][0], counts[1][1]);
+    free(w.room), free(bundle), free(models), free(requests);
+    for (size_t i = 0; i < COUNT(counts); i++) printf("%lu %lu\n", counts[i][0], counts[i][1]);
     return 0;
 }

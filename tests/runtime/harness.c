@@ -1,6 +1,7 @@
-/* Uses a bundle as a program would, for test_runtime.py. It takes the runtime's OpenCL routines as its own.
+/* Uses a bundle as a program would, for the tests beside it. It takes the runtime's OpenCL routines as its own.
  *
  *     harness run|epilogues|misuse PLATFORM    in a folder with plans.bin, and N.weights and so on for entry N
+ *     harness models|model-misuse PLATFORM     the same for model N; see harness_models.c
  */
 #include "tuner_runtime.c"
 
@@ -214,6 +215,8 @@ COUNTED(int32_t, clReleaseMemObject, (ocl_mem m), (m), -1)
 COUNTED(int32_t, clReleaseKernel, (ocl_kernel k), (k), -1)
 COUNTED(int32_t, clReleaseProgram, (ocl_program p), (p), -1)
 
+#include "harness_models.c"
+
 int main(int argc, char **argv) {
     MUST(argc == 3);
     open_queue(argv[2]);
@@ -222,7 +225,11 @@ int main(int argc, char **argv) {
     WATCH(clCreateBuffer), WATCH(clCreateSubBuffer), WATCH(clCreateImage), WATCH(clCreateKernel);
     WATCH(clCreateProgramWithSource), WATCH(clCreateProgramWithBinary), WATCH(clRetainMemObject);
     WATCH(clReleaseMemObject), WATCH(clReleaseKernel), WATCH(clReleaseProgram);
-    (!strcmp(argv[1], "run") ? run : !strcmp(argv[1], "misuse") ? misuse : epilogues)();
+    if (!strcmp(argv[1], "run")) run();
+    if (!strcmp(argv[1], "misuse")) misuse();
+    if (!strcmp(argv[1], "epilogues")) epilogues();
+    if (!strcmp(argv[1], "models")) run_models();
+    if (!strcmp(argv[1], "model-misuse")) misuse_models();
     MUST(!cl.clFinish(queue));
     tuner_rt_close(bundle);
     MUST(live == 0);

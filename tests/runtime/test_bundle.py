@@ -153,9 +153,9 @@ def test_options_that_cannot_apply_are_refused(db):
         assert (done.returncode, words in done.stderr) == (2, True)
 
 
-def test_the_manuals_snippet_compiles_beside_an_exported_table(db, tmp_path):
-    (snippet,) = blocks(EXAMPLE.parents[1] / "docs" / "runtime.md", "c")
-    include, body = snippet.split("\n", 1)
+def test_the_manuals_snippets_compile_beside_an_exported_table(db, tmp_path):
+    snippets = [one.split("\n", 1) for one in blocks(EXAMPLE.parents[1] / "docs" / "runtime.md", "c")]
+    (include,), body = {one[0] for one in snippets}, "".join(f"{{{one[1]}}}" for one in snippets)
     (tmp_path / "table.h").write_text(export_text(db, Scope(), "c"))
     given = "struct _cl_command_queue *queue, struct _cl_mem *input, struct _cl_mem *output, float *weights"
     (tmp_path / "a.c").write_text(

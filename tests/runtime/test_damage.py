@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.runtime.native import SANITIZED, compiled
+from tests.runtime.small_models import toy_model
 from tuner import Layer
 from tuner.device.measure.answers import Answers, Region
 from tuner.kernels.core.plan import Program
@@ -40,6 +41,7 @@ def test_a_seeded_fuzz_of_both_parsers_finds_nothing(tmp_path):
     ]
     entries = [Entry(layer=one, names=("a", "b"), method=m, plan=bare_plan(one, m)) for one, m in cases]
     (tmp_path / "plans.bin").write_bytes(bundle_bytes(Target(), entries))
+    (tmp_path / "models.bin").write_bytes(bundle_bytes(Target(), [], [toy_model(2), toy_model(3)]))
     plans = [bare_plan(layer, method) for method in ("winograd", "gemm")]
     regions = [*Answers.compute(layer, 0, whole=True).regions, Region(5, 3, 16, 2, 4, 2)]
     requests = [

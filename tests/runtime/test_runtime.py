@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.layers import KINDS, error_limit, random_layer
-from tests.runtime.native import SANITIZED, STRICT, compiled, needed, opencl_environment, quick_cpu
+from tests.runtime.native import STRICT, compiled, needed, quick_cpu
 from tuner import Layer
 from tuner.kernels.core.layer import ACTIVATIONS, DTYPES
 from tuner.kernels.core.operands import checked_operands
@@ -21,28 +21,11 @@ from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.methods import make_plan, make_space
 from tuner.kernels.reference.convolution import convolve
 from tuner.kernels.reference.problem import Problem
-from tuner.runtime import bundle, wire
+from tuner.runtime import bundle, models, wire
 from tuner.runtime.bundle import Entry, bundle_bytes
 from tuner.runtime.sources import FOLDER, runner_source
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="session")
-def harness(tmp_path_factory, own_folders):
-    program = compiled(Path(__file__).with_name("harness.c"), tmp_path_factory.mktemp("c") / "a", *SANITIZED)
-
-    def run(mode, folder, **environment):
-        environment = os.environ | opencl_environment() | environment
-        command = [program, mode, quick_cpu().target.platform]
-        done = subprocess.run(
-            command, cwd=folder, env=environment, capture_output=True, text=True, check=False
-        )
-        assert done.returncode == 0, done.stderr
-        assert "Sanitizer" not in done.stderr
-        return [line.split("|") for line in done.stdout.splitlines()]
-
-    return run
 
 
 def entry(layer, method, target=None, **wanted):
@@ -252,6 +235,8 @@ def test_its_declarations_agree_with_opencls_header_and_with_python(tmp_path):
     same += [(one.name, one.value) for one in (*wire.Request, *wire.Reply)]
     same += [(f"TUNER_RT_{one.name}", one.value) for one in wire.Failure]
     same += [("TUNER_RT_BUNDLE_VERSION", bundle.VERSION), ("MAX_PAYLOAD_BYTES", wire.MAX_PAYLOAD_BYTES)]
+    same += [("MAX_WEIGHT_BYTES", models.MAX_WEIGHT_BYTES), ("TUNER_RT_MAX_RANK", models.MAX_RANK)]
+    same += [(f"TUNER_RT_{name.upper().replace('FLOAT', 'F')}", n) for name, n in models.TYPES.items()]
     same += [
         ("sizeof(ocl_image_desc)", "sizeof(cl_image_desc)"),
         ("sizeof(ocl_image_format)", "sizeof(cl_image_format)"),

@@ -1,0 +1,24 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.runtime.native import SANITIZED, compiled, opencl_environment, quick_cpu
+
+
+@pytest.fixture(scope="session")
+def harness(tmp_path_factory, own_folders):
+    program = compiled(Path(__file__).with_name("harness.c"), tmp_path_factory.mktemp("c") / "a", *SANITIZED)
+
+    def run(mode, folder, **environment):
+        environment = os.environ | opencl_environment() | environment
+        command = [program, mode, quick_cpu().target.platform]
+        done = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, text=True, check=False
+        )
+        assert done.returncode == 0, done.stderr
+        assert "Sanitizer" not in done.stderr
+        return [line.split("|") for line in done.stdout.splitlines()]
+
+    return run
