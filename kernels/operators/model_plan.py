@@ -26,6 +26,7 @@ class ModelPlan:
     outputs: Mapping[str, Buffer]
     steps: tuple[StepPlan, ...]
     alive_bytes: int  # the most that the tensors and workspaces of any one moment take
+    sources: tuple[str, ...] = ()  # of each distinct layer's choice: measured, predicted or default
 
     @cached_property
     def plan(self) -> Plan:

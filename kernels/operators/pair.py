@@ -1,6 +1,7 @@
 """The launch of a step together with the step before it: see pair.cl."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -56,12 +57,12 @@ class Blocking(NamedTuple):
         first = self.pixels * sizes.depth * (1 + self.first_parts * (self.first_parts > 1))
         return 4 * (first + self.parts * self.pixels * self.columns * sizes.width)
 
-    def cost(self, sizes: Sizes, target: Target) -> float:
-        """About the instructions that the busiest compute unit goes through, counted for one work-item."""
-        rounds = ceil_div(sizes.depth, self.parts)
-        own = 4 * self.first_rounds(sizes) + rounds * (1.5 + 0.5 * self.block) + self.parts + self.first_parts
-        crowding = ceil_div(self.groups(sizes), target.compute_units) * self.items / 512
-        return own * max(crowding, 1)
+    def expected_us(self, sizes: Sizes, target: Target) -> float:
+        """Fitted to 450 blockings of MobileNet's and EfficientNet's pairs on an H100, to within about 20%."""
+        groups, rounds = ceil_div(self.groups(sizes), target.compute_units), ceil_div(sizes.depth, self.parts)
+        first_terms = self.pixels * sizes.depth // sizes.first_width * max(sizes.taps, 1)
+        weight_reads = rounds * self.parts * self.columns * self.pixels // self.block
+        return 3.4 + rounds / 20 + groups * (first_terms / 4400 + weight_reads / 13600)
 
 
 def sizes_of(step: Step, before: Step, conv: Conv) -> Sizes:
@@ -76,9 +77,10 @@ def sizes_of(step: Step, before: Step, conv: Conv) -> Sizes:
     )
 
 
+@lru_cache(maxsize=256)
 def best_blocking(sizes: Sizes, target: Target) -> Blocking | None:
     """None if nothing fits the device."""
-    return min(blockings(sizes, target), key=lambda one: one.cost(sizes, target), default=None)
+    return min(blockings(sizes, target), key=lambda one: one.expected_us(sizes, target), default=None)
 
 
 def blockings(sizes: Sizes, target: Target) -> Iterator[Blocking]:

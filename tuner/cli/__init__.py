@@ -22,6 +22,7 @@ from tuner.cli.layers import layers
 from tuner.cli.merge import merge
 from tuner.cli.passwords import hide_passwords
 from tuner.cli.report import report
+from tuner.cli.run import run
 from tuner.cli.sweep import sweep
 from tuner.cli.validate import validate
 from tuner.device.folders import NO_ROOM, full_folder, temporary_folder
@@ -35,6 +36,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(sweep)
+app.command()(run)
 app.command()(devices)
 app.command()(layers)
 app.command()(validate)

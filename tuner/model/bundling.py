@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from tuner.device.opencl.executor import Executor
@@ -14,11 +13,12 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.plan import ITEM_BYTES
 from tuner.kernels.core.tensor import ELEMENTS
 from tuner.model.choosing import by_shape, plan_for
+from tuner.model.tables import local_table
 from tuner.model.variants import Variant
 from tuner.reports.exports.bundle import check_folder, write_models
 from tuner.runtime.models import BundledModel, check_weight_bytes
 from tuner.sources.files import located
-from tuner.table.table import Table, shipped_table
+from tuner.table.table import Table
 
 
 def export_models(
@@ -51,10 +51,8 @@ def _tuned(db: str, device: str | None, limits: Limits) -> tuple[Table, Executor
 
 
 def _untuned(device: str | None, limits: Limits) -> tuple[Table, Executor]:
-    executor = shared_executor(device, None)
-    table = shipped_table(executor.target) or Table(executor.target)
-    # Without its hash, a table holds each of its winners to the limits again.
-    return replace(table, limits=limits, code_hash=""), executor
+    table = local_table(None, device, limits)
+    return table, shared_executor(device, table)
 
 
 def _bundled(variant: Variant, table: Table, executor: Executor | None) -> BundledModel:

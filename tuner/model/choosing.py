@@ -22,7 +22,8 @@ def plan_for(graph: Graph, table: Table, executor: Executor | None) -> ModelPlan
     """For the table's device. Without an executor on that device, nothing can be checked."""
     steps = final_steps(graph, table.target)
     chosen = _choose(table, tuned_layers(steps), executor)
-    return plan_model(graph, steps, _layer_plans(chosen, table), table.target)
+    plan = plan_model(graph, steps, _layer_plans(chosen, table), table.target)
+    return replace(plan, sources=tuple(choice.source for choice in chosen.values()))
 
 
 def by_shape(table: Table) -> Table:

@@ -93,8 +93,12 @@ def in_memory_order(step: Step) -> Step:
 
 def _in_own_order(constant: View) -> View:
     index = constant.index
-    axes = (np.arange(size if step else 1) * step for size, step in zip(index.shape, index.strides, strict=True))
-    return as_view(np.take(np.asarray(constant.storage.values), sum(np.ix_(*axes), index.offset))).broadcast(index.shape)
+    axes = (
+        np.arange(size if step else 1) * step for size, step in zip(index.shape, index.strides, strict=True)
+    )
+    return as_view(np.take(np.asarray(constant.storage.values), sum(np.ix_(*axes), index.offset))).broadcast(
+        index.shape
+    )
 
 
 def _inlined(writers: Sequence[Step], reader: Step) -> list[Step]:

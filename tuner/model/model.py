@@ -105,3 +105,8 @@ class Model:
             loaded = LoadedModel(self._executor, plan)
         self._loaded[key] = loaded
         return loaded
+
+
+def loaded_at(model: Model, sizes: Sizes) -> LoadedModel:
+    """For measuring it. This is no part of the public interface."""
+    return model._load(sizes, {})

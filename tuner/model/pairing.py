@@ -5,30 +5,27 @@ from dataclasses import replace
 
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import ELEMENTS
-from tuner.kernels.operators.launches import count_taps
 from tuner.kernels.operators.pair import best_blocking, sizes_of
 from tuner.kernels.operators.steps import Conv, Reduction, Step
 from tuner.kernels.operators.view import Index, View
 from tuner.model.fusion import Uses
-from tuner.model.graph.builder import Graph
+from tuner.model.graph.builder import Graph, as_view
 from tuner.model.graph.convolutions import Window, convolve_by_reduction
 
-# For each compute unit of a GPU. The untuned kernel of a pair does about this many in the time of a launch.
-_OPERATIONS = 400_000
+_MOST_US = 9.5  # A pair's kernel is not tuned, so it pays only while it takes less than two launches do.
 
 
-def most_operations(target: Target) -> int:
-    """Of a pair. On a CPU, a launch costs next to nothing beside the work."""
-    return _OPERATIONS * target.compute_units if target.kind == "gpu" else 0
+def most_us(target: Target) -> float:
+    """That a pair may be expected to take. On a CPU, a launch costs next to nothing beside the work."""
+    return _MOST_US if target.kind == "gpu" else 0
 
 
 def pair(steps: Sequence[Step], target: Target) -> list[Step]:
     """From the end, so that the two products of a squeeze-and-excite block pair up, not its pooling."""
-    uses, most = Uses(steps), most_operations(target)
+    uses, limit_us = Uses(steps), most_us(target)
     for step in reversed(steps):
         conv = step.source
-        if not isinstance(conv, Conv) or not _is_pointwise(conv.layer) or conv.layer.operations > most:
+        if not isinstance(conv, Conv) or not _is_pointwise(conv.layer) or not limit_us:
             continue
         writers = uses.writers[conv.input]
         if len(writers) != 1 or uses.readers[conv.input] != {step} or step.formula.reading(conv.input):
@@ -36,9 +33,8 @@ def pair(steps: Sequence[Step], target: Target) -> list[Step]:
         before = _as_first_step(writers[0])
         if not before:
             continue
-        taps = count_taps(before.source) if isinstance(before.source, Reduction) else 1
-        small = conv.layer.operations + 2 * taps * conv.input.size <= most
-        if small and best_blocking(sizes_of(step, before, conv), target):
+        sizes = sizes_of(step, before, conv)
+        if (blocking := best_blocking(sizes, target)) and blocking.expected_us(sizes, target) <= limit_us:
             uses.merge(conv.input, step, [replace(step, before=before)])
     return uses.steps()
 
@@ -55,15 +51,15 @@ def _as_first_step(step: Step) -> Step | None:
     if not isinstance(source, Conv):
         return None if source and source.operation != "add" else step
     layer = source.layer
-    depthwise = layer.groups == layer.in_channels == layer.out_channels
-    if not depthwise and not (_is_pointwise(layer) and layer.height == layer.width == 1):
-        return None
-    graph = Graph(layer.dtype)
-    x = View(source.input, Index.dense(layer.input_shape)).transpose((0, 3, 1, 2))
-    window = Window(layer.stride, layer.dilation, [layer.padding[:2], layer.padding[2:]])
-    weights = source.weights.astype(ELEMENTS[layer.dtype])  # as the layer alone would have them
-    y = convolve_by_reduction(graph, x, weights, window, layer.groups)
-    reduction = graph.steps[0].source
-    if not isinstance(reduction, Reduction) or y.index != Index.dense(y.shape, (0, 2, 3, 1)):
-        return None
-    return replace(step, source=replace(reduction, result=source.result))
+    graph, weights = Graph(layer.dtype), source.weights
+    if _is_pointwise(layer) and layer.batch == layer.height == layer.width == 1:
+        x = View(source.input, Index.dense((layer.in_channels, 1)))
+        graph.reduce("add", [0], x, as_view(weights[:, :, 0, 0].T))
+    elif layer.groups == layer.in_channels == layer.out_channels > 1:
+        x = View(source.input, Index.dense(layer.input_shape)).transpose((0, 3, 1, 2))
+        window = Window(layer.stride, layer.dilation, [layer.padding[:2], layer.padding[2:]])
+        y = convolve_by_reduction(graph, x, weights, window, layer.groups)
+        if y.index != Index.dense(y.shape, (0, 2, 3, 1)):
+            return None
+    reductions = (one.source for one in graph.steps if isinstance(one.source, Reduction))
+    return next((replace(step, source=replace(one, result=source.result)) for one in reductions), None)

@@ -58,9 +58,8 @@ def silent_launch(
     if enqueue is None:
         return lambda: 1
     sizes = (value and ctypes.byref(ctypes.c_size_t(value[0])) for value in (offset, size, local_size))
-    return partial(
-        enqueue, ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr), 1, *sizes, 0, None, None
-    )
+    handles = (ctypes.c_void_p.from_param(one.int_ptr) for one in (queue, kernel))  # converted once
+    return partial(enqueue, *handles, 1, *sizes, 0, None, None)
 
 
 @cache

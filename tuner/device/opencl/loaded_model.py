@@ -1,7 +1,6 @@
 """A whole model's plan on a device."""
 
 import statistics
-import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -20,6 +19,7 @@ class LoadedModel:
         self._executor, self._queue = executor, executor.queue
         self.inputs, self.outputs = plan.inputs, plan.outputs
         self.labels = [(step.name, step.work) for step in plan.steps]
+        self.target, self.sources = executor.target, plan.sources
         self.launches = len(plan.plan.run)
         self.peak_bytes, self.shared_bytes, self.alive_bytes = (
             plan.peak_bytes,
@@ -68,14 +68,10 @@ class LoadedModel:
         """Queues one run, on the inputs that are on the device."""
         self._whole.launch()
 
-    def time_us(self, runs: int) -> float:
-        """Of one run among so many back to back, by the clock."""
-        self._queue.finish()
-        started = time.perf_counter()
+    def launch_and_wait(self, runs: int) -> None:
         for _ in range(runs):
             self.launch()
         self._queue.finish()
-        return (time.perf_counter() - started) * 1e6 / runs
 
     def step_times_us(self, runs: int) -> list[float]:
         """By the device's own timer: each step's median over so many runs of the whole model."""

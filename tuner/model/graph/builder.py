@@ -28,12 +28,11 @@ class Graph:
         self.inputs: dict[str, View] = {}
         self.outputs: dict[str, View] = {}
 
-    def input(self, name: str, shape: Shape, element: str) -> View:
+    def input(self, name: str, shape: Shape, element: str) -> None:
         self.inputs[name] = _named(name, shape, element)
-        return self.inputs[name]
 
     def output(self, name: str, x: Tensor, element: str) -> None:
-        self.node, self.outputs[name] = name, _named(name, x.shape, element)
+        self.outputs[name] = _named(name, x.shape, element)
         self.write(self.outputs[name], x)
 
     def write(self, out: View, x: Tensor) -> None:

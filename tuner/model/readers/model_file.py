@@ -21,8 +21,12 @@ class Port:
 
     element: str
     shape: Shape | None
+    operator: str = ""  # the first that reads it, or the one that writes it
     # The values of such an input decide sizes, as a Reshape's second input does. Each gets a plan of its own.
     is_setting: bool = False
+
+    def label(self, role: str) -> str:
+        return f"{self.operator}'s {role}" if self.operator else f"the {role}"
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class ModelFile:
 
     def __post_init__(self) -> None:
         odd = [
-            f"the {role} {name} is {port.element}"
+            f"{port.label(role)} {name} is {port.element}"
             for role, ports, known in (
                 ("input", self.inputs, INPUT_ELEMENTS),
                 ("output", self.outputs, OUTPUT_ELEMENTS),
@@ -58,9 +62,11 @@ class ModelFile:
         self, dtype: str, shapes: Mapping[str, tuple[int, ...]], settings: Mapping[str, Array]
     ) -> Graph:
         graph = Graph(dtype)
-        inputs = {name: graph.input(name, shape, self.inputs[name].element) for name, shape in shapes.items()}
-        for name, tensor in self.build(graph, {**inputs, **settings}).items():
-            with node(graph, name, "output"):
+        for name, shape in shapes.items():
+            with node(graph, name, self.inputs[name].label("input")):
+                graph.input(name, shape, self.inputs[name].element)
+        for name, tensor in self.build(graph, {**graph.inputs, **settings}).items():
+            with node(graph, name, self.outputs[name].label("output")):
                 graph.output(name, tensor, self.outputs[name].element)
         return graph
 

@@ -14,7 +14,7 @@ from tuner.kernels.operators.view import View
 from tuner.model.graph.builder import Graph, Tensor
 from tuner.model.readers.model_file import ModelFile, Port, node, refuse
 from tuner.model.readers.onnx_node import Node
-from tuner.model.readers.onnx_operators import OPERATORS, SETTINGS
+from tuner.model.readers.onnx_operators import OPERATORS, WITH_SETTINGS
 from tuner.sources.onnx.model import damage_reported, parse
 from tuner.sources.onnx.shapes import describe_operator, evaluate, in_order, standard, subgraphs, tensor_of
 
@@ -42,7 +42,7 @@ def read_onnx(data: bytes, folder: Path) -> ModelFile:
         except (OSError, onnx.checker.ValidationError) as error:
             raise InputError(f"its weights are in another file, which cannot be read ({error})") from error
         constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-        outputs = {info.name: _port(info, ()) for info in model.graph.output}
+        outputs = {info.name: _port(info, nodes) for info in model.graph.output}
     # Copies of the nodes let go of the file's bytes.
     own = [NodeProto.FromString(one.SerializeToString()) for one in nodes]
     return ModelFile(inputs, outputs, partial(_build, own, opset, constants, list(outputs)))
@@ -64,11 +64,13 @@ def _port(info: onnx.ValueInfoProto, nodes: Sequence[NodeProto]) -> Port:
     element = "no tensor"
     if tensor.elem_type:
         element = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-    setting = bool(nodes) and tensor.elem_type in (TensorProto.INT64, TensorProto.BOOL)
-    setting |= any(
-        info.name in one.input[SETTINGS[one.op_type] :] for one in nodes if one.op_type in SETTINGS
-    )
-    return Port(element, tensor.shape and tuple(size or None for size in tensor.shape), setting)
+    shape = tensor.shape and tuple(size or None for size in tensor.shape)
+    if writer := next((one for one in nodes if info.name in one.output), None):
+        return Port(element, shape, writer.op_type)
+    readers = [one for one in nodes if info.name in one.input]
+    setting = tensor.elem_type in (TensorProto.INT64, TensorProto.BOOL)
+    setting |= any(info.name in one.input[1:] for one in readers if one.op_type in WITH_SETTINGS)
+    return Port(element, shape, readers[0].op_type if readers else "", setting)
 
 
 def _check_operators(nodes: Sequence[NodeProto], computed: set[str]) -> None:

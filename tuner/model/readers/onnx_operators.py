@@ -44,6 +44,8 @@ def _batch_normalization(node: Node) -> Tensor:
 
 
 def _gemm(node: Node) -> Tensor:
+    if node.input(1).ndim != 2 or (node.x.ndim != 2 and node.attribute("transA")):
+        raise InputError("only matrices can be transposed, and its second input must be one")
     a, b = (
         x.transpose((1, 0)) if node.attribute(name) else x
         for x, name in zip(node.inputs[:2], ("transA", "transB"), strict=True)
@@ -184,21 +186,8 @@ OPERATORS: dict[str, Callable[[Node], Tensor | list[Tensor]]] = {
     "Dropout": _dropout,
 }
 
-# From this input on, an operator's inputs must be constant.
-SETTINGS = dict.fromkeys(
-    (
-        "ReduceMean",
-        "Split",
-        "Slice",
-        "Gather",
-        "Pad",
-        "Reshape",
-        "Squeeze",
-        "Unsqueeze",
-        "Expand",
-        "Resize",
-        "Upsample",
-        "Dropout",
-    ),
-    1,
-)
+# All their inputs but the first must be constant.
+WITH_SETTINGS = {
+    *("ReduceMean", "Split", "Slice", "Gather", "Pad", "Resize", "Upsample", "Dropout"),
+    *("Reshape", "Squeeze", "Unsqueeze", "Expand"),
+}

@@ -1,0 +1,44 @@
+"""`tuner run`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner.cli import options
+from tuner.kernels.core.layer import one_of
+
+
+def run(
+    model: Annotated[str, typer.Argument(help="An ONNX or a TFLite file.")],
+    db: Annotated[
+        str | None,
+        typer.Option("--db", envvar="TUNER_DB", help="Use its winners. tuner.db, if there is one."),
+    ] = None,
+    device: options.Device = None,
+    dtype: Annotated[str | None, typer.Option(help="f32 or f16. [the file's]")] = None,
+    inputs: options.Inputs = None,
+    fast_math: options.FastMath = False,
+    profile: Annotated[bool, typer.Option("--profile", help="List the costliest steps.")] = False,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Also run ONNX Runtime or LiteRT: its time, and our error.")
+    ] = False,
+    format_: Annotated[str, typer.Option("--format", help="text or json.")] = "text",
+) -> None:
+    """Run a whole model on random inputs, and print its time and peak memory."""
+    from tuner.db.backend.address import masked
+    from tuner.model.profiling import measure
+    from tuner.model.tables import local_table
+    from tuner.reports.output import json_text
+    from tuner.reports.text.model_run import run_text
+
+    format_ = one_of("format", format_, ("text", "json"))
+    named = [("--db", db and masked(db)), ("--device", device), ("--dtype", dtype)]
+    named += [("--input", one) for one in inputs or ()]
+    flags = [word for flag, value in named if value for word in (flag, value)] + ["--fast-math"] * fast_math
+    if db is None and Path(options.DEFAULT_DB).exists():
+        db = options.DEFAULT_DB
+    table = local_table(db, device, options.limits(fast_math, None, None))
+    found = measure(model, table, device, dtype, inputs or (), profile=profile, compare=compare)
+    print(json_text(asdict(found)) if format_ == "json" else run_text(found, flags), end="")
