@@ -17,7 +17,8 @@ class StepTime:
 class Comparison:
     runtime: str
     call_us: float
-    errors: Mapping[str, float]  # of each of our outputs
+    errors: Mapping[str, float]  # of each of our outputs, relative and in the norm
+    differences: Mapping[str, float]  # the largest of any one element
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,8 +41,8 @@ def _comparison(run: ModelRun, peer: Comparison) -> Iterator[tuple[str, str]]:
     )
     limit = ERROR_LIMITS[run.dtype]
     for name, error in peer.errors.items():
-        remark = "" if error <= limit else f", which is over the {limit:g} expected of {run.dtype}"
-        yield "error", f"{error:.1e} in {name}{remark}"
+        remark = f", over the {limit:g} expected; no element is off by more than {peer.differences[name]:.1e}"
+        yield "error", f"{error:.1e} in {name}{remark * (not error <= limit)}"
 
 
 def _profile(steps: Sequence[StepTime]) -> list[Block]:

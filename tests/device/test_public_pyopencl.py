@@ -38,10 +38,10 @@ def queue(request, executor, monkeypatch, tmp_path):
             monkeypatch.setattr(module, "cl", SimpleNamespace(**public, **PRIVATE[request.param]))
     monkeypatch.setenv("TUNER_CACHE", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))  # for pyopencl's own cache
-    direct_calls._loaders_enqueue.cache_clear()
+    direct_calls.loader_routine.cache_clear()
     context = pyopencl.Context([executor.queue.device])
     yield pyopencl.CommandQueue(context)
-    direct_calls._loaders_enqueue.cache_clear()
+    direct_calls.loader_routine.cache_clear()
 
 
 def test_a_convolution_of_several_launches_is_right(queue):
@@ -50,7 +50,7 @@ def test_a_convolution_of_several_launches_is_right(queue):
     y = Convolution(layer, weights, method="gemm", queue=queue)(x)
     expected = convolve(layer, checked_operands(layer, weights, None, None, None), x)
     np.testing.assert_allclose(y, expected.reshape(y.shape), rtol=1e-5)
-    assert direct_calls._loaders_enqueue() is None
+    assert direct_calls.loader_routine("clEnqueueNDRangeKernel") is None
 
 
 def test_programs_are_cached_and_a_compilers_error_is_a_fault(queue, monkeypatch):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuner.kernels.operators.code import widest
 from tuner.kernels.operators.steps import Conv, Formula, Reduction, Step
 from tuner.kernels.operators.view import Index, Storage, View
 from tuner.model.graph.builder import as_view
@@ -84,8 +85,14 @@ def fuse(steps: Sequence[Step]) -> list[Step]:
 
 
 def in_memory_order(step: Step) -> Step:
-    """A step without a source goes through its positions as they lie in its output. So do constants."""
-    step = step if step.source else _transposed(step, step.out.index.order)
+    """A step without a source goes through its positions as they lie in its output. So do constants.
+
+    Where the output's last axis is short, as the three colours of an image are, it follows an input instead.
+    """
+    if not step.source:
+        views = [step.out, *(view for view in step.formula.views if view.size == view.storage.size)]
+        orders = (_transposed(step, view.index.order) for view in views)
+        step = max(orders, key=lambda one: widest(4, [one.out, *one.formula.views]))
     constants = (view for view in step.formula.views if view.storage.values is not None and view.plain)
     reordered = {view: Formula.of(_in_own_order(view)) for view in constants}
     return replace(step, formula=step.formula.substituted(step.formula.shape, reordered))

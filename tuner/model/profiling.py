@@ -11,15 +11,14 @@ from tuner.device.discovery.listing import usable_cores
 from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
 from tuner.model.model import Model, loaded_at
-from tuner.model.peers import Peer, open_peer
+from tuner.model.peers import open_peer
 from tuner.model.readers.formats import open_model
 from tuner.model.variants import flagged_sizes
 from tuner.reports.analysis.model_run import Comparison, ModelRun, StepTime
 from tuner.sources.files import located
 from tuner.table.table import Table
 
-_WARM_UP_S, _SAMPLE_S, _SAMPLES = 0.3, 0.01, 15
-_MOST_S = 3.0  # for the samples of one time, once there are three
+_TURNS, _TURN_S, _SAMPLE_S = 5, 0.2, 0.01
 
 
 def measure(
@@ -41,9 +40,12 @@ def measure(
     model = Model(source, table, dtype, sizes, device)
     loaded = loaded_at(model, sizes)
     feed = random_inputs({name: (one.shape, one.element) for name, one in loaded.inputs.items()})
-    outputs = model.run(None, feed)
-    time_us = median_us(loaded.launch_and_wait)
-    call_us = median_us(_repeated(lambda: model.run(None, feed)))
+    ours = dict(zip(model.output_names, model.run(None, feed), strict=True))
+    theirs = peer.run(feed) if peer else {}
+    peers = [_repeated(lambda: peer.run(feed))] if peer else []
+    time_us, call_us, *peer_us = in_turn_us(
+        [loaded.launch_and_wait, _repeated(lambda: model.run(None, feed)), *peers]
+    )
     step_times_us = loaded.step_times_us(max(3, min(20, round(1e6 / time_us)))) if profile else ()
     return ModelRun(
         model=source,
@@ -58,7 +60,7 @@ def measure(
         layers=len(loaded.sources),
         measured_layers=sum(one == "measured" for one in loaded.sources),
         steps=[StepTime(*label, own_us) for label, own_us in zip(loaded.labels, step_times_us, strict=False)],
-        comparison=peer and _compared(peer, feed, dict(zip(model.output_names, outputs, strict=True))),
+        comparison=peer and _compared(peer.name, peer_us[0], ours, theirs),
     )
 
 
@@ -77,21 +79,24 @@ def relative_error(ours: Array, theirs: Array) -> float:
     return float(difference / (np.linalg.norm(theirs.astype(np.float64).ravel()) or 1))
 
 
-def median_us(run: Callable[[int], object]) -> float:
-    """`run(count)` makes so many runs, and waits for them."""
+def in_turn_us(runs: Sequence[Callable[[int], object]]) -> list[float]:
+    """Each `run(count)` makes so many runs, and waits for them.
 
-    def sample_us(count: int) -> float:
+    They take turns, so that all meet the same machine. Other work only ever adds time, so each one's time is
+    the median of its best turn.
+    """
+    return np.min([[_turn_us(run) for run in runs] for _ in range(_TURNS)], axis=0).tolist()  # type: ignore[no-any-return]
+
+
+def _turn_us(run: Callable[[int], object]) -> float:
+    """The first sample is dropped: it warms the device up, while the last turn's threads go to sleep."""
+    count, samples_us, ends = 1, list[float](), time.perf_counter() + _TURN_S
+    while len(samples_us) < 2 or time.perf_counter() < ends:
         started = time.perf_counter()
         run(count)
-        return (time.perf_counter() - started) * 1e6 / count
-
-    count, started = 1, time.perf_counter()
-    while time.perf_counter() < started + _WARM_UP_S:
-        count = max(1, min(16, round(_SAMPLE_S * 1e6 / sample_us(count))))
-    samples_us: list[float] = []
-    while len(samples_us) < 3 or (len(samples_us) < _SAMPLES and time.perf_counter() < started + _MOST_S):
-        samples_us.append(sample_us(count))
-    return statistics.median(samples_us)
+        samples_us.append((time.perf_counter() - started) * 1e6 / count)
+        count = max(1, min(16, round(_SAMPLE_S * 1e6 / samples_us[-1])))
+    return statistics.median(samples_us[1:])
 
 
 def _repeated(call: Callable[[], object]) -> Callable[[int], None]:
@@ -102,7 +107,9 @@ def _repeated(call: Callable[[], object]) -> Callable[[int], None]:
     return run
 
 
-def _compared(peer: Peer, feed: Mapping[str, Array], ours: Mapping[str, Array]) -> Comparison:
-    theirs = peer.run(feed)
+def _compared(
+    runtime: str, call_us: float, ours: Mapping[str, Array], theirs: Mapping[str, Array]
+) -> Comparison:
     errors = {name: relative_error(y, theirs[name]) for name, y in ours.items()}
-    return Comparison(peer.name, median_us(_repeated(lambda: peer.run(feed))), errors)
+    differences = {name: float(np.abs(y.astype(np.float64) - theirs[name]).max()) for name, y in ours.items()}
+    return Comparison(runtime, call_us, errors, differences)

@@ -54,7 +54,7 @@ def silent_launch(
     The call returns zero once the launch is queued. Otherwise pyopencl must make it, or say why not.
     The caller keeps the queue and the kernel alive.
     """
-    enqueue = _loaders_enqueue()
+    enqueue = loader_routine("clEnqueueNDRangeKernel")
     if enqueue is None:
         return lambda: 1
     sizes = (value and ctypes.byref(ctypes.c_size_t(value[0])) for value in (offset, size, local_size))
@@ -63,8 +63,8 @@ def silent_launch(
 
 
 @cache
-def _loaders_enqueue() -> Callable[..., int] | None:
+def loader_routine(name: str) -> Any:
     """Found among the libraries that pyopencl is linked to, so it is the same loader. Not so on Windows."""
     with suppress(AttributeError, OSError):
-        return ctypes.CDLL(cl._cl.__file__).clEnqueueNDRangeKernel
+        return ctypes.CDLL(cl._cl.__file__)[name]
     return None

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.device.opencl.cache import ProgramCache
+from tuner.device.opencl.command_buffer import recorded
 from tuner.device.opencl.direct_calls import built_program, silent_launch
 from tuner.device.opencl.platforms import describe
 from tuner.errors import Fault, Status
@@ -148,6 +149,10 @@ class LoadedPlan:
         whole._steps = [step for part in parts for step in part._steps]
         whole._silent = [silent for part in parts for silent in part._silent]
         return whole
+
+    def recorded(self) -> Callable[[], int] | None:
+        """One run as a command buffer, where the device has those."""
+        return recorded(self._queue, self._steps)
 
     def _step(self, launch: Launch) -> tuple[Any, ...]:
         kernel = cl.Kernel(self._executor.build(launch.program), launch.kernel)

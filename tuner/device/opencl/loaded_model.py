@@ -1,6 +1,7 @@
 """A whole model's plan on a device."""
 
 import statistics
+import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,6 +11,8 @@ from tuner.device.opencl.executor import Executor, LoadedPlan, faults
 from tuner.errors import DeviceError, Fault
 from tuner.kernels.core.operands import Array
 from tuner.kernels.operators.model_plan import ModelPlan, StepPlan
+
+_TRIAL_RUNS = 16  # after which a command buffer stays in use only if it was the faster
 
 
 class LoadedModel:
@@ -34,6 +37,8 @@ class LoadedModel:
         except Fault as fault:
             raise DeviceError(f"{executor.target.name} cannot load the model: {fault}") from None
         self._whole = LoadedPlan.joined(self._steps)
+        self._recorded = self._whole.recorded()
+        self._times_s: list[float] = []  # of the first runs, which are recorded and not in turn
 
     def _load(self, step: StepPlan) -> LoadedPlan:
         given = {name: self._executor.allocate(step.plan.buffer(name)) for name in step.values}
@@ -44,6 +49,7 @@ class LoadedModel:
 
     def run(self, feed: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
         outputs = [np.empty(self.outputs[name].shape, self.outputs[name].element) for name in names]
+        started = time.perf_counter()
         try:
             with faults():
                 # pyopencl waits when the event of such a copy is dropped, so all are kept to the end.
@@ -51,7 +57,9 @@ class LoadedModel:
                     cl.enqueue_copy(self._queue, self._memory[self.inputs[name].name], x, is_blocking=False)
                     for name, x in feed.items()
                 ]
-                self.launch()
+                plain_turn = len(self._times_s) % 2
+                if plain_turn or not self._recorded or self._recorded():
+                    self.launch()
                 for name, y in zip(names, outputs, strict=True):
                     copies.append(
                         cl.enqueue_copy(
@@ -62,6 +70,10 @@ class LoadedModel:
                     copy.wait()
         except Fault as fault:
             raise DeviceError(f"{self._executor.target.name} cannot run the model: {fault}") from None
+        if self._recorded and len(self._times_s) < _TRIAL_RUNS:
+            self._times_s.append(time.perf_counter() - started)
+            if len(self._times_s) == _TRIAL_RUNS and min(self._times_s[::2]) >= min(self._times_s[1::2]):
+                self._recorded = None
         return outputs
 
     def launch(self) -> None:

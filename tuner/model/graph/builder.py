@@ -62,8 +62,8 @@ class Graph:
         shape, reduced = formula.shape, {axis % len(order) for axis in axes}
         kept, taps = [a for a in order if a not in reduced], [a for a in order if a in reduced]
         if math.prod(shape[axis] for axis in taps) > _MAX_TAPS and len(taps) > 1 and len(factors) == 1:
-            rest = [axis - (axis > taps[0]) for axis in taps[1:]]
-            return self.reduce(operation, rest, self.reduce(operation, taps[:1], *factors))
+            rest = [axis - (axis > taps[-1]) for axis in taps[:-1]]
+            return self.reduce(operation, rest, self.reduce(operation, taps[-1:], *factors))
         _check_size([shape[axis] for axis in taps])
         result = new([shape[axis] for axis in kept])
         ordered = formula.moved(lambda index: index.transposed(kept + taps))

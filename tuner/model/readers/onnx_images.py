@@ -63,6 +63,12 @@ def pool(node: Node, *, average: bool) -> Tensor:
             last = ceil_div(size + after - reach, stride)
             last -= last * stride >= size  # no window starts in the padding after the input
             padding.append((before, max(last * stride + reach - size, 0)))
+        overhangs = any(new[1] > old[1] for new, old in zip(padding, window.padding, strict=True))
+        if overhangs and node.attribute("count_include_pad") and max(window.dilation) > 1:
+            raise InputError(
+                "with ceil_mode, count_include_pad and dilations together, ONNX's tests and ONNX Runtime "
+                "disagree on its result"
+            )
         window = replace(window, padding=padding)
     if average:
         return images.average_pool(node.graph, node.x, kernel, window, counted)

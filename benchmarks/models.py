@@ -1,0 +1,187 @@
+"""Times whole models on an NVIDIA GPU, from Python and from C, beside PyTorch's replayed CUDA graph.
+
+    python -m benchmarks.networks nets
+    tuner sweep nets/*.onnx --whole --dtype f32 --dtype f16 --time 6m
+    python -m benchmarks.models nets tuner.db
+
+Needs PyTorch and `cc`. Prints Markdown tables, in which a ratio over 1 means that we are the faster.
+"""
+
+import argparse
+import ctypes
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+import psutil
+
+from benchmarks.runtime import Driver, is_pyopencls_loader
+from tuner import Model, Table
+from tuner.device.opencl.shared import shared_executor
+from tuner.model.choosing import by_shape, plan_for
+from tuner.model.model import loaded_at
+from tuner.model.profiling import in_turn_us, relative_error
+from tuner.model.variants import read_variants
+from tuner.reports.exports.bundle import PLANS, write_models
+from tuner.runtime.models import BundledModel
+
+NAMES = ("resnet50", "resnet50-b32", "mobilenet-v2", "efficientnet-b0", "srgan")
+COMPILED = ("resnet50", "mobilenet-v2", "srgan")  # torch.compile takes a minute for each
+Run = Callable[[int], object]
+
+_compiled: list[Run] = []  # in each process that holds a compiled network
+
+
+class FromC(Driver):
+    """model_driver.c, with the bundle in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._library, queue = (
+            ctypes.CDLL(str(folder.parent / "driver.so")),
+            shared_executor(None, None).queue,
+        )
+        loader = next(one.path for one in psutil.Process().memory_maps() if is_pyopencls_loader(one.path))
+        plans, cache = os.fsencode(folder / PLANS), os.fsencode(folder.parent / "cache")
+        self.call("open_model", plans, queue.int_ptr, os.fsencode(loader), cache)
+
+    def run(self, count: int) -> None:
+        unused = ctypes.c_double()
+        self.call("time_runs", count, ctypes.addressof(unused))
+
+    def result(self, x: np.ndarray, like: np.ndarray) -> np.ndarray:
+        y = np.empty_like(like)
+        self.call("write_input", 0, x.ctypes.data, x.nbytes)
+        self.run(1)
+        self.call("read_output", 0, y.ctypes.data, y.nbytes)
+        return y
+
+
+def build_from_c(folder: Path) -> None:
+    FromC(folder)
+
+
+def graphed(
+    name: str, dtype: str, *, channels_last: bool, compiled: bool = False
+) -> tuple[Run, np.ndarray, np.ndarray]:
+    """PyTorch's replay, with its input and its output. Float32 is strict."""
+    import torch
+    import torch._inductor.config
+
+    from benchmarks.networks import NETWORKS, network
+
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    torch._inductor.config.freezing = True
+    kind = torch.float16 if dtype == "f16" else torch.float32
+    memory = torch.channels_last if channels_last else torch.contiguous_format
+    model = network(name).to("cuda", kind, memory_format=memory)
+    model = torch.compile(model) if compiled else model
+    given = torch.randn(NETWORKS[name][1])
+    x, graph = given.to("cuda", kind, memory_format=memory), torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        for _ in range(3):
+            model(x)
+        with torch.cuda.graph(graph):
+            y = model(x)
+
+    def run(count: int, _kept: object = (model, x)) -> None:
+        for _ in range(count):
+            graph.replay()
+        torch.cuda.synchronize()
+
+    run(1)
+    return run, given.numpy(), y.float().cpu().numpy()
+
+
+def compile_network(name: str) -> None:
+    _compiled.append(graphed(name, "f16", channels_last=True, compiled=True)[0])
+
+
+def compiled_us() -> float:
+    return in_turn_us(_compiled)[0]
+
+
+def ready_s(path: Path, source: str, dtype: str) -> float:
+    """In a new process that has a context and the table, until the model is prepared."""
+    table = load_table(source)
+    shared_executor(None, table)
+    started = time.perf_counter()
+    Model(path, table, dtype)
+    return time.perf_counter() - started
+
+
+def load_table(source: str) -> Table:
+    return Table.load(source) if source.endswith(".json") else Table.from_db(source)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("table", help="a database, or a JSON table")
+    args = parser.parse_args()
+    new_pool = partial(ProcessPoolExecutor, mp_context=get_context("spawn"))
+    compilers = {name: new_pool(1) for name in COMPILED}
+    compiling = [pool.submit(compile_network, name) for name, pool in compilers.items()]
+    table, scratch = load_table(args.table), tempfile.TemporaryDirectory()
+    executor, bundles = shared_executor(None, table), Path(scratch.name)
+    paths = {name: args.folder / f"{name}.onnx" for name in NAMES}
+    models = {(name, dtype): Model(paths[name], table, dtype) for name in NAMES for dtype in ("f32", "f16")}
+    for name in NAMES:
+        (variant,) = read_variants([str(paths[name])], ["f16"], [])
+        plan = plan_for(variant.graph, by_shape(table.on(executor.target)), executor)
+        write_models(executor.target, [BundledModel(name=name, dtype="f16", plan=plan)], bundles / name)
+    options = ["-std=c99", "-O2", "-shared", "-fPIC", f"-I{bundles / NAMES[0]}", "-o", bundles / "driver.so"]
+    subprocess.run(["cc", Path(__file__).with_name("model_driver.c"), *options, "-ldl"], check=True)
+    with new_pool(len(NAMES)) as pool:
+        list(pool.map(build_from_c, [bundles / name for name in NAMES]))
+    for future in compiling:
+        future.result()
+
+    print(f"{executor.target.name}, driver {executor.target.driver}\n")
+    print(
+        "| network | type | launches | ours, us | PyTorch, us | ratio | error | from C, us | torch.compile, us |"
+    )
+    print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
+    ratios: dict[str, list[float]] = {"f32": [], "f16": []}
+    for (name, dtype), model in models.items():
+        peers = [graphed(name, dtype, channels_last=last) for last in (False, True)]
+        if dtype == "f32":
+            _, x, expected = peers[0]
+        y, loaded = model(x), loaded_at(model, {"x": x.shape})
+        runs = [loaded.launch_and_wait, *(peer[0] for peer in peers)]
+        if dtype == "f16":
+            from_c = FromC(bundles / name)
+            if not np.array_equal(from_c.result(x, y), y):
+                raise SystemExit(f"{name}: C and Python give different outputs")
+            runs.append(from_c.run)
+        ours_us, *others_us = in_turn_us(runs)
+        ratios[dtype].append(min(others_us[:2]) / ours_us)
+        others_us += (
+            [compilers[name].submit(compiled_us).result()] if dtype == "f16" and name in COMPILED else []
+        )
+        more = [*(f"{time_us:.0f}" for time_us in others_us[2:]), "", ""][:2]
+        times = f"{ours_us:.0f} | {min(others_us[:2]):.0f} | {ratios[dtype][-1]:.2f}"
+        print(
+            f"| {name} | {dtype} | {loaded.launches} | {times} | {relative_error(y, expected):.1e} | {' | '.join(more)} |",
+            flush=True,
+        )
+    print("\n" + ", ".join(f"{dtype}: {geometric_mean(own):.2f}" for dtype, own in ratios.items()))
+    for dtype in ratios:
+        loaded = loaded_at(models["resnet50", dtype], {"x": (1, 3, 224, 224)})
+        with new_pool(1) as pool:
+            seconds = pool.submit(ready_s, paths["resnet50"], args.table, dtype).result()
+        shared = loaded.shared_bytes / loaded.alive_bytes
+        print(
+            f"resnet50 {dtype}: ready in {seconds:.2f} s; activations take {shared:.2f} times those alive at once"
+        )
+
+
+if __name__ == "__main__":
+    main()
