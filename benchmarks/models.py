@@ -145,9 +145,7 @@ def main() -> None:
         future.result()
 
     print(f"{executor.target.name}, driver {executor.target.driver}\n")
-    print(
-        "| network | type | launches | ours, us | PyTorch, us | ratio | error | from C, us | torch.compile, us |"
-    )
+    print("| network | type | launches | ours, us | PyTorch, us | ratio | error | C, us | compiled, us |")
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
     ratios: dict[str, list[float]] = {"f32": [], "f16": []}
     for (name, dtype), model in models.items():
@@ -168,19 +166,15 @@ def main() -> None:
         )
         more = [*(f"{time_us:.0f}" for time_us in others_us[2:]), "", ""][:2]
         times = f"{ours_us:.0f} | {min(others_us[:2]):.0f} | {ratios[dtype][-1]:.2f}"
-        print(
-            f"| {name} | {dtype} | {loaded.launches} | {times} | {relative_error(y, expected):.1e} | {' | '.join(more)} |",
-            flush=True,
-        )
+        cells = [name, dtype, str(loaded.launches), times, f"{relative_error(y, expected):.1e}", *more]
+        print(f"| {' | '.join(cells)} |", flush=True)
     print("\n" + ", ".join(f"{dtype}: {geometric_mean(own):.2f}" for dtype, own in ratios.items()))
     for dtype in ratios:
         loaded = loaded_at(models["resnet50", dtype], {"x": (1, 3, 224, 224)})
         with new_pool(1) as pool:
             seconds = pool.submit(ready_s, paths["resnet50"], args.table, dtype).result()
         shared = loaded.shared_bytes / loaded.alive_bytes
-        print(
-            f"resnet50 {dtype}: ready in {seconds:.2f} s; activations take {shared:.2f} times those alive at once"
-        )
+        print(f"resnet50 {dtype}: ready in {seconds:.2f} s; activations are {shared:.2f} times those alive")
 
 
 if __name__ == "__main__":

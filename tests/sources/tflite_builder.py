@@ -11,12 +11,12 @@ class ModelBuilder:
         self.buffers, self.codes, self.graphs = [self._table("Buffer")], [], []
         self.tensors, self.operators = [], []
 
-    def tensor(self, signature, dtype="float32", name="", value=None):
+    def tensor(self, signature, dtype="float32", name="", value=None, **fields):
         buffer = 0
         if value is not None:
             buffer = len(self.buffers)
             self.buffers.append(self._table("Buffer", Data=self.builder.CreateByteVector(value.tobytes())))
-        fields = {"Shape": [abs(size) for size in signature], "Name": name, "Buffer": buffer}
+        fields |= {"Shape": [abs(size) for size in signature], "Name": name, "Buffer": buffer}
         if -1 in signature:
             fields["ShapeSignature"] = list(signature)
         self.tensors.append(self._table("Tensor", Type=getattr(tflite.TensorType, dtype.upper()), **fields))
@@ -28,13 +28,37 @@ class ModelBuilder:
     def ints(self, values):
         return self.tensor(np.shape(values), "int32", value=np.array(values, "int32"))
 
-    def operator(self, kind, inputs, signature, options=None, *, dtype="float32", name="", **fields):
-        """Add an operator with one output, and return that."""
+    def sparsity(self, levels, blocked):
+        """A level is the fields of a dense one, or the entries present in each row of a sparse one."""
+
+        def sparse(rows):
+            lists = {
+                "Segments": np.cumsum([0, *map(len, rows)]).tolist(),
+                "Indices": np.concatenate(rows).tolist(),
+            }
+            fields = {f"Array{key}": self._table("Int32Vector", Values=one) for key, one in lists.items()}
+            return (
+                fields | {f"Array{key}Type": 1 for key in lists} | {"Format": tflite.DimensionType.SPARSE_CSR}
+            )
+
+        tables = [
+            self._table("DimensionMetadata", **one if isinstance(one, dict) else sparse(one))
+            for one in levels
+        ]
+        order = list(range(len(levels)))
+        return self._table(
+            "SparsityParameters", TraversalOrder=order, BlockMap=blocked, DimMetadata=self._vector(tables)
+        )
+
+    def operator(
+        self, kind, inputs, signature, options=None, *, dtype="float32", name="", more_outputs=(), **fields
+    ):
+        """Add an operator, and return its first output."""
         number = getattr(tflite.BuiltinOperator, kind, tflite.BuiltinOperator.CUSTOM)
         code = {"BuiltinCode": number, "DeprecatedBuiltinCode": min(number, 127), "CustomCode": kind}
         self.codes.append(self._table("OperatorCode", **code))
         output = self.tensor(signature, dtype, name)
-        parts = {"OpcodeIndex": len(self.codes) - 1, "Inputs": inputs, "Outputs": [output]}
+        parts = {"OpcodeIndex": len(self.codes) - 1, "Inputs": inputs, "Outputs": [output, *more_outputs]}
         if options:
             parts["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, options)
             parts["BuiltinOptions"] = self._table(options, **fields)

@@ -1,0 +1,82 @@
+"""Reading, fusing and planning, on many graphs. NumPy stands in for the kernels, so nothing is built."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.model.graphs import Net, assert_close, random_net
+from tests.model.interpreter import interpret
+from tuner import Table
+from tuner.kernels.core.target import Target
+from tuner.model import pairing
+from tuner.model.choosing import plan_for
+from tuner.model.memory import Lifetime, most_alive_bytes, share
+from tuner.model.planning import final_steps, tuned_layers
+from tuner.model.readers.formats import open_model
+
+GPU, CPU = Target(vendor="NVIDIA", compute_units=132), Target(kind="cpu")
+
+
+def graph_of(net, folder, *outputs):
+    return open_model(net.save(folder, *outputs)).graph("f32", {"x": net.feed["x"].shape}, {})
+
+
+@pytest.mark.parametrize("first", range(0, 120, 30))
+def test_random_graphs_mean_what_onnx_runtime_computes(tmp_path, monkeypatch, first):
+    monkeypatch.setattr(pairing, "_MOST_US", np.inf)
+    counts = np.zeros(3, int)
+    for seed in range(first, first + 30):
+        net, outputs = random_net(seed)
+        graph = graph_of(net, tmp_path, *outputs)
+        forms = [graph.steps, final_steps(graph, CPU), final_steps(graph, GPU)]
+        for steps in forms:
+            for name, y in zip(outputs, interpret(graph, steps, net.feed), strict=True):
+                assert_close(y, net.values[name], 1e-4, seed)
+        counts += list(map(len, forms))
+    assert counts[0] > 1.5 * counts[1] > 1.5 * counts[2]  # fusing and pairing both took place
+
+
+def test_what_follows_a_convolution_costs_no_step_and_no_tuning(tmp_path):
+    net = Net()
+    x = net.conv(net.input(1, 1, 6, 6), 16)
+    normal = net.add("BatchNormalization", net.conv(x, 16), *net.weights(3, 16), np.ones(16))
+    shuffled = net.add("DepthToSpace", net.add("HardSwish", net.add("Add", normal, x)), blocksize=2)
+    joined = net.add("Concat", net.conv(shuffled, 4), net.add("Relu", net.conv(shuffled, 4)), axis=1)
+    steps = final_steps(graph_of(net, tmp_path, net.conv(joined, 3)), CPU)
+    assert len(steps) == len(tuned_layers(steps)) == 5
+    assert len(set(tuned_layers(steps))) == 4
+
+
+def test_a_gpu_runs_a_small_depthwise_layer_and_its_pointwise_one_in_one_launch(tmp_path):
+    def launches(size, target):
+        net = Net()
+        x = net.conv(net.input(1, 1, size, size), 64)
+        y = net.conv(net.add("Relu", net.conv(x, 64, groups=64)), 32, 1)
+        return len(final_steps(graph_of(net, tmp_path, y), target))
+
+    assert (launches(14, GPU), launches(14, CPU), launches(400, GPU)) == (2, 3, 3)
+
+
+def test_a_long_chain_needs_little_more_memory_than_is_alive(tmp_path):
+    net = Net()
+    x = net.conv(net.input(1, 1, 16, 16), 8)
+    for _ in range(12):
+        x = net.add("Add", x, net.conv(net.conv(x, 32, 1), 8, 1))
+    plan = plan_for(graph_of(net, tmp_path, x), Table(CPU), None)
+    assert plan.alive_bytes <= plan.plan.workspace_bytes <= 1.3 * plan.alive_bytes
+    assert plan.alive_bytes == 4 * 16 * 16 * (8 + 32 + 8)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 80), st.integers(0, 9), st.integers(1, 99)), max_size=30))
+def test_tensors_that_are_alive_together_never_share_a_buffer(drawn):
+    lifetimes = {at: Lifetime(first, first + steps, size) for at, (first, steps, size) in enumerate(drawn)}
+    numbers, sizes = share(lifetimes)
+    assert all(sizes[numbers[key]] >= one.size_bytes for key, one in lifetimes.items())
+    for (a, one), (b, other) in itertools.combinations(lifetimes.items(), 2):
+        assert numbers[a] != numbers[b] or one.last < other.first or other.last < one.first
+    alive = [sum(size for first, last, size in lifetimes.values() if first <= at <= last) for at in range(90)]
+    assert most_alive_bytes(lifetimes) == max(alive)

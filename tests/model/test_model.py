@@ -1,0 +1,159 @@
+"""`Model` and `tuner run`, on a real OpenCL runtime."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.model.graphs import Net, assert_close, expected, random_net
+from tests.model.interpreter import interpret
+from tuner import InputError, Model, Table
+from tuner.kernels.core.target import Target
+from tuner.model import model as model_module
+from tuner.model import pairing, planning
+from tuner.model.choosing import plan_for
+from tuner.model.model import loaded_at
+from tuner.model.variants import read_variants
+
+
+def small_net():
+    net = Net()
+    x = net.add("Relu", net.conv(net.input(1, 4, 6, 6), 8))
+    return net, net.add("Sigmoid", x), net.add("GlobalAveragePool", x)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("seed", "dtype", "form"),
+    [(seed, "f32", form) for seed in (1, 2) for form in ("fused", "unfused")]
+    + [(3, "f16", "fused"), (4, "f32", "paired"), (5, "f16", "paired")],
+)
+def test_random_graphs_match_onnx_runtime(tmp_path, monkeypatch, seed, dtype, form):
+    if form == "unfused":
+        monkeypatch.setattr(planning, "fuse", list)
+    if form == "paired":
+        monkeypatch.setattr(pairing, "most_us", lambda _: np.inf)
+    net, outputs = random_net(seed, length=6)
+    model = Model(net.save(tmp_path, *outputs), dtype=dtype, device="cpu")
+    for name, y in zip(outputs, model.run(None, net.feed), strict=True):
+        assert y.dtype == np.float32
+        assert_close(y, net.values[name], {"f32": 1e-4, "f16": 1e-2}[dtype], seed)
+
+
+@pytest.mark.slow
+def test_pairs_of_steps_in_one_launch_match_onnx_runtime(tmp_path, monkeypatch):
+    monkeypatch.setattr(pairing, "most_us", lambda _: np.inf)
+    net = Net()
+    x = net.conv(net.add("Relu", net.conv(net.input(2, 12, 7, 5), 12, groups=12, strides=[2, 1])), 20, 1)
+    gate = net.conv(net.add("Relu", net.conv(net.add("GlobalAveragePool", x), 6, 1)), 20, 1)
+    y = net.conv(net.add("Mul", x, net.add("Sigmoid", gate)), 7, 1)
+    model = Model(net.save(tmp_path, y), device="cpu")
+    assert_close(model(net.feed["x"]), net.values[y], 1e-5)
+    assert sum(", then " in work for _, work in loaded_at(model, {"x": (2, 12, 7, 5)}).labels) == 3
+
+
+@pytest.mark.slow
+def test_each_size_gets_a_plan_and_threads_may_share_them(tmp_path, monkeypatch):
+    planned = []
+    monkeypatch.setattr(model_module, "plan_for", lambda *args: planned.append(1) or plan_for(*args))
+    net, y, pooled = small_net()
+    path = net.save(tmp_path, y, pooled, open_axes=(2, 3))
+    model = Model(path, device="cpu")
+    assert (model.input_names, model.output_names, planned) == (["x"], [y, pooled], [])
+    # Enough runs to pass the point where a command buffer is kept or dropped. None of them is contiguous.
+    feeds = [{"x": net.weights(6, 6 + at % 2, 4, 1).T} for at in range(40)]
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(lambda feed: model.run([pooled, y], feed), feeds))
+    for feed, ours in zip(feeds, found, strict=True):
+        for mine, theirs in zip(ours, expected(path, feed)[::-1], strict=True):
+            assert_close(mine, theirs, 1e-5)
+    assert len(planned) == 2
+
+
+def test_mistakes_in_a_call_are_named_before_any_work(tmp_path, monkeypatch):
+    monkeypatch.delattr(model_module, "plan_for")
+    net, y, pooled = small_net()
+    path, x = net.save(tmp_path, y, pooled, open_axes=(2, 3)), net.feed["x"]
+    model = Model(path, device="cpu")
+    for call, message in [
+        (lambda: model(x), r"call run\(None"),
+        (lambda: model.run(None, {"image": x}), r"a dict of \['x'\], not \['image'\]"),
+        (lambda: model.run(["z"], {"x": x}), "the outputs must be a list from"),
+        (lambda: model.run(None, {"x": x.astype(float)}), "must be float32.* not float64"),
+        (lambda: model.run(None, {"x": x[:, :3]}), "not float32 of shape 1x3x6x6"),
+        (lambda: Model(path, inputs={"x": (4, 6, 6)}), "x has 4 axes"),
+        (lambda: Model(path, inputs={"y": (1, 4, 6, 6)}), r"by the names \['x'\]"),
+        (lambda: Model(path, dtype="qasymm8"), "f32"),
+        (lambda: Model(path, "table.json"), r"Table\.load"),
+        (lambda: Model(tmp_path / "missing.onnx"), "missing.onnx"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            call()
+
+
+def test_every_operator_that_we_lack_is_named_and_the_layers_can_still_be_tuned(tuner, tmp_path):
+    net = Net()
+    x = net.add("Cos", net.add("Softplus", net.conv(net.input(1, 4, 6, 6), 8)))
+    y = net.add("DequantizeLinear", net.add("QuantizeLinear", x, 0.1), 0.1)
+    path = net.save(tmp_path, net.add("Add", y, net.add("Sin", net.weights(6))))  # a constant may use any
+    for command in (["run"], ["sweep", "--whole"], ["export", "--whole", "--format=bundle", "-obundle"]):
+        message = " ".join(tuner(*command, path, code=2).err.split())
+        assert "an 8-bit model" in message
+        assert "not supported: Cos, DequantizeLinear, QuantizeLinear, Softplus" in message
+    assert sorted(tmp_path.iterdir()) == [path]
+    assert "6x6x4" in tuner("layers", path).out
+
+
+def test_damage_to_a_file_is_an_input_error_or_harmless(tmp_path):
+    net, y, pooled = small_net()
+    path = net.save(tmp_path, y, pooled)
+    data, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
+    weights = data.index(net.constants["constant_0"].tobytes())
+    for at in [*rng.integers(weights, size=150), *rng.integers(len(data) - 150, len(data), size=100)]:
+        path.write_bytes(data[:at] + bytes([rng.integers(128)]) + data[at + 1 :])
+        try:
+            read_variants([str(path)], [], [])
+        except InputError:
+            refused += 1
+    assert refused > 100
+
+
+def test_weights_in_another_file_are_read_or_missed_by_name(tmp_path):
+    net, y, _ = small_net()
+    path = net.save(tmp_path, y)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    (variant,) = read_variants([str(path)], [], [])
+    assert_close(interpret(variant.graph, variant.graph.steps, net.feed)[0], net.values[y], 1e-5)
+    (tmp_path / "weights.bin").unlink()
+    with pytest.raises(InputError, match=r"weights are in another file.*weights\.bin"):
+        Model(path)
+
+
+def test_weights_that_half_cannot_hold_are_refused(tmp_path):
+    net = Net()
+    path = net.save(tmp_path, net.add("Conv", net.input(1, 4, 6, 6), net.weights(8, 4, 3, 3, scale=1e6)))
+    (variant,) = read_variants([str(path)], ["f16"], [])
+    with pytest.raises(InputError, match="too large for float16; run the model in f32"):
+        plan_for(variant.graph, Table(Target()), None)
+
+
+@pytest.mark.slow
+def test_run_works_untuned_and_then_uses_the_sweep_that_it_suggests(tuner, tmp_path):
+    net, y, pooled = small_net()
+    net.save(tmp_path, y, pooled, open_axes=(2, 3))
+    assert "--input" in tuner("run", "net.onnx", code=2).err
+    flags = ["--device", "cpu", "--input", "1x4x6x6"]
+    text = tuner("run", "net.onnx", *flags, "--profile").out
+    assert "peak memory" in text
+    assert "6x6x4->8" in text
+    suggested = text.split("1 of 1 layer. Run: tuner ")[1].split()
+    assert suggested == ["sweep", "net.onnx", "--whole", *flags]
+    tuner(*suggested, "--trials=1", "--method=direct", "--cooldown=0")
+    run = json.loads(tuner("run", "net.onnx", *flags, "--compare", "--format=json").out)
+    assert (run["layers"], run["measured_layers"], run["inputs"]) == (1, 1, {"x": [1, 4, 6, 6]})
+    assert 0 < run["activation_bytes"] < run["peak_bytes"]
+    assert run["comparison"]["runtime"] == "ONNX Runtime"
+    assert run["comparison"]["errors"].keys() == {y, pooled}
+    assert 0 < max(run["comparison"]["errors"].values()) < 1e-5

@@ -1,0 +1,165 @@
+"""Every TFLite operator against LiteRT. NumPy stands in for the kernels, which the formats share."""
+
+import numpy as np
+import pytest
+import tflite
+
+from tests.model.graphs import assert_close
+from tests.model.interpreter import interpret
+from tests.sources.tflite_builder import ModelBuilder
+from tuner import InputError, Model
+from tuner.kernels.core.target import Target
+from tuner.model.peers import open_peer
+from tuner.model.planning import final_steps
+from tuner.model.readers.formats import open_model
+from tuner.model.readers.tflite_operators import OPERATORS
+
+SHAPE, X = (1, 5, 6, 8), "the input"
+RNG = np.random.default_rng(0)
+FEED = {"x": 4 * RNG.standard_normal(SHAPE, np.float32)}
+VALID = {"Padding": tflite.Padding.VALID}
+STRIDES = {"StrideH": 2, "StrideW": 1}
+POOL = {"FilterHeight": 2, "FilterWidth": 3, "StrideH": 2, "StrideW": 2}
+
+
+def floats(*shape):
+    return RNG.standard_normal(shape, np.float32)
+
+
+# The operator, its inputs, its options' table with their fields, and how many outputs it has.
+CASES = [
+    *((kind, [X]) for kind in ("TANH", "LOGISTIC", "SQUARE", "HARD_SWISH", "CAST")),
+    *((kind, [X]) for kind in ("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1")),
+    *((kind, [X]) for kind in ("SQRT", "RSQRT")),
+    *((kind, [X, floats(6, 8)]) for kind in ("MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "PRELU")),
+    *(
+        (kind.upper(), [floats(8), X], f"{kind}Options", {"FusedActivationFunction": activation})
+        for activation, kind in enumerate(("Add", "Sub", "Mul", "Div"))
+    ),
+    ("POW", [X, np.float32([3])]),
+    ("ADD_N", [X, floats(*SHAPE), X]),
+    *(("GELU", [X], "GeluOptions", {"Approximate": rough}) for rough in (False, True)),
+    ("LEAKY_RELU", [X], "LeakyReluOptions", {"Alpha": 0.3}),
+    (
+        "CONV_2D",
+        [X, floats(4, 2, 3, 8), floats(4)],
+        "Conv2DOptions",
+        STRIDES | {"FusedActivationFunction": 3},
+    ),
+    (
+        "CONV_2D",
+        [X, floats(6, 2, 2, 4), floats(6)],
+        "Conv2DOptions",
+        STRIDES | VALID | {"DilationWFactor": 2},
+    ),
+    (
+        "DEPTHWISE_CONV_2D",
+        [X, floats(1, 3, 2, 16), floats(16)],
+        "DepthwiseConv2DOptions",
+        STRIDES | {"DepthMultiplier": 2},
+    ),
+    ("TRANSPOSE_CONV", [[1, 10, 6, 3], floats(3, 3, 2, 8), X, floats(3)], "TransposeConvOptions", STRIDES),
+    ("TRANSPOSE_CONV", [[1, 11, 7, 3], floats(3, 3, 2, 8), X], "TransposeConvOptions", STRIDES | VALID),
+    ("FULLY_CONNECTED", [X, floats(3, 48), floats(3)], "FullyConnectedOptions", {}),
+    ("FULLY_CONNECTED", [X, floats(3, 8), floats(3)], "FullyConnectedOptions", {"KeepNumDims": True}),
+    ("BATCH_MATMUL", [X, X], "BatchMatMulOptions", {"AdjY": True}),
+    ("BATCH_MATMUL", [X, floats(6, 3)], "BatchMatMulOptions", {"AdjX": True}),
+    *(
+        (kind, [X], "Pool2DOptions", POOL | more)
+        for kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D")
+        for more in ({}, VALID)
+    ),
+    *(("MEAN", [X, [1, -2]], "ReducerOptions", {"KeepDims": keep}) for keep in (False, True)),
+    ("SOFTMAX", [X], "SoftmaxOptions", {"Beta": 0.5}),
+    ("CONCATENATION", [X, floats(1, 5, 2, 8), X], "ConcatenationOptions", {"Axis": -2}),
+    ("PACK", [X, floats(*SHAPE)], "PackOptions", {"Axis": 2, "ValuesCount": 2}),
+    ("SPLIT", [2, X], "SplitOptions", {"NumSplits": 3}, 3),
+    ("SPLIT_V", [X, [3, -1], 3], "SplitVOptions", {"NumSplits": 2}, 2),
+    ("UNPACK", [X], "UnpackOptions", {"Axis": 1, "Num": 5}, 5),
+    ("SLICE", [X, [0, 1, 2, 0], [1, -1, 3, 4]]),
+    (
+        "STRIDED_SLICE",
+        [X, [0, -1, 4, 1], [1, 0, 0, 0], [1, 1, -2, 3]],
+        "StridedSliceOptions",
+        {"ShrinkAxisMask": 2, "EndMask": 8},
+    ),
+    ("PAD", [X, [[0, 0], [1, 2], [0, 1], [0, 4]]]),
+    ("PADV2", [X, [[0, 0], [1, 2], [0, 1], [0, 0]], np.float32(1.5)]),
+    *(
+        ("MIRROR_PAD", [X, [[0, 0], [1, 2], [3, 1], [0, 0]]], "MirrorPadOptions", {"Mode": mode})
+        for mode in (0, 1)
+    ),
+    ("TRANSPOSE", [X, [0, 3, 1, 2]]),
+    ("RESHAPE", [X, [-1, 16]]),
+    ("RESHAPE", [X], "ReshapeOptions", {"NewShape": [3, 80]}),
+    ("SQUEEZE", [X], "SqueezeOptions", {"SqueezeDims": [0]}),
+    ("EXPAND_DIMS", [X, -2]),
+    *(
+        (kind, [X, [12, 4]], options, how)
+        for kind, options in (
+            ("RESIZE_BILINEAR", "ResizeBilinearOptions"),
+            ("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions"),
+        )
+        for how in ({}, {"AlignCorners": True}, {"HalfPixelCenters": True})
+    ),
+    ("DEPTH_TO_SPACE", [X], "DepthToSpaceOptions", {"BlockSize": 2}),
+]
+
+
+def one_operator(kind, inputs, options=None, fields=None, outputs=1):
+    model = ModelBuilder()
+    x = model.tensor(SHAPE, name="x")
+
+    def operand(one):
+        if one is X:
+            return x
+        return model.tensor(one.shape, value=one) if hasattr(one, "shape") else model.ints(one)
+
+    more = [model.tensor([1]) for _ in range(outputs - 1)]
+    y = model.operator(kind, list(map(operand, inputs)), [1], options, more_outputs=more, **fields or {})
+    return model.finish([x], [y, *more])
+
+
+def assert_as_litert(tmp_path, data, feed=FEED):
+    (path := tmp_path / "net.tflite").write_bytes(data)
+    graph = open_model(path).graph("f32", {"x": SHAPE}, {})
+    ours = interpret(graph, final_steps(graph, Target()), feed)
+    for mine, theirs in zip(ours, open_peer(path, {}, 1).run(feed).values(), strict=True):
+        assert_close(mine, theirs, 1e-5)
+
+
+def test_every_operator_has_a_case():
+    assert {case[0] for case in CASES} | {"DEQUANTIZE"} == set(OPERATORS)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
+def test_operator(tmp_path, case):
+    assert_as_litert(tmp_path, one_operator(*case), {"x": abs(FEED["x"])} if "SQRT" in case[0] else FEED)
+
+
+def sparse_half_model():
+    """As MediaPipe stores its models: weights that are halves, in blocks of which the empty are left out."""
+    model, present = ModelBuilder(), [[0, 3], [], [1], [0, 1, 2]]
+    levels = [{"DenseSize": size} for size in (4, 1, 1)] + [present, {"DenseSize": 2}]
+    stored = floats(6, 2).astype(np.float16)
+    sparse = model.tensor([4, 1, 1, 8], "float16", value=stored, Sparsity=model.sparsity(levels, blocked=[3]))
+    halves = model.operator("DENSIFY", [sparse], [4, 1, 1, 8], dtype="float16")
+    weights = model.operator("DEQUANTIZE", [halves], [4, 1, 1, 8])
+    x = model.tensor(SHAPE, name="x")
+    y = model.conv([x, weights, model.tensor([4], value=floats(4))], [1, 5, 6, 4], name="y")
+    return model.finish([x], [y])
+
+
+@pytest.mark.slow
+def test_sparse_half_weights_on_a_device(tmp_path):
+    (path := tmp_path / "net.tflite").write_bytes(sparse_half_model())
+    assert_close(Model(path, device="cpu")(FEED["x"]), open_peer(path, {}, 1).run(FEED)["y"], 1e-5)
+
+
+def test_custom_operators_and_8_bits_are_refused_together(tmp_path):
+    model = ModelBuilder()
+    x = model.tensor(SHAPE, "int8", "x")
+    y = model.operator("COS", [model.operator("MaxUnpooling2D", [x], SHAPE)], SHAPE)
+    (path := tmp_path / "net.tflite").write_bytes(model.finish([x], [y]))
+    with pytest.raises(InputError, match=r"8-bit model.*not supported: COS, MaxUnpooling2D"):
+        Model(path)
