@@ -140,6 +140,16 @@ def test_weights_that_half_cannot_hold_are_refused(tmp_path):
 
 
 @pytest.mark.slow
+def test_an_overflow_in_half_is_warned_of(tmp_path, recwarn):
+    net = Net()
+    model = Model(net.save(tmp_path, net.conv(net.input(1, 4, 6, 6), 8)), dtype="f16", device="cpu")
+    model(net.feed["x"])
+    assert not [one for one in recwarn if "not finite" in str(one.message)]
+    with pytest.warns(UserWarning, match="not finite.*run the model in f32"):
+        model(net.feed["x"] * 1e6)
+
+
+@pytest.mark.slow
 def test_run_works_untuned_and_then_uses_the_sweep_that_it_suggests(tuner, tmp_path):
     net, y, pooled = small_net()
     net.save(tmp_path, y, pooled, open_axes=(2, 3))

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,14 @@ class Model:
         settings = {name: feed.pop(name) for name, port in self._file.inputs.items() if port.is_setting}
         use_opencl()
         with self._lock:
-            return self._load({name: x.shape for name, x in feed.items()}, settings).run(feed, names)
+            outputs = self._load({name: x.shape for name, x in feed.items()}, settings).run(feed, names)
+        if self.dtype == "f16" and not all(map(_looks_finite, outputs)):
+            warnings.warn(
+                f"{self._name}: an output is not finite. Values over 65,504 do not fit in f16: check how the "
+                "inputs are scaled, or run the model in f32",
+                stacklevel=2,
+            )
+        return outputs
 
     def __call__(self, x: Any) -> Array:
         """For a model with one input and one output."""
@@ -105,6 +113,11 @@ class Model:
             loaded = LoadedModel(self._executor, plan)
         self._loaded[key] = loaded
         return loaded
+
+
+def _looks_finite(y: Array) -> bool:
+    """By a sample, since an overflow spreads, and reading a large output would cost as much as the run."""
+    return bool(np.isfinite(y.reshape(-1)[:: y.size // 1024 | 1]).all())
 
 
 def loaded_at(model: Model, sizes: Sizes) -> LoadedModel:
