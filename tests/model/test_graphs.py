@@ -70,6 +70,26 @@ def test_a_long_chain_needs_little_more_memory_than_is_alive(tmp_path):
     assert plan.alive_bytes == 4 * 16 * 16 * (8 + 32 + 8)
 
 
+def test_rounding_to_half_keeps_the_sum_of_each_small_filter(tmp_path):
+    net = Net()
+    graph = open_model(net.save(tmp_path, net.conv(net.input(1, 8, 6, 6), 8, 5))).graph(
+        "f16", {"x": (1, 8, 6, 6)}, {}
+    )
+    (ours,) = (
+        one
+        for step in plan_for(graph, Table(CPU), None).steps
+        for one in step.values.values()
+        if one.ndim == 4
+    )
+    exact = net.constants["constant_0"]
+    lost, plainly = (
+        np.linalg.norm((one - exact).sum(axis=(2, 3))) for one in (ours, exact.astype(np.float16))
+    )
+    assert ours.dtype == np.float16
+    assert lost < plainly / 10
+    assert_close(ours, exact, 5e-4)
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 80), st.integers(0, 9), st.integers(1, 99)), max_size=30))
 def test_tensors_that_are_alive_together_never_share_a_buffer(drawn):

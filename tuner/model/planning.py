@@ -124,9 +124,17 @@ def _placed(
 def _narrowed(weights: Array, element: str, name: str) -> Array:
     try:
         with np.errstate(over="raise"):
-            return np.ascontiguousarray(weights, element)
+            rounded = np.ascontiguousarray(weights, element)
     except FloatingPointError:
         raise InputError(f"the weights of {name} are too large for {element}; run the model in f32") from None
+    if element != "float16" or weights.size > _SMALL or weights.ndim != 4 or weights[0, 0].size == 1:
+        return rounded
+    # Neighbouring pixels are alike, so what counts most is each filter's sum. Its smallest weight has the
+    # finest steps, and takes up what the rounding lost. Large layers average their errors out anyway.
+    filters = rounded.reshape(-1, weights[0, 0].size).copy()
+    smallest = np.arange(len(filters)), np.abs(filters).argmin(axis=1)
+    filters[smallest] += (weights.astype(np.float32) - rounded).reshape(filters.shape).sum(axis=1)
+    return filters.reshape(weights.shape)
 
 
 def _work(step: Step, layers: LayerPlans) -> str:
