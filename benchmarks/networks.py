@@ -63,8 +63,9 @@ def network(name: str) -> nn.Module:
 
     norms = [one for one in model.modules() if isinstance(one, nn.BatchNorm2d)]
     hooks = [norm.register_forward_pre_hook(calibrate) for norm in norms]
-    with torch.no_grad():
-        model(torch.randn(1, 3, 64, 64))
+    if norms:
+        with torch.no_grad():
+            model(torch.randn(1, *NETWORKS[name][1][1:]))
     for hook in hooks:
         hook.remove()
     for parent in list(model.modules()):

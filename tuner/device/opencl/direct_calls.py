@@ -4,7 +4,7 @@ import ctypes
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -46,20 +46,22 @@ def reuse_launch_code() -> None:
         invoker._generate_enqueue_and_set_args_module = cache(invoker._generate_enqueue_and_set_args_module)
 
 
-def silent_launch(
-    queue: cl.CommandQueue, kernel: cl.Kernel, size: Sizes, local_size: Sizes, offset: Sizes | None
-) -> Callable[[], int]:
+def silent_enqueue() -> Callable[..., int]:
     """A launch that makes no event. pyopencl always asks for one, and drivers take microseconds over it.
 
-    The call returns zero once the launch is queued. Otherwise pyopencl must make it, or say why not.
-    The caller keeps the queue and the kernel alive.
+    It takes `launch_arguments`, and returns zero once the launch is queued. Otherwise pyopencl must make the
+    launch, or say why not.
     """
-    enqueue = loader_routine("clEnqueueNDRangeKernel")
-    if enqueue is None:
-        return lambda: 1
+    return loader_routine("clEnqueueNDRangeKernel") or (lambda *_: 1)
+
+
+def launch_arguments(
+    queue: cl.CommandQueue, kernel: cl.Kernel, size: Sizes, local_size: Sizes, offset: Sizes | None
+) -> tuple[Any, ...]:
+    """Converted once. The caller keeps the queue and the kernel alive."""
     sizes = (value and ctypes.byref(ctypes.c_size_t(value[0])) for value in (offset, size, local_size))
-    handles = (ctypes.c_void_p.from_param(one.int_ptr) for one in (queue, kernel))  # converted once
-    return partial(enqueue, *handles, 1, *sizes, 0, None, None)
+    handles = (ctypes.c_void_p.from_param(one.int_ptr) for one in (queue, kernel))
+    return (*handles, 1, *sizes, 0, None, None)
 
 
 @cache

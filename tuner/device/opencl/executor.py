@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from itertools import starmap
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ import pyopencl as cl
 
 from tuner.device.opencl.cache import ProgramCache
 from tuner.device.opencl.command_buffer import recorded
-from tuner.device.opencl.direct_calls import built_program, silent_launch
+from tuner.device.opencl.direct_calls import built_program, launch_arguments, silent_enqueue
 from tuner.device.opencl.platforms import describe
 from tuner.errors import Fault, Status
 from tuner.kernels.core.operands import Array
@@ -140,14 +142,15 @@ class LoadedPlan:
         for buffer in plan.preparing_only:
             del memory[buffer.name]
         self._steps = [self._step(launch) for launch in plan.run]
-        self._silent = [silent_launch(self._queue, *step) for step in self._steps]
+        self._enqueue = silent_enqueue()
+        self._arguments = [launch_arguments(self._queue, *step) for step in self._steps]
 
     @staticmethod
     def joined(parts: Sequence["LoadedPlan"]) -> "LoadedPlan":
         """For launching only: the runs of all the parts, in order. The caller keeps the parts."""
         whole = copy.copy(parts[0])
         whole._steps = [step for part in parts for step in part._steps]
-        whole._silent = [silent for part in parts for silent in part._silent]
+        whole._arguments = [arguments for part in parts for arguments in part._arguments]
         return whole
 
     def recorded(self) -> Callable[[], int] | None:
@@ -179,15 +182,15 @@ class LoadedPlan:
 
     def launch(self) -> None:
         """One run, on an in-order queue."""
-        for silent in self._silent:
-            if silent():
-                _launch(self._queue, *self._steps[self._silent.index(silent)])
+        waiting = iter(self._arguments)
+        while any(starmap(self._enqueue, waiting)):  # a loop in Python would add a third to ctypes' cost
+            _launch(self._queue, *self._steps[-1 - length_hint(waiting)])
 
     def enqueue(self, wait_for: Sequence[cl.Event] | None = None) -> cl.Event:
         """One run after `wait_for`. Returns the last launch's event."""
         last = len(self._steps) - 1
         for index, (kernel, size, local_size, offset) in enumerate(self._steps):
-            if wait_for or index == last or self._silent[index]():
+            if wait_for or index == last or self._enqueue(*self._arguments[index]):
                 event = _launch(self._queue, kernel, size, local_size, offset, wait_for)
             wait_for = None
         return event
@@ -195,7 +198,7 @@ class LoadedPlan:
     def on(self, queue: cl.CommandQueue) -> "LoadedPlan":
         """The same kernels and buffers, run on another queue of the context."""
         other = copy.copy(self)
-        other._queue, other._silent = queue, [silent_launch(queue, *step) for step in self._steps]
+        other._queue, other._arguments = queue, [launch_arguments(queue, *step) for step in self._steps]
         return other
 
     def profile(self) -> dict[str, float]:
