@@ -10,6 +10,7 @@
 // NVIDIA       the device is an NVIDIA GPU
 // FLATTEN      the platform is PoCL
 // OWN_VECTORS  the device is a CPU, and a work-item computes with vectors of four or more
+// TENSORS      in a whole model, declares the buffers that a generated formula reads; `tensors` passes them on
 //
 // IN is the tensor that a kernel reads and OUT the one that it writes. Either may be a workspace.
 // IN_TYPE, OUT_TYPE          the stored type of an element

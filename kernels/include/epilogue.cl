@@ -14,6 +14,7 @@
 // FUSED         this is such a program, and `epilogue` stands for all the buffers that the formula reads
 // FUSED_WIDTH   elements that the formula takes at once; it divides WRITE_WIDTH
 // FUSED_ORIGIN  the formula must know where a run is, so the last of those buffers is the output's start
+// FUSED_RESIDUAL  one of those buffers that is laid out as the result is, if there is one
 
 #if QUANTISED
 #define WIDE int

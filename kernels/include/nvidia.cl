@@ -1,4 +1,5 @@
 // NVIDIA's compiler moves halves, and bytes beyond four, one at a time. These move them as words.
+// TENSORS is in common.cl.
 
 INLINE float2 read_word(uint word)
 {

@@ -111,6 +111,11 @@ def convolution_launches(step: Step, conv: Conv, plan: Plan, elements: Elements)
     needs_at |= not as_result or elements[step.out.storage] != plan.buffer("output").element
     origin = [("__global const OUT_TYPE *", "origin")] * needs_at
     defines = {"FUSED": True, "FUSED_WIDTH": width, "FUSED_ORIGIN": needs_at, **code.defines(*origin)}
+    dense = Index.dense(step.out.shape)
+    like_result = {view.storage for view in step.formula.views if view.plain and view.index == dense}
+    for name, tensor in zip(tensor_names(code), code.tensors, strict=True):
+        if tensor in like_result:
+            defines["FUSED_RESIDUAL"] = name
     fused, more = extended(storing, defines, code.text), (*tensor_names(code), *["output"] * needs_at)
 
     def changed(launch: Launch) -> Launch:

@@ -12,8 +12,8 @@
 // BLOCK        pixels of a work-item
 // COLUMNS      vectors across a slab
 // PARTS        work-items that share the convolution's sum
-// OUT_TYPE, RHS_TYPE and ITEMS are in common.cl; the weights are DEPTH rows of CHANNELS.
-// operators/code.py explains TENSORS, and appends the functions below.
+// OUT_TYPE, RHS_TYPE, ITEMS and TENSORS are in common.cl; the weights are DEPTH rows of CHANNELS.
+// operators/code.py appends the functions below.
 
 typedef VEC(float, FIRST_WIDTH) Between;
 typedef VEC(float, WIDTH) Values;

@@ -6,7 +6,7 @@
 // PARTS      work-items that share those terms; a power of two
 // TAPS_NEAR  neighbouring terms are neighbours in memory, so neighbouring work-items take those
 // LARGEST    the terms' largest is taken, not their sum
-// OUT_TYPE and ITEMS are in common.cl. operators/code.py explains TENSORS, and appends the functions below.
+// OUT_TYPE, ITEMS and TENSORS are in common.cl. operators/code.py appends the functions below.
 
 typedef VEC(float, WIDTH) Values;
 

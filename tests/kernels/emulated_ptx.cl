@@ -72,3 +72,5 @@ COPY(copy_uncached, 16)
 
 #define CLOSE_COPIES
 #define AWAIT_COPIES(pending)
+#define PREFETCH(from) (void)(from)
+#define COMPUTE_NOW(value) (void)(value)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.kernels.emulation import emulated
+from tests.kernels.emulation import SMALL_TILE, emulated
 from tests.layers import error_limit, random_case
 from tuner import Convolution, Layer
 from tuner.device.discovery.self_test import with_proven_features
@@ -30,8 +30,6 @@ H100 = Target(
     local_memory_bytes=49152,
     features=features.claimed((), 9),
 )
-SMALL_TILE = {"warps_m": 1, "warps_n": 1, "warps_k": 1, "frags_m": 1, "frags_n": 2, "parts": 1, "staged": 0}
-SMALL_TILE |= {"rounds": 1, "chunk": 2, "step_taps": 1, "tf32": 0}  # the emulation is slow to build
 
 
 @pytest.fixture

@@ -4,11 +4,14 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tuner import Layer
+from tests.model.graphs import Net
+from tuner import Layer, Table
 from tuner.kernels import matmul, methods
 from tuner.kernels.core import source
 from tuner.kernels.core.target import Target
 from tuner.kernels.probes import peak_rates
+from tuner.model.choosing import plan_for
+from tuner.model.readers.formats import open_model
 
 ROOT = Path(source.__file__).parents[1]
 FILES = {path.relative_to(ROOT).as_posix(): path.read_text() for path in ROOT.rglob("*.cl")}
@@ -33,6 +36,15 @@ def plans(target):
         yield None, peak_rates.arithmetic_plan(unit, 1, target)
 
 
+def model_plan(target, folder):
+    """It has a fused residual, a reduction and, on a GPU, two steps in one launch."""
+    net = Net()
+    x = net.conv(net.input(1, 1, 12, 12), 32)
+    y = net.conv(net.conv(net.add("Add", x, net.conv(x, 32)), 32, groups=32), 32, 1)
+    graph = open_model(net.save(folder, net.add("Softmax", y))).graph("f16", {"x": (1, 1, 12, 12)}, {})
+    return plan_for(graph, Table(target), None).plan
+
+
 def opening(file):
     return FILES[file].partition("\n\n")[0]
 
@@ -52,14 +64,15 @@ def unexplained(file, injected, program_files):
     return {macro for macro in used if not any(fnmatchcase(macro, name) for name in known)}
 
 
-def test_every_injected_macro_is_explained_where_it_is_used():
+def test_every_injected_macro_is_explained_where_it_is_used(tmp_path):
     made = [one for target in TARGETS for one in plans(target)]
     assert {form for form, _ in made} >= {*matmul.FORMS, "plain", "halo"}
+    made += [(None, model_plan(target, tmp_path)) for target in TARGETS]
     kinds = set()
     for text in {program.source for _, plan in made for program in plan.programs}:
         head = text.partition(source._code("include/common.cl"))[0]
         files = frozenset(file for file in FILES if source._code(file) in text)
-        kinds.add((frozenset(re.findall(r"#define (\w+)", head)), files))
+        kinds.add((frozenset(re.findall(r"#define ([A-Z]\w*)", head)), files))
     assert {file for _, files in kinds for file in files} == set(FILES)
     missing = {
         f"{file}: {macro}"
@@ -67,4 +80,4 @@ def test_every_injected_macro_is_explained_where_it_is_used():
         for file in files
         for macro in unexplained(file, injected, files)
     }
-    assert sorted(missing) == []
+    assert not missing, ", ".join(sorted(missing))

@@ -2,19 +2,24 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 
+from tests.kernels.emulation import SMALL_TILE, emulated
 from tests.model.graphs import Net, assert_close, expected, random_net
 from tests.model.interpreter import interpret
 from tuner import InputError, Model, Table
+from tuner.device.opencl.loaded_model import LoadedModel
 from tuner.kernels.core.target import Target
+from tuner.kernels.methods import make_plan, make_space
 from tuner.model import model as model_module
 from tuner.model import pairing, planning
 from tuner.model.choosing import plan_for
 from tuner.model.model import loaded_at
+from tuner.model.readers.formats import open_model
 from tuner.model.variants import read_variants
 
 
@@ -40,6 +45,26 @@ def test_random_graphs_match_onnx_runtime(tmp_path, monkeypatch, seed, dtype, fo
     for name, y in zip(outputs, model.run(None, net.feed), strict=True):
         assert y.dtype == np.float32
         assert_close(y, net.values[name], {"f32": 1e-4, "f16": 1e-2}[dtype], seed)
+
+
+@pytest.mark.slow
+def test_matrix_units_add_a_residual_at_the_edges_of_their_tiles(executor, tmp_path):
+    if "subgroups" not in executor.target.features:
+        pytest.skip("this runtime has no sub-groups; the `intel` extra has")
+    target = replace(executor.target, features=(*executor.target.features, "mma"))
+    net = Net()
+    x = net.add("Transpose", net.input(1, 5, 5, 24), perm=[0, 3, 1, 2])
+    y = net.add("Softmax", net.add("Relu", net.add("Add", net.conv(x, 24, 1), x)), axis=1)
+    graph = open_model(net.save(tmp_path, y)).graph("f16", {"x": (1, 5, 5, 24)}, {})
+    steps = planning.final_steps(graph, target)
+    (layer,) = planning.tuned_layers(steps)
+    params = make_space(layer, "gemm", target).nearest(SMALL_TILE | {"form": "mma"})
+    plan = planning.plan_model(
+        graph, steps, {layer: ("gemm", make_plan(layer, "gemm", params, target))}, target
+    )
+    assert any("#define FUSED_RESIDUAL" in program.source for program in plan.plan.programs)
+    plan = replace(plan, steps=tuple(replace(step, plan=emulated(step.plan)) for step in plan.steps))
+    assert_close(LoadedModel(executor, plan).run(net.feed, [y])[0], net.values[y], 2e-3)
 
 
 @pytest.mark.slow

@@ -84,3 +84,6 @@ COPY(copy_uncached, "cg", 16)
 // Copies are awaited in the batches that this closes, all but the `pending` latest.
 #define CLOSE_COPIES asm volatile("cp.async.commit_group;" ::: "memory")
 #define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory")
+
+#define PREFETCH(from) asm volatile("prefetch.global.L2 [%0];" :: "l"(from))
+#define COMPUTE_NOW(value) asm volatile("" : "+f"(value))  // the compiler may not put this float off

@@ -1,6 +1,7 @@
 // Applies the epilogue and stores the results, by the quick way of scaling.cl where the scales allow it.
 //
-// Takes `runs`, RUN_M and RUN_N. Leaves the tile in `out`. The macros are in mma.cl, parts.cl and common.cl.
+// Takes `runs`, RUN_M and RUN_N. Leaves the tile in `out`. The macros are in mma.cl, parts.cl,
+// epilogue.cl and common.cl.
 
 #define EACH_RUN UNROLL for (uint r = 0; r < RUNS; r++) if (EXISTS(r * ITEMS + item, TILE_RUNS))
 #define RUN_PLACE(r) group, pixel_of(block_m, RUN_M(r)), block_n * BLOCK_N + RUN_N(r)
@@ -14,5 +15,20 @@
         return;
     }
 #endif
+#ifdef FUSED_RESIDUAL
+    // All reads start before the first store. Left alone, the compiler moves each under its store's guard.
+    EACH_RUN {
+        const uint column = block_n * BLOCK_N + RUN_N(r);
+        const uint at = result_at(group, MIN(pixel_of(block_m, RUN_M(r)), ROWS - 1), column < OUT_C ? column : 0);
+        runs[r] = finish_fused(runs[r], at, channel_at(group, column), epilogue);
+    }
+    EACH_RUN
+        UNROLL for (uint i = 0; i < WRITE_WIDTH; i += FUSED_WIDTH)
+            COMPUTE_NOW(LANE(runs[r], i));
+    EACH_RUN
+        if ((pixel_of(block_m, RUN_M(r)) < ROWS) & (block_n * BLOCK_N + RUN_N(r) < OUT_C))
+            store_fused(out, runs[r], result_at(RUN_PLACE(r)));
+#else
     EACH_RUN
         write_at(out, runs[r], RUN_PLACE(r), epilogue);
+#endif
