@@ -72,7 +72,7 @@ def test_python(folder, page, monkeypatch):
     monkeypatch.syspath_prepend(folder)
     (folder / "snippet.py").write_text(code)
     with warnings.catch_warnings(action="ignore"):
-        assert runpy.run_path("snippet.py", names).keys() & {"layer", "layers"}
+        assert runpy.run_path("snippet.py", names).keys() & {"layer", "layers", "model"}
     sys.modules.pop("table", None)
 
 

@@ -12,7 +12,7 @@ from tests.kernels.emulation import SMALL_TILE, emulated
 from tests.model.graphs import Net, assert_close, expected, random_net
 from tests.model.interpreter import interpret
 from tuner import InputError, Model, Table
-from tuner.device.opencl.loaded_model import LoadedModel
+from tuner.device.opencl.loaded_model import LoadedModel, has_lost
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import make_plan, make_space
 from tuner.model import model as model_module
@@ -192,3 +192,11 @@ def test_run_works_untuned_and_then_uses_the_sweep_that_it_suggests(tuner, tmp_p
     assert run["comparison"]["runtime"] == "ONNX Runtime"
     assert run["comparison"]["errors"].keys() == {y, pooled}
     assert 0 < max(run["comparison"]["errors"].values()) < 1e-5
+
+
+def test_a_slow_command_buffer_is_given_up_early_and_a_close_one_at_the_end():
+    assert not has_lost([9.0], [1.0])  # its first run may be slow
+    assert has_lost([9.0, 2.0], [1.0])
+    assert not has_lost([1.05] * 7, [1.0] * 7)
+    assert has_lost([1.05] * 8, [1.0] * 8)
+    assert not has_lost([0.98] * 8, [1.0] * 8)

@@ -13,6 +13,13 @@ from tuner.kernels.core.operands import Array
 from tuner.kernels.operators.model_plan import ModelPlan, StepPlan
 
 _TRIAL_RUNS = 16  # after which a command buffer stays in use only if it was the faster
+_CLEARLY_SLOWER = 1.15
+
+
+def has_lost(recorded_s: Sequence[float], plain_s: Sequence[float]) -> bool:
+    """A command buffer can take twice the time, so one that is clearly slower is given up after two runs."""
+    allowed = 1 if len(recorded_s) + len(plain_s) == _TRIAL_RUNS else _CLEARLY_SLOWER
+    return len(recorded_s) > 1 and min(recorded_s) >= allowed * min(plain_s)
 
 
 class LoadedModel:
@@ -72,7 +79,7 @@ class LoadedModel:
             raise DeviceError(f"{self._executor.target.name} cannot run the model: {fault}") from None
         if self._recorded and len(self._times_s) < _TRIAL_RUNS:
             self._times_s.append(time.perf_counter() - started)
-            if len(self._times_s) == _TRIAL_RUNS and min(self._times_s[::2]) >= min(self._times_s[1::2]):
+            if has_lost(self._times_s[::2], self._times_s[1::2]):
                 self._recorded = None
         return outputs
 
