@@ -1,13 +1,22 @@
 """Whether a stored result still describes what today's kernel code would run."""
 
 from tuner.db.records import Trial
+from tuner.errors import Status
 from tuner.kernels import methods
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.stored_params import plan_today
 
+OUTDATED = ""  # the `code_hash` of a trial of a user's method, once a sweep has found that method changed
+
 
 def is_current(trial: Trial, target: Target) -> bool:
-    if trial.code_hash == methods.code_hash():
+    """A user's method is no part of our code's hash. Unless it is loaded, the last sweep's word stands."""
+    if trial.method not in methods.loaded_names():
+        return trial.code_hash != OUTDATED
+    if trial.method in methods.METHOD_NAMES and trial.code_hash == methods.code_hash():
         return True
-    plan = plan_today(trial.layer, trial.method, trial.params, target) if trial.plan_hash else None
+    if not trial.plan_hash:
+        refusal = trial.outcome.status is Status.NOT_APPLICABLE and trial.method not in methods.METHOD_NAMES
+        return refusal and not methods.applies(trial.layer, trial.method)
+    plan = plan_today(trial.layer, trial.method, trial.params, target)
     return plan is not None and plan.has_digest(trial.plan_hash)

@@ -1,7 +1,7 @@
-"""Every trial of a device, search by search, with no more of each than a report draws."""
+"""Every trial of a device: as little of each as a report draws, or all that a user may want."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -35,3 +35,25 @@ def searches(connection: sa.Connection, device_id: int | None) -> list[tuple[Lay
     for row in connection.execute(query):
         found[row[:2]].append(Step._make(row[2:]))
     return [(layers[layer_id], method, steps) for (layer_id, method), steps in found.items()]
+
+
+def trial_rows(connection: sa.Connection, device_id: int | None) -> list[dict[str, Any]]:
+    """Oldest first, each with its `layer`. One that failed as a finalist has that failure's status."""
+    trials, finalists, layers = schema.trials.c, schema.finalists.c, layers_by_id(connection)
+    finals = (
+        sa.select(finalists.trial_id, finalists.status, finalists.message)
+        .join_from(schema.finalists, schema.rounds)
+        .where(schema.rounds.c.device_id == device_id)
+        .order_by(finalists.status == Status.WRONG, finalists.round_id)  # what was wrong once stays so
+    )
+    last = {
+        key: {"status": status, "message": message} for key, status, message in connection.execute(finals)
+    }
+    failed = {key: verdict for key, verdict in last.items() if verdict["status"] != Status.OK}
+    query = schema.trials.select().where(
+        trials.device_id == device_id, trials.status != Status.NOT_APPLICABLE
+    )
+    return [
+        {**row, **failed.get(row["id"], {}), "layer": layers[row["layer_id"]]}
+        for row in connection.execute(query.order_by(trials.id)).mappings()
+    ]

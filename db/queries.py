@@ -1,20 +1,23 @@
 """The reads that cover a whole database or device. They go through indexes, never through every trial."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import sqlalchemy as sa
 
-from tuner.db import schema
+from tuner.db import own_methods, schema
 from tuner.db.records import Finalist, Trial
 from tuner.db.rows import FINALIST_COLUMNS, read_finalist, read_trial
 from tuner.errors import Status
+from tuner.kernels.core.conditions import OwnMethods
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.network import Network, Skipped
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
+from tuner.kernels.methods import METHOD_NAMES
 
 _trials, _rounds, _finalists = schema.trials.c, schema.rounds.c, schema.finalists.c
 
@@ -29,6 +32,15 @@ class Evidence:
     trial_counts: dict[str, int] = field(default_factory=dict)
     defaults: dict[str, Trial] = field(default_factory=dict)
     nearest_misses: dict[str, Trial] = field(default_factory=dict)  # of methods with no finalist
+    own: OwnMethods = field(default_factory=dict)  # the device's methods that are not ours
+
+    def own_tried(self) -> Iterator[tuple[str, Layer, bool]]:
+        """Each such method that was tried on the layer, and whether it ran."""
+        results = [(one.trial.method, one.outcome) for one in self.finalists]
+        results += [(method, trial.outcome) for method, trial in self.nearest_misses.items()]
+        for method in dict(results):
+            if self.target.imported or method not in METHOD_NAMES:
+                yield method, self.layer, any(name == method and outcome.ran for name, outcome in results)
 
 
 def current_finalists(*conditions: sa.ColumnElement[bool]) -> "sa.Select[*tuple[Any, ...]]":
@@ -110,11 +122,13 @@ def evidence(connection: sa.Connection, target: Target) -> list[Evidence]:
     layers = layers_by_id(connection)
     drivers = {key: other for key, other in targets_by_id(connection).items() if other.model == target.model}
     chosen: dict[Layer, Evidence] = {}
-    for device_id in sorted(drivers, key=lambda key: drivers[key].identity == target.identity):
+    order = sorted(drivers, key=lambda key: drivers[key].identity == target.identity)
+    for device_id in order:
         for found in _of_driver(connection, device_id, drivers[device_id], layers):
             if found.finalists or found.layer not in chosen or not chosen[found.layer].finalists:
                 chosen[found.layer] = found
-    return list(chosen.values())
+    own = own_methods.read(connection, order, (tried for one in chosen.values() for tried in one.own_tried()))
+    return [replace(one, own=own) for one in chosen.values()]
 
 
 def _of_driver(
@@ -152,7 +166,7 @@ def _of_driver(
         trial = Trial(
             layer=layers[time.layer_id],
             method=time.method,
-            params={},
+            params=time.params,
             outcome=outcome,
             origin=time.origin,
             uuid="",

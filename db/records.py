@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from uuid import uuid4
 
 from tuner.errors import Status
@@ -9,6 +10,7 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,3 +60,11 @@ class Past:
         str, list[Outcome]
     ]  # by UUID, of the trials that failed the last time they were finalists
     stale: list[Finalist]  # of the round that counts now, from other kernels or another driver
+
+
+class ImportedTime(NamedTuple):
+    target: Target
+    layer: Layer
+    method: str
+    time_us: float
+    params: Params

@@ -26,7 +26,7 @@ from sqlalchemy import (
 
 from tuner.kernels.core.layer import COLUMNS, SHAPE_COLUMNS
 
-REVISION = "0003"
+REVISION = "0004"
 VERSION_TABLE = "tuner_version"  # under Alembic's usual name, an Optuna study would pass for ours
 
 
@@ -209,6 +209,16 @@ imported_times = Table(
     _required("method", Words, primary_key=True),
     _required("time_us", Double),
     _required("origin", Words, server_default=""),
+    _required("params", Document, server_default="{}"),
+)
+
+own_methods = Table(
+    "own_methods",
+    metadata,
+    _link("device", primary_key=True),
+    _required("name", Words, primary_key=True),
+    _required("file", Words),  # only ever shown, so that the user can name it
+    _required("applies", Document),  # the conditions that an import declared
 )
 
 rules = Table(

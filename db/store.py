@@ -13,18 +13,18 @@ import sqlalchemy as sa
 
 from tuner.db import queries, rows, schema
 from tuner.db.backend.database import Database
-from tuner.db.devices import imported_target
-from tuner.db.freshness import is_current
-from tuner.db.history import Step, searches
-from tuner.db.records import Finalist, Past, Trial
+from tuner.db.freshness import OUTDATED, is_current
+from tuner.db.history import Step, searches, trial_rows
+from tuner.db.records import Finalist, ImportedTime, Past, Trial
 from tuner.db.writes import add_round, put_network
 from tuner.errors import Status
+from tuner.kernels.core.conditions import OwnMethod
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import code_hash
+from tuner.kernels.methods import METHOD_NAMES, code_hash, find_method, loaded_names
 
 _INSERT_MARK = schema.running.insert()
 
@@ -104,19 +104,26 @@ class Store:
                 connection, self._add_owners(connection, target, layer) | {"uuid": str(uuid4())}, finalists
             )
 
-    def add_imported(self, network: Network, times_us: Iterable[tuple[str, Layer, str, float]]) -> None:
-        """Stores (device name, layer, method, time) measured elsewhere, each in place of an earlier one."""
+    def add_imported(self, times: Iterable[ImportedTime]) -> None:
+        """Stores times measured elsewhere, each in place of an earlier one."""
         with self._writing() as connection:
-            self.add_network(network)
-            for device, layer, method, time_us in times_us:
-                device_id = self._add_device(connection, imported_target(device))
+            for target, layer, method, time_us, params in times:
                 key = {
-                    "device_id": device_id,
+                    "device_id": self._add_device(connection, target),
                     "layer_id": self._add_layer(connection, layer),
                     "method": method,
                 }
                 _delete(connection, schema.imported_times, **key)
-                connection.execute(schema.imported_times.insert(), key | {"time_us": time_us})
+                connection.execute(
+                    schema.imported_times.insert(), key | {"time_us": time_us, "params": params}
+                )
+
+    def set_own_method(self, target: Target, name: str, method: OwnMethod) -> None:
+        with self._writing() as connection:
+            self._database.take_turn()
+            key = {"device_id": self._add_device(connection, target), "name": name}
+            _delete(connection, schema.own_methods, **key)
+            connection.execute(schema.own_methods.insert(), key | asdict(method))
 
     def set_rule(self, target: Target, fast_math: bool, trees: Mapping[str, Any]) -> None:
         with self._writing() as connection:
@@ -141,11 +148,13 @@ class Store:
 
     def trials(self, target: Target, layer: Layer, method: str) -> list[Trial]:
         """The current ones, oldest first."""
+        return [trial for trial in self.every_trial(target, layer, method) if is_current(trial, target)]
+
+    def every_trial(self, target: Target, layer: Layer, method: str) -> list[Trial]:
         with self._database.transaction() as connection:
             owned = self._owned(connection, schema.trials, target, layer)
             query = sa.select(schema.trials).where(owned).filter_by(method=method).order_by("id")
-            found = [rows.read_trial(row, layer) for row in connection.execute(query).mappings()]
-        return [trial for trial in found if is_current(trial, target)]
+            return [rows.read_trial(row, layer) for row in connection.execute(query).mappings()]
 
     def finalists(self, target: Target, layer: Layer) -> list[Finalist]:
         """Those of the current round that are not stale."""
@@ -172,7 +181,7 @@ class Store:
 
     def past(self, target: Target, layer: Layer, methods: Iterable[str]) -> Past:
         with self._database.transaction() as connection:
-            trials = {method: self.trials(target, layer, method) for method in methods}
+            every = {method: self.every_trial(target, layer, method) for method in methods}
             last = self._round(target, layer)
             current = [finalist for finalist in last if is_current(finalist.trial, target)]
             if not last:
@@ -182,13 +191,15 @@ class Store:
                 last = next(filter(None, (self._round(one, layer) for one in reversed(drivers))), [])
             stale = [finalist for finalist in last if finalist not in current]
             failures = self.failed_finalists(target, layer)
+        trials = {method: [one for one in own if is_current(one, target)] for method, own in every.items()}
         # Trials that have outlived an edit are noted as today's, so that their plans are compared only once.
-        if outlived := [one.uuid for own in trials.values() for one in own if one.code_hash != code_hash()]:
-            update = schema.trials.update().where(schema.trials.c.uuid == sa.bindparam("outlived"))
+        hashes = {one.uuid: OUTDATED for name in every.keys() - METHOD_NAMES for one in every[name]}
+        hashes |= {one.uuid: code_hash() for own in trials.values() for one in own}
+        stored = (one for own in every.values() for one in own)
+        if changed := [one.uuid for one in stored if hashes.get(one.uuid, one.code_hash) != one.code_hash]:
+            update = schema.trials.update().where(schema.trials.c.uuid == sa.bindparam("changed"))
             with self._writing() as connection:
-                connection.execute(
-                    update.values(code_hash=code_hash()), [{"outlived": one} for one in outlived]
-                )
+                connection.execute(update, [{"changed": one, "code_hash": hashes[one]} for one in changed])
         return Past(trials, current, failures, stale)
 
     def winners(self) -> list[tuple[Target, Layer, str, Params]]:
@@ -220,6 +231,13 @@ class Store:
         with self._database.transaction() as connection:
             return searches(connection, connection.scalar(_id_of(schema.devices, **rows.device_key(target))))
 
+    def trial_rows(self, target: Target) -> list[dict[str, Any]]:
+        """See `history.trial_rows`."""
+        with self._database.transaction() as connection:
+            return trial_rows(
+                connection, connection.scalar(_id_of(schema.devices, **rows.device_key(target)))
+            )
+
     def rule(self, target: Target, fast_math: bool) -> Mapping[str, Any]:
         """The trees last stored for this device model; empty if there are none."""
         query = (
@@ -248,6 +266,8 @@ class Store:
 
     def _add_trial(self, connection: sa.Connection, target: Target, trial: Trial) -> None:
         owners = self._add_owners(connection, target, trial.layer)
+        if trial.method not in METHOD_NAMES and trial.method in loaded_names():
+            self.set_own_method(target, trial.method, OwnMethod(find_method(trial.method).file))
         connection.execute(self._insert_trial, owners | rows.trial_values(trial))
 
     def _add_owners(self, connection: sa.Connection, target: Target, layer: Layer) -> dict[str, Any]:

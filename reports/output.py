@@ -2,14 +2,21 @@
 
 import json
 import math
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tuner.db.backend.database import is_database
 from tuner.errors import InputError
+from tuner.escape import spreadsheet_text
+from tuner.kernels.core.space import format_params
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def json_text(document: Any) -> str:
@@ -25,7 +32,28 @@ def json_text(document: Any) -> str:
     return json.dumps(finite(document), indent=1) + "\n"
 
 
-def deliver(text: str, path: Path | None) -> None:
+def csv_text(frame: "pd.DataFrame") -> str:
+    """Flags are 1 or 0, and no text can be taken for a formula."""
+    import pandas as pd
+
+    def cell(value: Any) -> str:
+        if isinstance(value, dict):
+            value = format_params(value)
+        if isinstance(value, str):
+            return spreadsheet_text(value)
+        if isinstance(value, float) and not math.isnan(value):
+            return f"{value:.0f}" if value.is_integer() else f"{value:.6g}"
+        return "" if pd.isna(value) else value.isoformat() if isinstance(value, datetime) else str(int(value))
+
+    return frame.astype(object).map(cell).to_csv(index=False, lineterminator="\n")
+
+
+def slug(text: str) -> str:
+    """For a file's name."""
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+
+
+def deliver(text: str | bytes, path: Path | None) -> None:
     """To standard output, or else to the file."""
     if path is None:
         print(text, end="")

@@ -7,12 +7,10 @@ from dataclasses import asdict
 from typing import Any
 
 from tuner.db.store import Store
-from tuner.escape import spreadsheet_text
 from tuner.kernels.core.layer import one_of
-from tuner.kernels.core.space import format_params
 from tuner.reports.analysis.frames import JSON_COLUMNS, network_frame, network_totals, results_frame
 from tuner.reports.analysis.searches import read_searches
-from tuner.reports.output import json_text
+from tuner.reports.output import csv_text, json_text
 from tuner.reports.text import rule_sections, sections
 from tuner.reports.text.blocks import Block, as_markdown, as_text
 from tuner.results.devices import DeviceResults, Scope, gather
@@ -43,7 +41,7 @@ def make_report(
     if not devices and format_ not in ("text", "markdown"):
         warnings.warn(nothing, stacklevel=2)
     if format_ == "csv":
-        return _as_csv(devices)
+        return csv_text(results_frame(devices))
     assessed = [(results, _assess(results, own_rules or {})) for results in devices]
     if format_ == "json":
         return _as_json(assessed, scope)
@@ -80,17 +78,6 @@ def _blocks(results: DeviceResults, selections: Sequence[Selection], detail: boo
         yield from sections.details(results)
     for selection in selections:
         yield from rule_sections.rule(selection, imported=results.target.imported, detail=detail)
-
-
-def _as_csv(devices: Sequence[DeviceResults]) -> str:
-    def cell(value: Any) -> str:
-        if isinstance(value, dict):
-            value = format_params(value)
-        if isinstance(value, str):
-            return spreadsheet_text(value)
-        return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(int(value))
-
-    return results_frame(devices).map(cell).to_csv(index=False, lineterminator="\n")
 
 
 def _as_json(assessed: Sequence[tuple[DeviceResults, Sequence[Selection]]], scope: Scope) -> str:

@@ -23,12 +23,15 @@ if TYPE_CHECKING:
     from tuner.errors import TunerError as TunerError
     from tuner.kernels.core.layer import Layer as Layer
     from tuner.kernels.methods import validate as validate
+    from tuner.kernels.own.kernel_method import KernelMethod as KernelMethod
     from tuner.model.model import Model as Model
     from tuner.selection.acl import reference_method as reference_method
     from tuner.sources import layers_from_torch as layers_from_torch
     from tuner.sources import read_layers as read_layers
     from tuner.table.choice import Choice as Choice
     from tuner.table.table import Table as Table
+    from tuner.trials import read_study as read_study
+    from tuner.trials import read_trials as read_trials
     from tuner.tuning import tune as tune
 
 _HOMES = {
@@ -38,6 +41,7 @@ _HOMES = {
     "tune": "tuner.tuning",
     "Choice": "tuner.table.choice",
     "InputError": "tuner.errors",
+    "KernelMethod": "tuner.kernels.own.kernel_method",
     "Layer": "tuner.kernels.core.layer",
     "Model": "tuner.model.model",
     "NotApplicable": "tuner.errors",
@@ -45,6 +49,8 @@ _HOMES = {
     "TunerError": "tuner.errors",
     "layers_from_torch": "tuner.sources",
     "read_layers": "tuner.sources",
+    "read_study": "tuner.trials",
+    "read_trials": "tuner.trials",
     "validate": "tuner.kernels.methods",
     "reference_method": "tuner.selection.acl",
 }

@@ -27,6 +27,8 @@ from tuner.kernels.core.limits import limits_from
 from tuner.kernels.core.network import Network, distinct
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import winograd
+from tuner.kernels.own.files import Named, method_names
+from tuner.search import Sampler
 from tuner.selection.derive import MIN_TO_FIT, refit
 from tuner.sweep.downfalls import recover
 from tuner.sweep.loop import Sweep
@@ -151,11 +153,11 @@ def tune(
     remote: str | Iterable[str] | None = None,
     runner: str | Path | None = None,
     scheduler: str | None = None,
-    methods: Iterable[str] = (),
+    methods: Named | Iterable[Named] = (),
     fast_math: bool = False,
     max_error: float | None = None,
     max_workspace: int | str | None = None,
-    sampler: str = "guided",
+    sampler: Sampler = "guided",
     seed: int = 0,
     jobs: int | None = None,
     cooldown: str | float = Settings.cooldown_s,
@@ -166,6 +168,7 @@ def tune(
 ) -> Table:
     """What `tuner sweep` does; the options are its flags. Returns the (strongest) device's table.
 
+    `methods` may hold `KernelMethod` objects, and `sampler` may be any of Optuna's.
     Results go into `db`, else $TUNER_DB, else tuner.db. With a `name`, reports show the layers as a network.
     """
     started = monotonic()
@@ -175,7 +178,7 @@ def tune(
             "tune takes a list of one or more Layer objects; read_layers makes one from a source"
         )
     settings = Settings(
-        methods=(methods,) if isinstance(methods, str) else tuple(methods),
+        methods=tuple(method_names(methods)),
         trials=trials,
         time_s=None if time is None else parse_duration(time),
         limits=limits_from(fast_math, max_error, max_workspace),

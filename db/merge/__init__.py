@@ -70,6 +70,7 @@ class _Fold:
         self._trials(added)
         self._rounds(added, pick)
         self._imported_times(added)
+        self._own_methods()
         return added
 
     def _devices(self) -> dict[int, int]:
@@ -150,6 +151,12 @@ class _Fold:
                 self._writing.execute(table.insert(), moved)
                 added.imported_times += 1
                 added.models.add(self._targets[row["device_id"]].model)
+
+    def _own_methods(self) -> None:
+        """What is known here of a method stays."""
+        insert = self._into.insert(schema.own_methods).on_conflict_do_nothing()
+        for row in self._reading.execute(schema.own_methods.select()).mappings().all():
+            self._writing.execute(insert, {**row, "device_id": self._device_ids[row["device_id"]]})
 
     def _moved(self, row: rows.Row) -> dict[str, Any]:
         return {name: value for name, value in row.items() if name != "id"} | {

@@ -197,7 +197,7 @@ def one_of(what: str, value: object, known: Sequence[str]) -> str:
         if value in known:
             return value
         for name in known:
-            if re.sub(r"[-_\s]", "", value.lower()) == re.sub(r"[-_]", "", name):
+            if re.sub(r"[-_\s]", "", value.lower()) == re.sub(r"[-_]", "", name.lower()):
                 return name
     raise InputError(f"unknown {what} {value!r}; choose from {', '.join(known)}")
 

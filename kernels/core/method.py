@@ -44,6 +44,8 @@ class Method:
     space: Callable[[Task, Target], Space]
     plan: Callable[[Task, Params, Target], Plan]
     requirements: tuple[Requirement, ...] = ()
+    accepts: Callable[[Layer], bool] = bool  # a user's own test of a layer, which no export can repeat
+    file: str = ""  # that defines a user's method
 
 
 def work_group_bound(items: int, target: Target) -> Bound:

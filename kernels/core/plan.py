@@ -18,10 +18,15 @@ Role = Literal["input", "output", "given", "temporary", "prepared", "workspace"]
 
 @dataclass(frozen=True)
 class Program:
-    """Complete OpenCL C, without comments."""
+    """Complete OpenCL C. Ours has no comments."""
 
     source: str
     options: str = ""
+
+    @property
+    def is_users(self) -> bool:
+        """Whether it holds a user's source, which starts at a `#line`."""
+        return "\n#line " in self.source
 
     @cached_property
     def digest(self) -> str:
@@ -53,7 +58,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Launch:
-    """A 1-D range of work-groups; each kernel derives its own work-group shape from the linear index.
+    """A range of work-groups. Ours have one dimension, and derive their own shape from the linear index.
 
     `args` are buffer names and ints, the buffer that the kernel writes first. A `stage` such as
     "gemm.sum" is part of the stage "gemm".
@@ -68,6 +73,13 @@ class Launch:
     operations: int = 0  # multiplies plus adds that the result needs, padding left out
     first_group: int = 0
     unit: str = "f32"  # what does those operations: a key of the device's peak rates
+    more_axes: tuple[tuple[int, int], ...] = ()  # `groups` and `local_size` of a second and a third dimension
+
+    @property
+    def sizes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The global and the local size, as OpenCL takes them."""
+        axes = ((self.groups, self.local_size), *self.more_axes)
+        return tuple(groups * size for groups, size in axes), tuple(size for _, size in axes)
 
     def split(self, max_operations: int) -> Iterator["Launch"]:
         """The same work-groups as several launches, each within `max_operations` or a single group."""
@@ -122,7 +134,15 @@ class Plan:
 
     def _digest(self, of_program: Callable[[Program], str]) -> str:
         launches = [
-            (of_program(step.program), step.kernel, step.args, step.groups, step.local_size, step.first_group)
+            (
+                of_program(step.program),
+                step.kernel,
+                step.args,
+                step.groups,
+                step.local_size,
+                step.first_group,
+                *step.more_axes,
+            )
             for step in self.prepare + self.run
         ]
         buffers = [(b.name, b.role, b.size_bytes, b.image) for b in self.buffers]

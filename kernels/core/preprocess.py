@@ -43,7 +43,10 @@ class _Line(NamedTuple):
 
 
 def essential_text(source: str) -> str:
-    """Where a condition cannot be decided, all branches and macros are kept."""
+    """Where a condition cannot be decided, all branches and macros are kept.
+
+    So they are after a `#line`, which starts a user's source: that may test any of a driver's macros.
+    """
     source = source.replace("\\\n", "")
     if "//" in source or "/*" in source:
         source = _COMMENT.sub(lambda found: found[1] or " ", source)
@@ -51,7 +54,7 @@ def essential_text(source: str) -> str:
     try:
         taken = list(_taken(lines))
     except (_UndecidedError, IndexError, ZeroDivisionError, RecursionError):
-        return "\n".join(line.text for line in lines)
+        return "\n".join(line.text for line in lines if line.directive != "line")
     used = _used_names(taken)
     kept = [line for line in taken if not _is_macro(line) or line.tokens[0] in used]
     parts = []
@@ -95,7 +98,7 @@ def _taken(lines: Sequence[_Line]) -> Iterator[_Line]:
                 macros[line.tokens[0]] = line
             elif line.directive == "undef":
                 macros.pop(line.tokens[0], None)
-            elif line.directive == "include":
+            elif line.directive in ("include", "line"):
                 raise _UndecidedError
             yield line
     if len(branches) != 1:

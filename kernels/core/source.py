@@ -21,7 +21,8 @@ C_TYPES = {
 }
 # Of a quantised `epilogue` buffer. It is a whole vector of the widest kind, so the rows after it are aligned.
 HEADER_WORDS = 16
-_INCLUDE = re.compile(r'^ *#include "(.+)"\n', re.MULTILINE)
+_INCLUDE = re.compile(r'^ *#include "(.+)".*\n', re.MULTILINE)
+_ROOT = Path(__file__).parents[1]
 
 
 def program(target: Target, defines: Defines, *files: str) -> Program:
@@ -34,12 +35,12 @@ def program(target: Target, defines: Defines, *files: str) -> Program:
     options = f"-cl-std=CL{version} -w"
     if "oclgrind" in target.platform.lower():  # it cannot run the marks that inlining leaves of `restrict`
         options += " -Drestrict="
-    return Program(_head(values) + "".join(map(_code, (*shared, *files))), options)
+    return Program(macros(values) + "".join(map(_code, (*shared, *files))), options)
 
 
 def extended(code: Program, defines: Defines, text: str) -> Program:
     """With more macros ahead of it, and `text` after it."""
-    return Program(_head(defines) + code.source + text, code.options)
+    return Program(macros(defines) + code.source + text, code.options)
 
 
 def defined(code: Program, name: str) -> int:
@@ -48,7 +49,7 @@ def defined(code: Program, name: str) -> int:
     return int(found[1]) if found else 0
 
 
-def _head(defines: Defines) -> str:
+def macros(defines: Defines) -> str:
     return "".join(f"#define {name} {v if isinstance(v, str) else int(v)}\n" for name, v in defines.items())
 
 
@@ -73,11 +74,28 @@ def float_literal(value: float) -> str:
     return f"{value:.9e}f"
 
 
+def with_comments(code: Program) -> str:
+    """Its source with each of our files as it was written."""
+    source = code.source
+    files = (path.relative_to(_ROOT).as_posix() for path in _ROOT.rglob("*.cl"))
+    found: list[str] = []
+    for file in sorted(files, key=lambda file: -len(_code(file))):  # a file before those that it includes
+        if not code.is_users and _code(file) in source:
+            source = source.replace(_code(file), f"\0{len(found)}\0")
+            found.append(file)
+    return re.sub(r"\0(\d+)\0", lambda mark: _written(found[int(mark[1])]), source)
+
+
 @cache
 def _code(file: str) -> str:
-    """Without comments and empty lines. An `#include` gives way to its file, named from this one's folder."""
-    text = (Path(__file__).parents[1] / file).read_text(encoding="utf-8")
-    text = text.replace("$HEADER_WORDS", str(HEADER_WORDS))
-    lines = (re.sub(r"//.*", "", line).rstrip() for line in text.splitlines())
-    code = "".join(f"{line}\n" for line in lines if line)
-    return _INCLUDE.sub(lambda found: _code(str(Path(file).parent / found[1])), code)
+    """Without comments and empty lines."""
+    lines = (re.sub(r"//.*", "", line).rstrip() for line in _written(file).splitlines())
+    return "".join(f"{line}\n" for line in lines if line)
+
+
+def _written(file: str) -> str:
+    """An `#include` gives way to its file, named from this one's folder."""
+    text = (_ROOT / file).read_text(encoding="utf-8").replace("$HEADER_WORDS", str(HEADER_WORDS))
+    return f"\n// ---- {file}\n" + _INCLUDE.sub(
+        lambda found: _written(str(Path(file).parent / found[1])), text
+    )

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 Params = Mapping[str, Any]  # values are ints, or strings for unordered choices such as `form` and `tile`
+AS_WRITTEN = "text"  # the one parameter of an imported time whose own are in a notation other than ours
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Space:
 
     def nearest(self, wanted: Params) -> Params | None:
         """A valid configuration close to `wanted`, which may come from another layer, device or release."""
-        params = self._complete(wanted)
+        params = self.completed(wanted)
         excess = self._excess(params)
         while excess > 0:
             moves = (
@@ -130,7 +131,7 @@ class Space:
             points = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
             yield from filter(self.fits, points)
 
-    def _complete(self, wanted: Params) -> dict[str, Any]:
+    def completed(self, wanted: Params) -> dict[str, Any]:
         """Allowed values for exactly the active parameters; gaps are filled from a hint of the same form."""
         form = wanted.get("form")
         if form not in self._forms:
@@ -158,7 +159,7 @@ def distance(a: Any, b: Any) -> float:
 
 
 def format_params(params: Params) -> str:
-    return " ".join(f"{name}={value}" for name, value in params.items())
+    return " ".join(f"{name}=" * (name != AS_WRITTEN) + str(value) for name, value in params.items())
 
 
 def covering(values: Iterable[int], size: int) -> tuple[int, ...]:

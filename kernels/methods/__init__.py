@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from tuner.errors import NotApplicable, Status
+from tuner.kernels.core.conditions import OwnMethods
 from tuner.kernels.core.decision import features, leaf_at
 from tuner.kernels.core.layer import Layer, one_of
 from tuner.kernels.core.limits import Limits, format_size
@@ -21,6 +22,7 @@ from tuner.kernels.methods.defaults import default_tree
 
 METHODS = {module.METHOD.name: module.METHOD for module in (direct, gemm, implicit_gemm, winograd, fft)}
 METHOD_NAMES = tuple(METHODS)
+_OWN: dict[str, Method] = {}  # the user's, which this process has loaded
 
 _TF32_ERROR = 6e-4
 _MAX_ELEMENTS = 2**31 - 1  # kernels index with 32 bits
@@ -29,9 +31,32 @@ _MAX_ELEMENTS = 2**31 - 1  # kernels index with 32 bits
 _LAUNCH_OPERATIONS_PER_UNIT = 2 * 10**9
 
 
+def register(method: Method) -> None:
+    """A user's method takes the place of an earlier one of its name."""
+    _OWN[method.name] = method
+    bare_space.cache_clear()
+    search_space.cache_clear()
+
+
+def loaded_names() -> tuple[str, ...]:
+    """The methods that plans can be made for: ours, and then the user's."""
+    return *METHOD_NAMES, *_OWN
+
+
 def find_method(name: str) -> Method:
-    method: Method = METHODS[one_of("method", name, METHOD_NAMES)]
+    name = one_of("method", name, loaded_names())
+    method: Method = METHODS.get(name) or _OWN[name]
     return method
+
+
+def not_loaded(name: str, file: str) -> str:
+    """What to tell a user who asks to run a stored result of their own method, without naming its file."""
+    if not file:
+        return f"the method {name} is yours, and is not loaded: make its KernelMethod first"
+    return (
+        f"the method {name} is defined in {file}, which is run only when you name it: add "
+        f"`--method {file}` to the command, or in Python import that file first"
+    )
 
 
 def validate(layer: Layer, method: str) -> None:
@@ -43,10 +68,18 @@ def validate(layer: Layer, method: str) -> None:
                 f"{name} {value}" for name, value in zip(need.columns, need.values(layer), strict=True)
             )
             raise NotApplicable(found.name, need.stage, f"{need.reason}; the layer has {given}")
+    if not found.accepts(layer):
+        raise NotApplicable(found.name, "applies", "its own function refuses the layer")
 
 
 def applies(layer: Layer, method: str) -> bool:
-    return all(need.holds(layer) for need in find_method(method).requirements)
+    found = find_method(method)
+    return all(need.holds(layer) for need in found.requirements) and found.accepts(layer)
+
+
+def may_choose(layer: Layer, method: str, own: OwnMethods) -> bool:
+    """For a layer that was not measured. A method that is not ours needs evidence that it takes it."""
+    return own[method].takes(layer) if method in own else method in METHODS and applies(layer, method)
 
 
 @lru_cache(maxsize=2048)
@@ -118,7 +151,7 @@ def code_hash() -> str:
     """Of all the code that the plans of layers are made from."""
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parents[1].rglob("*")):
-        if path.suffix in (".py", ".cl") and path.parent.name != "operators":
+        if path.suffix in (".py", ".cl") and path.parent.name not in ("operators", "own"):
             digest.update(path.read_bytes())
     return digest.hexdigest()[:32]
 

@@ -1,6 +1,7 @@
 """`tuner compare`: the winners of two databases, devices or drivers, layer by layer."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tuner.db.backend.address import is_url, masked
@@ -15,6 +16,7 @@ from tuner.reports.wording import cause, counted
 from tuner.results.devices import DeviceResults, Scope, results_from
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult
 from tuner.results.picking import judge
+from tuner.table.baseline import limits_of, open_results
 
 _NOT_TRIED = (UNMEASURED, UNCONFIRMED)
 
@@ -22,10 +24,11 @@ _NOT_TRIED = (UNMEASURED, UNCONFIRMED)
 def compare(
     a: str, b: str, db: str, scope: Scope, max_slowdown: float, devices: Sequence[str] = ()
 ) -> Comparison:
-    """A side is a database, or else names a device or driver of `db`. `devices`: one for both, or each."""
+    """A side is a database or a table, or names a device or driver of `db`. `devices`: one, or one each."""
     check_max_slowdown(max_slowdown)
     if len(devices) > 2:
         raise InputError("give --device once for both sides, or twice: for A and then for B")
+    scope = replace(scope, limits=limits_of(a, limits_of(b, scope.limits)))
     first, last = (devices[0], devices[-1]) if devices else (None, None)
     (label_a, before), (label_b, after) = _side(a, db, first, scope), _side(b, db, last, scope)
     old, new = ({one.layer: one for one in side.by_layer} for side in (before, after))
@@ -58,7 +61,7 @@ def _side(text: str, db: str, device: str | None, scope: Scope) -> tuple[str, De
     whole = _is_database(text)
     if not whole and not _is_database(db):
         raise InputError(f"there is no database at {text}, nor one at {db} in which it could name a device")
-    with Store(text if whole else db) as store:
+    with open_results(text if whole else db) as store:
         target, exact = (one_device(store.targets(), device), False) if whole else _named(store, text, device)
         evidence = [one for one in store.evidence(target) if not exact or one.target == target]
         found = results_from(store, scope, {target: evidence})

@@ -90,6 +90,7 @@ def result_row(results: DeviceResults, result: LayerResult, entry: MethodResult)
         row["gflops"] = result.layer.operations / time_us / 1e3 if time_us else None
         if ours and entry.trial.params:
             row |= {"error": entry.outcome.error, "workspace_bytes": entry.trial.workspace_bytes}
+        if entry.trial.params:
             row["params"] = dict(entry.trial.params)
     best = result.winner is not None and result.winner.trial.method == entry.method
     share = results.lower_bounds.get(result.layer) if best else None

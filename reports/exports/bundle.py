@@ -18,6 +18,7 @@ from tuner.runtime.bundle import Entry, bundle_bytes, version_for
 from tuner.runtime.models import BundledModel
 from tuner.runtime.sources import runtime_files
 from tuner.table.choice import Choice
+from tuner.table.lookup import require_loaded
 from tuner.table.table import Table
 
 PLANS, MANIFEST = "plans.bin", "manifest.json"
@@ -33,6 +34,8 @@ def write_bundle(table: Table, layers: Iterable[Layer], folder: Path, check: Che
     for layer in layers:
         names.setdefault(layer, []).append(layer.name)
     target = table.target
+    for layer in names:
+        require_loaded(table, table.lookup(layer))
     entries = {layer: _entry(layer, own, table.lookup(layer), target) for layer, own in names.items()}
     if check and (unchecked := [layer for layer, entry in entries.items() if not entry.checked]):
         for layer, choice in check(table, unchecked).items():
@@ -61,7 +64,7 @@ def _write(
 ) -> None:
     manifest = {
         "format": "tuner-bundle",
-        "version": version_for(models),
+        "version": version_for(entries, models),
         "device": asdict(target),
         "limits": asdict(limits),
         "layers": list(map(_listed, entries)),

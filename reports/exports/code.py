@@ -11,16 +11,18 @@ from pathlib import Path
 
 import jinja2
 
+from tuner.errors import InputError
 from tuner.kernels.core import layer
+from tuner.kernels.core.conditions import Alternative
 from tuner.kernels.core.decision import FEATURES
 from tuner.kernels.core.method import Requirement
 from tuner.kernels.core.space import format_params
-from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, METHODS
 from tuner.kernels.methods.defaults import default_name, default_tree
 from tuner.reports.exports.dispatch import make_dispatch
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import in_order
+from tuner.table.choice import Choice
 from tuner.table.table import Table
 
 VERSION = 1
@@ -33,7 +35,7 @@ class _Language:
     either: str
     negation: str
     member: str  # comes before the name of one of the layer's sizes
-    constant: Callable[[str], str]  # spells a type or a layout
+    constant: Callable[[str | None], str]  # spells a type, a layout or an activation
     string: Callable[[str], str]
 
 
@@ -43,8 +45,8 @@ def c_string(text: str) -> str:
     return '"' + "".join(chr(b) if plain.match(chr(b)) else f"\\{b:03o}" for b in text.encode()) + '"'
 
 
-def _c_constant(name: str) -> str:
-    return "TUNER_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
+def _c_constant(name: str | None) -> str:
+    return "TUNER_" + re.sub(r"[^A-Z0-9]", "_", (name or "no_activation").upper())
 
 
 _LANGUAGES = {
@@ -66,11 +68,16 @@ def generate(format_: str, devices: Sequence[DeviceResults], tables: Sequence[Ta
         "string": language.string,
         "constant": language.constant,
         "condition": partial(_condition, language=language),
+        "alternative": partial(_alternative, language=language),
         "params": format_params,
         "literal": ascii,
         "default_name": default_name,
     }
-    targets = [table.target for table in tables] + [Target()] * (len(tables) > 1)
+    dispatch = make_dispatch(devices, tables)
+    targets = [function.default for function in dispatch.functions if function.default]
+    methods = in_order([*METHOD_NAMES, *(method for results in devices for method in results.methods)])
+    if len(set(map(_c_constant, methods))) < len(methods):
+        raise InputError(f"two of {', '.join(methods)} differ only in spelling; leave one out with --method")
     allowed = tables[0].methods
     return environment.get_template(language.template).render(
         version=VERSION,
@@ -80,19 +87,35 @@ def generate(format_: str, devices: Sequence[DeviceResults], tables: Sequence[Ta
                 "label": results.label,
                 "target": table.target,
                 "checked": not table.target.imported,
-                "entries": [(measured, table.lookup(measured)) for measured in table.measured],
+                "entries": [
+                    (one, _choices(table, one), table.networks.get(one, ())) for one in table.measured
+                ],
             }
             for results, table in zip(devices, tables, strict=True)
         ],
-        dispatch=make_dispatch(devices, tables),
+        dispatch=dispatch,
         defaults={default_name(one): (default_tree(one, "f32"), default_tree(one, "f16")) for one in targets},
-        other_default=default_name(targets[-1]),
-        methods=in_order([*METHOD_NAMES, *(method for results in devices for method in results.methods)]),
+        ours=METHOD_NAMES,
+        methods=methods,
         offered=lambda names: [name for name in names if name in allowed or not allowed],
         requirements={name: method.requirements for name, method in METHODS.items() if method.requirements},
         features={name: factors for name, factors in FEATURES.items() if len(factors) > 1},
         layer=layer,
     )
+
+
+def _choices(table: Table, measured: layer.Layer) -> list[Choice]:
+    """The table's answer, and then the other methods that worked on the layer, the fastest first."""
+    first = table.lookup(measured)
+    return [first, *(one for one in table.measured[measured] if one.method != first.method)]
+
+
+def _alternative(conditions: Alternative, language: _Language) -> str:
+    def test(column: str, relation: str, value: int | str | None) -> str:
+        spelt = value if isinstance(value, int) else language.constant(value)
+        return f"{language.member}{column} {relation} {spelt}" + " == 0" * (relation == "%")
+
+    return f"({language.both.join(test(*one) for one in conditions) or 1})"
 
 
 def _condition(need: Requirement, language: _Language) -> str:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tuner.kernels.core.target import mali_family
+from tuner.kernels.core.conditions import OwnMethods, joined
+from tuner.kernels.core.target import Target, mali_family
 from tuner.results.devices import DeviceResults
 from tuner.selection.derive import pooled_rule
+from tuner.table.lookup import last_resort
 from tuner.table.rule import Rule
 from tuner.table.table import Table
 
@@ -18,7 +20,18 @@ class Function:
 
     name: str
     rule: Rule
-    parent: str | None = None
+    parent: str | None
+    default: Target | None  # whose untuned guess follows the rule; imported kernels have none
+    own: OwnMethods
+    last_resort: Sequence[str]
+
+    @classmethod
+    def of(
+        cls, name: str, rule: Rule, parent: str | None, tables: Sequence[Table], default: Target
+    ) -> "Function":
+        last = [*dict.fromkeys(method for table in tables for method in last_resort(table))]
+        own = joined(table.own for table in tables)
+        return cls(name, rule, parent, None if tables[0].target.imported else default, own, last)
 
 
 @dataclass
@@ -31,20 +44,27 @@ class Dispatch:
 def make_dispatch(devices: Sequence[DeviceResults], tables: Sequence[Table]) -> Dispatch:
     """Imported times are of other kernels, so they are pooled only where there is nothing else."""
     dispatch, parents = Dispatch(), {}
+    by_label = {results.label: table for results, table in zip(devices, tables, strict=True)}
+
+    def pooled(name: str, members: Sequence[DeviceResults], parent: str | None) -> Function:
+        return Function.of(name, pooled_rule(members), parent, [by_label[m.label] for m in members], Target())
+
     if len(devices) > 1:
         members = [one for one in devices if not one.target.imported] or list(devices)
-        dispatch.functions.append(Function("all_devices", pooled_rule(members)))
+        dispatch.functions.append(pooled("all_devices", members, None))
         dispatch.otherwise = "all_devices"
         parents = {one.label: "all_devices" for one in members}
         for family in sorted({one.target.family for one in members} - {"other", "mali"}):
             name = "family_" + family.replace("-", "_")
             kin = [one for one in members if one.target.family == family]
             if len(kin) < len(members):
-                dispatch.functions.append(Function(name, pooled_rule(kin), "all_devices"))
+                dispatch.functions.append(pooled(name, kin, "all_devices"))
                 dispatch.by_word += [(word, name) for word in family_words(family)]
                 parents |= {one.label: name for one in kin}
-    for number, (results, table) in enumerate(zip(devices, tables, strict=True)):
-        dispatch.functions.append(Function(f"device_{number}", table.rule, parents.get(results.label)))
+    for number, (label, table) in enumerate(by_label.items()):
+        dispatch.functions.append(
+            Function.of(f"device_{number}", table.rule, parents.get(label), [table], table.target)
+        )
     return dispatch
 
 

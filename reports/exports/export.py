@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.db.devices import one_device
+from tuner.db.devices import IMPORTED_SET, one_device
 from tuner.db.store import Store
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer, one_of
+from tuner.kernels.methods import loaded_names
 from tuner.reports.exports import code, t4
 from tuner.reports.exports.bundle import Check, write_bundle
 from tuner.reports.output import write_files
@@ -18,7 +19,7 @@ from tuner.results.devices import DeviceResults, Scope, gather
 from tuner.selection.derive import derive_rule
 from tuner.table.table import Table
 
-FORMATS = ("json", "python", "c", "t4", "bundle", "runner")
+FORMATS = ("json", "python", "c", "t4", "bundle", "optuna", "runner")
 
 
 def export_text(db: str | os.PathLike[str], scope: Scope, format_: str) -> str:
@@ -56,6 +57,15 @@ def export_bundle(
     write_bundle(table, [*named, *(replace(layer, name="") for layer in won), *wanted], folder, check)
 
 
+def kernel_table(db: str | os.PathLike[str], scope: Scope) -> Table:
+    """Of one device, whatever it has measured. A method with no result there gets its default."""
+    with Store(db) as store:
+        target = one_device([one for one in store.targets() if not one.imported], scope.device)
+        table = Table.from_store(store, target, scope.limits)
+    known = [*table.own, *loaded_names()]
+    return table.limited_to([one_of("method", name, known) for name in scope.methods])
+
+
 def _with_winners(store: Store, scope: Scope) -> list[DeviceResults]:
     devices = [found for found in gather(store, scope) if any(one.winner for one in found.by_layer)]
     if not devices:
@@ -71,4 +81,9 @@ def _table(results: DeviceResults, scope: Scope) -> Table:
         advice = "`tuner check --update` or a sweep measures them again"
         warnings.warn(f"{results.label}: {counted(stale, 'winner')} stale; {advice}", stacklevel=2)
     rule = derive_rule(results)
-    return Table.from_results(found, target, scope.limits, rule, results.methods if scope.methods else ())
+    table = Table.from_results(found, target, scope.limits, rule, results.methods if scope.methods else ())
+    networks: dict[Layer, list[str]] = {}
+    for network in results.networks if target.imported else ():
+        for layer in dict.fromkeys(network.layers):
+            networks.setdefault(layer, []).append(network.name.removeprefix(IMPORTED_SET))
+    return replace(table, networks=networks)

@@ -1,6 +1,5 @@
 """Trials in the T4 results format of the autotuning community, version 1.0.0."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -9,7 +8,7 @@ from tuner.db.records import Trial
 from tuner.db.store import Store
 from tuner.errors import InputError, Status
 from tuner.kernels.core.limits import Limits
-from tuner.reports.output import json_text
+from tuner.reports.output import json_text, slug
 from tuner.results.devices import DeviceResults
 
 _INVALIDITY = {  # any other status is "runtime"
@@ -32,7 +31,7 @@ def files(store: Store, devices: Sequence[DeviceResults]) -> Iterator[tuple[str,
     found = False
     for number, results in enumerate(devices, 1):
         target, limits = results.target, results.limits
-        device = _slug(results.label)[:60] + f"-{number}" * (len(devices) > 1)
+        device = slug(results.label)[:60] + f"-{number}" * (len(devices) > 1)
         for layer in (result.layer for result in results.by_layer):
             failed = store.failed_finalists(target, layer)
             for method in results.methods:
@@ -46,13 +45,9 @@ def files(store: Store, devices: Sequence[DeviceResults]) -> Iterator[tuple[str,
                     "results": [_result(trial, limits, trial.uuid in failed) for trial in trials],
                 }
                 found = True
-                yield f"{device}_{_slug(layer.describe())}_{method}.json", json_text(document)
+                yield f"{device}_{slug(layer.describe())}_{method}.json", json_text(document)
     if not found:
         raise InputError("there is no current trial to export; `tuner sweep` measures some")
-
-
-def _slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
 
 
 def _result(trial: Trial, limits: Limits, failed_later: bool) -> dict[str, Any]:

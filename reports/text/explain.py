@@ -8,12 +8,12 @@ from typing import Any
 
 from tuner.db.store import Store
 from tuner.errors import NotApplicable
-from tuner.kernels.core.layer import Layer, one_of
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import format_size
 from tuner.kernels.core.plan import Launch, Plan
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES, make_plan, make_space
+from tuner.kernels.methods import METHOD_NAMES, find_method, make_plan, make_space
 from tuner.reports.analysis.frames import result_row
 from tuner.reports.text.blocks import Block, Grid, Heading, as_text
 from tuner.reports.wording import digits
@@ -40,7 +40,7 @@ def explain(
     ours = [results.target for results in devices if not results.target.imported]
     target = ours[0] if len(ours) == 1 else Target()
     gpu = gpu or (target.name if len(ours) == 1 else "G77")
-    methods = in_order(one_of("method", name, METHOD_NAMES) for name in scope.methods or METHOD_NAMES)
+    methods = in_order(find_method(name).name for name in scope.methods or METHOD_NAMES)
     measured: dict[Layer, list[Data]] = defaultdict(list)
     for results in devices:
         for result in results.by_layer:

@@ -31,7 +31,7 @@ def rule(selection: Selection, *, imported: bool, detail: bool) -> Iterator[Bloc
     if reach:
         yield f"For layers with {conditions_text(reach)}. Others, unlike any measured, get the default."
     rows = [
-        (conditions_text(ranges), _ranking_text(leaf), str(leaf.layers), slowdown(leaf.slowdown))
+        (conditions_text(ranges), _ranking_text(leaf, imported), str(leaf.layers), slowdown(leaf.slowdown))
         for ranges, leaf in leaves(root)
     ]
     yield Grid(("conditions", "first method that applies", "layers", "slowdown"), "<<>>", rows)
@@ -55,8 +55,10 @@ def conditions_text(ranges: Mapping[str, Range]) -> str:
     return ", ".join(one(feature, *limits) for feature, limits in ranges.items()) or "always"
 
 
-def _ranking_text(leaf: Leaf) -> str:
+def _ranking_text(leaf: Leaf, imported: bool) -> str:
     """Up to the first method that takes any layer and needs no large buffer."""
+    if imported:
+        return ", ".join(leaf.methods)
     final = (at for at, name in enumerate(leaf.methods) if name in METHODS and name != "gemm")
     last = next((at for at in final if not METHODS[leaf.methods[at]].requirements), len(leaf.methods))
     return ", ".join(leaf.methods[: last + 1])

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from tuner.errors import Status
+from tuner.kernels.core.conditions import joined
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits, format_size
 from tuner.kernels.core.space import format_params
@@ -81,6 +82,11 @@ def caveats(results: DeviceResults) -> Iterator[str]:
         yield "These times were imported, and are unchecked."
     else:
         yield f"Limits: {limits_text(results.limits, sorted({one.layer.dtype for one in found}))}."
+    for name, own in joined(result.own for result in found).items():
+        whose = f"{name}, from {own.file}," if own.file else name
+        more = f"; and {len(own.applies) - _LISTED} more" * (len(own.applies) > _LISTED)
+        where = f"only where: {'; or '.join(own.applies[:_LISTED])}{more}" if own.applies else "nowhere"
+        yield f"Beyond the measured layers, {whose} may be chosen {where}."
     if not any(result.winner for result in found):
         yield (
             "No method has a usable result; the causes are below. `tuner sweep` goes on where one stopped, "
@@ -240,7 +246,7 @@ def _time_cell(result: LayerResult, entry: MethodResult) -> str:
 
 
 def _tile_rows(result: LayerResult, limits: Limits, target: Target) -> Iterator[tuple[str, ...]]:
-    if "winograd" not in result.entries:
+    if "winograd" not in result.entries or target.imported:
         return
     tiled = [one for one in result.finalists if "tile" in one.trial.params]
     label, limit = short_label(result.layer), limits.error_limit(result.layer.dtype)

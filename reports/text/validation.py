@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from tuner.errors import NotApplicable
 from tuner.escape import terminal_text
-from tuner.kernels.core.layer import Layer, one_of
-from tuner.kernels.methods import METHOD_NAMES, validate
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.methods import METHOD_NAMES, find_method, validate
 
 
 def validation_lines(layers: Iterable[Layer], methods: Sequence[str]) -> tuple[list[str], bool]:
     """A line for each layer and method, and whether every one of `methods` accepts every layer."""
-    names = dict.fromkeys(one_of("method", name, METHOD_NAMES) for name in methods or METHOD_NAMES)
+    names = dict.fromkeys(find_method(name).name for name in methods or METHOD_NAMES)
     lines, accepted = [], True
     for layer in layers:
         for method in names:

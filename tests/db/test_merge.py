@@ -13,6 +13,7 @@ from tests.commands import tuner
 from tests.db.synthetic import GPU, LAYER, add_round, fill, outcome, random_layer, trial
 from tuner import InputError, StorageError, Table
 from tuner.db import merge as merging
+from tuner.db.devices import imported_target
 from tuner.db.records import Finalist
 from tuner.db.store import Store
 from tuner.errors import Status
@@ -155,7 +156,7 @@ def test_networks_of_one_name_and_imported_times_are_all_kept(tmp_path):
     for name, count, time_us in (("a", 1, 4.0), ("b", 2, 3.0)):
         with Store(tmp_path / f"{name}.db", create=True) as store:
             store.add_network(Network("net", (replace(LAYER, count=count),)))
-            store.add_imported(Network("imported: x", (LAYER,)), [("npu", LAYER, "mine", time_us)])
+            store.add_imported([(imported_target("npu"), LAYER, "mine", time_us, {"tile": 4})])
     for _ in range(2):
         merge(tmp_path / "a.db", [tmp_path / "b.db"])
     with Store(tmp_path / "a.db") as store:

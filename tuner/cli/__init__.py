@@ -23,7 +23,9 @@ from tuner.cli.merge import merge
 from tuner.cli.passwords import hide_passwords
 from tuner.cli.report import report
 from tuner.cli.run import run
+from tuner.cli.source import source
 from tuner.cli.sweep import sweep
+from tuner.cli.trials import trials
 from tuner.cli.validate import validate
 from tuner.device.folders import NO_ROOM, full_folder, temporary_folder
 from tuner.errors import InputError, TunerError
@@ -42,6 +44,8 @@ app.command()(layers)
 app.command()(validate)
 app.command()(explain)
 app.command()(report)
+app.command()(trials)
+app.command()(source)
 app.command()(export)
 app.command()(check)
 app.command()(compare)

@@ -1,5 +1,6 @@
 """`tuner check`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,12 +12,21 @@ from tuner.kernels.core.layer import one_of
 
 
 def check(
+    baseline: Annotated[
+        str | None, typer.Argument(help="An exported table, or a database, to check in the place of --db.")
+    ] = None,
     db: options.Db = options.DEFAULT_DB,
     device: options.Device = None,
     remote: options.Remote = None,
     runner: options.Runner = None,
     max_slowdown: MaxSlowdown = 0.1,
     update: Annotated[bool, typer.Option("--update", help="Store today's results in the database.")] = False,
+    files: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--method", metavar="FILE.py", help="A file of your own methods, which is run. Repeatable."
+        ),
+    ] = None,
     format_: Format = "text",
     sets: Sets = None,
     dtypes: options.Dtypes = None,
@@ -31,13 +41,18 @@ def check(
     ] = "60s",
 ) -> None:
     """Check and time the stored winners and runners-up again, as after a driver update."""
+    from tuner.kernels.own.files import load
     from tuner.reports.text.changes import FORMATS, render
     from tuner.results.devices import Scope
     from tuner.sweep.check import recheck
     from tuner.sweep.settings import Settings, parse_duration
+    from tuner.table.baseline import limits_of
 
     format_ = one_of("format", format_, FORMATS)
-    limits = options.limits(fast_math, max_error, max_workspace)
+    for file in files or ():
+        load(file)
+    db = baseline or db
+    limits = limits_of(db, options.limits(fast_math, max_error, max_workspace))
     scope = Scope(device=device, sets=sets or (), dtypes=dtypes or (), layouts=layouts or (), limits=limits)
     settings = Settings(
         limits=limits, jobs=jobs, cooldown_s=parse_duration(cooldown), deadline_s=parse_duration(deadline)

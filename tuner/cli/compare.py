@@ -15,7 +15,10 @@ Format = Annotated[str, typer.Option("--format", help="text, markdown or json.")
 
 
 def compare(
-    a: Annotated[str, typer.Argument(help="The baseline: a database, or a device or driver in --db.")],
+    a: Annotated[
+        str,
+        typer.Argument(help="The baseline: a database, an exported table, or a device or driver in --db."),
+    ],
     b: Annotated[str, typer.Argument(help="What to judge against it, named in the same way.")],
     db: options.Db = options.DEFAULT_DB,
     devices: Annotated[

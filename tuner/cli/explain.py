@@ -1,6 +1,5 @@
 """`tuner explain`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,10 +12,7 @@ from tuner.kernels.core.layer import one_of
 def explain(
     sources: options.Sources = None,
     format_: Annotated[str, typer.Option("--format", help="text or json.")] = "text",
-    db: Annotated[
-        str | None,
-        typer.Option("--db", envvar="TUNER_DB", help="Add its results. tuner.db, if there is one."),
-    ] = None,
+    db: options.DbIfAny = None,
     device: options.Device = None,
     target: Annotated[
         str | None, typer.Option("--target", help="The GPU for ACL's rules, such as G77 or a device's name.")
@@ -35,8 +31,7 @@ def explain(
     render = (
         json_text if one_of("format", format_, ("text", "json")) == "json" else explaining.explanation_text
     )
-    if db is None and (device or Path(options.DEFAULT_DB).exists()):
-        db = options.DEFAULT_DB
+    db = (db or options.DEFAULT_DB) if device else options.db_if_any(db)
     scope = Scope(device=device, methods=methods or (), limits=options.limits(fast_math, None, None))
     print(
         render(explaining.explain(named_layers(sources, dtypes, layouts, inputs), db, scope, target)), end=""

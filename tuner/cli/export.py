@@ -1,7 +1,7 @@
 """`tuner export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,13 +10,18 @@ from tuner.cli.report import Sets
 from tuner.errors import InputError
 from tuner.kernels.core.layer import one_of
 
+if TYPE_CHECKING:
+    from tuner.results.devices import Scope
+
 
 def export(
     context: typer.Context,
     sources: options.Sources = None,
     db: options.Db = options.DEFAULT_DB,
     device: options.Device = None,
-    format_: Annotated[str, typer.Option("--format", help="json, python, c, bundle, t4 or runner.")] = "json",
+    format_: Annotated[
+        str, typer.Option("--format", help="json, python, c, bundle, optuna, t4 or runner.")
+    ] = "json",
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="The file, or for bundle and t4, the folder.")
     ] = None,
@@ -54,7 +59,9 @@ def export(
         raise InputError("--set, --method and --layout are for layers, and do not go with --whole")
     if not sources and (dtypes or layouts or inputs):
         raise InputError("--dtype, --layout and --input say how to read sources, and none was given")
-    if format_ not in ("bundle", "t4"):
+    if format_ == "optuna":
+        _export_studies(db, scope, output)
+    elif format_ not in ("bundle", "t4"):
         deliver(runner_source() if format_ == "runner" else export_text(db, scope, format_), output)
     elif output is None:
         files = "a file for each layer and method" if format_ == "t4" else "several files"
@@ -77,3 +84,14 @@ def export(
         )
         wanted = [layer for network in networks for layer in network.layers]
         export_bundle(db, scope, wanted, output, checked_choices)
+
+
+def _export_studies(db: str, scope: "Scope", output: Path | None) -> None:
+    from tuner.reports.output import deliver
+    from tuner.trials import optuna_storage
+
+    if output is None:
+        raise InputError("optuna is a SQLite file; name it with -o")
+    if output.exists():  # Optuna or its dashboard may have added to it
+        raise InputError(f"{output} exists; delete it first, or name a new file")
+    deliver(optuna_storage(db, scope), output)

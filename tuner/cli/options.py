@@ -11,11 +11,28 @@ from tuner.kernels.core.limits import limits_from
 DEFAULT_DB = address.DEFAULT_DB
 limits = limits_from
 
+
+def db_if_any(db: str | None) -> str | None:
+    return DEFAULT_DB if db is None and Path(DEFAULT_DB).exists() else db
+
+
+def method_names(given: list[str] | None) -> list[str] | None:
+    if not given:
+        return None
+    from tuner.kernels.own import files
+
+    return files.method_names(given)
+
+
 Db = Annotated[
     str,
     typer.Option(
         "--db", envvar=address.VARIABLE, help="A file, or a URL such as postgresql://USER@HOST/NAME."
     ),
+]
+DbIfAny = Annotated[
+    str | None,
+    typer.Option("--db", envvar=address.VARIABLE, help="Use its results. tuner.db, if there is one."),
 ]
 Device = Annotated[str | None, typer.Option("--device", metavar="TEXT", help="Part of a device's name.")]
 Remote = Annotated[
@@ -34,7 +51,12 @@ Dtypes = Annotated[
 Layouts = Annotated[list[str] | None, typer.Option("--layout", help="nhwc or nchw. Repeatable.")]
 Methods = Annotated[
     list[str] | None,
-    typer.Option("--method", help="direct, gemm, implicit-gemm, winograd or fft. Repeatable."),
+    typer.Option(
+        "--method",
+        callback=method_names,
+        help="direct, gemm, implicit-gemm, winograd or fft; all, for those five; or a FILE.py of your own "
+        "methods, which is run. Repeatable.",
+    ),
 ]
 Inputs = Annotated[
     list[str] | None,

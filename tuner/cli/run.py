@@ -1,7 +1,6 @@
 """`tuner run`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,10 +11,7 @@ from tuner.kernels.core.layer import one_of
 
 def run(
     model: Annotated[str, typer.Argument(help="An ONNX or a TFLite file.")],
-    db: Annotated[
-        str | None,
-        typer.Option("--db", envvar="TUNER_DB", help="Use its winners. tuner.db, if there is one."),
-    ] = None,
+    db: options.DbIfAny = None,
     device: options.Device = None,
     dtype: Annotated[str | None, typer.Option(help="f32 or f16. [the file's]")] = None,
     inputs: options.Inputs = None,
@@ -37,8 +33,6 @@ def run(
     named = [("--db", db and masked(db)), ("--device", device), ("--dtype", dtype)]
     named += [("--input", one) for one in inputs or ()]
     flags = [word for flag, value in named if value for word in (flag, value)] + ["--fast-math"] * fast_math
-    if db is None and Path(options.DEFAULT_DB).exists():
-        db = options.DEFAULT_DB
-    table = local_table(db, device, options.limits(fast_math, None, None))
+    table = local_table(options.db_if_any(db), device, options.limits(fast_math, None, None))
     found = measure(model, table, device, dtype, inputs or (), profile=profile, compare=compare)
     print(json_text(asdict(found)) if format_ == "json" else run_text(found, flags), end="")

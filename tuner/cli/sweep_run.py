@@ -121,7 +121,7 @@ def _undone(result: LayerResult, settings: Settings) -> bool:
     """Whether a method is untried, or the finals are still owed."""
     entries = [result.entries.get(method) for method in settings.methods if applies(result.layer, method)]
     waiting = (UNMEASURED,) if result.winner else (UNMEASURED, UNCONFIRMED)
-    return result.stale or any(entry is None or entry.status in waiting for entry in entries)
+    return result.stale or any(not (entry and entry.trial) or entry.status in waiting for entry in entries)
 
 
 def _devices_text(swept: Swept) -> str:

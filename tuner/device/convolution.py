@@ -11,15 +11,18 @@ import pyopencl as cl
 from tuner.device.opencl.executor import Executor, LoadedPlan
 from tuner.device.opencl.platforms import use_opencl
 from tuner.device.opencl.shared import shared_executor
-from tuner.device.proof import choices, first_working, prove
+from tuner.device.proof import choices, first_working, given_choice, prove
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Array, Quantisation, checked_array, checked_operands
 from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.space import Params
 from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.methods import find_method, make_plan
+from tuner.kernels.own.files import Named, method_names
 from tuner.table.choice import Choice
+from tuner.table.lookup import require_loaded
 from tuner.table.table import Table, shipped_table
 
 _UNBOUND = (object(),) * 4
@@ -30,7 +33,7 @@ class Convolution:
 
     `weights` are (out, in / groups, kh, kw) in both layouts. `slope` is leaky_relu's (0.01 unless given) or
     prelu's, one number or one for each output channel. Quantised layers need the three scales.
-    `choice` says what runs, and where that came from.
+    `params` run one configuration of `method`. `choice` says what runs, and where that came from.
     """
 
     def __init__(
@@ -40,7 +43,8 @@ class Convolution:
         bias: Any = None,
         *,
         table: Table | None = None,
-        method: str | None = None,
+        method: Named | None = None,
+        params: Params | None = None,
         device: str | int | cl.Device | None = None,
         queue: cl.CommandQueue | None = None,
         slope: Any = None,
@@ -73,11 +77,12 @@ class Convolution:
         self._bound: LoadedPlan
         self._last: tuple[object, ...] = _UNBOUND
         self._staging: list[cl.Buffer] = []
-        target, method = self._executor.target, find_method(method).name if method else None
-        table = (table or (None if method else shipped_table(target)) or Table(target)).on(target)
-        self.choice = first_working(
-            table, layer, choices(table, layer, method), partial(self._adopt, table.limits)
+        target, name = self._executor.target, _one_method(method, table) if method else None
+        table = (table or (None if name else shipped_table(target)) or Table(target)).on(target)
+        offered = (
+            choices(table, layer, name) if params is None else [given_choice(layer, name, params, target)]
         )
+        self.choice = first_working(table, layer, offered, partial(self._adopt, table.limits))
 
     def __call__(self, x: Any) -> Array:
         """NumPy in, NumPy out, in the layer's layout and type."""
@@ -150,10 +155,10 @@ class Convolution:
         return loaded
 
     def _adopt(self, limits: Limits, choice: Choice, plan: Plan) -> None:
-        """A plan that no sweep checked on this driver is first checked on a sample."""
+        """A plan that no sweep checked on this driver is first checked: in full if the caller gave it."""
         self.choice = choice
         if choice.stale or not plan.has_digest(choice.plan_hash):
-            prove(self._executor, self.layer, plan, limits, choice.method, whole=False)
+            prove(self._executor, self.layer, plan, limits, choice.method, whole=choice.source == "given")
         self._load(None, None)
 
     def _plan(self, input_pitch: int | None, output_pitch: int | None) -> Plan:
@@ -174,6 +179,15 @@ class Convolution:
                 executor.write(memory[name], [array])
             self._loaded[input_pitch, output_pitch] = executor.load(plan, memory)
         return self._loaded[input_pitch, output_pitch]
+
+
+def _one_method(method: Named, table: Table | None) -> str:
+    name, *others = method_names(method)
+    if others:
+        raise InputError(f"`method` must be one method, not {', '.join([name, *others])}")
+    if table:
+        require_loaded(table, Choice(method=name, params={}))
+    return find_method(name).name
 
 
 def _executor(

@@ -2,21 +2,26 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+
+import numpy as np
 
 from tuner.device.discovery.listing import remedy
 from tuner.device.measure.answers import Answers
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor, faults
 from tuner.device.opencl.platforms import devices
-from tuner.errors import DeviceError, Fault, NotApplicable, Status
+from tuner.errors import DeviceError, Fault, InputError, NotApplicable, Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import admitted, default_methods, make_plan, make_space
 from tuner.kernels.methods.stored_params import plan_today
 from tuner.table.choice import Choice
+from tuner.table.lookup import require_loaded
 from tuner.table.table import Table
 
 _CHECKING = threading.Lock()  # the reference limits the whole process's BLAS threads, and then restores them
@@ -34,9 +39,23 @@ def choices(table: Table, layer: Layer, method: str | None = None) -> Iterator[C
     for name in [method] if method else default_methods(layer, target):
         # One of each form too, since no probe has shown that this device's features work.
         starts = admitted(make_space(layer, name, target), table.limits).starts
-        by_form = {params["form"]: params for params in reversed(starts)}.values()
+        by_form = {params.get("form"): params for params in reversed(starts)}.values()
         for params in starts[:3] + [params for params in starts[3:] if params in by_form]:
             yield Choice(method=name, params=params, source="default")
+
+
+def given_choice(layer: Layer, method: str | None, params: Params, target: Target) -> Choice:
+    """Parameters that are left out take their default values."""
+    if method is None or not isinstance(params, Mapping):
+        raise InputError(
+            "`params` must be a dict of one method's parameters, and `method` must name that one"
+        )
+    space = make_space(layer, method, target)
+    given = {name: value.item() if isinstance(value, np.generic) else value for name, value in params.items()}
+    whole = space.completed(given) | given
+    if reason := space.violation(whole):
+        raise InputError(f"{method} cannot run {layer.describe()} with these parameters: {reason}")
+    return Choice(method=method, params=space.completed(whole), source="given")
 
 
 def first_working(
@@ -45,12 +64,17 @@ def first_working(
     """The first choice that the table's limits admit, and for which `attempt` raises no fault."""
     target, failure = table.target, None
     for choice in offered:
+        require_loaded(table, choice)
         try:
             if not table.limits.admits(choice.params):
                 raise Fault(Status.INACCURATE, "it keeps values in half, which needs fast math")
             with faults():
                 attempt(choice, make_plan(layer, choice.method, choice.params, target))
         except (Fault, NotApplicable) as error:
+            if choice.source == "given":
+                raise DeviceError(
+                    f"{choice.method} fails on {layer.describe()} with these parameters: {error}"
+                ) from None
             passed = f"passing over the {choice.source} choice for {layer.describe()}: {error}"
             warnings.warn(passed, stacklevel=3)
             failure = error
@@ -86,6 +110,7 @@ def checked_choices(table: Table, layers: Iterable[Layer]) -> dict[Layer, Choice
 
 def _checked_choice(executor: Executor, table: Table, layer: Layer) -> Choice:
     def allowed(choice: Choice) -> bool:
+        require_loaded(table, choice)
         plan = plan_today(layer, choice.method, choice.params, table.target)
         wanted = not table.methods or choice.method in table.methods
         return wanted and plan is not None and table.limits.has_room(plan.workspace_bytes)

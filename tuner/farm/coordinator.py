@@ -18,7 +18,7 @@ from tuner.farm.messages import Call, Setup, Start, Task
 from tuner.farm.pool import Future, Pool
 from tuner.farm.recorder import Recorder
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.methods import loaded_names
 from tuner.sweep.downfalls import recover
 from tuner.sweep.progress import Progress
 from tuner.sweep.settings import Settings
@@ -99,7 +99,7 @@ class Coordinator(Recorder):
         return Start(
             seconds=submitted.seconds,
             most_seconds=left_s if tried else math.inf,
-            pasts={layer: self._store.past(kind.target, layer, METHOD_NAMES) for layer in layers},
+            pasts={layer: self._store.past(kind.target, layer, loaded_names()) for layer in layers},
             winners=self._new_winners(member),
             peak_rates=peak_rates,
             measure_peak_rates=submitted.measures_peak_rates,

@@ -10,7 +10,7 @@ from tuner.device.prebuild import prebuild
 from tuner.device.proof import choices, first_working, prove
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Plan, Program
-from tuner.kernels.methods import make_plan
+from tuner.kernels.methods import METHOD_NAMES, make_plan
 from tuner.kernels.operators.model_plan import ModelPlan
 from tuner.model.graph.builder import Graph
 from tuner.model.planning import LayerPlans, final_steps, plan_model, tuned_layers
@@ -27,7 +27,12 @@ def plan_for(graph: Graph, table: Table, executor: Executor | None) -> ModelPlan
 
 
 def by_shape(table: Table) -> Table:
-    """A result for a layer also serves, as a prediction, the same layer with another bias or activation."""
+    """A result for a layer also serves, as a prediction, the same layer with another bias or activation.
+
+    A user's methods are left out, since a formula cannot be fused into their kernels.
+    """
+    if table.own:
+        table = table.limited_to([m for m in table.methods if m not in table.own] or METHOD_NAMES)
     measured = {
         replace(layer, bias=True, activation=None): [
             replace(one, plan_hash="", source="predicted") for one in found

@@ -13,7 +13,7 @@ from tuner.kernels.core.layer import DTYPES, LAYOUTS, Layer, one_of
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network, distinct
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.methods import loaded_names
 from tuner.results.layers import LayerResult, in_order, layer_results
 from tuner.results.lower_bounds import Share, bound_shares
 
@@ -68,8 +68,8 @@ def results_from(
         return layer.dtype in dtypes and layer.layout in layouts and (layer in members or not scope.sets)
 
     networks = [replace(one, layers=tuple(filter(wanted, one.layers))) for one in networks]
-    seen = (one.trial.method for found in evidence.values() for layer in found for one in layer.finalists)
-    known = in_order([*METHOD_NAMES, *seen])
+    seen = (method for found in evidence.values() for one in found[:1] for method in one.own)
+    known = in_order([*loaded_names(), *seen])
     methods = in_order(one_of("method", method, known) for method in scope.methods)
     devices = []
     for target, stored in evidence.items():

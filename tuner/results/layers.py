@@ -1,17 +1,18 @@
 """How the methods stand on each layer of one device, under given limits."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.db.freshness import is_current
 from tuner.db.queries import Evidence
 from tuner.db.records import Finalist, Trial
 from tuner.errors import Status
+from tuner.kernels.core.conditions import OwnMethods, joined
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES, applies, default_methods
+from tuner.kernels.methods import METHOD_NAMES, default_methods, may_choose
 from tuner.results.picking import TIE, Order, judge, pick, time_us
 
 UNCONFIRMED = "unconfirmed"  # passed its screening, but the sweep stopped before the final round
@@ -43,6 +44,7 @@ class LayerResult:
     default: Outcome | None  # of what an untuned lookup would take
     finalists: tuple[Finalist, ...]
     driver: str  # that they were measured under
+    own: OwnMethods  # the device's methods that are not ours
 
     @property
     def winner(self) -> Finalist | None:
@@ -97,11 +99,12 @@ def layer_results(
     tried = {method for one in evidence for method in one.trial_counts}
     tried |= {finalist.trial.method for one in evidence for finalist in one.finalists}
     chosen = in_order(methods or tried)
-    return [_layer_result(one, target, limits, chosen) for one in evidence]
+    own = joined(one.own for one in evidence)
+    return [_layer_result(replace(one, own=own), target, limits, chosen) for one in evidence]
 
 
 def in_order(methods: Iterable[str]) -> list[str]:
-    """Ours in their usual order, then any imported ones."""
+    """Ours in their usual order, then the user's."""
     given = set(methods)
     return [method for method in METHOD_NAMES if method in given] + sorted(given - set(METHOD_NAMES))
 
@@ -130,6 +133,7 @@ def _layer_result(evidence: Evidence, target: Target, limits: Limits, methods: l
         default=_default(evidence, order.winner, target, limits, methods) if order else None,
         finalists=tuple(finalists),
         driver=evidence.target.driver,
+        own=evidence.own,
     )
 
 
@@ -143,8 +147,8 @@ def _entry(
         trial = evidence.nearest_misses[method]
         shown = Finalist(trial, trial.outcome)
     if shown is None:
-        refused = method in METHOD_NAMES and not applies(layer, method)
-        return MethodResult(method, Status.NOT_APPLICABLE if refused else UNMEASURED)
+        offered = may_choose(layer, method, evidence.own)
+        return MethodResult(method, UNMEASURED if offered else Status.NOT_APPLICABLE)
 
     status: str = judge(shown, limits)
     if status == Status.OK and best is None:
@@ -173,7 +177,7 @@ def _default(
     One that was too slow for that has the time of its screening. Unless that is far behind the winner's
     final time, the two cannot be compared.
     """
-    for method in default_methods(evidence.layer, target) if evidence.defaults else ():
+    for method in (*default_methods(evidence.layer, target), *methods) if evidence.defaults else ():
         trial = evidence.defaults.get(method)
         if trial is None or method not in methods:
             continue

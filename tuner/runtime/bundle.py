@@ -1,7 +1,7 @@
 """A bundle's plans.bin, as `take_bundle` in tuner_runtime.c reads it."""
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from tuner.errors import InputError
@@ -12,7 +12,7 @@ from tuner.kernels.core.target import Target
 from tuner.runtime.encoding import plan_bytes, text, u32, u64
 from tuner.runtime.models import BundledModel, models_bytes
 
-VERSION = 2  # the newest
+VERSION = 3  # the newest
 MAX_BYTES = 256 << 20  # without the weights
 _SOURCES = ("measured", "predicted", "default")
 
@@ -28,30 +28,34 @@ class Entry:
     plan: Plan
 
 
-def version_for(models: Sequence[BundledModel]) -> int:
-    """The oldest that serves, so that a runtime which is already shipped reads new plans for its layers."""
+def version_for(entries: Iterable[Entry], models: Sequence[BundledModel]) -> int:
+    """The oldest that serves, so that a runtime which is already shipped reads new plans for its layers.
+
+    Version 2 brought models, and version 3 launches of more than one dimension.
+    """
+    if any(launch.more_axes for entry in entries for launch in entry.plan.run):
+        return 3
     return 2 if models else 1
 
 
-def bundle_bytes(target: Target, entries: Iterable[Entry], models: Sequence[BundledModel] = ()) -> bytes:
-    body, count = bytearray(), 0
+def bundle_bytes(target: Target, entries: Collection[Entry], models: Sequence[BundledModel] = ()) -> bytes:
+    body, version = bytearray(), version_for(entries, models)
     for entry in entries:
         body += _entry_bytes(entry)
-        count += 1
         if len(body) > MAX_BYTES - 4096:
             raise InputError(f"the plans are past a bundle's limit of {format_size(MAX_BYTES)}; use --set")
     body[:0] = b"".join(map(text, (target.name, target.vendor, target.driver))) + u32(
-        target.compute_units, count
+        target.compute_units, len(entries)
     )
     weights: list[memoryview] = []
-    if models:
+    if version > 1:
         described, weights = models_bytes(models)
         body += described
         if len(body) > MAX_BYTES - 4096:
             limit = format_size(MAX_BYTES)
             raise InputError(f"the plans are past a bundle's limit of {limit}; export fewer models or sizes")
         body[:0] = u32(24 + len(body), sum(map(len, weights)))  # where the weights start, and their size
-    return b"".join([b"TUNERBND", u32(version_for(models), zlib.crc32(body)), body, *weights])
+    return b"".join([b"TUNERBND", u32(version, zlib.crc32(body)), body, *weights])
 
 
 def _entry_bytes(entry: Entry) -> bytes:

@@ -1,5 +1,6 @@
 """Plans as the bytes that `take_plan` in tuner_runtime.c reads."""
 
+import itertools
 import struct
 from collections.abc import Mapping
 
@@ -7,6 +8,7 @@ from tuner.kernels.core.plan import Buffer, Plan, Program
 
 _GIVEN = ("input", "output", "weights", "epilogue")
 _ROLES = (*_GIVEN, "temporary", "prepared", "workspace")
+_SIZE_BITS = 20  # of a local size. The bits above count the further dimensions, whose sizes follow.
 _IMAGES = {"float32": 1, "float16": 2}
 
 
@@ -37,7 +39,8 @@ def plan_bytes(plan: Plan, shared: Mapping[Program, int] | None = None) -> bytes
     parts += [*map(program_bytes, programs), *map(_buffer_bytes, plan.buffers)]
     for launch in launches:
         parts += [text(launch.kernel), u32(program_numbers[launch.program])]
-        parts += [u32(launch.first_group, launch.groups, launch.local_size, len(launch.args))]
+        first = launch.first_group, launch.groups, launch.local_size | len(launch.more_axes) << _SIZE_BITS
+        parts += [u32(*first, *itertools.chain(*launch.more_axes), len(launch.args))]
         parts += [
             u32(1, numbers[arg]) if isinstance(arg, str) else u32(0, arg % 2**32) for arg in launch.args
         ]

@@ -27,13 +27,6 @@ static status damaged_bundle(tuner_rt_error *error) {
     return FAIL(error, TUNER_RT_DAMAGED, "the bundle is damaged; export it again");
 }
 
-/* The next of a launch's arguments. Returns whether it is a buffer, and then `*number` says which. */
-static int take_buffer_arg(reader *args, uint32_t *number) {
-    uint32_t is_buffer = take_u32(args);
-    *number = take_u32(args);
-    return is_buffer != 0;
-}
-
 static tuner_rt_tensor take_tensor(reader *r, const plan_buffer *buffer) {
     static const size_t item_bytes[] = {4, 2, 0, 0, 1, 1, 4};
     tuner_rt_tensor tensor;

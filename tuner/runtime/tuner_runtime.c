@@ -328,8 +328,8 @@ typedef struct {
 
 typedef struct {
     const char *kernel;
-    uint32_t program, arg_count;
-    size_t offset, size, local_size;
+    uint32_t program, dimensions, arg_count;
+    size_t offset[3], size[3], local_size[3];
     reader args; /* for each, 1 and a buffer's number, or 0 and an int */
 } plan_launch;
 
@@ -364,15 +364,22 @@ static plan_buffer take_buffer(reader *r) {
 
 static plan_launch take_launch(reader *r, const plan *p, uint32_t program_count) {
     plan_launch launch;
-    uint64_t first_group, groups;
+    uint64_t first_group;
+    memset(&launch, 0, sizeof launch);
     launch.kernel = take_text(r);
     launch.program = take_below(r, program_count);
     first_group = take_u32(r);
-    groups = take_u32(r);
-    launch.local_size = take_below(r, 1 << 20);
-    if (!groups || !launch.local_size || first_group + groups > SIZE_MAX / launch.local_size) r->bad = 1;
-    launch.offset = (size_t)first_group * launch.local_size;
-    launch.size = (size_t)groups * launch.local_size;
+    launch.dimensions = 1;
+    for (uint32_t axis = 0; axis < launch.dimensions; axis++, first_group = 0) {
+        /* Above the first local size stands the number of further dimensions. */
+        const uint64_t groups = take_u32(r);
+        const uint32_t word = take_below(r, (axis ? 1 : 3) << 20), local_size = word % (1 << 20);
+        launch.dimensions += word >> 20;
+        if (!groups || !local_size || first_group + groups > SIZE_MAX / local_size) r->bad = 1;
+        launch.offset[axis] = (size_t)first_group * local_size;
+        launch.size[axis] = (size_t)groups * local_size;
+        launch.local_size[axis] = local_size;
+    }
     launch.arg_count = take_below(r, MAX_ARGS + 1);
     launch.args = *r;
     for (uint32_t i = 0; i < launch.arg_count; i++) {
@@ -712,8 +719,8 @@ static status launch_all(device *d, ocl_queue queue, const loaded_plan *l, uint3
                          uint32_t wait_count, const ocl_event *wait_for, ocl_event *event, tuner_rt_error *error) {
     for (uint32_t i = first; i < stop; i++, wait_count = 0) {
         const plan_launch *launch = &l->plan->launches[i];
-        CALL(clEnqueueNDRangeKernel, queue, l->kernels[i], 1, launch->offset ? &launch->offset : NULL, &launch->size,
-             &launch->local_size, wait_count, wait_count ? wait_for : NULL, i + 1 == stop ? event : NULL);
+        CALL(clEnqueueNDRangeKernel, queue, l->kernels[i], launch->dimensions, launch->offset[0] ? launch->offset : NULL,
+             launch->size, launch->local_size, wait_count, wait_count ? wait_for : NULL, i + 1 == stop ? event : NULL);
     }
     return TUNER_RT_OK;
 }
@@ -725,11 +732,28 @@ static status run_preparation(device *d, const loaded_plan *l, tuner_rt_error *e
     return TUNER_RT_OK;
 }
 
+/* The next of a launch's arguments. Returns whether it is a buffer, and then `*number` says which. */
+static int take_buffer_arg(reader *args, uint32_t *number) {
+    uint32_t is_buffer = take_u32(args);
+    *number = take_u32(args);
+    return is_buffer != 0;
+}
+
+/* A user's kernel may read the weights as they were given. */
+static int is_read_by_a_run(const plan *p, uint32_t buffer) {
+    for (uint32_t i = p->prepare_count; i < p->launch_count; i++) {
+        reader args = p->launches[i].args;
+        for (uint32_t arg = 0, number; arg < p->launches[i].arg_count; arg++)
+            if (take_buffer_arg(&args, &number) && number == buffer) return 1;
+    }
+    return 0;
+}
+
 static int only_prepares(const plan_buffer *buffer) { return buffer->role == WEIGHTS || buffer->role == TEMPORARY; }
 
 static void end_preparation(device *d, loaded_plan *l) {
     for (uint32_t i = 0; i < l->plan->buffer_count; i++)
-        if (only_prepares(&l->plan->buffers[i])) release(d, &l->memory[i]);
+        if (only_prepares(&l->plan->buffers[i]) && !is_read_by_a_run(l->plan, i)) release(d, &l->memory[i]);
 }
 
 /* ---- A caller's values, and the `epilogue` buffer that carries all but the weights to the kernels */

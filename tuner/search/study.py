@@ -14,6 +14,7 @@ from tuner.kernels.core.space import Params, Space, key
 from tuner.search.axes import Axes
 from tuner.search.result import Key
 from tuner.search.samplers import STAGE_TIMES, Exhausted, ExhaustiveSampler, GuidedSampler, RandomSampler
+from tuner.search.studies import quiet
 from tuner.search.untried import Untried
 
 SAMPLERS = ("guided", "tpe", "random", "exhaustive")
@@ -42,9 +43,9 @@ class Search:
         self._in_flight: dict[Key, optuna.Trial] = {}
         self._untried = Untried(space, self._times_us, random.Random(seed))
         self._exhausted = False
-        self.study = _quiet_study(
-            _sampler(one_of("sampler", sampler, SAMPLERS), self._axes, space, seed, warm_starts)
-        )
+        own = _sampler(one_of("sampler", sampler, SAMPLERS), self._axes, space, seed, warm_starts)
+        with quiet():
+            self.study = optuna.create_study(sampler=own, direction="minimize")
 
     def claim(self, params: Params) -> None:
         """Never propose `params`: the caller is running it, and will tell its result."""
@@ -125,13 +126,3 @@ def _sampler(
     if name == "tpe":
         return TPESampler(seed=seed % 2**32)
     return (RandomSampler if name == "random" else ExhaustiveSampler)(space, axes, seed)
-
-
-def _quiet_study(sampler: BaseSampler) -> optuna.Study:
-    """Optuna announces each new study. Its verbosity is global, and so is put back for the host program."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    try:
-        return optuna.create_study(sampler=sampler, direction="minimize")
-    finally:
-        optuna.logging.set_verbosity(verbosity)

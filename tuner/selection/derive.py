@@ -15,7 +15,7 @@ from tuner.kernels.core.decision import FEATURES, Node, leaf_at
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import default_methods
+from tuner.kernels.methods import default_methods, may_choose
 from tuner.kernels.methods.defaults import default_tree
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import LayerResult, layer_results
@@ -24,7 +24,6 @@ from tuner.selection.acl import RULES, reference_method
 from tuner.selection.holdout import Folds, make_folds
 from tuner.selection.samples import Samples, samples_by_kind
 from tuner.selection.scoring import Chooser, Score, score
-from tuner.table.lookup import may_apply
 from tuner.table.rule import Tree, rule_from_data, rule_to_data
 
 MIN_TO_FIT = 12
@@ -117,7 +116,9 @@ def _fit(samples: Samples, folds: Folds | None, target: Target, known: Iterable[
     arrays = *samples.sizes.values(), samples.best_us, samples.regrets, samples.equal_search, *masks
     code = [inspect.getsource(fitting), inspect.getsource(surrogate), inspect.getsource(default_methods)]
     default = default_tree(target, samples.layers[0].dtype)
-    inputs = repr(([array.tobytes() for array in arrays], samples.methods, FEATURES, default, code))
+    inputs = repr(
+        ([array.tobytes() for array in arrays], samples.methods, samples.own, FEATURES, default, code)
+    )
     digest = hashlib.sha256(inputs.encode()).hexdigest()
     if same := next((fit for fit in known if fit.digest == digest), None):
         return same
@@ -141,7 +142,7 @@ def _held_out_picks(samples: Samples, folds: Folds, target: Target) -> list[str]
             layer, regrets = samples.layers[row], samples.regrets[row]
             worst_first = [samples.methods[at] for at in np.argsort(-regrets) if not np.isnan(regrets[at])]
             leaf = leaf_at(root, dict(zip(FEATURES, values[row], strict=True)))
-            ruled = (m for m in leaf.methods if m in worst_first and may_apply(layer, m))
+            ruled = (m for m in leaf.methods if m in worst_first and may_choose(layer, m, samples.own))
             picks[row] = next(ruled, "") or next(
                 method for method in (*default_methods(layer, target), *worst_first) if method in worst_first
             )

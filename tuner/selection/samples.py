@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.errors import Status
+from tuner.kernels.core.conditions import OwnMethods, joined
 from tuner.kernels.core.decision import FEATURES, sizes
 from tuner.kernels.core.layer import Layer
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult, in_order
@@ -31,6 +32,7 @@ class Samples:
     slowdowns: Floats  # against the layer's winner; NaN where the method has no usable result
     regrets: Floats  # log of the slowdown; NaN only where a lookup would pass on to the next method
     equal_search: Mask
+    own: OwnMethods  # those of the methods that are not ours
 
     @property
     def features(self) -> Floats:
@@ -40,7 +42,7 @@ class Samples:
         layers = list(compress(self.layers, rows))
         kept = {name: column[rows] for name, column in self.sizes.items()}
         arrays = self.best_us[rows], self.slowdowns[rows], self.regrets[rows], self.equal_search[rows]
-        return Samples(layers, self.methods, kept, *arrays)
+        return Samples(layers, self.methods, kept, *arrays, self.own)
 
 
 def feature_rows(known: Mapping[str, Floats]) -> Floats:
@@ -79,7 +81,9 @@ def _samples(by_layer: list[LayerResult]) -> Samples:
     columns = {name: np.array([row[name] for row in rows], float) for name in _SIZES}
     equal = np.array([_equal_search(row) for row in entries], bool)
     layers = [one.layer for one in by_layer]
-    return Samples(layers, methods, columns, best_us, slowdowns, regrets, equal)
+    return Samples(
+        layers, methods, columns, best_us, slowdowns, regrets, equal, joined(one.own for one in by_layer)
+    )
 
 
 def _complete(result: LayerResult, methods: list[str]) -> bool:

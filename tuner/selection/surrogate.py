@@ -5,13 +5,13 @@ costs that grow with the layer, which extrapolates sensibly, corrected by a fore
 """
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 from tuner.kernels.core.layer import Layer
+from tuner.kernels.methods import applies
 from tuner.selection.samples import Floats, Mask, Samples, feature_rows
-from tuner.table.lookup import may_apply
 
 Sizes = Mapping[str, Floats]  # by name, for each of several layers
 
@@ -25,6 +25,7 @@ _DILATIONS = (2, 4, 8)
 _TREES = 12
 _MIN_LEAF_LAYERS = 2
 _SEED = 0
+_OF_THE_WINDOW = tuple(f"{name}_{axis}" for name in ("kernel", "stride", "dilation") for axis in "hw")
 
 
 def made_up_layers(samples: Samples) -> tuple[Floats, Floats]:
@@ -68,16 +69,27 @@ def _reshaped(sizes: Sizes, rng: np.random.Generator) -> Sizes:
 
 def _applicable(samples: Samples, sizes: Sizes) -> Mask:
     """By each layer's window, and whether it has groups."""
-    columns = [sizes[f"{name}_{axis}"] for name in ("kernel", "stride", "dilation") for axis in "hw"]
+    columns = [sizes[name] for name in _OF_THE_WINDOW]
     windows = np.column_stack([*columns, np.minimum(sizes["groups"], 2)]).astype(int).tolist()
-    methods, dtype, layout = tuple(samples.methods), samples.layers[0].dtype, samples.layers[0].layout
-    return np.array([_accepting(methods, dtype, layout, *window) for window in windows])
+    dtype, layout = samples.layers[0].dtype, samples.layers[0].layout
+
+    @cache
+    def accepting(*window: int) -> list[bool]:
+        layer = _smallest(dtype, layout, *window)
+        return [
+            samples.own[method].takes(layer, _OF_THE_WINDOW)
+            if method in samples.own
+            else applies(layer, method)
+            for method in samples.methods
+        ]
+
+    return np.array([accepting(*window) for window in windows])
 
 
 @lru_cache(maxsize=4096)
-def _accepting(methods: tuple[str, ...], dtype: str, layout: str, *window: int) -> tuple[bool, ...]:
+def _smallest(dtype: str, layout: str, *window: int) -> Layer:
     kernel_h, kernel_w, stride_h, stride_w, dilation_h, dilation_w, groups = window
-    smallest = Layer(
+    return Layer(
         height=1,
         width=1,
         in_channels=groups,
@@ -90,7 +102,6 @@ def _accepting(methods: tuple[str, ...], dtype: str, layout: str, *window: int) 
         dtype=dtype,
         layout=layout,
     )
-    return tuple(may_apply(smallest, method) for method in methods)
 
 
 def _resized(sizes: Sizes, rng: np.random.Generator) -> Sizes:

@@ -21,7 +21,7 @@ from tuner.device.measure.processes import DeviceProcesses, default_jobs
 from tuner.errors import InputError, NotApplicable, Status
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES, code_hash, default_methods, make_plan
+from tuner.kernels.methods import code_hash, default_methods, loaded_names, make_plan, not_loaded
 from tuner.kernels.methods.stored_params import params_today, plan_today
 from tuner.reports.analysis.changes import Breakage, Change, Comparison, Verdict, check_max_slowdown
 from tuner.reports.wording import counted
@@ -34,6 +34,7 @@ from tuner.sweep.peak_rates import update_peak_rates
 from tuner.sweep.progress import Bar, Progress
 from tuner.sweep.settings import Settings
 from tuner.sweep.trials import Trials
+from tuner.table.baseline import is_table, open_results
 
 _RETIMINGS = 2  # of a layer that seems too slow or too noisy, since a busy moment must not fail a check
 _GONE = Outcome(status=Status.NOT_APPLICABLE, message="today's kernels have no configuration like it")
@@ -56,13 +57,18 @@ def recheck(
 ) -> Comparison:
     """Nothing is written without `update`. With it, each layer is stored as soon as it is done."""
     check_max_slowdown(max_slowdown)
-    with Store(db) as store:
+    if update and is_table(db):
+        raise InputError("--update needs a database; a table is brought up to date by a sweep and an export")
+    with open_results(db) as store:
         device = _device(store, scope.device, remote, runner)
         evidence = {one.layer: one for one in store.evidence(device.target)}
         found = results_from(store, scope, {device.target: list(evidence.values())})
         won = [result for results in found for result in results.by_layer if result.winner]
         if not won:
             raise InputError("no stored winner is within the filters and limits; `tuner report` shows why")
+        for result in won:
+            if (method := result.ranking[0].trial.method) not in loaded_names():
+                raise InputError(not_loaded(method, result.own[method].file))
         changes: list[Change] = []
         with (
             exclusive(device.unit),
@@ -93,7 +99,7 @@ def recheck(
         changes=changes,
         networks=found[0].networks,
         max_slowdown=max_slowdown,
-        notes=_advice(won, changes, update),
+        notes=[] if is_table(db) else _advice(won, changes, update),
     )
 
 
@@ -117,7 +123,7 @@ class _Checker:
     def rerun(self, result: LayerResult, extra: Sequence[Finalist]) -> list[_Rerun]:
         """The winner first. What had already failed is not run again: it may have hung the device."""
         listed = {one.trial.uuid: one for one in (result.ranking[0], *result.finalists, *extra)}
-        stored = [one for one in listed.values() if one.outcome.ran]
+        stored = [one for one in listed.values() if one.outcome.ran and one.trial.method in loaded_names()]
         trials = self._trials_today([one.trial for one in stored])
         distinct = list({trial.uuid: trial for trial in trials if trial}.values())
 
@@ -164,7 +170,8 @@ class _Checker:
         today = {one.today.trial.uuid: one.today for one in reruns if one.today.outcome is not _GONE}
         # A trial that is new has had no screening, so its result here stands for that.
         finalists = [replace(one, trial=replace(one.trial, outcome=one.outcome)) for one in today.values()]
-        finalists += [one for one in store.finalists(target, layer) if not one.outcome.ran]
+        kept = store.finalists(target, layer)
+        finalists += [one for one in kept if not one.outcome.ran or one.trial.method not in loaded_names()]
         store.set_finalists(target, layer, finalists)
         for method, miss in evidence.nearest_misses.items():
             if _still_too_large(miss, target) and not store.trials(target, layer, method):
@@ -197,7 +204,7 @@ class _Checker:
 
 
 def _still_too_large(trial: Trial, target: Target) -> bool:
-    if trial.outcome.status is not Status.TOO_LARGE or trial.method not in METHOD_NAMES:
+    if trial.outcome.status is not Status.TOO_LARGE or trial.method not in loaded_names():
         return False
     try:
         make_plan(trial.layer, trial.method, trial.params, target)

@@ -12,7 +12,7 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES, make_space
+from tuner.kernels.methods import loaded_names, make_space
 from tuner.kernels.probes.peak_rates import units
 from tuner.search import warm_starts
 from tuner.sweep.budget import next_search
@@ -56,9 +56,9 @@ class Sweep:
         self.trials = Trials(processes, store, settings, host)
         self.finals = Schedule(self.trials, self.searches)
         # The first pass: a queue for each layer's likeliest method, one for the next likeliest, and so on.
-        self._owed: list[deque[Proposal]] = [deque() for _ in METHOD_NAMES]
+        self._owed: list[deque[Proposal]] = [deque() for _ in loaded_names()]
         self._pending: dict[Candidate, Proposal] = {}  # being built, or waiting to be measured
-        self._winners: dict[str, dict[tuple[Target, Layer], Params]] = {m: {} for m in METHOD_NAMES}
+        self._winners: dict[str, dict[tuple[Target, Layer], Params]] = {m: {} for m in loaded_names()}
         self._out_of_time = False
 
     def run(
@@ -160,7 +160,7 @@ class Sweep:
     def _read_next_layer(self) -> int:
         """Returns how many stored trials it read."""
         layer = self._layers[len(self.searches)]
-        past = self._store.past(self._target, layer, METHOD_NAMES)
+        past = self._store.past(self._target, layer, loaded_names())
         found = LayerSearch(layer, self._target, self._settings, past, self._warm_starts)
         self.searches.append(found)
         self._owed[0] += [Proposal(found, search, params, stale=True) for search, params in found.stale]

@@ -14,10 +14,10 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params, key
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES, default_methods, make_space, search_space
+from tuner.kernels.methods import default_methods, loaded_names, make_space, search_space
 from tuner.kernels.methods.stored_params import params_today
 from tuner.results.picking import pick
-from tuner.search import Search
+from tuner.search import AnySearch, new_search
 from tuner.sweep.retries import sort_out, worth_retrying
 from tuner.sweep.settings import Settings
 
@@ -77,11 +77,11 @@ class MethodSearch:
         return [params for identity, params in {key(p): p for p in wanted}.items() if identity not in tried]
 
     @cached_property
-    def search(self) -> Search:
+    def search(self) -> AnySearch:
         """Made on first use, since refilling it is the slow part of going on with a sweep."""
         seed = zlib.crc32(f"{self.settings.seed} {self.layer.describe()} {self.method}".encode())
         space = search_space(self.layer, self.method, self.target, self.settings.limits)
-        search = Search(space, sampler=self.settings.sampler, seed=seed, warm_starts=self.warm_starts)
+        search = new_search(space, self.settings.sampler, seed, self.warm_starts)
         for trial in self.trials:
             search.tell(trial.params, *self._score(trial))
         return search
@@ -158,11 +158,13 @@ class LayerSearch:
         warm_starts: Callable[[Layer, str], Sequence[Params]],
     ) -> None:
         self.layer, self.target, self.limits = layer, target, settings.limits
-        self.finalists = {one.trial.uuid: one for one in past.finalists}  # of the last round
+        # Of the last round. Those of a user's method that is not loaded pass into the next as they are.
+        self.finalists = {one.trial.uuid: one for one in past.finalists if one.trial.method in loaded_names()}
+        self.not_loaded = [one for one in past.finalists if one.trial.uuid not in self.finalists]
         self.provisional = False  # that round was brief, and builders may have kept the host busy
         # A method that this sweep leaves out keeps its place in the finals.
         self.placed = {one.trial.method for one in (*past.finalists, *past.stale) if one.outcome.ran}
-        order = dict.fromkeys([*default_methods(layer, target), *METHOD_NAMES])
+        order = dict.fromkeys([*default_methods(layer, target), *loaded_names()])
         self.searches = [
             MethodSearch(layer, method, target, settings, partial(warm_starts, layer, method))
             for method in order

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field
 
 from tuner.errors import InputError
-from tuner.kernels.core.layer import one_of
 from tuner.kernels.core.limits import Limits
-from tuner.kernels.methods import METHOD_NAMES
-from tuner.search import SAMPLERS
+from tuner.kernels.core.method import Method
+from tuner.kernels.methods import METHOD_NAMES, find_method, loaded_names
+from tuner.search import Sampler, checked_sampler
 
 DEFAULT_TRIALS = 20
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "": 1}
@@ -20,17 +20,21 @@ class Settings:
     trials: int | None = None  # for each layer and method; DEFAULT_TRIALS unless `time_s` is given
     time_s: float | None = None
     limits: Limits = field(default_factory=Limits)
-    sampler: str = "guided"
+    sampler: Sampler = "guided"
     seed: int = 0
     jobs: int | None = None
     cooldown_s: float = 2.0
     deadline_s: float = 60.0  # of one build, and of one trial beyond its expected time
     retry_failed: bool = False
+    own: tuple[Method, ...] = field(
+        init=False
+    )  # the user's among `methods`: they travel to a farm's processes
 
     def __post_init__(self) -> None:
-        named = {one_of("method", method, METHOD_NAMES) for method in self.methods}
-        object.__setattr__(self, "methods", tuple(m for m in METHOD_NAMES if m in named or not named))
-        object.__setattr__(self, "sampler", one_of("sampler", self.sampler, SAMPLERS))
+        named = [find_method(method).name for method in self.methods or METHOD_NAMES]
+        object.__setattr__(self, "methods", tuple(name for name in loaded_names() if name in named))
+        object.__setattr__(self, "own", tuple(find_method(m) for m in self.methods if m not in METHOD_NAMES))
+        object.__setattr__(self, "sampler", checked_sampler(self.sampler))
         for name, least, most in (("trials", 1, 10**9), ("jobs", 1, 256), ("seed", 0, 2**62)):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int) and least <= value <= most):

@@ -17,6 +17,7 @@ from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params
 from tuner.kernels.methods import code_hash, make_plan, make_space
+from tuner.kernels.methods.stored_params import params_today, plan_today
 from tuner.sweep.crop import crop
 from tuner.sweep.downfalls import MACHINE_DOWN
 from tuner.sweep.searches import MethodSearch
@@ -92,11 +93,9 @@ class Trials:
             return None
         trial = self.new(layer, method, params, MACHINE_DOWN, plan)
         screened = crop(layer, self.target)
-        if screened != layer:
-            near = make_space(screened, method, self.target).nearest(params)
-            plan, screened = (
-                (make_plan(screened, method, near, self.target), screened) if near else (plan, layer)
-            )
+        near = params_today(screened, method, params, self.target) if screened != layer else None
+        cropped = plan_today(screened, method, near, self.target) if near else None
+        plan, screened = (cropped, screened) if cropped else (plan, layer)
         answers = self.processes.references.sample(screened, self.settings.seed)
         trial, scale = replace(trial, cropped=screened != layer), layer.operations / screened.operations
         return Candidate(search, trial, plan, self.processes.build(plan), answers, scale)

@@ -11,9 +11,13 @@ class Choice:
 
     method: str
     params: Mapping[str, Any]
-    source: str = "measured"  # or predicted (from the device's other layers), or default
+    source: str = (
+        "measured"  # or predicted (from the device's other layers), default, or given (by the caller)
+    )
     time_us: float | None = None  # of a measured choice, by the host's clock
     device_us: float | None = None  # the same while the queue is never empty; the first release has none
+    spread_us: float | None = None  # the interquartile range of the samples of `time_us`
+    device_spread_us: float | None = None
     plan_hash: str = ""  # of the plan that passed the full check; empty if none did
     stale: bool = False  # the evidence is from another driver, device or version of the kernels
     expected_slowdown: float | None = None  # of a predicted method against the best, on held-out layers

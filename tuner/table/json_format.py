@@ -1,18 +1,22 @@
 """The JSON form of a table. docs/formats.md describes it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tuner.errors import InputError
+from tuner.kernels.core.conditions import OwnMethod, OwnMethods, joined, like
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target
 from tuner.table.choice import Choice
-from tuner.table.rule import Rule, rule_from_data, rule_to_data
+from tuner.table.rule import rule_from_data, rule_to_data
+
+if TYPE_CHECKING:
+    from tuner.table.table import Table
 
 FORMAT = "tuner-table"
 VERSION = 1
@@ -25,35 +29,31 @@ _RESULT: dict[str, Any] = {
     "plan_hash": str,
     "stale": bool,
 }
+_LATER = ("device_us", "spread_us", "device_spread_us")  # which the first release lacks
 _RESULT_VALUES = itemgetter(*_RESULT)
 _PARAMETER_TYPES = {int, str}
 _T = TypeVar("_T")
 
 
-def write(
-    target: Target,
-    limits: Limits,
-    measured: Mapping[Layer, Sequence[Choice]],
-    rule: Rule,
-    methods: Sequence[str],
-    code_hash: str,
-) -> str:
+def write(table: "Table") -> str:
     """One line an entry, so that two tables compare well line by line."""
     head = {
         "format": FORMAT,
         "version": VERSION,
-        "device": asdict(target),
-        "limits": asdict(limits),
-        "methods": methods,
-        "code_hash": code_hash,
-        "rule": rule_to_data(rule),
+        "device": asdict(table.target),
+        "limits": asdict(table.limits),
+        "methods": table.methods,
+        **({"own_methods": {name: asdict(one) for name, one in table.own.items()}} if table.own else {}),
+        "code_hash": table.code_hash,
+        "rule": rule_to_data(table.rule),
     }
     entries = (
         {
             "layer": layer.to_columns(),
-            "results": [{key: getattr(one, key) for key in (*_RESULT, "device_us")} for one in choices],
+            **({"networks": table.networks[layer]} if layer in table.networks else {}),
+            "results": [{key: getattr(one, key) for key in (*_RESULT, *_LATER)} for one in choices],
         }
-        for layer, choices in measured.items()
+        for layer, choices in table.measured.items()
     )
     lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in head.items()]
     lines.append(
@@ -82,10 +82,18 @@ def read(path: Path) -> dict[str, Any]:
         )
     try:
         _checked(data, "version", int)
+        target, entries = _record(Target, data["device"]), _checked(data, "entries", list)
+        measured = list(map(_entry, entries))
         return {
-            "target": _record(Target, data["device"]),
+            "target": target,
             "limits": _record(Limits, data["limits"]),
-            "measured": dict(map(_entry, _checked(data, "entries", list))),
+            "measured": dict(measured),
+            "own": _own_methods(data, measured if target.imported else ()),
+            "networks": {
+                layer: _texts(entry, "networks")
+                for (layer, _), entry in zip(measured, entries, strict=True)
+                if "networks" in entry
+            },
             "rule": rule_from_data(data["rule"]),
             "methods": tuple(_checked(data, "methods", list)),
             "code_hash": _checked(data, "code_hash", str),
@@ -94,6 +102,26 @@ def read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged: {error} is missing") from error
     except (AttributeError, TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
+
+
+def _own_methods(data: Mapping[str, Any], imported: Iterable[tuple[Layer, Sequence[Choice]]]) -> OwnMethods:
+    """The first release's imported tables do not say where a method applies, but show where it ran."""
+    if "own_methods" not in data:
+        seen = [{one.method: OwnMethod("", (like(layer),))} for layer, found in imported for one in found]
+        return joined(seen)
+    own = {
+        name: OwnMethod(_checked(one, "file", str), _texts(one, "applies"))
+        for name, one in data["own_methods"].items()
+    }
+    for one in own.values():
+        _ = one.alternatives  # damaged conditions are found now
+    return own
+
+
+def _texts(data: Mapping[str, Any], key: str) -> tuple[str, ...]:
+    if not all(isinstance(one, str) for one in _checked(data, key, list)):
+        raise TypeError(f"{key} must be a list of texts")
+    return tuple(data[key])
 
 
 def _entry(data: Mapping[str, Any]) -> tuple[Layer, tuple[Choice, ...]]:
@@ -112,11 +140,8 @@ def _choice(result: Mapping[str, Any]) -> Choice:
     if not _PARAMETER_TYPES.issuperset(map(type, params.values())):
         for name in params:
             _checked(params, name, int | str)
-    if (device_us := result.get("device_us")) is not None:  # the first release has none
-        _checked(result, "device_us", int | float)
-    return Choice(
-        method=method, params=params, time_us=time_us, device_us=device_us, plan_hash=plan_hash, stale=stale
-    )
+    later = {key: _checked(result, key, int | float) for key in _LATER if result.get(key) is not None}
+    return Choice(method=method, params=params, time_us=time_us, plan_hash=plan_hash, stale=stale, **later)
 
 
 def _record(cls: type[_T], data: Mapping[str, Any]) -> _T:

@@ -1,13 +1,23 @@
 """How a table answers: with a measured winner, else by its rule, else with the default."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from tuner.errors import NotApplicable, Status
+from tuner.errors import InputError, NotApplicable, Status
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.methods import METHOD_NAMES, applies, code_hash, default_methods
+from tuner.kernels.methods import (
+    METHOD_NAMES,
+    code_hash,
+    default_methods,
+    loaded_names,
+    may_choose,
+    not_loaded,
+)
 from tuner.kernels.methods.stored_params import plan_today
 from tuner.table.choice import Choice
 from tuner.table.prediction import Neighbours, usable_params
@@ -20,9 +30,22 @@ _CLOSE = 3.0  # doublings. With no rule to go by, only a layer this similar lend
 _REMEMBERED = 4096  # answers; a server that sees endless new shapes must not grow without bound
 
 
-def may_apply(layer: Layer, method: str) -> bool:
-    """We know of no condition on an imported method that is not one of ours."""
-    return method not in METHOD_NAMES or applies(layer, method)
+def require_loaded(table: "Table", choice: Choice) -> None:
+    """For a caller that is about to make the choice's plan."""
+    if choice.method in table.own and choice.method not in loaded_names():
+        raise InputError(not_loaded(choice.method, table.own[choice.method].file))
+
+
+def last_resort(table: "Table") -> list[str]:
+    """The methods that are not ours, the one that loses least on its own measured layers first.
+
+    They follow the rule and our defaults. For imported times, they take the place of those defaults.
+    """
+    losses = defaultdict(list)
+    for choices in table.measured.values():
+        for one in choices:
+            losses[one.method].append(math.log((one.time_us or 1) / (choices[0].time_us or 1)))
+    return sorted(losses.keys() & table.own, key=lambda name: (fmean(losses[name]), name))
 
 
 class Lookups:
@@ -36,12 +59,17 @@ class Lookups:
             choice = self._recall(layer) if layer in self._table.measured else self._predict(layer)
             if len(self._answers) >= _REMEMBERED:
                 self._answers.clear()
-            self._answers[layer] = choice
+            if not self._table.own:  # else the answer changes when a file of methods is loaded
+                self._answers[layer] = choice
         return choice
 
     @cached_property
     def _neighbours(self) -> Neighbours:
         return Neighbours(self._table.measured)
+
+    @cached_property
+    def _last_resort(self) -> list[str]:
+        return last_resort(self._table)
 
     @cached_property
     def _other_code(self) -> bool:
@@ -57,16 +85,18 @@ class Lookups:
 
     def _recall(self, layer: Layer) -> Choice:
         results = self._table.measured[layer]
+        if self._target.imported:
+            return results[0]
         # The first release let plans that keep values in half win under strict limits.
         choice = next((one for one in results if self._table.limits.admits(one.params)), None)
         if choice is None:
             return self._nearest(layer)
-        if self._target.imported:  # a method's name and time, with no parameters of ours
-            return replace(choice, params=self._params(layer, choice.method, warm_start=False) or {})
         if self._table.foreign:
             methods = [other.method for other in self._table.measured[layer]]
             return self._first(layer, methods, "predicted") or self._default(layer)
-        if not choice.stale and not self._other_code:
+        if choice.method in self._table.own and choice.method not in loaded_names():
+            return choice  # only its file can tell whether it is stale
+        if not choice.stale and not self._other_code and choice.method in METHOD_NAMES:
             return choice
         plan = plan_today(layer, choice.method, choice.params, self._target)
         if plan is not None and self._table.limits.has_room(plan.workspace_bytes):
@@ -91,8 +121,19 @@ class Lookups:
         return (close and self._first(layer, [guess.method], "predicted")) or guess
 
     def _default(self, layer: Layer) -> Choice:
-        choice = self._first(layer, default_methods(layer, self._target), "default")
+        ours = [] if self._target.imported else default_methods(layer, self._target)
+        asked = [name for name in self._table.methods if name in loaded_names() and not self._target.imported]
+        choice = (
+            self._first(layer, ours, "default")
+            or self._first(layer, self._last_resort, "predicted")
+            or self._first(layer, asked, "default")
+        )
+        if choice is None and self._target.imported:
+            reason = f"none was declared for, or timed on, a layer like {layer.describe()}"
+            raise NotApplicable("every imported method", "lookup", reason)
         if choice is None:
+            for name in self._table.methods:
+                require_loaded(self._table, Choice(method=name, params={}))
             reason = f"none fits {layer.describe()} on {self._target.name} within the table's limits"
             raise NotApplicable(
                 ", ".join(self._table.methods) or "every method", "lookup", reason, Status.TOO_LARGE
@@ -102,7 +143,8 @@ class Lookups:
     def _first(self, layer: Layer, methods: Iterable[str], source: str) -> Choice | None:
         warm_start = source == "predicted"
         for method in methods:
-            if self._allows(method) and may_apply(layer, method):
+            # A default needs no evidence. Its own method is asked whether it takes the layer.
+            if self._allows(method) and (not warm_start or may_choose(layer, method, self._table.own)):
                 params = self._params(layer, method, warm_start=warm_start)
                 if params is not None:
                     return Choice(
@@ -114,7 +156,7 @@ class Lookups:
         return method in self._table.methods or not self._table.methods
 
     def _params(self, layer: Layer, method: str, *, warm_start: bool) -> Mapping[str, Any] | None:
-        if method not in METHOD_NAMES:
+        if self._target.imported or method not in loaded_names():
             return {} if self._target.imported else None
         neighbours = self._neighbours.nearest(layer, method) if warm_start else []
         return usable_params(layer, method, neighbours, self._target, self._table.limits)

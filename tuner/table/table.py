@@ -1,13 +1,14 @@
 """`Table`: one device's results in read-only form. Loading and looking up need only the standard library."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.errors import InputError
+from tuner.kernels.core.conditions import OwnMethods, joined
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits, limits_from
 from tuner.kernels.core.target import Target
@@ -37,6 +38,8 @@ class Table:
     methods: tuple[str, ...] = ()  # the only ones that a lookup may give; empty for all
     code_hash: str = ""  # of the kernel code that `measured` was last compared with
     foreign: bool = False  # the results are another device model's
+    own: OwnMethods = field(default_factory=dict)  # the methods that are not ours
+    networks: Mapping[Layer, Sequence[str]] = field(default_factory=dict)  # that an imported layer came in
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Table":
@@ -71,7 +74,7 @@ class Table:
     @classmethod
     def from_results(
         cls,
-        by_layer: Iterable["LayerResult"],
+        by_layer: Sequence["LayerResult"],
         target: Target,
         limits: Limits,
         rule: Rule,
@@ -86,6 +89,8 @@ class Table:
                     params=best.trial.params,
                     time_us=best.outcome.time_us,
                     device_us=best.outcome.device_us,
+                    spread_us=best.outcome.spread_us,
+                    device_spread_us=best.outcome.device_spread_us,
                     plan_hash=best.trial.plan_hash,
                     stale=result.entries[best.trial.method].stale,
                 )
@@ -94,17 +99,24 @@ class Table:
             for result in by_layer
             if result.ranking
         }
-        return cls(target, limits, measured, rule, tuple(sorted(methods)), code_hash())
+        own = joined(result.own for result in by_layer)
+        own = {name: one for name, one in own.items() if name in methods or not methods}
+        return cls(target, limits, measured, rule, tuple(sorted(methods)), code_hash(), own=own)
 
     def to_json(self) -> str:
-        return json_format.write(
-            self.target, self.limits, self.measured, self.rule, self.methods, self.code_hash
-        )
+        return json_format.write(self)
 
     def on(self, target: Target) -> "Table":
         """This table for use on `target`. Under another driver or model, its choices are marked stale."""
         if target == self.target:
             return self
+        if (
+            self.target.imported
+        ):  # its times and parameters are of other kernels, so only the names carry over
+            bare = {
+                layer: [replace(one, params={}) for one in found] for layer, found in self.measured.items()
+            }
+            self = replace(self, measured=bare, own={})
         stale = target.identity != self.target.identity
         measured = {
             layer: tuple(replace(choice, stale=choice.stale or stale) for choice in choices)
@@ -112,6 +124,13 @@ class Table:
         }
         foreign = self.foreign or target.model != self.target.model
         return replace(self, target=target, measured=measured, code_hash="", foreign=foreign)
+
+    def limited_to(self, methods: Collection[str]) -> "Table":
+        """With only these methods, or all of them if none is named. Not public."""
+        kept = {layer: [c for c in found if c.method in methods] for layer, found in self.measured.items()}
+        own = {name: one for name, one in self.own.items() if name in methods}
+        measured = {layer: found for layer, found in kept.items() if found}
+        return replace(self, measured=measured, methods=tuple(sorted(methods)), own=own) if methods else self
 
     def lookup(self, layer: Layer) -> Choice:
         """Never tunes, and never touches a device. Raises NotApplicable if no method fits the layer."""

@@ -59,8 +59,10 @@ class Measurer(Stopwatch, Service):
     def screen(self, answers: Answers, plan: Plan, limits: Limits, best_us: float) -> Outcome:
         """Checks one run, and times the plan for as long as it may yet beat `best_us`."""
         with self._load(answers, [plan]):
-            self._poison()
-            (first_us,) = self._clock_us([Step(0, 1)])
+            # A user's kernel that writes into its input shows on a second run. Else the next trial is blamed.
+            for _ in range(1 + plan.run[0].program.is_users):
+                self._poison()
+                (first_us,) = self._clock_us([Step(0, 1)])
             outcome = _judge(answers.layer, *self._errors(), limits)
             return self._time_trial(outcome, first_us, best_us) if outcome.ran else outcome
 

@@ -12,7 +12,7 @@ import pyopencl as cl
 
 from tuner.errors import Fault, Status
 
-Sizes = tuple[int]
+Sizes = tuple[int, ...]
 
 
 def built_program(context: cl.Context, device: cl.Device, code: str | bytes, options: str) -> Any:
@@ -59,9 +59,11 @@ def launch_arguments(
     queue: cl.CommandQueue, kernel: cl.Kernel, size: Sizes, local_size: Sizes, offset: Sizes | None
 ) -> tuple[Any, ...]:
     """Converted once. The caller keeps the queue and the kernel alive."""
-    sizes = (value and ctypes.byref(ctypes.c_size_t(value[0])) for value in (offset, size, local_size))
+    sizes = (
+        value and ctypes.byref((ctypes.c_size_t * len(value))(*value)) for value in (offset, size, local_size)
+    )
     handles = (ctypes.c_void_p.from_param(one.int_ptr) for one in (queue, kernel))
-    return (*handles, 1, *sizes, 0, None, None)
+    return (*handles, len(size), *sizes, 0, None, None)
 
 
 @cache

@@ -164,12 +164,10 @@ class LoadedPlan:
                 kernel.set_arg(index, np.int32(arg))
             elif arg in self.memory:
                 kernel.set_arg(index, self.memory[arg])
-        size = launch.local_size
         return (
             kernel,
-            (launch.groups * size,),
-            (size,),
-            (launch.first_group * size,) if launch.first_group else None,
+            *launch.sizes,
+            (launch.first_group * launch.local_size,) if launch.first_group else None,
         )
 
     def bind(self, name: str, memory: Any) -> None:

@@ -47,9 +47,10 @@ _SYNONYMS = {  # among them the names that Keras, PyTorch, ONNX, TFLite, Caffe a
     "layout": ("data_format", "in_layout"),
     "bias": ("use_bias", "has_bias", "bias_term"),
     "activation": ("activation_function", "fused_activation_function"),
+    "params": ("parameters",),
     "time_us": ("time_\N{MICRO SIGN}s", "time_\N{GREEK SMALL LETTER MU}s"),
 }
-_MAY_TRAIL_OFF = {None, "name", "tiles", "activation"}  # columns that a short row may leave out
+_MAY_TRAIL_OFF = {None, "name", "tiles", "activation", "params", "network", "applies"}  # in a short row
 _TOTALS = ("total", "total:", "totals", "grand total")
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_CHARS = 2**16
@@ -74,11 +75,13 @@ def read_rows(path: str | os.PathLike[str], extra: Sequence[str] = ()) -> Iterat
         yield from parse_rows(decode(read_bytes(Path(path), MAX_TEXT_BYTES)), str(path), extra)
 
 
-def read_measurements(path: str | os.PathLike[str], extra: Sequence[str], column: str) -> list[Row]:
+def read_measurements(
+    path: str | os.PathLike[str], extra: Sequence[str], column: str, optional: Sequence[str] = ()
+) -> list[Row]:
     """As `read_rows`, with the numbers of the extra `column` rewritten in Python's notation."""
     with located(path):
         text = decode(read_bytes(Path(path), MAX_TEXT_BYTES))
-        rows = list(parse_rows(text, str(path), extra))
+        rows = list(parse_rows(text, str(path), extra, optional))
         header = _find_header(text, _spellings(extra))
         comma_separated = header is not None and header.delimiter == ","
         mark = decimal_mark((row.extra[column] for row in rows), comma_separated=comma_separated)
@@ -92,8 +95,10 @@ def looks_like_table(text: str) -> bool:
     return _find_header(text, _spellings(())) is not None
 
 
-def parse_rows(text: str, source: str, extra: Sequence[str] = ()) -> Iterator[Row]:
-    spellings = _spellings(extra)
+def parse_rows(
+    text: str, source: str, extra: Sequence[str] = (), optional: Sequence[str] = ()
+) -> Iterator[Row]:
+    spellings = _spellings([*extra, *optional])
     header = _find_header(text, spellings)
     if header is None:
         raise InputError(f"found no header row; name the columns from {_NAMES_TO_USE}")
@@ -113,7 +118,9 @@ def parse_rows(text: str, source: str, extra: Sequence[str] = ()) -> Iterator[Ro
                 note(f"{source}: line {line} is taken as a row of totals and is ignored")
             elif any(row) and row != header.titles and not _is_comment(row):
                 cells = _cells(row, columns)
-                yield Row(line, parse_layer(cells), {name: cells.get(name, "") for name in extra})
+                yield Row(
+                    line, parse_layer(cells), {name: cells.get(name, "") for name in (*extra, *optional)}
+                )
             line = first + reader.line_num
     except (InputError, csv.Error) as error:
         raise at(f"line {line}", error) from error

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -112,7 +113,9 @@ class Schedule:
                 self._guessed_s + guessed_s,
                 self._taken_s + time.monotonic() - began,
             )
-            self._store.set_finalists(self._target, search.layer, finalists)
+            self._store.set_finalists(self._target, search.layer, [*finalists, *search.not_loaded])
+            for name in {one.trial.method for one in search.not_loaded}:
+                warnings.warn(f"{name} keeps its earlier times, since its file was not named", stacklevel=1)
             search.finalists = {one.trial.uuid: one for one in finalists}
             rejected = {one.trial.uuid for one in finalists if _failed(one, search)}
             for own in search.searches:

@@ -1,0 +1,115 @@
+"""`tuner source`: a configuration's kernels with their comments, and all that is needed to launch them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tuner.escape import terminal_text
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.plan import Launch, Plan, Program
+from tuner.kernels.core.source import with_comments
+from tuner.kernels.core.space import format_params
+from tuner.kernels.methods import make_plan
+from tuner.reports.output import json_text, slug
+from tuner.table.choice import Choice
+from tuner.table.lookup import require_loaded
+from tuner.table.table import Table
+
+INDEX = "launches.json"
+VERSION = 1
+
+_ROLES = {
+    "input": "you fill it for each run",
+    "output": "the result",
+    "given": "you fill it once",
+    "temporary": "needed only while the weights are prepared",
+    "prepared": "written once, and kept",
+    "workspace": "scratch memory of a run",
+}
+_GIVEN = {
+    "weights": "as (out, in / groups, kh, kw)",
+    "epilogue": "with a row of biases and a row of slopes, each zeros where the layer has none",
+}
+
+
+def source_files(table: Table, layers: Iterable[Layer]) -> Iterator[tuple[str, str]]:
+    """The name and text of each program of each layer, and last of the index."""
+    entries, taken = [], Counter[str]()
+    for layer in layers:
+        choice = table.lookup(layer)
+        require_loaded(table, choice)
+        plan, files = make_plan(layer, choice.method, choice.params, table.target), dict[Program, str]()
+        for launch in plan.prepare + plan.run:
+            if launch.program not in files:
+                stem = slug(f"{layer.describe()} {launch.kernel}")
+                taken[stem] += 1
+                files[launch.program] = stem + f"-{taken[stem]}" * (taken[stem] > 1) + ".cl"
+        head = "".join(
+            f"// {_comment(line)}".rstrip() + "\n" for line in _about(table, layer, choice, plan, files)
+        )
+        for program, name in files.items():
+            this = f"//\n// This is {name}. Its build options: {program.options or 'none'}\n\n"
+            yield name, head + this + with_comments(program)
+        entries.append(_entry(layer, choice, plan, files))
+    device = {"name": table.target.name, "driver": table.target.driver}
+    yield (
+        INDEX,
+        json_text({"format": "tuner-source", "version": VERSION, "device": device, "layers": entries}),
+    )
+
+
+def _about(
+    table: Table, layer: Layer, choice: Choice, plan: Plan, files: dict[Program, str]
+) -> Iterator[str]:
+    how = f"measured at {choice.time_us:.1f} us" if choice.time_us else f"{choice.source}, and not measured"
+    yield f"{layer.describe()}, for {table.target.name}"
+    yield f"{choice.method}, {how}{', stale' * choice.stale}: {format_params(choice.params)}"
+    yield from ("", "Buffers")
+    for one in plan.buffers:
+        kind = f"{one.element} {'x'.join(map(str, one.shape))}{', a 2-D RGBA image' * one.image}"
+        content = _GIVEN.get(one.name, "")
+        if one.name == "epilogue" and layer.quantised:
+            content = "with the zero points, biases and scales that `requantise` reads"
+        yield f"  {one.name}: {kind}, {one.size_bytes} bytes; {_ROLES[one.role]} {content}"
+    for title, launches in (
+        ("Launches that prepare the weights, once", plan.prepare),
+        ("Launches of a run", plan.run),
+    ):
+        yield from ("", title) if launches else ()
+        for launch in launches:
+            data = _launch(launch, files)
+            sizes = ", ".join(
+                f"{name} {data[name]}" for name in ("global", "local", "offset") if any(data[name])
+            )
+            yield f"  {launch.kernel}({', '.join(map(str, launch.args))}) of {data['file']}; {sizes}"
+
+
+def _comment(line: str) -> str:
+    """A driver's name for its device must not end the comment, or carry it on to the next line."""
+    return terminal_text(line).replace("\\", "/").replace("??", "?")
+
+
+def _entry(layer: Layer, choice: Choice, plan: Plan, files: dict[Program, str]) -> dict[str, Any]:
+    buffers = ("name", "role", "element", "shape", "image", "size_bytes")
+    return {
+        "name": layer.name,
+        "layer": layer.to_columns(),
+        **{name: getattr(choice, name) for name in ("method", "source", "stale", "time_us")},
+        "params": dict(choice.params),
+        "buffers": [{name: getattr(one, name) for name in buffers} for one in plan.buffers],
+        "prepare": [_launch(one, files) for one in plan.prepare],
+        "run": [_launch(one, files) for one in plan.run],
+    }
+
+
+def _launch(launch: Launch, files: dict[Program, str]) -> dict[str, Any]:
+    whole, local = map(list, launch.sizes)
+    return {
+        "file": files[launch.program],
+        "options": launch.program.options,
+        "kernel": launch.kernel,
+        "args": launch.args,
+        "global": whole,
+        "local": local,
+        "offset": [launch.first_group * launch.local_size] + [0] * len(launch.more_axes),
+    }

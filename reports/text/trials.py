@@ -1,0 +1,33 @@
+"""`tuner trials` as text: a table for each device and layer."""
+
+import pandas as pd
+
+from tuner.kernels.core.layer import COLUMNS, Layer
+from tuner.kernels.core.space import format_params
+from tuner.reports.text.blocks import Block, Grid, Heading, as_text
+from tuner.reports.wording import digits
+
+
+def trials_text(frame: pd.DataFrame) -> str:
+    """`frame` is as `read_trials` gives it."""
+    tables: dict[str, list[tuple[str, ...]]] = {}
+    for row in frame.convert_dtypes().to_dict("records"):
+        known = {str(name): value for name, value in row.items() if not pd.isna(value)}
+        layer = Layer.from_columns({name: known.get(name) for name in COLUMNS})
+        params = {name.removeprefix("params_"): v for name, v in known.items() if name.startswith("params_")}
+        notes = ["default"] * known["is_default"] + ["outdated"] * known["outdated"]
+        tables.setdefault(f"{layer.describe()} on {known['device']}, driver {known['driver']}", []).append(
+            (
+                known["method"],
+                str(known["number"]),
+                ", ".join([known["status"], *notes]),
+                *(digits(known.get(name)) for name in ("time_us", "device_us")),
+                f"{known['error']:.1e}" if "error" in known else "-",
+                format_params(params),
+            )
+        )
+    blocks: list[Block] = []
+    for title, rows in tables.items():
+        titles = ("method", "trial", "status", "us", "device us", "error", "parameters")
+        blocks += [Heading(title), Grid(titles, "<><>>><", sorted(rows, key=lambda row: row[0]))]
+    return as_text(blocks or ["The database holds no trials. `tuner sweep` measures some."])
