@@ -21,6 +21,14 @@ def own_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def no_own_methods_left():
+    """Each test starts as a new process would, with none of a user's methods loaded."""
+    yield
+    if methods := sys.modules.get("tuner.kernels.methods"):
+        methods._OWN.clear()
+
+
 @pytest.fixture(scope="session")
 def cpu(own_folders):
     from tuner.device.discovery.self_test import choose_device

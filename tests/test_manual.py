@@ -38,6 +38,7 @@ def folder(tmp_path_factory):
     )
     save(helper.make_model(graph), path / "model.onnx")
     (path / "layers.csv").write_text("height,width,in_channels,out_channels,kernel\n8,8,4,4,3\n")
+    (path / "mine.py").write_text(blocks(ROOT / "docs" / "your-kernels.md", "python")[0])
     (path / "run.log").write_text("MIOpenDriver conv -n 1 -c 4 -H 8 -W 8 -k 4 -F 1\n")
     for args in (
         ["sweep", "layers.csv", *SHORT],
@@ -72,7 +73,7 @@ def test_python(folder, page, monkeypatch):
     monkeypatch.syspath_prepend(folder)
     (folder / "snippet.py").write_text(code)
     with warnings.catch_warnings(action="ignore"):
-        assert runpy.run_path("snippet.py", names).keys() & {"layer", "layers", "model"}
+        assert runpy.run_path("snippet.py", names).keys() & {"layer", "layers", "model", "METHODS"}
     sys.modules.pop("table", None)
 
 
@@ -80,11 +81,14 @@ def test_c_and_csv(folder):
     (snippet,) = blocks(ROOT / "docs" / "using-the-table.md", "c")
     include, body = snippet.split("\n", 1)
     (folder / "snippet.c").write_text(
-        f"{include}\nint main(void) {{{body} return method == TUNER_NO_METHOD || entry; }}"
+        f"{include}\nint main(void) {{{body} return method == TUNER_NO_METHOD || entry || !count; }}"
     )
     assert command("export", "--format=c", "-o", "table.h", cwd=folder).returncode == 0
     subprocess.run("cc -std=c99 snippet.c -o snippet && ./snippet", shell=True, cwd=folder, check=True)
-    for page, args in (("tuning-your-model.md", ["layers"]), ("reports.md", ["import", "--db=imported.db"])):
+    for page, args in (
+        ("tuning-your-model.md", ["layers"]),
+        ("your-kernels.md", ["import", "--db=imported.db"]),
+    ):
         (folder / "snippet.csv").write_text(blocks(ROOT / "docs" / page, "csv")[0])
         assert command(*args, "snippet.csv", cwd=folder).returncode == 0
 

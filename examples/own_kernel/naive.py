@@ -18,7 +18,8 @@ __kernel void conv(__global float *output, __global const float *input,
                 for (int p = 0; p < PIXELS; p++) {
                     const int in_y = y * STRIDE_H + ky - PAD_TOP, in_x = (x0 + p) * STRIDE_W + kx - PAD_LEFT;
                     const bool inside = in_y >= 0 && in_y < HEIGHT && in_x >= 0 && in_x < WIDTH;
-                    const float value = inside ? input[((n * HEIGHT + in_y) * WIDTH + in_x) * IN_CHANNELS + c] : 0;
+                    const int pixel = (n * HEIGHT + in_y) * WIDTH + in_x;
+                    const float value = inside ? input[pixel * IN_CHANNELS + c] : 0;
                     const int tap = (ky * KERNEL_W + kx) * IN_CHANNELS + c;
                     for (int k = 0; k < CHANNELS; k++)
                         sums[p][k] += value * weights[tap * OUT_CHANNELS + k0 + k];
@@ -35,11 +36,17 @@ naive = KernelMethod(
     source=SOURCE,
     function="conv",
     parameters={"CHANNELS": [1, 2, 4, 8, 16], "PIXELS": [1, 2, 4], "LX": [1, 4, 16], "LY": [1, 4]},
-    applies=lambda layer: (layer.groups, layer.dilation, layer.dtype, layer.layout) == (1, (1, 1), "f32", "nhwc"),
+    applies=lambda layer: (
+        (layer.groups, layer.dilation, layer.dtype, layer.layout) == (1, (1, 1), "f32", "nhwc")
+    ),
     valid=lambda layer, p: layer.out_channels % p["CHANNELS"] == 0,
     weights=lambda layer, p, w: w.transpose(2, 3, 1, 0),  # output channels last, so that they are neighbours
     launch=lambda layer, p: (
-        (layer.out_channels // p["CHANNELS"], -(-layer.out_width // p["PIXELS"]), layer.batch * layer.out_height),
+        (
+            layer.out_channels // p["CHANNELS"],
+            -(-layer.out_width // p["PIXELS"]),
+            layer.batch * layer.out_height,
+        ),
         (p["LX"], p["LY"], 1),
     ),
 )

@@ -22,7 +22,9 @@ best = passed.groupby("method").time_us.min()
 default = passed[passed.is_default].groupby("method").time_us.min()
 for method in best.sort_values().index:
     gain = default[method] / best[method]
-    print(f"{method:9} {best[method]:8.1f} us, {gain:.2f}x the speed of its default, {default[method]:.1f} us")
+    print(
+        f"{method:9} {best[method]:8.1f} us, {gain:.2f}x the speed of its default, {default[method]:.1f} us"
+    )
 
 export = ["export", "--db", "naive.db", "--method", "naive", "--format", "c", "-o", "naive.h"]
 subprocess.run([sys.executable, "-m", "tuner", *export], check=True)

@@ -35,13 +35,15 @@ def run_text(run: ModelRun, flags: Sequence[str]) -> str:
 
 
 def _comparison(run: ModelRun, peer: Comparison) -> Iterator[tuple[str, str]]:
-    yield (
-        peer.runtime,
-        f"{duration(peer.call_us)} a call on the CPU, {ratio(peer.call_us / run.call_us)} ours",
-    )
+    speed = ratio(peer.call_us / run.call_us)
+    yield peer.runtime, f"{duration(peer.call_us)} a call on the CPU, so our speed is {speed} its speed"
     limit = ERROR_LIMITS[run.dtype]
     for name, error in peer.errors.items():
-        remark = f", over the {limit:g} expected; no element is off by more than {peer.differences[name]:.1e}"
+        worst = peer.differences[name]
+        remark = f", over the {limit:g} expected; no element is off by more than {worst:.1e}"
+        remark += ". The output is nearly zero on random inputs, so compare on a real one" * (
+            worst < limit / 10
+        )
         yield "error", f"{error:.1e} in {name}{remark * (not error <= limit)}"
 
 

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tests.model.graphs import Net
-from tuner import Layer, Table
+from tuner import KernelMethod, Layer, Table
 from tuner.kernels import matmul, methods
 from tuner.kernels.core import source
 from tuner.kernels.core.target import Target
@@ -45,6 +45,13 @@ def model_plan(target, folder):
     return plan_for(graph, Table(target), None).plan
 
 
+def own_plan(target):
+    """It has each of our launches around a user's kernel."""
+    mine = KernelMethod("text", "void conv", "conv", launch=lambda *_: (1, 1), weights=lambda _, p, w: w.T)
+    layer = Layer(4, 4, 2, 2, 1, dtype="f16", activation="prelu")
+    return methods.make_plan(layer, mine.name, {"UNTUNED": 1}, target)
+
+
 def opening(file):
     return FILES[file].partition("\n\n")[0]
 
@@ -68,6 +75,7 @@ def test_every_injected_macro_is_explained_where_it_is_used(tmp_path):
     made = [one for target in TARGETS for one in plans(target)]
     assert {form for form, _ in made} >= {*matmul.FORMS, "plain", "halo"}
     made += [(None, model_plan(target, tmp_path)) for target in TARGETS]
+    made.append((None, own_plan(TARGETS[0])))
     kinds = set()
     for text in {program.source for _, plan in made for program in plan.programs}:
         head = text.partition(source._code("include/common.cl"))[0]

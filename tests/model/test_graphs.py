@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.model.graphs import Net, assert_close, random_net
 from tests.model.interpreter import interpret
-from tuner import Table
+from tuner import InputError, Table
 from tuner.kernels.core.target import Target
 from tuner.model import pairing
 from tuner.model.choosing import plan_for
@@ -100,3 +100,18 @@ def test_tensors_that_are_alive_together_never_share_a_buffer(drawn):
         assert numbers[a] != numbers[b] or one.last < other.first or other.last < one.first
     alive = [sum(size for first, last, size in lifetimes.values() if first <= at <= last) for at in range(90)]
     assert most_alive_bytes(lifetimes) == max(alive)
+
+
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_gelu(tmp_path, approximate):
+    net = Net(opset=20)
+    y = net.add("Gelu", net.input(2, 50), approximate=approximate)
+    graph = graph_of(net, tmp_path, y)
+    assert_close(interpret(graph, graph.steps, net.feed)[0], net.values[y], 1e-6)
+
+
+def test_a_size_that_the_model_cannot_take_is_named(tmp_path):
+    net = Net()
+    y = net.add("Reshape", net.input(1, 4, 6), np.array([1, 24]))
+    with pytest.raises(InputError, match=r"Reshape .* with x=1x4x7, a size that the model may not take"):
+        open_model(net.save(tmp_path, y)).graph("f32", {"x": (1, 4, 7)}, {})

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from tests.layers import KINDS, error_limit, random_layer
+from tests.own.kernels import plain, reordering, two_launches
 from tests.runtime.native import STRICT, compiled, needed, quick_cpu
 from tuner import Layer
 from tuner.kernels.core.layer import ACTIVATIONS, DTYPES
@@ -66,6 +67,18 @@ def assert_right(folder, entries, cases):
             y = np.fromfile(folder / f"{index}.{name}", ELEMENTS[layer.dtype])
             error = np.linalg.norm(y - expected) / np.linalg.norm(expected)
             assert error <= error_limit(layer, {}), (one.method, layer.describe())
+
+
+def test_a_users_kernels_with_launches_of_three_dimensions(harness, tmp_path):
+    plain(), reordering(), two_launches()
+    layers = [
+        Layer(5, 6, 3, 5, 3, padding=1, bias=True, activation="prelu", dtype=one) for one in ("f32", "f16")
+    ]
+    entries = [entry(layers[0], "mine"), entry(layers[1], "reordering"), entry(Layer(4, 5, 2, 3, 1), "two")]
+    cases = lay_out(tmp_path, entries)
+    assert (tmp_path / "plans.bin").read_bytes()[8] == 3
+    harness("run", tmp_path)
+    assert_right(tmp_path, entries, cases)
 
 
 def test_every_method_type_and_layout(harness, tmp_path):

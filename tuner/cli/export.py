@@ -8,6 +8,7 @@ import typer
 from tuner.cli import options
 from tuner.cli.report import Sets
 from tuner.errors import InputError
+from tuner.escape import terminal_text
 from tuner.kernels.core.layer import one_of
 
 if TYPE_CHECKING:
@@ -75,7 +76,10 @@ def export(
         origin = context.get_parameter_source("db")
         absent = origin and origin.name == "DEFAULT" and not Path(db).exists()
         variants = read_variants(sources or (), dtypes or (), inputs or ())
-        export_models(variants, None if absent else db, device, limits, output)
+        print(
+            *map(terminal_text, export_models(variants, None if absent else db, device, limits, output)),
+            sep="\n",
+        )
     else:
         from tuner.device.proof import checked_choices
 

@@ -4,6 +4,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -45,17 +46,19 @@ def choices(table: Table, layer: Layer, method: str | None = None) -> Iterator[C
 
 
 def given_choice(layer: Layer, method: str | None, params: Params, target: Target) -> Choice:
-    """Parameters that are left out take their default values."""
+    """Parameters that are left out take their default values, or the nearest that fit."""
     if method is None or not isinstance(params, Mapping):
         raise InputError(
             "`params` must be a dict of one method's parameters, and `method` must name that one"
         )
     space = make_space(layer, method, target)
     given = {name: value.item() if isinstance(value, np.generic) else value for name, value in params.items()}
-    whole = space.completed(given) | given
+    fixed = reduce(lambda narrower, pair: narrower.with_value(*pair), given.items(), space)
+    allowed = space.completed(given).items() >= given.items()
+    whole = (fixed.nearest(given) if allowed else None) or space.completed(given) | given
     if reason := space.violation(whole):
         raise InputError(f"{method} cannot run {layer.describe()} with these parameters: {reason}")
-    return Choice(method=method, params=space.completed(whole), source="given")
+    return Choice(method=method, params=whole, source="given")
 
 
 def first_working(

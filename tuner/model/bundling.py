@@ -23,8 +23,8 @@ from tuner.table.table import Table
 
 def export_models(
     variants: Sequence[Variant], db: str | None, device: str | None, limits: Limits, folder: Path
-) -> None:
-    """For a device of the database, or without one, for a device of this machine."""
+) -> list[str]:
+    """For a device of the database, or without one, for a device of this machine. Returns a line a model."""
     check_folder(folder)
     table, executor = _tuned(db, device, limits) if db else _untuned(device, limits)
     target, table = table.target, by_shape(table)
@@ -36,6 +36,11 @@ def export_models(
     if executor is None:
         needs = f"{target.name} with driver {target.driver} in this machine"
         warnings.warn(f"nothing was checked, since that needs {needs}", stacklevel=2)
+    return [
+        f"{one.name}: from {', '.join(one.plan.inputs)} to {', '.join(one.plan.outputs)}; "
+        f"{one.plan.sources.count('measured')} of {len(one.plan.sources)} layers tuned for {target.name}"
+        for one in models
+    ]
 
 
 def _tuned(db: str, device: str | None, limits: Limits) -> tuple[Table, Executor | None]:

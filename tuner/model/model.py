@@ -97,7 +97,7 @@ class Model:
                 shape = f" of shape {format_shape(port.shape)}" if port.shape else ""
                 raise InputError(
                     f"the input {name} must be {port.element}{shape}, "
-                    f"not {x.dtype} of shape {format_shape(x.shape)}"
+                    f"not {x.dtype} of shape {format_shape(x.shape) or '()'}"
                 )
         return arrays
 

@@ -22,7 +22,9 @@ def open_peer(path: Path, sizes: Sizes, threads: int) -> Peer:
     name, package = ("ONNX Runtime", "onnxruntime") if onnx else ("LiteRT", "ai-edge-litert")
 
     def refusal(error: Exception) -> InputError:
-        return InputError(f"{name} cannot run it, so there is nothing to compare with ({error})")
+        return InputError(
+            f"{name} cannot run it as given, so leave out --compare ({' '.join(str(error).split())})"
+        )
 
     def run(feed: Mapping[str, Array]) -> Mapping[str, Array]:
         try:

@@ -143,6 +143,6 @@ def _work(step: Step, layers: LayerPlans) -> str:
         shape = layer.describe().removesuffix(f" {layer.dtype} nhwc bias")
         return f"{_work(step.before, layers)}, then {shape}" if step.before else f"{layers[layer][0]} {shape}"
     if isinstance(step.source, Reduction):
-        return f"{'sum' if step.source.operation == 'add' else 'maximum'} for {step.out.size:,} values"
+        return f"{step.out.size:,} {'sums' if step.source.operation == 'add' else 'maxima'}"
     operations = dict.fromkeys(term.operation for term in step.formula.terms if isinstance(term, Apply))
-    return f"{' '.join(operations) or 'copy'} for {step.out.size:,} values"
+    return f"{step.out.size:,} elements: {', '.join(operations) or 'copy'}"

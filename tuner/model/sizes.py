@@ -1,6 +1,7 @@
 """The input sizes that a model is planned for."""
 
 import operator
+import reprlib
 from collections.abc import Mapping, Sequence
 
 from tuner.errors import InputError
@@ -13,7 +14,9 @@ Sizes = Mapping[str, tuple[int, ...]]
 def settled(file: ModelFile, given: Mapping[str, Sequence[int]]) -> Sizes:
     """The sizes that are given or that the file fixes, in the order of its inputs."""
     if not isinstance(given, Mapping) or not given.keys() <= file.inputs.keys():
-        raise InputError(f"`inputs` must give sizes by the names {list(file.inputs)}, not {given!r}")
+        raise InputError(
+            f"`inputs` must give sizes by the names {list(file.inputs)}, not {reprlib.repr(given)}"
+        )
     sizes = {}
     for name, port in file.inputs.items():
         shape = given.get(name, port.shape)
@@ -23,7 +26,7 @@ def settled(file: ModelFile, given: Mapping[str, Sequence[int]]) -> Sizes:
             sizes[name] = tuple(map(operator.index, shape))  # type: ignore[arg-type]
         except TypeError:
             raise InputError(
-                f"the size of {name} must be whole numbers, such as (1, 3, 224, 224), not {shape!r}"
+                f"the size of {name} must be whole numbers, as in (1, 3, 224, 224), not {reprlib.repr(shape)}"
             ) from None
         if port.shape is not None and len(port.shape) != len(sizes[name]):
             raise InputError(

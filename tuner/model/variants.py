@@ -66,6 +66,10 @@ def flagged_sizes(file: ModelFile, source: str, inputs: Sequence[str]) -> list[S
 
 def _variants(source: str, dtypes: Sequence[str], inputs: Sequence[str]) -> Iterator[Variant]:
     path = Path(os.path.expanduser(source))  # noqa: PTH111
+    if not path.exists():
+        raise InputError(
+            f"there is no file {source}; --whole takes an ONNX or a TFLite model, not a set of layers"
+        )
     with located(source):
         file = open_model(path)
         for sizes in flagged_sizes(file, source, inputs):

@@ -373,7 +373,7 @@ static plan_launch take_launch(reader *r, const plan *p, uint32_t program_count)
     for (uint32_t axis = 0; axis < launch.dimensions; axis++, first_group = 0) {
         /* Above the first local size stands the number of further dimensions. */
         const uint64_t groups = take_u32(r);
-        const uint32_t word = take_below(r, (axis ? 1 : 3) << 20), local_size = word % (1 << 20);
+        const uint32_t word = take_below(r, (axis ? 1u : 3u) << 20), local_size = word % (1 << 20);
         launch.dimensions += word >> 20;
         if (!groups || !local_size || first_group + groups > SIZE_MAX / local_size) r->bad = 1;
         launch.offset[axis] = (size_t)first_group * local_size;

@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+import threading
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -33,7 +34,9 @@ class OwnSamplerSearch:
         self._in_flight: dict[Key, optuna.Trial] = {}
         self._proposed = defaultdict[str, set[Any]](set)  # the values that the sampler has chosen
         with quiet():  # a sampler keeps the state of one study
-            self.study = optuna.create_study(sampler=copy.deepcopy(sampler), direction="minimize")
+            self.study = optuna.create_study(
+                sampler=copy.deepcopy(sampler, _new_locks(sampler)), direction="minimize"
+            )
         # A sampler calls this once it has nothing left. Optuna's own allows that only inside `optimize`.
         self.study.stop = lambda: setattr(self, "_stopped", True)  # type: ignore[method-assign]
 
@@ -102,3 +105,14 @@ class OwnSamplerSearch:
         if params:
             self.claim(params)
         return params
+
+
+def _new_locks(sampler: BaseSampler) -> dict[int, Any]:
+    """For `deepcopy`, which cannot copy the locks that some samplers hold."""
+    locks: dict[int, Any] = {}
+    for value in vars(sampler).values():
+        if isinstance(value, BaseSampler):
+            locks |= _new_locks(value)
+        elif isinstance(value, type(threading.Lock())):
+            locks[id(value)] = threading.Lock()
+    return locks

@@ -140,6 +140,18 @@ class _Fitter:
                 moved = [*rest[:place], method, *rest[place:]]
                 if moved != order and (lost := loss(moved)) < least - 1e-9:
                     order, least = moved, lost
+        # The later methods are the fallbacks, so those are put in order too, where that costs nothing.
+        for end in range(len(order) - 1, 0, -1):
+            for at in range(end):
+                first, second = order[at : at + 2]
+                if (
+                    sum(
+                        total[first] - total[second] for total in totals if first in total and second in total
+                    )
+                    > 0
+                ):
+                    swapped = [*order[:at], second, first, *order[at + 2 :]]
+                    order = swapped if loss(swapped) <= least + 1e-9 else order
         measured = self._losses(rows[rows < self._measured], order)
         ranking = tuple(self._methods[method] for method in order)
         return _Pruned(Leaf(ranking, len(measured), round(math.exp(measured.mean()), 4)), least + self._price)

@@ -133,7 +133,7 @@ def _log_times(samples: Samples, sizes: Sizes, features: Floats) -> Floats:
     for method in methods:
         rows = runs[:, method]
         shares = known[rows] / np.exp(measured[rows, method])[:, None]  # so that errors are relative
-        scale = shares.max(axis=0)
+        scale = np.where(shares.any(axis=0), shares.max(axis=0), 1)  # a method's layers may all lack a cost
         model = LinearRegression(fit_intercept=False, positive=True).fit(shares / scale, np.ones(len(shares)))
         prices = model.coef_ / scale
         errors[rows, method] = measured[rows, method] - np.log(known[rows] @ prices)

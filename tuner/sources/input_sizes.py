@@ -66,7 +66,7 @@ class InputSizes:
             settled[name] = wanted = self.given.get(key, own)
             if key in self.given:
                 self._accept(key, name, shape, own)
-            elif own != shape:
+            elif own != shape and own and None not in own:
                 note(f"{self.source}: an open batch is taken as 1; {_flag(name, own)} sets it")
             if wanted is None or None in wanted:
                 self._open[name] = wanted

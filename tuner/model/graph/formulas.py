@@ -24,6 +24,16 @@ def hard_swish(graph: Graph, x: Tensor) -> View:
     return graph.apply("mul", x, hard_sigmoid(graph, x))
 
 
+def gelu(graph: Graph, x: Tensor, *, approximate: bool) -> View:
+    apply = graph.apply
+    if approximate:
+        cubic = apply("add", x, apply("mul", x, x, x, 0.044715))
+        curve = apply("tanh", apply("mul", cubic, math.sqrt(2 / math.pi)))
+    else:
+        curve = apply("erf", apply("mul", x, math.sqrt(0.5)))
+    return apply("mul", x, apply("add", curve, 1.0), 0.5)
+
+
 def divide(graph: Graph, x: Tensor, by: Tensor) -> View:
     """By a constant, it multiplies, unless the reciprocal is past the range of a float."""
     if isinstance(by, View) or not ((np.abs(by) > 1e-30) & (np.abs(by) < 1e30)).all():

@@ -8,11 +8,11 @@ from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
 from tuner.model.graph.builder import Graph, Tensor
 from tuner.sources.files import at
-from tuner.sources.input_sizes import Shape
+from tuner.sources.input_sizes import Shape, format_shape
 
 INPUT_ELEMENTS = ("float32", "float16", "uint8", "int8", "int32")
 OUTPUT_ELEMENTS = ("float32", "float16")
-EIGHT_BIT = "it is an 8-bit model, which cannot be run whole; `tuner sweep` tunes its layers"
+EIGHT_BIT = "it is an 8-bit model, which cannot be run whole"
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,16 @@ class ModelFile:
         for name, shape in shapes.items():
             with node(graph, name, self.inputs[name].label("input")):
                 graph.input(name, shape, self.inputs[name].element)
-        for name, tensor in self.build(graph, {**graph.inputs, **settings}).items():
+        try:
+            outputs = self.build(graph, {**graph.inputs, **settings})
+        except InputError as error:
+            if chosen := {name: shape for name, shape in shapes.items() if shape != self.inputs[name].shape}:
+                sizes = ", ".join(f"{name}={format_shape(shape)}" for name, shape in chosen.items())
+                raise InputError(
+                    f"{error}. That is with {sizes}, a size that the model may not take"
+                ) from error
+            raise
+        for name, tensor in outputs.items():
             with node(graph, name, self.outputs[name].label("output")):
                 graph.output(name, tensor, self.outputs[name].element)
         return graph
@@ -76,7 +85,7 @@ def refuse(operators: Iterable[str], *, eight_bit: bool = False) -> None:
     names = ", ".join(sorted(set(operators)))
     causes = [EIGHT_BIT] * eight_bit + [f"these operators are not supported: {names}"] * bool(names)
     if causes:
-        raise InputError("; ".join(causes))
+        raise InputError("; ".join([*causes, "`tuner sweep` without --whole still tunes its layers"]))
 
 
 @contextmanager

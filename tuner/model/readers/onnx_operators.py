@@ -151,6 +151,9 @@ OPERATORS: dict[str, Callable[[Node], Tensor | list[Tensor]]] = {
     "HardSigmoid": lambda node: formulas.hard_sigmoid(
         node.graph, node.x, node.attribute("alpha", 0.2), node.attribute("beta", 0.5)
     ),
+    "Gelu": lambda node: formulas.gelu(
+        node.graph, node.x, approximate=node.attribute("approximate") == "tanh"
+    ),
     "HardSwish": lambda node: formulas.hard_swish(node.graph, node.x),
     "BatchNormalization": _batch_normalization,
     "Conv": onnx_images.conv,

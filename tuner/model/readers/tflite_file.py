@@ -61,8 +61,7 @@ def _build(
 ) -> dict[str, Tensor]:
     known = {**constants, **{inputs[name]: tensor for name, tensor in given.items()}}
     for number, operator in enumerate(source.operators):
-        with node(graph, f"number {number}", operator.kind):
-            graph.node = source.name_of(operator) or f"operator {number}"
+        with node(graph, source.name_of(operator) or f"number {number}", operator.kind):
             operands = [known[at] if at >= 0 else None for at in operator.inputs]
             known.update(zip(operator.outputs, _results(source, operator, graph, operands), strict=True))
     if missing := [name for name, at in outputs.items() if at not in known]:

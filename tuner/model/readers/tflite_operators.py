@@ -1,6 +1,5 @@
 """TFLite's operators. Its images are NHWC, so the graph's operations get them transposed."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -199,17 +198,6 @@ def _squeeze(node: Node) -> Tensor:
     return node.graph.reshape(node.x, np.broadcast_to(False, node.x.shape).squeeze(axes).shape)
 
 
-def _gelu(node: Node) -> Tensor:
-    """What ONNX writes with Erf."""
-    apply, x = node.graph.apply, node.x
-    if node.options and node.options.Approximate():
-        cubic = apply("add", x, apply("mul", x, x, x, 0.044715))
-        curve = apply("tanh", apply("mul", cubic, math.sqrt(2 / math.pi)))
-    else:
-        curve = apply("erf", apply("mul", x, math.sqrt(0.5)))
-    return apply("mul", x, apply("add", curve, 1.0), 0.5)
-
-
 def _squared_difference(node: Node) -> Tensor:
     difference = _apply("sub", node)
     return node.graph.apply("mul", difference, difference)
@@ -232,7 +220,9 @@ OPERATORS: dict[str, Callable[[Node], Tensor | list[Tensor]]] = {
     "SQUARE": lambda node: node.graph.apply("mul", node.x, node.x),
     "SQUARED_DIFFERENCE": _squared_difference,
     "RSQRT": lambda node: node.graph.apply("div", 1.0, _apply("sqrt", node)),
-    "GELU": _gelu,
+    "GELU": lambda node: formulas.gelu(
+        node.graph, node.x, approximate=bool(node.options and node.options.Approximate())
+    ),
     "LEAKY_RELU": lambda node: node.graph.apply("prelu", node.x, node.options.Alpha()),
     "HARD_SWISH": lambda node: formulas.hard_swish(node.graph, node.x),
     "CONV_2D": partial(_conv, order=_CHANNELS_FIRST),
