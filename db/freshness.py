@@ -10,13 +10,14 @@ OUTDATED = ""  # the `code_hash` of a trial of a user's method, once a sweep has
 
 
 def is_current(trial: Trial, target: Target) -> bool:
-    """A user's method is no part of our code's hash. Unless it is loaded, the last sweep's word stands."""
-    if trial.method not in methods.loaded_names():
+    """Another's method is no part of our code's hash. Unless it is loaded, the last sweep's word stands."""
+    if trial.method not in methods.loaded_names(target.library):
         return trial.code_hash != OUTDATED
-    if trial.method in methods.METHOD_NAMES and trial.code_hash == methods.code_hash():
+    ours = methods.is_ours(trial.method, target)
+    if ours and trial.code_hash == methods.code_hash():
         return True
     if not trial.plan_hash:
-        refusal = trial.outcome.status is Status.NOT_APPLICABLE and trial.method not in methods.METHOD_NAMES
-        return refusal and not methods.applies(trial.layer, trial.method)
+        refusal = trial.outcome.status is Status.NOT_APPLICABLE and not ours
+        return refusal and not methods.applies(trial.layer, trial.method, target.library)
     plan = plan_today(trial.layer, trial.method, trial.params, target)
     return plan is not None and plan.has_digest(trial.plan_hash)

@@ -11,13 +11,13 @@ from tuner.db import own_methods, schema
 from tuner.db.records import Finalist, Trial
 from tuner.db.rows import FINALIST_COLUMNS, read_finalist, read_trial
 from tuner.errors import Status
-from tuner.kernels.core.conditions import OwnMethods
+from tuner.kernels.core.conditions import OwnMethod, OwnMethods
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.network import Network, Skipped
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.methods import is_ours, loaded_names
 
 _trials, _rounds, _finalists = schema.trials.c, schema.rounds.c, schema.finalists.c
 
@@ -39,7 +39,7 @@ class Evidence:
         results = [(one.trial.method, one.outcome) for one in self.finalists]
         results += [(method, trial.outcome) for method, trial in self.nearest_misses.items()]
         for method in dict(results):
-            if self.target.imported or method not in METHOD_NAMES:
+            if not is_ours(method, self.target):
                 yield method, self.layer, any(name == method and outcome.ran for name, outcome in results)
 
 
@@ -128,6 +128,8 @@ def evidence(connection: sa.Connection, target: Target) -> list[Evidence]:
             if found.finalists or found.layer not in chosen or not chosen[found.layer].finalists:
                 chosen[found.layer] = found
     own = own_methods.read(connection, order, (tried for one in chosen.values() for tried in one.own_tried()))
+    if target.library:  # its own choice takes any layer
+        own[loaded_names(target.library)[0]] = OwnMethod(applies=("any",))
     return [replace(one, own=own) for one in chosen.values()]
 
 

@@ -24,7 +24,7 @@ from tuner.kernels.core.network import Network
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES, code_hash, find_method, loaded_names
+from tuner.kernels.methods import code_hash, find_method, is_ours, loaded_names
 
 _INSERT_MARK = schema.running.insert()
 
@@ -193,7 +193,7 @@ class Store:
             failures = self.failed_finalists(target, layer)
         trials = {method: [one for one in own if is_current(one, target)] for method, own in every.items()}
         # Trials that have outlived an edit are noted as today's, so that their plans are compared only once.
-        hashes = {one.uuid: OUTDATED for name in every.keys() - METHOD_NAMES for one in every[name]}
+        hashes = {one.uuid: OUTDATED for name in every if not is_ours(name, target) for one in every[name]}
         hashes |= {one.uuid: code_hash() for own in trials.values() for one in own}
         stored = (one for own in every.values() for one in own)
         if changed := [one.uuid for one in stored if hashes.get(one.uuid, one.code_hash) != one.code_hash]:
@@ -266,7 +266,7 @@ class Store:
 
     def _add_trial(self, connection: sa.Connection, target: Target, trial: Trial) -> None:
         owners = self._add_owners(connection, target, trial.layer)
-        if trial.method not in METHOD_NAMES and trial.method in loaded_names():
+        if not target.library and not is_ours(trial.method, target) and trial.method in loaded_names():
             self.set_own_method(target, trial.method, OwnMethod(find_method(trial.method).file))
         connection.execute(self._insert_trial, owners | rows.trial_values(trial))
 

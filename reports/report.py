@@ -77,7 +77,7 @@ def _blocks(results: DeviceResults, selections: Sequence[Selection], detail: boo
     if detail:
         yield from sections.details(results)
     for selection in selections:
-        yield from rule_sections.rule(selection, imported=results.target.imported, detail=detail)
+        yield from rule_sections.rule(selection, results.target, detail=detail)
 
 
 def _as_json(assessed: Sequence[tuple[DeviceResults, Sequence[Selection]]], scope: Scope) -> str:

@@ -36,7 +36,10 @@ def folder(tmp_path_factory):
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
         [numpy_helper.from_array(np.ones((4, 3, 3, 3), np.float32), "w")],
     )
-    save(helper.make_model(graph), path / "model.onnx")
+    save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8),
+        path / "model.onnx",
+    )
     (path / "layers.csv").write_text("height,width,in_channels,out_channels,kernel\n8,8,4,4,3\n")
     (path / "mine.py").write_text(blocks(ROOT / "docs" / "your-kernels.md", "python")[0])
     (path / "run.log").write_text("MIOpenDriver conv -n 1 -c 4 -H 8 -W 8 -k 4 -F 1\n")

@@ -84,7 +84,8 @@ def sweep(
     started, budget_s = started or monotonic(), settings.time_s or math.inf
     layers = distinct(layer for network in networks for layer in network.layers)
     for layer in layers:
-        if missing := [tile for tile in layer.tiles if tile not in winograd.tiles(layer)]:
+        missing = [tile for tile in layer.tiles if tile not in winograd.tiles(layer)]
+        if missing and not settings.library:
             warnings.warn(f"{layer.describe()} has no Winograd tile {', '.join(missing)}", stacklevel=1)
     for network in networks:
         store.add_network(network)
@@ -153,6 +154,8 @@ def tune(
     remote: str | Iterable[str] | None = None,
     runner: str | Path | None = None,
     scheduler: str | None = None,
+    library: str | None = None,
+    library_path: str | os.PathLike[str] | None = None,
     methods: Named | Iterable[Named] = (),
     fast_math: bool = False,
     max_error: float | None = None,
@@ -179,6 +182,7 @@ def tune(
         )
     settings = Settings(
         methods=tuple(method_names(methods)),
+        library=library or "",
         trials=trials,
         time_s=None if time is None else parse_duration(time),
         limits=limits_from(fast_math, max_error, max_workspace),
@@ -190,7 +194,7 @@ def tune(
         retry_failed=retry_failed,
     )
     network = Network(name or f"tune-{zlib.crc32(repr(given).encode()):08x}", given)
-    places, db = Places.of(device, remote, runner, scheduler), or_default(db)
+    places, db = Places.of(device, remote, runner, scheduler, settings.library, library_path), or_default(db)
     reach(db)
     with open_devices(places) as devices, Store(db, create=True) as store:
         return sweep([network], devices, store, settings, progress=progress, started=started).table

@@ -40,6 +40,7 @@ class Target:
     half_math: bool = False  # cl_khr_fp16
     max_image_size: tuple[int, ...] = (0, 0)  # width and height of a 2-D image; zero without images
     features: tuple[str, ...] = ()  # see tuner.kernels.probes.features
+    library: str = ""  # whose kernels are measured in the place of ours; see tuner/libraries/
 
     def __post_init__(self) -> None:
         for name in ("max_work_item_sizes", "max_image_size", "features"):  # lists, when read from JSON
@@ -59,6 +60,11 @@ class Target:
     def imported(self) -> bool:
         """Whether it stands for times that were measured elsewhere, with other kernels."""
         return self.vendor == IMPORTED_VENDOR
+
+    @property
+    def runs_ours(self) -> bool:
+        """Whether its results are of plans that we can run ourselves."""
+        return not self.imported and not self.library
 
     @property
     def fast_local_memory(self) -> bool:

@@ -11,6 +11,7 @@ from tuner.errors import NotApplicable, Status
 from tuner.kernels.core.conditions import OwnMethods
 from tuner.kernels.core.decision import features, leaf_at
 from tuner.kernels.core.layer import Layer, one_of
+from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.limits import Limits, format_size
 from tuner.kernels.core.method import Method
 from tuner.kernels.core.plan import Launch, Plan
@@ -38,15 +39,22 @@ def register(method: Method) -> None:
     search_space.cache_clear()
 
 
-def loaded_names() -> tuple[str, ...]:
-    """The methods that plans can be made for: ours, and then the user's."""
-    return *METHOD_NAMES, *_OWN
+def loaded_methods(library: str = "") -> dict[str, Method]:
+    """Those that plans can be made for: ours and then the user's, or else a library's."""
+    return library_module(library, "methods").METHODS if library else METHODS | _OWN
 
 
-def find_method(name: str) -> Method:
-    name = one_of("method", name, loaded_names())
-    method: Method = METHODS.get(name) or _OWN[name]
-    return method
+def loaded_names(library: str = "") -> tuple[str, ...]:
+    return tuple(loaded_methods(library))
+
+
+def is_ours(method: str, target: Target) -> bool:
+    return method in METHODS and target.runs_ours
+
+
+def find_method(name: str, library: str = "") -> Method:
+    known = loaded_methods(library)
+    return known[one_of("method", name, tuple(known))]
 
 
 def not_loaded(name: str, file: str) -> str:
@@ -61,7 +69,10 @@ def not_loaded(name: str, file: str) -> str:
 
 def validate(layer: Layer, method: str) -> None:
     """Raises NotApplicable, with the stage and the reason, unless `method` can compute `layer`."""
-    found = find_method(method)
+    _validate(layer, find_method(method))
+
+
+def _validate(layer: Layer, found: Method) -> None:
     for need in found.requirements:
         if not need.holds(layer):
             given = ", ".join(
@@ -69,11 +80,11 @@ def validate(layer: Layer, method: str) -> None:
             )
             raise NotApplicable(found.name, need.stage, f"{need.reason}; the layer has {given}")
     if not found.accepts(layer):
-        raise NotApplicable(found.name, "applies", "its own function refuses the layer")
+        raise NotApplicable(found.name, "applies", "the method does not take this layer")
 
 
-def applies(layer: Layer, method: str) -> bool:
-    found = find_method(method)
+def applies(layer: Layer, method: str, library: str = "") -> bool:
+    found = find_method(method, library)
     return all(need.holds(layer) for need in found.requirements) and found.accepts(layer)
 
 
@@ -85,8 +96,9 @@ def may_choose(layer: Layer, method: str, own: OwnMethods) -> bool:
 @lru_cache(maxsize=2048)
 def bare_space(layer: Layer, method: str, target: Target) -> Space:
     """Quicker than `make_space`, but it may be empty."""
-    validate(layer, method)
-    return find_method(method).space(Task.of(layer), target)
+    found = find_method(method, target.library)
+    _validate(layer, found)
+    return found.space(Task.of(layer), target)
 
 
 def make_space(layer: Layer, method: str, target: Target) -> Space:
@@ -129,7 +141,7 @@ def make_plan(
     if reason := bare_space(layer, method, target).violation(params):
         raise NotApplicable(method, "parameters", reason)
     task = Task.of(layer, input_pitch, output_pitch)
-    plan = Plan(task.buffers) + find_method(method).plan(task, params, target)
+    plan = Plan(task.buffers) + find_method(method, target.library).plan(task, params, target)
     _check_sizes(layer, plan, method, target)
     return in_short_launches(plan, target)
 
@@ -141,7 +153,9 @@ def in_short_launches(plan: Plan, target: Target) -> Plan:
 
 
 def default_methods(layer: Layer, target: Target) -> list[str]:
-    """The methods that apply, by a guess of which is fastest untuned."""
+    """The methods that apply, by a guess of which is fastest untuned. A library's own choice leads."""
+    if library := target.library:
+        return [name for name in loaded_names(library) if applies(layer, name, library)]
     order = leaf_at(default_tree(target, layer.dtype), features(layer)).methods
     return [name for name in dict.fromkeys([*order, *METHODS]) if applies(layer, name)]
 

@@ -10,7 +10,7 @@ from tuner.kernels.core.target import Target
 
 def plan_today(layer: Layer, method: str, params: Params, target: Target) -> Plan | None:
     """None where the method or its parameters no longer apply."""
-    if method not in methods.loaded_names():
+    if method not in methods.loaded_names(target.library):
         return None
     try:
         return methods.make_plan(layer, method, params, target)
@@ -20,7 +20,7 @@ def plan_today(layer: Layer, method: str, params: Params, target: Target) -> Pla
 
 def params_today(layer: Layer, method: str, params: Params, target: Target) -> Params | None:
     """The same parameters or, if today's kernels no longer take them, the nearest that they do."""
-    if method not in methods.loaded_names():
+    if method not in methods.loaded_names(target.library):
         return None
     try:
         space = methods.bare_space(layer, method, target)

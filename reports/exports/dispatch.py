@@ -21,7 +21,7 @@ class Function:
     name: str
     rule: Rule
     parent: str | None
-    default: Target | None  # whose untuned guess follows the rule; imported kernels have none
+    default: Target | None  # whose untuned guess follows the rule; only our own kernels have one
     own: OwnMethods
     last_resort: Sequence[str]
 
@@ -31,7 +31,7 @@ class Function:
     ) -> "Function":
         last = [*dict.fromkeys(method for table in tables for method in last_resort(table))]
         own = joined(table.own for table in tables)
-        return cls(name, rule, parent, None if tables[0].target.imported else default, own, last)
+        return cls(name, rule, parent, default if tables[0].target.runs_ours else None, own, last)
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Dispatch:
 
 
 def make_dispatch(devices: Sequence[DeviceResults], tables: Sequence[Table]) -> Dispatch:
-    """Imported times are of other kernels, so they are pooled only where there is nothing else."""
+    """Times of other kernels than ours are pooled only where there is nothing else."""
     dispatch, parents = Dispatch(), {}
     by_label = {results.label: table for results, table in zip(devices, tables, strict=True)}
 
@@ -50,7 +50,7 @@ def make_dispatch(devices: Sequence[DeviceResults], tables: Sequence[Table]) -> 
         return Function.of(name, pooled_rule(members), parent, [by_label[m.label] for m in members], Target())
 
     if len(devices) > 1:
-        members = [one for one in devices if not one.target.imported] or list(devices)
+        members = [one for one in devices if one.target.runs_ours] or list(devices)
         dispatch.functions.append(pooled("all_devices", members, None))
         dispatch.otherwise = "all_devices"
         parents = {one.label: "all_devices" for one in members}

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.db.devices import IMPORTED_SET, one_device
+from tuner.db.devices import IMPORTED_SET, device_label, one_device
 from tuner.db.store import Store
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer, one_of
+from tuner.kernels.core.libraries import library_module, library_names
 from tuner.kernels.methods import loaded_names
 from tuner.reports.exports import code, t4
 from tuner.reports.exports.bundle import Check, write_bundle
@@ -20,6 +21,23 @@ from tuner.selection.derive import derive_rule
 from tuner.table.table import Table
 
 FORMATS = ("json", "python", "c", "t4", "bundle", "optuna", "runner")
+
+
+def library_formats() -> dict[str, str]:
+    """The library that reads each such format."""
+    return {name: one for one in library_names() for name in library_module(one, "exports").FORMATS}
+
+
+def export_for_library(db: str | os.PathLike[str], scope: Scope, format_: str) -> str:
+    library = library_formats()[format_]
+    with Store(db) as store:
+        if not (swept := [one for one in store.targets() if one.library == library]):
+            raise InputError(
+                f"the database has no result of {library}; run `tuner sweep --library {library}` first"
+            )
+        name = device_label(one_device(swept, scope.device), store.targets())
+        (results,) = _with_winners(store, replace(scope, device=name))
+    return str(library_module(library, "exports").FORMATS[format_](results))
 
 
 def export_text(db: str | os.PathLike[str], scope: Scope, format_: str) -> str:
@@ -47,8 +65,10 @@ def export_bundle(
 ) -> None:
     """The winners of the scope's sets, and the layers `wanted`. Predictions draw on every set."""
     with Store(db) as store:
-        if one_device(store.targets(), scope.device).imported:
-            raise InputError("imported times come with no kernels, so there is nothing to bundle")
+        if not one_device(store.targets(), scope.device).runs_ours:
+            raise InputError(
+                "imported times and a library's come with no kernels, so there is nothing to bundle"
+            )
         (everything,) = _with_winners(store, replace(scope, sets=()))
         (chosen,) = _with_winners(store, scope) if scope.sets else (everything,)
     table = _table(everything, scope)
@@ -60,7 +80,7 @@ def export_bundle(
 def kernel_table(db: str | os.PathLike[str], scope: Scope) -> Table:
     """Of one device, whatever it has measured. A method with no result there gets its default."""
     with Store(db) as store:
-        target = one_device([one for one in store.targets() if not one.imported], scope.device)
+        target = one_device([one for one in store.targets() if one.runs_ours], scope.device)
         table = Table.from_store(store, target, scope.limits)
     known = [*table.own, *loaded_names()]
     return table.limited_to([one_of("method", name, known) for name in scope.methods])

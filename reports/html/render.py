@@ -63,8 +63,7 @@ def _device(
     won = [result for result in results.by_layer if result.winner]
     gains = [(one.gain, short_label(one.layer)) for one in won if one.gain]
     disputes = [disagreements(results, result) for result in results.by_layer]
-    imported = results.target.imported
-    rules = (rule_sections.rule(selection, imported=imported, detail=detail) for selection in selections)
+    rules = (rule_sections.rule(selection, results.target, detail=detail) for selection in selections)
     return {
         "label": results.label,
         "driver": results.target.driver,

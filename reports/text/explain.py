@@ -37,7 +37,7 @@ def explain(
     if db is not None:
         with Store(db) as store:
             devices = gather(store, scope)
-    ours = [results.target for results in devices if not results.target.imported]
+    ours = [results.target for results in devices if results.target.runs_ours]
     target = ours[0] if len(ours) == 1 else Target()
     gpu = gpu or (target.name if len(ours) == 1 else "G77")
     methods = in_order(find_method(name).name for name in scope.methods or METHOD_NAMES)

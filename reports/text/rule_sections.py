@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from tuner.kernels.core.decision import Leaf, Split
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHODS
 from tuner.reports.text.blocks import Block, Grid, Heading
 from tuner.reports.text.winners import short_label
@@ -15,12 +16,12 @@ _LOSSES_SHOWN = 3
 _REMEDY = {False: "`tuner sweep survey` measures enough.", True: "Import times for more layers."}
 
 
-def rule(selection: Selection, *, imported: bool, detail: bool) -> Iterator[Block]:
+def rule(selection: Selection, target: Target, *, detail: bool) -> Iterator[Block]:
     yield Heading(f"Selection rule for {selection.kind}")
     if selection.tree is None:
         yield (
             f"Too few layers for a rule: {selection.layers} with every method tried, and it takes "
-            f"{MIN_TO_FIT}. {_REMEDY[imported]}"
+            f"{MIN_TO_FIT}. {_REMEDY[target.imported]}"
         )
         return
     root, reach = selection.tree.root, {}
@@ -31,7 +32,7 @@ def rule(selection: Selection, *, imported: bool, detail: bool) -> Iterator[Bloc
     if reach:
         yield f"For layers with {conditions_text(reach)}. Others, unlike any measured, get the default."
     rows = [
-        (conditions_text(ranges), _ranking_text(leaf, imported), str(leaf.layers), slowdown(leaf.slowdown))
+        (conditions_text(ranges), _ranking_text(leaf, target), str(leaf.layers), slowdown(leaf.slowdown))
         for ranges, leaf in leaves(root)
     ]
     yield Grid(("conditions", "first method that applies", "layers", "slowdown"), "<<>>", rows)
@@ -41,7 +42,7 @@ def rule(selection: Selection, *, imported: bool, detail: bool) -> Iterator[Bloc
         "outputs x reduction, channel_pairs is group_in_channels x group_out_channels, and kernel_side is "
         "the kernel's shorter side."
     )
-    yield from _scores(selection, imported, detail)
+    yield from _scores(selection, target, detail)
 
 
 def conditions_text(ranges: Mapping[str, Range]) -> str:
@@ -55,20 +56,20 @@ def conditions_text(ranges: Mapping[str, Range]) -> str:
     return ", ".join(one(feature, *limits) for feature, limits in ranges.items()) or "always"
 
 
-def _ranking_text(leaf: Leaf, imported: bool) -> str:
+def _ranking_text(leaf: Leaf, target: Target) -> str:
     """Up to the first method that takes any layer and needs no large buffer."""
-    if imported:
+    if not target.runs_ours:
         return ", ".join(leaf.methods)
     final = (at for at, name in enumerate(leaf.methods) if name in METHODS and name != "gemm")
     last = next((at for at in final if not METHODS[leaf.methods[at]].requirements), len(leaf.methods))
     return ", ".join(leaf.methods[: last + 1])
 
 
-def _scores(selection: Selection, imported: bool, detail: bool) -> Iterator[Block]:
+def _scores(selection: Selection, target: Target, detail: bool) -> Iterator[Block]:
     if not selection.scores:
         yield (
             f"Too few layers to score any rule: {selection.scored} with an equal search for every method, "
-            f"and it takes {MIN_TO_SCORE}. {_REMEDY[imported]}"
+            f"and it takes {MIN_TO_SCORE}. {_REMEDY[target.imported]}"
         )
         return
     derived = f"The derived rule is cross-validated, with whole {selection.held_out} held out."
@@ -81,10 +82,13 @@ def _scores(selection: Selection, imported: bool, detail: bool) -> Iterator[Bloc
         for one in selection.scores
     ]
     yield Grid(("rule", "geometric mean", "worst", "picks that cannot run"), "<>>>", rows)
+    stand_ins = (
+        f"This compares rules on {'the imported' if target.imported else 'our'} kernels; it is not ACL's "
+        "speed. ACL's direct, indirect and gemm each get the better of that method and implicit-gemm. "
+    )
     yield (
-        f"This compares rules on {'the imported' if imported else 'our'} kernels; it is not ACL's speed. "
-        "ACL's direct, indirect and gemm each get the better of that method and implicit-gemm. A pick that "
-        "cannot run is scored as the best method, which flatters any rule that has many."
+        f"{stand_ins * (not target.library)}A pick that cannot run is scored as the best method, which "
+        "flatters any rule that has many."
     )
     losses = [
         (one.name, short_label(loss.layer), loss.pick, loss.best, slowdown(loss.slowdown))

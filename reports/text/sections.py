@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tuner.errors import Status
 from tuner.kernels.core.conditions import joined
 from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.limits import Limits, format_size
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
@@ -55,6 +56,8 @@ def summary(results: DeviceResults) -> Iterator[Block]:
         ties = sum(bool(result.tied) for result in won)
         shares = ", ".join(f"{method} {count}" for method, count in wins.most_common())
         yield f"Wins: {shares}." + f" {ties:,} of them tied with another method." * bool(ties)
+    if target.library:
+        yield from library_module(target.library, "exports").summary(results)
     if results.peak_rates:
         yield bounds_text(results.peak_rates, results.lower_bounds)
     yield from caveats(results)
@@ -82,7 +85,7 @@ def caveats(results: DeviceResults) -> Iterator[str]:
         yield "These times were imported, and are unchecked."
     else:
         yield f"Limits: {limits_text(results.limits, sorted({one.layer.dtype for one in found}))}."
-    for name, own in joined(result.own for result in found).items():
+    for name, own in joined(result.own for result in found if not results.target.library).items():
         whose = f"{name}, from {own.file}," if own.file else name
         more = f"; and {len(own.applies) - _LISTED} more" * (len(own.applies) > _LISTED)
         where = f"only where: {'; or '.join(own.applies[:_LISTED])}{more}" if own.applies else "nowhere"
@@ -246,7 +249,7 @@ def _time_cell(result: LayerResult, entry: MethodResult) -> str:
 
 
 def _tile_rows(result: LayerResult, limits: Limits, target: Target) -> Iterator[tuple[str, ...]]:
-    if "winograd" not in result.entries or target.imported:
+    if "winograd" not in result.entries or not target.runs_ours:
         return
     tiled = [one for one in result.finalists if "tile" in one.trial.params]
     label, limit = short_label(result.layer), limits.error_limit(result.layer.dtype)

@@ -31,7 +31,7 @@ def stored_results(
 
 
 def format_winners(
-    found: Sequence[LayerResult], limits: Limits, methods: Collection[str] = METHOD_NAMES
+    found: Sequence[LayerResult], limits: Limits, methods: Collection[str] = METHOD_NAMES, library: str = ""
 ) -> str:
     """What a sweep prints last, with no line end."""
     rows, causes = [], []
@@ -43,7 +43,7 @@ def format_winners(
             on_device = (digits(outcome.device_us if outcome else None) for outcome in outcomes)
             rows.append((label, winner_text(result), *times, digits(gflops(result)), *on_device))
         else:
-            causes.append((label, why_no_winner(result, limits, methods)))
+            causes.append((label, why_no_winner(result, limits, () if library else methods)))
     blocks: list[Block] = []
     if rows:
         titles = ("layer", "winner", "us", "default us", "gain", "GFLOP/s", "device us", "default's")

@@ -161,7 +161,7 @@ def test_networks_of_one_name_and_imported_times_are_all_kept(tmp_path):
         merge(tmp_path / "a.db", [tmp_path / "b.db"])
     with Store(tmp_path / "a.db") as store:
         counts = {one.name: one.layers[0].count for one in store.networks()}
-    assert counts == {"imported: x": 1, "net": 1, f"net (from {tmp_path / 'b.db'})": 2}
+    assert counts == {"net": 1, f"net (from {tmp_path / 'b.db'})": 2}
     assert times(tmp_path / "a.db") == {"mine": 3.0}
 
 
@@ -174,9 +174,11 @@ def test_a_source_of_the_first_schema_is_read_and_left_as_it_was(tmp_path):
             "finalists host",
             "finalists unit",
             "imported_times origin",
+            "imported_times params",
             *(f"{table} device_{time}us" for table in ("trials", "finalists") for time in ("", "spread_")),
         ):
             connection.execute("ALTER TABLE {} DROP COLUMN {}".format(*column.split()))
+        connection.execute("DROP TABLE own_methods")
         connection.execute("UPDATE tuner_version SET version_num = '0001'")
     before = files(folder)
     merge(tmp_path / "all.db", [folder / "a.db"])

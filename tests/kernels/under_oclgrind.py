@@ -1,19 +1,28 @@
 """Run by test_oclgrind.py inside the simulator: buffers have no guard bytes, so any stray access shows."""
 
+import math
 import random
 import sys
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import pyopencl as cl
 
 from tests.layers import KINDS, error_limit, random_case
-from tuner import Layer
+from tests.model.graphs import Net, assert_close
+from tests.own.kernels import reordering
+from tuner import Layer, Table
 from tuner.device.discovery.listing import candidates
 from tuner.device.measure.answers import Answers
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor
+from tuner.device.opencl.loaded_model import LoadedModel
 from tuner.device.opencl.platforms import devices
 from tuner.kernels.methods import make_plan, make_space
+from tuner.model import pairing
+from tuner.model.choosing import plan_for
+from tuner.model.readers.formats import open_model
 
 executor = Executor.open(devices()[candidates(devices(), "oclgrind")[0]])
 target = executor.target
@@ -34,13 +43,31 @@ def cases(count):
                     break
 
 
+def run_a_model():
+    """With a fused residual, two steps in one launch, and a reduction."""
+    net, pairing.most_us = Net(), lambda _: math.inf
+    x = net.conv(net.input(1, 3, 5, 3), 6)
+    y = net.add("Softmax", net.conv(net.conv(net.add("Add", x, net.conv(x, 6, 1)), 6, groups=6), 5, 1))
+    with tempfile.TemporaryDirectory() as folder:
+        graph = open_model(net.save(Path(folder), y)).graph("f32", {"x": (1, 3, 5, 3)}, {})
+    plan = plan_for(graph, Table(target), None)
+    assert_close(LoadedModel(executor, plan).run(net.feed, [y])[0], net.values[y], 1e-5)
+    print(*{launch.kernel for launch in plan.plan.run})
+
+
+def around_a_users_kernel():
+    layer, params = Layer(4, 3, 3, 5, 3, dtype="f16", activation="prelu"), {"LX": 1, "LY": 1}
+    return layer, params, make_plan(layer, reordering().name, params, target)
+
+
 if sys.argv[1] == "broken":  # shows that the simulator's findings reach the test
     layer = Layer(4, 4, 4, 4, 1)
     plan = make_plan(layer, "direct", make_space(layer, "direct", target).default, target)
     short = tuple(replace(b, shape=(4,)) if b.name == "packed" else b for b in plan.buffers)
     Checker(executor, Answers.compute(layer, 0, whole=True)).check(replace(plan, buffers=short))
 else:
-    for layer, params, plan in cases(int(sys.argv[1])):
+    run_a_model()
+    for layer, params, plan in [*cases(int(sys.argv[1])), around_a_users_kernel()]:
         print(layer.describe(), params, file=sys.stderr, flush=True)
         try:
             error, _ = Checker(executor, Answers.compute(layer, 0, whole=True)).check(plan)

@@ -123,7 +123,7 @@ def test_quantised(model, body, x, fields):
 
 def test_open_sizes(model):
     path = model("y = Conv(x, w)", "float[n,4,h,w]")
-    with pytest.warns(UserWarning, match="batch"), pytest.raises(InputError, match=r"--input x=1x4x\?x\?"):
+    with pytest.raises(InputError, match=r"--input x=1x4x\?x\?"):
         read_layers(path)
     (network,) = load_networks([path], inputs=["x=2x4x8x9"])
     assert network.layers == (conv(batch=2),) and network.name.endswith("model.onnx (x=2x4x8x9)")

@@ -79,10 +79,7 @@ def upsampling_model():
 
 def test_dynamic_model_is_never_a_1x1_image(save):
     path = save(upsampling_model(), "no-suffix")
-    with (
-        pytest.warns(UserWarning, match="batch"),
-        pytest.raises(InputError, match=r"--input image=1x\?x\?x4"),
-    ):
+    with pytest.raises(InputError, match=r"--input image=1x\?x\?x4"):
         read_layers(path)
     layers = read_layers(path, inputs=["image=2x8x12x4"])
     assert [layer.input_shape for layer in layers] == [(2, 8, 12, 4), (2, 8, 12, 8)]

@@ -19,6 +19,7 @@ def check(
     device: options.Device = None,
     remote: options.Remote = None,
     runner: options.Runner = None,
+    library_path: options.LibraryPath = None,
     max_slowdown: MaxSlowdown = 0.1,
     update: Annotated[bool, typer.Option("--update", help="Store today's results in the database.")] = False,
     files: Annotated[
@@ -57,6 +58,15 @@ def check(
     settings = Settings(
         limits=limits, jobs=jobs, cooldown_s=parse_duration(cooldown), deadline_s=parse_duration(deadline)
     )
-    comparison = recheck(db, scope, settings, max_slowdown, update=update, remote=remote, runner=runner)
+    comparison = recheck(
+        db,
+        scope,
+        settings,
+        max_slowdown,
+        update=update,
+        remote=remote,
+        runner=runner,
+        library_path=library_path,
+    )
     print(render(comparison, format_), end="")
     raise typer.Exit(0 if comparison.passed else 1)

@@ -21,7 +21,10 @@ def export(
     db: options.Db = options.DEFAULT_DB,
     device: options.Device = None,
     format_: Annotated[
-        str, typer.Option("--format", help="json, python, c, bundle, optuna, t4 or runner.")
+        str,
+        typer.Option(
+            "--format", help="json, python, c, bundle, optuna, t4, runner; for ACL, mlgo or acl-tuner."
+        ),
     ] = "json",
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="The file, or for bundle and t4, the folder.")
@@ -45,13 +48,20 @@ def export(
 
     With --whole, a bundle holds the models themselves, at each --input size, and needs no database.
     """
-    from tuner.reports.exports.export import FORMATS, export_bundle, export_t4, export_text
+    from tuner.reports.exports.export import (
+        FORMATS,
+        export_bundle,
+        export_for_library,
+        export_t4,
+        export_text,
+        library_formats,
+    )
     from tuner.reports.output import deliver
     from tuner.results.devices import Scope
     from tuner.runtime.sources import runner_source
     from tuner.sources import load_networks
 
-    format_ = one_of("format", format_, FORMATS)
+    format_ = one_of("format", format_, [*FORMATS, *library_formats()])
     limits = options.limits(fast_math, max_error, max_workspace)
     scope = Scope(device=device, sets=sets or (), methods=methods or (), limits=limits)
     if format_ != "bundle" and (sources or sets or whole):
@@ -62,6 +72,8 @@ def export(
         raise InputError("--dtype, --layout and --input say how to read sources, and none was given")
     if format_ == "optuna":
         _export_studies(db, scope, output)
+    elif format_ not in FORMATS:
+        deliver(export_for_library(db, scope, format_), output)
     elif format_ not in ("bundle", "t4"):
         deliver(runner_source() if format_ == "runner" else export_text(db, scope, format_), output)
     elif output is None:

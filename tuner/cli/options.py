@@ -41,6 +41,15 @@ Remote = Annotated[
 Runner = Annotated[
     Path | None, typer.Option("--runner", metavar="PATH", help="A ready runner for --remote, to copy there.")
 ]
+LibraryPath = Annotated[
+    Path | None,
+    typer.Option(
+        "--library-path",
+        metavar="FOLDER",
+        envvar="TUNER_LIBRARY_PATH",
+        help="Where the library is. [the usual places]",
+    ),
+]
 Sources = Annotated[
     list[str] | None,
     typer.Argument(metavar="[SOURCE]...", help="A built-in set, a file, or a benchdnn descriptor."),

@@ -24,6 +24,11 @@ def sweep(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Use the devices of this Dask cluster's workers.")
     ] = None,
+    library: Annotated[
+        str | None,
+        typer.Option(metavar="acl", help="Tune Arm Compute Library's kernels in the place of ours."),
+    ] = None,
+    library_path: options.LibraryPath = None,
     dtypes: options.Dtypes = None,
     layouts: options.Layouts = None,
     inputs: options.Inputs = None,
@@ -60,6 +65,7 @@ def sweep(
 
     settings = Settings(
         methods=tuple(methods or ()),
+        library=library or "",
         trials=trials,
         time_s=None if time is None else parse_duration(time),
         limits=options.limits(fast_math, max_error, max_workspace),
@@ -70,7 +76,7 @@ def sweep(
         deadline_s=parse_duration(deadline),
         retry_failed=retry_failed,
     )
-    places = Places.of(devices, remotes, runner, scheduler)
+    places = Places.of(devices, remotes, runner, scheduler, settings.library, library_path)
     reading = {"dtypes": dtypes or (), "layouts": layouts or (), "inputs": inputs or ()}
     complete = run_sweep(sources or (), db, places, settings, started, whole=whole, **reading)
     gc.freeze()  # else the exit spends a part of --time on collecting the searches

@@ -41,6 +41,8 @@ def run_sweep(
     **reading: Sequence[str],
 ) -> bool:
     """Prints the winners, and returns whether every layer has one. `reading` is for `load_networks`."""
+    if whole and settings.library:
+        raise InputError("--whole is for our own kernels; give the model without it to tune a library")
     variants = _whole_models(sources, **reading) if whole else []
     networks = [] if whole else load_networks(sources or _BARE[False][0], **reading)
     reach(db)
@@ -91,7 +93,7 @@ def _winners_text(found: Mapping[Target, Sequence[LayerResult]], settings: Setti
         if len(found) > 1:
             heading = Heading(f"{device_label(target, list(found))}, driver {target.driver}", 1)
             parts.append(as_text([heading]).rstrip())
-        parts.append(format_winners(by_layer, settings.limits, settings.methods))
+        parts.append(format_winners(by_layer, settings.limits, settings.methods, settings.library))
     return "\n\n".join(parts)
 
 
@@ -119,7 +121,11 @@ def _closing_text(swept: Swept, by_layer: Sequence[LayerResult], settings: Setti
 
 def _undone(result: LayerResult, settings: Settings) -> bool:
     """Whether a method is untried, or the finals are still owed."""
-    entries = [result.entries.get(method) for method in settings.methods if applies(result.layer, method)]
+    entries = [
+        result.entries.get(method)
+        for method in settings.methods
+        if applies(result.layer, method, settings.library)
+    ]
     waiting = (UNMEASURED,) if result.winner else (UNMEASURED, UNCONFIRMED)
     return result.stale or any(not (entry and entry.trial) or entry.status in waiting for entry in entries)
 

@@ -48,8 +48,10 @@ def _tuned(db: str, device: str | None, limits: Limits) -> tuple[Table, Executor
     from tuner.db.store import Store
 
     with Store(db) as store:
-        if (target := one_device(store.targets(), device)).imported:
-            raise InputError("imported times come with no kernels, so there is nothing to bundle")
+        if not (target := one_device(store.targets(), device)).runs_ours:
+            raise InputError(
+                "imported times and a library's come with no kernels, so there is nothing to bundle"
+            )
         table = Table.from_store(store, target, limits)
     here = [found for one, found in devices().items() if one.target.identity == target.identity]
     return table, shared_executor(here[0], table) if here else None

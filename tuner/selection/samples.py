@@ -79,7 +79,7 @@ def _samples(by_layer: list[LayerResult]) -> Samples:
 
     rows = [sizes(one.layer) for one in by_layer]
     columns = {name: np.array([row[name] for row in rows], float) for name in _SIZES}
-    equal = np.array([_equal_search(row) for row in entries], bool)
+    equal = np.array([_equal_search(row, one.own) for one, row in zip(by_layer, entries, strict=True)], bool)
     layers = [one.layer for one in by_layer]
     return Samples(
         layers, methods, columns, best_us, slowdowns, regrets, equal, joined(one.own for one in by_layer)
@@ -100,7 +100,10 @@ def _slowdown(result: LayerResult, entry: MethodResult) -> float:
     return np.nan
 
 
-def _equal_search(entries: list[MethodResult]) -> bool:
-    """Whether each method that ran had at least half the trials of the one searched most."""
-    counts = [entry.trials for entry in entries if entry.status not in _PASSED_OVER]
-    return 2 * min(counts) >= max(counts)
+def _equal_search(entries: list[MethodResult], own: OwnMethods) -> bool:
+    """Whether each of our methods that ran had at least half the trials of the one searched most.
+
+    Another's method may have few configurations, or only one.
+    """
+    counts = {entry.method: entry.trials for entry in entries if entry.status not in _PASSED_OVER}
+    return all(2 * count >= max(counts.values()) for method, count in counts.items() if method not in own)

@@ -15,10 +15,12 @@ from tuner.db.queries import Evidence
 from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
 from tuner.device.discovery.listing import Device
+from tuner.device.discovery.places import Places
 from tuner.device.discovery.self_test import choose_device
 from tuner.device.lock import exclusive
 from tuner.device.measure.processes import DeviceProcesses, default_jobs
 from tuner.errors import InputError, NotApplicable, Status
+from tuner.kernels.core.conditions import OwnMethods
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import code_hash, default_methods, loaded_names, make_plan, not_loaded
@@ -54,20 +56,21 @@ def recheck(
     update: bool,
     remote: str | None = None,
     runner: Path | None = None,
+    library_path: Path | None = None,
 ) -> Comparison:
     """Nothing is written without `update`. With it, each layer is stored as soon as it is done."""
     check_max_slowdown(max_slowdown)
     if update and is_table(db):
         raise InputError("--update needs a database; a table is brought up to date by a sweep and an export")
     with open_results(db) as store:
-        device = _device(store, scope.device, remote, runner)
+        device = _device(store, scope.device, remote, runner, library_path)
         evidence = {one.layer: one for one in store.evidence(device.target)}
         found = results_from(store, scope, {device.target: list(evidence.values())})
         won = [result for results in found for result in results.by_layer if result.winner]
         if not won:
             raise InputError("no stored winner is within the filters and limits; `tuner report` shows why")
         for result in won:
-            if (method := result.ranking[0].trial.method) not in loaded_names():
+            if (method := result.ranking[0].trial.method) in _not_loaded(result.own):
                 raise InputError(not_loaded(method, result.own[method].file))
         changes: list[Change] = []
         with (
@@ -88,7 +91,7 @@ def recheck(
                 done += len(reruns)
                 to_do = done / len(changes) * (len(won) - len(changes))
                 bar.show(Progress("checking", done, to_do, 0, math.inf))
-            if update:
+            if update and device.target.runs_ours:
                 update_peak_rates(processes, store, winners)
         if update:
             refit(store, device.target)
@@ -103,12 +106,21 @@ def recheck(
     )
 
 
-def _device(store: Store, text: str | None, remote: str | None, runner: Path | None) -> Device:
+def _device(
+    store: Store, text: str | None, remote: str | None, runner: Path | None, library_path: Path | None
+) -> Device:
     """Where the database has only one device, that is the one, even if the machine has a stronger."""
     stored = [target for target in store.targets() if not target.imported]
     if not stored:
         raise InputError("the database holds no results of ours to check; `tuner sweep` measures some")
-    device = choose_device(stored[0].name if text is None and len(stored) == 1 else text, remote, runner)
+    named = [one for one in stored if (text or "").lower() in one.name.lower()]
+    if len(named) == 1 and (library := named[0].library):
+        base = named[0].name.rpartition(" with ")[0]
+        (device,) = Places(
+            (base,), (remote,) if remote else (), library=library, library_path=library_path
+        ).choose()
+    else:
+        device = choose_device(stored[0].name if text is None and len(stored) == 1 else text, remote, runner)
     if all(target.model != device.target.model for target in stored):
         names = ", ".join(repr(device_label(target, [*stored, device.target])) for target in stored)
         raise InputError(f"no result is of {device_label(device.target, stored)!r}; the database has {names}")
@@ -123,7 +135,11 @@ class _Checker:
     def rerun(self, result: LayerResult, extra: Sequence[Finalist]) -> list[_Rerun]:
         """The winner first. What had already failed is not run again: it may have hung the device."""
         listed = {one.trial.uuid: one for one in (result.ranking[0], *result.finalists, *extra)}
-        stored = [one for one in listed.values() if one.outcome.ran and one.trial.method in loaded_names()]
+        stored = [
+            one
+            for one in listed.values()
+            if one.outcome.ran and one.trial.method not in _not_loaded(result.own)
+        ]
         trials = self._trials_today([one.trial for one in stored])
         distinct = list({trial.uuid: trial for trial in trials if trial}.values())
 
@@ -171,7 +187,9 @@ class _Checker:
         # A trial that is new has had no screening, so its result here stands for that.
         finalists = [replace(one, trial=replace(one.trial, outcome=one.outcome)) for one in today.values()]
         kept = store.finalists(target, layer)
-        finalists += [one for one in kept if not one.outcome.ran or one.trial.method not in loaded_names()]
+        finalists += [
+            one for one in kept if not one.outcome.ran or one.trial.method in _not_loaded(evidence.own)
+        ]
         store.set_finalists(target, layer, finalists)
         for method, miss in evidence.nearest_misses.items():
             if _still_too_large(miss, target) and not store.trials(target, layer, method):
@@ -203,8 +221,13 @@ class _Checker:
         return found
 
 
+def _not_loaded(own: OwnMethods) -> list[str]:
+    """The user's methods whose files were not named."""
+    return [name for name, one in own.items() if one.file and name not in loaded_names()]
+
+
 def _still_too_large(trial: Trial, target: Target) -> bool:
-    if trial.outcome.status is not Status.TOO_LARGE or trial.method not in loaded_names():
+    if trial.outcome.status is not Status.TOO_LARGE or trial.method not in loaded_names(target.library):
         return False
     try:
         make_plan(trial.layer, trial.method, trial.params, target)

@@ -52,13 +52,14 @@ class Sweep:
     ) -> None:
         self._layers, self._processes, self._store, self._settings = layers, processes, store, settings
         self._target = processes.device.target
+        self._methods = loaded_names(self._target.library)
         self.searches: list[LayerSearch] = []  # of the layers that are read so far
         self.trials = Trials(processes, store, settings, host)
         self.finals = Schedule(self.trials, self.searches)
         # The first pass: a queue for each layer's likeliest method, one for the next likeliest, and so on.
-        self._owed: list[deque[Proposal]] = [deque() for _ in loaded_names()]
+        self._owed: list[deque[Proposal]] = [deque() for _ in self._methods]
         self._pending: dict[Candidate, Proposal] = {}  # being built, or waiting to be measured
-        self._winners: dict[str, dict[tuple[Target, Layer], Params]] = {m: {} for m in loaded_names()}
+        self._winners: dict[str, dict[tuple[Target, Layer], Params]] = {m: {} for m in self._methods}
         self._out_of_time = False
 
     def run(
@@ -70,11 +71,12 @@ class Sweep:
         `interrupted` layers, which another device began, get their finals however short the time.
         Without `peak_rates`, measuring those is left to another device.
         """
-        self._deadline = deadline
+        self._deadline, peak_rates = deadline, peak_rates and self._target.runs_ours
         self._lacks_peak_rates = peak_rates and not self._store.peak_rates(self._target)
         leeway_s = min(_LEEWAY * (self._settings.time_s or math.inf), 10.0)
         for target, layer, method, params in self._store.winners():
-            self._winners.get(method, {})[target, layer] = params
+            if target.library == self._target.library:
+                self._winners.get(method, {})[target, layer] = params
         while True:
             before = self.trials.stored
             self._out_of_time = yield from self._search(latest)
@@ -160,7 +162,7 @@ class Sweep:
     def _read_next_layer(self) -> int:
         """Returns how many stored trials it read."""
         layer = self._layers[len(self.searches)]
-        past = self._store.past(self._target, layer, loaded_names())
+        past = self._store.past(self._target, layer, self._methods)
         found = LayerSearch(layer, self._target, self._settings, past, self._warm_starts)
         self.searches.append(found)
         self._owed[0] += [Proposal(found, search, params, stale=True) for search, params in found.stale]

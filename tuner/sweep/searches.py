@@ -109,6 +109,8 @@ class MethodSearch:
             self.refused = True
             return
         self.unfit += trial.outcome.status is Status.TOO_LARGE
+        # A library says only as it is configured that a function does not take the layer.
+        self.closed |= bool(trial.plan_hash) and trial.outcome.status is Status.NOT_APPLICABLE
         self.trials.append(trial)
         self._by_plan[trial.plan_hash] = trial
         time_us, stages = self._score(trial)
@@ -158,13 +160,14 @@ class LayerSearch:
         warm_starts: Callable[[Layer, str], Sequence[Params]],
     ) -> None:
         self.layer, self.target, self.limits = layer, target, settings.limits
+        loaded = loaded_names(target.library)
         # Of the last round. Those of a user's method that is not loaded pass into the next as they are.
-        self.finalists = {one.trial.uuid: one for one in past.finalists if one.trial.method in loaded_names()}
+        self.finalists = {one.trial.uuid: one for one in past.finalists if one.trial.method in loaded}
         self.not_loaded = [one for one in past.finalists if one.trial.uuid not in self.finalists]
         self.provisional = False  # that round was brief, and builders may have kept the host busy
         # A method that this sweep leaves out keeps its place in the finals.
         self.placed = {one.trial.method for one in (*past.finalists, *past.stale) if one.outcome.ran}
-        order = dict.fromkeys([*default_methods(layer, target), *loaded_names()])
+        order = dict.fromkeys([*default_methods(layer, target), *loaded])
         self.searches = [
             MethodSearch(layer, method, target, settings, partial(warm_starts, layer, method))
             for method in order

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, field
 
 from tuner.errors import InputError
+from tuner.kernels.core.layer import one_of
+from tuner.kernels.core.libraries import library_names
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.method import Method
 from tuner.kernels.methods import METHOD_NAMES, find_method, loaded_names
@@ -16,7 +18,8 @@ _SECONDS = {"h": 3600, "m": 60, "s": 1, "": 1}
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    methods: tuple[str, ...] = METHOD_NAMES
+    methods: tuple[str, ...] = ()  # empty for all of ours, or of the library's
+    library: str = ""
     trials: int | None = None  # for each layer and method; DEFAULT_TRIALS unless `time_s` is given
     time_s: float | None = None
     limits: Limits = field(default_factory=Limits)
@@ -31,9 +34,15 @@ class Settings:
     )  # the user's among `methods`: they travel to a farm's processes
 
     def __post_init__(self) -> None:
-        named = [find_method(method).name for method in self.methods or METHOD_NAMES]
-        object.__setattr__(self, "methods", tuple(name for name in loaded_names() if name in named))
-        object.__setattr__(self, "own", tuple(find_method(m) for m in self.methods if m not in METHOD_NAMES))
+        library = self.library and one_of("library", self.library, library_names())
+        known = loaded_names(library)
+        given = () if set(self.methods) == set(METHOD_NAMES) else self.methods
+        named = [one_of("method", method, known) for method in given] or (known if library else METHOD_NAMES)
+        named = [*named, *known[: bool(library)]]  # gains are quoted over a library's own choice
+        own = [find_method(name) for name in named if not library and name not in METHOD_NAMES]
+        object.__setattr__(self, "library", library)
+        object.__setattr__(self, "methods", tuple(name for name in known if name in named))
+        object.__setattr__(self, "own", tuple(own))
         object.__setattr__(self, "sampler", checked_sampler(self.sampler))
         for name, least, most in (("trials", 1, 10**9), ("jobs", 1, 256), ("seed", 0, 2**62)):
             value = getattr(self, name)

@@ -78,14 +78,14 @@ class Lookups:
     @cached_property
     def _stale(self) -> bool:
         """Whether predictions rest mostly on stale results, going by a few from across the table."""
-        if self._table.foreign or self._target.imported:
+        if self._table.foreign or not self._target.runs_ours:
             return self._table.foreign
         sample = list(self._table.measured)[:: len(self._table.measured) // 3 + 1]
         return 2 * sum(self._recall(layer).stale for layer in sample) > len(sample)
 
     def _recall(self, layer: Layer) -> Choice:
         results = self._table.measured[layer]
-        if self._target.imported:
+        if not self._target.runs_ours:
             return results[0]
         # The first release let plans that keep values in half win under strict limits.
         choice = next((one for one in results if self._table.limits.admits(one.params)), None)
@@ -117,20 +117,20 @@ class Lookups:
             return replace(choice, expected_slowdown=None if self._table.foreign else tree.slowdown)
         guess = self._default(layer)
         neighbours = self._neighbours.nearest(layer, guess.method)
-        close = bool(neighbours) and neighbours[0][0] <= _CLOSE and not self._target.imported
+        close = bool(neighbours) and neighbours[0][0] <= _CLOSE and self._target.runs_ours
         return (close and self._first(layer, [guess.method], "predicted")) or guess
 
     def _default(self, layer: Layer) -> Choice:
-        ours = [] if self._target.imported else default_methods(layer, self._target)
-        asked = [name for name in self._table.methods if name in loaded_names() and not self._target.imported]
+        ours = default_methods(layer, self._target) if self._target.runs_ours else []
+        asked = [name for name in self._table.methods if name in loaded_names() and self._target.runs_ours]
         choice = (
             self._first(layer, ours, "default")
             or self._first(layer, self._last_resort, "predicted")
             or self._first(layer, asked, "default")
         )
-        if choice is None and self._target.imported:
+        if choice is None and not self._target.runs_ours:
             reason = f"none was declared for, or timed on, a layer like {layer.describe()}"
-            raise NotApplicable("every imported method", "lookup", reason)
+            raise NotApplicable("every method", "lookup", reason)
         if choice is None:
             for name in self._table.methods:
                 require_loaded(self._table, Choice(method=name, params={}))
@@ -156,7 +156,7 @@ class Lookups:
         return method in self._table.methods or not self._table.methods
 
     def _params(self, layer: Layer, method: str, *, warm_start: bool) -> Mapping[str, Any] | None:
-        if self._target.imported or method not in loaded_names():
-            return {} if self._target.imported else None
+        if not self._target.runs_ours or method not in loaded_names():
+            return None if self._target.runs_ours else {}
         neighbours = self._neighbours.nearest(layer, method) if warm_start else []
         return usable_params(layer, method, neighbours, self._target, self._table.limits)

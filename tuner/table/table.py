@@ -110,9 +110,8 @@ class Table:
         """This table for use on `target`. Under another driver or model, its choices are marked stale."""
         if target == self.target:
             return self
-        if (
-            self.target.imported
-        ):  # its times and parameters are of other kernels, so only the names carry over
+        # Other kernels' times and parameters say nothing of ours, so only the methods' names carry over.
+        if not self.target.runs_ours:
             bare = {
                 layer: [replace(one, params={}) for one in found] for layer, found in self.measured.items()
             }

@@ -19,6 +19,7 @@ class Device:
     target: Target
     unit: str  # a PCI address, or a set of CPU cores; on another machine, it starts with that one's address
     remote: Remote | None = None
+    command: tuple[str, ...] = ()  # that starts the program which drives `target.library` on it
 
     @property
     def host(self) -> str:

@@ -1,5 +1,6 @@
 """Which devices `--device`, `--remote` and `--scheduler` mean."""
 
+import os
 import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,13 @@ from pathlib import Path
 from typing import Self
 
 from tuner.device.discovery.listing import Device, candidates
-from tuner.device.discovery.self_test import choose_device, list_devices, self_test, with_proven_features
+from tuner.device.discovery.self_test import (
+    choose_device,
+    choose_with_library,
+    list_devices,
+    self_test,
+    with_proven_features,
+)
 from tuner.device.remote.address import Remote
 from tuner.errors import DeviceError, InputError
 
@@ -23,8 +30,16 @@ class Places:
     remotes: tuple[str, ...] = ()
     runner: str | Path | None = None
     scheduler: str | None = None
+    library: str = ""
+    library_path: Path | None = None
 
     def __post_init__(self) -> None:
+        if self.library and (
+            self.remotes or self.scheduler or len(self.devices) > 1 or any(map(_is_all, self.devices))
+        ):
+            raise InputError(
+                "a library is tuned on one device of this machine; run tuner on the board itself"
+            )
         for remote in self.remotes or (None,):
             Remote.named(remote, self.runner)
         if self.scheduler is not None and not self.scheduler.strip():
@@ -39,16 +54,22 @@ class Places:
         remote: str | Iterable[str] | None,
         runner: str | Path | None,
         scheduler: str | None,
+        library: str = "",
+        library_path: str | os.PathLike[str] | None = None,
     ) -> Self:
         return cls(
             _several(str(device) if isinstance(device, int) else device),
             tuple(dict.fromkeys(_several(remote))),
             runner,
             scheduler,
+            library,
+            Path(library_path) if library_path else None,
         )
 
     def choose(self) -> list[Device]:
         """Here, or on each remote machine. Every machine must give a device."""
+        if self.library:
+            return [choose_with_library(next(iter(self.devices), None), self.library, self.library_path)]
         if len(self.remotes) < 2:
             return _choose(self.devices, self.runner, True, next(iter(self.remotes), None))
         with ThreadPoolExecutor(len(self.remotes)) as pool:

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from tuner.device.discovery.listing import Device, candidates, remedy, strongest_first
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.child import START_DEADLINE, AnyChild, new_child
+from tuner.device.measure.child import START_DEADLINE, AnyChild, LocalChild, new_child
 from tuner.device.measure.measurer import Measurer
 from tuner.device.remote.address import Remote
 from tuner.errors import DeviceError, Fault, Status
+from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target
 from tuner.kernels.probes.features import probe
@@ -42,6 +43,24 @@ def choose_device(text: str | None, remote: str | None = None, runner: str | Pat
                 return with_proven_features(device, None if failures else lister)
             failures.append(f"{device.target.name}: {failure}")
     raise DeviceError("no working device. " + " ".join(failures))
+
+
+def choose_with_library(text: str | None, library: str, path: Path | None) -> Device:
+    """The strongest device that matches `text`, and on which the library computes a small convolution."""
+    failures = []
+    for listed in candidates(list_devices(), text):
+        try:
+            device: Device = library_module(library, "measurer").attach(listed, path)
+            with LocalChild(library=library) as child:
+                child.call(START_DEADLINE, Measurer.open, device)
+                child.call(START_DEADLINE, Measurer.self_test)
+        except Fault as fault:
+            failures.append(f"{listed.target.name}: {fault.message}")
+        else:
+            for skipped in failures:
+                warnings.warn(f"passing over {skipped}", stacklevel=2)
+            return device
+    raise DeviceError(f"the library runs on no device here. {'; '.join(failures)}. {remedy()}")
 
 
 def with_proven_features(device: Device, child: "AnyChild | None" = None) -> Device:

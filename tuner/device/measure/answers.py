@@ -4,13 +4,14 @@ import io
 import itertools
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from tuner.device.discovery.listing import usable_cores
@@ -48,6 +49,11 @@ class Region(NamedTuple):
     @property
     def size(self) -> int:
         return self.blocks * self.rows * self.length
+
+    def view(self, values: Array) -> Array:
+        """Of dense values that start at its first element."""
+        strides = (step * values.itemsize for step in (self.pitch, self.row_pitch, 1))
+        return as_strided(values, (self.blocks, self.rows, self.length), tuple(strides))
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,24 @@ class Answers:
         if isinstance(self.values, bytes):
             return np.frombuffer(self.values, np.float32, count, 4 * start)
         return np.fromfile(self.values, np.float32, count, offset=4 * start)
+
+    def differences(self, read: Callable[[Region], Array]) -> tuple[float, float]:
+        """Of an output that `read` gives region by region: the sum of their squares, and the largest."""
+        regions, starts, threads = self.regions, self.starts, host_threads()
+        found: list[tuple[float, float]] = []
+        with ThreadPoolExecutor(threads) as pool:
+            each = pool.map if self.whole else map  # a sample takes less time than starting threads
+            for first in range(0, len(regions), 2 * threads):  # which bounds the memory
+                part = slice(first, first + 2 * threads)
+                found += each(self._difference, map(read, regions[part]), starts[part])
+        squares, worst = zip(*found, strict=True)
+        return sum(squares), max(worst)
+
+    def _difference(self, given: Array, start: int) -> tuple[float, float]:
+        with np.errstate(all="ignore"):
+            difference = self.read(start, given.size).reshape(given.shape) - given
+            largest = max(float(difference.max()), -float(difference.min()))
+            return float(np.vdot(difference, difference)), largest
 
     def errors(self, overrun: str | None, squares: float, worst: float) -> tuple[float, float]:
         """A run's error in the norm and at its worst element, from its differences from the answers.

@@ -15,13 +15,14 @@ if TYPE_CHECKING:
 AnyChild: TypeAlias = "LocalChild | RemoteChild"
 
 START_DEADLINE = Deadline(120.0)
+SCRATCH = "TUNER_CHILD_FOLDER"  # the variable that names a folder which lasts as long as the child
 SAME_BOOT_S = 10.0  # two readings of when a machine started can be so far apart
 
 
 class LocalChild(Child[Measurer]):
     service = "tuner.device.opencl.measurer:OpenCLMeasurer"
 
-    def __init__(self, *folders: Path) -> None:
+    def __init__(self, *folders: Path, library: str = "") -> None:
         # PoCL's own cache has no size limit, so it lasts only as long as the child.
         self._scratch = tempfile.TemporaryDirectory(prefix="conv-tuner-", ignore_cleanup_errors=True)
         environment = {
@@ -29,19 +30,21 @@ class LocalChild(Child[Measurer]):
             # Else PoCL compiles again at the first launch, in the measuring process.
             "POCL_WORK_GROUP_SPECIALIZATION": "0",
             "PYOPENCL_NO_CACHE": "1",
+            SCRATCH: self._scratch.name,
             "TUNER_CACHE": str(cache_folder()),
         }
-        super().__init__(self.service, environment=environment, folders=[Path(self._scratch.name), *folders])
+        service = f"tuner.libraries.{library}.measurer:LibraryMeasurer" if library else self.service
+        super().__init__(service, environment=environment, folders=[Path(self._scratch.name), *folders])
 
     def close(self) -> None:
         super().close()
         self._scratch.cleanup()
 
 
-def new_child(remote: Remote | None, *folders: Path) -> AnyChild:
+def new_child(remote: Remote | None, *folders: Path, library: str = "") -> AnyChild:
     """A local one deletes `folders` if this process is killed."""
     if remote is None:
-        return LocalChild(*folders)
+        return LocalChild(*folders, library=library)
     from tuner.device.remote.child import RemoteChild
 
     return RemoteChild(remote)

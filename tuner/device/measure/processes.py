@@ -136,7 +136,7 @@ class DeviceProcesses:
         try:
             child.call(Deadline(self._deadline_s, Status.BUILD_TIMEOUT), Measurer.build, program)
         except Fault as fault:
-            if fault.status is not Status.BUILD_ERROR:
+            if fault.status not in (Status.BUILD_ERROR, Status.NOT_APPLICABLE):
                 self._retire()
             self._check_room(fault)
             raise
@@ -199,7 +199,9 @@ class DeviceProcesses:
         with self._closing:
             if self._closed:
                 raise DeviceError("the sweep has stopped")
-            child = self._children[thread] = new_child(self.device.remote, Path(self._folder.name))
+            child = self._children[thread] = new_child(
+                self.device.remote, Path(self._folder.name), library=self.device.target.library
+            )
         try:
             child.call(START_DEADLINE, Measurer.open, self.device)
         except (Fault, DeviceError) as failure:

@@ -100,7 +100,8 @@ class Stopwatch(ABC):
             own.clock_us = [min(sample, quiet_us) for sample in own.clock_us]
         self._busy_until = time.perf_counter()
         outcome = self._with_times(checked, own)
-        return replace(outcome, stage_times_us=self._stage_times_us(0)) if launches > 1 else outcome
+        staged = launches > 1 or self._target.library
+        return replace(outcome, stage_times_us=self._stage_times_us(0)) if staged else outcome
 
     def _time_finalists(self, checked: Outcome, allowed_s: float) -> list[Outcome]:
         """Times the loaded plans in turn, round after round."""

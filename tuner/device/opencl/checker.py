@@ -1,11 +1,6 @@
 """Checks a plan's output against the reference, through pyopencl."""
 
-from concurrent.futures import ThreadPoolExecutor
-
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-
-from tuner.device.measure.answers import Answers, Region, host_threads
+from tuner.device.measure.answers import Answers, Region
 from tuner.device.opencl.executor import Executor, LoadedPlan
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.operands import Array
@@ -40,31 +35,13 @@ class Checker:
 
     def errors(self, loaded: LoadedPlan) -> tuple[float, float]:
         """The last run's error in the norm and at its worst element. Raises Fault for a stray write."""
-        regions, starts, threads = self.answers.regions, self.answers.starts, host_threads()
-        differences: list[tuple[float, float]] = []
-        with ThreadPoolExecutor(threads) as pool:
-            each = pool.map if self.answers.whole else map  # a sample takes less time than starting threads
-            for first in range(0, len(regions), 2 * threads):  # which bounds the memory
-                part = slice(first, first + 2 * threads)
-                differences += each(self._difference, map(self._read, regions[part]), starts[part])
-        squares, worst = zip(*differences, strict=True)
-        return self.answers.errors(loaded.overrun(), sum(squares), max(worst))
-
-    def _difference(self, given: Array, start: int) -> tuple[float, float]:
-        """The sum of the squares, and the largest."""
-        with np.errstate(all="ignore"):
-            difference = self.answers.read(start, given.size).reshape(given.shape) - given
-            return float(np.vdot(difference, difference)), max(
-                float(difference.max()), -float(difference.min())
-            )
+        return self.answers.errors(loaded.overrun(), *self.answers.differences(self._read))
 
     def _read(self, region: Region) -> Array:
-        first, count, pitch, rows, row_pitch, length = region
         blocks = self._executor.read(
-            self.memory["output"], self._task.element, first, region.reach, count, pitch
+            self.memory["output"], self._task.element, region.first, region.reach, region.blocks, region.pitch
         )
-        size = blocks.itemsize
-        return as_strided(blocks, (count, rows, length), (region.reach * size, row_pitch * size, size))
+        return region._replace(pitch=region.reach).view(blocks)
 
     def check(self, plan: Plan) -> tuple[float, float]:
         loaded = self.load(plan)

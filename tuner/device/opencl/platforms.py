@@ -7,6 +7,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+import psutil
 import pyopencl as cl
 
 from tuner.device.discovery.listing import Device, usable_cores
@@ -57,6 +58,13 @@ def _devices() -> dict[Device, cl.Device]:
                 for index, device in enumerate(platform.get_devices()):
                     found.setdefault(Device(describe(device), _unit(device, index)), device)
     return found
+
+
+def opencl_library() -> str | None:
+    """The file through which pyopencl finds its devices. A process started after this finds the same."""
+    _announce_intel_runtime()
+    mapped = (one.path for one in psutil.Process().memory_maps())
+    return next((path for path in mapped if "libOpenCL" in Path(path).name), None)
 
 
 def describe(device: cl.Device) -> Target:

@@ -1,0 +1,1 @@
+"""Stock Arm Compute Library (ACL), tuned through the two files that it reads at run time."""
