@@ -1,6 +1,7 @@
 """The winners of a sweep and their gain over the defaults."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
@@ -99,4 +100,7 @@ def why_no_winner(result: LayerResult, limits: Limits, methods: Collection[str] 
     refused = [
         entry for entry in entries if entry.outcome and not any(applies(result.layer, m) for m in methods)
     ]
-    return "; ".join(f"{entry.method}: {cause(entry, limits)}" for entry in tried or refused) or UNMEASURED
+    by_cause = defaultdict(list)
+    for entry in tried or refused:
+        by_cause[cause(entry, limits)].append(entry.method)
+    return "; ".join(f"{', '.join(names)}: {why}" for why, names in by_cause.items()) or UNMEASURED

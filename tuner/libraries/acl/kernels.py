@@ -7,9 +7,10 @@ ACL passed over what we asked for.
 import re
 from typing import NamedTuple
 
+from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.outcome import Outcome
-from tuner.libraries.acl.mlgo import GemmConfig, GemmShape
+from tuner.libraries.acl.mlgo import BLOCKS, NATIVE, GemmConfig, GemmShape
 
 TARGET, IMAGES = "acl-target-", "acl-images"  # a device's features: ACL's name for it, and its texture reads
 
@@ -23,7 +24,7 @@ STARTS = {
     "direct": "direct_convolution",
     "depthwise": "dwc_native",
 }
-_GEMM = re.compile(r"gemm_mm_(\w+?)_f(?:16|32)_(?:mixed_precision_)?((?:\d+_)+)\w+_MP\d+")
+_GEMM = re.compile(r"gemm_mm_(\w+?)_f(?:16|32)_(?:mixed_precision_)?((?:(?:\d+|true|false)_)+)\w+_MP\d+")
 
 
 class Gemm(NamedTuple):
@@ -55,11 +56,13 @@ def gemm_of(outcome: Outcome, layer: Layer) -> Gemm | None:
     found = next(filter(None, map(_GEMM.fullmatch, kernels_of(outcome))), None)
     if found is None:
         return None
-    words, (rows, n, k, depth, *blocks) = found[1].split("_"), map(int, found[2].split("_")[:-1])
+    words, numbers = found[1].split("_"), found[2].replace("true", "1").replace("false", "0").split("_")
+    rows, n, k, depth, *blocks = map(int, numbers[:-1])
     shape = GemmShape(rows * depth, n, k, layer.batch) if "3do" in words else GemmShape(rows, n, k, depth)
-    flags = words[words.index("rhs") + 1] == "t" if "rhs" in words else False, "texture" in words
-    if words[:2] == ["reshaped", "lhs"]:
-        return Gemm(shape, GemmConfig("reshaped", (*blocks, *map(int, flags))))
-    if words[:2] == ["reshaped", "only"] and "mmul" not in words:
-        return Gemm(shape, GemmConfig("reshaped-only-rhs", (*blocks, *map(int, flags))))
-    return Gemm(shape, GemmConfig("native", ()))
+    if "native" in words or "mmul" in words:
+        return Gemm(shape, GemmConfig(NATIVE, (*blocks[:3], 1, 0, 0, 0)))
+    kind = "reshaped" if "lhs" in words else "reshaped-only-rhs"
+    blocks += [int(words[words.index("rhs") + 1] == "t"), int("texture" in words)]
+    if len(blocks) != len(BLOCKS[kind]):
+        raise InputError(f"this version of ACL names its kernels in a way that we cannot read: {found[0]}")
+    return Gemm(shape, GemmConfig(kind, tuple(blocks)))

@@ -19,9 +19,11 @@ DEFAULT = "default"  # the method that is `CLConvolutionLayer`, and the form of 
 _FLOATS = Requirement(
     "type", "only floats are tuned in ACL", ("dtype",), tuple((one,) for one in FLOAT_DTYPES)
 )
-_DENSE = Requirement(
-    "window", "this function of ACL's takes no dilation", ("dilation_h", "dilation_w"), at_most=1
+# ACL's `validate` is not told of dilation or groups, and lets through batches on which its FFT crashes.
+_PLAIN = Requirement(
+    "window", "this function takes no dilation or groups", ("dilation_h", "dilation_w", "groups"), at_most=1
 )
+_SINGLE = Requirement("batch", "ACL's FFT takes one image", ("batch",), at_most=1)
 _SIZES = (2, 3, 4, 8, 16)
 _MOST_ITEMS = 256  # of a work-group. ACL ignores a size that its kernel cannot take.
 _OWN_SIZE = {"x": 0, "y": 1, "z": 1}  # leaves a work-group's size to ACL
@@ -151,7 +153,7 @@ def _method(name: str, *requirements: Requirement) -> Method:
     """Beyond these requirements, the function's own `validate` decides, as it is first configured."""
 
     def accepts(layer: Layer) -> bool:
-        return name != "direct" or _is_depthwise(layer) or _DENSE.holds(layer)
+        return name != "direct" or _is_depthwise(layer) or _PLAIN.holds(layer)
 
     return Method(name, partial(_space, name), partial(_plan, name), (_FLOATS, *requirements), accepts)
 
@@ -161,8 +163,8 @@ METHODS = {
     for one in (
         _method(DEFAULT),
         _method("gemm"),
-        _method("winograd", _DENSE),
+        _method("winograd", _PLAIN),
         _method("direct"),
-        _method("fft", _DENSE),
+        _method("fft", _PLAIN, _SINGLE),
     )
 }

@@ -12,6 +12,8 @@ BLOCKS = {
     "reshaped-only-rhs": ("m0", "n0", "k0", "h0", "interleave_rhs", "transpose_rhs", "image"),
     "reshaped": ("m0", "n0", "k0", "v0", "h0", "interleave_lhs", "interleave_rhs", "transpose_rhs", "image"),
 }
+# In a file this kind means "as ACL would choose". Its kernel takes the blocks of `reshaped-only-rhs`.
+NATIVE = "native"
 
 
 class GemmShape(NamedTuple):
@@ -22,22 +24,30 @@ class GemmShape(NamedTuple):
 
 
 class GemmConfig(NamedTuple):
-    """ACL takes `native` in a file to mean its own choice of kind."""
-
     kind: str
     blocks: tuple[int, ...]
+
+    @property
+    def tree(self) -> str:
+        """The kind whose tree holds its blocks."""
+        return "reshaped-only-rhs" if self.kind == NATIVE else self.kind
+
+
+class _Branch(NamedTuple):
+    feature: str
+    at_most: int
+    then: "_Branch | GemmConfig"
+    otherwise: "_Branch | GemmConfig"
 
 
 def mlgo_text(gpu: str, cores: int, by_dtype: Mapping[str, Mapping[GemmShape, GemmConfig]]) -> str:
     """Each of these shapes gets its own configuration, and any other that of a shape near it."""
     trees: list[tuple[str, str, Node]] = []
     for dtype, configs in by_dtype.items():
-        trees.append(
-            (dtype, "gemm-type", _fitted({shape: one._replace(blocks=()) for shape, one in configs.items()}))
-        )
-        for kind in BLOCKS:
-            if own := {shape: one for shape, one in configs.items() if one.kind == kind}:
-                trees.append((dtype, f"gemm-config-{kind}", _fitted(own)))
+        root = _fitted(configs)
+        for kind in ("", *BLOCKS):
+            if tree := _part(root, kind):
+                trees.append((dtype, f"gemm-config-{kind}" if kind else "gemm-type", tree))
     lines = ["<header>", "gemm-version, [1,2,1]", "ip-type,gpu", "</header>", "<heuristics-table>"]
     lines += [
         f"{number}, {gpu}, {cores}, {dtype}, best-performance, static, {name}, [m,n,k,n]"
@@ -59,36 +69,42 @@ def _lines(node: Node, name: str, number: int, numbers: Iterator[int]) -> Iterat
     yield from _lines(node.otherwise, name, otherwise, numbers)
 
 
-def _fitted(configs: Mapping[GemmShape, GemmConfig]) -> Node:
+def _part(node: _Branch | GemmConfig, kind: str) -> Node | None:
+    """The tree of one kind's blocks, or with no kind, of the kinds, with no more branches than it needs."""
+    if isinstance(node, GemmConfig):
+        text = str(list(node.blocks)).replace(" ", "") if kind else node.kind
+        return Leaf((text,)) if kind in ("", node.tree) else None
+    then, otherwise = _part(node.then, kind), _part(node.otherwise, kind)
+    if then and otherwise and then != otherwise:
+        return Split(node.feature, node.at_most, then, otherwise)
+    return then or otherwise
+
+
+def _fitted(configs: Mapping[GemmShape, GemmConfig]) -> _Branch | GemmConfig:
     """A tree that is grown until each leaf has one configuration. It first parts those that differ most."""
     shapes = sorted(configs)
-    leaves = [
-        Leaf((str(list(one.blocks)).replace(" ", "") if one.blocks else one.kind,))
-        for one in map(configs.get, shapes)
-        if one
-    ]
-    if len(set(leaves)) == 1:
-        return leaves[0]
+    if len(set(configs.values())) == 1:
+        return configs[shapes[0]]
     from sklearn.tree import DecisionTreeRegressor  # type: ignore[import-untyped]
 
-    targets = [
-        [
-            *(configs[shape].kind == kind for kind in BLOCKS),
-            *(math.log2(1 + size) for size in configs[shape].blocks),
+    def point(config: GemmConfig) -> list[float]:
+        blocks = dict(zip(BLOCKS[config.tree], config.blocks, strict=True))
+        return [
+            *(config.kind == kind for kind in BLOCKS),
+            *(math.log2(1 + blocks.get(name, 0)) for name in BLOCKS["reshaped"]),
         ]
-        for shape in shapes
-    ]
-    grown = DecisionTreeRegressor(random_state=0).fit(shapes, targets).tree_
 
-    def node(index: int, rows: list[int]) -> Node:
+    grown = DecisionTreeRegressor(random_state=0).fit(shapes, [point(configs[one]) for one in shapes]).tree_
+
+    def node(index: int, own: list[GemmShape]) -> _Branch | GemmConfig:
         if grown.children_left[index] < 0:
-            return leaves[rows[0]]
+            return configs[own[0]]
         axis = grown.feature[index]
-        low = [row for row in rows if shapes[row][axis] <= grown.threshold[index]]
-        high = [row for row in rows if row not in low]
+        low = [shape for shape in own if shape[axis] <= grown.threshold[index]]
+        high = [shape for shape in own if shape not in low]
         # Sizes are alike by their ratio, so the threshold is the geometric mean of its neighbours.
-        at_most = math.isqrt(max(shapes[row][axis] for row in low) * min(shapes[row][axis] for row in high))
+        at_most = math.isqrt(max(shape[axis] for shape in low) * min(shape[axis] for shape in high))
         sides = node(grown.children_left[index], low), node(grown.children_right[index], high)
-        return Split(GemmShape._fields[axis], at_most, *sides)
+        return _Branch(GemmShape._fields[axis], at_most, *sides)
 
-    return node(0, list(range(len(shapes))))
+    return node(0, shapes)
