@@ -12,7 +12,7 @@ LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_s
 	tests/selection/test_derive.py tests/search/test_study.py tests/sources/test_onnx.py \
 	tests/sources/test_tflite.py
 
-.PHONY: demo lint quick test lowest runtime
+.PHONY: demo lint quick test test-acl lowest runtime
 
 demo: runtime
 	$(BIN)/tuner sweep
@@ -33,6 +33,10 @@ quick: lint
 test: lint
 	$(PYTEST)
 
+# Downloads Debian's build of Arm Compute Library. On a CPU, that runs only under Intel's runtime.
+test-acl: $(VENV)/dev-intel
+	scripts/with-acl.sh $(BIN)/pytest -q -m acl tests/libraries
+
 # Quick tests that reach each dependency, at the lowest version that pyproject.toml allows.
 lowest: $(LOWEST)/installed
 	@sh scripts/ensure-runtime.sh $(LOWEST)/bin
@@ -52,6 +56,6 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/pip install -q --disable-pip-version-check -e .
 	touch $@
 
-$(VENV)/dev-$(EXTRAS): $(VENV)/installed
-	$(BIN)/pip install -q --disable-pip-version-check -e '.[dev$(if $(EXTRAS),$(comma)$(EXTRAS))]'
+$(sort $(VENV)/dev-$(EXTRAS) $(VENV)/dev-intel): $(VENV)/installed
+	$(BIN)/pip install -q --disable-pip-version-check -e '.[$(patsubst %$(comma),%,dev$(comma)$(@:$(VENV)/dev-%=%))]'
 	touch $@

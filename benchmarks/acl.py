@@ -96,9 +96,8 @@ def main() -> None:
         if args.exhaustive and title == "resnet50":
             found["CLTuner, exhaustive"] = run(program, layers, "--exhaustive")[None]
         uses, stock_us = np.array([one.count for one in layers]), found["no files"][..., 0].min(axis=0)
-        print(
-            f"\n| {title} | sum, ms | gain | geometric mean | least | largest error | to start, s |\n|---|--:|--:|--:|--:|--:|--:|"
-        )
+        print(f"\n| {title} | sum, ms | gain | geometric mean | least | largest error | to start, s |")
+        print("|---|--:|--:|--:|--:|--:|--:|")
         for name, rows in found.items():
             times_us, error = rows[..., 0].min(axis=0), np.nan_to_num(rows[..., 1], nan=np.inf).max()
             gains, worst = stock_us / times_us, max(worst, error)

@@ -54,8 +54,8 @@ def mlgo_text(gpu: str, cores: int, by_dtype: Mapping[str, Mapping[GemmShape, Ge
         for number, (dtype, name, _) in enumerate(trees)
     ]
     lines.append("</heuristics-table>")
-    for number, (_, name, root) in enumerate(trees):
-        lines += [f"<heuristic, {number}>", *_lines(root, name, 0, itertools.count(1)), "</heuristic>"]
+    for number, (_, name, tree) in enumerate(trees):
+        lines += [f"<heuristic, {number}>", *_lines(tree, name, 0, itertools.count(1)), "</heuristic>"]
     return "".join(f"{line}\n" for line in lines)
 
 
