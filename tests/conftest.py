@@ -1,6 +1,7 @@
 import os
 import sys
 import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -98,3 +99,15 @@ def planted_db(tmp_path_factory):
         fill(store, 80)
         refit(store, GPU)
     return path
+
+
+@pytest.fixture
+def adreno(tmp_path):
+    """An environment in which the CPU runtimes are Adrenos of a model."""
+    from tests.runtime.native import compiled, opencl_environment
+
+    real = opencl_environment()
+    loader = real["TUNER_OPENCL_LIBRARY"]
+    options = ["-shared", "-fPIC", f'-DREAL="{loader}"', "-Wl,--no-as-needed", loader]
+    shim = compiled(Path(__file__).parent / "device" / "adreno_shim.c", tmp_path / "shim.so", *options)
+    return lambda model: real | {"TUNER_OPENCL_LIBRARY": str(shim), "ADRENO": model}

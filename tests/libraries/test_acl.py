@@ -57,7 +57,10 @@ def plan_of(processes, layer, method, **wanted):
 @pytest.mark.parametrize(
     ("method", "layer"),
     [
-        ("gemm", Layer(9, 11, 6, 10, (3, 2), batch=2, stride=(2, 1), padding=(1, 0, 2, 1), activation="relu6")),
+        (
+            "gemm",
+            Layer(9, 11, 6, 10, (3, 2), batch=2, stride=(2, 1), padding=(1, 0, 2, 1), activation="relu6"),
+        ),
         ("gemm", Layer(9, 11, 8, 12, 3, groups=2, dilation=(2, 1), layout="nchw", bias=True)),
         ("gemm", Layer(9, 11, 16, 12, 1, dtype="f16", bias=True, activation="prelu")),
         ("winograd", Layer(9, 11, 6, 10, 3, padding=1, layout="nchw", bias=True, activation="leaky_relu")),
@@ -103,10 +106,16 @@ def test_a_sweep_tunes_every_layer_and_goes_on_from_its_results(swept, tuner):
 def test_with_the_exported_file_acl_runs_the_very_kernels_that_won(swept, processes, tuner):
     db, table = swept
     mlgo = tuner("export", "--db", db, "--format=mlgo").out
-    named = {line.split(";")[0] for line in tuner("export", "--db", db, "--format=acl-tuner").out.splitlines()}
+    named = {
+        line.split(";")[0] for line in tuner("export", "--db", db, "--format=acl-tuner").out.splitlines()
+    }
     with Store(db) as store:
         finalists = [one for layer in LAYERS for one in store.finalists(table.target, layer)]
-    best = [one for one in finalists if any(c.plan_hash == one.trial.plan_hash for c in table.measured[one.trial.layer])]
+    best = [
+        one
+        for one in finalists
+        if any(c.plan_hash == one.trial.plan_hash for c in table.measured[one.trial.layer])
+    ]
     for one in (one for one in best if one.trial.method in ("gemm", "winograd")):
         plan = plan_of(processes, one.trial.layer, one.trial.method, form="default")
         program = Request.of(plan.programs[0])._replace(mlgo=mlgo).program

@@ -34,7 +34,9 @@ def ask(text, dtype, shape):
     """What ACL's parser and trees would answer."""
 
     def leaf(name):
-        number = re.search(rf"^(\d+), g77, 4, {dtype}, best-performance, static, {name}, \[m,n,k,n\]$", text, re.M)[1]
+        number = re.search(
+            rf"^(\d+), g77, 4, {dtype}, best-performance, static, {name}, \[m,n,k,n\]$", text, re.M
+        )[1]
         body = text.partition(f"<heuristic, {number}>\n")[2].partition("</heuristic>")[0]
         nodes = {row[1]: row for row in (line.split(", ") for line in body.splitlines())}
         assert len(nodes) == len(body.splitlines()) == 2 * body.count("b, ") - 2 * body.count("var, b, ") + 1
@@ -51,7 +53,9 @@ def ask(text, dtype, shape):
 
 shapes = st.builds(GemmShape, *[st.integers(1, 5000)] * 3, st.sampled_from([1, 2, 36]))
 configs = st.sampled_from([*BLOCKS, "native"]).flatmap(
-    lambda kind: st.builds(GemmConfig, st.just(kind), st.tuples(*[st.integers(0, 3)] * len(BLOCKS[GemmConfig(kind, ()).tree])))
+    lambda kind: st.builds(
+        GemmConfig, st.just(kind), st.tuples(*[st.integers(0, 3)] * len(BLOCKS[GemmConfig(kind, ()).tree]))
+    )
 )
 
 
@@ -67,13 +71,24 @@ def test_each_shape_gets_its_own_configuration_and_any_other_a_whole_one_of_them
     ("kernel", "shape", "config"),
     [
         (OWN_CHOICE, (196, 64, 64, 36), ("reshaped", (5, 4, 4, 2, 16, 0, 1, 1, 0))),
-        (WINOGRAD.replace("nt_no", "t_texture_no"), (196, 64, 64, 36), ("reshaped-only-rhs", (4, 16, 4, 2, 1, 1, 1))),
+        (
+            WINOGRAD.replace("nt_no", "t_texture_no"),
+            (196, 64, 64, 36),
+            ("reshaped-only-rhs", (4, 16, 4, 2, 1, 1, 1)),
+        ),
         (GEMM, (3136, 64, 576, 3), ("reshaped", (4, 16, 4, 2, 2, 1, 1, 0, 0))),
-        ("gemm_mm_native_add_bias_f32_1_10_64_1_1_2_4_g77_MP4", (1, 10, 64, 1), ("native", (1, 2, 4, 1, 0, 0, 0))),
+        (
+            "gemm_mm_native_add_bias_f32_1_10_64_1_1_2_4_g77_MP4",
+            (1, 10, 64, 1),
+            ("native", (1, 2, 4, 1, 0, 0, 0)),
+        ),
     ],
 )
 def test_a_kernels_id_gives_the_product_that_ran(kernel, shape, config):
-    assert gemm_of(outcome(1.0, stage_times_us={f"gemm.{kernel}": 1.0}), replace(LAYER, batch=3)) == (shape, config)
+    assert gemm_of(outcome(1.0, stage_times_us={f"gemm.{kernel}": 1.0}), replace(LAYER, batch=3)) == (
+        shape,
+        config,
+    )
 
 
 def test_every_configuration_is_one_that_a_file_can_hold():
@@ -101,13 +116,19 @@ def swept(store):
     finalists = [
         finalist("default", 8000.0, [INPUT, OWN_CHOICE]),
         finalist("winograd", 2000.0, [INPUT, WINOGRAD], form="reshaped-only-rhs", input_x=4, input_y=8),
-        finalist("gemm", 1000.0, ["im2col3x3_g77_MP4", "gemm_reshape_lhs_g77_MP4", GEMM], form="reshaped", gemm_x=2),
+        finalist(
+            "gemm", 1000.0, ["im2col3x3_g77_MP4", "gemm_reshape_lhs_g77_MP4", GEMM], form="reshaped", gemm_x=2
+        ),
     ]
     store.set_finalists(MALI, LAYER, finalists)
 
 
 def test_the_exports_and_the_report(swept, tuner):
-    assert tuner("export", "--format=acl-tuner").out.splitlines() == ["lws", f"{GEMM};2;1;1", f"{INPUT};4;8;1"]
+    assert tuner("export", "--format=acl-tuner").out.splitlines() == [
+        "lws",
+        f"{GEMM};2;1;1",
+        f"{INPUT};4;8;1",
+    ]
     text = tuner("export", "--format=mlgo").out
     assert ask(text, "f32", GemmShape(196, 64, 64, 36)) == ("reshaped-only-rhs", (4, 16, 4, 2, 1, 0, 0))
     assert ask(text, "f32", GemmShape(3136, 64, 576, 1)).kind == "reshaped"
@@ -121,7 +142,11 @@ def test_the_exports_and_the_report(swept, tuner):
     tuner("export", "-otable.json")
     order, table = runpy.run_path("table.py")["select_methods"], Table.load("table.json")
     assert order(None, replace(LAYER, height=30)) == ["gemm", "winograd", "default"]
-    assert order(None, replace(LAYER, kernel=5)) == [table.lookup(replace(LAYER, kernel=5)).method] == ["default"]
+    assert (
+        order(None, replace(LAYER, kernel=5))
+        == [table.lookup(replace(LAYER, kernel=5)).method]
+        == ["default"]
+    )
     assert "TUNER_METHOD_DEFAULT" in tuner("export", "--format=c").out
     assert "no kernels" in tuner("export", "--format=bundle", "-obundle", code=2).err
 
@@ -136,6 +161,8 @@ def test_what_is_missing_is_named_in_one_message(planted_db, tuner, tmp_path, mo
     assert "on the board itself" in tuner("sweep", "--library=acl", "--remote=ssh:board", code=2).err
     assert "choose from acl" in tuner("sweep", "--library=cudnn", code=2).err
     monkeypatch.setenv("CXX", "no-such-compiler")
-    with pytest.raises(InputError, match=r"no Arm Compute Library in .* no C\+\+ compiler .* apt-get install"):
+    with pytest.raises(
+        InputError, match=r"no Arm Compute Library in .* no C\+\+ compiler .* apt-get install"
+    ):
         built_driver(tmp_path)
     assert not Path("tuner.db").exists()

@@ -231,6 +231,20 @@ def test_each_misuse_gets_a_code_and_a_message(harness, tmp_path):
         assert words in shown[label][1], label
 
 
+def test_a_bundle_is_for_one_model_of_adreno(harness, tmp_path, adreno):
+    entries = [entry(Layer(2, 2, 1, 1, 1), "direct")]
+    lay_out(tmp_path, entries)
+
+    def run_on_a_640(name):
+        (tmp_path / "plans.bin").write_bytes(bundle_bytes(replace(quick_cpu().target, name=name), entries))
+        harness("run", tmp_path, **adreno("640"))
+
+    run_on_a_640("QUALCOMM Adreno(TM) 640")
+    run_on_a_640("QUALCOMM Adreno(TM)")  # as the first release named it
+    with pytest.raises(AssertionError, match=r"the queue is on QUALCOMM Adreno\(TM\) 640"):
+        run_on_a_640("QUALCOMM Adreno(TM) 650")
+
+
 def test_it_compiles_for_aarch64_with_no_warning(tmp_path):
     compiler = needed("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu")
     (tmp_path / "runner.c").write_text(runner_source())

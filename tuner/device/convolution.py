@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import tuner.device.opencl  # noqa: F401 (it may load the user's OpenCL library, ahead of pyopencl's)
+
+# isort: split
 import numpy as np
 import pyopencl as cl
 

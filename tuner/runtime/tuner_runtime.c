@@ -483,6 +483,17 @@ static status info_text(device *d, ocl_platform platform, uint32_t what, char *t
     return opencl_status(code, platform ? "clGetPlatformInfo" : "clGetDeviceInfo", error);
 }
 
+/* Older Adrenos share one name, and give their model in the version. platforms.py does the same. */
+#define ANY_ADRENO "QUALCOMM Adreno(TM)"
+static status device_name(device *d, char *name, size_t room, tuner_rt_error *error) {
+    char version[128];
+    const char *model;
+    TRY(info_text(d, NULL, OCL_DEVICE_NAME, name, room, error));
+    TRY(info_text(d, NULL, OCL_DEVICE_VERSION, version, sizeof version, error));
+    if (!strcmp(name, ANY_ADRENO) && (model = strstr(version, "Adreno(TM) "))) snprintf(name, room, "QUALCOMM %s", model);
+    return TUNER_RT_OK;
+}
+
 static status choose_cache(device *d, const char *folder, tuner_rt_error *error) {
     static const char *const places[][2] = {
         {"TUNER_CACHE", "/runtime"}, {"XDG_CACHE_HOME", "/conv-tuner/runtime"}, {"HOME", "/.cache/conv-tuner/runtime"}};
@@ -515,7 +526,7 @@ static status open_device(device *d, ocl_queue queue, const char *cache_folder, 
     CALL(clGetDeviceInfo, d->id, OCL_DEVICE_MAX_COMPUTE_UNITS, 4, &d->compute_units, NULL);
     CALL(clGetDeviceInfo, d->id, OCL_DEVICE_MEM_BASE_ADDR_ALIGN, 4, &d->alignment, NULL);
     d->alignment = d->alignment / 8 < 256 ? 256 : d->alignment / 8; /* it is given in bits */
-    TRY(info_text(d, NULL, OCL_DEVICE_NAME, d->name, sizeof d->name, error));
+    TRY(device_name(d, d->name, sizeof d->name, error));
     TRY(info_text(d, NULL, OCL_DEVICE_VENDOR, d->vendor, sizeof d->vendor, error));
     TRY(info_text(d, NULL, OCL_DRIVER_VERSION, d->driver, sizeof d->driver, error));
     TRY(info_text(d, NULL, OCL_DEVICE_VERSION, version, sizeof version, error));
@@ -1034,6 +1045,8 @@ static status attach(tuner_rt_bundle *bundle, ocl_queue queue, const tuner_rt_op
     TRY(open_device(d, queue, options->cache_folder, error));
     same_name = !strcmp(d->name, bundle->name) && !strcmp(d->vendor, bundle->vendor);
     same_driver = same_name && d->compute_units == bundle->compute_units && !strcmp(d->driver, bundle->driver);
+    /* The first release's bundles do not say which Adreno they are for. */
+    same_name |= !strcmp(bundle->name, ANY_ADRENO) && !strncmp(d->name, ANY_ADRENO, strlen(ANY_ADRENO));
     if (!same_name && !options->any_device)
         return FAIL(error, TUNER_RT_OTHER_DEVICE, "the bundle is for %s (%s), and the queue is on %s (%s); "
                     "tune this device, or set any_device", bundle->name, bundle->vendor, d->name, d->vendor);

@@ -59,7 +59,7 @@ class Lookups:
             choice = self._recall(layer) if layer in self._table.measured else self._predict(layer)
             if len(self._answers) >= _REMEMBERED:
                 self._answers.clear()
-            if not self._table.own:  # else the answer changes when a file of methods is loaded
+            if not self._table.own or not self._target.runs_ours:  # else loading a file may change it
                 self._answers[layer] = choice
         return choice
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.device.discovery.listing import Device, candidates, remedy, strongest_first
+from tuner.device.discovery.missing_gpu import missing_gpu_cause
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.child import START_DEADLINE, AnyChild, LocalChild, new_child
 from tuner.device.measure.measurer import Measurer
@@ -92,11 +93,14 @@ def _prove(child: AnyChild, feature: str, target: Target) -> None:
 
 def _list(child: AnyChild, remote: Remote | None) -> list[Device]:
     try:
-        return strongest_first(child.call(START_DEADLINE, Measurer.devices))
+        found = strongest_first(child.call(START_DEADLINE, Measurer.devices))
     except Fault as fault:
         raise DeviceError(
             f"OpenCL could not list its devices: {fault.message}. {remedy(remote=remote)}"
         ) from None
+    if not remote and all(device.target.kind != "gpu" for device in found) and (cause := missing_gpu_cause()):
+        warnings.warn(f"OpenCL lists no GPU. {cause}", stacklevel=1)
+    return found
 
 
 def _self_test(child: AnyChild, device: Device) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from tuner.device.opencl import named_library
 from tuner.errors import Fault, Status
 
 Sizes = tuple[int, ...]
@@ -70,5 +71,5 @@ def launch_arguments(
 def loader_routine(name: str) -> Any:
     """Found among the libraries that pyopencl is linked to, so it is the same loader. Not so on Windows."""
     with suppress(AttributeError, OSError):
-        return ctypes.CDLL(cl._cl.__file__)[name]
+        return (named_library() or ctypes.CDLL(cl._cl.__file__))[name]
     return None

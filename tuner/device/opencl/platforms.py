@@ -1,6 +1,7 @@
 """The OpenCL devices of this machine."""
 
 import os
+import re
 import threading
 from contextlib import suppress
 from functools import cache
@@ -11,6 +12,7 @@ import psutil
 import pyopencl as cl
 
 from tuner.device.discovery.listing import Device, usable_cores
+from tuner.device.opencl import LIBRARY_VARIABLE, named_library
 from tuner.errors import DeviceError
 from tuner.kernels.core.target import Target
 from tuner.kernels.probes.features import claimed
@@ -63,8 +65,9 @@ def _devices() -> dict[Device, cl.Device]:
 def opencl_library() -> str | None:
     """The file through which pyopencl finds its devices. A process started after this finds the same."""
     _announce_intel_runtime()
+    wanted = Path(os.environ[LIBRARY_VARIABLE]).resolve().name if named_library() else "libOpenCL"
     mapped = (one.path for one in psutil.Process().memory_maps())
-    return next((path for path in mapped if "libOpenCL" in Path(path).name), None)
+    return next((path for path in mapped if Path(path).name.startswith(wanted)), None)
 
 
 def describe(device: cl.Device) -> Target:
@@ -72,7 +75,7 @@ def describe(device: cl.Device) -> Target:
     kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
     extensions = device.extensions.split()
     return Target(
-        name=device.name.strip(),
+        name=_name(device),
         vendor=device.vendor.strip(),
         driver=device.driver_version.strip(),
         platform=device.platform.name.strip(),
@@ -93,6 +96,12 @@ def describe(device: cl.Device) -> Target:
             device.compute_capability_major_nv if "cl_nv_device_attribute_query" in extensions else 0,
         ),
     )
+
+
+def _name(device: cl.Device) -> str:
+    """Older Adrenos share one name, and give their model in the version. tuner_runtime.c does the same."""
+    name, model = device.name.strip(), re.search(r"Adreno\(TM\)( .+)", device.version.strip())
+    return name + model[1] if name == "QUALCOMM Adreno(TM)" and model else name
 
 
 def _unit(device: cl.Device, index: int) -> str:
