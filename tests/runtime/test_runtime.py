@@ -232,7 +232,7 @@ def test_each_misuse_gets_a_code_and_a_message(harness, tmp_path):
 
 
 def test_a_bundle_is_for_one_model_of_adreno(harness, tmp_path, adreno):
-    entries = [entry(Layer(2, 2, 1, 1, 1), "direct")]
+    entries = [entry(Layer(6, 6, 4, 4, 3), "gemm")]
     lay_out(tmp_path, entries)
 
     def run_on_a_640(name):

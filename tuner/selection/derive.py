@@ -163,7 +163,7 @@ def _rivals(
     for rule in RULES:
         picks = [reference_method(layer, rule, target.name, limits.fast_math) for layer in layers]
         scores.append(score(rule, picks, samples, generous=True))
-    if not target.imported:
+    if target.runs_ours:
         guesses = (default_methods(layer, target) for layer in layers)
         untuned = [next((method for method in guess if method in samples.methods), None) for guess in guesses]
         scores.append(score("default method", untuned, samples))
