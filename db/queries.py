@@ -179,14 +179,19 @@ def _of_driver(
 
 _TRIAL = sa.select(schema.trials).where(_trials.id == sa.bindparam("id"))
 
-# The fastest trial that passed, or else the least inaccurate, or else the last failure.
+_OF_SEARCH = (
+    _trials.device_id == sa.bindparam("device"),
+    _trials.layer_id == sa.bindparam("layer"),
+    _trials.method == sa.bindparam("method"),
+)
+_LAST_CODE = (
+    sa.select(_trials.code_hash).where(*_OF_SEARCH).order_by(_trials.id.desc()).limit(1).correlate(None)
+)
+
+# Of the code that was tried last: the fastest trial that passed, else the least inaccurate, else the last.
 _NEAREST_MISS = (
     sa.select(schema.trials)
-    .where(
-        _trials.device_id == sa.bindparam("device"),
-        _trials.layer_id == sa.bindparam("layer"),
-        _trials.method == sa.bindparam("method"),
-    )
+    .where(*_OF_SEARCH, _trials.code_hash == _LAST_CODE.scalar_subquery())
     .order_by(
         sa.case((_trials.status == Status.OK, _trials.time_us)).nulls_last(),
         sa.case((_trials.status == Status.INACCURATE, _trials.error)).nulls_last(),

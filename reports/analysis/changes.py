@@ -58,20 +58,22 @@ class Times(NamedTuple):
     spreads_us: tuple[float, float]
     drift_us: float = 0.0  # by which such a time moves from one process to the next, with nothing changed
 
+    @property
+    def _noise_us(self) -> list[float]:
+        return list(map(min, self.spreads_us, (_MOST_NOISE * self.before_us, _MOST_NOISE * self.after_us)))
+
     def slower_than(self, factor: float) -> bool:
         """Whether the time has grown past `factor` by more than noise explains."""
-        most_us = (_MOST_NOISE * self.before_us, _MOST_NOISE * self.after_us)
-        noise_us = sum(map(min, self.spreads_us, most_us))
-        return self.after_us - self.drift_us - noise_us > factor * self.before_us
+        return self.after_us - self.drift_us - sum(self._noise_us) > factor * self.before_us
 
     def within(self, factor: float) -> bool:
         """Whether it is within `factor` even if noise has hidden some of its growth."""
-        return self.after_us - self.drift_us + max(self.spreads_us) <= factor * self.before_us
+        return self.after_us - self.drift_us + max(self._noise_us) <= factor * self.before_us
 
     @property
     def faster(self) -> bool:
         return (
-            self.after_us + max(sum(self.spreads_us) + self.drift_us, NOISE_FLOOR * self.before_us)
+            self.after_us + max(sum(self._noise_us) + self.drift_us, NOISE_FLOOR * self.before_us)
             < self.before_us
         )
 

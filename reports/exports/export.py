@@ -80,7 +80,10 @@ def export_bundle(
 def kernel_table(db: str | os.PathLike[str], scope: Scope) -> Table:
     """Of one device, whatever it has measured. A method with no result there gets its default."""
     with Store(db) as store:
-        target = one_device([one for one in store.targets() if one.runs_ours], scope.device)
+        ours = [one for one in store.targets() if one.runs_ours]
+        if store.targets() and not ours:
+            raise InputError("the results are imported or a library's, so we do not have their kernels")
+        target = one_device(ours, scope.device)
         table = Table.from_store(store, target, scope.limits)
     known = [*table.own, *loaded_names()]
     return table.limited_to([one_of("method", name, known) for name in scope.methods])

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tuner.db.queries import Evidence
@@ -47,12 +47,24 @@ def format_winners(
             causes.append((label, why_no_winner(result, limits, () if library else methods)))
     blocks: list[Block] = []
     if rows:
-        titles = ("layer", "winner", "us", "default us", "gain", "GFLOP/s", "device us", "default's")
+        titles = ("layer", "winner", "us", "default us", "gain", "GFLOP/s", "device us", "default device us")
         blocks.append(Grid(titles, "<<>>>>>>", rows))
     if causes:
         blocks.append(Grid(("layer with no winner", "cause"), "<<", causes))
+    if own := [row for result in found for row in _beaten_own(result, limits, () if library else methods)]:
+        blocks.append(Grid(("layer", "your method", "why it is not the winner"), "<<<", own))
     blocks.append(f"{len(rows):,} of {counted(len(found), 'layer')} with a winner. {gain_text(found)}")
     return as_text([*blocks, *filter(None, [noise_text(found)])]).rstrip()
+
+
+def _beaten_own(
+    result: LayerResult, limits: Limits, methods: Collection[str]
+) -> Iterator[tuple[str, str, str]]:
+    """The user's methods among those that were asked for, where another method won."""
+    for name, entry in result.entries.items():
+        if result.winner and name in methods and name not in (*METHOD_NAMES, result.winner.trial.method):
+            slower = f"{ratio(result.slowdowns.get(name))} the winner's time"
+            yield short_label(result.layer), name, slower if entry.ok else cause(entry, limits)
 
 
 def noise_text(found: Sequence[LayerResult]) -> str:

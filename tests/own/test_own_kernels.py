@@ -11,7 +11,7 @@ import pytest
 
 from tests.own.kernels import before_the_store, plain, reordering, two_launches
 from tests.runtime.native import quick_cpu
-from tuner import Convolution, DeviceError, InputError, Layer, Table, read_trials, tune
+from tuner import Convolution, DeviceError, InputError, Layer, NotApplicable, Table, read_trials, tune
 from tuner.device.opencl.shared import shared_executor
 from tuner.device.proof import prove
 from tuner.kernels import methods
@@ -112,6 +112,9 @@ def test_results_outlive_their_file_and_notice_an_edit(tuner, tmp_path, device):
     module = runpy.run_path("table.py")
     assert module["lookup"](None, LAYER).params == table.lookup(LAYER).params
     assert [module["select_method"](None, Layer(20, 20, 8, 8, size)) for size in (3, 5)] == ["mine", None]
+    assert table.lookup(Layer(20, 20, 8, 8, 3)).params == table.lookup(LAYER).params
+    with pytest.raises(NotApplicable, match="not timed on a layer like"):
+        table.lookup(Layer(20, 20, 8, 8, 5))
     with pytest.raises(InputError, match=r"defined in mine\.py"):
         Convolution(LAYER, weights, table=table, device=device)
     runpy.run_path("mine.py")
@@ -124,6 +127,12 @@ def test_results_outlive_their_file_and_notice_an_edit(tuner, tmp_path, device):
     assert table.lookup(LAYER).stale
     assert "2 new" in tuner(*sweep, "--method", "mine.py").err
     assert list(read_trials("tuner.db").query("method == 'mine'").outdated) == [True, True, False, False]
+
+    # An edit that breaks the kernel takes its earlier result out of the table.
+    file.write_text(FILE.format(code="sum += undeclared;"))
+    for more in ([], ["--method=direct", "--trials=3"]):
+        assert "mine         build-error" in tuner(*sweep, "--method", "mine.py", *more).out
+        assert [one.method for one in Table.from_db("tuner.db").measured[LAYER]] == ["direct"]
 
 
 def test_given_parameters_are_checked_and_not_called_measured(device):

@@ -45,6 +45,7 @@ def test_drivers_are_compared_layer_by_layer_with_totals(store, tuner):
         (50_000, 80_000, "slower", "FAILED"),
         (130, 9, "slower", "FAILED"),
         (50, 30, "same", "Passed"),
+        (1, 170, "faster", "Passed"),
     ],
 )
 def test_noise_that_could_hide_the_allowed_slowdown_does_not_pass(

@@ -23,4 +23,5 @@ def import_(
     with Store(db) as store:
         for target in targets:
             refit(store, target)
-    print(f"Imported {count:,} unchecked times. `tuner report --device imported` shows them.")
+    report = options.command("report", db, "--device", "imported")
+    print(f"Imported {count:,} unchecked times. `{report}` shows them.")

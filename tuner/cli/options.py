@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,13 @@ from tuner.kernels.core.limits import limits_from
 
 DEFAULT_DB = address.DEFAULT_DB
 limits = limits_from
+
+
+def command(name: str, db: str, *words: str) -> str:
+    """A command on the same database, for the user to run next."""
+    from tuner.db.backend.address import masked
+
+    return shlex.join(["tuner", name, *words, *(["--db", masked(db)] if db != DEFAULT_DB else [])])
 
 
 def db_if_any(db: str | None) -> str | None:

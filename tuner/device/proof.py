@@ -19,7 +19,7 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import admitted, default_methods, make_plan, make_space
+from tuner.kernels.methods import METHOD_NAMES, admitted, default_methods, make_plan, make_space
 from tuner.kernels.methods.stored_params import plan_today
 from tuner.table.choice import Choice
 from tuner.table.lookup import require_loaded
@@ -65,7 +65,7 @@ def first_working(
     table: Table, layer: Layer, offered: Iterable[Choice], attempt: Callable[[Choice, Plan], None]
 ) -> Choice:
     """The first choice that the table's limits admit, and for which `attempt` raises no fault."""
-    target, failure = table.target, None
+    target, failure, ours = table.target, None, False
     for choice in offered:
         require_loaded(table, choice)
         try:
@@ -80,13 +80,14 @@ def first_working(
                 ) from None
             passed = f"passing over the {choice.source} choice for {layer.describe()}: {error}"
             warnings.warn(passed, stacklevel=3)
-            failure = error
+            failure, ours = error, ours or choice.method in METHOD_NAMES
         else:
             return choice
     if isinstance(failure, NotApplicable):
         raise failure
     cause = str(failure).strip()
-    raise DeviceError(f"{target.name} cannot run {layer.describe()}: {cause}. {remedy(target, cause)}")
+    advice = remedy(target, cause) if ours else ""  # a user's kernel that fails says nothing of the driver
+    raise DeviceError(f"{target.name} cannot run {layer.describe()}: {cause}. {advice}".rstrip())
 
 
 def prove(executor: Executor, layer: Layer, plan: Plan, limits: Limits, method: str, *, whole: bool) -> None:

@@ -112,7 +112,9 @@ def _device(
     """Where the database has only one device, that is the one, even if the machine has a stronger."""
     stored = [target for target in store.targets() if not target.imported]
     if not stored:
-        raise InputError("the database holds no results of ours to check; `tuner sweep` measures some")
+        raise InputError(
+            "there is no result that can be run again, as imported times cannot; `tuner sweep` measures some"
+        )
     named = [one for one in stored if (text or "").lower() in one.name.lower()]
     if len(named) == 1 and (library := named[0].library):
         base = named[0].name.rpartition(" with ")[0]

@@ -21,6 +21,8 @@ from tuner.search import AnySearch, new_search
 from tuner.sweep.retries import sort_out, worth_retrying
 from tuner.sweep.settings import Settings
 
+_DISPROVING = (Status.WRONG, Status.BUILD_ERROR, Status.CRASH, Status.TIMEOUT)
+
 
 def score_us(outcome: Outcome, target: Target) -> float:
     """The time that steers the search: on a GPU, what the device does.
@@ -186,6 +188,7 @@ class LayerSearch:
             search.retries = [trial.params for trial in again]
             for trial in kept:
                 search.record(trial)
+        self.stale_round: Sequence[Finalist] = past.stale  # until a new round takes its place
         self.stale = list(self._stale_winners(past.stale))
         self.stale_left = len(self.stale)  # until they are measured, the stale round is the better table
 
@@ -197,6 +200,19 @@ class LayerSearch:
     @property
     def winner(self) -> Finalist | None:
         return pick(self.finalists.values(), self.limits, self.target)
+
+    def corrected_round(self) -> list[Finalist]:
+        """If a method with a stale result now fails every trial: the last round, with that failure."""
+        stale = {one.trial.method for one in self.stale_round if one.outcome.ran}
+        failed = {
+            own.method: Finalist(own.trials[-1], own.trials[-1].outcome)
+            for own in self.searches
+            if own.method in stale
+            and own.trials
+            and all(one.outcome.status in _DISPROVING for one in own.trials)
+        }
+        kept = [one for one in self.stale_round if one.trial.method not in failed]
+        return [*self.finalists.values(), *self.not_loaded, *kept, *failed.values()] if failed else []
 
     def _stale_winners(self, stale: Sequence[Finalist]) -> Iterator[tuple[MethodSearch, Params]]:
         """Each method's best parameters for other kernels or another driver, which are the best guess now."""

@@ -9,9 +9,11 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from tuner.errors import InputError, NotApplicable, Status
+from tuner.kernels.core.conditions import OwnMethod
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.methods import (
     METHOD_NAMES,
+    applies,
     code_hash,
     default_methods,
     loaded_names,
@@ -128,17 +130,29 @@ class Lookups:
             or self._first(layer, self._last_resort, "predicted")
             or self._first(layer, asked, "default")
         )
-        if choice is None and not self._target.runs_ours:
-            reason = f"none was declared for, or timed on, a layer like {layer.describe()}"
-            raise NotApplicable("every method", "lookup", reason)
-        if choice is None:
-            for name in self._table.methods:
-                require_loaded(self._table, Choice(method=name, params={}))
-            reason = f"none fits {layer.describe()} on {self._target.name} within the table's limits"
+        if choice := choice or self._without_file(layer):
+            return choice
+        methods, shape = ", ".join(self._table.methods) or "every method", layer.describe()
+        if not self._target.runs_ours:
             raise NotApplicable(
-                ", ".join(self._table.methods) or "every method", "lookup", reason, Status.TOO_LARGE
+                "every method", "lookup", f"none was declared for, or timed on, a layer like {shape}"
             )
-        return choice
+        for name in self._table.methods:
+            if name not in loaded_names():
+                advice = not_loaded(name, self._table.own.get(name, OwnMethod()).file)
+                raise NotApplicable(name, "lookup", f"it was not timed on a layer like {shape}, and {advice}")
+        if self._table.methods and not any(applies(layer, name) for name in self._table.methods):
+            raise NotApplicable(methods, "lookup", f"the table has no method that applies to {shape}")
+        reason = f"none fits {shape} on {self._target.name} within the table's limits"
+        raise NotApplicable(methods, "lookup", reason, Status.TOO_LARGE)
+
+    def _without_file(self, layer: Layer) -> Choice | None:
+        """A user's method that is not loaded cannot adapt parameters, so it takes the nearest layer's."""
+        for name in filter(self._allows, self._last_resort):
+            nearest = self._neighbours.nearest(layer, name)
+            if nearest and name not in loaded_names() and may_choose(layer, name, self._table.own):
+                return Choice(method=name, params=nearest[0][1], source="predicted")
+        return None
 
     def _first(self, layer: Layer, methods: Iterable[str], source: str) -> Choice | None:
         warm_start = source == "predicted"

@@ -1,5 +1,6 @@
 """The two files that ACL reads, and what a report says of ACL's own choices."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -31,7 +32,9 @@ def tuner_file(results: DeviceResults) -> str:
         for kernel in kernels_of(best.outcome):
             if (stage := stage_of(kernel)) in STARTS and kernel.startswith(STARTS[stage]):
                 sizes.setdefault(kernel, work_group(best.trial.params, stage))
-    lines = (";".join(map(str, (kernel, *size))) for kernel, size in sorted(sizes.items()) if any(size))
+    lines = [";".join(map(str, (kernel, *size))) for kernel, size in sorted(sizes.items()) if any(size)]
+    if not lines:
+        warnings.warn("no work-group size beat ACL's own, so the file holds only its header", stacklevel=2)
     return "".join(f"{line}\n" for line in ("lws", *lines))
 
 

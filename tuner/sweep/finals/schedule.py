@@ -73,6 +73,9 @@ class Schedule:
 
     def hold_closing(self, until: float, grace_s: float) -> Iterator[None]:
         """Yields before each layer. Those without a winner come first, and get `grace_s` past `until`."""
+        for search in self._layers:
+            if not search.stale_left and (corrected := search.corrected_round()):
+                self._store.set_finalists(self._target, search.layer, corrected)
         costs = {search: cost for search in self._layers if (cost := self._cost(search)).full_s}
         least_s, full_s = (sum(cost[at] for cost in costs.values()) for at in (0, 1))
         if until < math.inf:  # a search that has ended early leaves its time to the user
@@ -116,7 +119,7 @@ class Schedule:
             self._store.set_finalists(self._target, search.layer, [*finalists, *search.not_loaded])
             for name in {one.trial.method for one in search.not_loaded}:
                 warnings.warn(f"{name} keeps its earlier times, since its file was not named", stacklevel=1)
-            search.finalists = {one.trial.uuid: one for one in finalists}
+            search.finalists, search.stale_round = {one.trial.uuid: one for one in finalists}, ()
             rejected = {one.trial.uuid for one in finalists if _failed(one, search)}
             for own in search.searches:
                 own.reject(rejected)
