@@ -26,7 +26,7 @@ from sqlalchemy import (
 
 from tuner.kernels.core.layer import COLUMNS, SHAPE_COLUMNS
 
-REVISION = "0004"
+REVISION = "0005"
 VERSION_TABLE = "tuner_version"  # under Alembic's usual name, an Optuna study would pass for ours
 
 
@@ -90,7 +90,7 @@ def _outcome() -> list[Column[Any]]:
         _required("status", Words),
         _required("message", Words),
         *(Column(name, Measure) for name in ("time_us", "spread_us", "error", "peak_error")),
-        *(Column(name, Measure) for name in ("device_us", "device_spread_us")),
+        *(Column(name, Measure) for name in ("device_us", "device_spread_us", "gpu_mhz")),
         _required("stage_times_us", Document),
     ]
 

@@ -87,7 +87,8 @@ class Store:
             if mark is None:
                 return None
             _delete(connection, schema.running, **place)
-        stored = {"origin": "", "device_us": None, "device_spread_us": None} | mark.trial  # for older schemas
+        # An older schema's mark lacks these.
+        stored = {"origin": ""} | dict.fromkeys(("device_us", "device_spread_us", "gpu_mhz")) | mark.trial
         return rows.read_trial(stored, Layer.from_columns(mark.trial["layer"])), mark.boot_id
 
     def clear_running(self, host: str, unit: str) -> None:

@@ -15,6 +15,7 @@ class Status(StrEnum):
     BUILD_ERROR = "build-error"
     BUILD_TIMEOUT = "build-timeout"
     LAUNCH_REFUSED = "launch-refused"  # by the driver, most often for needing too many registers
+    SPILLS = "spills"  # not run: a mobile GPU's compiler could not keep its values in registers
     OUT_OF_MEMORY = "out-of-memory"
     CONTEXT_LOST = "context-lost"
     CRASH = "crash"

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-_TIMES = ("time_us", "spread_us", "device_us", "error")
+_TIMES = ("time_us", "spread_us", "device_us", "error", "gpu_mhz")
 _FACTS = ("status", *_TIMES, "workspace_bytes", "is_default", "cropped", "outdated", "message")
 _COLUMNS = ("device", "driver", "name", *COLUMNS, "method", "number", *_FACTS, "stored_at")
 

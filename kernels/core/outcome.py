@@ -16,6 +16,7 @@ class Outcome:
     spread_us: float | None = None  # interquartile range of the samples
     device_us: float | None = None  # time of one run while the queue is never empty
     device_spread_us: float | None = None
+    gpu_mhz: float | None = None  # the GPU's clock after the last sample, where the system shows it
     error: float | None = None  # norm of the difference over the norm of the reference
     peak_error: float | None = None  # largest difference over the largest reference value
     stage_times_us: Mapping[str, float] = field(default_factory=dict)  # from events, in launch order

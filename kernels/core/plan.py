@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 from tuner.kernels.core.preprocess import essential_text
+from tuner.kernels.core.unroll import unrolled
 
 ITEM_BYTES = {"float32": 4, "int32": 4, "float16": 2, "int16": 2, "uint8": 1, "int8": 1}
 
@@ -27,6 +28,12 @@ class Program:
     def is_users(self) -> bool:
         """Whether it holds a user's source, which starts at a `#line`."""
         return "\n#line " in self.source
+
+    @property
+    def compiled_source(self) -> str:
+        """What the compiler is given."""
+        for_mesa = "\n#define MESA 1\n" in self.source and not self.is_users
+        return unrolled(self.source) if for_mesa else self.source
 
     @cached_property
     def digest(self) -> str:
@@ -81,9 +88,9 @@ class Launch:
         axes = ((self.groups, self.local_size), *self.more_axes)
         return tuple(groups * size for groups, size in axes), tuple(size for _, size in axes)
 
-    def split(self, max_operations: int) -> Iterator["Launch"]:
-        """The same work-groups as several launches, each within `max_operations` or a single group."""
-        step = max(1, self.groups * max_operations // max(self.operations, 1))
+    def split(self, most_groups: int) -> Iterator["Launch"]:
+        """The same work-groups as several launches, each of `most_groups` or else a single one."""
+        step = max(1, most_groups)
         for start in range(0, self.groups, step):
             count = min(step, self.groups - start)
             share = self.operations * count // self.groups

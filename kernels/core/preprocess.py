@@ -16,7 +16,9 @@ Tokens = tuple[str, ...]
 
 _QUOTED = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
 _COMMENT = re.compile(rf"({_QUOTED})|//[^\n]*|/\*.*?\*/", re.DOTALL)
-_TOKEN = re.compile(rf"{_QUOTED}|\.?\d(?:[eEpP][+-]|[\w.])*|\w+|<<=?|>>=?|->|[-+*/%&|^<>=!]=|([-+&|#])\1|\S")
+_TOKEN = re.compile(
+    rf"{_QUOTED}|\.?\d(?:[eEpP][+-]|[\w.])*|\w+|\.\.\.|<<=?|>>=?|->|[-+*/%&|^<>=!]=|([-+&|#])\1|\S"
+)
 _MACRO_WITH_ARGUMENTS = re.compile(r"\s*#\s*define\s+\w+\(")
 _OUR_NAME = re.compile(r"(?!CL_|FP_)[A-Z][A-Z0-9_]*")  # a driver may define any other
 
@@ -35,11 +37,14 @@ class _UndecidedError(Exception):
     """A condition depends on the driver, or uses more of C than is evaluated here."""
 
 
-class _Line(NamedTuple):
+class Line(NamedTuple):
     directive: str  # empty for code
     tokens: Tokens  # those after the directive
     text: str
     takes_arguments: bool
+
+
+Macros = Mapping[str, Line]  # by name
 
 
 def essential_text(source: str) -> str:
@@ -65,22 +70,35 @@ def essential_text(source: str) -> str:
     return "\n".join(parts)
 
 
+def taken_lines(source: str) -> list[Line]:
+    """Of a source without comments, in which every condition can be decided."""
+    return list(_taken([line for line in map(_parse, source.replace("\\\n", "").splitlines()) if line.text]))
+
+
+def constant(tokens: Tokens, macros: Macros) -> int | None:
+    """The value of an expression of whole numbers and macros. None if it holds anything else."""
+    try:
+        return _value(tokens, macros)
+    except _UndecidedError:
+        return None
+
+
 @lru_cache(maxsize=8192)
-def _parse(line: str) -> _Line:
+def _parse(line: str) -> Line:
     tokens = tuple(found[0] for found in _TOKEN.finditer(line))
     if tokens[:1] != ("#",) or len(tokens) < 2:
-        return _Line("", tokens, " ".join(tokens), False)
+        return Line("", tokens, " ".join(tokens), False)
     takes_arguments = bool(_MACRO_WITH_ARGUMENTS.match(line))
     gap = "" if takes_arguments else " "
-    return _Line(tokens[1], tokens[2:], " ".join(tokens[:3]) + gap + " ".join(tokens[3:]), takes_arguments)
+    return Line(tokens[1], tokens[2:], " ".join(tokens[:3]) + gap + " ".join(tokens[3:]), takes_arguments)
 
 
-def _is_macro(line: _Line) -> bool:
+def _is_macro(line: Line) -> bool:
     return line.directive in ("define", "undef")
 
 
-def _taken(lines: Sequence[_Line]) -> Iterator[_Line]:
-    macros: dict[str, _Line] = {}
+def _taken(lines: Sequence[Line]) -> Iterator[Line]:
+    macros: dict[str, Line] = {}
     # For each open #if: whether its present branch is taken, and whether a later one may still be.
     branches = [(True, False)]
     for line in lines:
@@ -105,23 +123,27 @@ def _taken(lines: Sequence[_Line]) -> Iterator[_Line]:
         raise _UndecidedError
 
 
-def _holds(line: _Line, macros: Mapping[str, _Line]) -> bool:
+def _holds(line: Line, macros: Macros) -> bool:
     if line.directive in ("ifdef", "ifndef"):
         return _defined(line.tokens[0], macros) == (line.directive == "ifdef")
-    stack = ["", *reversed(list(_expanded(line.tokens, macros)))]
+    return bool(_value(line.tokens, macros))
+
+
+def _value(tokens: Tokens, macros: Macros) -> int:
+    stack = ["", *reversed(list(_expanded(tokens, macros)))]
     value = _evaluate(stack)
     if stack != [""]:
         raise _UndecidedError
-    return bool(value)
+    return value
 
 
-def _defined(name: str, macros: Mapping[str, _Line]) -> bool:
+def _defined(name: str, macros: Macros) -> bool:
     if name not in macros and not _OUR_NAME.fullmatch(name):
         raise _UndecidedError
     return name in macros
 
 
-def _expanded(tokens: Tokens, macros: Mapping[str, _Line]) -> Iterator[str]:
+def _expanded(tokens: Tokens, macros: Macros) -> Iterator[str]:
     rest = list(reversed(tokens))
     while rest:
         token = rest.pop()
@@ -186,7 +208,7 @@ def _operand(stack: list[str]) -> int:
     raise _UndecidedError
 
 
-def _used_names(lines: Sequence[_Line]) -> set[str]:
+def _used_names(lines: Sequence[Line]) -> set[str]:
     """Every token of the code and of the macros that it uses, and each macro that `##` could make of them."""
     used = set[str]().union(*(line.tokens for line in lines if not _is_macro(line)))
     unused = [line for line in lines if _is_macro(line)]

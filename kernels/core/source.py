@@ -27,10 +27,11 @@ _ROOT = Path(__file__).parents[1]
 
 def program(target: Target, defines: Defines, *files: str) -> Program:
     """`files` are paths below kernels/; the shared ones come first. A define may take arguments."""
-    nvidia = target.family == "nvidia" and not defines.get("HALF_MATH")
     values = {**defines, "FLATTEN": "portable computing" in target.platform.lower()}
-    values["NVIDIA"] = target.family == "nvidia"
-    shared = ("include/common.cl", *["include/nvidia.cl"] * nvidia, "include/epilogue.cl")
+    values |= {"NVIDIA": target.family == "nvidia" and not target.is_mesa, "MESA": target.is_mesa}
+    packing = "include/mesa.cl" if target.is_mesa else "include/nvidia.cl" * values["NVIDIA"]
+    words = (packing, "include/words.cl") if packing and not defines.get("HALF_MATH") else ()
+    shared = ("include/common.cl", *words, "include/epilogue.cl")
     version = "3.0" if defines.get("DOT") == 2 else "1.2"  # Khronos's dot product is not declared in 1.2
     options = f"-cl-std=CL{version} -w"
     if "oclgrind" in target.platform.lower():  # it cannot run the marks that inlining leaves of `restrict`

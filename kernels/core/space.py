@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -72,6 +72,14 @@ class Space:
     def with_value(self, name: str, value: Any) -> "Space":
         """The configurations that have this value of `name`, or no such parameter."""
         parameters = [replace(p, values=(value,)) if p.name == name else p for p in self.parameters]
+        return replace(self, parameters=parameters)
+
+    def without(self, name: str, values: Collection[Any]) -> "Space":
+        """The configurations that have none of these values of `name`."""
+        parameters = [
+            replace(p, values=tuple(one for one in p.values if one not in values)) if p.name == name else p
+            for p in self.parameters
+        ]
         return replace(self, parameters=parameters)
 
     def active(self, form: str | None) -> list[Parameter]:

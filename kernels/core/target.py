@@ -12,7 +12,7 @@ _MALI_MODELS = {
     "mali-5th-gen": "G620 G625 G720 G725 G925 G1",
 }
 _VENDOR_FAMILIES = {
-    "adreno": r"adreno|qualcomm",
+    "adreno": r"adreno|qualcomm|freedreno|^fd\d{3}\b",
     "nvidia": r"nvidia",
     "amd": r"\bamd\b|advanced micro|radeon",
     "intel": r"intel",
@@ -40,11 +40,15 @@ class Target:
     half_math: bool = False  # cl_khr_fp16
     max_image_size: tuple[int, ...] = (0, 0)  # width and height of a 2-D image; zero without images
     features: tuple[str, ...] = ()  # see tuner.kernels.probes.features
+    set_aside: tuple[str, ...] = ()  # methods and forms that fail the self-test; see probes/families.py
     library: str = ""  # whose kernels are measured in the place of ours; see tuner/libraries/
 
     def __post_init__(self) -> None:
-        for name in ("max_work_item_sizes", "max_image_size", "features"):  # lists, when read from JSON
+        # These are lists when they are read from JSON.
+        for name in ("max_work_item_sizes", "max_image_size", "features", "set_aside"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
+        if self.compute_units == 9999:  # Mesa's answer for any Adreno. tuner_runtime.c does the same.
+            object.__setattr__(self, "compute_units", 2)
 
     @property
     def model(self) -> tuple[str, str, int]:
@@ -67,9 +71,19 @@ class Target:
         return not self.imported and not self.library
 
     @property
+    def is_mesa(self) -> bool:
+        """Whether its compiler is Mesa's, which does not optimise with LLVM as the vendors' do."""
+        return self.platform.lower() == "rusticl"
+
+    @property
     def fast_local_memory(self) -> bool:
         """Whether tiles in local memory are the better first guess. The search tries both ways."""
         return self.family in ("nvidia", "amd", "intel", "apple")
+
+    @property
+    def mobile(self) -> bool:
+        """Whether to treat it as the GPU of a phone or a board, as we do any GPU that we do not know."""
+        return self.kind == "gpu" and not self.fast_local_memory
 
     @property
     def float_lanes(self) -> int:

@@ -9,6 +9,8 @@
 // HALF_MATH    ACC is half
 // NVIDIA       the device is an NVIDIA GPU
 // FLATTEN      the platform is PoCL
+// MESA         the platform is Mesa's rusticl. Version 25.0 reaches a struct's first member through a cast, which
+//              keeps the struct in memory and miscompiles a copy of it. So there, structs start with `unused`.
 // OWN_VECTORS  the device is a CPU, and a work-item computes with vectors of four or more
 // TENSORS      in a whole model, declares the buffers that a generated formula reads; `tensors` passes them on
 //
@@ -79,7 +81,13 @@
 #define vstorea_half1 vstore_half
 #define VEC(type, n) PASTE(type, n)
 #define CONVERT(type, n) PASTE(convert_, VEC(type, n))
+// One element of a vector of any width, 1 included. Mesa keeps a vector in memory once its address is cast, so
+// there we use a subscript, which is clang's own and not OpenCL C.
+#if MESA
+#define LANE(vector, i) __builtin_choose_expr(vec_step(vector) == 1, &(vector), vector)[i]
+#else
 #define LANE(vector, i) (((ACC *)&(vector))[i])
+#endif
 #define LOCAL_VEC(n, p) (*(__local VEC(ACC, n) *)(p))
 #define GLOBAL_VEC(type, n, p) (*(__global VEC(type, n) *)(p))
 

@@ -32,11 +32,11 @@ def hints(product: Product, target: Target, forms: Sequence[str] = FORMS) -> lis
     """The likeliest family first."""
     offered = _offered(product, target, forms)
     order = [tiled, dots, shuffled, blocks] if target.fast_local_memory else [dots, blocks, tiled, shuffled]
-    if target.kind == "cpu":
+    if target.kind == "cpu" or (target.is_mesa and target.mobile):  # Mesa offers a dot product on any GPU
         order = [blocks, tiled, dots, shuffled]
     found: list[Params] = []
     for family in (mma, *order):
-        if family.FORMS[0] in offered:
+        if set(family.FORMS) & set(offered):
             unlikely = family is tiled and not target.fast_local_memory
             found += family.hints(product, target)[: 1 if unlikely else None]
     return [hint for hint in found if hint["form"] in offered]
@@ -53,5 +53,5 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
 
 
 def _offered(product: Product, target: Target, forms: Sequence[str]) -> tuple[str, ...]:
-    optional = (form for family in (mma, dots, shuffled) for form in family.forms(product, target))
-    return tuple(form for form in (*tiled.FORMS, *blocks.FORMS, *optional) if form in forms)
+    optional = (form for family in (blocks, mma, dots, shuffled) for form in family.forms(product, target))
+    return tuple(form for form in (*tiled.FORMS, *optional) if form in forms)

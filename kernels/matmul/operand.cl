@@ -4,13 +4,16 @@
 // A stored matrix is the case of one tap, so the same code serves im2col, Winograd, FFT and implicit GEMM.
 // There is one product for each group.
 //
-// The tensors and the window are in common.cl, and WRITE_WIDTH is in epilogue.cl.
+// The tensors, the window and MESA are in common.cl, and WRITE_WIDTH is in epilogue.cl.
 
 #define ROWS (OUT_N * OUT_H * OUT_W)
 #define TAPS (KERNEL_Y * KERNEL_X)
 
 // Where a row's first tap lies, which may be in the padding.
 typedef struct {
+#if MESA
+    int unused;
+#endif
     int offset, y, x;
 } Origin;
 

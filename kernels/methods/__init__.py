@@ -2,8 +2,6 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
-from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -14,10 +12,11 @@ from tuner.kernels.core.layer import Layer, one_of
 from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.limits import Limits, format_size
 from tuner.kernels.core.method import Method
-from tuner.kernels.core.plan import Launch, Plan
+from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params, Space
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import Task
+from tuner.kernels.core.watchdog import in_short_launches
 from tuner.kernels.methods import direct, fft, gemm, implicit_gemm, winograd
 from tuner.kernels.methods.defaults import default_tree
 
@@ -27,9 +26,6 @@ _OWN: dict[str, Method] = {}  # the user's, which this process has loaded
 
 _TF32_ERROR = 6e-4
 _MAX_ELEMENTS = 2**31 - 1  # kernels index with 32 bits
-# A launch of this much keeps one core of a phone's GPU busy for about a tenth of a second. Watchdogs
-# allow a second or more.
-_LAUNCH_OPERATIONS_PER_UNIT = 2 * 10**9
 
 
 def register(method: Method) -> None:
@@ -98,7 +94,13 @@ def bare_space(layer: Layer, method: str, target: Target) -> Space:
     """Quicker than `make_space`, but it may be empty."""
     found = find_method(method, target.library)
     _validate(layer, found)
-    return found.space(Task.of(layer), target)
+    space = found.space(Task.of(layer), target)
+    if not target.set_aside or method not in METHODS:
+        return space
+    space = space.without("form", target.set_aside)
+    if method in target.set_aside or not all(parameter.values for parameter in space.parameters):
+        raise NotApplicable(method, "self-test", "its kernels fail the self-test with this driver")
+    return space
 
 
 def make_space(layer: Layer, method: str, target: Target) -> Space:
@@ -146,18 +148,13 @@ def make_plan(
     return in_short_launches(plan, target)
 
 
-def in_short_launches(plan: Plan, target: Target) -> Plan:
-    if target.kind == "cpu":
-        return plan
-    return replace(plan, prepare=_short(plan.prepare, target), run=_short(plan.run, target))
-
-
 def default_methods(layer: Layer, target: Target) -> list[str]:
     """The methods that apply, by a guess of which is fastest untuned. A library's own choice leads."""
     if library := target.library:
         return [name for name in loaded_names(library) if applies(layer, name, library)]
     order = leaf_at(default_tree(target, layer.dtype), features(layer)).methods
-    return [name for name in dict.fromkeys([*order, *METHODS]) if applies(layer, name)]
+    working = (name for name in dict.fromkeys([*order, *METHODS]) if name not in target.set_aside)
+    return [name for name in working if applies(layer, name)]
 
 
 @cache
@@ -168,11 +165,6 @@ def code_hash() -> str:
         if path.suffix in (".py", ".cl") and path.parent.name not in ("operators", "own"):
             digest.update(path.read_bytes())
     return digest.hexdigest()[:32]
-
-
-def _short(launches: Iterable[Launch], target: Target) -> tuple[Launch, ...]:
-    most = _LAUNCH_OPERATIONS_PER_UNIT * target.compute_units
-    return tuple(part for launch in launches for part in launch.split(most))
 
 
 def _check_sizes(layer: Layer, plan: Plan, method: str, target: Target) -> None:

@@ -62,7 +62,8 @@ def formula_launches(step: Step, elements: Elements, target: Target) -> Launches
     reduction = step.source if isinstance(step.source, Reduction) else None
     width, code = vector_width(step, min(native_width(target), 16)), Code(elements)
     vectors, taps, parts = step.out.size // width, 0, 1
-    items = min(largest_work_group(target), 256)
+    # Mali allows a kernel that needs many registers only small work-groups.
+    items = min(largest_work_group(target), 64 if target.mobile else 256)
     items = 1 << items.bit_length() - 1
     if reduction:
         code.function("term", reduction.formula, width, tap_axes=reduction.axes)

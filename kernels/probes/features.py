@@ -8,11 +8,14 @@ from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.matmul.int8.column_terms import DOTS
+from tuner.kernels.matmul.int8.dots import VENDORS
 from tuner.kernels.methods import make_plan, make_space
 
 _EXTENSIONS = {
     "dot_khr": {"cl_khr_integer_dot_product"},
     "dot_arm": {"cl_arm_integer_dot_product_int8"},
+    "dot_arm_accumulate": {"cl_arm_integer_dot_product_accumulate_int8"},
+    "dot_qcom": {"cl_qcom_dot_product8"},
     "subgroups": {"cl_intel_subgroups", "cl_intel_required_subgroup_size"},
 }
 _NVIDIA_SINCE = {"dot_nvidia": 6, "mma": 8, "large_local": 8}  # compute capability
@@ -30,6 +33,7 @@ _DEEP = {
 }
 _PROBES: dict[str, tuple[Layer, Params]] = {
     **dict.fromkeys(DOTS, (replace(_LAYER, dtype="qasymm8"), {"form": "dots"})),
+    **{one: (replace(_LAYER, dtype="qasymm8"), {"form": form}) for form, (one, _) in VENDORS.items()},
     "subgroups": (_LAYER, {"form": "shuffled", "m0": 2}),
     "mma": (replace(_LAYER, dtype="f16"), {"form": "mma", **_DEEP, "rounds": 1}),
     "large_local": (_LAYER, {"form": "mma", **_DEEP}),  # 88 KB, although the driver reports 48

@@ -11,6 +11,7 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits, format_size
 from tuner.kernels.core.plan import Buffer
 from tuner.kernels.core.target import Target
+from tuner.kernels.core.watchdog import at_speed
 from tuner.kernels.methods import make_plan
 from tuner.reports.output import json_text, write_files
 from tuner.reports.wording import counted
@@ -103,7 +104,7 @@ def _entry(layer: Layer, names: Iterable[str], choice: Choice, target: Target) -
         source=choice.source,
         checked=choice.checked and plan.has_digest(choice.plan_hash),
         time_us=choice.time_us,
-        plan=plan,
+        plan=at_speed(plan, choice.time_us, target),
     )
 
 

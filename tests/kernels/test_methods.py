@@ -112,7 +112,7 @@ def test_split_reduction(executor, layout, sum_kernel):
 @pytest.mark.parametrize("method", METHOD_NAMES)
 def test_launches_cut_for_a_watchdog_give_the_same_answer(executor, method):
     def cut(plan):
-        parts = tuple(p for launch in plan.run for p in replace(launch, operations=300).split(100))
+        parts = tuple(p for launch in plan.run for p in launch.split(launch.groups // 3))
         assert len(parts) > len(plan.run)
         return replace(plan, run=parts)
 

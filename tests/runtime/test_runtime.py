@@ -89,7 +89,7 @@ def test_every_method_type_and_layout(harness, tmp_path):
     if not all(any(buffer.image for buffer in one.plan.buffers) for one in entries[-2:]):
         assert min(quick_cpu().target.max_image_size) == 0
     halved = entry(Layer(33, 31, 4, 8, 3), "direct")
-    launches = tuple(part for launch in halved.plan.run for part in launch.split(launch.operations // 3))
+    launches = tuple(part for launch in halved.plan.run for part in launch.split(launch.groups // 3))
     assert launches[-1].first_group
     entries.append(replace(halved, plan=replace(halved.plan, run=launches)))
     entries.append(entry(Layer(5, 5, 4, 4, 3, dtype="qasymm8"), "direct"))

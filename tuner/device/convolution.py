@@ -22,6 +22,7 @@ from tuner.kernels.core.operands import Array, Quantisation, checked_array, chec
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.tensor import ELEMENTS
+from tuner.kernels.core.watchdog import at_speed
 from tuner.kernels.methods import find_method, make_plan
 from tuner.kernels.own.files import Named, method_names
 from tuner.table.choice import Choice
@@ -171,7 +172,10 @@ class Convolution:
             if pitch is not None and (not isinstance(pitch, int | np.integer) or pitch % size):
                 raise InputError(f"{name} is in bytes and must be a multiple of {size}, not {pitch!r}")
             pitches[name] = None if pitch is None else int(pitch) // size
-        return make_plan(self.layer, self.choice.method, self.choice.params, self._executor.target, **pitches)
+        choice, target = self.choice, self._executor.target
+        return at_speed(
+            make_plan(self.layer, choice.method, choice.params, target, **pitches), choice.time_us, target
+        )
 
     def _load(self, input_pitch: int | None, output_pitch: int | None) -> LoadedPlan:
         if (input_pitch, output_pitch) not in self._loaded:

@@ -10,6 +10,7 @@ from tuner.device.prebuild import prebuild
 from tuner.device.proof import choices, first_working, prove
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Plan, Program
+from tuner.kernels.core.watchdog import at_speed
 from tuner.kernels.methods import METHOD_NAMES, make_plan
 from tuner.kernels.operators.model_plan import ModelPlan
 from tuner.model.graph.builder import Graph
@@ -22,7 +23,11 @@ def plan_for(graph: Graph, table: Table, executor: Executor | None) -> ModelPlan
     """For the table's device. Without an executor on that device, nothing can be checked."""
     steps = final_steps(graph, table.target)
     chosen = _choose(table, tuned_layers(steps), executor)
-    plan = plan_model(graph, steps, _layer_plans(chosen, table), table.target)
+    paced = {
+        layer: (method, at_speed(plan, chosen[layer].time_us, table.target))
+        for layer, (method, plan) in _layer_plans(chosen, table).items()
+    }
+    plan = plan_model(graph, steps, paced, table.target)
     return replace(plan, sources=tuple(choice.source for choice in chosen.values()))
 
 

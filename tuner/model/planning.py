@@ -12,7 +12,7 @@ from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Launch, Plan
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ELEMENTS
-from tuner.kernels.methods import in_short_launches
+from tuner.kernels.core.watchdog import in_short_launches
 from tuner.kernels.operators.launches import Launches, convolution_launches, formula_launches
 from tuner.kernels.operators.model_plan import ModelPlan, StepPlan
 from tuner.kernels.operators.pair import pair_launches
@@ -105,7 +105,9 @@ def _placed(
     for name, array in values.items():
         buffers[name] = Buffer(f"{number} {name}", "given", array.shape, array.dtype.name)
     for buffer in launches.plan.buffers:
-        own = replace(buffer, name=f"{number} {buffer.name}")
+        # Steps can share an image only if they need one of the same size.
+        shared_image = buffer.image and buffer.role == "workspace"
+        own = replace(buffer, name=f"{buffer.shape if shared_image else number} {buffer.name}")
         buffers.setdefault(buffer.name, homes.get((number, buffer.name), own))
 
     def renamed(launch: Launch) -> Launch:

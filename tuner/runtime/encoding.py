@@ -27,7 +27,7 @@ def text(value: str) -> bytes:
 
 
 def program_bytes(program: Program) -> bytes:
-    return text(program.digest[:40]) + text(program.options) + text(program.source)
+    return text(program.digest[:40]) + text(program.options) + text(program.compiled_source)
 
 
 def plan_bytes(plan: Plan, shared: Mapping[Program, int] | None = None) -> bytes:

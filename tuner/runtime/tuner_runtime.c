@@ -162,6 +162,7 @@ enum {
     X(int32_t, clReleaseProgram, ocl_program)                                                                  \
     X(ocl_kernel, clCreateKernel, ocl_program, const char *, int32_t *)                                        \
     X(int32_t, clSetKernelArg, ocl_kernel, uint32_t, size_t, const void *)                                     \
+    X(int32_t, clGetKernelWorkGroupInfo, ocl_kernel, ocl_device, INFO)                                         \
     X(int32_t, clReleaseKernel, ocl_kernel)                                                                    \
     X(int32_t, clEnqueueNDRangeKernel, ocl_queue, ocl_kernel, uint32_t, const size_t *, const size_t *,        \
       const size_t *, EVENTS)                                                                                  \
@@ -453,6 +454,8 @@ typedef struct {
     ocl_device id;
     char name[256], vendor[256], driver[256];
     uint32_t compute_units, alignment;
+    int flushes;        /* whether it is a mobile GPU, whose driver may start no work before a flush */
+    unsigned unflushed; /* launches */
     char identity[1400]; /* all that a built program depends on */
     char cache[PATH_CHARS];
     struct {
@@ -524,6 +527,7 @@ static status open_device(device *d, ocl_queue queue, const char *cache_folder, 
     d->queue = queue;
     CALL(clGetDeviceInfo, d->id, OCL_DEVICE_PLATFORM, sizeof platform, &platform, NULL);
     CALL(clGetDeviceInfo, d->id, OCL_DEVICE_MAX_COMPUTE_UNITS, 4, &d->compute_units, NULL);
+    if (d->compute_units == 9999) d->compute_units = 2; /* Mesa's answer for any Adreno; target.py does the same */
     CALL(clGetDeviceInfo, d->id, OCL_DEVICE_MEM_BASE_ADDR_ALIGN, 4, &d->alignment, NULL);
     d->alignment = d->alignment / 8 < 256 ? 256 : d->alignment / 8; /* it is given in bits */
     TRY(device_name(d, d->name, sizeof d->name, error));
@@ -531,6 +535,8 @@ static status open_device(device *d, ocl_queue queue, const char *cache_folder, 
     TRY(info_text(d, NULL, OCL_DRIVER_VERSION, d->driver, sizeof d->driver, error));
     TRY(info_text(d, NULL, OCL_DEVICE_VERSION, version, sizeof version, error));
     TRY(info_text(d, platform, OCL_PLATFORM_NAME, platform_name, sizeof platform_name, error));
+    d->flushes = strstr(d->name, "Mali") || strstr(d->name, "Adreno") || strstr(d->name, "PowerVR") ||
+                 !strncmp(d->name, "FD", 2) || !strncmp(d->name, "V3D", 3);
     snprintf(d->identity, sizeof d->identity, "%s\n%s\n%s\n%s\n%s\n%u %zu", d->name, d->vendor, d->driver, version,
              platform_name, (unsigned)d->compute_units, sizeof(void *));
     return choose_cache(d, cache_folder, error);
@@ -732,6 +738,7 @@ static status launch_all(device *d, ocl_queue queue, const loaded_plan *l, uint3
         const plan_launch *launch = &l->plan->launches[i];
         CALL(clEnqueueNDRangeKernel, queue, l->kernels[i], launch->dimensions, launch->offset[0] ? launch->offset : NULL,
              launch->size, launch->local_size, wait_count, wait_count ? wait_for : NULL, i + 1 == stop ? event : NULL);
+        if (d->flushes && ++d->unflushed % 16 == 0) CALL(clFlush, queue);
     }
     return TUNER_RT_OK;
 }

@@ -22,6 +22,8 @@ enum {
     OCL_DEVICE_LOCAL_MEM_SIZE = 0x1023,
     OCL_DEVICE_EXTENSIONS = 0x1030,
     OCL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT = 0x103A,
+    OCL_KERNEL_WORK_GROUP_SIZE = 0x11B0,
+    OCL_KERNEL_PRIVATE_MEM_SIZE = 0x11B4,
     OCL_PROFILING_COMMAND_START = 0x1282,
     OCL_PROFILING_COMMAND_END = 0x1283,
     OCL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV = 0x4000
@@ -115,13 +117,17 @@ HANDLER(list_devices) {
 }
 
 HANDLER(open_listed) {
+    static const intptr_t high_performance[] = {0x40C2, 0x40C3, 0}; /* Adreno's, as in direct_calls.py */
+    static char extensions[1 << 16];
     uint32_t index = take_below(r, w->listed_count);
     ocl_context context;
     ocl_queue queue;
     (void)reply;
     w->cache_bytes = take_u64(r);
     WHOLE(!d->queue);
-    MAKE(context, clCreateContext, NULL, 1, &w->listed[index], NULL, NULL);
+    d->id = w->listed[index];
+    TRY(info_text(d, NULL, OCL_DEVICE_EXTENSIONS, extensions, sizeof extensions, error));
+    MAKE(context, clCreateContext, strstr(extensions, "cl_qcom_perf_hint") ? high_performance : NULL, 1, &d->id, NULL, NULL);
     MAKE(queue, clCreateCommandQueue, context, w->listed[index], 0);
     return open_device(d, queue, NULL, error);
 }
@@ -321,6 +327,43 @@ HANDLER(load_plans) {
         TRY(find_overrun(w, l, 1 << TEMPORARY, error));
         end_preparation(d, l);
     }
+    return TUNER_RT_OK;
+}
+
+/* For each launch of the first plan's run: the most work-items that its kernel allows, and its private bytes. */
+HANDLER(kernel_needs) {
+    const loaded_plan *l = &w->loaded[0];
+    WHOLE(w->plan_count);
+    for (uint32_t i = l->plan->prepare_count; i < l->plan->launch_count; i++) {
+        size_t items;
+        uint64_t bytes;
+        CALL(clGetKernelWorkGroupInfo, l->kernels[i], d->id, OCL_KERNEL_WORK_GROUP_SIZE, sizeof items, &items, NULL);
+        CALL(clGetKernelWorkGroupInfo, l->kernels[i], d->id, OCL_KERNEL_PRIVATE_MEM_SIZE, sizeof bytes, &bytes, NULL);
+        put_u64(reply, items);
+        put_u64(reply, bytes);
+    }
+    return TUNER_RT_OK;
+}
+
+/* The name of each device whose clock Linux shows, and the first lines of the files that gpu_clock.py lists. */
+HANDLER(clocks) {
+    static const char *const files[] = {"cur_freq", "min_freq", "max_freq", "governor"};
+    DIR *folder;
+    (void)w, (void)d;
+    WHOLE(1);
+    if (!(folder = opendir("/sys/class/devfreq"))) return TUNER_RT_OK;
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        put_text(reply, entry->d_name);
+        for (size_t i = 0; i < COUNT(files); i++) {
+            char path[PATH_CHARS], line[64];
+            FILE *file;
+            snprintf(path, sizeof path, "/sys/class/devfreq/%s/%s", entry->d_name, files[i]);
+            file = fopen(path, "re");
+            put_text(reply, file && fgets(line, sizeof line, file) ? line : "");
+            if (file) fclose(file);
+        }
+    }
+    closedir(folder);
     return TUNER_RT_OK;
 }
 
@@ -538,7 +581,8 @@ static void answer_request(worker *w, const frame *request, frame *reply) {
     static status (*const handlers[REQUESTS])(worker *, device *, reader *, frame *, tuner_rt_error *) = {
         [DEVICES] = list_devices, [OPEN] = open_listed,  [BUILD] = build_program,   [STORE] = store_tensors,
         [DROP] = drop_tensors,    [HOLD] = hold_tensors, [LOAD_PLANS] = load_plans, [POISON] = poison,
-        [TIME] = time_steps,      [PROFILE] = profile,   [COMPARE] = compare};
+        [TIME] = time_steps,      [PROFILE] = profile,   [COMPARE] = compare,      [KERNELS] = kernel_needs,
+        [CLOCKS] = clocks};
     tuner_rt_error error = {TUNER_RT_DAMAGED, 0, "an unknown request"};
     reader r = reader_of(request->payload, request->size);
     if (request->kind < REQUESTS && handlers[request->kind] &&

@@ -19,6 +19,7 @@ _FOR_GOOD = (
     Status.MACHINE_DOWN,
     Status.NOT_APPLICABLE,
     Status.TOO_LARGE,
+    Status.SPILLS,
     Status.OVER_WORKSPACE,
 )
 _PLACE_IN_SOURCE = re.compile(r":\d+:\d+: ")

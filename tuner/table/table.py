@@ -108,6 +108,8 @@ class Table:
 
     def on(self, target: Target) -> "Table":
         """This table for use on `target`. Under another driver or model, its choices are marked stale."""
+        if target.identity == self.target.identity:
+            target = replace(target, set_aside=self.target.set_aside)
         if target == self.target:
             return self
         # Other kernels' times and parameters say nothing of ours, so only the methods' names carry over.

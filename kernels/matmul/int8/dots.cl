@@ -7,14 +7,18 @@
 // ITEMS_M, ITEMS_N  work-items of a work-group down and across; those across find their weights side by side
 // WORDS             words of four channels in a step
 // LOAD_WIDTH        channels in the widest aligned load of the left matrix, at most a step's
-// The tensors are in common.cl, and WRITE_WIDTH and WRITE_CHANNELS are in epilogue.cl.
+// The tensors and MESA are in common.cl, DOT and SIGNED in dot.cl, and WRITE_WIDTH and WRITE_CHANNELS are in epilogue.cl.
 
 #define BLOCKS_M CEIL_DIV(ROWS, M0)
 #define ACROSS CEIL_DIV(OUT_C, N0 * ITEMS_N)
 #define TAP_STEPS CEIL_DIV(IN_C, 4 * WORDS)
 #define PANEL_WORDS (TAPS * TAP_STEPS * ITEMS_N * N0 * WORDS)
 #define uint1 uint
+#if MESA
+#define WORD LANE
+#else
 #define WORD(vector, i) (((uint *)&(vector))[i])
+#endif
 typedef VEC(uint, WORDS) Words;
 
 INLINE Words read_channels(__global const IN_TYPE *pixel, uint channel)
@@ -64,12 +68,20 @@ KERNEL void gemm_dots(__global OUT_TYPE *restrict out, __global const IN_TYPE *r
             }
             UNROLL for (uint n = 0; n < N0; n++) {
                 Words b = GLOBAL_VEC(uint, WORDS, rhs + ((tap * TAP_STEPS + step) * N0 + n) * (ITEMS_N * WORDS));
+#if DOT == 5
+                b ^= 0x80808080;  // now of the other kind, which moves the weights and their zero point by 128
+#endif
                 UNROLL for (uint m = 0; m < M0; m++)
                     UNROLL for (uint k = 0; k < WORDS; k++)
                         sums[m][n] = dot_bytes(WORD(a[m], k), WORD(b, k), sums[m][n]);
             }
         }
 
+#if DOT == 5
+    UNROLL for (uint m = 0; m < M0; m++)
+        UNROLL for (uint n = 0; n < N0; n++)
+            sums[m][n] = (uint)sums[m][n] + (SIGNED ? -128u : 128u) * row_sums[m];
+#endif
     UNROLL for (uint n = 0; n < N0; n += WRITE_WIDTH)
         UNROLL for (uint m = 0; m < M0; m++) {
             Run run;

@@ -1,4 +1,7 @@
-"""The form `dots`: 8-bit products in registers, on devices with an instruction for four at once."""
+"""8-bit products in registers, on devices with an instruction for four at once.
+
+The form `dots` takes the first such instruction that the device has. Two more forms each take a vendor's own.
+"""
 
 from collections.abc import Iterator
 
@@ -12,11 +15,15 @@ from tuner.kernels.matmul.int8.column_terms import dot_defines, with_column_term
 from tuner.kernels.matmul.product import Product
 from tuner.kernels.weights.pack import Axis, Digit, pack
 
-FORMS = ("dots",)
+# Each with its feature, and its DOT in dot.cl.
+VENDORS = {"dots_arm": ("dot_arm_accumulate", 4), "dots_qcom": ("dot_qcom", 5)}
+FORMS = ("dots", *VENDORS)
 
 
 def forms(product: Product, target: Target) -> tuple[str, ...]:
-    return FORMS if dot_defines(target, product.lhs.buffer.element) else ()
+    element = product.lhs.buffer.element
+    own = (form for form, (feature, _) in VENDORS.items() if feature in target.features)
+    return (*FORMS[: bool(dot_defines(target, element))], *own) if element.endswith("int8") else ()
 
 
 def parameters(product: Product, target: Target) -> Iterator[Parameter]:
@@ -32,7 +39,9 @@ def parameters(product: Product, target: Target) -> Iterator[Parameter]:
 
 def hints(product: Product, target: Target) -> list[Params]:
     items_n = min(8, ceil_div(product.columns, 4))
-    return [{"form": "dots", "m0": 4, "n0": 4, "words": 4, "items_m": 64 // items_n, "items_n": items_n}]
+    words = 2 if target.mobile else 4
+    sizes = {"m0": 4, "n0": 4, "words": words, "items_m": 64 // items_n, "items_n": items_n}
+    return [{"form": form, **sizes} for form in reversed(FORMS)]
 
 
 def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
@@ -48,6 +57,8 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     element, items = product.lhs.buffer.element, params["items_m"] * items_n
     across, tap_steps = ceil_div(product.columns, n0 * items_n), ceil_div(product.lhs.size.channel, depth)
     defines = product.defines(params) | dot_defines(target, element)
+    if params["form"] in VENDORS:
+        defines |= {"DOT": VENDORS[params["form"]][1], "SIGNED": element == "int8"}
     defines |= {name.upper(): params[name] for name in ("m0", "n0", "words", "items_m", "items_n")}
     defines |= {
         "ITEMS": items,

@@ -12,6 +12,8 @@
 // TRANSPOSE_LHS     a left block's lines run along m; otherwise along k
 // TRANSPOSE_RHS     a right block's lines run along k; otherwise along n
 // IMAGE             the right matrix is read through the texture unit
+// LHS_IMAGE         so is the left one, which to_image.cl wrote. IN_STRIDE_H is then a power of two, so that
+//                   an element's offset splits cheaply into the image's column and row
 // ZERO_ROW          zeros follow the right matrix, and a row in the padding reads those
 // LOAD_WIDTH, LINE_WIDTH, RHS_WIDTH  vector widths for the input, the reshaped left matrix and the right matrix
 // N_WIDTH           columns in a vector of sums
@@ -42,6 +44,22 @@ __constant sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | 
 #endif
 
 // A block of the left matrix straight from the input, as block[m][k].
+#if LHS_IMAGE
+__constant sampler_t zero_outside = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
+
+INLINE void gather(ACC block[M0][K0], __read_only image2d_t lhs, const Origin *origins, uint tap, uint channel, EPILOGUE)
+{
+    UNROLL for (uint m = 0; m < M0; m++)
+        UNROLL for (uint k = 0; k < K0; k += 4) {
+            const bool inside = tap_inside(origins[m], tap) & (IN_C % K0 == 0 || channel + k < IN_C);
+            const uint at = origins[m].offset + tap_offset(tap) + channel + k;
+            const int2 texel = (int2)(inside ? (int)(at % IN_STRIDE_H / 4) : -1, at / IN_STRIDE_H);
+            VEC(ACC, 4) values = CONVERT(ACC, 4)(read_imagef(lhs, zero_outside, texel));
+            UNROLL for (uint lane = 0; lane < 4; lane++)
+                block[m][k + lane] = LANE(values, lane);
+        }
+}
+#else
 INLINE void gather(ACC block[M0][K0], __global const IN_TYPE *lhs, const Origin *origins, uint tap, uint channel, EPILOGUE)
 {
     UNROLL for (uint m = 0; m < M0; m += (IN_PLANAR ? LOAD_WIDTH : 1)) {
@@ -55,6 +73,7 @@ INLINE void gather(ACC block[M0][K0], __global const IN_TYPE *lhs, const Origin 
         }
     }
 }
+#endif
 
 INLINE void find_origins(Origin *origins, uint block_m, uint group)
 {
@@ -97,7 +116,13 @@ KERNEL void reshape_lhs(__global RHS_TYPE *restrict reshaped, __global const IN_
 typedef VEC(ACC, N_WIDTH) Sums;
 #define ELEMENT(vectors, n) LANE(vectors[(n) / N_WIDTH], (n) % N_WIDTH)
 
-KERNEL void gemm_blocks(__global OUT_TYPE *restrict out, __global const LHS_TYPE *restrict lhs, RHS_ARGUMENT, EPILOGUE)
+KERNEL void gemm_blocks(__global OUT_TYPE *restrict out,
+#if LHS_IMAGE
+                        __read_only image2d_t lhs,
+#else
+                        __global const LHS_TYPE *restrict lhs,
+#endif
+                        RHS_ARGUMENT, EPILOGUE)
 {
     const uint across = CEIL_DIV(BLOCKS_N, ITEMS_N), down = CEIL_DIV(BLOCKS_M, ITEMS_M);
     const uint item = LOCAL_INDEX, group = GROUP_INDEX / (across * down);

@@ -1,23 +1,33 @@
 """The forms that use no local memory, after Arm Compute Library's three GEMM kernels.
 
 `native` reads both matrices row by row, `reshaped_rhs` stores the weights in blocks, and `reshaped` also
-copies the left matrix into blocks on every run.
+copies the left matrix into blocks on every run. `images` is `reshaped_rhs` with the input copied into an
+image, since mobile GPUs read those through a cache of their own.
 """
 
 from collections.abc import Iterator
 
-from tuner.kernels.core.method import work_group_bound
+from tuner.kernels.core.method import largest_work_group, work_group_bound
 from tuner.kernels.core.plan import Buffer, Launch, Plan
-from tuner.kernels.core.source import own_vectors, plain_unit, program
+from tuner.kernels.core.source import arithmetic, own_vectors, plain_unit, program
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import aligned_width, ceil_div
 from tuner.kernels.matmul.product import Product, native_width
 from tuner.kernels.weights.pack import Axis, Digit, pack
 
-FORMS = ("native", "reshaped_rhs", "reshaped")
+FORMS = ("native", "reshaped_rhs", "reshaped", "images")
 _BLOCKED = FORMS[1:]
 _SIZES = (1, 2, 3, 4, 8, 16)
+_IMAGE_ROW = 1 << 16  # elements, which gives the widest image that devices have
+
+
+def forms(product: Product, target: Target) -> tuple[str, ...]:
+    lhs, (height, width, _) = product.lhs, _image(product).shape
+    fits = width <= min(target.max_image_size[0], _IMAGE_ROW // 4)
+    fits &= height <= min(target.max_image_size[1], 2**30 // _IMAGE_ROW)
+    suits = lhs.buffer.role == "input" and "float" in lhs.buffer.element and not lhs.planar
+    return FORMS if target.mobile and fits and suits and lhs.size.channel % 4 == 0 else FORMS[:-1]
 
 
 def parameters(product: Product, target: Target) -> Iterator[Parameter]:
@@ -52,7 +62,8 @@ def hints(product: Product, target: Target) -> list[Params]:
     else:
         items_n = min(8, ceil_div(product.columns, 4))
         sizes = {
-            "m0": 4,
+            # Mali has 64 registers, and 8-bit values that are widened need more of them than floats.
+            "m0": 3 if target.mobile and "int" in product.rhs_element else 4,
             "n0": 4,
             "k0": 4,
             "items_m": 64 // items_n,
@@ -61,7 +72,7 @@ def hints(product: Product, target: Target) -> list[Params]:
             "v0": 4,
         }
     flags = {"interleave_rhs": 1, "interleave_lhs": 1, "image": int(target.family == "adreno")}
-    return [{"form": form, **sizes, **flags} for form in ("reshaped_rhs", "reshaped", "native")]
+    return [{"form": form, **sizes, **flags} for form in ("reshaped_rhs", "images", "reshaped", "native")]
 
 
 def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
@@ -73,6 +84,8 @@ def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
     yield Bound("work-items across", params["items_n"], 2 * blocks_n - 1)
     yield Bound("right blocks side by side", params.get("h0", 1), blocks_n)
     yield Bound("left blocks side by side", params.get("v0", 1), blocks_m)
+    if params["form"] == "images":
+        yield Bound("values short of a texel in a step", -k0 % 4, 0)
     if params.get("image"):
         width, height = target.max_image_size
         yield Bound("values short of a texel in a line", -(k0 if params["transpose_rhs"] else n0) % 4, 0)
@@ -126,6 +139,10 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         if out.planar
         else out.channel_width(n_width),
     }
+    if params["form"] == "images":
+        size = product.lhs.size
+        strides = {"N": size.y * _IMAGE_ROW, "H": _IMAGE_ROW, "W": size.group * size.channel}
+        defines |= {"LHS_IMAGE": True, **{f"IN_STRIDE_{axis}": stride for axis, stride in strides.items()}}
     code = program(target, defines, "matmul/operand.cl", "matmul/portable/blocks.cl")
 
     line, within = Digit(Axis.ROW, k0), Digit(Axis.COLUMN, n0)
@@ -150,11 +167,31 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         copy = Launch("gemm.reshape", code, "reshape_lhs", ("reshaped", lhs, "epilogue"), count, items)
         result += Plan((Buffer("reshaped", "workspace", shape, product.rhs_element),), run=(copy,))
         lhs = "reshaped"
+    if params["form"] == "images":
+        result, lhs = result + _to_image(product, target), "image"
     count = product.groups * ceil_div(blocks_m, params["items_m"]) * ceil_div(blocks_n, params["items_n"])
     args = (out.buffer.name, lhs, "packed", "epilogue")
     unit = plain_unit(defines["ACC"])
     multiply = Launch("gemm", code, "gemm_blocks", args, count, items, product.operations, unit=unit)
     return result + Plan(run=(multiply,))
+
+
+def _image(product: Product) -> Buffer:
+    size = product.lhs.size
+    shape = (size.batch * size.y, size.x * size.group * size.channel // 4, 4)
+    return Buffer("image", "workspace", shape, product.lhs.buffer.element, image=True)
+
+
+def _to_image(product: Product, target: Target) -> Plan:
+    image, lhs, items = _image(product), product.lhs, min(64, largest_work_group(target))
+    defines = (
+        arithmetic(image.element) | lhs.defines("IN") | {"ITEMS": items, "LOAD_WIDTH": lhs.channel_width(4)}
+    )
+    code = program(target, defines, "matmul/portable/to_image.cl")
+    groups = ceil_div(image.shape[0] * image.shape[1], items)
+    return Plan(
+        (image,), run=(Launch("gemm.image", code, "to_image", ("image", lhs.buffer.name), groups, items),)
+    )
 
 
 def _steps(product: Product, k0: int) -> int:

@@ -22,7 +22,7 @@
 // ROW_WIDTH, COPY_WIDTH   vector widths for reading a row of the tile, and for copying the weights
 // STAGE           results pass through local memory, so that channel counts that fit no vector are still
 //                 written by neighbouring work-items to neighbouring addresses
-// Types, tensors and the window are in common.cl, and WRITE_* and ALL_CHANNELS are in epilogue.cl.
+// Types, tensors, the window and MESA are in common.cl, and WRITE_* and ALL_CHANNELS are in epilogue.cl.
 
 #define VECTORS CEIL_DIV(ITEM_K, K_WIDTH)
 #define BLOCK_Y (GROUP_Y * ITEM_Y)
@@ -120,6 +120,12 @@ INLINE void load_row(Pixel *row, __global const IN_TYPE *in, int y, int left, ui
 #endif
     }
 }
+#endif
+
+// Mesa would reach a row's start through a cast, and so keep the patch in memory. Its front end cannot tell that this
+// index is 0.
+#if MESA
+#define load_row(row, ...) load_row(&(row)[LOCAL_INDEX * 0], __VA_ARGS__)
 #endif
 
 INLINE void sum_up(Sums sums[ITEM_Y][ITEM_X][VECTORS], __local ACC *memory, __global const IN_TYPE *in,

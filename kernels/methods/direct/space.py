@@ -58,11 +58,7 @@ def _bounds(task: Task, params: Params, target: Target) -> Iterator[Bound]:
     sums = params["item_y"] * params["item_x"] * params["item_k"]
     inner_c = 1 if halo else params["step_c"]
     columns = unrolled_columns(layer)
-    reach = (columns - 1) * layer.dilation[1] + 1
-    patch = params["item_y"] * (
-        (params["item_x"] - 1) * (layer.stride[1] if halo else min(layer.stride[1], reach)) + reach
-    )
-    patch *= params["item_k"] if blocking.depthwise else inner_c
+    patch = _patch(task, params)
     multiplies = params["taps_y"] * columns * inner_c * sums
     yield work_group_bound(blocking.items, target)
     yield Bound("sums of a work-item", sums, 128)
@@ -78,6 +74,28 @@ def _bounds(task: Task, params: Params, target: Target) -> Iterator[Bound]:
         if layer.groups > 1:
             overhang = blocking.block_k if layer.group_out_channels % blocking.block_k else 0
             yield Bound("channels of a block that does not divide a group", overhang, 0)
+
+
+def _patch(task: Task, params: Params) -> int:
+    """The input values that a work-item holds at once."""
+    layer, halo = task.layer, params["form"] == "halo"
+    reach = (unrolled_columns(layer) - 1) * layer.dilation[1] + 1
+    pixels = (params["item_x"] - 1) * (layer.stride[1] if halo else min(layer.stride[1], reach)) + reach
+    channels = 1 if halo else params["item_k"] if is_depthwise(task) else params["step_c"]
+    values: int = params["item_y"] * pixels * channels
+    return values
+
+
+def _for_mobile(task: Task, hint: Params) -> Params:
+    """Shrunk until its sums and its patch fit Mali's 64 registers, in a work-group of 64 at the most."""
+    small = {**hint, "item_y": 1, "item_k": min(hint["item_k"], 4), "group_k": min(hint["group_k"], 16)}
+    small["step_c"] = min(small["step_c"], task.layer.group_in_channels)
+    small["group_x"] = min(small["group_x"], max(1, 64 // (small["group_k"] * small["group_y"])))
+    room = 32 if task.layer.quantised else 40
+    for name, least in (("item_x", 2), ("step_c", 1), ("item_x", 1)):
+        while small[name] > least and small["item_x"] * small["item_k"] + _patch(task, small) > room:
+            small[name] //= 2
+    return small
 
 
 def _hints(task: Task, target: Target) -> list[Params]:
@@ -127,6 +145,8 @@ def _hints(task: Task, target: Target) -> list[Params]:
     # A halo pays where rows of the kernel overlap, and a group has channels enough to fill a block.
     use_halo = target.fast_local_memory and layer.kernel[0] > layer.stride[0]
     use_halo &= layer.groups == 1 or outputs % 32 == 0
+    if target.mobile:
+        return [_for_mobile(task, plain), plain, tiled[0]]
     if is_depthwise(task) and not cpu:  # tall blocks of one channel read fewer pixels for their registers
         tall = plain | {"item_k": 1, "item_y": 4, "item_x": 2, "group_k": 32, "group_x": 2}
         tall_first = target.fast_local_memory and layer.dtype == "f32"

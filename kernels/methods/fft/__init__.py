@@ -74,8 +74,9 @@ def _space(task: Task, target: Target) -> Space:
 def _hints(layer: Layer, sizes: Sequence[int], target: Target) -> list[Params]:
     hints: list[Params] = []
     pass_mb = modest_pass_mb(target)
-    for size in sorted(sizes, key=lambda size: _cost(layer, size))[:2]:
-        channels = min(32, 256 // size)
+    # A line of 32 complex values takes all of Mali's registers, and its work-groups are small.
+    for size in sorted(sizes, key=lambda size: (target.mobile and size > 16, _cost(layer, size)))[:2]:
+        channels = min(32, (64 if target.mobile else 256) // size)
         own = {"size": size, "pass_mb": pass_mb, "input_channels": channels, "output_channels": channels}
         own |= dict.fromkeys(("input_lines", "output_lines"), size // 2 + 1)
         forms = [{**own, **hint} for hint in matmul.hints(_tiling(layer, size, pass_mb).product, target)]

@@ -10,7 +10,7 @@
 // TILES_H, TILES_W  tiles down and across an image
 // PASS_TILES        tiles in one pass, which starts at the tile `first`
 // PLANAR            the layer is NCHW
-// The tensors and the padding are in common.cl, and SIZE is in line.cl.
+// The tensors, the padding and MESA are in common.cl, and SIZE is in line.cl.
 
 #define AT(line, x, c) (((line) * (SIZE + 1) + (x)) * CHANNELS + (c))
 #define EACH(job, count) for (uint job = LOCAL_INDEX; job < (count) * CHANNELS; job += ITEMS)
@@ -20,6 +20,9 @@
 #define CHANNEL_OF(job, count) (PLANAR ? job / (count) : job % CHANNELS)
 
 typedef struct {
+#if MESA
+    uint unused;
+#endif
     uint slot, channel, image, y, x;
 } Tile;
 

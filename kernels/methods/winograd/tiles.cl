@@ -13,11 +13,14 @@
 // TILES             tiles of all images
 // PASS_TILES        tiles in one pass, which starts at the tile `first`
 // PLANAR            the layer is NCHW, and tiles are neighbours in the transformed tensor's memory
-// The tensors and the window are in common.cl, and WRITE_WIDTH is in epilogue.cl.
+// The tensors, the window and MESA are in common.cl, and WRITE_WIDTH is in epilogue.cl.
 
 typedef VEC(float, WIDTH) Values;
 
 typedef struct {
+#if MESA
+    uint unused;
+#endif
     uint slot, channel, image, y, x;  // y and x are the tile's first output pixel
 } Tile;
 

@@ -18,7 +18,9 @@ def take_inventory(remote: str | None = None, runner: Path | None = None) -> lis
         device = device if failure else with_proven_features(device)
         default = failure is None and not any(entry["default"] for entry in entries)
         facts = {"index": index, **asdict(device.target), "family": device.target.family, "unit": device.unit}
-        entries.append(facts | {"default": default, "self_test": failure or "ok"})
+        aside = ", ".join(device.target.set_aside)
+        verdict = failure or (f"ok, but for these kernels, which are set aside: {aside}" if aside else "ok")
+        entries.append(facts | {"default": default, "self_test": verdict})
     return entries
 
 

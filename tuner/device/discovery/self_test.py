@@ -11,11 +11,12 @@ from tuner.device.measure.answers import Answers
 from tuner.device.measure.child import START_DEADLINE, AnyChild, LocalChild, new_child
 from tuner.device.measure.measurer import Measurer
 from tuner.device.remote.address import Remote
-from tuner.errors import DeviceError, Fault, Status
+from tuner.errors import DeviceError, Fault, NotApplicable, Status
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.limits import Limits
-from tuner.kernels.core.target import Target
-from tuner.kernels.probes.features import probe
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.probes import families, features
 
 
 def list_devices(remote: str | None = None, runner: str | Path | None = None) -> list[Device]:
@@ -65,30 +66,32 @@ def choose_with_library(text: str | None, library: str, path: Path | None) -> De
 
 
 def with_proven_features(device: Device, child: "AnyChild | None" = None) -> Device:
-    """The device without the features whose probes fail. `child`, if given, has it open already."""
+    """Without the features and the families of kernels that fail. `child`, if given, has it open already."""
+    target, tried = device.target, families.families(device.target)
     with ExitStack() as children:
-        for feature in device.target.features:
+        for name in (*tried, *target.features):
             try:
                 if child is None:
                     child = new_child(device.remote)
                     children.callback(child.close)
                     child.call(START_DEADLINE, Measurer.open, device)
-                _prove(child, feature, device.target)
-            except Fault as fault:
-                warnings.warn(f"{device.target.name} goes without {feature}: {fault.message}", stacklevel=2)
-                kept = tuple(other for other in device.target.features if other != feature)
-                device, child = replace(device, target=replace(device.target, features=kept)), None
-    return device
+                if found := (families if name in tried else features).probe(name, target):
+                    _prove(child, *found)
+            except (Fault, NotApplicable) as fault:
+                cause = fault.message if isinstance(fault, Fault) else fault.reason
+                what = f"sets the {name} kernels aside" if name in tried else f"goes without {name}"
+                warnings.warn(f"{target.name} {what}: {cause}", stacklevel=2)
+                kept = tuple(other for other in target.features if other != name)
+                aside = (*target.set_aside, *[name] * (name in tried))
+                target, child = replace(target, features=kept, set_aside=aside), None
+    return replace(device, target=target)
 
 
-def _prove(child: AnyChild, feature: str, target: Target) -> None:
-    if found := probe(feature, target):
-        layer, plan = found
-        outcome = child.call(
-            START_DEADLINE, Measurer.verify, Answers.compute(layer, 0, whole=True), plan, Limits()
-        )
-        if outcome.status is not Status.OK:
-            raise Fault(outcome.status, outcome.message)
+def _prove(child: AnyChild, layer: Layer, plan: Plan) -> None:
+    answers = Answers.compute(layer, 0, whole=True)
+    outcome = child.call(START_DEADLINE, Measurer.verify, answers, plan, Limits())
+    if outcome.status is not Status.OK:
+        raise Fault(outcome.status, outcome.message)
 
 
 def _list(child: AnyChild, remote: Remote | None) -> list[Device]:
@@ -106,7 +109,8 @@ def _list(child: AnyChild, remote: Remote | None) -> list[Device]:
 def _self_test(child: AnyChild, device: Device) -> str | None:
     try:
         child.call(START_DEADLINE, Measurer.open, device)
-        child.call(START_DEADLINE, Measurer.self_test)
+        if (clock := child.call(START_DEADLINE, Measurer.self_test)) and clock.advice:
+            warnings.warn(f"{device.target.name}: {clock.advice}", stacklevel=1)
     except (Fault, DeviceError) as failure:
         return f"the self-test failed ({failure}). {remedy(device.target, str(failure), device.remote)}"
     return None

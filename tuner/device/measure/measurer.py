@@ -5,11 +5,14 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import NamedTuple
 
 from tuner.device.discovery.listing import Device
+from tuner.device.gpu_clock import GpuClock
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.stopwatch import Step, Stopwatch
 from tuner.errors import Fault, Status
+from tuner.kernels.core import watchdog
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
@@ -19,6 +22,13 @@ from tuner.process.child import Service
 
 KEPT_LAYERS = 300
 _SELF_TEST = Layer(5, 7, 3, 4, (3, 3), padding=(1, 1, 1, 1), bias=True)
+
+
+class KernelNeeds(NamedTuple):
+    """What the driver says of a kernel that it has built."""
+
+    most_items: int
+    private_bytes: int
 
 
 class Measurer(Stopwatch, Service):
@@ -46,19 +56,26 @@ class Measurer(Stopwatch, Service):
     def _errors(self) -> tuple[float, float]:
         """Of the first plan's last run, as `Answers.errors` gives them."""
 
+    def _kernel_needs(self) -> list[KernelNeeds]:
+        """For each launch of the first plan's run."""
+        return []
+
     def ping(self) -> None:
         """Does nothing, so it fails only if the device cannot be opened."""
 
-    def self_test(self) -> None:
+    def self_test(self) -> GpuClock | None:
         target = self._target
         plan = make_plan(_SELF_TEST, "direct", make_space(_SELF_TEST, "direct", target).default or {}, target)
         outcome = self.verify(Answers.compute(_SELF_TEST, 0, whole=True), plan, Limits())
         if outcome.status is not Status.OK:
             raise Fault(Status.WRONG, f"a small convolution came out with an error of {outcome.error:.1e}")
+        return self._gpu_clock()
 
     def screen(self, answers: Answers, plan: Plan, limits: Limits, best_us: float) -> Outcome:
         """Checks one run, and times the plan for as long as it may yet beat `best_us`."""
-        with self._load(answers, [plan]):
+        with self._load(answers, [self._paced(answers, plan, best_us)]):
+            if refusal := self._refusal(best_us):
+                return refusal
             # A user's kernel that writes into its input shows on a second run. Else the next trial is blamed.
             for _ in range(1 + plan.run[0].program.is_users):
                 self._poison()
@@ -68,7 +85,7 @@ class Measurer(Stopwatch, Service):
 
     def verify(self, answers: Answers, plan: Plan, limits: Limits) -> Outcome:
         """Checks a second run, so that state left by the first counts too."""
-        with self._load(answers, [plan]):
+        with self._load(answers, [self._paced(answers, plan)]):
             for _ in range(2):
                 self._poison()
                 self._time([Step(0, 1)])
@@ -76,8 +93,34 @@ class Measurer(Stopwatch, Service):
 
     def time_in_turn(self, answers: Answers, plans: Sequence[Plan], allowed_s: float) -> list[Outcome]:
         """Takes three rounds of samples, and more as needed until `allowed_s` have passed."""
-        with self._load(answers, plans):
+        with self._load(answers, [self._paced(answers, plan) for plan in plans]):
             return self._time_finalists(Outcome(status=Status.OK), allowed_s)
+
+    def _paced(self, answers: Answers, plan: Plan, best_us: float = math.inf) -> Plan:
+        """Cut into launches that a watchdog allows, by the speed of a sample of its work-groups."""
+        if not watchdog.may_take_long(plan, self._target):
+            return plan
+        with self._load(answers, [watchdog.speed_sample(plan)]):
+            if self._refusal(best_us):
+                return plan
+            sample_us = min(self._clock_us([Step(0, 1)] * 2))
+        return watchdog.at_speed(plan, watchdog.SAMPLE_SHARE * sample_us, self._target)
+
+    def _refusal(self, best_us: float) -> Outcome | None:
+        """Why the loaded plan is not worth a run. One that spills is still run while nothing else has been.
+
+        Only mobile GPUs are asked. NVIDIA's driver allows more work-items than it says, and CPU runtimes
+        count a work-item's stack as private memory.
+        """
+        plan = self._plans[0]
+        for launch, needs in zip(plan.run, self._kernel_needs() if self._target.mobile else (), strict=False):
+            if (items := math.prod(launch.sizes[1])) > needs.most_items:
+                message = f"{launch.kernel} has {items} work-items; its registers allow {needs.most_items}"
+                return Outcome(status=Status.LAUNCH_REFUSED, message=message)
+            if needs.private_bytes and best_us < math.inf and not launch.program.is_users:
+                message = f"{launch.kernel} keeps {needs.private_bytes} bytes of each work-item in memory"
+                return Outcome(status=Status.SPILLS, message=message)
+        return None
 
 
 def _judge(layer: Layer, error: float, peak_error: float, limits: Limits) -> Outcome:

@@ -8,10 +8,11 @@ queued them all, and are timed by the device's own events, from the end of that 
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from tuner.device.gpu_clock import GpuClock, gpu_clock, shown_here
 from tuner.device.measure import timing
 from tuner.device.measure.timing import Samples
 from tuner.kernels.core.outcome import Outcome
@@ -68,6 +69,18 @@ class Stopwatch(ABC):
     def _profile(self, plan: int) -> dict[str, float]:
         """One run's microseconds by stage, from events."""
 
+    def _clocks_shown(self) -> Mapping[str, Sequence[str]]:
+        """By the system of the machine that has the device."""
+        return shown_here()
+
+    def _gpu_clock(self) -> GpuClock | None:
+        return gpu_clock(self._clocks_shown()) if self._target.mobile else None
+
+    def _with_clock(self, checked: Outcome) -> Outcome:
+        """Called as the last sample ends."""
+        self._busy_until, clock = time.perf_counter(), self._gpu_clock()
+        return replace(checked, gpu_mhz=clock.mhz) if clock else checked
+
     def _at_once(self, round_us: float) -> int:
         """How many rounds of samples to take before looking at them."""
         return 1
@@ -98,8 +111,7 @@ class Stopwatch(ABC):
             # The builders slow the host, and so every launch. This is what a quiet host gets.
             quiet_us = max(launches * self._launch_us, timing.low(own.device_us))
             own.clock_us = [min(sample, quiet_us) for sample in own.clock_us]
-        self._busy_until = time.perf_counter()
-        outcome = self._with_times(checked, own)
+        outcome = self._with_times(self._with_clock(checked), own)
         staged = launches > 1 or self._target.library
         return replace(outcome, stage_times_us=self._stage_times_us(0)) if staged else outcome
 
@@ -127,7 +139,7 @@ class Stopwatch(ABC):
             spent_s = time.perf_counter() - started
             if timing.rounds_enough([samples[step.plan] for step in close], spent_s, allowed_s):
                 break
-        self._busy_until = time.perf_counter()
+        checked = self._with_clock(checked)
         return [
             replace(self._with_times(checked, samples[at], at), stage_times_us=self._stage_times_us(at))
             for at in places
@@ -201,8 +213,21 @@ class Stopwatch(ABC):
 
     def _warm_up(self, at: int, run_us: float) -> None:
         """An idle device has lowered its clock."""
-        if time.perf_counter() - self._busy_until >= self._rested_s and run_us < timing.WARM_UP_S * 1e6:
-            self._warm(Step(at, timing.runs_per_sample(run_us, len(self._plans[at].run), 5000)))
+        idle_s = time.perf_counter() - self._busy_until
+        step = Step(at, timing.runs_per_sample(run_us, len(self._plans[at].run), 5000))
+        if self._target.mobile and idle_s > timing.GOVERNOR_S / 4 and run_us < 4e6 * timing.GOVERNOR_S:
+            periods_us: list[float] = []
+            while not timing.warm_enough(periods_us):
+                periods_us.append(self._fastest_in_a_period(step))
+        if idle_s >= self._rested_s and run_us < timing.WARM_UP_S * 1e6:
+            self._warm(step)
+
+    def _fastest_in_a_period(self, step: Step) -> float:
+        until = time.perf_counter() + timing.GOVERNOR_S
+        times_us = self._clock_us([step])
+        while time.perf_counter() < until:
+            times_us += self._clock_us([step] * self._at_once(times_us[-1] * step.runs))
+        return min(times_us)
 
     def _stage_times_us(self, at: int) -> dict[str, float]:
         runs = [self._profile(at)]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 MAX_LAUNCHES = 256  # queued at once; Mali's driver leaks memory with many more
 WARM_UP_S = 0.025
+GOVERNOR_S = 0.1  # a mobile GPU's clock follows the load of this long, or of half as long
 SHORT_US = 500  # the host queues a longer run well before the device has finished the last one
 
 _LEAST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 3, 8, 32
@@ -39,6 +40,13 @@ def spread(samples: Sequence[float]) -> float:
 def settled(samples: Sequence[float], tolerance: float, count: int = 3) -> bool:
     """Whether the `count` fastest samples agree."""
     return len(samples) >= count and sorted(samples)[count - 1] <= (1 + tolerance) * min(samples)
+
+
+def warm_enough(periods_us: Sequence[float]) -> bool:
+    """From the fastest run in each of a governor's periods: whether the clock has stopped rising."""
+    return len(periods_us) >= 20 or (
+        len(periods_us) >= 3 and min(periods_us[-2:]) > 0.97 * min(periods_us[:-2])
+    )
 
 
 def runs_per_sample(run_us: float, launches: int, sample_us: float) -> int:

@@ -30,7 +30,7 @@ class Checker:
 
     def poison(self, loaded: LoadedPlan) -> None:
         for buffer in loaded.plan.buffers:
-            if buffer.role in ("output", "workspace"):
+            if buffer.role in ("output", "workspace") and not buffer.image:
                 self._executor.fill(loaded.memory[buffer.name], self.answers.poison, buffer.size_bytes)
 
     def errors(self, loaded: LoadedPlan) -> tuple[float, float]:

@@ -15,6 +15,8 @@ from tuner.errors import Fault, Status
 
 Sizes = tuple[int, ...]
 
+_HIGH_PERFORMANCE = (0x40C2, 0x40C3)  # CL_CONTEXT_PERF_HINT_QCOM and CL_PERF_HINT_HIGH_QCOM
+
 
 def built_program(context: cl.Context, device: cl.Device, code: str | bytes, options: str) -> Any:
     """From source or from a binary. Raises Fault, with the compiler's errors, if it does not build."""
@@ -32,6 +34,16 @@ def built_program(context: cl.Context, device: cl.Device, code: str | bytes, opt
             return cl.Program(context, *given).build(options, [device])
     except cl.Error as error:
         raise _refusal(str(error)) from None
+
+
+def fast_context(device: cl.Device) -> cl.Context:
+    """Asks an Adreno for its high-performance mode, with a property that pyopencl does not pass on."""
+    if "cl_qcom_perf_hint" in device.extensions.split() and (create := loader_routine("clCreateContext")):
+        properties, handles = (ctypes.c_ssize_t * 3)(*_HIGH_PERFORMANCE, 0), ctypes.c_void_p(device.int_ptr)
+        create.restype = ctypes.c_void_p
+        if handle := create(properties, 1, ctypes.byref(handles), None, None, None):
+            return cl.Context.from_int_ptr(handle, retain=False)
+    return cl.Context([device])
 
 
 def _refusal(log: str) -> Fault:

@@ -14,7 +14,7 @@ import pyopencl as cl
 
 from tuner.device.opencl.cache import ProgramCache
 from tuner.device.opencl.command_buffer import recorded
-from tuner.device.opencl.direct_calls import built_program, launch_arguments, silent_enqueue
+from tuner.device.opencl.direct_calls import built_program, fast_context, launch_arguments, silent_enqueue
 from tuner.device.opencl.platforms import describe
 from tuner.errors import Fault, Status
 from tuner.kernels.core.operands import Array
@@ -22,6 +22,7 @@ from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
 
 GUARD_BYTES = 256
 _GUARD = 0xFF  # NaN in both float types, so that a read past the end shows too
+_FLUSH_EVERY = 16  # launches. Mobile drivers may start no work before a flush. tuner_runtime.c does the same.
 _launch = cl.enqueue_nd_range_kernel
 
 _STATUSES = {
@@ -61,11 +62,12 @@ class Executor:
         self.queue, self.context, self.guarded = queue, queue.context, guarded
         self.target = describe(queue.device)
         self._cache = ProgramCache(self.target)
+        self.unflushed = 0  # launches, counted only on a mobile GPU
         self.build = lru_cache(maxsize=96)(self._build)
 
     @classmethod
     def open(cls, device: cl.Device, *, guarded: bool = False) -> "Executor":
-        context = cl.Context([device])  # named, because a queue does not keep it alive in Intel's runtime
+        context = fast_context(device)  # named, because a queue does not keep it alive in Intel's runtime
         return cls(cl.CommandQueue(context), guarded=guarded)
 
     def _build(self, program: Program) -> Any:
@@ -73,7 +75,7 @@ class Executor:
         if binary := self._cache.get(program):
             with suppress(cl.Error, Fault):
                 return built_program(context, device, binary, program.options)
-        built = built_program(context, device, program.source, program.options)
+        built = built_program(context, device, program.compiled_source, program.options)
         devices = built.get_info(cl.program_info.DEVICES)
         self._cache.put(program, built.get_info(cl.program_info.BINARIES)[devices.index(device)])
         return built
@@ -134,7 +136,7 @@ class LoadedPlan:
 
     def __init__(self, executor: Executor, plan: Plan, memory: dict[str, Any]) -> None:
         self._executor, self.plan, self.memory = executor, plan, memory
-        self._queue = executor.queue
+        self._queue, self._flushes = executor.queue, executor.target.mobile
         for step in [self._step(launch) for launch in plan.prepare]:
             _launch(self._queue, *step)
         self._queue.finish()
@@ -152,6 +154,11 @@ class LoadedPlan:
         whole._steps = [step for part in parts for step in part._steps]
         whole._arguments = [arguments for part in parts for arguments in part._arguments]
         return whole
+
+    @property
+    def kernels(self) -> list[cl.Kernel]:
+        """One for each launch of a run."""
+        return [kernel for kernel, *_ in self._steps]
 
     def recorded(self) -> Callable[[], int] | None:
         """One run as a command buffer, where the device has those."""
@@ -180,6 +187,12 @@ class LoadedPlan:
 
     def launch(self) -> None:
         """One run, on an in-order queue."""
+        if self._flushes:
+            for step, arguments in zip(self._steps, self._arguments, strict=True):
+                if self._enqueue(*arguments):
+                    _launch(self._queue, *step)
+                self._count_launch()
+            return
         waiting = iter(self._arguments)
         while any(starmap(self._enqueue, waiting)):  # a loop in Python would add a third to ctypes' cost
             _launch(self._queue, *self._steps[-1 - length_hint(waiting)])
@@ -191,7 +204,14 @@ class LoadedPlan:
             if wait_for or index == last or self._enqueue(*self._arguments[index]):
                 event = _launch(self._queue, kernel, size, local_size, offset, wait_for)
             wait_for = None
+            if self._flushes:
+                self._count_launch()
         return event
+
+    def _count_launch(self) -> None:
+        self._executor.unflushed = (self._executor.unflushed + 1) % _FLUSH_EVERY
+        if not self._executor.unflushed:
+            self._queue.flush()
 
     def on(self, queue: cl.CommandQueue) -> "LoadedPlan":
         """The same kernels and buffers, run on another queue of the context."""

@@ -11,7 +11,7 @@ import pyopencl as cl
 from tuner.device.discovery.listing import Device
 from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.measurer import KEPT_LAYERS, Measurer
+from tuner.device.measure.measurer import KEPT_LAYERS, KernelNeeds, Measurer
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.direct_calls import reuse_launch_code
@@ -77,6 +77,18 @@ class OpenCLMeasurer(Measurer):
             yield
         finally:
             self._loaded = []
+
+    def _kernel_needs(self) -> list[KernelNeeds]:
+        device, info = self._executor.queue.device, cl.kernel_work_group_info
+        return [
+            KernelNeeds(
+                *(
+                    one.get_work_group_info(what, device)
+                    for what in (info.WORK_GROUP_SIZE, info.PRIVATE_MEM_SIZE)
+                )
+            )
+            for one in self._loaded[0].kernels
+        ]
 
     def _poison(self) -> None:
         self._checker.poison(self._loaded[0])

@@ -3,16 +3,17 @@
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tuner.device import gpu_clock
 from tuner.device.discovery.listing import Device
 from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.measurer import KEPT_LAYERS, Measurer
+from tuner.device.measure.measurer import KEPT_LAYERS, KernelNeeds, Measurer
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
 from tuner.device.opencl.cache import cache_limit_bytes
 from tuner.device.remote.address import Remote
@@ -133,6 +134,17 @@ class RemoteMeasurer(Measurer):
         yield
         if max(plan.workspace_bytes for plan in plans) > _IDLE_WORKSPACE_BYTES:
             self._ask(Request.LOAD_PLANS, u32(0))
+
+    def _kernel_needs(self) -> list[KernelNeeds]:
+        reply = self._ask(Request.KERNELS)
+        return [KernelNeeds(*reply.take("QQ")) for _ in self._plans[0].run]
+
+    def _clocks_shown(self) -> Mapping[str, Sequence[str]]:
+        reply, shown = self._ask(Request.CLOCKS), {}
+        while reply.more:
+            name = reply.take_text()
+            shown[name] = [reply.take_text() for _ in gpu_clock.FILES]
+        return shown
 
     def _poison(self) -> None:
         self._ask(Request.POISON, u32(self._answers.poison))

@@ -1,0 +1,116 @@
+"""Mesa's compilers for Mali and Adreno, under qemu, on stand-ins for the kernel's drivers.
+
+They give static counts for a program and compute nothing. Run this under scripts/with-mesa.sh.
+"""
+
+import hashlib
+import json
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.kernels.core.target import Target
+from tuner.kernels.probes.features import claimed
+
+GPUS = {
+    "Mali-G52": ("panfrost", "PAN_GPU_ID=7212"),
+    "Mali-G610": ("panfrost", "PAN_GPU_ID=a867"),
+    "Adreno-660": ("freedreno", "FD_GPU_ID=660"),
+}
+ARM_LIBRARIES = Path("/usr/lib/aarch64-linux-gnu")
+_ROOT = Path(__file__).parents[2] / "build" / "mesa"
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Private memory includes spills. Only Mali's compiler counts cycles, for a pass through all the code."""
+
+    most_items: int
+    private_bytes: int
+    cycles: float | None
+
+
+class Compiler:
+    """A build takes seconds under qemu, so what the compiler said of each program is kept beside Mesa."""
+
+    def __init__(self, gpu):
+        self._gpu, self._process = gpu, None
+        self._folder = _ROOT / "counts" / gpu
+        self._folder.mkdir(parents=True, exist_ok=True)
+        facts = json.loads(self._kept("device", self._start).rpartition("device ")[2])
+        extensions = facts.pop("extensions").split()
+        self.target = Target(
+            **facts,
+            platform="rusticl",
+            max_work_item_sizes=[facts["max_work_group_size"]] * 3,
+            half_math="cl_khr_fp16" in extensions,
+            features=claimed(extensions),
+        )
+
+    def counts(self, program):
+        """By kernel. Mesa compiles each twice, with and without a global offset, and the worse counts."""
+        said = self._kept(
+            hashlib.sha256(program.compiled_source.encode()).hexdigest(), lambda: self._build(program)
+        )
+        kernels = re.findall(r"^kernel (\w+) (\d+) (\d+)$", said, re.MULTILINE)
+        assert kernels, said
+        cycles = [float(found) for found in re.findall(r"([\d.]+) cycles", said)]
+        spilled = re.search(r"[1-9]\d*:\d+ spills", said)
+        assert not spilled or any(int(private) for *_, private in kernels), said
+        most = max(cycles) if cycles and len(kernels) == 1 else None
+        return {name: Counts(int(items), int(private), most) for name, items, private in kernels}
+
+    def close(self):
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+
+    def _kept(self, name, ask):
+        path = self._folder / name
+        if not path.exists():
+            path.write_text(ask())
+        return path.read_text()
+
+    def _start(self):
+        program = self._folder / "compile"
+        command = [
+            "aarch64-linux-gnu-gcc",
+            "-idirafter",
+            "/usr/include",
+            Path(__file__).with_name("compile.c"),
+        ]
+        command += ["-o", program, ARM_LIBRARIES / "libOpenCL.so.1", "-Wl,--allow-shlib-undefined"]
+        subprocess.run(command, check=True)
+        driver, model = GPUS[self._gpu]
+        settings = [
+            f"LD_PRELOAD={ARM_LIBRARIES}/lib{driver}_noop_drm_shim.so",
+            f"RUSTICL_ENABLE={driver}",
+            model,
+        ]
+        settings += ["BIFROST_MESA_DEBUG=shaderdb", "MESA_SHADER_CACHE_DISABLE=true"]
+        self._process = subprocess.Popen(
+            ["qemu-aarch64", *(part for one in settings for part in ("-E", one)), program],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        return self._read_until("device ")
+
+    def _build(self, program):
+        if not self._process or self._process.poll() is not None:
+            self._start()
+        source = self._folder / f"{program.digest}.cl"
+        source.write_text(program.compiled_source)
+        print(source, program.options, sep="\t", file=self._process.stdin, flush=True)
+        said = self._read_until("done")
+        source.unlink()
+        return said
+
+    def _read_until(self, start):
+        said = ""
+        for line in self._process.stderr:
+            said += line
+            if line.startswith(start):
+                return said
+        raise AssertionError(f"the compiler for {self._gpu} ended with {self._process.wait()}: {said}")
