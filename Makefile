@@ -12,7 +12,7 @@ LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_s
 	tests/selection/test_derive.py tests/search/test_study.py tests/sources/test_onnx.py \
 	tests/sources/test_tflite.py
 
-.PHONY: demo lint quick test test-acl lowest runtime
+.PHONY: demo lint quick test test-acl test-mobile lowest runtime
 
 demo: runtime
 	$(BIN)/tuner sweep
@@ -27,7 +27,7 @@ lint: $(VENV)/dev-$(EXTRAS) runtime
 	$(BIN)/python -m compileall -q tuner kernels db reports
 
 quick: lint
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'not slow and not acl and not mobile'
 	@echo 'Left out: the tests marked slow, which build kernels, sweep or start servers. `make test` runs them.'
 
 test: lint
@@ -36,6 +36,10 @@ test: lint
 # Downloads Debian's build of Arm Compute Library. On a CPU, that runs only under Intel's runtime.
 test-acl: $(VENV)/dev-intel
 	scripts/with-acl.sh $(BIN)/pytest -q -m acl tests/libraries
+
+# Downloads Debian 13's Mesa, with its compilers for Mali and Adreno. See docs/devices.md.
+test-mobile: $(VENV)/dev-$(EXTRAS)
+	scripts/with-mesa.sh $(PYTEST) -m mobile tests/mobile
 
 # Quick tests that reach each dependency, at the lowest version that pyproject.toml allows.
 lowest: $(LOWEST)/installed

@@ -53,20 +53,32 @@ def slug(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
 
 
+def check_output(path: Path | None) -> None:
+    """Raises InputError if `deliver` would refuse it."""
+    if path is None or _is_stream(path):
+        return
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file to write")
+    if is_database(path):
+        raise InputError(f"{path} is a database, which -o would overwrite; --db names the one to read")
+    if not path.parent.is_dir():
+        raise InputError(f"there is no folder {path.parent} to write {path.name} in")
+
+
 def deliver(text: str | bytes, path: Path | None) -> None:
     """To standard output, or else to the file."""
+    check_output(path)
     if path is None:
         print(text, end="")
-    elif path.is_dir():
-        raise InputError(f"{path} is a folder; name a file to write")
-    elif path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
+    elif _is_stream(path):
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    elif is_database(path):
-        raise InputError(f"{path} is a database, which -o would overwrite; --db names the one to read")
-    elif not path.parent.is_dir():
-        raise InputError(f"there is no folder {path.parent} to write {path.name} in")
     else:
         write_files(path.resolve().parent, [(path.resolve().name, text)])
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device, which must not be replaced."""
+    return path.exists() and not path.is_file() and not path.is_dir()
 
 
 def write_files(folder: Path, files: Iterable[tuple[str, str | bytes]]) -> None:

@@ -7,18 +7,9 @@
 # have, so that is unpacked too, and programs are linked to run on it.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)/build/acl
-packages=(libarm-compute43 libarm-compute-dev libc6 libgcc-s1 libstdc++6)
 
 if [ ! -e "$root/unpacked" ]; then
-    mkdir -p "$root/apt/lists/partial"
-    key=/usr/share/keyrings/debian-archive-keyring.gpg
-    echo "deb [signed-by=$key] ${DEBIAN_MIRROR:-http://deb.debian.org/debian} trixie main" >"$root/apt/sources.list"
-    apt=(apt-get -qq -o "Dir::Etc::SourceList=$root/apt/sources.list" -o Dir::Etc::SourceParts=-
-        -o "Dir::State::Lists=$root/apt/lists" -o Dir::State::Status=/dev/null
-        -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= -o "APT::Sandbox::User=$(id -un)")
-    (cd "$root/apt" && "${apt[@]}" update && "${apt[@]}" download "${packages[@]}")
-    for package in "$root"/apt/*.deb; do dpkg-deb --extract "$package" "$root"; done
-    rm -r "$root/apt"
+    "$(dirname "$0")/unpack-debian.sh" "$root" "$(dpkg --print-architecture)" libarm-compute43 libarm-compute-dev
     touch "$root/unpacked"
 fi
 

@@ -1,6 +1,6 @@
 // From sums to stored results. `Operands.epilogue` in core/operands.py lays out the `epilogue` buffer.
 //
-// A run is the vector of results that one store writes. Types and QUANTISED are in common.cl.
+// A run is the vector of results that one store writes. Types, QUANTISED and MESA are in common.cl.
 //
 // WRITE_WIDTH     elements of a run; undefined in a program that writes no runs
 // WRITE_CHANNELS  they are neighbouring channels; otherwise they are pixels of one channel
@@ -63,18 +63,38 @@ INLINE Piece finish(Piece result, uint at, uint channel, TENSORS);
 INLINE void store(__global OUT_TYPE *out, Piece values, uint at);
 
 // `at` is the run's offset in the layer's dense output.
+#if MESA
+INLINE Piece piece_of(WideRun value, uint i)
+{
+    Piece piece;
+    UNROLL for (uint lane = 0; lane < FUSED_WIDTH; lane++)
+        LANE(piece, lane) = LANE(value, i * FUSED_WIDTH + lane);
+    return piece;
+}
+#define PIECE(i) piece_of(value, i)
+#else
+#define PIECE(i) ((Piece *)&value)[i]
+#endif
+
 INLINE WideRun finish_fused(Run sums, uint at, uint channel, EPILOGUE)
 {
     WideRun value = WIDEN(WRITE_WIDTH, sums);
-    UNROLL for (uint i = 0; i < WRITE_WIDTH / FUSED_WIDTH; i++)
-        ((Piece *)&value)[i] = finish(((Piece *)&value)[i], at + i * FUSED_WIDTH, channel + i * FUSED_WIDTH, epilogue);
+    UNROLL for (uint i = 0; i < WRITE_WIDTH / FUSED_WIDTH; i++) {
+        Piece piece = finish(PIECE(i), at + i * FUSED_WIDTH, channel + i * FUSED_WIDTH, epilogue);
+#if MESA
+        UNROLL for (uint lane = 0; lane < FUSED_WIDTH; lane++)
+            LANE(value, i * FUSED_WIDTH + lane) = LANE(piece, lane);
+#else
+        PIECE(i) = piece;
+#endif
+    }
     return value;
 }
 
 INLINE void store_fused(__global OUT_TYPE *out, WideRun value, uint at)
 {
     UNROLL for (uint i = 0; i < WRITE_WIDTH / FUSED_WIDTH; i++)
-        store(out, ((Piece *)&value)[i], at + i * FUSED_WIDTH);
+        store(out, PIECE(i), at + i * FUSED_WIDTH);
 }
 
 INLINE void write_run(__global OUT_TYPE *to, Run sums, uint channel, EPILOGUE)

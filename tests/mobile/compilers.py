@@ -34,8 +34,8 @@ class Counts:
 class Compiler:
     """A build takes seconds under qemu, so what the compiler said of each program is kept beside Mesa."""
 
-    def __init__(self, gpu):
-        self._gpu, self._process = gpu, None
+    def __init__(self, gpu, scratch):
+        self._gpu, self._scratch, self._process = gpu, Path(scratch), None
         self._folder = _ROOT / "counts" / gpu
         self._folder.mkdir(parents=True, exist_ok=True)
         facts = json.loads(self._kept("device", self._start).rpartition("device ")[2])
@@ -73,22 +73,13 @@ class Compiler:
         return path.read_text()
 
     def _start(self):
-        program = self._folder / "compile"
-        command = [
-            "aarch64-linux-gnu-gcc",
-            "-idirafter",
-            "/usr/include",
-            Path(__file__).with_name("compile.c"),
-        ]
-        command += ["-o", program, ARM_LIBRARIES / "libOpenCL.so.1", "-Wl,--allow-shlib-undefined"]
+        program, source = self._scratch / "compile", Path(__file__).with_name("compile.c")
+        command = ["aarch64-linux-gnu-gcc", "-idirafter", "/usr/include", source, "-o", program]
+        command += [ARM_LIBRARIES / "libOpenCL.so.1", "-Wl,--allow-shlib-undefined"]
         subprocess.run(command, check=True)
         driver, model = GPUS[self._gpu]
-        settings = [
-            f"LD_PRELOAD={ARM_LIBRARIES}/lib{driver}_noop_drm_shim.so",
-            f"RUSTICL_ENABLE={driver}",
-            model,
-        ]
-        settings += ["BIFROST_MESA_DEBUG=shaderdb", "MESA_SHADER_CACHE_DISABLE=true"]
+        settings = [f"LD_PRELOAD={ARM_LIBRARIES}/lib{driver}_noop_drm_shim.so", f"RUSTICL_ENABLE={driver}"]
+        settings += [model, "BIFROST_MESA_DEBUG=shaderdb", "MESA_SHADER_CACHE_DISABLE=true"]
         self._process = subprocess.Popen(
             ["qemu-aarch64", *(part for one in settings for part in ("-E", one)), program],
             stdin=subprocess.PIPE,
@@ -100,12 +91,10 @@ class Compiler:
     def _build(self, program):
         if not self._process or self._process.poll() is not None:
             self._start()
-        source = self._folder / f"{program.digest}.cl"
+        source = self._scratch / "program.cl"
         source.write_text(program.compiled_source)
         print(source, program.options, sep="\t", file=self._process.stdin, flush=True)
-        said = self._read_until("done")
-        source.unlink()
-        return said
+        return self._read_until("done")
 
     def _read_until(self, start):
         said = ""

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.model.graphs import Net, assert_close, random_net
-from tests.model.interpreter import interpret
 from tuner import InputError, Table
 from tuner.kernels.core.target import Target
 from tuner.model import pairing
 from tuner.model.choosing import plan_for
+from tuner.model.interpreter import interpret
 from tuner.model.memory import Lifetime, most_alive_bytes, share
 from tuner.model.planning import final_steps, tuned_layers
 from tuner.model.readers.formats import open_model

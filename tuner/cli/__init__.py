@@ -23,6 +23,7 @@ from tuner.cli.merge import merge
 from tuner.cli.passwords import hide_passwords
 from tuner.cli.report import report
 from tuner.cli.run import run
+from tuner.cli.selftest import selftest
 from tuner.cli.source import source
 from tuner.cli.sweep import sweep
 from tuner.cli.trials import trials
@@ -40,6 +41,7 @@ app = typer.Typer(
 app.command()(sweep)
 app.command()(run)
 app.command()(devices)
+app.command()(selftest)
 app.command()(layers)
 app.command()(validate)
 app.command()(explain)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from tuner.device.measure.measurer import Measurer
 from tuner.device.opencl.cache import cache_folder
 from tuner.device.remote.address import Remote
-from tuner.process.child import Child, Deadline
+from tuner.process.child import Child, Deadline, S
 
 if TYPE_CHECKING:
     from tuner.device.remote.child import RemoteChild
@@ -19,10 +19,10 @@ SCRATCH = "TUNER_CHILD_FOLDER"  # the variable that names a folder which lasts a
 SAME_BOOT_S = 10.0  # two readings of when a machine started can be so far apart
 
 
-class LocalChild(Child[Measurer]):
-    service = "tuner.device.opencl.measurer:OpenCLMeasurer"
+class OpenCLChild(Child[S]):
+    """A child that builds kernels. It deletes `folders` if this process is killed."""
 
-    def __init__(self, *folders: Path, library: str = "") -> None:
+    def __init__(self, service: str, *folders: Path) -> None:
         # PoCL's own cache has no size limit, so it lasts only as long as the child.
         self._scratch = tempfile.TemporaryDirectory(prefix="conv-tuner-", ignore_cleanup_errors=True)
         environment = {
@@ -33,12 +33,19 @@ class LocalChild(Child[Measurer]):
             SCRATCH: self._scratch.name,
             "TUNER_CACHE": str(cache_folder()),
         }
-        service = f"tuner.libraries.{library}.measurer:LibraryMeasurer" if library else self.service
         super().__init__(service, environment=environment, folders=[Path(self._scratch.name), *folders])
 
     def close(self) -> None:
         super().close()
         self._scratch.cleanup()
+
+
+class LocalChild(OpenCLChild[Measurer]):
+    service = "tuner.device.opencl.measurer:OpenCLMeasurer"
+
+    def __init__(self, *folders: Path, library: str = "") -> None:
+        service = f"tuner.libraries.{library}.measurer:LibraryMeasurer" if library else self.service
+        super().__init__(service, *folders)
 
 
 def new_child(remote: Remote | None, *folders: Path, library: str = "") -> AnyChild:

@@ -16,10 +16,9 @@ from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.direct_calls import reuse_launch_code
 from tuner.device.opencl.executor import Executor, LoadedPlan, faults
-from tuner.device.opencl.platforms import devices
-from tuner.errors import DeviceGone
+from tuner.device.opencl.platforms import devices, handle_of
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.plan import Buffer, Plan, Program
+from tuner.kernels.core.plan import Plan, Program
 
 
 class OpenCLMeasurer(Measurer):
@@ -36,10 +35,7 @@ class OpenCLMeasurer(Measurer):
         return list(devices())
 
     def open(self, device: Device) -> None:
-        found = {(one.target.identity, one.unit): handle for one, handle in devices().items()}
-        if (device.target.identity, device.unit) not in found:
-            raise DeviceGone(device.target.name, "the driver does not list it")
-        self._executor = Executor.open(found[device.target.identity, device.unit], guarded=True)
+        self._executor = Executor.open(handle_of(device), guarded=True)
         self._target = self._executor.target
 
     def build(self, program: Program) -> None:
@@ -70,7 +66,7 @@ class OpenCLMeasurer(Measurer):
         self._hold(answers)
         self._plans = plans
         scratch = [buffer for plan in plans for buffer in plan.buffers if buffer.role == "workspace"]
-        largest: dict[str, Buffer] = {b.name: b for b in sorted(scratch, key=lambda b: b.size_bytes)}
+        largest = {b.name: b for b in sorted(scratch, key=lambda b: b.size_bytes) if not b.image}
         memory = self._checker.memory | {name: self._executor.allocate(b) for name, b in largest.items()}
         self._loaded = [self._executor.load(plan, memory) for plan in plans]
         try:

@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from tuner.device.discovery.listing import Device, usable_cores
 from tuner.device.opencl import LIBRARY_VARIABLE, named_library
-from tuner.errors import DeviceError
+from tuner.errors import DeviceError, DeviceGone
 from tuner.kernels.core.target import Target
 from tuner.kernels.probes.features import claimed
 
@@ -123,3 +123,11 @@ def _announce_intel_runtime() -> None:
         for file in metadata.files("intel-opencl-rt") or ():
             if file.name == "libintelocl.so":
                 os.environ.setdefault("OCL_ICD_FILENAMES", os.path.realpath(file.locate()))
+
+
+def handle_of(device: Device) -> cl.Device:
+    """For a device that another process listed."""
+    for listed, handle in devices().items():
+        if (listed.target.identity, listed.unit) == (device.target.identity, device.unit):
+            return handle
+    raise DeviceGone(device.target.name, "the driver does not list it")

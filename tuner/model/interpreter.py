@@ -1,13 +1,19 @@
-"""What a model's steps mean, in NumPy. With it, tests try far more graphs than there is time to build."""
+"""What a model's steps mean, in NumPy. The self-test checks the kernels against it."""
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tuner.kernels.operators.steps import Apply, Reduction
-from tuner.kernels.operators.view import View
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.operands import Array
+from tuner.kernels.operators.steps import Apply, Formula, Reduction, Step
+from tuner.kernels.operators.view import Index, Storage, View
+from tuner.model.graph.builder import Graph
 
-OPERATIONS = {
+_Memory = dict[Storage, Array]
+
+_OPERATIONS: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -24,14 +30,14 @@ OPERATIONS = {
 }
 
 
-def interpret(graph, steps, feed):
+def interpret(graph: Graph, steps: Sequence[Step], feed: Mapping[str, Array]) -> list[Array]:
     memory = {view.storage: feed[name].astype(float).ravel() for name, view in graph.inputs.items()}
     for step in steps:
         _run(step, memory)
     return [memory[view.storage].reshape(view.shape) for view in graph.outputs.values()]
 
 
-def _run(step, memory):
+def _run(step: Step, memory: _Memory) -> None:
     if step.before:
         _run(step.before, memory)
     if isinstance(source := step.source, Reduction):
@@ -46,19 +52,20 @@ def _run(step, memory):
     out[_offsets(step.out.index)] = _values(step.formula, memory)
 
 
-def _values(formula, memory):
-    terms = []
+def _values(formula: Formula, memory: _Memory) -> Array:
+    terms: list[Array] = []
     for term in formula.terms:
         if isinstance(term, Apply):
-            terms.append(OPERATIONS[term.operation](*(terms[number] for number in term.operands)))
+            terms.append(_OPERATIONS[term.operation](*(terms[number] for number in term.operands)))
         else:
             terms.append(_read(term, memory) if isinstance(term, View) else np.full(formula.shape, term))
     return terms[-1]
 
 
-def _read(view, memory):
+def _read(view: View, memory: _Memory) -> Array:
     offsets, inside = _offsets(view.index), np.full(view.shape, True)
     for table, entry, stride in view.lookups:
+        assert table.values is not None
         offsets = offsets + table.values[_offsets(entry)].astype(int) * stride
     for coordinate, size in view.bounds:
         inside &= (_offsets(coordinate) >= 0) & (_offsets(coordinate) < size)
@@ -67,14 +74,15 @@ def _read(view, memory):
     return np.where(inside, values[offsets * inside], view.fill)
 
 
-def _offsets(index):
+def _offsets(index: Index) -> Array:
     return np.asarray(np.tensordot(np.array(index.strides, int), np.indices(index.shape), 1) + index.offset)
 
 
-def _convolved(layer, x, weights):
+def _convolved(layer: Layer, x: Array, weights: Array) -> Array:
     x = np.pad(x.reshape(layer.input_shape), [(0, 0), layer.padding[:2], layer.padding[2:], (0, 0)])
     windows = np.lib.stride_tricks.sliding_window_view(x, layer.span, (1, 2))
     (down, across), (gap_y, gap_x) = layer.stride, layer.dilation
     windows = windows[:, ::down, ::across, :, ::gap_y, ::gap_x]
     grouped = windows.reshape(*windows.shape[:3], layer.groups, -1)
-    return np.einsum("nyxgk,gok->nyxgo", grouped, weights.reshape(layer.groups, layer.group_out_channels, -1))
+    filters = weights.reshape(layer.groups, layer.group_out_channels, -1)
+    return np.asarray(np.einsum("nyxgk,gok->nyxgo", grouped, filters))

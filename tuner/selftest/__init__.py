@@ -1,0 +1,1 @@
+"""`tuner selftest`: checks and times every kernel form and every operator on one device."""

@@ -1,0 +1,137 @@
+"""Every operator of a whole model, each as a small model that NumPy computes too."""
+
+import math
+import timeit
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+
+from tuner.device.discovery.listing import Device
+from tuner.device.measure.child import START_DEADLINE, OpenCLChild
+from tuner.errors import DeviceError, Fault, Status
+from tuner.kernels.core.layer import FLOAT_DTYPES
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.operands import Array
+from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.tensor import ELEMENTS
+from tuner.kernels.operators.steps import OPERATIONS
+from tuner.kernels.operators.view import View
+from tuner.model.choosing import plan_for
+from tuner.model.graph import formulas, images
+from tuner.model.graph.builder import Graph, Tensor, sliced
+from tuner.model.graph.convolutions import Window, convolve, convolve_transposed, matrix_product
+from tuner.model.interpreter import interpret
+from tuner.model.profiling import relative_error
+from tuner.process.child import Service
+from tuner.selftest.results import Check
+from tuner.table.table import Table
+
+_SIZE, _CHANNELS = 10, 16
+_PADS = [(0, 0), (0, 0), (1, 2), (2, 1)]
+_SAME, _HALVING = (Window([stride] * 2, [1, 1], [(1, 1)] * 2) for stride in (1, 2))
+_PLACES = (np.arange(17) + 0.5) * _SIZE / 17 - 0.5
+_RUNS = 16
+
+
+def _weights(*shape: int) -> Array:
+    return np.random.default_rng(shape).standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[1:]))
+
+
+def _elementwise(operation: str, graph: Graph, x: View) -> Tensor:
+    """A second operand is broadcast. Powers and roots get positive numbers."""
+    x = graph.apply("add", x, 1.5) if operation in ("pow", "sqrt") else x
+    return graph.apply(operation, x, *[_weights(_CHANNELS, 1, 1)] * ("{1}" in OPERATIONS[operation]))
+
+
+def _resize(taps: images.Taps, graph: Graph, x: View) -> Tensor:
+    return images.resize(graph, x, {2: taps, 3: taps})
+
+
+def _pointwise(graph: Graph, x: Tensor, channels: int) -> View:
+    return convolve(graph, x, _weights(channels, x.shape[1], 1, 1), Window([1, 1], [1, 1], [(0, 0)] * 2))
+
+
+def _residual(graph: Graph, x: View) -> Tensor:
+    y = convolve(graph, x, _weights(_CHANNELS, _CHANNELS, 3, 3), _SAME)
+    return formulas.hard_swish(graph, graph.apply("add", y, x))
+
+
+def _separable(graph: Graph, x: View) -> Tensor:
+    y = convolve(graph, x, _weights(_CHANNELS, 1, 3, 3), _HALVING, _CHANNELS)
+    return _pointwise(graph, formulas.clip(graph, y, 0.0, 6.0), 24)
+
+
+def _squeeze_and_excite(graph: Graph, x: View) -> Tensor:
+    squeezed = graph.apply("max", _pointwise(graph, formulas.mean(graph, x, [2, 3], keep=True), 8), 0.0)
+    return graph.apply("mul", x, graph.apply("sigmoid", _pointwise(graph, squeezed, _CHANNELS)))
+
+
+# The readers of ONNX and TFLite build every operator from these.
+OPERATORS: dict[str, Callable[[Graph, View], Tensor]] = {
+    **{operation: partial(_elementwise, operation) for operation in OPERATIONS},
+    "gelu": partial(formulas.gelu, approximate=True),
+    "softmax": lambda graph, x: formulas.softmax(graph, x, [1]),
+    "mean": lambda graph, x: formulas.mean(graph, x, [2, 3], keep=True),
+    "max pool": lambda graph, x: images.max_pool(graph, x, (3, 3), _HALVING),
+    "average pool": lambda graph, x: images.average_pool(graph, x, (3, 3), _HALVING, [(0, 0)] * 2),
+    "nearest resize": partial(_resize, images.nearest(np.floor(_PLACES), _SIZE)),
+    "linear resize": partial(_resize, images.interpolated(_PLACES, _SIZE)),
+    "cubic resize": partial(_resize, images.interpolated(_PLACES, _SIZE, cubic=-0.75)),
+    "depth to space": lambda graph, x: images.depth_to_space(graph, x, 2, channels_first=True),
+    "concatenate": lambda graph, x: graph.concatenate([x, graph.apply("mul", x, x)], 1),
+    "slice": lambda _, x: sliced(x, [slice(None), slice(3, 12), slice(None, None, -2)]),
+    "transpose": lambda graph, x: graph.reshape(x.transpose((0, 2, 1, 3)), (_SIZE, -1)),
+    "pad": lambda graph, x: graph.pad(x, _PADS, 0.5),
+    "reflecting pad": lambda graph, x: formulas.pad_with_itself(graph, x, _PADS, "reflect"),
+    "product with weights": lambda graph, x: matrix_product(graph, x, _weights(_SIZE, 12)),
+    "product of two tensors": lambda graph, x: matrix_product(graph, x, x),
+    "transposed convolution": lambda g, x: convolve_transposed(g, x, _weights(_CHANNELS, 8, 4, 4), _HALVING),
+    "convolution with a residual": _residual,
+    "depthwise and 1x1 convolutions": _separable,
+    "squeeze and excite": _squeeze_and_excite,
+}
+
+
+def operator_graph(name: str, dtype: str) -> Graph:
+    """Its input and output are NHWC and of the model's own type, as the tensors inside a model are."""
+    graph = Graph(dtype)
+    graph.input("x", (1, _SIZE, _SIZE, _CHANNELS), ELEMENTS[dtype])
+    y = OPERATORS[name](graph, graph.inputs["x"].transpose((0, 3, 1, 2)))
+    graph.output("y", y.transpose((0, 2, 3, 1)) if y.ndim == 4 else y, ELEMENTS[dtype])
+    return graph
+
+
+class OperatorRunner(Service):
+    """Lives in a child process, since a driver's compiler can crash."""
+
+    def check(self, device: Device, name: str, dtype: str) -> Outcome:
+        from tuner.device.opencl.loaded_model import LoadedModel
+        from tuner.device.opencl.platforms import handle_of
+        from tuner.device.opencl.shared import shared_executor
+
+        executor, graph = shared_executor(handle_of(device), None), operator_graph(name, dtype)
+        feed = {"x": np.random.default_rng(0).uniform(-1, 1, graph.inputs["x"].shape).astype(ELEMENTS[dtype])}
+        (expected,) = interpret(graph, graph.steps, feed)
+        loaded = LoadedModel(executor, plan_for(graph, Table(executor.target), None))
+        error = relative_error(loaded.run(feed, ["y"])[0], expected)
+        if not error <= Limits().error_limit(dtype):
+            return Outcome(status=Status.WRONG, error=error)
+        least_s = min(timeit.repeat(partial(loaded.launch_and_wait, _RUNS), number=1, repeat=5))
+        return Outcome(status=Status.OK, error=error, time_us=least_s * 1e6 / _RUNS)
+
+
+def check_operators(device: Device, names: Sequence[str] = tuple(OPERATORS)) -> Iterator[Check]:
+    """On a device of this machine."""
+    with ExitStack() as stack:
+        child = None
+        for name, dtype in ((name, dtype) for name in names for dtype in FLOAT_DTYPES):
+            child = child or stack.enter_context(OpenCLChild[OperatorRunner](f"{__name__}:OperatorRunner"))
+            try:
+                outcome = child.call(START_DEADLINE, OperatorRunner.check, device, name, dtype)
+            except (Fault, DeviceError) as failure:
+                status = failure.status if isinstance(failure, Fault) else Status.LAUNCH_REFUSED
+                outcome, child = Outcome(status=status, message=str(failure)), None
+                stack.close()
+            yield Check("operator", name, dtype, outcome)
