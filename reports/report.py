@@ -1,18 +1,24 @@
 """`tuner report`: stored results as text, Markdown, CSV, JSON or a web page."""
 
 import os
+import shlex
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from tuner.db.store import Store
+from tuner.errors import InputError
 from tuner.kernels.core.layer import one_of
-from tuner.reports.analysis.frames import JSON_COLUMNS, network_frame, network_totals, results_frame
+from tuner.reports.analysis.frames import JSON_COLUMNS, network_frame, network_totals, results_frame, spent_us
+from tuner.reports.analysis.layer_filter import EVERY_LAYER, LayerFilter
+from tuner.reports.analysis.names import Labeller, labeller, short_label
 from tuner.reports.analysis.searches import read_searches
 from tuner.reports.output import csv_text, json_text
 from tuner.reports.text import rule_sections, sections
-from tuner.reports.text.blocks import Block, as_markdown, as_text
+from tuner.reports.text.blocks import WIDTH, Block, as_markdown, as_text
+from tuner.reports.text.overview import Command, overview
 from tuner.results.devices import DeviceResults, Scope, gather
 from tuner.selection.derive import Selection, assess
 from tuner.selection.own_rules import checked
@@ -24,34 +30,73 @@ JSON_VERSION = 1
 _EMPTY = "The database holds no results yet. `tuner sweep` measures some, and `tuner layers` lists the sets."
 
 
+def _plain_command(*words: str) -> str:
+    return shlex.join(["tuner", *words])
+
+
 def make_report(
     db: str | os.PathLike[str],
     scope: Scope,
     format_: str = "text",
     *,
     detail: bool = False,
+    wanted: LayerFilter = EVERY_LAYER,
     own_rules: Mapping[str, Chooser] | None = None,
+    command: Command = _plain_command,
+    width: int = WIDTH,
 ) -> str:
-    """`own_rules`, by name, are scored beside the derived one."""
+    """`own_rules`, by name, are scored beside the derived one. `command` spells those that it suggests."""
     format_ = one_of("format", format_, FORMATS)
+    if wanted and format_ == "html":
+        raise InputError("--layer and --top do not go with --format html; the page has a filter of its own")
     with Store(db) as store:
-        devices = gather(store, scope)
+        devices, several = gather(store, scope), len(store.targets()) > 1
         nothing = "No stored result matches the filters." if store.targets() else _EMPTY
         searches = [read_searches(store, results) for results in devices if format_ == "html"]
     if not devices and format_ not in ("text", "markdown"):
         warnings.warn(nothing, stacklevel=2)
+    shown = [_narrowed(results, wanted) for results in devices]
+    if devices and not any(results.by_layer for results in shown):
+        raise wanted.no_match()
     if format_ == "csv":
-        return csv_text(results_frame(devices))
-    assessed = [(results, _assess(results, own_rules or {})) for results in devices]
+        return csv_text(results_frame(shown))
+    assess_ = partial(_assess, own_rules=own_rules or {})
     if format_ == "json":
-        return _as_json(assessed, scope)
+        return _as_json(devices, shown, list(map(assess_, devices)), scope)
     if format_ == "html":
         from tuner.reports.html.render import render_page
 
-        pages = [(*pair, own) for pair, own in zip(assessed, searches, strict=True)]
+        pages = list(zip(devices, map(assess_, devices), searches, strict=True))
         return render_page(pages, nothing, detail=detail)
-    blocks = [block for results, rules in assessed for block in _blocks(results, rules, detail)]
-    return (as_text if format_ == "text" else as_markdown)(blocks or [nothing])
+    blocks: list[Block] = []
+    for results, chosen in zip(devices, shown, strict=True):
+        label = labeller([one.layer for one in results.by_layer]) if format_ == "text" else short_label
+        if wanted:
+            blocks += _chosen_layers(results, chosen, label, detail)
+        elif detail or format_ == "markdown":
+            blocks += _everything(results, assess_(results), label, detail)
+        else:
+            own_command = partial(_on_device, command, results) if several else command
+            blocks += overview(results, assess_(results), label, own_command)
+        if detail or wanted.text is not None:
+            blocks += sections.full_names(chosen, label)
+    return as_text(blocks or [nothing], width) if format_ == "text" else as_markdown(blocks or [nothing])
+
+
+def _narrowed(results: DeviceResults, wanted: LayerFilter) -> DeviceResults:
+    """It has no networks, since their totals need every layer."""
+    if not wanted:
+        return results
+    by_layer = {result.layer: result for result in results.by_layer}
+    chosen = wanted.choose(by_layer, lambda layer: spent_us(by_layer[layer]))
+    return replace(results, by_layer=[by_layer[layer] for layer in chosen], networks=())
+
+
+def _on_device(command: Command, results: DeviceResults, name: str, *words: str) -> str:
+    """A sweep chooses among the machine's devices, whose names do not mention a library."""
+    name_here = results.target.name.rpartition(" with ")[0] if results.target.library else results.target.name
+    device = name_here if name == "sweep" else results.label
+    return command(name, *words, "--device", device)
 
 
 def _assess(results: DeviceResults, own_rules: Mapping[str, Chooser]) -> list[Selection]:
@@ -65,24 +110,38 @@ def _assess(results: DeviceResults, own_rules: Mapping[str, Chooser]) -> list[Se
     return assess(results, rules)
 
 
-def _blocks(results: DeviceResults, selections: Sequence[Selection], detail: bool) -> Iterator[Block]:
-    for section in (
-        sections.summary,
-        sections.networks,
-        sections.methods,
-        sections.winners,
-        sections.failures,
-    ):
-        yield from section(results)
-    if detail:
-        yield from sections.details(results)
+def _everything(
+    results: DeviceResults, selections: Sequence[Selection], label: Labeller, detail: bool
+) -> Iterator[Block]:
+    yield from sections.summary(results)
+    yield from sections.networks(results, label)
+    yield from _layer_by_layer(results, label, detail)
     for selection in selections:
-        yield from rule_sections.rule(selection, results.target, detail=detail)
+        yield from rule_sections.rule(selection, results.target, detail=detail, label=label)
 
 
-def _as_json(assessed: Sequence[tuple[DeviceResults, Sequence[Selection]]], scope: Scope) -> str:
+def _chosen_layers(
+    results: DeviceResults, chosen: DeviceResults, label: Labeller, detail: bool
+) -> Iterator[Block]:
+    if chosen.by_layer:
+        yield sections.title(results)
+        yield sections.costs(results, chosen.by_layer, label)
+        yield from _layer_by_layer(chosen, label, detail)
+
+
+def _layer_by_layer(results: DeviceResults, label: Labeller, detail: bool) -> Iterator[Block]:
+    for section in (sections.methods, sections.winners, sections.failures, *[sections.details] * detail):
+        yield from section(results, label)
+
+
+def _as_json(
+    found: Sequence[DeviceResults],
+    shown: Sequence[DeviceResults],
+    rules: Sequence[Sequence[Selection]],
+    scope: Scope,
+) -> str:
     devices = []
-    for results, selections in assessed:
+    for results, chosen, selections in zip(found, shown, rules, strict=True):
         by_layer = {result.layer: result for result in results.by_layer}
         devices.append(
             {
@@ -91,7 +150,7 @@ def _as_json(assessed: Sequence[tuple[DeviceResults, Sequence[Selection]]], scop
                 "imported": results.target.imported,
                 "ceilings": dict(results.peak_rates),
                 "networks": [network_totals(one, network_frame(one, by_layer)) for one in results.networks],
-                "results": results_frame([results], JSON_COLUMNS).to_dict("records"),
+                "results": results_frame([chosen], JSON_COLUMNS).to_dict("records"),
                 "rules": [_selection_data(selection) for selection in selections],
             }
         )

@@ -1,6 +1,8 @@
 """Numbers and results as short text, the same in every report."""
 
-from tuner.db.records import Finalist
+from collections.abc import Sequence
+
+from tuner.db.records import Finalist, Trial
 from tuner.errors import Status
 from tuner.kernels.core.limits import PEAK_FACTOR, Limits, format_size
 from tuner.results.layers import MethodResult
@@ -30,8 +32,28 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def large(number: int, *, exactly: bool = False) -> str:
+    """As in `4.1 billion`. If that would round it and it is wanted `exactly`, it has all its digits."""
+    for word, scale in (("trillion", 10**12), ("billion", 10**9), ("million", 10**6)):
+        if number >= scale:
+            rounded = float(f"{number / scale:.3g}")
+            if not exactly or round(rounded * scale) == number:
+                return f"{rounded:,g} {word}"
+    return f"{number:,}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def winograd_tile(trial: Trial) -> str:
+    """Empty unless it is of our Winograd. A user's `tile` is a parameter like any other."""
+    ours = trial.method == "winograd" and trial.plan_hash
+    return str(trial.params.get("tile", "")) if ours else ""
+
+
 def method_text(finalist: Finalist) -> str:
-    return f"{finalist.trial.method} {finalist.trial.params.get('tile', '')}".rstrip()
+    return f"{finalist.trial.method} {winograd_tile(finalist.trial)}".rstrip()
 
 
 def cause(entry: MethodResult, limits: Limits) -> str:

@@ -1,5 +1,9 @@
 """What Typer and Rich make of our text. Both have changed it between releases."""
 
+import os
+import tomllib
+from pathlib import Path
+
 import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
@@ -28,7 +32,18 @@ def test_help_and_mistakes_need_no_traceback(args, status, words):
     assert (done.returncode, words in done.stdout + done.stderr) == (status, True)
 
 
-def test_wrapped_text_keeps_its_order(monkeypatch):
-    monkeypatch.setattr(blocks, "WIDTH", 7)
-    assert blocks.as_text(["one two three"]).splitlines() == ["one two", "three"]
-    assert blocks.as_text(["一二三四五"]).splitlines() == ["一二三", "四五"]
+def test_wrapped_text_keeps_its_order():
+    assert blocks.as_text(["one two three"], 7).splitlines() == ["one two", "three"]
+    assert blocks.as_text(["一二三四五"], 7).splitlines() == ["一二三", "四五"]
+
+
+def test_the_version_is_the_packages():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    done = tuner("--version")
+    assert (done.returncode, done.stdout) == (0, f"tuner {project['version']}\n")
+
+
+@pytest.mark.parametrize(("typed", "offered"), [("tuner rep", "report"), ("tuner report --to", "--top")])
+def test_a_shell_can_complete_commands_and_flags(typed, offered):
+    asking = {"_TUNER_COMPLETE": "complete_bash", "COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" "))}
+    assert tuner(env=os.environ | asking).stdout.split() == [offered]

@@ -77,6 +77,11 @@ def network_totals(network: Network, frame: pd.DataFrame) -> dict[str, Any]:
     }
 
 
+def spent_us(result: LayerResult) -> float:
+    """The winner's time over all the layer's uses, or none with no winner."""
+    return result.layer.count * (result.best_us or 0.0)
+
+
 def result_row(results: DeviceResults, result: LayerResult, entry: MethodResult) -> dict[str, Any]:
     row = dict.fromkeys(("time_us", "spread_us", "device_us", "gflops", "error", "workspace_bytes", "params"))
     ours = not results.target.imported

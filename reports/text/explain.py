@@ -1,7 +1,7 @@
 """`tuner explain`: what each method would do with a layer, found without a device."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -15,13 +15,16 @@ from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, find_method, make_plan, make_space
 from tuner.reports.analysis.frames import result_row
-from tuner.reports.text.blocks import Block, Grid, Heading, as_text
-from tuner.reports.wording import digits
+from tuner.reports.analysis.names import Labeller
+from tuner.reports.text.blocks import Block, Grid, Heading
+from tuner.reports.wording import counted, digits
 from tuner.results.devices import Scope, gather
 from tuner.results.layers import in_order
 from tuner.selection.acl import RULES, acl_target, reference_method
 
 JSON_VERSION = 1
+
+_IN_FULL = 3  # layers, past which each gets one line unless it was asked for
 
 Data = dict[str, Any]
 
@@ -68,11 +71,33 @@ def explain(
     }
 
 
-def explanation_text(explained: Data) -> str:
-    blocks: list[Block] = [f"Each method's default plan, for this device: {explained['device']}."]
-    for data in explained["layers"]:
-        blocks += _layer_blocks(data, explained["acl_target"])
-    return as_text(blocks)
+def explanation(explained: Data, layers: Sequence[Layer], label: Labeller, *, asked: bool) -> Iterator[Block]:
+    """`layers` are those that were explained, and `asked` is whether the user chose them."""
+    pairs = list(zip(explained["layers"], map(label, layers), strict=True))
+    if asked or len(layers) <= _IN_FULL:
+        yield f"Each method's default plan, for this device: {explained['device']}."
+        for data, name in pairs:
+            yield from _layer_blocks(data, name, explained["acl_target"])
+        return
+    titles = ["layer", "methods that apply", "ACL picks", "measured winner"]
+    rows = [(name, *_in_brief(data)) for data, name in pairs]
+    columns = len(titles) - (not any(row[-1] for row in rows))
+    yield (
+        f"{counted(len(layers), 'layer')}, for this device: {explained['device']}. The picks of Arm Compute "
+        f"Library (ACL) are by its rule {RULES[-1]}, for {explained['acl_target']}."
+    )
+    yield Grid(titles[:columns], "<" * columns, [row[:columns] for row in rows])
+    yield "Add --layer TEXT or --top N for each method's plan, or the reason why it does not apply."
+
+
+def _in_brief(data: Data) -> tuple[str, str, str]:
+    taking = [one["method"] for one in data["methods"] if one["applies"]]
+    others = [one["method"] for one in data["methods"] if not one["applies"]]
+    applying = ", ".join(taking) or "none"
+    if len(others) < len(taking) > 2:
+        applying = f"all but {', '.join(others)}" if others else "all"
+    winners = dict.fromkeys(row["method"] for row in data["measured"] if row["best"])
+    return applying, data["acl"][RULES[-1]], ", ".join(winners)
 
 
 def _method(layer: Layer, method: str, target: Target) -> Data:
@@ -105,9 +130,9 @@ def _stages(plan: Plan, launches: Sequence[Launch], *, once: bool) -> Iterator[D
         }
 
 
-def _layer_blocks(data: Data, gpu: str) -> Iterator[Block]:
+def _layer_blocks(data: Data, name: str, gpu: str) -> Iterator[Block]:
     shape = Layer.from_columns(data["layer"]).describe()
-    yield Heading(f"{data['name']}: {shape}" if data["name"] else shape)
+    yield Heading(f"{name}: {shape}" if data["name"] else shape)
     picks = ", ".join(f"{rule} picks {method}" for rule, method in data["acl"].items())
     yield f"Output {_shape(data['output_shape'])}, {data['operations']:,} operations. On {gpu}, {picks}."
     verdicts, stages = [], []
@@ -117,9 +142,12 @@ def _layer_blocks(data: Data, gpu: str) -> Iterator[Block]:
             continue
         cost = format_size(one["workspace_bytes"]), f"{one['operations']:,}"
         verdicts.append((one["method"], "yes", *cost, format_params(one["params"])))
-        for stage in one["stages"]:
-            name = stage["stage"] + " (once)" * stage["once"]
-            stages.append((one["method"], name, _buffers(stage["reads"]), _buffers(stage["writes"])))
+        passes = Counter(
+            (stage["stage"] + " (once)" * stage["once"], _buffers(stage["reads"]), _buffers(stage["writes"]))
+            for stage in one["stages"]
+        )
+        for (stage, reads, writes), count in passes.items():
+            stages.append((one["method"], stage + f" ({count} times)" * (count > 1), reads, writes))
     yield Grid(("method", "applies", "workspace", "operations", "parameters, or why not"), "<<>><", verdicts)
     if stages:
         yield Grid(("method", "stage", "reads", "writes"), "<<<<", stages)

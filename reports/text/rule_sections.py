@@ -1,38 +1,38 @@
-"""The part of a report that shows a selection rule and its score."""
+"""The part of the full report that shows a selection rule and its score."""
 
 import math
+import shlex
 from collections.abc import Iterator, Mapping
 
-from tuner.kernels.core.decision import Leaf, Split
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHODS
-from tuner.reports.text.blocks import Block, Grid, Heading
-from tuner.reports.text.winners import short_label
-from tuner.reports.wording import slowdown
-from tuner.selection.derive import MIN_TO_FIT, MIN_TO_SCORE, Selection
+from tuner.reports.analysis.names import Labeller, short_label
+from tuner.reports.text import rule_words
+from tuner.reports.text.blocks import Block, Grid
+from tuner.reports.text.rule_words import ranking_text
+from tuner.reports.wording import counted, slowdown
+from tuner.selection.derive import Selection
+from tuner.selection.scoring import Score
 from tuner.table.rule import Range, leaves
 
 _LOSSES_SHOWN = 3
-_REMEDY = {False: "`tuner sweep survey` measures enough.", True: "Import times for more layers."}
 
 
-def rule(selection: Selection, target: Target, *, detail: bool) -> Iterator[Block]:
-    yield Heading(f"Selection rule for {selection.kind}")
+def rule(
+    selection: Selection, target: Target, *, detail: bool, label: Labeller = short_label
+) -> Iterator[Block]:
+    yield rule_words.heading(selection)
+    remedy = f"`tuner sweep {shlex.join(rule_words.survey(selection, target))}` measures enough."
+    if target.imported:
+        remedy = "Import times for more layers."
     if selection.tree is None:
-        yield (
-            f"Too few layers for a rule: {selection.layers} with every method tried, and it takes "
-            f"{MIN_TO_FIT}. {_REMEDY[target.imported]}"
-        )
+        yield f"{rule_words.no_rule_text(selection)} {remedy}"
         return
-    root, reach = selection.tree.root, {}
-    while isinstance(root, Split) and Leaf(()) in (root.then, root.otherwise):
-        low = root.otherwise == Leaf(())
-        reach[root.feature] = Range(1, root.at_most) if low else Range(root.at_most + 1)
-        root = root.then if low else root.otherwise
-    if reach:
-        yield f"For layers with {conditions_text(reach)}. Others, unlike any measured, get the default."
+    yield rule_words.verdict_text(selection) + f" {remedy}" * (not selection.scored)
+    root, reach = rule_words.within_reach(selection.tree.root)
+    cut_off = f" It is applied only where {conditions_text(reach)}, and other layers get the default."
+    yield rule_words.range_text(selection) + cut_off * bool(reach)
     rows = [
-        (conditions_text(ranges), _ranking_text(leaf, target), str(leaf.layers), slowdown(leaf.slowdown))
+        (conditions_text(ranges), ranking_text(leaf, target), str(leaf.layers), slowdown(leaf.slowdown))
         for ranges, leaf in leaves(root)
     ]
     yield Grid(("conditions", "first method that applies", "layers", "slowdown"), "<<>>", rows)
@@ -42,7 +42,8 @@ def rule(selection: Selection, target: Target, *, detail: bool) -> Iterator[Bloc
         "outputs x reduction, channel_pairs is group_in_channels x group_out_channels, and kernel_side is "
         "the kernel's shorter side."
     )
-    yield from _scores(selection, target, detail)
+    if selection.scores:
+        yield from _scores(selection, target, detail, label)
 
 
 def conditions_text(ranges: Mapping[str, Range]) -> str:
@@ -56,45 +57,33 @@ def conditions_text(ranges: Mapping[str, Range]) -> str:
     return ", ".join(one(feature, *limits) for feature, limits in ranges.items()) or "always"
 
 
-def _ranking_text(leaf: Leaf, target: Target) -> str:
-    """Up to the first method that takes any layer and needs no large buffer."""
-    if not target.runs_ours:
-        return ", ".join(leaf.methods)
-    final = (at for at, name in enumerate(leaf.methods) if name in METHODS and name != "gemm")
-    last = next((at for at in final if not METHODS[leaf.methods[at]].requirements), len(leaf.methods))
-    return ", ".join(leaf.methods[: last + 1])
-
-
-def _scores(selection: Selection, target: Target, detail: bool) -> Iterator[Block]:
-    if not selection.scores:
-        yield (
-            f"Too few layers to score any rule: {selection.scored} with an equal search for every method, "
-            f"and it takes {MIN_TO_SCORE}. {_REMEDY[target.imported]}"
-        )
-        return
-    derived = f"The derived rule is cross-validated, with whole {selection.held_out} held out."
+def _scores(selection: Selection, target: Target, detail: bool, label: Labeller) -> Iterator[Block]:
+    derived = f" The derived rule is cross-validated, with whole {selection.held_out} held out."
     yield (
-        f"Slowdown against the best measured method, on {selection.scored:,} layers with an equal search. "
-        + (derived if selection.held_out else "The layers are too alike to cross-validate the derived rule.")
+        f"Slowdown against the best measured method, on {selection.scored:,} layers."
+        + derived * bool(selection.held_out)
     )
-    rows = [
-        (one.name, slowdown(one.slowdown), slowdown(one.worst), str(one.cannot_run))
-        for one in selection.scores
-    ]
+    rows = [(one.name, *_score_cells(one, selection.scored), str(one.cannot_run)) for one in selection.scores]
     yield Grid(("rule", "geometric mean", "worst", "picks that cannot run"), "<>>>", rows)
     stand_ins = (
         f"This compares rules on {'the imported' if target.imported else 'our'} kernels; it is not ACL's "
         "speed. ACL's direct, indirect and gemm each get the better of that method and implicit-gemm. "
     )
-    yield (
-        f"{stand_ins * (not target.library)}A pick that cannot run is scored as the best method, which "
-        "flatters any rule that has many."
-    )
+    yield f"{stand_ins * (not target.library)}A rule's figures cover only the layers where its pick can run."
+    if selection.unevenly_searched:
+        yield rule_words.uneven_text(selection.unevenly_searched)
     losses = [
-        (one.name, short_label(loss.layer), loss.pick, loss.best, slowdown(loss.slowdown))
+        (one.name, label(loss.layer), loss.pick, loss.best, slowdown(loss.slowdown))
         for one in selection.scores
         if detail or not one.name.startswith("always ")
         for loss in one.losses[: None if detail else _LOSSES_SHOWN]
     ]
     if losses:
         yield Grid(("rule", "loses most on", "its pick", "best", "slowdown"), "<<<<>", losses)
+
+
+def _score_cells(score: Score, layers: int) -> tuple[str, str]:
+    if score.cannot_run == layers:
+        return "-", "-"
+    only = f" on only {counted(layers - score.cannot_run, 'layer')}"
+    return slowdown(score.slowdown) + only * bool(score.cannot_run), slowdown(score.worst)

@@ -1,6 +1,5 @@
-"""The text and Markdown report of one device, as blocks."""
+"""The full text and Markdown report of one device, as blocks."""
 
-import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -11,24 +10,32 @@ from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.limits import Limits, format_size
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
-from tuner.kernels.probes.peak_rates import BEATEN, PeakRates, describe
-from tuner.reports.analysis.frames import network_frame, network_totals
+from tuner.kernels.probes.peak_rates import PeakRates, describe
+from tuner.reports.analysis.bounds import summarise
+from tuner.reports.analysis.frames import network_frame, network_totals, spent_us
+from tuner.reports.analysis.names import Labeller, names_of, short_label
+from tuner.reports.text import doubts
 from tuner.reports.text.blocks import Block, Grid, Heading
-from tuner.reports.text.winners import (
-    BY_DEVICE,
-    flags,
-    gain_text,
-    gflops,
-    noise_text,
-    short_label,
-    winner_text,
+from tuner.reports.text.winners import BY_DEVICE, flags, gain_text, gflops, winner_text
+from tuner.reports.wording import (
+    cause,
+    counted,
+    digits,
+    duration,
+    listed,
+    method_text,
+    ratio,
+    winograd_tile,
 )
-from tuner.reports.wording import cause, counted, digits, duration, method_text, ratio
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult
 from tuner.results.lower_bounds import Share
 from tuner.results.picking import judge, pick, time_us
 
+IMPORTED = "These times were imported, and are unchecked."
+
+_SET_BY = {"arithmetic": "arithmetic", "memory": "memory traffic", "launches": "launching kernels"}
+_AT_BOUND = 0.95
 _LISTED = 3  # layers of a network
 _MARKS = {Status.NOT_APPLICABLE: "-", UNMEASURED: "?"}
 _KEY = {
@@ -43,14 +50,26 @@ _KEY = {
 
 
 def summary(results: DeviceResults) -> Iterator[Block]:
+    yield title(results)
+    yield from headline(results)
+    if results.peak_rates:
+        yield bounds_text(results.peak_rates, results.lower_bounds)
+    yield from caveats(results)
+
+
+def title(results: DeviceResults) -> Heading:
+    driver = results.target.driver
+    return Heading(results.label + (f", driver {driver}" if driver else ""), 1)
+
+
+def headline(results: DeviceResults) -> Iterator[str]:
     target, found = results.target, results.by_layer
     won = [result for result in found if result.winner]
-    yield Heading(results.label + (f", driver {target.driver}" if target.driver else ""), 1)
     trials = sum(entry.trials for result in found for entry in result.entries.values())
-    headline = f"{len(won):,} of {counted(len(found), 'layer')} with a winner"
+    text = f"{len(won):,} of {counted(len(found), 'layer')} with a winner"
     if not target.imported:
-        headline += f", from {counted(trials, 'trial')}"
-    yield f"{headline}. {gain_text(won)}".rstrip()
+        text += f", from {counted(trials, 'trial')}"
+    yield f"{text}. {gain_text(won)}".rstrip()
     if won:
         wins = Counter(result.ranking[0].trial.method for result in won)
         ties = sum(bool(result.tied) for result in won)
@@ -58,52 +77,44 @@ def summary(results: DeviceResults) -> Iterator[Block]:
         yield f"Wins: {shares}." + f" {ties:,} of them tied with another method." * bool(ties)
     if target.library:
         yield from library_module(target.library, "exports").summary(results)
-    if results.peak_rates:
-        yield bounds_text(results.peak_rates, results.lower_bounds)
-    yield from caveats(results)
 
 
 def bounds_text(peak_rates: PeakRates, shares: Mapping[Layer, Share]) -> str:
-    text = f"Peak rates: {describe(peak_rates)}."
-    if shares:
-        median = statistics.median(share.of_bound for share in shares.values())
-        bounds = Counter(share.bound for share in shares.values()).most_common()
-        text += f" The median winner reaches {median:.0%} of the speed that they allow."
-        text += f" Bound by: {', '.join(f'{bound} {count:,}' for bound, count in bounds)}."
-    if beaten := sum(share.of_bound > BEATEN and share.bound != "memory" for share in shares.values()):
-        text += (
-            f" These rates are too low: {counted(beaten, 'winner')} beat them, so the machine was busy as"
-            " they were measured. The next sweep or `tuner check --update` measures them again."
-        )
-    return text
+    parts = f"Peak rates: {describe(peak_rates)}.", nearness_text(shares), *doubts.about_peak_rates(shares)
+    return " ".join(map(str, filter(None, parts)))
+
+
+def nearness_text(shares: Mapping[Layer, Share]) -> str:
+    """How near the winners are to their lower bounds. Empty if none has one."""
+    if (bounds := summarise(shares.values())) is None:
+        return ""
+    text = f"The typical winner takes {ratio(1 / bounds.of_bound)} the least time that the device's peak "
+    text += "rates allow its kernels."
+    if bounds.of_bound >= _AT_BOUND:
+        text = "The typical winner is already as fast as the device's peak rates allow its kernels to be."
+    limits = [f"{_SET_BY[bound]} on {counted(count, 'layer')}" for bound, count in bounds.set_by]
+    return f"{text} What limits the speed is {listed(limits)}."
 
 
 def caveats(results: DeviceResults) -> Iterator[str]:
-    """What a reader must know before trusting the figures."""
+    """The limits that the winners keep to, and then what to doubt."""
     found = results.by_layer
     if results.target.imported:
-        yield "These times were imported, and are unchecked."
+        yield IMPORTED
     else:
         yield f"Limits: {limits_text(results.limits, sorted({one.layer.dtype for one in found}))}."
     for name, own in joined(result.own for result in found if not results.target.library).items():
         whose = f"{name}, from {own.file}," if own.file else name
-        more = f"; and {len(own.applies) - _LISTED} more" * (len(own.applies) > _LISTED)
-        where = f"only where: {'; or '.join(own.applies[:_LISTED])}{more}" if own.applies else "nowhere"
-        yield f"Beyond the measured layers, {whose} may be chosen {where}."
-    if not any(result.winner for result in found):
-        yield (
-            "No method has a usable result; the causes are below. `tuner sweep` goes on where one stopped, "
-            "`tuner devices` tests the device, and --fast-math, --max-error and --max-workspace set limits."
-        )
-    if stale := sum(result.stale for result in found):
-        yield (
-            f"Stale: {counted(stale, 'winner')} from another driver or older kernels. "
-            "`tuner check --update` measures them again."
-        )
-    if noisy := noise_text(found):
-        yield noisy
-    if untried := sum(any(e.status == UNMEASURED for e in one.entries.values()) for one in found):
-        yield f"Unmeasured: {counted(untried, 'layer')} with a method that applies and has no time."
+        if own.applies:
+            more = f"; and {len(own.applies) - _LISTED} more" * (len(own.applies) > _LISTED)
+            where = "; or ".join(own.applies[:_LISTED]) + more
+            yield f"Beyond the measured layers, {whose} may be chosen only where: {where}."
+        else:
+            yield (
+                f"The rule never picks {whose} for a layer that was not measured, because it failed or "
+                "refused a layer of every kind that it was tried on."
+            )
+    yield from map(str, doubts.about_times(results))
 
 
 def limits_text(limits: Limits, dtypes: Sequence[str]) -> str:
@@ -114,7 +125,7 @@ def limits_text(limits: Limits, dtypes: Sequence[str]) -> str:
     return f"error {errors}; {room}"
 
 
-def networks(results: DeviceResults) -> Iterator[Block]:
+def networks(results: DeviceResults, label: Labeller = short_label) -> Iterator[Block]:
     by_layer = {result.layer: result for result in results.by_layer}
     totals, costliest, left_out = [], [], []
     for network in results.networks:
@@ -133,11 +144,10 @@ def networks(results: DeviceResults) -> Iterator[Block]:
         if len(timed) > 1:
             for layer, time in timed.head(_LISTED)[["layer", "time_us"]].to_numpy():
                 cost = f"{layer.count:,}", duration(time), f"{time / tuned:.0%}"
-                costliest.append((name, short_label(layer), winner_text(by_layer[layer]), *cost))
+                costliest.append((name, label(layer), winner_text(by_layer[layer]), *cost))
         if lost:
-            left_out.append(
-                (name, _some_names(list(frame["layer"].drop(timed.index))), f"{lost:,}", "no winner")
-            )
+            names = _some_names(list(map(label, frame["layer"].drop(timed.index))))
+            left_out.append((name, names, f"{lost:,}", "no winner"))
         left_out += [(name, one.name, f"{one.count:,}", one.reason) for one in network.skipped]
     if totals:
         yield Heading("Networks")
@@ -148,11 +158,33 @@ def networks(results: DeviceResults) -> Iterator[Block]:
         yield Grid(("network", "left out of the total", "uses", "why"), "<<><", left_out)
 
 
-def methods(results: DeviceResults) -> Iterator[Block]:
+def costs(results: DeviceResults, shown: Sequence[LayerResult], label: Labeller) -> Grid:
+    """A share is of the time of all the device's layers, with every use of each."""
+    total_us, rows = sum(map(spent_us, results.by_layer)), []
+    for one in shown:
+        time = (duration(spent_us(one)), f"{spent_us(one) / total_us:.0%}") if one.winner else ("-", "-")
+        rows.append((label(one.layer), winner_text(one), f"{one.layer.count:,}", *time, ratio(one.gain)))
+    return Grid(("layer", "winner", "uses", "time", "share", "gain"), "<<>>>>", rows)
+
+
+def full_names(results: DeviceResults, label: Labeller) -> Iterator[Block]:
+    """Of the layers whose labels leave something out."""
+    rows = [
+        ("" if at else label(layer), name)
+        for layer in (result.layer for result in results.by_layer)
+        if layer.name not in label(layer)
+        for at, name in enumerate(names_of(layer))
+    ]
+    if rows:
+        yield Heading("Full names")
+        yield Grid(("layer", "stands for"), "<<", rows)
+
+
+def methods(results: DeviceResults, label: Labeller = short_label) -> Iterator[Block]:
     on_device = any(one.winner and one.winner.outcome.device_us for one in results.by_layer)
     rows = [
         (
-            short_label(one.layer),
+            label(one.layer),
             *(_time_cell(one, entry) for entry in one.entries.values()),
             ratio(one.margin),
             digits(gflops(one)),
@@ -171,19 +203,18 @@ def methods(results: DeviceResults) -> Iterator[Block]:
     )
 
 
-def winners(results: DeviceResults) -> Iterator[Block]:
+def winners(results: DeviceResults, label: Labeller = short_label) -> Iterator[Block]:
     rows = []
     for result in results.by_layer:
         if (best := result.winner) and best.trial.params:
             layer = result.layer
-            label = f"{short_label(layer)}: {layer.describe()}" if layer.name else layer.describe()
-            error = f"{best.outcome.error:.1e} ({results.limits.error_limit(layer.dtype):g})"
+            named = f"{label(layer)}: {layer.describe()}" if layer.name else layer.describe()
+            error = f"{best.outcome.error or 0:.1e} ({results.limits.error_limit(layer.dtype):g})"
             needs = format_size(best.trial.workspace_bytes)
             rows.append(
                 (
-                    label,
-                    error,
-                    needs,
+                    named,
+                    *(("-", "-") if results.target.imported else (error, needs)),
                     *bound_cell(results, layer),
                     f"{best.trial.method}{flags(result)} {format_params(best.trial.params)}",
                 )
@@ -200,26 +231,29 @@ def bound_cell(results: DeviceResults, layer: Layer) -> list[str]:
     return [str(results.lower_bounds.get(layer, "-"))] if results.lower_bounds else []
 
 
-def failures(results: DeviceResults) -> Iterator[Block]:
+def failures(results: DeviceResults, label: Labeller = short_label) -> Iterator[Block]:
     rows = [
-        (short_label(result.layer), entry.method, cause(entry, results.limits))
+        (label(result.layer), entry.method, cause(entry, results.limits))
         for result in results.by_layer
-        for entry in result.entries.values()
-        if not entry.ok and entry.status not in _MARKS and not (entry.status == UNCONFIRMED and result.winner)
+        for entry in doubts.failed(result)
     ]
     if rows:
         yield Heading("Methods with no usable result")
         yield Grid(("layer", "method", "cause"), "<<<", rows)
 
 
-def details(results: DeviceResults) -> Iterator[Block]:
-    tiles = [row for result in results.by_layer for row in _tile_rows(result, results.limits, results.target)]
+def details(results: DeviceResults, label: Labeller = short_label) -> Iterator[Block]:
+    tiles = [
+        (label(result.layer), *row)
+        for result in results.by_layer
+        for row in _tile_rows(result, results.limits, results.target)
+    ]
     if tiles:
         yield Heading("Winograd tiles")
         yield Grid(("layer", "tile", "us", "error (limit)", "status"), "<<>><", tiles)
     stages = [
         (
-            short_label(result.layer),
+            label(result.layer),
             method_text(best),
             digits(time_us(best)),
             digits(best.outcome.device_us),
@@ -234,9 +268,9 @@ def details(results: DeviceResults) -> Iterator[Block]:
         yield Grid(("layer", "method", "clock", "device", "kernels, by their events"), "<<>><", stages)
 
 
-def _some_names(layers: Sequence[Layer]) -> str:
-    names = ", ".join(map(short_label, layers[:_LISTED]))
-    return f"{names} and {len(layers) - _LISTED} more" if len(layers) > _LISTED else names
+def _some_names(labels: Sequence[str]) -> str:
+    names = ", ".join(labels[:_LISTED])
+    return f"{names} and {len(labels) - _LISTED} more" if len(labels) > _LISTED else names
 
 
 def _time_cell(result: LayerResult, entry: MethodResult) -> str:
@@ -251,13 +285,13 @@ def _time_cell(result: LayerResult, entry: MethodResult) -> str:
 def _tile_rows(result: LayerResult, limits: Limits, target: Target) -> Iterator[tuple[str, ...]]:
     if "winograd" not in result.entries or not target.runs_ours:
         return
-    tiled = [one for one in result.finalists if "tile" in one.trial.params]
-    label, limit = short_label(result.layer), limits.error_limit(result.layer.dtype)
+    tiled = [one for one in result.finalists if winograd_tile(one.trial)]
+    limit = limits.error_limit(result.layer.dtype)
     for tile in sorted({one.trial.params["tile"] for one in tiled} | set(result.layer.tiles)):
         own = [one for one in tiled if one.trial.params["tile"] == tile]
         best = pick(own, limits, target) or min(own, key=time_us, default=None)
         if best is None:
-            yield label, tile, "-", "-", UNMEASURED
+            yield tile, "-", "-", UNMEASURED
         else:
             error = "-" if best.outcome.error is None else f"{best.outcome.error:.1e} ({limit:g})"
-            yield label, tile, digits(best.outcome.time_us), error, judge(best, limits)
+            yield tile, digits(best.outcome.time_us), error, judge(best, limits)

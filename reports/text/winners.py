@@ -13,6 +13,8 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import distinct
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, applies
+from tuner.reports.analysis.names import Labeller, labeller
+from tuner.reports.analysis.names import short_label as short_label
 from tuner.reports.text.blocks import Block, Grid, as_text
 from tuner.reports.wording import cause, counted, digits, method_text, ratio
 from tuner.results.layers import UNMEASURED, LayerResult, layer_results
@@ -35,9 +37,9 @@ def format_winners(
     found: Sequence[LayerResult], limits: Limits, methods: Collection[str] = METHOD_NAMES, library: str = ""
 ) -> str:
     """What a sweep prints last, with no line end."""
-    rows, causes = [], []
+    rows, causes, labels = [], [], labeller([result.layer for result in found])
     for result in found:
-        label = short_label(result.layer)
+        label = labels(result.layer)
         if result.winner:
             times = digits(result.best_us), digits(result.default_us), ratio(result.gain)
             outcomes = result.winner.outcome, result.default
@@ -51,20 +53,21 @@ def format_winners(
         blocks.append(Grid(titles, "<<>>>>>>", rows))
     if causes:
         blocks.append(Grid(("layer with no winner", "cause"), "<<", causes))
-    if own := [row for result in found for row in _beaten_own(result, limits, () if library else methods)]:
+    asked = () if library else methods
+    if own := [row for result in found for row in _beaten_own(result, limits, asked, labels)]:
         blocks.append(Grid(("layer", "your method", "why it is not the winner"), "<<<", own))
     blocks.append(f"{len(rows):,} of {counted(len(found), 'layer')} with a winner. {gain_text(found)}")
     return as_text([*blocks, *filter(None, [noise_text(found)])]).rstrip()
 
 
 def _beaten_own(
-    result: LayerResult, limits: Limits, methods: Collection[str]
+    result: LayerResult, limits: Limits, methods: Collection[str], label: Labeller
 ) -> Iterator[tuple[str, str, str]]:
     """The user's methods among those that were asked for, where another method won."""
     for name, entry in result.entries.items():
         if result.winner and name in methods and name not in (*METHOD_NAMES, result.winner.trial.method):
             slower = f"{ratio(result.slowdowns.get(name))} the winner's time"
-            yield short_label(result.layer), name, slower if entry.ok else cause(entry, limits)
+            yield label(result.layer), name, slower if entry.ok else cause(entry, limits)
 
 
 def noise_text(found: Sequence[LayerResult]) -> str:
@@ -74,13 +77,6 @@ def noise_text(found: Sequence[LayerResult]) -> str:
         f"Noisy: on {counted(noisy, 'layer')}, the times varied so much that another finalist may be faster "
         "than the winner. `tuner check --update` times them again; run it while the machine is quiet."
     )
-
-
-def short_label(layer: Layer) -> str:
-    """The first of a merged layer's names, or else its shape. Other types and layouts share names."""
-    first, *others = layer.label.split(" | ")
-    variant = [word for word in (layer.dtype, layer.layout) if layer.name and word not in ("f32", "nhwc")]
-    return " ".join([first, *[f"(+{len(others)})"] * bool(others), *variant])
 
 
 def winner_text(result: LayerResult) -> str:

@@ -54,3 +54,22 @@ def test_validate_fails_only_when_a_named_method_refuses(tuner):
     assert strided.startswith("strided: winograd: refused at ")
     assert "unknown method" in tuner("validate", "layers.csv", "--method", "magic", code=2).err
     assert "name a built-in set" in tuner("validate", code=2).err
+
+
+def test_many_layers_get_a_line_each_until_some_are_asked_for(store, tuner):
+    add_round(store, COMMON, {"direct": 8.0, "winograd": 3.0})
+    text = tuner("explain", "resnet50").out
+    assert len(text.splitlines()) < 35
+    assert "layer1.0.conv2 all winograd winograd" in " ".join(text.split())
+    assert "layer1.0.conv3 all but winograd, fft gemm" in " ".join(text.split())
+    text = tuner("explain", "resnet50", "--layer", "layer1.0.conv2").out
+    assert text.count("parameters, or why not") == 1
+    assert "56x56x64->64 k3x3" in text
+    assert list(explained(tuner, "--top", "2")) == ["huge", "plain"]
+    assert "no layer has 'nope'" in tuner("explain", "resnet50", "--layer", "nope", code=2).err
+
+
+def test_a_stage_that_runs_in_passes_is_listed_once(tuner):
+    lines = tuner("explain", "layers.csv", "--layer", "huge", "--method", "fft").out.splitlines()
+    (line,) = (line for line in lines if line.split()[:2] == ["fft", "input"])
+    assert "times)" in line

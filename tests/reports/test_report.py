@@ -97,7 +97,7 @@ def test_text_leads_with_the_summary_and_totals_each_network(swept, tuner):
     assert "body fft wrong, all NaN" in text
     assert "body 4x4 4.00 3.0e-04 (5e-05) inaccurate body 6x6 - - unmeasured" in text
     assert "input 1.25, gemm 2.50" in text
-    assert "Too few layers" in text
+    assert "There is no rule yet" in text
     assert "Unmeasured: 3 layers" in text.partition("Networks")[0]
 
 
@@ -110,7 +110,7 @@ def test_json_is_valid_even_with_a_wrong_kernels_figures(swept, tuner):
 
 def test_stale_results_are_marked(swept, tuner):
     add_round(swept, TAIL, {"direct": 7.0}, replace(GPU, driver="2.0"))
-    text = tuner("report").out
+    text = tuner("report", "--detail").out
     assert "driver 2.0" in text
     assert "Stale: 2 winners" in text
     assert "!5.00*" in text
@@ -158,9 +158,10 @@ def test_names_stay_text_and_lines_stay_within_100_columns(store, tuner):
     layer = replace(LAYER, name=name)
     store.add_network(Network(name, (layer, STEM)))
     add_round(store, layer, dict.fromkeys(methods.METHOD_NAMES, 1e7), replace(GPU, name=name))
-    text = tuner("report", "--detail").out
-    assert "\x1b" not in text
-    assert max(map(cell_len, text.splitlines())) <= 100
+    for flags in ([], ["--detail"], ["--layer", "1+1"]):
+        text = tuner("report", *flags).out
+        assert "\x1b" not in text
+        assert max(map(cell_len, text.splitlines())) <= 100
     cells = [cell for row in csv.reader(tuner("report", "--format", "csv").out.splitlines()) for cell in row]
     assert {cell[:5] for cell in cells if "1+1" in cell} == {"'=1+1"}
     page = MarkdownIt().enable("table").render(tuner("report", "--format", "markdown").out)
@@ -173,3 +174,22 @@ def test_output_goes_to_a_file_but_never_over_a_database(swept, tuner, tmp_path)
     assert (tmp_path / "report.txt").read_text() == tuner("report").out
     assert "is a database" in tuner("report", "-o", "tuner.db", code=2).err
     assert "no folder" in tuner("report", "-o", "a/b.txt", code=2).err
+
+
+def test_an_imported_tile_is_no_part_of_the_methods_name_and_has_no_error(store, tuner, tmp_path):
+    header = "device,method,time_us,height,width,in_channels,out_channels,kernel,params"
+    (tmp_path / "theirs.csv").write_text(f"{header}\nboard,winograd,5,8,8,4,4,3,tile=2\n")
+    tuner("import", "theirs.csv")
+    text = words(tuner("report", "--top", "1", "--detail").out)
+    assert "f32 nhwc winograd 1 5.00 us" in text
+    assert "f32 nhwc - - winograd tile=2" in text
+    assert "winograd 2" not in text
+
+
+def test_a_users_method_that_is_known_to_run_nowhere_is_explained(store, tuner):
+    add_round(store, LAYER, {"direct": 5.0})
+    failure = Outcome(status=Status.BUILD_ERROR, message="no")
+    store.add_trial(GPU, replace(trial(result=failure), method="mine"))
+    assert "The rule never picks mine for a layer that was not measured, because it failed" in words(
+        tuner("report", "--detail").out
+    )

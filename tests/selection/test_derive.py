@@ -8,13 +8,16 @@ import pytest
 
 from tests.db.synthetic import COMMON, GPU, LAYER, add_round, fill, planted_times, random_layer, trial
 from tuner import Layer, Table
+from tuner.cli.sweep_run import _BARE
 from tuner.kernels.core.decision import Leaf
 from tuner.kernels.core.layer import COLUMNS
-from tuner.kernels.core.network import Network
-from tuner.kernels.methods import applies
+from tuner.kernels.core.network import Network, distinct
+from tuner.kernels.methods import applies, default_methods
 from tuner.selection import fitting
 from tuner.selection.derive import refit
 from tuner.selection.holdout import make_folds
+from tuner.sources import load_networks
+from tuner.sweep.settings import DEFAULT_TRIALS
 from tuner.table.rule import leaves
 
 
@@ -25,6 +28,10 @@ def runnable(layer, times=planted_times):
 def rule_of(tuner, *flags):
     (rule,) = json.loads(tuner("report", "--format", "json", *flags).out)["devices"][0]["rules"]
     return rule | {"scores": {score["name"]: score for score in rule["scores"]}}
+
+
+def report(tuner, *flags):
+    return " ".join(tuner("report", *flags).out.split())
 
 
 def write_csv(path, rows):
@@ -51,7 +58,7 @@ def test_the_rule_is_fitted_to_slowdown_and_not_to_accuracy(store, tuner):
     for number in range(20):
         layer = replace(LAYER, bias=bool(number % 2), padding=(number // 2, 9 - number // 2, 1, 1))
         add_round(store, layer, {"direct": 9.9 if number % 5 else 30.0, "gemm": 10.0})
-    assert "always gemm, direct 20 +0.8%" in " ".join(tuner("report").out.split())
+    assert "always gemm, direct 20 +0.8%" in " ".join(tuner("report", "--detail").out.split())
 
 
 def test_held_out_scores_do_not_reward_learning_noise(store, tuner):
@@ -79,27 +86,105 @@ def test_a_fold_never_sees_its_network_or_a_twin_of_its_layers():
     assert make_folds(layers, [Network("one", tuple(layers))]) is None
 
 
-def test_acl_gets_the_better_of_gemm_and_implicit_gemm_and_our_best_where_it_cannot_run(store, tuner):
+def test_acl_gets_the_better_of_gemm_and_implicit_gemm_and_no_score_where_it_cannot_run(store, tuner):
     for number in range(20):
         layer = replace(LAYER, height=8 + number, stride=1 + number % 2)  # ACL: winograd, or gemm if strided
         add_round(store, layer, {"direct": 10.0, "gemm": 90.0, "implicit-gemm": 40.0})
     scores = rule_of(tuner)["scores"]
     assert [scores["acl-2021"][key] for key in ("slowdown", "worst", "cannot_run")] == pytest.approx(
-        [2, 4, 10]
+        [4, 4, 10]
     )
     assert scores["always gemm"]["slowdown"] == pytest.approx(9)
-    assert "it is not ACL's speed" in " ".join(tuner("report").out.split())
+    assert "it is not ACL's speed" in " ".join(tuner("report", "--detail").out.split())
 
 
-def test_only_layers_with_an_equal_search_are_scored(store, tuner):
-    layers = fill(store, 24)
-    for layer in layers[:5]:
+def test_a_score_does_not_hide_the_picks_that_cannot_run(store, tuner, tmp_path):
+    for number in range(20):
+        layer = replace(LAYER, height=8 + number, stride=1 + (number > 0))
+        add_round(store, layer, {"direct": 10.0, "winograd": 30.0})
+    (tmp_path / "mine.py").write_text("def select_method(layer): return 'fft'")
+    scores = rule_of(tuner, "--rule", "mine.py")["scores"]
+    figures = {name: [one["slowdown"], one["cannot_run"]] for name, one in scores.items()}
+    assert (figures["always winograd"], figures["mine.py"]) == (pytest.approx([3, 19]), [None, 20])
+    assert "always winograd 3.00x on only 1 layer 3.00x 19" in report(tuner, "--detail")
+    text = report(tuner, "--rule", "mine.py")
+    assert "mine.py has no pick that can run" in text
+    assert "picks that cannot run)" in text.partition("ACL's rule")[2]
+
+
+def test_an_uneven_search_is_scored_with_a_warning_but_an_untried_method_is_not(store, tuner):
+    for layer in fill(store, 24)[:5]:
         for _ in range(4):
             store.add_trial(GPU, trial("gemm", layer=layer))
     add_round(store, replace(LAYER, height=99), {"gemm": 1.0})
     rule = rule_of(tuner)
-    assert (rule["layers"], rule["scored"], rule["scores"], rule["tree"]["slowdown"]) == (24, 19, {}, None)
-    assert "Too few layers to score" in tuner("report").out
+    assert (rule["layers"], rule["scored"], rule["unevenly_searched"]) == (24, 24, 5)
+    assert "Uneven search: on 5 layers" in report(tuner)
+
+
+@pytest.mark.parametrize(
+    ("count", "sentence"),
+    [
+        (11, "There is no rule yet. Fitting one takes 12 layers on which every method was tried"),
+        (19, "Lookups use this rule, but it is untested: a test takes 20 layers, and this device has 19."),
+    ],
+)
+def test_too_few_layers_to_fit_and_too_few_to_test_read_differently(store, tuner, count, sentence):
+    fill(store, count)
+    for flags in ([], ["--detail"]):
+        assert sentence in report(tuner, *flags)
+        assert "tuner sweep survey" in report(tuner, *flags)
+
+
+def test_a_gpus_bare_sweep_gives_a_scored_rule_even_if_the_time_ran_out(store, tuner):
+    """A time budget spends its trials on the likely winner, and leaves the other methods with one each."""
+    networks = load_networks(_BARE[True][0])
+    layers = distinct(layer for network in networks for layer in network.layers)
+    for network in networks:
+        store.add_network(network)
+    for layer in layers:
+        add_round(store, layer, planted_times(layer))
+        for _ in range(3):
+            store.add_trial(GPU, trial("implicit-gemm", layer=layer))
+    rule = rule_of(tuner)
+    assert rule["scored"] == rule["unevenly_searched"] == len(layers)
+    assert (rule["held_out"], rule["used"]) == ("networks", True)
+    assert "Mean slowdown against the best method" in report(tuner)
+    trials = DEFAULT_TRIALS * sum(len(runnable(layer)) for layer in layers)
+    assert trials / 20 < 60 * _BARE[True][1] / 2  # at 20 a second, they take under half the time
+    shapes = (shape for one in layers for shape in (one.input_shape, one.weight_shape, one.output_shape))
+    assert 4 * max(map(math.prod, shapes)) < 16 << 20
+
+
+def test_lookups_do_not_use_a_rule_that_loses_to_the_default(store, tuner, monkeypatch):
+    def times(layer):
+        return dict.fromkeys(planted_times(layer), 20.0) | {default_methods(layer, GPU)[0]: 10.0}
+
+    monkeypatch.setattr(fitting, "fit_tree", lambda samples: Leaf(("gemm",), len(samples.layers), 2.0))
+    fill(store, 24, times)
+    refit(store, GPU)
+    tuner("export", "-o", "table.json")
+    rng = random.Random(1)
+    for table in (Table.from_db("tuner.db"), Table.load("table.json")):
+        for layer in (random_layer(rng, height=30) for _ in range(20)):
+            choice = table.lookup(layer)
+            assert (choice.method, choice.expected_slowdown) == (default_methods(layer, GPU)[0], 1.0)
+    rule = rule_of(tuner)
+    assert (rule["used"], rule["tree"]["slowdown"]) == (False, 2.0)
+    for flags in ([], ["--detail"]):
+        assert "worse than the default method, so lookups and exports use the default" in report(
+            tuner, *flags
+        )
+
+
+def test_the_stated_range_is_the_measured_one(store, tuner):
+    for height in range(10, 22):
+        add_round(store, Layer(height, 10, 100, 100, 1), {"direct": 1.0})
+    assert rule_of(tuner)["measured_macs"] == [1_000_000, 2_100_000]
+    for flags in ([], ["--detail"]):
+        stated = "from 1 million multiply-adds up to 2.1 million; for other sizes the rule is a guess"
+        assert stated in report(tuner, *flags)
+    assert "No layer in groups was measured" in report(tuner)
 
 
 def test_unchanged_results_are_not_fitted_again(store, tuner, monkeypatch):

@@ -150,12 +150,12 @@ def test_csv_output_reads_back_with_names_as_text(save, monkeypatch):
 
 def test_listing_says_what_a_total_leaves_out(save):
     result = run_layers(save('mb1ic8ih10oc8kh3n"flat*2"\nic1id4oc1kd1n"cube*3"', "shapes"))
-    assert "2 layers, 1 distinct, 0.000 GFLOP, not counting 3 left out" in result.stdout
+    assert "2 layers, 1 distinct, 0.000 GFLOP, not counting 3 left out" in " ".join(result.stdout.split())
     assert "left out as a 3-D convolution: cube" in result.stdout
     assert "left out as a 3-D convolution: cube" in result.stderr
 
 
 def test_command_lists_sets_and_refuses_in_one_line():
-    assert [line.split()[0] for line in run_layers().stdout.splitlines()[1:]] == list(SETS)
+    assert [line.split()[0] for line in run_layers().stdout.splitlines()[1:] if line[0] != " "] == list(SETS)
     result = run_layers("srgan", "no\nsuch")
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)

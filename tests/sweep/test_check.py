@@ -155,7 +155,7 @@ def test_results_of_an_older_driver_are_checked_on_todays(check, run, db, monkey
     table = Table.from_db(db)
     assert (table.target.driver, table.lookup(LAYER).checked) == (today, True)
     assert {one.trial.uuid for one in old}.isdisjoint(one.trial.uuid for one in finalists(db))
-    report = run("report", "--db", db, code=0)
+    report = run("report", "--detail", "--db", db, code=0)
     assert "Gain over the defaults" in report
     assert "body gemm too-large" in report
     assert "driver old B:" in run("compare", "old", today, "--db", db, *GENEROUS, code=0)

@@ -32,7 +32,6 @@ from tuner.errors import InputError, TunerError
 
 app = typer.Typer(
     help="Measure which OpenCL convolution is fastest on your device.",
-    add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -53,8 +52,19 @@ app.command()(merge)
 app.command("import")(import_)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tuner {version('conv-tuner')}")
+        raise typer.Exit
+
+
 @app.callback()
 def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Show a traceback with an error.")] = False,
 ) -> None:
     """`main` takes --debug off the command line wherever it stands; this puts it in the help."""

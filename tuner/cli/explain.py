@@ -22,17 +22,24 @@ def explain(
     layouts: options.Layouts = None,
     inputs: options.Inputs = None,
     fast_math: options.FastMath = False,
+    layer: options.LayerText = None,
+    top: options.Top = None,
 ) -> None:
     """Show what each method would do with a layer, what ACL would pick, and what was measured."""
+    from tuner.reports.analysis.layer_filter import LayerFilter, operations
+    from tuner.reports.analysis.names import labeller
     from tuner.reports.output import json_text
     from tuner.reports.text import explain as explaining
+    from tuner.reports.text.blocks import as_text, terminal_width
     from tuner.results.devices import Scope
 
-    render = (
-        json_text if one_of("format", format_, ("text", "json")) == "json" else explaining.explanation_text
-    )
+    as_json = one_of("format", format_, ("text", "json")) == "json"
     db = (db or options.DEFAULT_DB) if device else options.db_if_any(db)
     scope = Scope(device=device, methods=methods or (), limits=options.limits(fast_math, None, None))
-    print(
-        render(explaining.explain(named_layers(sources, dtypes, layouts, inputs), db, scope, target)), end=""
-    )
+    layers, wanted = named_layers(sources, dtypes, layouts, inputs), LayerFilter(layer, top)
+    chosen = wanted.choose(layers, operations)
+    if layer is not None and not chosen:
+        raise wanted.no_match()
+    explained = explaining.explain(chosen, db, scope, target)
+    blocks = explaining.explanation(explained, chosen, labeller(layers), asked=bool(wanted))
+    print(json_text(explained) if as_json else as_text(blocks, terminal_width()), end="")

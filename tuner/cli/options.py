@@ -79,6 +79,10 @@ Inputs = Annotated[
     list[str] | None,
     typer.Option("--input", metavar="NAME=1x3x224x224", help="Fix a model input's size. Repeatable."),
 ]
+LayerText = Annotated[
+    str | None, typer.Option("--layer", metavar="TEXT", help="Only layers with this in a name or the shape.")
+]
+Top = Annotated[int | None, typer.Option("--top", metavar="N", min=1, help="Only the N costliest layers.")]
 FastMath = Annotated[bool, typer.Option("--fast-math", help="Allow errors of 2e-3 in f32 and 2e-2 in f16.")]
 MaxError = Annotated[float | None, typer.Option("--max-error", help="The largest relative error allowed.")]
 MaxWorkspace = Annotated[

@@ -21,8 +21,10 @@ def report(
     format_: Annotated[str, typer.Option("--format", help="text, csv, json, markdown or html.")] = "text",
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Write to this file.")] = None,
     detail: Annotated[
-        bool, typer.Option("--detail", help="Add Winograd tiles and each kernel's time.")
+        bool, typer.Option("--detail", help="Show every layer, each kernel's time and every rule's score.")
     ] = False,
+    layer: options.LayerText = None,
+    top: options.Top = None,
     sets: Sets = None,
     dtypes: options.Dtypes = None,
     layouts: options.Layouts = None,
@@ -37,8 +39,10 @@ def report(
 ) -> None:
     """Show what was measured, which method wins where, and the rule that follows from it."""
     gc.set_threshold(100_000)  # what a report reads stays in use, so most collections would free nothing
+    from tuner.reports.analysis.layer_filter import LayerFilter
     from tuner.reports.output import deliver
     from tuner.reports.report import make_report
+    from tuner.reports.text.blocks import WIDTH, terminal_width
     from tuner.results.devices import Scope
 
     scope = Scope(
@@ -49,8 +53,20 @@ def report(
         methods=methods or (),
         limits=options.limits(fast_math, max_error, max_workspace),
     )
-    own_rules = {str(path): _read_rule(path) for path in rules or ()}
-    deliver(make_report(db, scope, format_, detail=detail, own_rules=own_rules), output)
+    limits = ["--fast-math"] * fast_math
+    limits += [f"--max-error={max_error}"] * (max_error is not None)
+    limits += [f"--max-workspace={max_workspace}"] * (max_workspace is not None)
+    text = make_report(
+        db,
+        scope,
+        format_,
+        detail=detail,
+        wanted=LayerFilter(layer, top),
+        own_rules={str(path): _read_rule(path) for path in rules or ()},
+        command=lambda name, *words: options.command(name, db, *words, *limits),
+        width=WIDTH if output else terminal_width(),
+    )
+    deliver(text, output)
     gc.freeze()  # nor would the one at exit
 
 

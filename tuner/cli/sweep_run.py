@@ -27,7 +27,11 @@ from tuner.sweep.settings import DEFAULT_TRIALS, Settings
 from tuner.tuning import Swept, open_devices, sweep
 
 _TUNED = 1.5  # trials for each layer and method, on average
-_BARE = {False: (("winograd-small",), 3), True: (("winograd-small", "winograd-large", "srgan"), 10)}
+# Sets and minutes, by whether the device is a GPU. A GPU's are varied enough for a rule, and fit a phone.
+_BARE = {
+    False: (("winograd-small",), 3),
+    True: (("resnet50", "mobilenet-v2", "vgg16", "winograd-large"), 10),
+}
 
 
 def run_sweep(

@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from tuner.db.devices import networks_of
 from tuner.db.store import Store
-from tuner.kernels.core.decision import FEATURES, Node, leaf_at
+from tuner.kernels.core.decision import FEATURES, Leaf, Node, Split, leaf_at
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.target import Target
@@ -22,13 +23,14 @@ from tuner.results.layers import LayerResult, layer_results
 from tuner.selection import fitting, surrogate
 from tuner.selection.acl import RULES, reference_method
 from tuner.selection.holdout import Folds, make_folds
-from tuner.selection.samples import Samples, samples_by_kind
+from tuner.selection.samples import Floats, Samples, samples_by_kind
 from tuner.selection.scoring import Chooser, Score, score
 from tuner.table.rule import Tree, rule_from_data, rule_to_data
 
 MIN_TO_FIT = 12
 MIN_TO_SCORE = 20
 DERIVED = "derived rule"
+DEFAULT = "default method"
 
 
 @dataclass(frozen=True)
@@ -37,17 +39,21 @@ class Selection:
 
     kind: str
     layers: int  # with a result for every method
-    scored: int  # of those, with an equal search for every method
-    tree: Tree | None = None
+    scored: int  # all of those, or none if they are too few
+    tree: Tree | None = None  # the derived rule
     held_out: str = ""
     scores: Sequence[Score] = ()  # the derived rule's first; empty with too few layers
+    used: bool = False  # whether lookups go by `tree`; they do not where it loses to the default method
+    measured_macs: tuple[int, int] = (0, 0)  # of the smallest layer and of the largest
+    unevenly_searched: int = 0  # layers on which a method had under half the trials of another
 
 
 @dataclass(frozen=True)
 class _Fit:
     """Stored with a digest of all that went into it, so that unchanged results are not fitted again."""
 
-    tree: Tree
+    derived: Tree
+    used: Tree  # by lookups: the derived tree, or the default method's if that scores better
     digest: str
     picks: Sequence[str]  # for each layer, by a tree fitted without it; empty if not cross-validated
 
@@ -64,14 +70,20 @@ def refit(store: Store, target: Target) -> None:
         for name, samples in _fittable(layer_results(evidence, target, Limits(fast_math=fast_math))).items():
             fit = _fit(samples, _folds(samples, networks), target, known)
             known.append(fit)
-            trees[name] = rule_to_data({name: fit.tree})[name] | {"digest": fit.digest, "picks": fit.picks}
+            data = rule_to_data({"used": fit.used, "derived": fit.derived})
+            trees[name] = data["used"] | {
+                "derived": data["derived"],
+                "digest": fit.digest,
+                "picks": fit.picks,
+            }
         store.set_rule(target, fast_math, trees)
 
 
 def derive_rule(results: DeviceResults) -> dict[str, Tree]:
+    """The trees for lookups to go by."""
     known = _stored_fits(results.stored_rule)
     return {
-        name: _fit(samples, _folds(samples, results.networks), results.target, known).tree
+        name: _fit(samples, _folds(samples, results.networks), results.target, known).used
         for name, samples in _fittable(results.by_layer).items()
     }
 
@@ -86,15 +98,29 @@ def assess(results: DeviceResults, own_rules: Mapping[str, Chooser]) -> list[Sel
     """Each type and layout's rule, scored beside the user's, ACL's, the defaults and each single method."""
     selections, known = [], _stored_fits(results.stored_rule)
     for name, samples in samples_by_kind(results.by_layer).items():
-        scored = samples.take(samples.equal_search)
-        tree, folds, scores = None, _folds(samples, results.networks), []
-        if len(samples.layers) >= MIN_TO_FIT:
-            fit = _fit(samples, folds, results.target, known)
-            tree, scores = fit.tree, [_own_score(samples, fit.picks)] if folds else []
-        if len(scored.layers) >= MIN_TO_SCORE:
-            scores += _rivals(scored, results.target, results.limits, own_rules)
-        counts = len(samples.layers), len(scored.layers)
-        selections.append(Selection(name, *counts, tree, folds.held_out if folds else "", scores))
+        count = len(samples.layers)
+        if count < MIN_TO_FIT:
+            selections.append(Selection(name, count, 0))
+            continue
+        folds = _folds(samples, results.networks)
+        fit = _fit(samples, folds, results.target, known)
+        scores = [score(DERIVED, fit.picks, samples)] if folds else []
+        if count >= MIN_TO_SCORE:
+            scores += _rivals(samples, results.target, results.limits, own_rules)
+        macs = samples.features[:, list(FEATURES).index("macs")]
+        selections.append(
+            Selection(
+                kind=name,
+                layers=count,
+                scored=count if scores else 0,
+                tree=fit.derived,
+                held_out=folds.held_out if folds else "",
+                scores=scores,
+                used=fit.used == fit.derived,
+                measured_macs=(int(macs.min()), int(macs.max())),
+                unevenly_searched=int((~samples.equal_search).sum()),
+            )
+        )
     return selections
 
 
@@ -103,17 +129,22 @@ def _fittable(found: Iterable[LayerResult]) -> dict[str, Samples]:
 
 
 def _folds(samples: Samples, networks: Sequence[Network]) -> Folds | None:
-    return make_folds(samples.layers, networks) if samples.equal_search.sum() >= MIN_TO_SCORE else None
+    return make_folds(samples.layers, networks) if len(samples.layers) >= MIN_TO_SCORE else None
 
 
 def _stored_fits(data: Mapping[str, Any]) -> list[_Fit]:
-    trees = rule_from_data(data)
-    return [_Fit(tree, data[name]["digest"], data[name]["picks"]) for name, tree in trees.items()]
+    """A rule that an earlier release stored has no `derived`, and is fitted again."""
+    fits = []
+    for stored in data.values():
+        if "derived" in stored:
+            trees = rule_from_data({"derived": stored["derived"], "used": stored})
+            fits.append(_Fit(trees["derived"], trees["used"], stored["digest"], stored["picks"]))
+    return fits
 
 
 def _fit(samples: Samples, folds: Folds | None, target: Target, known: Iterable[_Fit]) -> _Fit:
     masks = (mask for split in (folds.splits if folds else ()) for mask in split)
-    arrays = *samples.sizes.values(), samples.best_us, samples.regrets, samples.equal_search, *masks
+    arrays = *samples.sizes.values(), samples.best_us, samples.slowdowns, samples.regrets, *masks
     code = [inspect.getsource(fitting), inspect.getsource(surrogate), inspect.getsource(default_methods)]
     default = default_tree(target, samples.layers[0].dtype)
     inputs = repr(
@@ -122,9 +153,30 @@ def _fit(samples: Samples, folds: Folds | None, target: Target, known: Iterable[
     digest = hashlib.sha256(inputs.encode()).hexdigest()
     if same := next((fit for fit in known if fit.digest == digest), None):
         return same
-    picks = _held_out_picks(samples, folds, target) if folds else []
-    slowdown = round(_own_score(samples, picks).slowdown, 4) if picks else None
-    return _Fit(Tree(_root(samples, target), slowdown), digest, picks)
+    root = _root(samples, target)
+    if folds is None:
+        return _Fit(Tree(root), Tree(root), digest, [])
+    picks = _held_out_picks(samples, folds, target)
+    ours = score(DERIVED, picks, samples)
+    derived = used = Tree(root, _stored_slowdown(ours))
+    if target.runs_ours:
+        untuned = _default_score(samples, target)
+        if untuned.slowdown < ours.slowdown and untuned.cannot_run <= ours.cannot_run:
+            # As a tree, and not as no rule, so that lookups still take parameters from measured layers.
+            root = fitting.within_experience(_limited_to(default, samples.methods), samples)
+            used = Tree(root, _stored_slowdown(untuned))
+    return _Fit(derived, used, digest, picks)
+
+
+def _stored_slowdown(one: Score) -> float | None:
+    return None if np.isnan(one.slowdown) else round(one.slowdown, 4)
+
+
+def _limited_to(node: Node, methods: Sequence[str]) -> Node:
+    if isinstance(node, Leaf):
+        return Leaf(tuple(method for method in node.methods if method in methods))
+    then, otherwise = _limited_to(node.then, methods), _limited_to(node.otherwise, methods)
+    return then if then == otherwise else Split(node.feature, node.at_most, then, otherwise)
 
 
 def _root(samples: Samples, target: Target) -> Node:
@@ -149,10 +201,14 @@ def _held_out_picks(samples: Samples, folds: Folds, target: Target) -> list[str]
     return picks
 
 
-def _own_score(samples: Samples, picks: Sequence[str]) -> Score:
-    """Our own rule is shown no generosity: a pick that fails is scored as the layer's slowest method."""
-    penalised = replace(samples, slowdowns=np.exp(samples.regrets)).take(samples.equal_search)
-    return score(DERIVED, list(compress(picks, samples.equal_search)), penalised)
+def _default_score(samples: Samples, target: Target) -> Score:
+    """As in a lookup, a method that is too large for the device gives way to the next."""
+
+    def pick(layer: Layer, regrets: Floats) -> str | None:
+        offered = list(compress(samples.methods, ~np.isnan(regrets)))
+        return next((method for method in default_methods(layer, target) if method in offered), None)
+
+    return score(DEFAULT, list(map(pick, samples.layers, samples.regrets)), samples)
 
 
 def _rivals(
@@ -164,7 +220,5 @@ def _rivals(
         picks = [reference_method(layer, rule, target.name, limits.fast_math) for layer in layers]
         scores.append(score(rule, picks, samples, generous=True))
     if target.runs_ours:
-        guesses = (default_methods(layer, target) for layer in layers)
-        untuned = [next((method for method in guess if method in samples.methods), None) for guess in guesses]
-        scores.append(score("default method", untuned, samples))
+        scores.append(_default_score(samples, target))
     return scores + [score(f"always {method}", [method] * len(layers), samples) for method in samples.methods]

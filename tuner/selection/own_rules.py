@@ -51,7 +51,7 @@ def listed_rule(path: Path, choices: Iterable[tuple[int, Layer, str]]) -> Choose
 
 
 def checked(name: str, choose: Chooser, measured: Iterable[str]) -> Chooser:
-    """A misspelt method would otherwise pass for one that cannot run, and be scored as the best."""
+    """A misspelt method would otherwise pass for one that cannot run."""
     known = list(dict.fromkeys([*METHOD_NAMES, "indirect", *measured]))
 
     def choose_known(layer: Layer) -> str | None:

@@ -1,9 +1,9 @@
 """How much time a way of choosing methods loses against the best measured method."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from statistics import geometric_mean
 
 from tuner.kernels.core.layer import Layer
 from tuner.selection.samples import Samples
@@ -24,9 +24,9 @@ class Loss:
 @dataclass(frozen=True)
 class Score:
     name: str
-    slowdown: float  # geometric mean
+    slowdown: float  # the geometric mean over the picks that can run; NaN if none can
     worst: float
-    cannot_run: int  # picks with no usable result, each scored as the best method
+    cannot_run: int  # picks with no usable result
     losses: Sequence[Loss]  # the largest first
 
 
@@ -38,16 +38,17 @@ def stand_ins(pick: str | None, methods: Sequence[str], *, generous: bool) -> li
 
 
 def score(name: str, picks: Sequence[str | None], samples: Samples, *, generous: bool = False) -> Score:
-    losses, cannot_run = [], 0
+    losses = []
     for layer, pick, row in zip(samples.layers, picks, samples.slowdowns.tolist(), strict=True):
         times = {
-            method: time for method, time in zip(samples.methods, row, strict=True) if not np.isnan(time)
+            method: time for method, time in zip(samples.methods, row, strict=True) if not math.isnan(time)
         }
         options = stand_ins(pick, samples.methods, generous=generous)
-        slowdown = min((times[option] for option in options if option in times), default=None)
-        cannot_run += slowdown is None
-        losses.append(Loss(layer, pick or "none", min(times, key=times.__getitem__), slowdown or 1.0))
+        if pick and (slowdowns := [times[option] for option in options if option in times]):
+            losses.append(Loss(layer, pick, min(times, key=times.__getitem__), min(slowdowns)))
+    if not losses:
+        return Score(name, math.nan, math.nan, len(picks), [])
     losses.sort(key=lambda loss: -loss.slowdown)
-    mean = float(np.exp(np.mean(np.log([loss.slowdown for loss in losses]))))
+    mean = geometric_mean(loss.slowdown for loss in losses)
     listed = [loss for loss in losses[:_LISTED] if loss.slowdown > 1]
-    return Score(name, mean, losses[0].slowdown, cannot_run, listed)
+    return Score(name, mean, losses[0].slowdown, len(picks) - len(losses), listed)

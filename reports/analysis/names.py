@@ -1,0 +1,97 @@
+"""Short names for layers and networks, which stay distinct and which `--layer` finds again."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache
+from itertools import pairwise
+
+from tuner.kernels.core.layer import Layer
+
+Labeller = Callable[[Layer], str]
+
+GAP = "..."
+_LENGTH = 30
+
+
+def names_of(layer: Layer) -> list[str]:
+    """Equal layers are merged into one, which keeps all their names."""
+    return layer.name.split(" | ") if layer.name else []
+
+
+def short_label(layer: Layer, shorten: Callable[[str], str] = str) -> str:
+    """The first of a merged layer's names, or else its shape. Other types and layouts share names."""
+    if not layer.name:
+        return layer.describe()
+    variant = [word for word in (layer.dtype, layer.layout) if word not in ("f32", "nhwc")]
+    return " ".join([first_name(layer, shorten), *variant])
+
+
+def first_name(layer: Layer, shorten: Callable[[str], str]) -> str:
+    first, *others = layer.name.split(" | ")
+    return shorten(first) + f" (+{len(others)})" * bool(others)
+
+
+def labeller(layers: Collection[Layer]) -> Labeller:
+    """Each of these distinct layers gets a label of its own. Namesakes add what sets their shapes apart."""
+    shorten = shortener(layers)
+    namesakes = defaultdict(list)
+    for layer in layers:
+        namesakes[short_label(layer, shorten)].append(layer)
+    labels = {}
+    for label, group in namesakes.items():
+        shared = set.intersection(*(set(layer.describe().split()) for layer in group))
+        for layer in group:
+            own = (word for word in layer.describe().split() if word not in shared)
+            labels[layer] = " ".join([label, *own])
+    return labels.__getitem__
+
+
+def shortener(layers: Iterable[Layer]) -> Callable[[str], str]:
+    """A name is cut only in a way that fits no other of these layers' first names, or else stays long."""
+    names = {_without_repeats(name) for layer in layers for name in names_of(layer)[:1]}
+
+    @cache
+    def shorten(name: str) -> str:
+        name = _without_repeats(name)
+        for head, middle, tail in _cuts(name) if len(name) > _LENGTH else ():
+            alike = (one for one in names if one.startswith(head) and one.endswith(tail) and middle in one)
+            if all(one == name for one in alike):
+                return GAP + middle + GAP if middle else head + GAP + tail
+        return name
+
+    return shorten
+
+
+def has_name(layer: Layer, text: str) -> bool:
+    """Whether a name holds the text, in any case and as given or as shortened. `...` stands for any text."""
+    for name in names_of(layer):
+        for spelling in (name.lower(), _without_repeats(name).lower()):
+            if all(part in spelling for part in text.lower().split(GAP)):
+                return True
+    return False
+
+
+def network_labels(names: Collection[str]) -> dict[str, str]:
+    """A file's folders are left out, unless two networks would then look alike."""
+    bare = {name: re.sub(r"^[^(]*[/\\]", "", name) for name in names}
+    labels = list(bare.values())
+    return {name: label if label and labels.count(label) == 1 else name for name, label in bare.items()}
+
+
+def _without_repeats(name: str) -> str:
+    """PyTorch's exporter repeats each scope: `/layer3/layer3.1/conv2/Conv` becomes `layer3.1/conv2/Conv`."""
+    if not name.startswith("/"):
+        return name
+    scopes = [*name[1:].split("/"), ""]
+    return "/".join(scope for scope, inner in pairwise(scopes) if not inner.startswith(f"{scope}.")) or name
+
+
+def _cuts(name: str) -> Iterator[tuple[str, str, str]]:
+    """What to keep of the name's start, middle and end. The easiest to read come first."""
+    kept = _LENGTH - len(GAP)
+    for head in (kept // 2, kept, 0):
+        yield name[:head], "", name[len(name) - kept + head :]
+    window = kept - len(GAP)
+    for start in range(window // 2, len(name) - window, window // 2):
+        yield "", name[start : start + window], ""

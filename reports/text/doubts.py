@@ -1,0 +1,68 @@
+"""What a reader must know before trusting a device's figures, and the command that settles each doubt."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from tuner.errors import Status
+from tuner.kernels.core.layer import Layer
+from tuner.reports.analysis.bounds import summarise
+from tuner.reports.wording import counted
+from tuner.results.devices import DeviceResults
+from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult
+from tuner.results.lower_bounds import Share
+
+_FEW_TRIALS = 5
+
+
+class Doubt(NamedTuple):
+    text: str
+    retime: bool = False  # whether `tuner check --update` settles it
+
+    def __str__(self) -> str:
+        return self.text + " `tuner check --update` measures again." * self.retime
+
+
+def about_times(results: DeviceResults) -> Iterator[Doubt]:
+    found = results.by_layer
+    if not any(result.winner for result in found):
+        yield Doubt(
+            "No method has a usable result. `tuner sweep` goes on where one stopped, `tuner devices` tests "
+            "the device, and --fast-math, --max-error and --max-workspace set limits."
+        )
+    if stale := sum(result.stale for result in found):
+        yield Doubt(f"Stale: {counted(stale, 'winner')} from another driver or older kernels.", retime=True)
+    if noisy := sum(result.noisy for result in found):
+        text = f"Noisy: on {counted(noisy, 'layer')}, the times varied too much to be sure of the winner."
+        yield Doubt(f"{text} Use a quiet machine.", retime=True)
+    if untried := sum(any(e.status == UNMEASURED for e in one.entries.values()) for one in found):
+        yield Doubt(f"Unmeasured: {counted(untried, 'layer')} with a method that applies and has no time.")
+
+
+def about_peak_rates(shares: Mapping[Layer, Share]) -> Iterator[Doubt]:
+    if (bounds := summarise(shares.values())) and bounds.beaten:
+        yield Doubt(
+            f"The peak rates are too low: {counted(bounds.beaten, 'winner')} beat them, so the machine was "
+            "probably busy as they were measured.",
+            retime=True,
+        )
+
+
+def about_search(results: DeviceResults) -> Iterator[Doubt]:
+    """A method that is not ours may have only one configuration, so its search is never short."""
+    winners = (one.entries[one.winner.trial.method] for one in results.by_layer if one.winner)
+    own = results.by_layer[0].own
+    if short := sum(0 < entry.trials < _FEW_TRIALS and entry.method not in own for entry in winners):
+        yield Doubt(
+            f"Short search: on {counted(short, 'layer')}, the winning method had fewer than {_FEW_TRIALS} "
+            "trials. More may be gained."
+        )
+    if causes := Counter(entry.status for one in results.by_layer if one.winner for entry in failed(one)):
+        listed = ", ".join(f"{status} on {counted(count, 'layer')}" for status, count in causes.most_common())
+        yield Doubt(f"Some methods gave no usable result: {listed}. --detail has the causes.")
+
+
+def failed(result: LayerResult) -> Iterator[MethodResult]:
+    """The methods that were tried and have no usable result, other than for being slow."""
+    fine = Status.OK, Status.NOT_APPLICABLE, UNMEASURED, *[UNCONFIRMED] * bool(result.winner)
+    return (entry for entry in result.entries.values() if entry.status not in fine)

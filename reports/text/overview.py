@@ -1,0 +1,108 @@
+"""The default text report of one device, which fits a screen or two."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from tuner.kernels.core.libraries import library_module
+from tuner.kernels.core.network import Network
+from tuner.reports.analysis.frames import network_frame, network_totals, spent_us
+from tuner.reports.analysis.names import Labeller, network_labels
+from tuner.reports.text import doubts, rule_words, sections
+from tuner.reports.text.blocks import Block, Bullets, Commands, Grid, Heading
+from tuner.reports.text.winners import why_no_winner
+from tuner.reports.wording import counted, duration, ratio
+from tuner.results.devices import DeviceResults
+from tuner.selection.derive import Selection
+
+Command = Callable[..., str]  # from a command's name and further words, the line for the user to run
+
+_LISTED = 5  # layers
+_LISTED_NETWORKS = 12
+
+
+def overview(
+    results: DeviceResults, selections: Sequence[Selection], label: Labeller, command: Command
+) -> Iterator[Block]:
+    yield sections.title(results)
+    yield " ".join(sections.headline(results))
+    won = [result for result in results.by_layer if result.winner]
+    if won:
+        yield from _totals(results)
+        yield Heading("Where the time goes")
+        costliest = sorted(won, key=spent_us, reverse=True)[:_LISTED]
+        yield sections.costs(results, costliest, label)
+        if text := sections.nearness_text(results.lower_bounds):
+            yield text
+    if lost := [result for result in results.by_layer if not result.winner]:
+        rows = [(label(one.layer), why_no_winner(one, results.limits)) for one in lost[:_LISTED]]
+        more = [(f"and {len(lost) - _LISTED:,} more", "")] * (len(lost) > _LISTED)
+        yield Grid(("layer with no winner", "cause"), "<<", rows + more)
+    for selection in selections:
+        yield from rule_words.rule_in_words(selection, results.target)
+    found = list(_doubts(results, selections))
+    if found:
+        yield Heading("What to doubt")
+        yield Bullets([doubt.text for doubt in found])
+    yield Heading("What to run next")
+    yield Commands(list(_next_steps(results, selections, any(doubt.retime for doubt in found), command)))
+
+
+def _totals(results: DeviceResults) -> Iterator[Block]:
+    by_layer = {result.layer: result for result in results.by_layer}
+    networks = results.networks or [Network("all layers", tuple(by_layer))]
+    totals = [network_totals(one, network_frame(one, by_layer)) for one in networks[:_LISTED_NETWORKS]]
+    names = network_labels([one.name for one in networks])
+    columns = {"network": [names[one["name"]] for one in totals]}
+    columns["layers"] = [f"{one['layers']:,}" for one in totals]
+    times = {("default", "tuned", "gain"): ("default_us", "time_us")}
+    on_device = results.target.kind != "cpu" and any(one["device_us"] for one in totals)
+    if on_device:
+        times["device default", "device tuned", "device gain"] = "default_device_us", "device_us"
+    for (before_title, after_title, gain_title), (before, after) in times.items():
+        columns[before_title] = [_time(one[before]) for one in totals]
+        columns[after_title] = [_time(one[after]) for one in totals]
+        columns[gain_title] = [ratio(one[before] and one[before] / one[after]) for one in totals]
+    if results.target.imported:
+        columns = {"network": columns["network"], "layers": columns["layers"], "time": columns["tuned"]}
+    yield Grid(list(columns), "<" + ">" * (len(columns) - 1), list(zip(*columns.values(), strict=True)))
+    notes = ["Each time is the sum over a network's tuned convolutions."]
+    notes += ["The device times leave out the wait for the host to launch kernels."] * on_device
+    if more := len(networks) - len(totals):
+        notes.append(f"--detail has {counted(more, 'more network')}.")
+    yield " ".join(notes)
+
+
+def _time(time_us: float | None) -> str:
+    return duration(time_us) if time_us else "-"
+
+
+def _doubts(results: DeviceResults, selections: Sequence[Selection]) -> Iterator[doubts.Doubt]:
+    if results.target.imported:
+        yield doubts.Doubt(sections.IMPORTED)
+    yield from doubts.about_times(results)
+    yield from doubts.about_peak_rates(results.lower_bounds)
+    if lost := sum(not one.winner for one in results.by_layer):
+        yield doubts.Doubt(f"The totals leave out {counted(lost, 'layer')} with no winner.")
+    if skipped := sum(one.count for network in results.networks for one in network.skipped):
+        text = f"The totals leave out {counted(skipped, 'layer')} that cannot be tuned. --detail says why."
+        yield doubts.Doubt(text)
+    yield from doubts.about_search(results)
+    if uneven := sum(one.unevenly_searched for one in selections if one.scores):
+        yield doubts.Doubt(rule_words.uneven_text(uneven))
+
+
+def _next_steps(
+    results: DeviceResults, selections: Sequence[Selection], retime: bool, command: Command
+) -> Iterator[tuple[str, str]]:
+    target = results.target
+    if retime:
+        yield command("check", "--update"), "time the winners again"
+    if any(result.winner for result in results.by_layer):
+        formats = library_module(target.library, "exports").FORMATS if target.library else ()
+        for name in formats:
+            yield command("export", "--format", name, "-o", f"tuned.{name}"), "for the library to read"
+        if not formats:
+            yield command("export", "-o", "table.json"), "write the table for your program"
+        yield command("report", "--top", "10"), "the costliest layers in full"
+    yield command("report", "--detail"), "everything"
+    if not target.imported and (unscored := [one for one in selections if not one.scored]):
+        yield command("sweep", *rule_words.survey(unscored[0], target)), "measure more layers for the rule"
