@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import LayerResult
-from tuner.selection.acl import RULES, reference_method
+from tuner.selection.acl import RULES, acl_pick
 from tuner.selection.scoring import stand_ins
 
 
@@ -20,7 +20,7 @@ def disagreements(results: DeviceResults, result: LayerResult) -> dict[str, Disa
         return {}
     found, leaders = {}, {result.winner.trial.method, *result.tied}
     for rule in RULES:
-        pick = reference_method(result.layer, rule, results.target.name, results.limits.fast_math)
+        pick = acl_pick(result.layer, rule, results.target.name, results.limits.fast_math)
         options = stand_ins(pick, results.methods, generous=True)
         if leaders.isdisjoint(options):
             slowdowns = (slowdown for method, slowdown in result.slowdowns.items() if method in options)

@@ -20,7 +20,7 @@ from tuner.reports.text.blocks import Block, Grid, Heading
 from tuner.reports.wording import counted, digits
 from tuner.results.devices import Scope, gather
 from tuner.results.layers import in_order
-from tuner.selection.acl import RULES, acl_target, reference_method
+from tuner.selection.acl import RULES, acl_pick, acl_target
 
 JSON_VERSION = 1
 
@@ -63,7 +63,7 @@ def explain(
                 "output_shape": layer.output_shape,
                 "operations": layer.operations,
                 "methods": [_method(layer, method, target) for method in methods],
-                "acl": {rule: reference_method(layer, rule, gpu, scope.limits.fast_math) for rule in RULES},
+                "acl": {rule: acl_pick(layer, rule, gpu, scope.limits.fast_math) for rule in RULES},
                 "measured": measured[layer],
             }
             for layer in layers
@@ -134,7 +134,8 @@ def _layer_blocks(data: Data, name: str, gpu: str) -> Iterator[Block]:
     shape = Layer.from_columns(data["layer"]).describe()
     yield Heading(f"{name}: {shape}" if data["name"] else shape)
     picks = ", ".join(f"{rule} picks {method}" for rule, method in data["acl"].items())
-    yield f"Output {_shape(data['output_shape'])}, {data['operations']:,} operations. On {gpu}, {picks}."
+    acl = f"Of Arm Compute Library's rules for {gpu}, {picks}."
+    yield f"Output {_shape(data['output_shape'])}, {data['operations']:,} operations. {acl}"
     verdicts, stages = [], []
     for one in data["methods"]:
         if not one["applies"]:
@@ -158,7 +159,8 @@ def _layer_blocks(data: Data, name: str, gpu: str) -> Iterator[Block]:
 
 
 def _measured_row(row: Data) -> tuple[str, ...]:
-    notes = [row["status"], *(flag for flag in ("best", "tied", "stale") if row[flag])]
+    words = {"best": "winner", "tied": "tied", "stale": "stale"}
+    notes = [row["status"], *(word for flag, word in words.items() if row[flag])]
     return row["device"], row["method"], digits(row["time_us"]), ", ".join(notes)
 
 

@@ -42,7 +42,7 @@ def test_explain_adds_what_was_measured(store, tuner):
     assert measured == [("direct", 8.0, False), ("winograd", 3.0, True)]
     assert found["strided"]["measured"] == []
     text = tuner("explain", "layers.csv").out
-    assert "winograd 3.00 ok, best" in " ".join(text.split())
+    assert "winograd 3.00 ok, winner" in " ".join(text.split())
     assert max(map(len, text.splitlines())) <= 100
 
 

@@ -98,6 +98,13 @@ def test_acl_gets_the_better_of_gemm_and_implicit_gemm_and_no_score_where_it_can
     assert "it is not ACL's speed" in " ".join(tuner("report", "--detail").out.split())
 
 
+def test_acl_is_not_blamed_for_depthwise_layers_which_never_meet_its_rule(store, tuner):
+    for number in range(20):
+        layer = replace(LAYER, height=8 + number, groups=LAYER.in_channels)
+        add_round(store, layer, {"direct": 10.0, "gemm": 900.0, "implicit-gemm": 400.0})
+    assert rule_of(tuner)["scores"]["acl-24.11"]["slowdown"] == pytest.approx(1)
+
+
 def test_a_score_does_not_hide_the_picks_that_cannot_run(store, tuner, tmp_path):
     for number in range(20):
         layer = replace(LAYER, height=8 + number, stride=1 + (number > 0))

@@ -48,6 +48,15 @@ def reference_method(
     return _nhwc_2021(layer, fast_math) if rule == "acl-2021" else _nhwc_24_11(layer, gpu, fast_math)
 
 
+def acl_pick(layer: Layer, rule: str, target: str, fast_math: bool) -> str:
+    """As `reference_method`, but a depthwise layer never meets the rule: ACL has a direct kernel for it."""
+    return (
+        "direct"
+        if 1 < layer.groups == layer.in_channels
+        else reference_method(layer, rule, target, fast_math)
+    )
+
+
 def acl_target(name: str) -> str:
     """A whole Mali model number, or the name of an architecture."""
     if not isinstance(name, str):

@@ -21,7 +21,7 @@ from tuner.kernels.methods.defaults import default_tree
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import LayerResult, layer_results
 from tuner.selection import fitting, surrogate
-from tuner.selection.acl import RULES, reference_method
+from tuner.selection.acl import RULES, acl_pick
 from tuner.selection.holdout import Folds, make_folds
 from tuner.selection.samples import Floats, Samples, samples_by_kind
 from tuner.selection.scoring import Chooser, Score, score
@@ -217,7 +217,7 @@ def _rivals(
     layers = samples.layers
     scores = [score(name, list(map(choose, layers)), samples) for name, choose in own_rules.items()]
     for rule in RULES:
-        picks = [reference_method(layer, rule, target.name, limits.fast_math) for layer in layers]
+        picks = [acl_pick(layer, rule, target.name, limits.fast_math) for layer in layers]
         scores.append(score(rule, picks, samples, generous=True))
     if target.runs_ours:
         scores.append(_default_score(samples, target))
