@@ -9,9 +9,9 @@ from typing import Any
 from tuner.db.records import Finalist
 from tuner.kernels.core.space import format_params
 from tuner.reports.analysis.changes import Change, Comparison, Verdict
+from tuner.reports.analysis.names import Labeller, labeller, short_label
 from tuner.reports.output import json_text
-from tuner.reports.text.blocks import Block, Grid, as_markdown, as_text
-from tuner.reports.text.winners import short_label
+from tuner.reports.text.blocks import WIDTH, Block, Grid, as_markdown, as_text
 from tuner.reports.wording import counted, digits, duration, method_text, slowdown
 from tuner.results.picking import time_us
 
@@ -29,10 +29,12 @@ class Total:
     after_us: float
 
 
-def render(comparison: Comparison, format_: str) -> str:
+def render(comparison: Comparison, format_: str, width: int = WIDTH) -> str:
     if format_ == "json":
         return json_text(_document(comparison))
-    return (as_text if format_ == "text" else as_markdown)(_blocks(comparison))
+    if format_ == "markdown":
+        return as_markdown(_blocks(comparison, short_label))
+    return as_text(_blocks(comparison, labeller([one.layer for one in comparison.changes])), width)
 
 
 def _totals(comparison: Comparison) -> Iterator[Total]:
@@ -50,7 +52,7 @@ def _totals(comparison: Comparison) -> Iterator[Total]:
             yield Total(name, sum(count for _, count in uses), before_us, after_us)
 
 
-def _blocks(comparison: Comparison) -> Iterator[Block]:
+def _blocks(comparison: Comparison, label: Labeller) -> Iterator[Block]:
     first, second = comparison.columns
     changes = comparison.changes
     yield _conclusion(comparison)
@@ -70,15 +72,13 @@ def _blocks(comparison: Comparison) -> Iterator[Block]:
     order = list(Verdict)
     worst_first = sorted(changes, key=lambda one: (order.index(one.verdict), -(one.ratio or 0.0)))
     titles = ("layer", "method", f"{first} us", f"{second} us", "change", "spreads", "on device", "verdict")
-    yield Grid(titles, "<<>>>>><", [_row(one) for one in worst_first])
-    causes = [
-        (short_label(one.layer), broken.method, broken.cause) for one in changes for broken in one.breakages
-    ]
+    yield Grid(titles, "<<>>>>><", [_row(one, label) for one in worst_first])
+    causes = [(label(one.layer), broken.method, broken.cause) for one in changes for broken in one.breakages]
     if causes:
         yield Grid(("layer", "no longer usable", "cause"), "<<<", causes)
     overtaken = [
         (
-            short_label(one.layer),
+            label(one.layer),
             digits(time_us(best)),
             f"{best.trial.method} {format_params(best.trial.params)}",
         )
@@ -111,7 +111,7 @@ def _conclusion(comparison: Comparison) -> str:
     return text
 
 
-def _row(change: Change) -> tuple[str, ...]:
+def _row(change: Change, label: Labeller) -> tuple[str, ...]:
     sides = change.before, change.after
     methods = " -> ".join(dict.fromkeys(method_text(side) for side in sides if side))
     times = (digits(time_us(side) if side else None) for side in sides)
@@ -121,7 +121,7 @@ def _row(change: Change) -> tuple[str, ...]:
         + ", no longer best" * (change.overtaker is not None)
     )
     return (
-        short_label(change.layer),
+        label(change.layer),
         methods,
         *times,
         slowdown(change.ratio),

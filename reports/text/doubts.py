@@ -48,15 +48,19 @@ def about_peak_rates(shares: Mapping[Layer, Share]) -> Iterator[Doubt]:
         )
 
 
-def about_search(results: DeviceResults) -> Iterator[Doubt]:
+def about_short_searches(results: DeviceResults) -> Iterator[Doubt]:
     """A method that is not ours may have only one configuration, so its search is never short."""
     winners = (one.entries[one.winner.trial.method] for one in results.by_layer if one.winner)
     own = results.by_layer[0].own
     if short := sum(0 < entry.trials < _FEW_TRIALS and entry.method not in own for entry in winners):
         yield Doubt(
             f"Short search: on {counted(short, 'layer')}, the winning method had fewer than {_FEW_TRIALS} "
-            "trials. More may be gained."
+            "trials. A sweep with more --trials or --time may gain more."
         )
+
+
+def about_search(results: DeviceResults) -> Iterator[Doubt]:
+    yield from about_short_searches(results)
     if causes := Counter(entry.status for one in results.by_layer if one.winner for entry in failed(one)):
         listed = ", ".join(f"{status} on {counted(count, 'layer')}" for status, count in causes.most_common())
         yield Doubt(f"Some methods gave no usable result: {listed}. --detail has the causes.")

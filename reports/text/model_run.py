@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tuner.kernels.core.limits import format_size
 from tuner.reports.analysis.model_run import ERROR_LIMITS, Comparison, ModelRun, StepTime
-from tuner.reports.text.blocks import Block, Grid, as_text
+from tuner.reports.text.blocks import Block, Grid, as_text, terminal_width
 from tuner.reports.wording import counted, duration, ratio
 
 _LISTED_STEPS = 15
@@ -27,7 +27,7 @@ def run_text(run: ModelRun, flags: Sequence[str]) -> str:
     ]
     if run.steps:
         blocks += _profile(run.steps)
-    text = as_text(blocks)
+    text = as_text(blocks, terminal_width())
     if untuned := run.layers - run.measured_layers:
         command = shlex.join(["tuner", "sweep", run.model, "--whole", *flags])
         text += f"\nNot tuned on this device: {untuned:,} of {counted(run.layers, 'layer')}. Run: {command}\n"

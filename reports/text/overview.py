@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.network import Network
+from tuner.kernels.methods import METHOD_NAMES
 from tuner.reports.analysis.frames import network_frame, network_totals, spent_us
 from tuner.reports.analysis.names import Labeller, network_labels
 from tuner.reports.text import doubts, rule_words, sections
@@ -33,7 +34,9 @@ def overview(
         if text := sections.nearness_text(results.lower_bounds):
             yield text
     if lost := [result for result in results.by_layer if not result.winner]:
-        rows = [(label(one.layer), why_no_winner(one, results.limits)) for one in lost[:_LISTED]]
+        ours = results.target.runs_ours and set(results.methods) <= set(METHOD_NAMES)
+        methods = results.methods if ours else METHOD_NAMES
+        rows = [(label(one.layer), why_no_winner(one, results.limits, methods)) for one in lost[:_LISTED]]
         more = [(f"and {len(lost) - _LISTED:,} more", "")] * (len(lost) > _LISTED)
         yield Grid(("layer with no winner", "cause"), "<<", rows + more)
     for selection in selections:

@@ -30,7 +30,7 @@ def rule(
     yield rule_words.verdict_text(selection) + f" {remedy}" * (not selection.scored)
     root, reach = rule_words.within_reach(selection.tree.root)
     cut_off = f" It is applied only where {conditions_text(reach)}, and other layers get the default."
-    yield rule_words.range_text(selection) + cut_off * bool(reach)
+    yield rule_words.range_text(selection) + cut_off * bool(reach and selection.used)
     rows = [
         (conditions_text(ranges), ranking_text(leaf, target), str(leaf.layers), slowdown(leaf.slowdown))
         for ranges, leaf in leaves(root)

@@ -13,6 +13,8 @@ from tuner.selection.derive import DEFAULT, DERIVED, MIN_TO_FIT, MIN_TO_SCORE, S
 from tuner.selection.scoring import Score
 from tuner.table.rule import Range, leaves
 
+_SURVEY_TRIALS = 8  # enough to rank the methods, at under half the cost of the default
+
 # For each feature, the words for being at most some number, and for being 1.
 _PHRASES = {
     "in_channels": ("at most {} input channels", "one input channel"),
@@ -49,7 +51,7 @@ def rule_in_words(selection: Selection, target: Target) -> Iterator[Block]:
         rows.append((", and ".join(limits) or rest, ranking_text(leaf, target), f"{leaf.layers:,}"))
     yield Grid(("take the first row that fits the layer", "first method that applies", "layers"), "<<>", rows)
     parts = [verdict_text(selection), _losses_text(selection), range_text(selection)]
-    if "groups" in reach:
+    if "groups" in reach and selection.used:
         unseen = "in groups" if reach["groups"].most == 1 else "without groups"
         parts.append(f"No layer {unseen} was measured, so those get the default method.")
     yield " ".join(filter(None, parts))
@@ -118,7 +120,7 @@ def survey(selection: Selection, target: Target) -> list[str]:
     dtype, layout = selection.kind.split()
     flags = {"--dtype": (dtype, "f32"), "--layout": (layout, "nhwc"), "--library": (target.library, "")}
     changed = ((flag, value) for flag, (value, usual) in flags.items() if value != usual)
-    return ["survey", *(word for pair in changed for word in pair)]
+    return ["survey", "--trials", str(_SURVEY_TRIALS), *(word for pair in changed for word in pair)]
 
 
 def _phrase(feature: str, most: int) -> str:

@@ -55,6 +55,7 @@ def summary(results: DeviceResults) -> Iterator[Block]:
     if results.peak_rates:
         yield bounds_text(results.peak_rates, results.lower_bounds)
     yield from caveats(results)
+    yield from map(str, doubts.about_short_searches(results))
 
 
 def title(results: DeviceResults) -> Heading:
@@ -74,7 +75,7 @@ def headline(results: DeviceResults) -> Iterator[str]:
         wins = Counter(result.ranking[0].trial.method for result in won)
         ties = sum(bool(result.tied) for result in won)
         shares = ", ".join(f"{method} {count}" for method, count in wins.most_common())
-        yield f"Wins: {shares}." + f" {ties:,} of them tied with another method." * bool(ties)
+        yield f"Wins: {shares}" + f" ({ties:,} of them tied with another method)" * bool(ties) + "."
     if target.library:
         yield from library_module(target.library, "exports").summary(results)
 
@@ -85,8 +86,8 @@ def bounds_text(peak_rates: PeakRates, shares: Mapping[Layer, Share]) -> str:
 
 
 def nearness_text(shares: Mapping[Layer, Share]) -> str:
-    """How near the winners are to their lower bounds. Empty if none has one."""
-    if (bounds := summarise(shares.values())) is None:
+    """How near the winners are to their lower bounds. Empty if none has one, or if some beat theirs."""
+    if (bounds := summarise(shares.values())) is None or bounds.beaten:
         return ""
     text = f"The typical winner takes {ratio(1 / bounds.of_bound)} the least time that the device's peak "
     text += "rates allow its kernels."

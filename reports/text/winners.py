@@ -15,7 +15,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, applies
 from tuner.reports.analysis.names import Labeller, labeller
 from tuner.reports.analysis.names import short_label as short_label
-from tuner.reports.text.blocks import Block, Grid, as_text
+from tuner.reports.text.blocks import Block, Grid, as_text, terminal_width
 from tuner.reports.wording import cause, counted, digits, method_text, ratio
 from tuner.results.layers import UNMEASURED, LayerResult, layer_results
 
@@ -57,7 +57,7 @@ def format_winners(
     if own := [row for result in found for row in _beaten_own(result, limits, asked, labels)]:
         blocks.append(Grid(("layer", "your method", "why it is not the winner"), "<<<", own))
     blocks.append(f"{len(rows):,} of {counted(len(found), 'layer')} with a winner. {gain_text(found)}")
-    return as_text([*blocks, *filter(None, [noise_text(found)])]).rstrip()
+    return as_text([*blocks, *filter(None, [noise_text(found)])], terminal_width()).rstrip()
 
 
 def _beaten_own(

@@ -8,9 +8,11 @@ from dataclasses import replace
 
 import pytest
 
-from tests.db.synthetic import GPU, LAYER, add_round, random_layer
+from tests.db.synthetic import GPU, LAYER, add_round, random_layer, trial
+from tuner.errors import Status
 from tuner.kernels.core.decision import FEATURES, Leaf, Split, features, leaf_at
 from tuner.kernels.core.network import Network, Skipped
+from tuner.kernels.core.outcome import Outcome
 from tuner.reports.text.rule_words import rule_in_words
 from tuner.selection.derive import Selection
 from tuner.table.rule import Tree, leaves
@@ -72,7 +74,7 @@ def test_stale_winners_put_a_check_first_and_a_survey_is_of_the_type_that_lacks_
     add_round(store, half, {"direct": 1.0})
     add_round(store, replace(half, height=9), {"direct": 1.0}, replace(GPU, driver="2.0"))
     first, *_, last = suggested(tuner("report").out)
-    assert (first, last) == (["check", "--update"], ["sweep", "survey", "--dtype", "f16"])
+    assert (first, last) == (["check", "--update"], ["sweep", "survey", "--trials", "8", "--dtype", "f16"])
 
 
 @pytest.mark.parametrize("text", ["TAIL.7", "/tail/tail.7/Conv", "body.0/Conv (+1)", "bo...Conv", "k3x3 p1"])
@@ -127,3 +129,21 @@ def test_the_first_row_whose_upper_limits_hold_is_the_trees_leaf():
         for values in samples:
             fitting = (leaf for ranges, leaf in rows if all(values[f] <= r.most for f, r in ranges.items()))
             assert next(fitting) == leaf_at(tree, values)
+
+
+def test_the_suggested_commands_keep_the_filters_that_they_take(swept, tuner):
+    filters = ["--set", "models/net.onnx", "--dtype", "f32", "--method", "direct"]
+    export, top, detail, _ = suggested(tuner("report", *filters).out)
+    assert (export[-2:], top[-6:], detail[-6:]) == (filters[-2:], filters, filters)
+    for command in (export, top, detail):
+        tuner(*command)
+
+
+def test_a_layer_that_the_chosen_method_refuses_is_not_called_unmeasured(swept, tuner):
+    refusal = Outcome(status=Status.NOT_APPLICABLE, message="no strides")
+    swept.add_trial(GPU, replace(trial(layer=STEM, result=refusal), method="winograd", params={}))
+    assert "stem winograd: not-applicable, no strides" in words(tuner("report", "--method", "winograd").out)
+
+
+def test_check_and_compare_shorten_names_as_the_report_does(swept, tuner):
+    assert " body.0/Conv (+1) direct" in words(tuner("compare", "tuner.db", "tuner.db").out)

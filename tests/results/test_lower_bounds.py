@@ -57,4 +57,7 @@ def test_the_summary_says_in_words_how_near_the_bound_is(store, tuner, launch_us
     for flags in ([], ["--detail"]):
         text = " ".join(tuner("report", *flags).out.split())
         assert sentence in text
-        assert "What limits the speed is launching kernels on 1 layer." in text
+        assert ("What limits the speed is launching kernels on 1 layer." in text) == (
+            "too low" not in sentence
+        )
+        assert ("The typical winner" in text) == ("too low" not in sentence)

@@ -43,6 +43,7 @@ def check(
 ) -> None:
     """Check and time the stored winners and runners-up again, as after a driver update."""
     from tuner.kernels.own.files import load
+    from tuner.reports.text.blocks import terminal_width
     from tuner.reports.text.changes import FORMATS, render
     from tuner.results.devices import Scope
     from tuner.sweep.check import recheck
@@ -68,5 +69,5 @@ def check(
         runner=runner,
         library_path=library_path,
     )
-    print(render(comparison, format_), end="")
+    print(render(comparison, format_, terminal_width()), end="")
     raise typer.Exit(0 if comparison.passed else 1)

@@ -37,6 +37,7 @@ def compare(
 ) -> None:
     """Compare the winners of two databases, devices or drivers, layer by layer."""
     from tuner.reports.analysis import compare as comparing
+    from tuner.reports.text.blocks import terminal_width
     from tuner.reports.text.changes import FORMATS, render
     from tuner.results.devices import Scope
 
@@ -49,5 +50,5 @@ def compare(
         limits=options.limits(fast_math, max_error, max_workspace),
     )
     comparison = comparing.compare(a, b, db, scope, max_slowdown, devices or ())
-    print(render(comparison, format_), end="")
+    print(render(comparison, format_, terminal_width()), end="")
     raise typer.Exit(0 if comparison.passed else 1)

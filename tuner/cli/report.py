@@ -56,6 +56,9 @@ def report(
     limits = ["--fast-math"] * fast_math
     limits += [f"--max-error={max_error}"] * (max_error is not None)
     limits += [f"--max-workspace={max_workspace}"] * (max_workspace is not None)
+    layers = _repeated("--set", sets) + _repeated("--dtype", dtypes) + _repeated("--layout", layouts)
+    chosen = _repeated("--method", methods)
+    filters = {"report": layers + chosen, "check": layers, "export": chosen}  # those that each takes
     text = make_report(
         db,
         scope,
@@ -63,11 +66,15 @@ def report(
         detail=detail,
         wanted=LayerFilter(layer, top),
         own_rules={str(path): _read_rule(path) for path in rules or ()},
-        command=lambda name, *words: options.command(name, db, *words, *limits),
+        command=lambda name, *words: options.command(name, db, *words, *filters.get(name, ()), *limits),
         width=WIDTH if output else terminal_width(),
     )
     deliver(text, output)
     gc.freeze()  # nor would the one at exit
+
+
+def _repeated(flag: str, values: list[str] | None) -> list[str]:
+    return [word for value in values or () for word in (flag, value)]
 
 
 def _read_rule(path: Path) -> "Chooser":
