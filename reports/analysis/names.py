@@ -93,5 +93,8 @@ def _cuts(name: str) -> Iterator[tuple[str, str, str]]:
     for head in (kept // 2, kept, 0):
         yield name[:head], "", name[len(name) - kept + head :]
     window = kept - len(GAP)
+    for scope in name.split("/")[1:-1]:
+        if len(scope) + 2 <= window:
+            yield "", f"/{scope}/", ""
     for start in range(window // 2, len(name) - window, window // 2):
         yield "", name[start : start + window], ""

@@ -51,7 +51,7 @@ def _profile(steps: Sequence[StepTime]) -> list[Block]:
     total_us = sum(step.time_us for step in steps) or 1
     costliest = sorted(steps, key=lambda step: -step.time_us)[:_LISTED_STEPS]
     rows = [
-        (_shortened(step.name), step.work, duration(step.time_us), f"{step.time_us / total_us:.1%}")
+        (_shortened(step.name, steps), step.work, duration(step.time_us), f"{step.time_us / total_us:.1%}")
         for step in costliest
     ]
     return [
@@ -60,5 +60,8 @@ def _profile(steps: Sequence[StepTime]) -> list[Block]:
     ]
 
 
-def _shortened(name: str) -> str:
-    return name if len(name) <= _NAME_LENGTH else f"...{name[3 - _NAME_LENGTH :]}"
+def _shortened(name: str, steps: Sequence[StepTime]) -> str:
+    """Its end alone, unless another step's name ends in the same way."""
+    end = name[3 - _NAME_LENGTH :]
+    shared = any(step.name != name and step.name.endswith(end) for step in steps)
+    return name if len(name) <= _NAME_LENGTH or shared else f"...{end}"

@@ -33,6 +33,13 @@ def test_repeated_scopes_are_dropped_and_namesakes_show_how_they_differ():
     ]
 
 
+def test_names_that_differ_only_in_the_middle_keep_that_scope_whole():
+    layers = named(
+        *(f"backbone/feature_extractor/stages.{at}/residual_block/convolution/Conv" for at in (0, 1))
+    )
+    assert list(map(labeller(layers), layers)) == [".../stages.0/...", ".../stages.1/..."]
+
+
 def test_a_network_keeps_its_folder_only_where_that_sets_it_apart():
     names = ["a/net.onnx", "b/net.onnx", "a/other.onnx (whole, in/put=1x3)"]
     assert list(network_labels(names).values()) == [*names[:2], "other.onnx (whole, in/put=1x3)"]
