@@ -10,7 +10,6 @@ import pytest
 
 from tests.kernels.emulation import SMALL_TILE, emulated
 from tests.model.graphs import Net, assert_close, expected, random_net
-from tests.model.interpreter import interpret
 from tuner import InputError, Model, Table
 from tuner.device.opencl.loaded_model import LoadedModel, has_lost
 from tuner.kernels.core.target import Target
@@ -18,6 +17,7 @@ from tuner.kernels.methods import make_plan, make_space
 from tuner.model import model as model_module
 from tuner.model import pairing, planning
 from tuner.model.choosing import plan_for
+from tuner.model.interpreter import interpret
 from tuner.model.model import loaded_at
 from tuner.model.readers.formats import open_model
 from tuner.model.variants import read_variants

@@ -5,10 +5,10 @@ import pytest
 import tflite
 
 from tests.model.graphs import assert_close
-from tests.model.interpreter import interpret
 from tests.sources.tflite_builder import ModelBuilder
 from tuner import InputError, Model
 from tuner.kernels.core.target import Target
+from tuner.model.interpreter import interpret
 from tuner.model.peers import open_peer
 from tuner.model.planning import final_steps
 from tuner.model.readers.formats import open_model
