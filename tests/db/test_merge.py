@@ -175,6 +175,8 @@ def test_a_source_of_the_first_schema_is_read_and_left_as_it_was(tmp_path):
             "finalists unit",
             "imported_times origin",
             "imported_times params",
+            "trials gpu_mhz",
+            "finalists gpu_mhz",
             *(f"{table} device_{time}us" for table in ("trials", "finalists") for time in ("", "spread_")),
         ):
             connection.execute("ALTER TABLE {} DROP COLUMN {}".format(*column.split()))
