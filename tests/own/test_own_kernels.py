@@ -131,7 +131,7 @@ def test_results_outlive_their_file_and_notice_an_edit(tuner, tmp_path, device):
     # An edit that breaks the kernel takes its earlier result out of the table.
     file.write_text(FILE.format(code="sum += undeclared;"))
     for more in ([], ["--method=direct", "--trials=3"]):
-        assert "mine         build-error" in tuner(*sweep, "--method", "mine.py", *more).out
+        assert "mine build-error" in " ".join(tuner(*sweep, "--method", "mine.py", *more).out.split())
         assert [one.method for one in Table.from_db("tuner.db").measured[LAYER]] == ["direct"]
 
 
