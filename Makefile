@@ -37,7 +37,7 @@ test: lint
 test-acl: $(VENV)/dev-intel
 	scripts/with-acl.sh $(BIN)/pytest -q -m acl tests/libraries
 
-# Downloads Debian 13's Mesa, with its compilers for Mali and Adreno. See docs/devices.md.
+# Downloads Debian 13's Mesa, with its compilers for Mali and Adreno. See docs/mobile.md.
 test-mobile: $(VENV)/dev-$(EXTRAS)
 	scripts/with-mesa.sh $(PYTEST) -m mobile tests/mobile
 

@@ -110,4 +110,5 @@ def adreno(tmp_path):
     loader = real["TUNER_OPENCL_LIBRARY"]
     options = ["-shared", "-fPIC", f'-DREAL="{loader}"', "-Wl,--no-as-needed", loader]
     shim = compiled(Path(__file__).parent / "device" / "adreno_shim.c", tmp_path / "shim.so", *options)
-    return lambda model: real | {"TUNER_OPENCL_LIBRARY": str(shim), "ADRENO": model}
+    shimmed = real | {"TUNER_OPENCL_LIBRARY": str(shim), "ADRENO_CONTEXTS": str(tmp_path / "contexts")}
+    return lambda model: shimmed | {"ADRENO": model}

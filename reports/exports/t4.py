@@ -18,6 +18,7 @@ _INVALIDITY = {  # any other status is "runtime"
     Status.NOT_APPLICABLE: "constraints",
     Status.TOO_LARGE: "constraints",
     Status.OVER_WORKSPACE: "constraints",
+    Status.SPILLS: "constraints",
     Status.BUILD_ERROR: "compile",
     Status.BUILD_TIMEOUT: "timeout",
     Status.TIMEOUT: "timeout",

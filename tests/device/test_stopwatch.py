@@ -27,7 +27,8 @@ class MadeUpGpu(Stopwatch):
 
     def __init__(self, runs_us, launch_us, events=1.0):
         super().__init__()
-        self._target, self._plans = Target(), [default_plan(Target())] * len(runs_us)
+        self._target = Target(vendor="NVIDIA")
+        self._plans = [default_plan(self._target)] * len(runs_us)
         self.runs_us, self.launch_us, self.events, self.rng = runs_us, launch_us, events, random.Random(0)
 
     def _warm(self, step):
@@ -60,6 +61,14 @@ def test_the_devices_time_shows_behind_any_cost_of_launching(launch_us):
 def test_false_event_times_give_no_time_on_the_device(events):
     (found,) = MadeUpGpu([100.0], 7, events)._time_finalists(CHECKED, 60)
     assert (found.device_us, found.time_us) == (None, pytest.approx(100, rel=0.01))
+
+
+@pytest.mark.parametrize(("periods_us", "left"), [([90] * 9, 6), ([300, 200, 150, 100, 99, 99, 99, 99], 2)])
+def test_a_mobile_gpu_is_warmed_until_its_clock_has_stopped_rising(periods_us, left):
+    gpu, periods = MadeUpGpu([100.0], 7), iter(periods_us)
+    gpu._target, gpu._fastest_in_a_period = Target(name="Mali-G52"), lambda _: next(periods)
+    gpu._warm_up(0, 100.0)
+    assert len(list(periods)) == left
 
 
 def test_on_a_real_device_the_runs_lie_between_the_busy_kernel_and_the_end(cpu):

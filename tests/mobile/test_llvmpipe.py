@@ -13,7 +13,7 @@ from tests.layers import KINDS, error_limit, random_case
 from tests.mobile.compilers import ARM_LIBRARIES
 from tests.model.graphs import assert_close, random_net
 from tests.runtime.native import compiled
-from tuner import Model
+from tuner import Model, read_trials
 from tuner.device.measure.answers import Answers
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor
@@ -78,6 +78,6 @@ def test_the_aarch64_runner_verifies_a_layer_through_ssh(tmp_path):
     finally:
         board.close()
     assert done.returncode == 0, done.stderr
-    (trial,) = json.loads(tuner("trials", "--format=json", cwd=tmp_path).stdout)
+    (trial,) = read_trials(tmp_path / "tuner.db").to_dict("records")
     assert (trial["status"], "llvmpipe" in trial["device"]) == ("ok", True)
     assert "128 bits" in trial["device"]  # Neon's width, where this machine's own llvmpipe has 256

@@ -22,7 +22,7 @@
 // ROW_WIDTH, COPY_WIDTH   vector widths for reading a row of the tile, and for copying the weights
 // STAGE           results pass through local memory, so that channel counts that fit no vector are still
 //                 written by neighbouring work-items to neighbouring addresses
-// Types, tensors, the window and MESA are in common.cl, and WRITE_* and ALL_CHANNELS are in epilogue.cl.
+// Types, tensors and the window are in common.cl, and WRITE_* and ALL_CHANNELS are in epilogue.cl.
 
 #define VECTORS CEIL_DIV(ITEM_K, K_WIDTH)
 #define BLOCK_Y (GROUP_Y * ITEM_Y)
@@ -58,6 +58,7 @@ typedef Sums Pixel[VECTORS];
 typedef ACC Pixel[HALO ? 1 : STEP_C];
 #define FACTOR(pixel, c, v) pixel[c]
 #endif
+typedef Pixel Row[PATCH_W]; // passed whole: Mesa keeps a patch in memory if it is reached through its first pixel
 
 #if HALO
 #define INNER_C 1
@@ -87,20 +88,20 @@ INLINE void load_tile(__local ACC *tile, __global const IN_TYPE *in, int top, in
     }
 }
 
-INLINE void load_row(Pixel *row, __local const ACC *from)
+INLINE void load_row(Row *row, __local const ACC *from)
 {
     UNROLL for (uint x = 0; x < PATCH_W; x += ROW_WIDTH) {
         const VEC(ACC, ROW_WIDTH) values = LOCAL_VEC(ROW_WIDTH, from + x);
         UNROLL for (uint lane = 0; lane < ROW_WIDTH; lane++)
             if (x + lane < PATCH_W)
-                row[x + lane][0] = LANE(values, lane);
+                (*row)[x + lane][0] = LANE(values, lane);
     }
 }
 #else
 #define INNER_C STEP_C
 #define WEIGHT(at) READ(RHS_TYPE, K_WIDTH, filter + (at))
 
-INLINE void load_row(Pixel *row, __global const IN_TYPE *in, int y, int left, uint first_c, bool interior, EPILOGUE)
+INLINE void load_row(Row *row, __global const IN_TYPE *in, int y, int left, uint first_c, bool interior, EPILOGUE)
 {
     UNROLL for (uint column = 0; column < PATCH_W; column++) {
         const int x = left + (int)PATCH_X(column);
@@ -108,24 +109,18 @@ INLINE void load_row(Pixel *row, __global const IN_TYPE *in, int y, int left, ui
         __global const IN_TYPE *from = in + (y * IN_STRIDE_H + left * IN_STRIDE_W) + PATCH_X(column) * IN_STRIDE_W;
 #if DEPTHWISE
         UNROLL for (uint v = 0; v < VECTORS; v++)
-            row[column][v] = inside ? READ_INPUT(K_WIDTH, from + v * K_WIDTH) : (Sums)(0);
+            (*row)[column][v] = inside ? READ_INPUT(K_WIDTH, from + v * K_WIDTH) : (Sums)(0);
 #else
         UNROLL for (uint c = 0; c < STEP_C; c += LOAD_WIDTH) {
             VEC(ACC, LOAD_WIDTH) values = 0;
             if (inside & (IN_C % STEP_C == 0 || first_c + c < IN_C))
                 values = READ_INPUT(LOAD_WIDTH, from + (first_c + c) * IN_STRIDE_C);
             UNROLL for (uint lane = 0; lane < LOAD_WIDTH; lane++)
-                row[column][c + lane] = LANE(values, lane);
+                (*row)[column][c + lane] = LANE(values, lane);
         }
 #endif
     }
 }
-#endif
-
-// Mesa would reach a row's start through a cast, and so keep the patch in memory. Its front end cannot tell that this
-// index is 0.
-#if MESA
-#define load_row(row, ...) load_row(&(row)[LOCAL_INDEX * 0], __VA_ARGS__)
 #endif
 
 INLINE void sum_up(Sums sums[ITEM_Y][ITEM_X][VECTORS], __local ACC *memory, __global const IN_TYPE *in,
@@ -152,7 +147,7 @@ INLINE void sum_up(Sums sums[ITEM_Y][ITEM_X][VECTORS], __local ACC *memory, __gl
 #else
             __global const RHS_TYPE *filter = weights + (chunk * CHUNK_WEIGHTS + first_weight);
 #endif
-            Pixel patch[PATCH_H][PATCH_W];
+            Row patch[PATCH_H];
             UNROLL for (uint ty = 0; ty < TAPS_Y; ty++) {
                 // Each row is loaded just before its first use, so that few are live at once.
                 UNROLL for (uint y = 0; y < ITEM_Y; y++) {
@@ -160,9 +155,9 @@ INLINE void sum_up(Sums sums[ITEM_Y][ITEM_X][VECTORS], __local ACC *memory, __gl
                     if (y + 1 < ITEM_Y && ty * DILATION_Y >= HOP_Y && HOP_Y % DILATION_Y == 0)
                         continue;
 #if HALO
-                    load_row(patch[row], corner + PATCH_Y(row) * TILE_PITCH);
+                    load_row(&patch[row], corner + PATCH_Y(row) * TILE_PITCH);
 #else
-                    load_row(patch[row], in, top + (int)(down + PATCH_Y(row)), left + (int)along, chunk * STEP_C, interior, epilogue);
+                    load_row(&patch[row], in, top + (int)(down + PATCH_Y(row)), left + (int)along, chunk * STEP_C, interior, epilogue);
 #endif
                 }
                 UNROLL for (uint tx = 0; tx < TAPS_X; tx++)

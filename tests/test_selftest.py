@@ -1,0 +1,57 @@
+"""`tuner selftest` on a few of its checks. tests/mobile runs all of them."""
+
+import getpass
+import json
+import socket
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from tuner.kernels import matmul
+from tuner.kernels.core.target import Target
+from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.probes.features import claimed
+from tuner.selftest import forms, operators
+from tuner.selftest.results import without_folders
+
+
+def test_every_form_of_every_device_has_a_case():
+    extensions = ["cl_arm_integer_dot_product_accumulate_int8", "cl_qcom_dot_product8"]
+    targets = (
+        Target(vendor="NVIDIA", features=claimed((), 9)),
+        Target(vendor="Intel", features=("subgroups",)),
+        Target(name="Mali-G610", max_image_size=(8192, 8192), features=claimed(extensions)),
+    )
+    cases = [case for target in targets for case in forms.form_cases(target)]
+    assert {case.name for case in cases} >= {*matmul.FORMS, "plain", "halo"}
+    assert {case.method for case in cases} == set(METHOD_NAMES)
+
+
+@pytest.mark.slow
+def test_a_wrong_kernel_is_named_and_the_file_holds_nothing_personal(tuner, cpu, tmp_path, monkeypatch):
+    sound = forms.form_cases(cpu.target)[0]
+    half = tuple(replace(one, groups=one.groups // 2) for one in sound.plan.run)
+    cases = [sound, sound._replace(name="cut short", plan=replace(sound.plan, run=half))]
+    monkeypatch.setattr(forms, "form_cases", lambda _: cases)
+    monkeypatch.setattr(operators, "check_operators", partial(operators.check_operators, names=["softmax"]))
+    assert "cut short" in tuner("selftest", "--device=cpu", "-o", "found.json", code=1).out
+    text = (tmp_path / "found.json").read_text()
+    checks = json.loads(text)["checks"]
+    assert [one["status"] for one in checks] == ["ok", "wrong", "ok", "ok"]
+    assert all(one["time_us"] > 0 for one in checks if one["status"] == "ok")
+    assert not any(f'"{word}' in text for word in (socket.gethostname(), getpass.getuser(), "/"))
+
+
+@pytest.mark.parametrize(
+    ("message", "kept"),
+    [
+        ("/tmp/pocl-ab/c/program.cl:3:1: error: x / y", "program.cl:3:1: error: x / y"),
+        (r"C:\Users\someone\a.cl:3: error", "a.cl:3: error"),
+        (f"cannot write {Path.home()}/.cache/x", "cannot write x"),
+        ("error: a[i]/b/c", "error: a[i]/b/c"),
+    ],
+)
+def test_folders_are_taken_out_of_messages(message, kept):
+    assert without_folders(message) == kept
