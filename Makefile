@@ -14,9 +14,15 @@ LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_s
 
 .PHONY: demo lint quick test test-acl test-mobile lowest runtime
 
+# It tunes a small network in build/demo. A second run goes on from the results that are there.
 demo: runtime
-	$(BIN)/tuner sweep
-	$(BIN)/tuner report
+	$(BIN)/pip install -q --disable-pip-version-check onnx onnxruntime
+	mkdir -p build/demo
+	cd build/demo && export PATH="$(abspath $(BIN)):$$PATH" && \
+	python ../../examples/small_network.py network.onnx && \
+	tuner sweep network.onnx --whole --time 110s && \
+	tuner report && \
+	python ../../examples/before_and_after.py network.onnx
 
 # The tests start hundreds of processes, which would each compile the sources if bytecode writing is off.
 lint: $(VENV)/dev-$(EXTRAS) runtime

@@ -4,7 +4,7 @@
 #   scripts/with-acl.sh .venv/bin/tuner sweep resnet50 --library acl
 #
 # The packages are unpacked into build/acl, and nothing is installed. They need a newer C library than older releases
-# have, so that is unpacked too, and programs are linked to run on it.
+# have, so that is unpacked too, and $CXXFLAGS and $LDFLAGS make a program that runs on it.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)/build/acl
 
@@ -14,6 +14,7 @@ if [ ! -e "$root/unpacked" ]; then
 fi
 
 libraries=$root/usr/lib/$(uname -m)-linux-gnu
-export TUNER_LIBRARY_PATH=$root/usr
-export LDFLAGS="-Wl,--allow-shlib-undefined,--disable-new-dtags,--dynamic-linker=$(echo "$libraries"/ld-linux-*)"
+export TUNER_LIBRARY_PATH=$root/usr CXXFLAGS="-I$root/usr/include/$(uname -m)-linux-gnu"
+export LDFLAGS="-L$libraries -Wl,-rpath,$libraries,--allow-shlib-undefined,--disable-new-dtags"
+LDFLAGS+=",--dynamic-linker=$(echo "$libraries"/ld-linux-*)"
 exec "$@"
