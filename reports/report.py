@@ -67,7 +67,7 @@ def make_report(
         from tuner.reports.html.render import render_page
 
         pages = list(zip(devices, map(assess_, devices), searches, strict=True))
-        return render_page(pages, nothing, detail=detail)
+        return render_page(pages, nothing, only_these_methods=bool(scope.methods))
     blocks: list[Block] = []
     for results, chosen in zip(devices, shown, strict=True):
         label = labeller([one.layer for one in results.by_layer]) if format_ == "text" else short_label

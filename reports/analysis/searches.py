@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from tuner.db.history import Step
 from tuner.db.store import Store
@@ -20,57 +20,65 @@ _MAX_TRIALS = 100  # of one search, that are read for its parameters
 
 
 @dataclass(frozen=True)
+class Failure:
+    status: str
+    trials: int
+    example: str  # the first line of a message
+
+
+@dataclass(frozen=True)
 class Search:
-    """Of one method on one layer. `variation` is the sum of squares of its log times about their mean."""
+    """Of one method on one layer. `variation` is the sum of squares of its log times about their mean.
+
+    The last record need not be the method's reported time. That comes from the final round, which times
+    its finalists again, and which the fastest trial may never have reached.
+    """
 
     layer: Layer
     method: str
     trials: int
     records: Sequence[tuple[int, float]]  # the number and screened time of each trial that beat all before it
+    retimed_us: float | None  # the last record's time in the final round; None unless it passed that round
     variation: float
     explained: dict[str, float]  # of that, by each parameter alone
+    failures: Sequence[Failure]
 
 
-@dataclass
-class Failure:
-    example: str
-    methods: Counter[str] = field(default_factory=Counter)
-
-
-@dataclass(frozen=True)
-class Searches:
-    searches: Sequence[Search]
-    failures: dict[str, Failure]  # by status
-
-
-def read_searches(store: Store, results: DeviceResults) -> Searches:
+def read_searches(store: Store, results: DeviceResults) -> list[Search]:
     """Each layer's trials are those of the driver that its result is from."""
     by_layer = {result.layer: result for result in results.by_layer}
-    searches, failures = [], dict[str, Failure]()
-    for driver in sorted({result.driver for result in results.by_layer}):
-        for layer, method, steps in store.history(replace(results.target, driver=driver)):
-            result = by_layer.get(layer)
-            if result is None or result.driver != driver or method not in results.methods:
-                continue
-            statuses = [_status(step, layer.dtype, results.limits) for step in steps]
-            searches.append(_search(layer, method, steps, statuses))
-            failed = [(s, step.message) for s, step in zip(statuses, steps, strict=True) if s != Status.OK]
-            for status, message in (*failed, *_failed_finalists(result, method, results.limits)):
-                failure = failures.setdefault(status, Failure(""))
-                failure.methods[method] += 1
-                failure.example = failure.example or message.strip().partition("\n")[0][:200]
-    return Searches(searches, failures)
+    return [
+        _search(by_layer[layer], method, steps, results.limits)
+        for driver in sorted({result.driver for result in results.by_layer})
+        for layer, method, steps in store.history(replace(results.target, driver=driver))
+        if layer in by_layer and by_layer[layer].driver == driver and method in results.methods
+    ]
 
 
-def importance(searches: Iterable[Search]) -> dict[str, float]:
-    """The share of the variation within these searches that each parameter explains, the largest first."""
-    explained, variation = defaultdict[str, float](float), 0.0
-    for search in searches:
-        variation += search.variation
-        for name, amount in search.explained.items():
-            explained[name] += amount
-    ranked = sorted(explained.items(), key=lambda item: -item[1])
-    return {name: amount / variation for name, amount in ranked if amount > 0}
+def _search(result: LayerResult, method: str, steps: Sequence[Step], limits: Limits) -> Search:
+    records: list[tuple[int, float]] = []
+    messages = defaultdict[str, list[str]](list)  # of the failures, by status
+    for number, step in enumerate(steps, 1):
+        if (status := _status(step, result.layer.dtype, limits)) != Status.OK:
+            messages[status].append(step.message)
+        elif step.time_us and (not records or step.time_us < records[-1][1]):
+            records.append((number, step.time_us))
+
+    retimed_us = None
+    for one in (one for one in result.finalists if one.trial.method == method):
+        if (status := judge(one, limits)) is Status.OK:
+            if records and one.trial.outcome.time_us == records[-1][1]:
+                retimed_us = one.outcome.time_us
+        elif one.trial.status(limits) is Status.OK:  # so it is not yet counted
+            messages[status].append(one.outcome.message)
+
+    failures = [
+        Failure(status, len(own), next(filter(None, own), "").strip().partition("\n")[0][:200])
+        for status, own in messages.items()
+    ]
+    timed = [(step.params, math.log(step.time_us)) for step in steps[:_MAX_TRIALS] if step.time_us]
+    variation, explained = _explain(timed) if len(timed) >= MIN_TRIALS else (0.0, {})
+    return Search(result.layer, method, len(steps), records, retimed_us, variation, explained, failures)
 
 
 def _status(step: Step, dtype: str, limits: Limits) -> str:
@@ -81,24 +89,6 @@ def _status(step: Step, dtype: str, limits: Limits) -> str:
     if dtype == "f16" and not limits.admits(json.loads(step.params)):
         return Status.INACCURATE
     return Status.OK if limits.has_room(step.workspace_bytes) else Status.OVER_WORKSPACE
-
-
-def _failed_finalists(result: LayerResult, method: str, limits: Limits) -> Iterable[tuple[str, str]]:
-    """Those that passed their screening, and so are not yet counted."""
-    for one in result.finalists:
-        failed = one.trial.method == method and judge(one, limits) is not Status.OK
-        if failed and judge(replace(one, outcome=one.trial.outcome), limits) is Status.OK:
-            yield judge(one, limits), one.outcome.message
-
-
-def _search(layer: Layer, method: str, steps: Sequence[Step], statuses: Sequence[str]) -> Search:
-    records: list[tuple[int, float]] = []
-    for number, (step, status) in enumerate(zip(steps, statuses, strict=True), 1):
-        if status == Status.OK and step.time_us and (not records or step.time_us < records[-1][1]):
-            records.append((number, step.time_us))
-    timed = [(step.params, math.log(step.time_us)) for step in steps[:_MAX_TRIALS] if step.time_us]
-    variation, explained = _explain(timed) if len(timed) >= MIN_TRIALS else (0.0, {})
-    return Search(layer, method, len(steps), records, variation, explained)
 
 
 def _explain(timed: Sequence[tuple[str, float]]) -> tuple[float, dict[str, float]]:

@@ -1,0 +1,172 @@
+"""A device's results as the page's JSON. Figures are by layer, so that the page can total any of them."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from tuner.db.records import Finalist
+from tuner.errors import Status
+from tuner.escape import terminal_text
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.libraries import library_module
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.network import distinct
+from tuner.kernels.core.space import format_params
+from tuner.kernels.probes.peak_rates import BEATEN
+from tuner.reports.analysis.disagreement import disagreements
+from tuner.reports.analysis.searches import Search
+from tuner.reports.wording import cause, method_text
+from tuner.results.devices import DeviceResults
+from tuner.results.layers import UNCONFIRMED, LayerResult, MethodResult
+from tuner.results.picking import judge, time_us
+
+_ELEMENT_BYTES = {"f32": 4, "f16": 2}  # quantised types take one
+# The peak rates of the arithmetic that a type's kernels may use.
+_UNITS = {"f32": ("f32", "mma_f32"), "f16": ("f32", "f16", "mma_f16")}
+_QUANTISED_UNITS = ("int32", "dot_int8", "mma_int8")
+
+
+def results_data(results: DeviceResults, searches: Sequence[Search]) -> dict[str, Any]:
+    target, limits = results.target, results.limits
+    by_method = {(search.layer, search.method): search for search in searches}
+    uses = defaultdict[Layer, list[tuple[int, int]]](list)
+    for number, network in enumerate(results.networks):
+        for layer in distinct(network.layers):
+            uses[layer].append((number, layer.count))
+    dtypes = sorted({result.layer.dtype for result in results.by_layer})
+    summary = library_module(target.library, "exports").summary(results) if target.library else ()
+    return {
+        "label": terminal_text(results.label),
+        "driver": terminal_text(target.driver),
+        "imported": target.imported,
+        "ours": target.runs_ours,
+        "cpu": target.kind == "cpu",
+        "methods": results.methods,
+        "libraryNotes": list(summary),
+        "errorLimits": {dtype: limits.error_limit(dtype) for dtype in dtypes},
+        "workspaceLimit": limits.max_workspace,
+        "peakRates": results.peak_rates,
+        "roofs": {dtype: _fastest_unit(results, dtype) for dtype in dtypes if results.peak_rates},
+        "networks": [
+            {
+                "name": terminal_text(name),
+                "skipped": [(terminal_text(s.name), s.count, terminal_text(s.reason)) for s in one.skipped],
+            }
+            for one, name in zip(results.networks, _network_names(results), strict=True)
+        ],
+        "layers": [_layer(results, one, by_method) | {"uses": uses[one.layer]} for one in results.by_layer],
+    }
+
+
+def short_name(name: str) -> str:
+    """Exporters repeat each module's parent: `/layer1/layer1.0/conv1/Conv` becomes `layer1.0/conv1/Conv`."""
+    return re.sub(r"(?<![^/])([^/]+)/(?=\1\.)", "", name).removeprefix("/")
+
+
+def rounded(value: float | None, digits: int = 6) -> float | None:
+    return float(f"{value:.{digits}g}") if value is not None and math.isfinite(value) else None
+
+
+def _network_names(results: DeviceResults) -> list[str]:
+    """Without their folders, unless only those tell them apart."""
+    names = [network.name for network in results.networks]
+    short = [re.sub(r"^[^\s<]*/(?=[^/]+\.\w+( \(|$))", "", name) for name in names]
+    return short if len(set(short)) == len(names) else names
+
+
+def _fastest_unit(results: DeviceResults, dtype: str) -> str:
+    winners = (one.winner for one in results.by_layer if one.winner and one.layer.dtype == dtype)
+    tf32 = ("mma_tf32",) * any(winner.trial.params.get("tf32", 0) == 1 for winner in winners)
+    units = [unit for unit in _UNITS.get(dtype, _QUANTISED_UNITS) + tf32 if unit in results.peak_rates]
+    return max(units, key=results.peak_rates.__getitem__, default="f32")
+
+
+def _layer(
+    results: DeviceResults, result: LayerResult, searches: Mapping[tuple[Layer, str], Search]
+) -> dict[str, Any]:
+    layer, winner, share = result.layer, result.winner, results.lower_bounds.get(result.layer)
+    names = [terminal_text(name) for name in layer.name.split(" | ") if name]
+    elements = sum(map(math.prod, (layer.input_shape, layer.weight_shape, layer.output_shape)))
+    flags = {"tied": result.tied, "noisy": result.noisy, "stale": result.stale}
+    return _present(
+        name=short_name(names[0]) if names else "",
+        names=names,
+        shape=layer.describe(),
+        columns=list(layer.to_columns().values()),
+        winner=winner and winner.trial.method,
+        flags=[flag for flag, holds in flags.items() if holds],
+        us=rounded(result.best_us),
+        deviceUs=rounded(winner.outcome.device_us if winner else None),
+        defaultUs=rounded(result.default_us),
+        defaultDeviceUs=rounded(result.default.device_us if result.default else None),
+        gain=rounded(result.gain),
+        gflops=rounded(result.best_us and layer.operations / result.best_us / 1e3),
+        intensity=rounded(layer.operations / elements / _ELEMENT_BYTES.get(layer.dtype, 1)),
+        ofBound=share and rounded(share.of_bound, 3),
+        bound=share and share.bound,
+        beatsPeak=share and share.of_bound > BEATEN and share.bound != "memory",
+        acl={rule: (one.pick, rounded(one.slowdown)) for rule, one in disagreements(results, result).items()},
+        methods=[
+            _method(results, result, entry, searches.get((layer, method)))
+            for method, entry in result.entries.items()
+        ],
+        finalists=[] if results.target.imported else list(_finalists(result, results.limits)),
+    )
+
+
+def _method(
+    results: DeviceResults, result: LayerResult, entry: MethodResult, search: Search | None
+) -> dict[str, Any]:
+    timed = entry.status in (Status.OK, UNCONFIRMED)
+    data = _present(
+        name=entry.method,
+        status=entry.status,
+        cause=None if timed else terminal_text(cause(entry, results.limits)),
+        search=search and _search(search),
+    )
+    if not (timed and entry.trial and entry.outcome):
+        return data
+    trial, outcome, checked = entry.trial, entry.outcome, not results.target.imported
+    stages = outcome.stage_times_us or trial.outcome.stage_times_us
+    return data | _present(
+        us=rounded(outcome.time_us),
+        screenedUs=rounded(trial.outcome.time_us) if entry.ok else None,
+        spreadUs=rounded(outcome.spread_us, 3),
+        deviceUs=rounded(outcome.device_us),
+        slowdown=rounded(result.slowdown(outcome), 4) if entry.ok else None,
+        tied=entry.method in result.tied,
+        stale=entry.stale,
+        error=rounded(outcome.error, 2) if checked else None,
+        workspaceBytes=trial.workspace_bytes if checked else None,
+        params=terminal_text(format_params(trial.params)),
+        stages=[(terminal_text(name), rounded(us, 4)) for name, us in stages.items()] or None,
+    )
+
+
+def _search(search: Search) -> dict[str, Any]:
+    return _present(
+        trials=search.trials,
+        records=[(number, rounded(best_us)) for number, best_us in search.records],
+        retimedUs=rounded(search.retimed_us),
+        variation=rounded(search.variation, 3),
+        explained=[(terminal_text(name), rounded(part, 3)) for name, part in search.explained.items()],
+        failures=[(one.status, one.trials, terminal_text(one.example)) for one in search.failures],
+    )
+
+
+def _finalists(result: LayerResult, limits: Limits) -> Iterator[tuple[object, ...]]:
+    """The fastest of each method and tile, within the limits and outside them."""
+    fastest: dict[tuple[str, bool], Finalist] = {}
+    for one in sorted(result.finalists, key=time_us):
+        if one.outcome.time_us:
+            fastest.setdefault((method_text(one), judge(one, limits) is Status.OK), one)
+    for (text, allowed), one in fastest.items():
+        error = rounded(one.outcome.error, 2)
+        yield one.trial.method, terminal_text(text), error, rounded(time_us(one)), allowed
+
+
+def _present(**fields: object) -> dict[str, Any]:
+    """Leaves out what is None or False, which the scripts read alike when it is missing."""
+    return {name: value for name, value in fields.items() if value is not None and value is not False}

@@ -1,0 +1,102 @@
+// "Which method for this layer?": reads the form, and says what the table chooses and why.
+
+const AXES = {
+  kernel: ["kernel_h", "kernel_w"], stride: ["stride_h", "stride_w"], dilation: ["dilation_h", "dilation_w"],
+  padding: ["pad_top", "pad_bottom", "pad_left", "pad_right"],
+};
+const FIELDS = [...document.querySelector("#ask form").elements];
+const fieldName = (field) => field.name.slice("ask.".length);
+
+// The form's text for a layer, by the keys of the address.
+function fieldsOf(sizes) {
+  return Object.fromEntries(FIELDS.map((field) => {
+    const name = fieldName(field);
+    const values = (AXES[name] ?? [name]).map((column) => sizes[column] ?? "none");
+    const text = unique(values).length > 1 ? values.join(name === "padding" ? "," : "x") : String(values[0]);
+    return [field.name, name === "bias" ? (sizes.bias ? "yes" : "no") : text];
+  }));
+}
+
+// Returns the layer's sizes, or a sentence that says what is wrong with it.
+function readForm() {
+  const columns = {};
+  let same = false;
+  for (const field of FIELDS) {
+    const [name, text] = [fieldName(field), field.value.trim().toLowerCase()];
+    if (field.options) {
+      if (!text) return `Choose the layer's ${name}.`;
+      columns[name] = name === "bias" ? text === "yes" : text === "none" ? null : text;
+      continue;
+    }
+    const [names, low] = [AXES[name] ?? [name], name === "padding" ? 0 : 1];
+    const named = name === "padding" && ["same", "valid"].includes(text);
+    same ||= named && text === "same";
+    const values = named ? [0] : text.split(/\s*[x×,\s]\s*/).map((part) => (/^\d+$/.test(part) ? Number(part) : NaN));
+    if (![1, names.length].includes(values.length) || !values.every((value) => value >= low && value <= DATA.maxSize)) {
+      const others = { 1: "", 2: ", or two as height x width", 4: ", four as top, bottom, left, right, or the word same" }[names.length];
+      return `${field.parentNode.firstChild.data.trim()} takes a whole number from ${low} to ${whole(DATA.maxSize)}${others}.`;
+    }
+    names.forEach((column, at) => (columns[column] = values[at % values.length]));
+  }
+  if (same) {
+    for (const [size, axis, before, after] of [["height", "h", "pad_top", "pad_bottom"], ["width", "w", "pad_left", "pad_right"]]) {
+      const [length, stride] = [columns[size], columns[`stride_${axis}`]];
+      const total = Math.max(0, sizesOf(columns)[`span_${axis}`] - 1 - ((length - 1) % stride));
+      [columns[before], columns[after]] = [Math.floor(total / 2), Math.ceil(total / 2)];
+    }
+  }
+  const s = sizesOf(columns);
+  if (s.in_channels % s.groups || s.out_channels % s.groups) return "The groups must divide both the input and the output channels.";
+  if (s.out_height < 1 || s.out_width < 1) return `The kernel spans ${s.span_h}x${s.span_w}, which is more than the padded input.`;
+  const elements = Math.max(s.batch * s.height * s.width * s.in_channels, s.outputs, s.out_channels * s.reduction);
+  return elements > DATA.maxElements ? `A tensor may have at most ${whole(DATA.maxElements)} elements.` : s;
+}
+
+const SOURCES = { measured: "measured winner", rule: "chosen by the rule", default: "the default", fallback: "best on the measured layers" };
+
+function askSection(view) {
+  const sizes = readForm();
+  if (typeof sizes === "string") return warning(sizes);
+  const { device } = view;
+  const found = lookUp(device, sizes);
+  const [first, ...others] = found.choices;
+  const headline = make("p.answer", { "data-source": first?.source ?? "none" },
+    first ? [make("b", methodName(first.method)), make("span.badge", SOURCES[first.source])] : make("b", "No method applies"));
+  if (first?.source === "measured") return [headline, measuredAnswer(found.layer, first.method)];
+
+  const table = device.lookup;
+  const refused = device.methods.map((method) => [method, refusal(table, method, sizes)]).filter(([, reason]) => reason);
+  const file = first && device.ours && new Map(table.own).get(first.method)?.file;
+  const alike = !found.layer && device.layers.find((layer) =>
+    layer.winner && DATA.columns.every((column) => ["bias", "activation"].includes(column) || layer.sizes[column] === sizes[column]));
+  return [
+    headline,
+    make("p", found.layer ? "This layer has no winner. " : "This layer was not measured. ", reasonFor(found, sizes)),
+    alike && make("p", "With another bias or activation it was measured, and ", layerLink(alike, `${alike.winner} won`), "."),
+    file && warning("This method is yours. A lookup prefers it only once ", code(file), " is loaded."),
+    first && device.ours && (device.workspaceLimit === null ? note : warning)(
+      "A lookup also passes over a method that does not fit the device",
+      device.workspaceLimit !== null && ` or the workspace limit of ${digits(megabytes(device.workspaceLimit))} MB`,
+      ", which this page cannot tell.", others.length > 0 && ` Next in line: ${others.map((one) => one.method).join(", ")}.`),
+    refused.map(([method, reason]) => note(`Not ${method}: ${reason}.`)),
+  ];
+}
+
+function measuredAnswer(layer, method) {
+  if (method !== layer.winner) return make("p", `Today's kernels can no longer run the measured winner, ${layer.winner}, so this method stands in.`);
+  return [
+    make("p", `This very layer was measured, and it takes ${digits(layer.us)} µs.`, flags(layer)),
+    make("p", layerLink(layer, "See its methods and parameters"), "."),
+  ];
+}
+
+function reasonFor({ rule, region, choices: [first] }, sizes) {
+  if (first?.source === "rule") {
+    const where = region.ranges.length ? ["where ", conditions(region.ranges)] : "for every such layer";
+    return ["The rule puts this method first, of those that apply, ", where, "."];
+  }
+  const why = !rule ? `There is no rule for ${kindOf(sizes)}`
+    : region?.methods.length ? "None of the rule's methods applies to it" : "It is unlike the layers that the rule was fitted to";
+  const so = { default: ", so it gets the untuned guess.", fallback: ", so it gets the method that lost least on the measured layers, of those that apply." };
+  return why + (so[first?.source] ?? ".");
+}

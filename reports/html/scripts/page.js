@@ -1,0 +1,98 @@
+// Fills each section for each device, and again when the address or the window changes.
+
+// A section takes a device's view and returns its content. `needs` is the list that must not be empty.
+const SECTIONS = {
+  summary: { show: summarySection, needs: "layers" },
+  layers: { show: layersSection, needs: "layers", acrossDevices: devicesSideBySide },
+  methods: { show: methodsSection, needs: "layers" },
+  ask: { show: askSection },
+  rule: { show: ruleSection, needs: "won" },
+  roofline: { show: rooflineSection, needs: "won" },
+  error: { show: errorSection, needs: "won" },
+  search: { show: searchSection, needs: "layers" },
+  failures: { show: failuresSection, needs: "layers" },
+};
+const FILTER = document.getElementById("filter");
+const shownFor = new Map(); // by section, the part of the state that it was last filled for
+
+for (const device of DATA.devices) {
+  for (const layer of device.layers) {
+    layer.sizes = sizesOf(Object.fromEntries(DATA.columns.map((name, at) => [name, layer.columns[at]])));
+    layer.kind = kindOf(layer.sizes);
+    if (unfinished(layer)) layer.flags.push("unfinished");
+    if (layer.methods.some((method) => method.status === "unmeasured")) layer.flags.push("unmeasured");
+    if (layer.beatsPeak) layer.flags.push("beats-peak");
+    const networks = layer.uses.map(([at]) => device.networks[at].name);
+    const flagWords = layer.flags.map((name) => `is:${name}`);
+    layer.searchText = [layer.name, ...layer.names, layer.shape, ...networks, ...flagWords].join(" ").toLowerCase();
+  }
+}
+const ALL_LAYERS = DATA.devices.flatMap((device) => device.layers);
+const FIRST_QUESTION = fieldsOf(largestFirst(ALL_LAYERS, (layer) => layer.us ?? 0)[0].sizes);
+
+function panel(view, { show, needs }) {
+  const nothing = view.layers.length ? "No layer has a winner." : "No layer matches the filter.";
+  return make("div.panel", DATA.devices.length > 1 && make("h3", view.device.label), needs && !view[needs].length ? note(nothing) : show(view));
+}
+
+function showControls(views) {
+  // Setting a value that is there already would move the caret.
+  const set = (field, value) => field.value !== value && (field.value = value);
+  for (const key of FILTERS) set(FILTER.elements[key], state.get(key) ?? "");
+  const asked = FIELDS.some((field) => state.has(field.name));
+  for (const field of FIELDS) set(field, asked ? state.get(field.name) ?? "" : FIRST_QUESTION[field.name]);
+  const count = (layers) => unique(layers.map((layer) => layer.shape)).length;
+  const filtered = FILTERS.some((key) => state.has(key));
+  const matching = filtered ? `${whole(count(views.flatMap((view) => view.layers)))} of ` : "";
+  FILTER.querySelector("output").value = matching + counted(count(ALL_LAYERS), "layer");
+  FILTER.querySelector("button").hidden = !filtered;
+  document.documentElement.style.scrollPaddingTop = `${document.getElementById("bar").offsetHeight + 8}px`;
+}
+
+function render() {
+  state = new URLSearchParams(location.hash.slice(1));
+  const views = chosenDevices().map(viewOf);
+  showControls(views);
+  for (const [id, section] of Object.entries(SECTIONS)) {
+    const own = [...state].filter(([key]) => FILTERS.includes(key) || key.startsWith(`${id}.`));
+    const wanted = JSON.stringify([own.sort(), document.body.clientWidth, pageColour("ink")]);
+    if (shownFor.get(id) === wanted) continue;
+    shownFor.set(id, wanted);
+    const panels = document.querySelector(`#${id} .panels`);
+    for (const area of panels.querySelectorAll(".plot:not(:empty)")) Plotly.purge(area);
+    const across = views.length > 1 && section.acrossDevices?.(views);
+    panels.replaceChildren(...[across, ...views.map((view) => panel(view, section))].filter(Boolean));
+    fitTables(panels);
+  }
+  watchPlots();
+}
+
+const CHOICES = {
+  device: DATA.devices.map((device) => device.label),
+  network: DATA.devices.flatMap((device) => device.networks.map((network) => network.name)),
+  kind: ALL_LAYERS.map((layer) => layer.kind),
+  winner: ALL_LAYERS.flatMap((layer) => layer.winner ?? []),
+};
+for (const [key, values] of Object.entries(CHOICES)) {
+  FILTER.elements[key].append(...unique(values).map((value) => new Option(value, value)));
+  FILTER.elements[key].hidden = unique(values).length < 2;
+}
+
+FILTER.oninput = (event) => change({ [event.target.name]: event.target.value });
+FILTER.querySelector("button").onclick = () => change({ ...noFilter(), device: "" });
+FIELDS[0].form.oninput = () => change(Object.fromEntries(FIELDS.map((field) => [field.name, field.value])));
+addEventListener("submit", (event) => event.preventDefault());
+
+const NAVIGATION = [...document.querySelectorAll("nav a")];
+for (const anchor of NAVIGATION) anchor.onclick = (event) => follow(event, anchor.dataset.section);
+addEventListener("scroll", () => {
+  const current = sectionInView()?.id;
+  for (const anchor of NAVIGATION) anchor.classList.toggle("current", anchor.dataset.section === current);
+});
+
+addEventListener("popstate", render);
+addEventListener("resize", () => keepingPlace(render));
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", render);
+render();
+// After Back or a reload, the browser itself returns to the exact place.
+if (performance.getEntriesByType("navigation")[0]?.type === "navigate") goToPlace();

@@ -1,0 +1,85 @@
+// All that the reader has chosen is in the address, after the #, so that Back, reload and links keep it.
+// A key is the filter's, or starts with the id of the one section that it changes, as `layers.open` does.
+
+const FILTERS = ["q", "device", "network", "kind", "winner"];
+let state = new URLSearchParams(location.hash.slice(1));
+
+// A list gives its key several values, and an empty value removes the key.
+function address(changes) {
+  const next = new URLSearchParams(state);
+  for (const [key, values] of Object.entries(changes)) {
+    next.delete(key);
+    for (const value of [values].flat()) if (value) next.append(key, value);
+  }
+  return `#${next}`;
+}
+
+function change(changes) {
+  history.replaceState(null, "", address(changes));
+  keepingPlace(render);
+}
+
+// A link to a section, which Back returns from.
+function link(at, changes, ...content) {
+  const element = make("a", { href: address({ ...changes(), at }) }, content);
+  element.onclick = (event) => follow(event, at, changes);
+  return element;
+}
+
+function follow(event, at, changes = () => ({})) {
+  event.currentTarget.href = address({ ...changes(), at });
+  if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.pushState(null, "", event.currentTarget.href);
+  render();
+  goToPlace();
+}
+
+// `at` is a section's id, or a layer's shape.
+function goToPlace() {
+  const at = state.get("at");
+  const row = [...document.querySelectorAll("#layers [data-key]")].find((one) => one.dataset.key === at);
+  (row ?? document.getElementById(at))?.scrollIntoView();
+}
+
+const barBottom = () => document.getElementById("bar").getBoundingClientRect().bottom;
+const sectionInView = () => [...document.querySelectorAll("section")].find((one) => one.getBoundingClientRect().bottom > barBottom() + 40);
+
+// The section being read stays where it is, though those above it grow or shrink, and the focus stays too.
+function keepingPlace(redraw) {
+  const section = sectionInView();
+  const [top, focus] = [section?.getBoundingClientRect().top, document.activeElement.dataset.focus];
+  redraw();
+  if (section) scrollBy(0, section.getBoundingClientRect().top - top);
+  if (section && section.getBoundingClientRect().bottom <= barBottom() + 40) section.scrollIntoView();
+  [...document.querySelectorAll("[data-focus]")].find((one) => one.dataset.focus === focus)?.focus({ preventScroll: true });
+}
+
+// A list to choose from, whose choice is kept under `key`. Returns the choice and the control.
+function chooser(view, key, title, options, usual = options[0]) {
+  const value = options.includes(state.get(key)) ? state.get(key) : usual;
+  const attributes = { name: key, "data-focus": `${view.number} ${key}`, onchange: (event) => change({ [key]: event.target.value }) };
+  const select = make("select", attributes, options.map((one) => new Option(one, one, false, one === value)));
+  return [value, make("label", title, " ", select)];
+}
+
+const chosenDevices = () => DATA.devices.filter((device) => [null, device.label].includes(state.get("device")));
+
+// A device's part of the page: the layers that match the filter, and their uses in the networks that do.
+function viewOf(device) {
+  const words = (state.get("q") ?? "").toLowerCase().split(/\s+/);
+  const allows = (key, value) => !state.has(key) || state.get(key) === value;
+  const networks = device.networks.filter((network) => allows("network", network.name));
+  const usesIn = (layer, among) => sum(layer.uses.filter(([at]) => among.includes(device.networks[at])).map(([, count]) => count));
+  const layers = device.layers.filter((layer) =>
+    words.every((word) => layer.searchText.includes(word)) && allows("kind", layer.kind) && allows("winner", layer.winner)
+    && (!state.has("network") || usesIn(layer, networks)));
+  const won = layers.filter((layer) => layer.winner);
+  const uses = (layer) => usesIn(layer, networks) || 1;
+  const totalUs = sum(won.map((layer) => layer.us * uses(layer)));
+  return {
+    device, networks, layers, won, uses, usesIn, number: DATA.devices.indexOf(device),
+    share: (layer) => (layer.us * uses(layer)) / totalUs,
+    onDevice: !device.cpu && device.layers.some((layer) => layer.deviceUs),
+  };
+}
