@@ -49,11 +49,11 @@ def labeller(layers: Collection[Layer]) -> Labeller:
 
 def shortener(layers: Iterable[Layer]) -> Callable[[str], str]:
     """A name is cut only in a way that fits no other of these layers' first names, or else stays long."""
-    names = {_without_repeats(name) for layer in layers for name in names_of(layer)[:1]}
+    names = {without_repeats(name) for layer in layers for name in names_of(layer)[:1]}
 
     @cache
     def shorten(name: str) -> str:
-        name = _without_repeats(name)
+        name = without_repeats(name)
         for head, middle, tail in _cuts(name) if len(name) > _LENGTH else ():
             alike = (one for one in names if one.startswith(head) and one.endswith(tail) and middle in one)
             if all(one == name for one in alike):
@@ -66,7 +66,7 @@ def shortener(layers: Iterable[Layer]) -> Callable[[str], str]:
 def has_name(layer: Layer, text: str) -> bool:
     """Whether a name holds the text, in any case and as given or as shortened. `...` stands for any text."""
     for name in names_of(layer):
-        for spelling in (name.lower(), _without_repeats(name).lower()):
+        for spelling in (name.lower(), without_repeats(name).lower()):
             if all(part in spelling for part in text.lower().split(GAP)):
                 return True
     return False
@@ -79,7 +79,7 @@ def network_labels(names: Collection[str]) -> dict[str, str]:
     return {name: label if label and labels.count(label) == 1 else name for name, label in bare.items()}
 
 
-def _without_repeats(name: str) -> str:
+def without_repeats(name: str) -> str:
     """PyTorch's exporter repeats each scope: `/layer3/layer3.1/conv2/Conv` becomes `layer3.1/conv2/Conv`."""
     if not name.startswith("/"):
         return name

@@ -15,6 +15,7 @@ from tuner.results.devices import DeviceResults
 from tuner.results.layers import LayerResult
 from tuner.results.picking import judge
 
+FEW_TRIALS = 5  # under which a winner's search is called short
 MIN_TRIALS = 6  # timed ones, under which nothing is said of a search's parameters
 _MAX_TRIALS = 100  # of one search, that are read for its parameters
 
@@ -53,6 +54,12 @@ def read_searches(store: Store, results: DeviceResults) -> list[Search]:
         for layer, method, steps in store.history(replace(results.target, driver=driver))
         if layer in by_layer and by_layer[layer].driver == driver and method in results.methods
     ]
+
+
+def is_short(result: LayerResult) -> bool:
+    """Of the winner's search. A method that is not ours may have only one configuration, so it never is."""
+    entry = result.entries[result.winner.trial.method] if result.winner else None
+    return entry is not None and 0 < entry.trials < FEW_TRIALS and entry.method not in result.own
 
 
 def _search(result: LayerResult, method: str, steps: Sequence[Step], limits: Limits) -> Search:

@@ -9,13 +9,13 @@ from tuner.escape import terminal_text
 from tuner.kernels.core import layer
 from tuner.kernels.core.decision import FEATURES
 from tuner.kernels.methods import METHOD_NAMES
-from tuner.reports.analysis.searches import MIN_TRIALS, Search
+from tuner.reports.analysis.searches import FEW_TRIALS, MIN_TRIALS, Search
 from tuner.reports.html.results_data import results_data
-from tuner.reports.html.rule_data import lookup_data, scores_data
+from tuner.reports.html.rule_data import lookup_data, selection_data
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import in_order
 from tuner.selection.acl import RULES
-from tuner.selection.derive import MIN_TO_FIT, MIN_TO_SCORE, Selection
+from tuner.selection.derive import Selection
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Imported methods take the last three.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#b8a900", "#888888")
@@ -51,11 +51,13 @@ def render_page(
         "maxElements": layer.MAX_ELEMENTS,
         "aclRules": RULES,
         "minTrials": MIN_TRIALS,
-        "minToFit": MIN_TO_FIT,
-        "minToScore": MIN_TO_SCORE,
+        "fewTrials": FEW_TRIALS,
         "devices": [
             results_data(results, searches)
-            | {"lookup": lookup_data(results, only_these_methods), "scores": scores_data(selections)}
+            | {
+                "lookup": lookup_data(results, only_these_methods),
+                "selections": {one.kind: selection_data(one, results.target) for one in selections},
+            }
             for results, selections, searches in devices
         ],
     }

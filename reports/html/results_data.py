@@ -1,7 +1,6 @@
 """A device's results as the page's JSON. Figures are by layer, so that the page can total any of them."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -14,12 +13,15 @@ from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import distinct
 from tuner.kernels.core.space import format_params
-from tuner.kernels.probes.peak_rates import BEATEN
+from tuner.reports.analysis.bounds import summarise
 from tuner.reports.analysis.disagreement import disagreements
-from tuner.reports.analysis.searches import Search
+from tuner.reports.analysis.names import first_name, names_of, network_labels, without_repeats
+from tuner.reports.analysis.searches import Search, is_short
+from tuner.reports.text.doubts import failed
+from tuner.reports.text.winners import gflops
 from tuner.reports.wording import cause, method_text
 from tuner.results.devices import DeviceResults
-from tuner.results.layers import UNCONFIRMED, LayerResult, MethodResult
+from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult
 from tuner.results.picking import judge, time_us
 
 _ELEMENT_BYTES = {"f32": 4, "f16": 2}  # quantised types take one
@@ -37,6 +39,7 @@ def results_data(results: DeviceResults, searches: Sequence[Search]) -> dict[str
             uses[layer].append((number, layer.count))
     dtypes = sorted({result.layer.dtype for result in results.by_layer})
     summary = library_module(target.library, "exports").summary(results) if target.library else ()
+    labels = network_labels([network.name for network in results.networks])
     return {
         "label": terminal_text(results.label),
         "driver": terminal_text(target.driver),
@@ -51,29 +54,17 @@ def results_data(results: DeviceResults, searches: Sequence[Search]) -> dict[str
         "roofs": {dtype: _fastest_unit(results, dtype) for dtype in dtypes if results.peak_rates},
         "networks": [
             {
-                "name": terminal_text(name),
+                "name": terminal_text(labels[one.name]),
                 "skipped": [(terminal_text(s.name), s.count, terminal_text(s.reason)) for s in one.skipped],
             }
-            for one, name in zip(results.networks, _network_names(results), strict=True)
+            for one in results.networks
         ],
         "layers": [_layer(results, one, by_method) | {"uses": uses[one.layer]} for one in results.by_layer],
     }
 
 
-def short_name(name: str) -> str:
-    """Exporters repeat each module's parent: `/layer1/layer1.0/conv1/Conv` becomes `layer1.0/conv1/Conv`."""
-    return re.sub(r"(?<![^/])([^/]+)/(?=\1\.)", "", name).removeprefix("/")
-
-
 def rounded(value: float | None, digits: int = 6) -> float | None:
     return float(f"{value:.{digits}g}") if value is not None and math.isfinite(value) else None
-
-
-def _network_names(results: DeviceResults) -> list[str]:
-    """Without their folders, unless only those tell them apart."""
-    names = [network.name for network in results.networks]
-    short = [re.sub(r"^[^\s<]*/(?=[^/]+\.\w+( \(|$))", "", name) for name in names]
-    return short if len(set(short)) == len(names) else names
 
 
 def _fastest_unit(results: DeviceResults, dtype: str) -> str:
@@ -87,12 +78,19 @@ def _layer(
     results: DeviceResults, result: LayerResult, searches: Mapping[tuple[Layer, str], Search]
 ) -> dict[str, Any]:
     layer, winner, share = result.layer, result.winner, results.lower_bounds.get(result.layer)
-    names = [terminal_text(name) for name in layer.name.split(" | ") if name]
     elements = sum(map(math.prod, (layer.input_shape, layer.weight_shape, layer.output_shape)))
-    flags = {"tied": result.tied, "noisy": result.noisy, "stale": result.stale}
+    bounds = summarise([share] if share else [])
+    flags = {
+        "tied": result.tied,
+        "noisy": result.noisy,
+        "stale": result.stale,
+        "unmeasured": any(entry.status == UNMEASURED for entry in result.entries.values()),
+        "short-search": is_short(result),
+        "beats-peak": bounds and bounds.beaten,
+    }
     return _present(
-        name=short_name(names[0]) if names else "",
-        names=names,
+        name=terminal_text(first_name(layer, without_repeats)),
+        names=list(map(terminal_text, names_of(layer))),
         shape=layer.describe(),
         columns=list(layer.to_columns().values()),
         winner=winner and winner.trial.method,
@@ -102,11 +100,10 @@ def _layer(
         defaultUs=rounded(result.default_us),
         defaultDeviceUs=rounded(result.default.device_us if result.default else None),
         gain=rounded(result.gain),
-        gflops=rounded(result.best_us and layer.operations / result.best_us / 1e3),
+        gflops=rounded(gflops(result)),
         intensity=rounded(layer.operations / elements / _ELEMENT_BYTES.get(layer.dtype, 1)),
         ofBound=share and rounded(share.of_bound, 3),
         bound=share and share.bound,
-        beatsPeak=share and share.of_bound > BEATEN and share.bound != "memory",
         acl={rule: (one.pick, rounded(one.slowdown)) for rule, one in disagreements(results, result).items()},
         methods=[
             _method(results, result, entry, searches.get((layer, method)))
@@ -124,6 +121,7 @@ def _method(
         name=entry.method,
         status=entry.status,
         cause=None if timed else terminal_text(cause(entry, results.limits)),
+        failed=any(one is entry for one in failed(result)),
         search=search and _search(search),
     )
     if not (timed and entry.trial and entry.outcome):

@@ -1,17 +1,19 @@
 """How a device's table chooses a method, and how its rule scores, as the page's JSON."""
 
 import math
-from collections.abc import Sequence
+import shlex
 from dataclasses import asdict
 from typing import Any
 
 from tuner.errors import NotApplicable
 from tuner.escape import terminal_text
-from tuner.kernels.core.decision import Leaf, Node, Split
+from tuner.kernels.core.decision import Leaf, Node
 from tuner.kernels.core.layer import DTYPES, Layer
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHODS
 from tuner.kernels.methods.defaults import default_tree
 from tuner.reports.html.results_data import rounded
+from tuner.reports.text import rule_words
 from tuner.results.devices import DeviceResults
 from tuner.selection.derive import Selection, derive_rule
 from tuner.table.lookup import last_resort
@@ -25,10 +27,11 @@ def lookup_data(results: DeviceResults, only_these_methods: bool) -> dict[str, A
     table = Table.from_results(results.by_layer, target, results.limits, derive_rule(results), only)
     return {
         "measured": [_measured(table, result.layer) for result in results.by_layer],
-        "rules": {kind: _rule(tree.root) for kind, tree in table.rule.items()},
+        "rules": {kind: _regions(tree.root) for kind, tree in table.rule.items()},
         "defaults": {dtype: _regions(default_tree(target, dtype)) for dtype in DTYPES if target.runs_ours},
         "lastResort": last_resort(table),
         "only": only,
+        "setAside": target.set_aside,
         "requirements": [(name, list(map(asdict, one.requirements))) for name, one in METHODS.items()],
         "own": [
             (name, {"file": terminal_text(own.file), "text": own.applies, "alternatives": own.alternatives})
@@ -37,25 +40,38 @@ def lookup_data(results: DeviceResults, only_these_methods: bool) -> dict[str, A
     }
 
 
-def scores_data(selections: Sequence[Selection]) -> dict[str, Any]:
-    """By type and layout."""
-    return {
-        selection.kind: {
-            "layers": selection.layers,
-            "scored": selection.scored,
-            "heldOut": selection.held_out,
-            "rules": [
-                {
-                    "name": terminal_text(score.name),
-                    "slowdown": rounded(score.slowdown),
-                    "worst": rounded(score.worst),
-                    "worstShape": score.losses[0].layer.describe() if score.losses else None,
-                    "cannotRun": score.cannot_run,
-                }
-                for score in selection.scores
-            ],
-        }
-        for selection in selections
+def selection_data(selection: Selection, target: Target) -> dict[str, Any]:
+    """The derived rule of one type and layout, with the text report's words for it."""
+    data: dict[str, Any] = {
+        "heading": rule_words.heading(selection).text,
+        "used": selection.used,
+        "scored": selection.scored,
+        "heldOut": selection.held_out,
+        "survey": shlex.join(["tuner", "sweep", *rule_words.survey(selection, target)]),
+    }
+    if selection.tree is None:
+        return data | {"verdict": rule_words.no_rule_text(selection), "regions": []}
+    root, reach = rule_words.within_reach(selection.tree.root)
+    uneven = selection.unevenly_searched
+    return data | {
+        "verdict": rule_words.verdict_text(selection),
+        "range": rule_words.range_text(selection),
+        "macs": selection.measured_macs,
+        "uneven": rule_words.uneven_text(uneven) if uneven else "",
+        "reach": _ranges(reach),
+        "regions": [
+            {"ranges": _ranges(ranges), "methods": _ranking(leaf, target)} for ranges, leaf in leaves(root)
+        ],
+        "scores": [
+            {
+                "name": terminal_text(score.name),
+                "slowdown": rounded(score.slowdown),
+                "worst": rounded(score.worst),
+                "worstShape": score.losses[0].layer.describe() if score.losses else None,
+                "cannotRun": score.cannot_run,
+            }
+            for score in selection.scores
+        ],
     }
 
 
@@ -67,18 +83,13 @@ def _measured(table: Table, layer: Layer) -> str | None:
         return None
 
 
-def _rule(root: Node) -> dict[str, Any]:
-    """`reach` has the tree's opening tests, which leave layers unlike any measured to the default."""
-    reach: dict[str, Range] = {}
-    while isinstance(root, Split) and Leaf(()) in (root.then, root.otherwise):
-        low, known = root.otherwise == Leaf(()), reach.get(root.feature, Range())
-        limit = known._replace(most=root.at_most) if low else known._replace(least=root.at_most + 1)
-        reach[root.feature], root = limit, root.then if low else root.otherwise
-    return {"reach": _ranges(reach), "regions": _regions(root)}
+def _ranking(leaf: Leaf, target: Target) -> tuple[str, ...]:
+    """As many of the leaf's methods as the text report lists."""
+    return leaf.methods[: rule_words.ranking_text(leaf, target).count(", ") + 1]
 
 
 def _regions(root: Node) -> list[dict[str, Any]]:
-    return [{"ranges": _ranges(ranges), **asdict(leaf)} for ranges, leaf in leaves(root)]
+    return [{"ranges": _ranges(ranges), "methods": leaf.methods} for ranges, leaf in leaves(root)]
 
 
 def _ranges(ranges: dict[str, Range]) -> list[tuple[str, int, float | None]]:

@@ -29,10 +29,11 @@ def test_every_format_gives_the_winners_share_of_its_lower_bound(store, tuner, t
     assert (winner["floor_us"], winner["bound"], loser["bound"]) == (pytest.approx(bound_us), bound, None)
     shares = [row["floor_share"] for row in csv.DictReader(tuner("report", "--format=csv").out.splitlines())]
     assert shares == [f"{bound_us / 10:g}", ""]
-    for format_ in ("text", "markdown", "html"):
+    for format_ in ("text", "markdown"):
         shown = tuner("report", "--detail", "--format", format_).out
         assert f"{bound_us * 10:.0f}% {bound}" in shown
         assert "Peak rates: f32" in shown
+    assert f'"ofBound":{bound_us / 10:g},"bound":"{bound}"' in tuner("report", "--format=html").out
 
 
 def test_a_winner_from_another_driver_has_no_lower_bound(store, tuner):

@@ -64,14 +64,16 @@ function askSection(view) {
     first ? [make("b", methodName(first.method)), make("span.badge", SOURCES[first.source])] : make("b", "No method applies"));
   if (first?.source === "measured") return [headline, measuredAnswer(found.layer, first.method)];
 
-  const table = device.lookup;
+  const [table, selection] = [device.lookup, device.selections[kindOf(sizes)]];
   const refused = device.methods.map((method) => [method, refusal(table, method, sizes)]).filter(([, reason]) => reason);
   const file = first && device.ours && new Map(table.own).get(first.method)?.file;
   const alike = !found.layer && device.layers.find((layer) =>
     layer.winner && DATA.columns.every((column) => ["bias", "activation"].includes(column) || layer.sizes[column] === sizes[column]));
   return [
     headline,
-    make("p", found.layer ? "This layer has no winner. " : "This layer was not measured. ", reasonFor(found, sizes)),
+    make("p", found.layer ? "This layer has no winner. " : "This layer was not measured. ", reasonFor(found, selection, sizes)),
+    first?.source === "rule" && !within([["macs", ...selection.macs]], sizes)
+      && warning(`This layer has ${whole(sizes.macs)} multiply-adds. ${selection.range}`),
     alike && make("p", "With another bias or activation it was measured, and ", layerLink(alike, `${alike.winner} won`), "."),
     file && warning("This method is yours. A lookup prefers it only once ", code(file), " is loaded."),
     first && device.ours && (device.workspaceLimit === null ? note : warning)(
@@ -90,13 +92,14 @@ function measuredAnswer(layer, method) {
   ];
 }
 
-function reasonFor({ rule, region, choices: [first] }, sizes) {
+function reasonFor({ region, choices: [first] }, selection, sizes) {
   if (first?.source === "rule") {
-    const where = region.ranges.length ? ["where ", conditions(region.ranges)] : "for every such layer";
-    return ["The rule puts this method first, of those that apply, ", where, "."];
+    const { ranges } = selection.regions.find((one) => within(one.ranges, sizes));
+    return ["The rule puts this method first, of those that apply, ", ranges.length ? ["where ", conditions(ranges)] : "for every such layer", "."];
   }
-  const why = !rule ? `There is no rule for ${kindOf(sizes)}`
-    : region?.methods.length ? "None of the rule's methods applies to it" : "It is unlike the layers that the rule was fitted to";
+  const why = !region ? `There is no rule for ${kindOf(sizes)}`
+    : !selection.used ? "The derived rule does worse than the default method"
+      : region.methods.length ? "None of the rule's methods applies to it" : "It is unlike the layers that the rule was fitted to";
   const so = { default: ", so it gets the untuned guess.", fallback: ", so it gets the method that lost least on the measured layers, of those that apply." };
   return why + (so[first?.source] ?? ".");
 }

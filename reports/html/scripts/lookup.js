@@ -1,4 +1,4 @@
-// The choice of a method, as `Table.lookup` makes it. tests/reports/test_html_lookup.py holds the two together.
+// The choice of a method, as `Table.lookup` makes it. tests/reports/test_html.py holds the two together.
 
 // A layer's columns, what follows from them, and the features that rules test.
 function sizesOf(columns) {
@@ -21,6 +21,7 @@ const RELATIONS = { "==": (a, b) => a === b, "<=": (a, b) => a <= b, ">=": (a, b
 // Why the table cannot give this method for a layer that was not measured. Empty if it can.
 function refusal(table, method, sizes) {
   if (table.only.length && !table.only.includes(method)) return "this report leaves it out";
+  if (table.setAside.includes(method)) return "its kernels fail the self-test with this driver";
   const own = new Map(table.own).get(method);
   if (own) {
     const holds = ([column, relation, value]) => RELATIONS[relation](sizes[column], value);
@@ -43,12 +44,15 @@ function lookUp(device, sizes) {
   const layer = device.layers[at];
   if (table.measured[at]) return { layer, choices: [{ method: table.measured[at], source: "measured" }] };
 
-  const rule = table.rules[kindOf(sizes)];
   const regionIn = (regions) => regions?.find((one) => within(one.ranges, sizes));
-  const region = rule && within(rule.reach, sizes) ? regionIn(rule.regions) : undefined;
-  const orders = { rule: region?.methods, default: regionIn(table.defaults[sizes.dtype])?.methods, fallback: table.lastResort };
-  const choices = Object.entries(orders)
+  const region = regionIn(table.rules[kindOf(sizes)]);
+  const choices = [
+    // Where the derived rule loses to the default, the table holds the default's tree in its place.
+    [device.selections[kindOf(sizes)]?.used ? "rule" : "default", region?.methods],
+    ["default", regionIn(table.defaults[sizes.dtype])?.methods],
+    ["fallback", table.lastResort],
+  ]
     .flatMap(([source, methods = []]) => methods.map((method) => ({ method, source })))
     .filter(({ method }) => !refusal(table, method, sizes));
-  return { layer, rule, region, choices: grouped(choices, (choice) => choice.method).map(([, same]) => same[0]) };
+  return { layer, region, choices: grouped(choices, (choice) => choice.method).map(([, same]) => same[0]) };
 }

@@ -20,8 +20,6 @@ for (const device of DATA.devices) {
     layer.sizes = sizesOf(Object.fromEntries(DATA.columns.map((name, at) => [name, layer.columns[at]])));
     layer.kind = kindOf(layer.sizes);
     if (unfinished(layer)) layer.flags.push("unfinished");
-    if (layer.methods.some((method) => method.status === "unmeasured")) layer.flags.push("unmeasured");
-    if (layer.beatsPeak) layer.flags.push("beats-peak");
     const networks = layer.uses.map(([at]) => device.networks[at].name);
     const flagWords = layer.flags.map((name) => `is:${name}`);
     layer.searchText = [layer.name, ...layer.names, layer.shape, ...networks, ...flagWords].join(" ").toLowerCase();
@@ -51,6 +49,8 @@ function showControls(views) {
 
 function render() {
   state = new URLSearchParams(location.hash.slice(1));
+  // An address can outlive its report, and name a device or a network that the new one lacks.
+  for (const [key, values] of Object.entries(CHOICES)) if (!values.includes(state.get(key))) state.delete(key);
   const views = chosenDevices().map(viewOf);
   showControls(views);
   for (const [id, section] of Object.entries(SECTIONS)) {
@@ -59,7 +59,7 @@ function render() {
     if (shownFor.get(id) === wanted) continue;
     shownFor.set(id, wanted);
     const panels = document.querySelector(`#${id} .panels`);
-    for (const area of panels.querySelectorAll(".plot:not(:empty)")) Plotly.purge(area);
+    for (const area of panels.querySelectorAll(".canvas:not(:empty)")) Plotly.purge(area);
     const across = views.length > 1 && section.acrossDevices?.(views);
     panels.replaceChildren(...[across, ...views.map((view) => panel(view, section))].filter(Boolean));
     fitTables(panels);

@@ -42,7 +42,7 @@ const guide = (key, x, y, at = 0) =>
 function plot(name, traces, layout) {
   const methods = [...COLOURS.keys()].filter((method) => traces.some((trace) => trace.method === method));
   const others = traces.filter((trace) => trace.key).map((trace) => make("span", make(`i.swatch.${trace.sign}`), trace.key));
-  const area = make("div.plot", { style: `height: ${layout.height ?? 380}px` });
+  const area = make("div.canvas", { style: `height: ${layout.height ?? 380}px` });
   area.draw = () => draw(area, traces, layout);
   return make("div.chart", { "data-chart": name }, make("p.key", methods.map(methodName), others), area);
 }
@@ -70,8 +70,8 @@ const nearView = new IntersectionObserver(
 // Plotly comes last in the file, so that the tables show before it is read.
 function watchPlots() {
   nearView.disconnect();
-  if (window.Plotly) document.querySelectorAll(".plot:empty").forEach((area) => nearView.observe(area));
+  if (window.Plotly) document.querySelectorAll(".canvas:empty").forEach((area) => nearView.observe(area));
 }
 
 addEventListener("DOMContentLoaded", watchPlots);
-addEventListener("beforeprint", () => document.querySelectorAll(".plot").forEach((area) => area.draw()));
+addEventListener("beforeprint", () => document.querySelectorAll(".canvas").forEach((area) => area.draw()));

@@ -12,9 +12,8 @@ function ruleSection(view) {
   const kinds = largestFirst(grouped(view.won, (layer) => layer.kind), ([, own]) => own.length).map(([kind]) => kind);
   const [kind, kindControl] = chooser(view, "rule.kind", "Type and layout", kinds);
   const layers = view.won.filter((layer) => layer.kind === kind);
-  const measured = view.device.layers.filter((layer) => layer.winner && layer.kind === kind);
-  const rule = view.device.lookup.rules[kind];
-  const regions = (rule?.regions ?? []).filter((region) => region.methods.length);
+  const rule = view.device.selections[kind];
+  const { regions } = rule;
 
   // The map opens on the two features that the rule tests most.
   const tested = [...regions.flatMap((region) => region.ranges.map(([feature]) => feature)), "macs", "reduction"];
@@ -24,17 +23,18 @@ function ruleSection(view) {
   const [acl, aclControl] = chooser(view, "rule.acl", "Rings", [...DATA.aclRules].reverse());
   return [
     make("div.controls", kinds.length > 1 && kindControl, xControl, yControl, aclControl),
-    map(layers, regions, x, y, acl),
+    map(layers, rule.used ? regions : [], x, y, acl),
     note(unique([x, y]).map((feature) => [code(feature), `: ${TERMS.get(feature)} `])),
-    make("h4", `The rule for ${kind}`),
-    rule ? [ruleTable(view, rule, measured), scores(view, view.device.scores[kind])]
-      : note(`There are too few layers for a rule: it takes ${DATA.minToFit} on which every method was tried. `, moreLayers(view.device)),
+    make("h4", rule.heading),
+    make(regions.length && !rule.used ? "p.warning" : "p", rule.verdict, " ", !rule.scored && moreLayers(view.device, rule)),
+    regions.length > 0 && ruleTable(view, rule, layers),
+    rule.scored > 0 && scores(view, rule),
     make("h4", "Where ", term("ACL"), `'s rules disagree, for ${kind}`),
     aclTable(view, layers),
   ];
 }
 
-const moreLayers = (device) => (device.imported ? "Import times for more layers." : [code("tuner sweep survey"), " measures enough."]);
+const moreLayers = (device, rule) => (device.imported ? "Import times for more layers." : [code(rule.survey), " measures enough."]);
 
 function map(layers, regions, x, y, acl) {
   const points = layers.map((layer) => {
@@ -64,34 +64,25 @@ function map(layers, regions, x, y, acl) {
   return plot("map", [...marks(points), rings], { height: 420, shapes, xaxis, yaxis });
 }
 
-function ruleTable(view, rule, measured) {
-  const macs = measured.map((layer) => layer.sizes.macs);
-  const { requirements, own } = view.device.lookup;
-  // The list ends at a method that takes any layer. gemm does, but its workspace may not fit.
-  const ends = (method) => view.device.ours && method !== "gemm" && new Map(requirements).get(method)?.length === 0;
-  const ranking = ({ methods }) => methods.slice(0, methods.findIndex(ends) + 1 || undefined);
-  const matching = (region) => view.won.filter((layer) => measured.includes(layer) && within(region.ranges, layer.sizes)).length;
+function ruleTable(view, rule, layers) {
+  const matching = (region) => layers.filter((layer) => within(region.ranges, layer.sizes)).length;
   return [
     table(view, [
       words("where", String, (region) => (region.ranges.length ? conditions(region.ranges) : "always"), { wide: true }),
-      words("use the first that applies", String, (region) => (region.methods.length ? joined(ranking(region).map(methodName)) : "the default")),
-      number("layers that match the filter", "count", matching, whole),
+      words("use the first that applies", String, (region) => joined(region.methods.map(methodName))),
+      number("layers", "count", matching, whole),
     ], rule.regions),
-    note(`The measured layers have ${whole(least(macs))} to ${whole(most(macs))} `, term("macs"), ", and outside that range the rule is a guess.",
-      rule.reach.length > 0 && [" Lookups follow it only where ", conditions(rule.reach), "."]),
-    view.device.ours && own.map(([name, { text }]) => note(`Beyond the measured layers, ${name} may be chosen `,
+    note(rule.range, rule.used && rule.reach.length > 0 && [" It is applied only where ", conditions(rule.reach), ", and other layers get the default."]),
+    view.device.ours && view.device.lookup.own.map(([name, { text }]) => note(`Beyond the measured layers, ${name} may be chosen `,
       text.length ? ["only where ", joined(text.map(code), " or ")] : "nowhere", ".")),
   ];
 }
 
-function scores(view, { scored, heldOut, rules }) {
-  if (!rules.length) return note(`The rule is untested: scoring takes ${DATA.minToScore} layers that can be compared. `, moreLayers(view.device));
+function scores(view, { scored, heldOut, uneven, scores: rules }) {
   const fair = (value) => (rule) => (rule.cannotRun <= MOST_UNRUNNABLE * scored ? rule[value] ?? NaN : NaN);
-  const [derived, untuned] = ["derived rule", "default method"].map((name) => rules.find((rule) => rule.name === name));
   const worstOn = (rule) => fair("worst")(rule) && view.device.layers.find((layer) => layer.shape === rule.worstShape);
   return [
     make("h4", `How rules score on all ${whole(scored)} comparable layers, whatever the filter`),
-    derived?.slowdown > untuned?.slowdown && warning("On layers that it was not fitted to, the derived rule does worse than the default method."),
     table(view, [
       words("rule", (rule) => rule.name),
       number("mean slowdown", "ratio", fair("slowdown"), (value) => (Number.isFinite(value) ? `${value.toFixed(3)}×` : NONE), { term: "slowdown" }),
@@ -99,8 +90,9 @@ function scores(view, { scored, heldOut, rules }) {
       number("picks that cannot run", "count", (rule) => rule.cannotRun, whole),
       words("worst on", (rule) => rule.worstShape, (rule) => (worstOn(rule) ? layerLink(worstOn(rule)) : NONE), { wide: true }),
     ], rules, { key: "rule.scores", limit: 20 }),
-    note(heldOut ? `The derived rule is scored on ${heldOut} that were held out of its fitting. ` : "The layers are too alike to test the derived rule on some that it has not seen. ",
-      `A rule gets no score if over ${percent(MOST_UNRUNNABLE)} of its picks cannot run.`),
+    note(heldOut && `The derived rule is scored on ${heldOut} that were held out of its fitting. `,
+      `A rule's figures cover only the picks that can run, and it gets none if over ${percent(MOST_UNRUNNABLE)} cannot.`),
+    uneven && note(uneven),
   ];
 }
 

@@ -36,8 +36,10 @@ function layerSearch(layer) {
   };
   const traces = [...curves, diamonds];
   const axes = { xaxis: trialAxis(most(methods.map((method) => method.search.trials))), yaxis: logAxis("clock time, µs", traces.flatMap((trace) => trace.y), undefined, 1.15) };
+  const single = methods.filter((method) => method.search.trials === 1).map((method) => method.name);
   return make("div.pair",
     make("div", make("h4", "The best ", term("screened", "screening time"), " so far"), plot("layer-search", traces, { height: 260, ...axes }),
+      single.length > 0 && note(`Only one trial was made of ${single.join(", ")}, which says nothing of what more would find.`),
       methods.filter(disagrees).map(({ name, us, search }) => note(
         `The ${name} curve ends at ${digits(bestUs(search))} µs, and the table says ${digits(us)} µs. `,
         search.retimedUs ? `Timed again in the final round, its fastest trial took ${digits(search.retimedUs)} µs.`
@@ -120,7 +122,7 @@ function failuresSection(view) {
   const failed = results.flatMap(({ method }) => (method.search?.failures ?? []).map(([status, trials, example]) => ({ name: method.name, status, trials, example })));
   const causes = grouped(failed, (one) => `${one.status} ${one.name}`).map(([, own]) =>
     ({ ...own[0], trials: sum(own.map((one) => one.trials)), example: own.find((one) => one.example)?.example ?? NONE }));
-  const unusable = results.filter(({ layer, method }) => (method.us ? !layer.winner : !NO_TIME.has(method.status)));
+  const unusable = results.filter(({ method }) => method.failed);
   return [
     causes.length ? table(view, [
       words("cause", (row) => row.status),

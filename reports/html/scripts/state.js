@@ -67,7 +67,8 @@ const chosenDevices = () => DATA.devices.filter((device) => [null, device.label]
 
 // A device's part of the page: the layers that match the filter, and their uses in the networks that do.
 function viewOf(device) {
-  const words = (state.get("q") ?? "").toLowerCase().split(/\s+/);
+  // The text report shortens a name with three dots, and such a name can be pasted here.
+  const words = (state.get("q") ?? "").toLowerCase().split(/\s+|\.{3}/);
   const allows = (key, value) => !state.has(key) || state.get(key) === value;
   const networks = device.networks.filter((network) => allows("network", network.name));
   const usesIn = (layer, among) => sum(layer.uses.filter(([at]) => among.includes(device.networks[at])).map(([, count]) => count));

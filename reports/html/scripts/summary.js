@@ -55,7 +55,8 @@ function doubts({ device, layers, won }) {
     about("unfinished", "a trial was ", term("screened"), " well ahead of the winner but is not a ", term("finalist"),
       ", as happens when a sweep is stopped early. ", code("tuner sweep"), " goes on from there."),
     about("unmeasured", "a method that applies has not been timed."),
-    about("beats-peak", "the winner beats the ", term("peak rates"), ", so those are too low. The next sweep measures them again."),
+    about("short-search", `the winning method had fewer than ${DATA.fewTrials} `, term("trial", "trials"), ". More may be gained."),
+    about("beats-peak", "the winner beats the ", term("peak rates"), ", so those are too low. ", update.cloneNode(true), " measures them again."),
   ];
 }
 

@@ -26,8 +26,10 @@ const swatch = (method) => make("i.swatch", { style: `background: ${COLOURS.get(
 const methodName = (method) => make("span.method", swatch(method), method);
 const joined = (parts, separator = ", ") => parts.flatMap((part, at) => (at ? [separator, part] : [part]));
 
+// A long name wraps after a slash where it can.
+const breakable = (name) => name.split(/(?<=\/)/).map((part) => [part, make("wbr")]);
 // A layer's shape is its identity, so with it no two labels are alike, whatever their names.
-const layerLabel = (layer) => [make("span.name", layer.name || layer.shape), layer.name && make("span.shape", layer.shape)];
+const layerLabel = (layer) => [make("span.name", breakable(layer.name || layer.shape)), layer.name && make("span.shape", layer.shape)];
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const orNone = (format) => (value) => (Number.isFinite(value) ? format(value) : NONE);
