@@ -8,7 +8,7 @@ from typing import Any
 from tuner.db.records import Finalist
 from tuner.errors import Status
 from tuner.escape import terminal_text
-from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.layer import DTYPES, Layer
 from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import distinct
@@ -24,7 +24,7 @@ from tuner.results.devices import DeviceResults
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult
 from tuner.results.picking import judge, time_us
 
-_ELEMENT_BYTES = {"f32": 4, "f16": 2}  # quantised types take one
+ELEMENT_BYTES = dict.fromkeys(DTYPES, 1) | {"f32": 4, "f16": 2}
 # The peak rates of the arithmetic that a type's kernels may use.
 _UNITS = {"f32": ("f32", "mma_f32"), "f16": ("f32", "f16", "mma_f16")}
 _QUANTISED_UNITS = ("int32", "dot_int8", "mma_int8")
@@ -101,7 +101,7 @@ def _layer(
         defaultDeviceUs=rounded(result.default.device_us if result.default else None),
         gain=rounded(result.gain),
         gflops=rounded(gflops(result)),
-        intensity=rounded(layer.operations / elements / _ELEMENT_BYTES.get(layer.dtype, 1)),
+        intensity=rounded(layer.operations / elements / ELEMENT_BYTES[layer.dtype]),
         ofBound=share and rounded(share.of_bound, 3),
         bound=share and share.bound,
         acl={rule: (one.pick, rounded(one.slowdown)) for rule, one in disagreements(results, result).items()},

@@ -12,13 +12,15 @@ from tuner.kernels.core.layer import DTYPES, Layer
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHODS
 from tuner.kernels.methods.defaults import default_tree
-from tuner.reports.html.results_data import rounded
+from tuner.reports.html.results_data import ELEMENT_BYTES, rounded
 from tuner.reports.text import rule_words
 from tuner.results.devices import DeviceResults
 from tuner.selection.derive import Selection, derive_rule
 from tuner.table.lookup import last_resort
 from tuner.table.rule import Range, leaves
 from tuner.table.table import Table
+
+_MOST_INDEXED = 2**31 - 1  # elements, since our kernels' indices have 32 bits
 
 
 def lookup_data(results: DeviceResults, only_these_methods: bool) -> dict[str, Any]:
@@ -32,6 +34,8 @@ def lookup_data(results: DeviceResults, only_these_methods: bool) -> dict[str, A
         "lastResort": last_resort(table),
         "only": only,
         "setAside": target.set_aside,
+        "mostIndexed": _MOST_INDEXED,
+        "mostElements": {dtype: target.max_buffer_bytes // size for dtype, size in ELEMENT_BYTES.items()},
         "requirements": [(name, list(map(asdict, one.requirements))) for name, one in METHODS.items()],
         "own": [
             (name, {"file": terminal_text(own.file), "text": own.applies, "alternatives": own.alternatives})

@@ -13,11 +13,12 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.db.synthetic import COMMON, GPU, LAYER, add_round, fill, outcome, random_layer, trial
-from tuner import Table
+from tuner import Layer, Table
 from tuner.db.records import Finalist, ImportedTime
 from tuner.db.store import Store
 from tuner.errors import NotApplicable, Status
 from tuner.kernels.core.conditions import OwnMethod
+from tuner.kernels.core.decision import FEATURES
 from tuner.kernels.core.layer import ACTIVATIONS, DTYPES, LAYOUTS
 from tuner.kernels.core.network import Network, Skipped
 from tuner.kernels.core.target import IMPORTED_VENDOR, Target
@@ -31,8 +32,9 @@ pytestmark = pytest.mark.slow
 NAME = '</script><img src=x onerror=alert(1)><a href="x">&lt;%{x}{{7*7}}'
 NAMED = replace(LAYER, name=NAME, count=3)
 LONG = replace(COMMON, batch=64, name="an_unbroken_name" * 8 + " | its_twin")
-STALE = replace(GPU, name=f"Stale {NAME}", driver=NAME, set_aside=("winograd",))
+STALE = replace(GPU, name=f"Stale {NAME}", driver=NAME, set_aside=("winograd",), max_buffer_bytes=2**31)
 BROKEN = replace(GPU, name="Broken board")
+HUGE = [Layer(1024, 1024, 64, 64, 1, batch=batch, dtype="f16") for batch in (8, 31, 32)]
 IMPORTED = Target(name="My board", vendor=IMPORTED_VENDOR)
 
 DRAW = "document.querySelectorAll('.canvas').forEach((area) => area.draw())"
@@ -68,11 +70,14 @@ ANSWERS = """([label, questions]) => {
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """Shared, since reading Plotly takes a browser longer than most tests do."""
     if not (chromium := shutil.which("chromium")):
         pytest.skip("there is no chromium on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"]).new_page(
+            offline=True
+        )
 
 
 def written(db, **scope):
@@ -93,8 +98,10 @@ def mixed(tmp_path_factory):
             for at in range(8):
                 made = trial("gemm", 90.0 - 50 * (at % 2), layer=layer, params={NAME: at % 2}, plan_hash="x")
                 store.add_trial(GPU, made)
-        slower = Finalist(trial("direct", 100.0, layer=NAMED), outcome(179.0))
-        default = Finalist(trial("implicit-gemm", 358.0, layer=NAMED, is_default=True), outcome(358.0))
+        slower = Finalist(trial("direct", 100.0, layer=NAMED), outcome(179.0, device_us=170.0))
+        default = Finalist(
+            trial("implicit-gemm", 358.0, layer=NAMED, is_default=True), outcome(358.0, device_us=350.0)
+        )
         store.set_finalists(GPU, NAMED, [slower, default])
         store.set_peak_rates(GPU, {"f32": 67_000.0, "memory_gb_s": 2867.0, "launch_us": 2.0})
         refit(store, GPU)
@@ -112,12 +119,16 @@ def mixed(tmp_path_factory):
 
 
 @pytest.fixture
-def visit(browser):
+def visit(tab):
     """Opens a report. Afterwards, the page must have logged nothing and asked for nothing but itself."""
-    page, events = browser.new_page(offline=True), []
-    page.on("console", lambda message: message.type in ("error", "warning") and events.append(message.text))
-    page.on("pageerror", lambda error: events.append(str(error)))
-    page.on("request", lambda request: request.is_navigation_request() or events.append(request.url))
+    page, events = tab, []
+    listeners = {
+        "console": lambda message: message.type in ("error", "warning") and events.append(message.text),
+        "pageerror": lambda error: events.append(str(error)),
+        "request": lambda request: request.is_navigation_request() or events.append(request.url),
+    }
+    for name, listener in listeners.items():
+        page.on(name, listener)
 
     def visit(path, address="", width=1280):
         page.set_viewport_size({"width": width, "height": 800})
@@ -125,8 +136,14 @@ def visit(browser):
         return page
 
     yield visit
-    page.close()
+    for name, listener in listeners.items():
+        page.remove_listener(name, listener)
     assert events == []
+
+
+@pytest.fixture
+def without_charts(monkeypatch):
+    monkeypatch.setattr("plotly.offline.get_plotlyjs", lambda: "")
 
 
 def cells(scope, title):
@@ -147,7 +164,8 @@ def test_all_is_readable_and_names_stay_text(mixed, visit, width):
     assert page.locator("th.number:not(:has(small))").count() == 0
     assert page.locator("td:not(.number)", has_text=re.compile(r"^[\d.,]+$")).count() == 0
     terms = "[...document.querySelectorAll('[data-term]')].map((one) => one.dataset.term)"
-    assert page.evaluate(f"[...{terms}, ...Object.keys(DATA.features)].filter((t) => !TERMS.has(t))") == []
+    needed = {*page.evaluate(terms), *FEATURES, *Status} - {Status.OK, Status.NOT_APPLICABLE}
+    assert needed <= set(page.evaluate("[...TERMS.keys()]"))
     page.locator("#summary [data-term=default]").first.click()
     expect(page.get_by_role("tooltip")).to_contain_text("with no tuning")
 
@@ -193,8 +211,8 @@ def test_one_filter_narrows_every_section_and_back_and_reload_keep_it(mixed, vis
     assert page.get_by_text("No layer matches the filter.").count() == 8
     page.get_by_role("button", name="Clear").click()
     layers = panel(page, "layers", GPU)
-    layers.get_by_role("button", name="time µs").click()
-    assert cells(layers, "time, µs")[:3] == ["1,179,000", "179", "10.0"]
+    layers.get_by_role("button", name="clock tuned").click()
+    assert cells(layers, "clock tuned, µs")[:3] == ["1,179,000", "179", "10.0"]
 
 
 def test_the_figures_say_only_what_the_evidence_holds(mixed, visit):
@@ -202,7 +220,7 @@ def test_the_figures_say_only_what_the_evidence_holds(mixed, visit):
     report = json.loads(make_report(mixed.with_suffix(".db"), Scope(device=GPU.name), "json"))
     totals = {one["name"]: one["time_us"] / 1e3 for one in report["devices"][0]["networks"]}
     summary = panel(page, "summary", GPU)
-    shown = [float(cell.replace(",", "")) for cell in cells(summary, "tuned, ms")]
+    shown = [float(cell.replace(",", "")) for cell in cells(summary, "clock tuned, ms")]
     assert sorted(shown) == pytest.approx(sorted(totals.values()), rel=0.005)
     assert "memory 2,867 GB/s" in summary.inner_text()
     assert "2,867 GB/s, 67,000 GFLOP/s" in panel(page, "roofline", GPU).inner_text()
@@ -266,7 +284,7 @@ def sources_of_agreeing_answers(page, path, target, **scope):
         except NotApplicable:
             return None
 
-    layers = [*table.measured, *questions(60)]
+    layers = [*table.measured, *questions(60), *HUGE]
     label = target.name + " (imported)" * target.imported
     answers = page.evaluate(ANSWERS, [label, list(map(form_text, layers))])
     assert [method for method, _ in answers] == list(map(looked_up, layers))
@@ -276,13 +294,13 @@ def sources_of_agreeing_answers(page, path, target, **scope):
 @pytest.mark.filterwarnings("ignore:Stale")
 def test_the_form_answers_as_the_table_does(mixed, visit):
     page = visit(mixed)
-    assert sources_of_agreeing_answers(page, mixed, GPU) == {"measured", "rule", "default"}
-    assert sources_of_agreeing_answers(page, mixed, STALE) == {"measured", "default"}
+    assert sources_of_agreeing_answers(page, mixed, GPU) == {"measured", "rule", "default", "none"}
+    assert sources_of_agreeing_answers(page, mixed, STALE) == {"measured", "default", "none"}
     assert sources_of_agreeing_answers(page, mixed, IMPORTED) >= {"measured", "rule", "none"}
 
-    answer = panel(page, "ask", GPU)
+    answer = panel(visit(mixed, f"device={GPU.name}"), "ask", GPU)
     panel(page, "layers", GPU).locator(".toggle", has_text=NAME).click()
-    page.get_by_role("link", name="Ask about a similar layer").first.click()
+    page.get_by_role("link", name="Ask about a similar layer").click()
     page.locator("#ask").get_by_label("Padding").fill("same")
     expect(answer).to_contain_text("This very layer was measured, and it takes 179 µs")
     page.locator("#ask").get_by_label("Batch").fill("5000")
@@ -293,7 +311,7 @@ def test_the_form_answers_as_the_table_does(mixed, visit):
     expect(answer).to_contain_text("Kernel takes a whole number")
 
 
-def test_a_rule_that_loses_to_the_default_is_not_recommended(store, path, visit):
+def test_a_rule_that_loses_to_the_default_is_not_recommended(store, path, visit, without_charts):
     def times(layer):
         return {"direct": 20.0, "implicit-gemm": 20.0} | {default_methods(layer, GPU)[0]: 10.0}
 
@@ -303,10 +321,10 @@ def test_a_rule_that_loses_to_the_default_is_not_recommended(store, path, visit)
     page = visit(report)
     assert "(not used)" in page.inner_text("#rule")
     assert "worse than the default" in page.inner_text("#rule .warning")
-    assert sources_of_agreeing_answers(page, report, GPU, methods=methods) == {"measured", "default"}
+    assert sources_of_agreeing_answers(page, report, GPU, methods=methods) == {"measured", "default", "none"}
 
 
-def test_an_empty_database_and_one_of_failures_say_what_to_do(store, path, visit):
+def test_an_empty_database_and_one_of_failures_say_what_to_do(store, path, visit, without_charts):
     with pytest.warns(UserWarning, match="no results yet"):
         page = visit(written(path))
     assert "tuner sweep" in page.inner_text("main")

@@ -48,8 +48,7 @@ function readForm() {
   const s = sizesOf(columns);
   if (s.in_channels % s.groups || s.out_channels % s.groups) return "The groups must divide both the input and the output channels.";
   if (s.out_height < 1 || s.out_width < 1) return `The kernel spans ${s.span_h}x${s.span_w}, which is more than the padded input.`;
-  const elements = Math.max(s.batch * s.height * s.width * s.in_channels, s.outputs, s.out_channels * s.reduction);
-  return elements > DATA.maxElements ? `A tensor may have at most ${whole(DATA.maxElements)} elements.` : s;
+  return largestTensor(s) > DATA.maxElements ? `A tensor may have at most ${whole(DATA.maxElements)} elements.` : s;
 }
 
 const SOURCES = { measured: "measured winner", rule: "chosen by the rule", default: "the default", fallback: "best on the measured layers" };
@@ -63,6 +62,7 @@ function askSection(view) {
   const headline = make("p.answer", { "data-source": first?.source ?? "none" },
     first ? [make("b", methodName(first.method)), make("span.badge", SOURCES[first.source])] : make("b", "No method applies"));
   if (first?.source === "measured") return [headline, measuredAnswer(found.layer, first.method)];
+  if (found.tooLarge) return [headline, make("p", "Its tensors are too large for one buffer of this device, or for 32-bit indices.")];
 
   const [table, selection] = [device.lookup, device.selections[kindOf(sizes)]];
   const refused = device.methods.map((method) => [method, refusal(table, method, sizes)]).filter(([, reason]) => reason);
@@ -77,8 +77,8 @@ function askSection(view) {
     alike && make("p", "With another bias or activation it was measured, and ", layerLink(alike, `${alike.winner} won`), "."),
     file && warning("This method is yours. A lookup prefers it only once ", code(file), " is loaded."),
     first && device.ours && (device.workspaceLimit === null ? note : warning)(
-      "A lookup also passes over a method that does not fit the device",
-      device.workspaceLimit !== null && ` or the workspace limit of ${digits(megabytes(device.workspaceLimit))} MB`,
+      "A lookup also passes over a method whose workspace does not fit the device",
+      device.workspaceLimit !== null && ` or the limit of ${digits(megabytes(device.workspaceLimit))} MB`,
       ", which this page cannot tell.", others.length > 0 && ` Next in line: ${others.map((one) => one.method).join(", ")}.`),
     refused.map(([method, reason]) => note(`Not ${method}: ${reason}.`)),
   ];

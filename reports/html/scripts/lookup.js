@@ -37,12 +37,21 @@ function refusal(table, method, sizes) {
   return requirements.find(fails)?.reason ?? "";
 }
 
+const largestTensor = (s) => Math.max(s.batch * s.height * s.width * s.in_channels, s.outputs, s.out_channels * s.reduction);
+
+// Whether the layer's own tensors rule out every method, whatever its workspace.
+function tooLarge(table, s) {
+  const padded = s.batch * (s.height + s.pad_top + s.pad_bottom) * (s.width + s.pad_left + s.pad_right) * s.in_channels;
+  return largestTensor(s) > table.mostElements[s.dtype] || Math.max(largestTensor(s), padded) > table.mostIndexed;
+}
+
 // Returns the choices in the order that they are tried, each {method, source}, and the rule's region, if any.
 function lookUp(device, sizes) {
   const table = device.lookup;
   const at = device.layers.findIndex((layer) => DATA.columns.every((column) => layer.sizes[column] === sizes[column]));
   const layer = device.layers[at];
   if (table.measured[at]) return { layer, choices: [{ method: table.measured[at], source: "measured" }] };
+  if (device.ours && tooLarge(table, sizes)) return { layer, tooLarge: true, choices: [] };
 
   const regionIn = (regions) => regions?.find((one) => within(one.ranges, sizes));
   const region = regionIn(table.rules[kindOf(sizes)]);

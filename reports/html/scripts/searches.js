@@ -125,7 +125,7 @@ function failuresSection(view) {
   const unusable = results.filter(({ method }) => method.failed);
   return [
     causes.length ? table(view, [
-      words("cause", (row) => row.status),
+      words("cause", (row) => row.status, (row) => term(row.status)),
       words("method", (row) => row.name, (row) => methodName(row.name)),
       number("trials", "count", (row) => row.trials, whole),
       words("for example", (row) => row.example, undefined, { wide: true }),

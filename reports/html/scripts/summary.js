@@ -53,7 +53,7 @@ function doubts({ device, layers, won }) {
     about("stale", "the winner is ", term("stale"), ". ", update, " measures it again."),
     about("noisy", "the times are ", term("noisy"), ". Run ", update.cloneNode(true), " while the machine is quiet."),
     about("unfinished", "a trial was ", term("screened"), " well ahead of the winner but is not a ", term("finalist"),
-      ", as happens when a sweep is stopped early. ", code("tuner sweep"), " goes on from there."),
+      ". Either the machine's speed varied, or the sweep was stopped early and ", code("tuner sweep"), " can go on."),
     about("unmeasured", "a method that applies has not been timed."),
     about("short-search", `the winning method had fewer than ${DATA.fewTrials} `, term("trial", "trials"), ". More may be gained."),
     about("beats-peak", "the winner beats the ", term("peak rates"), ", so those are too low. ", update.cloneNode(true), " measures them again."),
