@@ -19,7 +19,7 @@ function summarySection(view) {
         figure(ratio(gained[0].gain), "on the layer that gained most"),
       ],
       figure(`${whole(won.length)} of ${whole(layers.length)}`, term("layer", "layers"), " have a ", term("winner")),
-      trials > 0 && figure(whole(trials), term("configuration", "configurations"), " were tried")),
+      trials > 0 && figure(whole(trials), term("configuration", trials > 1 ? "configurations" : "configuration"), " tried")),
     won.length > 0 && [
       make("div.wins", wins.map(([method, own]) => make("i", { style: `flex: ${own.length}; background: ${COLOURS.get(method)}` }))),
       make("p.key", "Layers won:", wins.map(([method, own]) => make("span", methodName(method), " ", make("b", whole(own.length))))),
