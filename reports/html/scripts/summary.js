@@ -95,7 +95,8 @@ function networkTotals(view) {
 
 function peakRatesNote({ device, won }) {
   const { memory_gb_s: memory, launch_us: launch, ...rates } = device.peakRates;
-  const bounded = won.filter((layer) => layer.bound);
+  // Rates that a winner beats are no measure of the others.
+  const bounded = won.some((layer) => layer.flags.includes("beats-peak")) ? [] : won.filter((layer) => layer.bound);
   return memory && note(term("peak rates", "Peak rates"), ": ", Object.entries(rates).map(([unit, rate]) => `${unit} ${whole(rate)}`).join(", "),
     ` GFLOP/s; memory ${whole(memory)} GB/s; a launch ${digits(launch)} µs.`,
     bounded.length > 0 && ` The median winner reaches ${percent(median(bounded.map((layer) => layer.ofBound)))} of the speed that they allow.`);
