@@ -41,7 +41,7 @@ test: lint
 
 # Downloads Debian's build of Arm Compute Library. On a CPU, that runs only under Intel's runtime.
 test-acl: $(VENV)/dev-intel
-	scripts/with-acl.sh $(BIN)/pytest -q -m acl tests/libraries
+	scripts/with-acl.sh $(BIN)/pytest -q -m acl tests/libraries tests/test_tutorials.py
 
 # Downloads Debian 13's Mesa, with its compilers for Mali and Adreno. See docs/mobile.md.
 test-mobile: $(VENV)/dev-$(EXTRAS)

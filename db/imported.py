@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -26,14 +27,20 @@ def import_times(
 ) -> tuple[list[Target], int]:
     """Stores all of the (line, layer, cells) or none, and returns the devices and the number of times.
 
-    Of several times for one device, layer and method, the fastest is kept.
+    Of several times for one device, layer and method, the fastest is kept. Names that differ only in letter
+    case are one device or one network, spelt as in its first row.
     """
     times: dict[tuple[Target, Layer, str], ImportedTime] = {}
     networks = defaultdict[str, dict[tuple[Layer, str], Layer]](dict)
     applies = defaultdict[tuple[Target, str], dict[str, None]](dict)
+    spellings: dict[str, str] = {}
+
+    def spelt(name: str) -> str:
+        return spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+
     for line, layer, cells in rows:
         try:
-            target, method = _device(cells["device"]), _method(cells["method"])
+            target, method = _device(spelt(cells["device"])), _method(cells["method"])
             time = ImportedTime(
                 target, layer, method, _time_us(cells["time_us"]), _params(cells.get("params"))
             )
@@ -42,7 +49,7 @@ def import_times(
         except InputError as error:
             raise InputError(f"{source}, line {line}: {error}") from error
         times[time[:3]] = min(times.get(time[:3], time), time, key=lambda one: one.time_us)
-        networks[cells.get("network", "")].setdefault((layer, layer.name), layer)
+        networks[spelt(cells.get("network", ""))].setdefault((layer, layer.name), layer)
     if not times:
         raise InputError(f"{source} holds no times")
     with Store(db, create=True) as store, store.together(durable=False):

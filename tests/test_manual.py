@@ -19,6 +19,7 @@ from tuner.sweep.settings import Settings
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = [page for page in PAGES if "tutorial" not in page.name]  # test_tutorials.py runs the others
 SHORT = ["--device=cpu", "--time=0.01s", "--cooldown=0"]  # one configuration
 
 
@@ -52,7 +53,9 @@ def folder(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in REFERENCE if blocks(page, "sh")], ids=lambda page: page.name
+)
 def test_commands(folder, page):
     lines = [shlex.split(line, comments=True) for block in blocks(page, "sh") for line in block.splitlines()]
     for args in (line[1:] for line in lines if line[0] == "tuner"):
@@ -63,7 +66,7 @@ def test_commands(folder, page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page", [page for page in REFERENCE if blocks(page, "python")], ids=lambda page: page.name
 )
 def test_python(folder, page, monkeypatch):
     code, names = "\n".join(blocks(page, "python")), {}

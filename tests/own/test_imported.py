@@ -126,3 +126,12 @@ def test_a_row_that_breaks_its_own_conditions_stops_the_import(tuner, tmp_path):
     (tmp_path / "a.csv").write_text(f"{HEADER}\nboard,mine,5,8,8,4,4,5,1,,,kernel=3\n")
     assert "line 2: this row's own layer" in tuner("import", "a.csv", code=2).err
     assert not (tmp_path / "tuner.db").exists()
+
+
+def test_a_name_in_another_letter_case_is_the_same_device_or_network(tuner, tmp_path):
+    rows = ["Board,mine,5,8,8,4,4,3,1,,ResNet", "BOARD,mine,6,9,9,4,4,3,1,,resnet"]
+    (tmp_path / "a.csv").write_text("\n".join([HEADER, *rows]))
+    tuner("import", "a.csv")
+    tuner("export", "-o", "table.json")
+    table = Table.load("table.json")
+    assert (table.target.name, [*map(list, table.networks.values())]) == ("Board", [["ResNet"]] * 2)
