@@ -1,0 +1,100 @@
+"""How a device's table chooses a method, and how its rule scores, as the page's JSON."""
+
+import math
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+from tuner.errors import NotApplicable
+from tuner.escape import terminal_text
+from tuner.kernels.core.decision import Leaf, Node
+from tuner.kernels.core.layer import DTYPES, Layer
+from tuner.kernels.core.target import Target
+from tuner.kernels.methods import METHODS
+from tuner.kernels.methods.defaults import default_tree
+from tuner.reports.html.results_data import ELEMENT_BYTES, rounded
+from tuner.reports.text import rule_words
+from tuner.results.devices import DeviceResults
+from tuner.selection.derive import Selection, derive_rule
+from tuner.table.lookup import last_resort
+from tuner.table.rule import Range, leaves
+from tuner.table.table import Table
+
+_MOST_INDEXED = 2**31 - 1  # elements, since our kernels' indices have 32 bits
+
+
+def lookup_data(results: DeviceResults, only_these_methods: bool) -> dict[str, Any]:
+    """Of the table that `tuner export` makes of these results. `scripts/lookup.js` reads it."""
+    target, only = results.target, results.methods if only_these_methods else ()
+    table = Table.from_results(results.by_layer, target, results.limits, derive_rule(results), only)
+    return {
+        "measured": [_measured(table, result.layer) for result in results.by_layer],
+        "rules": {kind: _regions(tree.root) for kind, tree in table.rule.items()},
+        "defaults": {dtype: _regions(default_tree(target, dtype)) for dtype in DTYPES if target.runs_ours},
+        "lastResort": last_resort(table),
+        "only": only,
+        "setAside": target.set_aside,
+        "mostIndexed": _MOST_INDEXED,
+        "mostElements": {dtype: target.max_buffer_bytes // size for dtype, size in ELEMENT_BYTES.items()},
+        "requirements": [(name, list(map(asdict, one.requirements))) for name, one in METHODS.items()],
+        "own": [
+            (name, {"file": terminal_text(own.file), "text": own.applies, "alternatives": own.alternatives})
+            for name, own in table.own.items()
+        ],
+    }
+
+
+def selection_data(selection: Selection, target: Target) -> dict[str, Any]:
+    """The derived rule of one type and layout, with the text report's words for it."""
+    data: dict[str, Any] = {
+        "heading": rule_words.heading(selection).text,
+        "used": selection.used,
+        "scored": selection.scored,
+        "heldOut": selection.held_out,
+        "survey": shlex.join(["tuner", "sweep", *rule_words.survey(selection, target)]),
+    }
+    if selection.tree is None:
+        return data | {"verdict": rule_words.no_rule_text(selection), "regions": []}
+    root, reach = rule_words.within_reach(selection.tree.root)
+    uneven = selection.unevenly_searched
+    return data | {
+        "verdict": rule_words.verdict_text(selection),
+        "range": rule_words.range_text(selection),
+        "macs": selection.measured_macs,
+        "uneven": rule_words.uneven_text(uneven) if uneven else "",
+        "reach": _ranges(reach),
+        "regions": [
+            {"ranges": _ranges(ranges), "methods": _ranking(leaf, target)} for ranges, leaf in leaves(root)
+        ],
+        "scores": [
+            {
+                "name": terminal_text(score.name),
+                "slowdown": rounded(score.slowdown),
+                "worst": rounded(score.worst),
+                "worstShape": score.losses[0].layer.describe() if score.losses else None,
+                "cannotRun": score.cannot_run,
+            }
+            for score in selection.scores
+        ],
+    }
+
+
+def _measured(table: Table, layer: Layer) -> str | None:
+    """The winner's method, unless today's kernels can no longer run it. None with no winner."""
+    try:
+        return table.lookup(layer).method if layer in table.measured else None
+    except NotApplicable:
+        return None
+
+
+def _ranking(leaf: Leaf, target: Target) -> tuple[str, ...]:
+    """As many of the leaf's methods as the text report lists."""
+    return leaf.methods[: rule_words.ranking_text(leaf, target).count(", ") + 1]
+
+
+def _regions(root: Node) -> list[dict[str, Any]]:
+    return [{"ranges": _ranges(ranges), "methods": leaf.methods} for ranges, leaf in leaves(root)]
+
+
+def _ranges(ranges: dict[str, Range]) -> list[tuple[str, int, float | None]]:
+    return [(name, least, None if most == math.inf else most) for name, (least, most) in ranges.items()]
