@@ -7,12 +7,11 @@ from typing import NamedTuple
 from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
 from tuner.reports.analysis.bounds import summarise
+from tuner.reports.analysis.searches import FEW_TRIALS, is_short
 from tuner.reports.wording import counted
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult
 from tuner.results.lower_bounds import Share
-
-_FEW_TRIALS = 5
 
 
 class Doubt(NamedTuple):
@@ -49,12 +48,9 @@ def about_peak_rates(shares: Mapping[Layer, Share]) -> Iterator[Doubt]:
 
 
 def about_short_searches(results: DeviceResults) -> Iterator[Doubt]:
-    """A method that is not ours may have only one configuration, so its search is never short."""
-    winners = (one.entries[one.winner.trial.method] for one in results.by_layer if one.winner)
-    own = results.by_layer[0].own
-    if short := sum(0 < entry.trials < _FEW_TRIALS and entry.method not in own for entry in winners):
+    if short := sum(map(is_short, results.by_layer)):
         yield Doubt(
-            f"Short search: on {counted(short, 'layer')}, the winning method had fewer than {_FEW_TRIALS} "
+            f"Short search: on {counted(short, 'layer')}, the winning method had fewer than {FEW_TRIALS} "
             "trials. A sweep with more --trials or --time may gain more."
         )
 
