@@ -4,11 +4,19 @@
 // with a tab between them. Everything goes to standard error, in order with what Mesa's compilers print there.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
 static cl_device_id device;
 static char text[1 << 24];
+
+// Mesa waits on a fence when it uploads a kernel's constant tables, and the stand-in for Mali's driver makes none.
+int drmSyncobjExportSyncFile(int device, unsigned handle, int *fence)
+{
+    *fence = open("/dev/null", O_RDONLY);
+    return 0;
+}
 
 static unsigned long number(cl_device_info name)
 {

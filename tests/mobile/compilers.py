@@ -75,7 +75,7 @@ class Compiler:
     def _start(self):
         program, source = self._scratch / "compile", Path(__file__).with_name("compile.c")
         command = ["aarch64-linux-gnu-gcc", "-idirafter", "/usr/include", source, "-o", program]
-        command += [ARM_LIBRARIES / "libOpenCL.so.1", "-Wl,--allow-shlib-undefined"]
+        command += [ARM_LIBRARIES / "libOpenCL.so.1", "-rdynamic", "-Wl,--allow-shlib-undefined"]
         subprocess.run(command, check=True)
         driver, model = GPUS[self._gpu]
         settings = [f"LD_PRELOAD={ARM_LIBRARIES}/lib{driver}_noop_drm_shim.so", f"RUSTICL_ENABLE={driver}"]

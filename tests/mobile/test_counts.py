@@ -19,8 +19,7 @@ pytestmark = pytest.mark.mobile
 
 def faults(compiler, launches):
     found = []
-    # Building `fft_filter` ends the process, in the stand-in for the kernel's driver: see docs/mobile.md.
-    for launch in (one for one in launches if one.kernel != "fft_filter"):
+    for launch in launches:
         counts, items = compiler.counts(launch.program)[launch.kernel], math.prod(launch.sizes[1])
         if counts.private_bytes or items > counts.most_items:
             found.append(f"{launch.kernel} with {items} work-items: {counts}")
