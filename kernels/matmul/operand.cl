@@ -9,10 +9,14 @@
 #define ROWS (OUT_N * OUT_H * OUT_W)
 #define TAPS (KERNEL_Y * KERNEL_X)
 
+// Whether a row keeps a bit for each row and column of its window, set if that is inside the input. It then needs
+// no `y` and `x` in the loop, which saves one of Mali's few registers.
+#define INSIDE_BITS (MESA && PADDED && KERNEL_Y + KERNEL_X <= 32)
+
 // Where a row's first tap lies, which may be in the padding.
 typedef struct {
 #if MESA
-    int unused;
+    uint unused, inside;
 #endif
     int offset, y, x;
 } Origin;
@@ -31,6 +35,13 @@ INLINE Origin row_origin(uint row, uint group)
     origin.offset = (int)(row / (OUT_W * OUT_H) * IN_STRIDE_N + group * IN_STRIDE_G)
                     + origin.y * IN_STRIDE_H + origin.x * IN_STRIDE_W;
 #endif
+#if INSIDE_BITS
+    origin.inside = 0;
+    UNROLL for (uint i = 0; i < KERNEL_Y; i++)
+        origin.inside |= (uint)((uint)origin.y + i * DILATION_Y < IN_H) << i;
+    UNROLL for (uint i = 0; i < KERNEL_X; i++)
+        origin.inside |= (uint)((uint)origin.x + i * DILATION_X < IN_W) << (KERNEL_Y + i);
+#endif
     return origin;
 }
 
@@ -41,7 +52,10 @@ INLINE int tap_offset(uint tap)
 
 INLINE bool tap_inside(Origin origin, uint tap)
 {
-#if PADDED
+#if INSIDE_BITS
+    const uint bits = 1u << tap / KERNEL_X | 1u << (KERNEL_Y + tap % KERNEL_X);
+    return (origin.inside & bits) == bits;
+#elif PADDED
     return ((uint)origin.y + tap / KERNEL_X * DILATION_Y < IN_H) & ((uint)origin.x + tap % KERNEL_X * DILATION_X < IN_W);
 #else
     return true;
