@@ -20,7 +20,7 @@ demo: runtime
 	mkdir -p build/demo
 	cd build/demo && export PATH="$(abspath $(BIN)):$$PATH" && \
 	python ../../examples/small_network.py network.onnx && \
-	tuner sweep network.onnx --whole --time 110s && \
+	tuner sweep network.onnx --whole --time 90s && \
 	tuner report && \
 	python ../../examples/before_and_after.py network.onnx
 

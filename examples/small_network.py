@@ -1,6 +1,8 @@
 """Writes a small image classifier with random weights, as something to tune when you have no model at hand.
 
 python small_network.py network.onnx
+
+Its kernels are from 1x1 to 9x9, some with strides or groups, so that its layers suit different methods.
 """
 
 import sys
@@ -32,9 +34,9 @@ def conv(name, x, outputs, kernel, stride=1, groups=1):
 
 
 x = conv("stem", "image", 16, 5)
-for stage, width in enumerate((32, 64, 128, 256), 1):
+for stage, width, kernel in ((1, 24, 9), (2, 48, 7), (3, 96, 5), (4, 192, 3)):
     x = conv(f"stage{stage}.down", x, width, 3, stride=2)
-    x = add("Add", f"stage{stage}.sum", x, conv(f"stage{stage}.residual", x, width, 3))
+    x = add("Add", f"stage{stage}.sum", x, conv(f"stage{stage}.residual", x, width, kernel))
     y = conv(f"stage{stage}.expand", x, 2 * width, 1)
     y = conv(f"stage{stage}.depthwise", y, 2 * width, 3, groups=2 * width)
     x = conv(f"stage{stage}.project", y, width, 1)
