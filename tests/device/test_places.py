@@ -30,6 +30,7 @@ MACHINE = {
 @pytest.fixture
 def made_up_machine(monkeypatch):
     monkeypatch.setattr(places, "list_devices", lambda *_: list(MACHINE.values()))
+    monkeypatch.setattr(places, "with_proven_features", lambda device: device)
     monkeypatch.setattr(
         places, "self_test", lambda device: "it failed" if device == MACHINE["broken"] else None
     )

@@ -60,6 +60,12 @@ def around_a_users_kernel():
     return layer, params, make_plan(layer, reordering().name, params, target)
 
 
+def through_an_image():
+    layer, mali = Layer(5, 3, 8, 5, 3, padding=1, batch=2), replace(target, name="Mali-G52", kind="gpu")
+    params = make_space(layer, "implicit-gemm", mali).nearest({"form": "images"})
+    return layer, params, make_plan(layer, "implicit-gemm", params, mali)
+
+
 if sys.argv[1] == "broken":  # shows that the simulator's findings reach the test
     layer = Layer(4, 4, 4, 4, 1)
     plan = make_plan(layer, "direct", make_space(layer, "direct", target).default, target)
@@ -67,7 +73,7 @@ if sys.argv[1] == "broken":  # shows that the simulator's findings reach the tes
     Checker(executor, Answers.compute(layer, 0, whole=True)).check(replace(plan, buffers=short))
 else:
     run_a_model()
-    for layer, params, plan in [*cases(int(sys.argv[1])), around_a_users_kernel()]:
+    for layer, params, plan in [*cases(int(sys.argv[1])), around_a_users_kernel(), through_an_image()]:
         print(layer.describe(), params, file=sys.stderr, flush=True)
         try:
             error, _ = Checker(executor, Answers.compute(layer, 0, whole=True)).check(plan)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from tuner.device.opencl import measurer
+from tuner.device.opencl import measurer, platforms
 
 
 class Forgetful(measurer.OpenCLMeasurer):
@@ -30,7 +30,7 @@ class Doomed(measurer.OpenCLMeasurer):
         setattr(self, os.environ.get("KILLED_IN", "screen"), self.die)
         self.gone = os.environ.get("DEVICE_GONE")
         if self.gone and Path(self.gone).exists():
-            measurer.devices = dict
+            platforms.devices = dict
 
     def die(self, *_):
         if self.gone:
