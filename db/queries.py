@@ -31,7 +31,8 @@ class Evidence:
     finalists: list[Finalist] = field(default_factory=list)  # the current round
     trial_counts: dict[str, int] = field(default_factory=dict)
     defaults: dict[str, Trial] = field(default_factory=dict)
-    nearest_misses: dict[str, Trial] = field(default_factory=dict)  # of methods with no finalist
+    # Of methods with no finalist, or with only failed ones whose code has since changed.
+    nearest_misses: dict[str, Trial] = field(default_factory=dict)
     own: OwnMethods = field(default_factory=dict)  # the device's methods that are not ours
 
     def own_tried(self) -> Iterator[tuple[str, Layer, bool]]:
@@ -157,10 +158,12 @@ def _of_driver(
                 connection.execute(_TRIAL, {"id": default_id}).mappings().one(), layers[layer_id]
             )
             found[layer_id].defaults[method] = default
-        if not any(finalist.trial.method == method for finalist in found[layer_id].finalists):
+        own = [one for one in found[layer_id].finalists if one.trial.method == method]
+        if not any(one.outcome.ran for one in own):
             search = {"device": device_id, "layer": layer_id, "method": method}
             row = connection.execute(_NEAREST_MISS, search).mappings().one()
-            found[layer_id].nearest_misses[method] = read_trial(row, layers[layer_id])
+            if all(one.trial.code_hash != row["code_hash"] for one in own):
+                found[layer_id].nearest_misses[method] = read_trial(row, layers[layer_id])
 
     imported = sa.select(schema.imported_times).filter_by(device_id=device_id).order_by("layer_id", "method")
     for time in connection.execute(imported):

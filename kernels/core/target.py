@@ -76,6 +76,11 @@ class Target:
         return self.platform.lower() == "rusticl"
 
     @property
+    def untried(self) -> bool:
+        """Whether its driver is of a kind that the project's everyday tests do not run on."""
+        return self.is_mesa or (self.kind == "gpu" and self.family != "nvidia")
+
+    @property
     def fast_local_memory(self) -> bool:
         """Whether tiles in local memory are the better first guess. The search tries both ways."""
         return self.family in ("nvidia", "amd", "intel", "apple")

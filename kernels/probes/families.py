@@ -18,8 +18,7 @@ FAMILIES = {
 
 def families(target: Target) -> list[str]:
     """Those to try before a sweep. The drivers that our own tests run on are spared the seconds."""
-    untried = target.is_mesa or (target.kind == "gpu" and target.family != "nvidia")
-    return list(FAMILIES) if untried else []
+    return list(FAMILIES) if target.untried else []
 
 
 def probe(family: str, target: Target) -> tuple[Layer, Plan] | None:

@@ -36,7 +36,7 @@ def run_text(run: ModelRun, flags: Sequence[str]) -> str:
 
 def _comparison(run: ModelRun, peer: Comparison) -> Iterator[tuple[str, str]]:
     speed = ratio(peer.call_us / run.call_us)
-    yield peer.runtime, f"{duration(peer.call_us)} a call on the CPU, so our speed is {speed} its speed"
+    yield peer.runtime, f"{duration(peer.call_us)} a call on the CPU, so we run at {speed} its speed"
     limit = ERROR_LIMITS[run.dtype]
     for name, error in peer.errors.items():
         worst = peer.differences[name]

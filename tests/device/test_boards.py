@@ -113,6 +113,14 @@ def test_what_the_driver_says_of_a_kernel_spares_its_run(as_mali, monkeypatch, n
     assert (outcome.status, outcome.gpu_mhz) == (status, 800 if status is Status.OK else None)
 
 
+def test_a_compile_during_the_first_run_is_not_taken_for_the_kernels_time(as_mali, monkeypatch):
+    measurer, answers, plan = as_mali
+    clock_us, delays_us = measurer._clock_us, iter([1e9])
+    monkeypatch.setattr(measurer, "_clock_us", lambda s: [us + next(delays_us, 0) for us in clock_us(s)])
+    monkeypatch.setattr(measurer, "_kernel_needs", list)
+    assert measurer.screen(answers, plan, Limits(), 1.0).time_us < 1e9
+
+
 @pytest.mark.slow
 def test_a_family_that_the_driver_gets_wrong_is_set_aside(cpu, monkeypatch):
     def probe(family, target):

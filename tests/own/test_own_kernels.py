@@ -1,6 +1,7 @@
 """Users' kernels, tuned and run on a real OpenCL runtime."""
 
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -129,6 +130,8 @@ def test_results_outlive_their_file_and_notice_an_edit(tuner, tmp_path, device):
     assert list(read_trials("tuner.db").query("method == 'mine'").outdated) == [True, True, False, False]
 
     # An edit that breaks the kernel takes its earlier result out of the table.
+    file.write_text(FILE.format(code="sum = -sum;"))
+    assert re.search("mine +wrong", tuner(*sweep, "--method", "mine.py").out)
     file.write_text(FILE.format(code="sum += undeclared;"))
     for more in ([], ["--method=direct", "--trials=3"]):
         assert "mine build-error" in " ".join(tuner(*sweep, "--method", "mine.py", *more).out.split())

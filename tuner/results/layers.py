@@ -143,7 +143,7 @@ def _entry(
     layer = evidence.layer
     own = (one for one in evidence.finalists if one.trial.method == method)
     shown = best or min(own, key=lambda one: _shortfall(one, limits), default=None)
-    if shown is None and method in evidence.nearest_misses:
+    if best is None and method in evidence.nearest_misses:
         trial = evidence.nearest_misses[method]
         shown = Finalist(trial, trial.outcome)
     if shown is None:

@@ -77,7 +77,8 @@ class Measurer(Stopwatch, Service):
             if refusal := self._refusal(best_us):
                 return refusal
             # A user's kernel that writes into its input shows on a second run. Else the next trial is blamed.
-            for _ in range(1 + plan.run[0].program.is_users):
+            # And a driver may still compile during the first run, which would pass for a slow kernel.
+            for _ in range(1 + (plan.run[0].program.is_users or self._target.untried)):
                 self._poison()
                 (first_us,) = self._clock_us([Step(0, 1)])
             outcome = _judge(answers.layer, *self._errors(), limits)
