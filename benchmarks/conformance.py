@@ -2,7 +2,8 @@
 
     python -m benchmarks.conformance [--device TEXT] [--random 600]
 
-Set layers run with each method's default, and random layers with random parameters. Exits 1 on a mismatch.
+Set layers run with each method's default, and random layers with random parameters. So do larger layers in
+the forms for matrix units, whose waits and rings of buffers only a GPU can test. Exits 1 on a mismatch.
 """
 
 import argparse
@@ -15,14 +16,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-from tests.layers import KINDS, error_limit, random_case
+from tests.layers import KINDS, error_limit, random_case, random_layer
 from tuner import Layer, TunerError, read_layers
 from tuner.device.discovery.listing import candidates
 from tuner.device.measure.answers import Answers
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor, faults
 from tuner.device.opencl.platforms import devices
-from tuner.kernels.core.space import format_params
+from tuner.kernels.core.layer import DTYPES
+from tuner.kernels.core.space import Params, format_params
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods import applies, make_plan, make_space
 
 Case = tuple[str | None, str, Layer | None, int]
@@ -37,6 +40,24 @@ def cases(device: str | None, randoms: int) -> Iterator[Case]:
                 yield device, method, variant, 0
     for seed in range(randoms):
         yield device, KINDS[seed % len(KINDS)][0], None, seed
+    for seed in range(randoms // 2):
+        yield device, "implicit-gemm", None, -1 - seed
+
+
+def matrix_case(rng: random.Random, target: Target) -> tuple[Layer, Params]:
+    """It has many tiles or long sums. A device without matrix units gets any form."""
+    small = random_layer(rng, "implicit-gemm", rng.choice(DTYPES), rng.choice(["nhwc", "nhwc", "nchw"]))
+    batch, inputs, outputs = rng.choice([(400, 2, 1), (100, 4, 8), (4, 16, 16), (20, 8, 1)])
+    layer = replace(
+        small,
+        batch=small.batch * batch,
+        in_channels=small.in_channels * inputs,
+        out_channels=small.out_channels * outputs,
+    )
+    space = make_space(layer, "implicit-gemm", target)
+    offered = next(parameter.values for parameter in space.parameters if parameter.name == "form")
+    form = rng.choice([form for form in offered if "mma" in form] or offered)
+    return layer, space.draw(rng, {"form": form}) or space.starts[0]
 
 
 @cache
@@ -47,15 +68,20 @@ def executor(device: str | None) -> Executor:
 def check(case: Case) -> tuple[str, str, str, float, str]:
     device, method, layer, seed = case
     target = executor(device).target
-    if layer is None:
+    if seed < 0:
+        layer, params = matrix_case(random.Random(seed), target)
+    elif layer is None:
         layer, params = random_case(random.Random(seed), target, *KINDS[seed % len(KINDS)])
     else:
         params = make_space(layer, method, target).starts[0]
     try:
         with faults():
-            error, peak = Checker(executor(device), Answers.compute(layer, seed, whole=True)).check(
-                make_plan(layer, method, params, target)
-            )
+            checker = Checker(executor(device), Answers.compute(layer, abs(seed), whole=True))
+            loaded = checker.load(make_plan(layer, method, params, target))
+            for _ in range(3):  # a run must leave its counters ready for the next
+                checker.poison(loaded)
+                loaded.launch()
+            error, peak = checker.errors(loaded)
         limit = error_limit(layer, params)
         failure = "" if error <= limit and peak <= 10 * limit else f"error {error:.1e}, peak {peak:.1e}"
     except TunerError as fault:

@@ -8,6 +8,7 @@ A case is f32, nchw (f32 in that layout), f16, tf32 (f32 with --fast-math) or 8-
 
 import argparse
 import csv
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -38,6 +39,7 @@ class Row(NamedTuple):
     method: str
     form: str
     time_us: float
+    device_us: float
     peer: str
     peer_us: float
     difference: float
@@ -62,6 +64,9 @@ def compare(
 ) -> Iterator[Row]:
     ours = Resident(layer, table)
     choice, time_us = ours.conv.choice, ours.time_us()
+    device_us = (
+        ours.device_us(runs=min(128, math.ceil(4000 / time_us))) if table.target.kind == "gpu" else time_us
+    )
     peers = {}
     if case == "8-bit":  # the sweep has found it exact
         peers["our f16"] = Timed(Resident(replace(layer, dtype="f16"), f16).time_us(), 0.0)
@@ -75,7 +80,9 @@ def compare(
         if not timed.difference <= CASES[case][2] or choice.source != "measured":
             print(f"NOT COUNTED: {layer.label}: {choice} is {timed.difference:.1e} away from {name}")
         else:
-            yield Row(case, layer.name, choice.method, choice.params["form"], time_us, name, *timed)
+            yield Row(
+                case, layer.name, choice.method, choice.params["form"], time_us, device_us, name, *timed
+            )
 
 
 def summary(rows: Sequence[Row]) -> Iterator[str]:
@@ -85,8 +92,11 @@ def summary(rows: Sequence[Row]) -> Iterator[str]:
     for (case, peer), own in by_peer.items():
         ratios = {row.layer: row.peer_us / row.time_us for row in own}
         worst = min(ratios, key=ratios.__getitem__)
+        on_device = geometric_mean(row.peer_us / row.device_us for row in own)
         yield (
-            f"{case}, {len(own)} layers: {geometric_mean(ratios.values()):.2f} times as fast as {peer}; "
+            f"{case}, {len(own)} layers: {geometric_mean(ratios.values()):.2f} times as fast as {peer}"
+            + f", and {on_device:.2f} by our time on the device" * (peer == "cuDNN")
+            + "; "
             f"least {ratios[worst]:.2f} ({worst}); outputs within {max(row.difference for row in own):.1e}"
         )
 

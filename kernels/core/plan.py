@@ -19,10 +19,15 @@ Role = Literal["input", "output", "given", "temporary", "prepared", "workspace"]
 
 @dataclass(frozen=True)
 class Program:
-    """Complete OpenCL C. Ours has no comments."""
+    """Complete OpenCL C. Ours has no comments.
+
+    With `binary_edits`, the built program's binary is text. Wherever it holds the first string of a pair, the
+    second takes its place, and the result is built again.
+    """
 
     source: str
     options: str = ""
+    binary_edits: tuple[tuple[str, str], ...] = ()
 
     @property
     def is_users(self) -> bool:
@@ -47,7 +52,8 @@ def _essential_digest(program: Program) -> str:
 
 
 def _text_digest(program: Program) -> str:
-    return hashlib.sha256(f"{program.options}\n{program.source}".encode()).hexdigest()
+    text = f"{program.options}\n{program.source}{program.binary_edits or ''}"
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,7 @@ class Launch:
     first_group: int = 0
     unit: str = "f32"  # what does those operations: a key of the device's peak rates
     more_axes: tuple[tuple[int, int], ...] = ()  # `groups` and `local_size` of a second and a third dimension
+    divisible: bool = True  # not if its work-groups are made to fill the device once, or wait for one another
 
     @property
     def sizes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -90,7 +97,7 @@ class Launch:
 
     def split(self, most_groups: int) -> Iterator["Launch"]:
         """The same work-groups as several launches, each of `most_groups` or else a single one."""
-        step = max(1, most_groups)
+        step = max(1, most_groups) if self.divisible else self.groups
         for start in range(0, self.groups, step):
             count = min(step, self.groups - start)
             share = self.operations * count // self.groups

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def program(target: Target, defines: Defines, *files: str) -> Program:
 
 def extended(code: Program, defines: Defines, text: str) -> Program:
     """With more macros ahead of it, and `text` after it."""
-    return Program(macros(defines) + code.source + text, code.options)
+    return replace(code, source=macros(defines) + code.source + text)
 
 
 def defined(code: Program, name: str) -> int:

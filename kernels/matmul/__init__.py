@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Bound, Parameter, Params
 from tuner.kernels.core.target import Target
-from tuner.kernels.matmul import mma, shuffled
+from tuner.kernels.matmul import mma, shuffled, wgmma
 from tuner.kernels.matmul.int8 import dots
 from tuner.kernels.matmul.portable import blocks, tiled
 from tuner.kernels.matmul.product import Product
 
-_FAMILIES = {form: family for family in (tiled, blocks, mma, dots, shuffled) for form in family.FORMS}
+_FAMILIES = {form: family for family in (tiled, blocks, mma, wgmma, dots, shuffled) for form in family.FORMS}
 FORMS = tuple(_FAMILIES)
 
 
@@ -35,7 +35,8 @@ def hints(product: Product, target: Target, forms: Sequence[str] = FORMS) -> lis
     if target.kind == "cpu" or (target.is_mesa and target.mobile):  # Mesa offers a dot product on any GPU
         order = [blocks, tiled, dots, shuffled]
     found: list[Params] = []
-    for family in (mma, *order):
+    order[:0] = [wgmma, mma] if wgmma.is_likely_best(product, target) else [mma, wgmma]
+    for family in order:
         if set(family.FORMS) & set(offered):
             unlikely = family is tiled and not target.fast_local_memory
             found += family.hints(product, target)[: 1 if unlikely else None]
@@ -53,5 +54,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
 
 
 def _offered(product: Product, target: Target, forms: Sequence[str]) -> tuple[str, ...]:
-    optional = (form for family in (blocks, mma, dots, shuffled) for form in family.forms(product, target))
+    optional = (
+        form for family in (blocks, mma, wgmma, dots, shuffled) for form in family.forms(product, target)
+    )
     return tuple(form for form in (*tiled.FORMS, *optional) if form in forms)

@@ -21,6 +21,8 @@ class Parts:
     items: int
     tile_runs: int
     write_width: int
+    counters: int = 1  # of arrivals, for each tile
+    launched: tuple[int, int] | None = None  # work-groups and their size, unless each has one part of a tile
 
     @property
     def runs(self) -> int:
@@ -42,8 +44,9 @@ class Parts:
 
         def multiply(*written: str) -> Launch:
             args = (*written, product.lhs.buffer.name, "packed", "epilogue")
+            sizes = self.launched or (tiles * self.split, items)
             return Launch(
-                "gemm", code, kernel, args, tiles * self.split, items, product.operations, unit=unit
+                "gemm", code, kernel, args, *sizes, product.operations, unit=unit, divisible=not self.launched
             )
 
         if self.split == 1:
@@ -51,8 +54,9 @@ class Parts:
         shape = (tiles, self.split, self.runs * items * self.write_width)
         partial = Buffer("partial", "workspace", shape, _ELEMENTS[sums])
         if self.join:
-            clear = Launch("clear", code, "clear_arrivals", ("arrived", tiles), ceil_div(tiles, items), items)
-            arrived = Buffer("arrived", "prepared", (tiles,), "int32")
+            count = tiles * self.counters
+            clear = Launch("clear", code, "clear_arrivals", ("arrived", count), ceil_div(count, items), items)
+            arrived = Buffer("arrived", "prepared", (count,), "int32")
             return Plan((partial, arrived), (clear,), (multiply(out, "partial", "arrived"),))
         add = Launch("gemm.sum", code, "sum_parts", (out, "partial", "epilogue"), tiles * self.runs, items)
         return Plan((partial,), run=(multiply("partial"), add))

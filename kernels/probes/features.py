@@ -37,6 +37,11 @@ _PROBES: dict[str, tuple[Layer, Params]] = {
     "subgroups": (_LAYER, {"form": "shuffled", "m0": 2}),
     "mma": (replace(_LAYER, dtype="f16"), {"form": "mma", **_DEEP, "rounds": 1}),
     "large_local": (_LAYER, {"form": "mma", **_DEEP}),  # 88 KB, although the driver reports 48
+    # Its weights fill all the local memory that these forms may use, and pass through it more than once.
+    "wgmma": (
+        replace(_LAYER, in_channels=128, out_channels=128, dtype="f16"),
+        {"form": "wgmma", "warpgroups": 2, "frags_m": 1, "frags_n": 16, "rounds": 1, "parts": 1},
+    ),
 }
 
 
@@ -44,6 +49,7 @@ def claimed(extensions: Collection[str], nvidia_major: int = 0) -> tuple[str, ..
     """`nvidia_major` is the compute capability's first number, on a device that has one."""
     return (
         *(feature for feature, since in _NVIDIA_SINCE.items() if nvidia_major >= since),
+        *["wgmma"] * (nvidia_major == 9),  # later GPUs have other instructions in its place
         *(feature for feature, needed in _EXTENSIONS.items() if needed <= set(extensions)),
     )
 

@@ -5,6 +5,7 @@ Peak rates are a mapping: `launch_us`, `memory_gb_s`, and 1e9 operations a secon
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from tuner.kernels.core.layer import Layer
@@ -14,6 +15,7 @@ from tuner.kernels.core.source import arithmetic, own_vectors, program
 from tuner.kernels.core.target import Target
 from tuner.kernels.matmul.int8.column_terms import dot_defines
 from tuner.kernels.matmul.product import native_width
+from tuner.kernels.matmul.wgmma.instructions import BINARY_EDITS, instruction_defines
 
 PeakRates = Mapping[str, float]
 
@@ -73,6 +75,8 @@ def units(target: Target) -> list[str]:
 
 
 def arithmetic_plan(unit: str, rounds: int, target: Target) -> Plan:
+    if unit in _MATRIX and "wgmma" in target.features:
+        return _warpgroup_plan(unit, rounds, target)
     cpu = target.kind == "cpu"
     width, items = native_width(target), 1 if cpu else min(128, largest_work_group(target))
     files, step, operations = ["probes/peak_rates.cl"], "sums = sums * factor + term", 2 * width
@@ -97,6 +101,18 @@ def arithmetic_plan(unit: str, rounds: int, target: Target) -> Plan:
         unit, program(target, defines, *files), "multiply_add", ("sums", rounds), groups, items, total
     )
     return Plan((Buffer("sums", "workspace", (groups * items, width), "float32"),), run=(launch,))
+
+
+def _warpgroup_plan(unit: str, rounds: int, target: Target) -> Plan:
+    (element, instructions, depth), items, groups = _MATRIX[unit], 256, 4 * target.compute_units
+    calls = (f"wg{name}(sums, left, (__local uchar *)words, 0, true)" for name in instructions)
+    defines = arithmetic(element) | instruction_defines(frags_n=32)
+    defines |= {"ITEMS": items, "DEPTH": 16, "STEP(sums)": ", ".join(calls)}
+    files = ("matmul/mma/ptx.cl", "matmul/wgmma/hopper.cl", "probes/peak_warpgroups.cl")
+    code = replace(program(target, defines, *files), binary_edits=BINARY_EDITS)
+    total = groups * items // 128 * rounds * 16 * 2 * 64 * 256 * depth
+    launch = Launch(unit, code, "multiply_add", ("sums", rounds), groups, items, total)
+    return Plan((Buffer("sums", "workspace", (groups * items,), "float32"),), run=(launch,))
 
 
 def copy_plan(size_bytes: int, target: Target) -> Plan:

@@ -48,8 +48,11 @@ def source_files(table: Table, layers: Iterable[Layer]) -> Iterator[tuple[str, s
             f"// {_comment(line)}".rstrip() + "\n" for line in _about(table, layer, choice, plan, files)
         )
         for program, name in files.items():
-            this = f"//\n// This is {name}. Its build options: {program.options or 'none'}\n\n"
-            yield name, head + this + with_comments(program)
+            this = f"//\n// This is {name}. Its build options: {program.options or 'none'}\n"
+            if program.binary_edits:
+                this += "// Its binary is text. Replace these there, and build a program from the result:\n"
+                this += "".join(f'//   "{old}" with "{new}"\n' for old, new in program.binary_edits)
+            yield name, head + this + "\n" + with_comments(program)
         entries.append(_entry(layer, choice, plan, files))
     device = {"name": table.target.name, "driver": table.target.driver}
     yield (
@@ -107,6 +110,7 @@ def _launch(launch: Launch, files: dict[Program, str]) -> dict[str, Any]:
     return {
         "file": files[launch.program],
         "options": launch.program.options,
+        "binary_edits": launch.program.binary_edits,
         "kernel": launch.kernel,
         "args": launch.args,
         "global": whole,

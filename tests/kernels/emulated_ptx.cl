@@ -53,9 +53,11 @@ INLINE uint bfloat_word(float low, float high)
 
 INLINE float add_now(float sum, float term) { return sum + term; }
 INLINE int upper_word(int a, int b, uint low, int high) { return ((long)a * b + upsample(high, low)) >> 32; }
+INLINE uint with_sign(uint bits, int sign) { return bits | sign & 0x80000000; }
 INLINE uint saturated_uchar(int4 values) { return as_uint(convert_uchar4_sat(values)); }
 INLINE uint saturated_char(int4 values) { return as_uint(convert_char4_sat(values)); }
 INLINE int from_lane(int value, uint flipped_bits) { return intel_sub_group_shuffle_xor(value, flipped_bits); }
+INLINE int from_later_lane(int value, uint lanes) { return intel_sub_group_shuffle(value, (WARP_LANE + lanes) % 32); }
 
 // A misaligned copy, which faults on the GPU, spoils the result here.
 #define COPY(name, bytes)                                                                    \
@@ -70,6 +72,7 @@ COPY(copy_8, 8)
 COPY(copy_16, 16)
 COPY(copy_uncached, 16)
 
+#define settled(word) (word)
 #define CLOSE_COPIES
 #define AWAIT_COPIES(pending)
 #define PREFETCH(from) (void)(from)

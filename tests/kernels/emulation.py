@@ -1,5 +1,6 @@
 """Runs the matrix-unit kernels on Intel's CPU runtime, with only their PTX instructions replaced."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,15 +9,29 @@ from tuner.kernels.core.source import _code
 
 SMALL_TILE = {"warps_m": 1, "warps_n": 1, "warps_k": 1, "frags_m": 1, "frags_n": 2, "parts": 1, "staged": 0}
 SMALL_TILE |= {"rounds": 1, "chunk": 2, "step_taps": 1, "tf32": 0}  # the emulation is slow to build
+_STAND_INS = {"matmul/mma/ptx.cl": "emulated_ptx.cl", "matmul/wgmma/hopper.cl": "emulated_hopper.cl"}
 
 
 def emulated(plan):
-    real, stand_in = _code("matmul/mma/ptx.cl"), Path(__file__).with_name("emulated_ptx.cl").read_text()
+    run = tuple(one for launch in plan.run for one in _emulated(launch))
+    return replace(plan, prepare=tuple(one for launch in plan.prepare for one in _emulated(launch)), run=run)
 
-    def swapped(launches):
-        return tuple(
-            replace(one, program=Program(one.program.source.replace(real, stand_in), one.program.options))
-            for one in launches
-        )
 
-    return replace(plan, prepare=swapped(plan.prepare), run=swapped(plan.run))
+def _emulated(launch):
+    source = launch.program.source
+    for real, stand_in in _STAND_INS.items():
+        source = source.replace(_code(real), Path(__file__).with_name(stand_in).read_text())
+    if not launch.program.binary_edits:
+        return [replace(launch, program=Program(source, launch.program.options))]
+    source = source.replace("if (warpgroup == ITEMS / 128)", "").replace(
+        "AWAIT_ALL_COPIES;\n        return;", ""
+    )
+    source = re.sub(
+        r"await_gate\(memory, (LEFT|RIGHT)_FULL\((.*?)\),",
+        lambda found: f"await_{found[1].lower()}_full(memory, {found[2]},",
+        source,
+    )
+    program = Program(source, "-cl-std=CL3.0 -w")  # for variables outside the kernel
+    if launch.kernel != "gemm_wgmma":
+        return [replace(launch, program=program)]
+    return [replace(launch, program=program, local_size=launch.local_size - 128)] * 2

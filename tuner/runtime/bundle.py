@@ -1,7 +1,7 @@
 """A bundle's plans.bin, as `take_bundle` in tuner_runtime.c reads it."""
 
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tuner.errors import InputError
@@ -12,7 +12,7 @@ from tuner.kernels.core.target import Target
 from tuner.runtime.encoding import plan_bytes, text, u32, u64
 from tuner.runtime.models import BundledModel, models_bytes
 
-VERSION = 3  # the newest
+VERSION = 4  # the newest
 MAX_BYTES = 256 << 20  # without the weights
 _SOURCES = ("measured", "predicted", "default")
 
@@ -28,11 +28,14 @@ class Entry:
     plan: Plan
 
 
-def version_for(entries: Iterable[Entry], models: Sequence[BundledModel]) -> int:
+def version_for(entries: Collection[Entry], models: Sequence[BundledModel]) -> int:
     """The oldest that serves, so that a runtime which is already shipped reads new plans for its layers.
 
-    Version 2 brought models, and version 3 launches of more than one dimension.
+    Version 2 brought models, version 3 launches of more than one dimension, and version 4 edits of a binary.
     """
+    plans = [one.plan for one in entries] + [model.plan.plan for model in models]
+    if any(program.binary_edits for plan in plans for program in plan.programs):
+        return 4
     if any(launch.more_axes for entry in entries for launch in entry.plan.run):
         return 3
     return 2 if models else 1

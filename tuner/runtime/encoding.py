@@ -20,14 +20,17 @@ def u64(*values: int) -> bytes:
     return struct.pack(f"<{len(values)}Q", *values)
 
 
-def text(value: str) -> bytes:
-    """C would take a zero inside it for its end."""
-    encoded = value.replace("\0", "\N{REPLACEMENT CHARACTER}").encode(errors="replace")
+def text(*values: str) -> bytes:
+    """C would take a zero inside one for its end."""
+    clean = (value.replace("\0", "\N{REPLACEMENT CHARACTER}") for value in values)
+    encoded = "\0".join(clean).encode(errors="replace")
     return u32(len(encoded)) + encoded + b"\0"
 
 
 def program_bytes(program: Program) -> bytes:
-    return text(program.digest[:40]) + text(program.options) + text(program.compiled_source)
+    """Any edits of its binary follow the source within that text, each string ended by a zero."""
+    edits = (one for edit in program.binary_edits for one in edit)
+    return text(program.digest[:40]) + text(program.options) + text(program.compiled_source, *edits)
 
 
 def plan_bytes(plan: Plan, shared: Mapping[Program, int] | None = None) -> bytes:

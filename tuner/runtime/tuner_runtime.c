@@ -319,6 +319,7 @@ enum { NO_IMAGE, FLOAT_IMAGE, HALF_IMAGE, IMAGE_KINDS };
 
 typedef struct {
     const char *digest, *options, *source;
+    const char *edits, *edits_end; /* pairs of strings: what to find in the built binary, and what takes its place */
 } plan_program;
 
 typedef struct {
@@ -348,6 +349,13 @@ static plan_program take_program(reader *r) {
     if (strspn(program.digest, "0123456789abcdef") != DIGEST_CHARS || program.digest[DIGEST_CHARS]) r->bad = 1;
     program.options = take_text(r);
     program.source = take_text(r);
+    program.edits = program.source + strlen(program.source) + 1;
+    program.edits_end = r->bad ? program.edits : (const char *)r->at;
+    for (const char *at = program.edits; at < program.edits_end; at += strlen(at) + 1)
+        if (!*at || (at += strlen(at) + 1) == program.edits_end) {
+            r->bad = 1;
+            break;
+        }
     return program;
 }
 
@@ -633,6 +641,46 @@ static status build_failure(device *d, ocl_program built, tuner_rt_error *error)
     return TUNER_RT_BUILD_ERROR;
 }
 
+/* Builds a program that has just been made, and releases it if that fails. */
+static status finish_building(device *d, ocl_program made, const char *options, tuner_rt_error *error) {
+    int32_t code = d->cl.clBuildProgram(made, 1, &d->id, options, NULL, NULL);
+    status failure;
+    if (!code) return TUNER_RT_OK;
+    failure = code == OCL_BUILD_PROGRAM_FAILURE ? build_failure(d, made, error) : opencl_status(code, "clBuildProgram", error);
+    d->cl.clReleaseProgram(made);
+    return failure;
+}
+
+/* A copy of `*size` bytes with `wanted` in the place of each `old`, or NULL. The first is freed. */
+static unsigned char *replaced(unsigned char *bytes, size_t *size, const char *old, const char *wanted) {
+    size_t old_size = strlen(old), wanted_size = strlen(wanted), found = 0, to = 0;
+    unsigned char *copy;
+    for (size_t at = 0; at + old_size <= *size; at++) found += !memcmp(bytes + at, old, old_size);
+    copy = (unsigned char *)malloc(*size + found * wanted_size + 1);
+    for (size_t at = 0; copy && at < *size;)
+        if (at + old_size <= *size && !memcmp(bytes + at, old, old_size))
+            memcpy(copy + to, wanted, wanted_size), to += wanted_size, at += old_size;
+        else copy[to++] = bytes[at++];
+    free(bytes);
+    *size = to;
+    return copy;
+}
+
+/* Puts a program from the edited binary in the place of `*built`, which is released either way. */
+static status build_edited(device *d, const plan_program *program, ocl_program *built, tuner_rt_error *error) {
+    size_t size = 0;
+    unsigned char *binary = binary_of(d, *built, &size);
+    int32_t code = 0;
+    d->cl.clReleaseProgram(*built);
+    for (const char *old = program->edits, *wanted; binary && old < program->edits_end; old = wanted + strlen(wanted) + 1)
+        binary = replaced(binary, &size, old, wanted = old + strlen(old) + 1);
+    if (!binary) return FAIL(error, TUNER_RT_BUILD_ERROR, "a kernel's binary, which must be edited, could not be read");
+    *built = d->cl.clCreateProgramWithBinary(d->context, 1, &d->id, &size, (const unsigned char **)&binary, NULL, &code);
+    free(binary);
+    if (!*built) return opencl_status(code, "clCreateProgramWithBinary", error);
+    return finish_building(d, *built, program->options, error);
+}
+
 /* `*built` stays the device's, and lasts until the next build. */
 static status build(device *d, const plan_program *program, ocl_program *built, tuner_rt_error *error) {
     char path[PATH_CHARS + 64];
@@ -643,14 +691,9 @@ static status build(device *d, const plan_program *program, ocl_program *built, 
              program->digest);
     if (!(*built = *d->cache ? load_cached(d, program, path) : NULL)) {
         const char *source = program->source;
-        int32_t code;
         MAKE(*built, clCreateProgramWithSource, d->context, 1, &source, NULL);
-        if ((code = d->cl.clBuildProgram(*built, 1, &d->id, program->options, NULL, NULL))) {
-            status failure = code == OCL_BUILD_PROGRAM_FAILURE ? build_failure(d, *built, error)
-                                                               : opencl_status(code, "clBuildProgram", error);
-            d->cl.clReleaseProgram(*built);
-            return failure;
-        }
+        TRY(finish_building(d, *built, program->options, error));
+        if (program->edits < program->edits_end) TRY(build_edited(d, program, built, error));
         if (*d->cache) save_cached(d, *built, path);
     }
     slot = d->next_kept++ % KEPT_PROGRAMS;

@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define TUNER_RT_BUNDLE_VERSION 3 /* the newest that this runtime reads */
+#define TUNER_RT_BUNDLE_VERSION 4 /* the newest that this runtime reads */
 #define TUNER_RT_MAX_RANK 8
 
 struct _cl_command_queue; /* a pointer to one is a cl_command_queue, and so on */

@@ -21,7 +21,7 @@ from tuner.kernels.methods import default_methods, make_plan, search_space
 from tuner.selftest.results import Check
 
 # The sizes divide by no block, so that every edge is met.
-_DENSE = Layer(19, 23, 32, 36, (3, 3), padding=(1, 1, 1, 1), bias=True, activation="relu")
+_DENSE = Layer(19, 23, 32, 28, (3, 3), padding=(1, 1, 1, 1), bias=True, activation="relu")
 _DEPTHWISE = replace(_DENSE, out_channels=32, groups=32, stride=(2, 2))
 # Each of these switches takes other code within a form.
 _SWITCHES = ("image", "half_math")

@@ -18,12 +18,19 @@ def dot_defines(target: Target, element: str) -> dict[str, int | str]:
     return {"DOT": found[0], "SIGNED": element == "int8"} if found and element.endswith("int8") else {}
 
 
-def with_column_terms(packing: Plan, product: Product, pitch: int, target: Target) -> Plan:
-    """`packing` with an int for each of a group's `pitch` columns at the end of its buffer."""
+def with_column_terms(
+    packing: Plan,
+    product: Product,
+    pitch: int,
+    target: Target,
+    file: str = "int8/column_terms",
+    ints: int = 1,
+) -> Plan:
+    """`packing` with `ints` for each of a group's `pitch` columns at its buffer's end, made by `file`."""
     (packed,), weights, items = packing.buffers, product.weights, min(64, largest_work_group(target))
     defines = arithmetic(weights.element) | {"ITEMS": items, "IN_TYPE": C_TYPES[weights.element]}
-    code, count = program(target, defines, "matmul/int8/column_terms.cl"), product.groups * pitch
-    sizes = (packed.size_bytes // 4, product.groups, pitch, weights.columns, weights.taps * weights.channels)
-    args = ("packed", weights.buffer, "epilogue", *sizes)
-    launch = Launch("pack", code, "column_terms", args, ceil_div(count, items), items)
-    return Plan((replace(packed, shape=(packed.size_bytes + 4 * count,)),), (*packing.prepare, launch))
+    code, count = program(target, defines, f"matmul/{file}.cl"), product.groups * pitch
+    first, depth = packed.size_bytes // 4, weights.taps * weights.channels
+    args = ("packed", weights.buffer, "epilogue", first, product.groups, pitch, weights.columns, depth)
+    launch = Launch("pack", code, file.partition("/")[2], args, ceil_div(count, items), items)
+    return Plan((replace(packed, shape=(packed.size_bytes + 4 * ints * count,)),), (*packing.prepare, launch))

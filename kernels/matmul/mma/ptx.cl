@@ -43,13 +43,27 @@ INLINE float add_now(float sum, float term)
     return sum;
 }
 
+// The compiler must compute a settled value before this point, and may assume nothing of it afterwards.
+INLINE uint settled(uint word)
+{
+    asm volatile("" : "+r"(word));
+    return word;
+}
+
 // The upper 32 bits of a * b plus a 64-bit addend.
 INLINE int upper_word(int a, int b, uint low, int high)
 {
     int word;
-    asm("{ .reg .b64 sum; .reg .b32 low; mov.b64 sum, {%3, %4}; mad.wide.s32 sum, %1, %2, sum; mov.b64 {low, %0}, sum; }"
+    asm("{ .reg .b32 low; mad.lo.cc.s32 low, %1, %2, %3; madc.hi.s32 %0, %1, %2, %4; }"
         : "=r"(word) : "r"(a), "r"(b), "r"(low), "r"(high));
     return word;
+}
+
+// `bits` with the top bit of `sign`, in one instruction.
+INLINE uint with_sign(uint bits, int sign)
+{
+    asm("lop3.b32 %0, %0, %1, 0x80000000, 0xf8;" : "+r"(bits) : "r"(sign));
+    return bits;
 }
 
 #define SATURATE(name, type)                                                                         \
@@ -69,12 +83,20 @@ INLINE int from_lane(int value, uint flipped_bits)
     return value;
 }
 
-// Starts a copy to local memory, of zeros unless it is `wanted`. Only 16 bytes can bypass the L1 cache.
+INLINE int from_later_lane(int value, uint lanes)
+{
+    asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, 0xffffffff;" : "+r"(value) : "r"(LOCAL_INDEX + lanes));
+    return value;
+}
+
+// Starts a copy to local memory, of zeros unless it is `wanted`; then `from` is not read.
+// Only 16 bytes can bypass the L1 cache.
 #define COPY(name, cache, bytes)                                                                        \
     INLINE void name(__local uchar *memory, uint at, __global const void *from, bool wanted)            \
     {                                                                                                   \
-        asm volatile("cp.async." cache ".shared.global [%0], [%1], " #bytes ", %2;"                     \
-                     :: "r"(SHARED(memory, at)), "l"(from), "r"(wanted ? bytes : 0));                   \
+        asm volatile("{ .reg .pred zeros; setp.eq.b32 zeros, %2, 0;"                                    \
+                     "cp.async." cache ".shared.global [%0], [%1], " #bytes ", zeros; }"                \
+                     :: "r"(SHARED(memory, at)), "l"(from), "r"((uint)wanted));                         \
     }
 COPY(copy_4, "ca", 4)
 COPY(copy_8, "ca", 8)

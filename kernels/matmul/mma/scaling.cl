@@ -1,32 +1,21 @@
 // Requantising in five instructions. The general way takes longer than the matrix units do for a shallow sum.
+// pack_scalings.cl prepares what it needs of each column, and says for which scales it holds.
 //
-// It holds for the usual scales, which shift down by 2 to 22 bits beyond the multiplier's 31. Then the result
-// is in the product's upper word, and the output's zero point fits in the addend that rounds.
-//
-// OUT_TYPE and OUT_C are in common.cl, and WRITE_WIDTH, BIAS and the activations are in epilogue.cl.
+// OUT_TYPE and OUT_C are in common.cl, and WRITE_* and the activations are in epilogue.cl.
 
-#define QUICK_SCALING !SLOPES
-
-INLINE bool usual_scales(uint channel, EPILOGUE)
-{
-    WideRun exponents = PER_CHANNEL(2);
-    bool usual = true;
-    UNROLL for (uint i = 0; i < WRITE_WIDTH; i++)
-        usual &= (uint)(LANE(exponents, i) + 22) <= 20;
-    return usual;
-}
-
-INLINE void write_scaled(__global OUT_TYPE *out, Run sums, uint group, uint row, uint column, EPILOGUE)
-{
-    const uint channel = channel_at(group, column);
-    WideRun multipliers = PER_CHANNEL(1), shifts = -1 - PER_CHANNEL(2);
-#if BIAS
-    sums += PER_CHANNEL(0);
+// The packed values of a run's channels, from those of its first.
+#if WRITE_CHANNELS
+#define OF_CHANNELS(first) (*(__global const WideRun *)(first))
+#else
+#define OF_CHANNELS(first) (WideRun)(*(first))
 #endif
+
+INLINE void write_scaled(__global OUT_TYPE *out, Run sums, WideRun scales, uint group, uint row, uint column, EPILOGUE)
+{
     UNROLL for (uint i = 0; i < WRITE_WIDTH; i++) {
-        const int sum = LANE(sums, i), shift = LANE(shifts, i);
-        const int upper = (uint)(2 * epilogue[2] + 1) << (shift - 1);
-        LANE(sums, i) = upper_word(sum, LANE(multipliers, i), sum & 0x80000000 | 0x40000000, upper + (sum >> 31)) >> shift;
+        const int sum = LANE(sums, i), scale = LANE(scales, i);
+        const int upper = (uint)(2 * epilogue[2] + 1) << (scale - 1 & 31);
+        LANE(sums, i) = upper_word(sum, scale & ~31, with_sign(0x40000000, sum), upper + (sum >> 31)) >> (scale & 31);
         if (RELU || WRITE_WIDTH < 4)
             LANE(sums, i) = max(LANE(sums, i), epilogue[3]);
         if (RELU6 || WRITE_WIDTH < 4)
@@ -34,12 +23,16 @@ INLINE void write_scaled(__global OUT_TYPE *out, Run sums, uint group, uint row,
     }
     __global OUT_TYPE *to = out + result_at(group, row, column);
 #define SATURATED PASTE(saturated_, OUT_TYPE)
-    if ((row < ROWS) & (column < OUT_C))
+    const bool exists = (row < ROWS) & (column < OUT_C);
 #if WRITE_WIDTH == 8
-        GLOBAL_VEC(uint, 2, to) = (uint2)(SATURATED(sums.lo), SATURATED(sums.hi));
+    const uint2 words = (uint2)(settled(SATURATED(sums.lo)), settled(SATURATED(sums.hi)));
+    if (exists)
+        GLOBAL_VEC(uint, 2, to) = words;
 #elif WRITE_WIDTH == 4
+    if (exists)
         *(__global uint *)to = SATURATED(sums);
 #else
+    if (exists)
         WRITE(OUT_TYPE, WRITE_WIDTH, to, sums);
 #endif
 }

@@ -17,23 +17,46 @@ def pixel_pieces(product: Product) -> int:
     return ceil_div(product.lhs.size.channel * element_bytes(product), 16)
 
 
-def halo_taps(product: Product) -> tuple[int, int, int]:
+def halo_taps(product: Product, narrow: bool = False) -> tuple[int, int, int]:
     """The taps that share a piece in a halo, and the taps that are then left, down and across."""
-    down, across = int(product.window["KERNEL_Y"]), int(product.window["KERNEL_X"])
+    down, across = int(product.window["KERNEL_Y"]), 1 if narrow else int(product.window["KERNEL_X"])
     most = max(1, 16 // (product.lhs.size.channel * element_bytes(product)))
     fold = ceil_div(across, ceil_div(across, most))
     return fold, down, ceil_div(across, fold)
 
 
+def narrow_frags(product: Product) -> int:
+    """The fragments that hold every channel for each tap of a row. Four lanes share the channels."""
+    frags = ceil_div(int(product.window["KERNEL_X"]) * ceil_div(product.columns, 4), 2)
+    return round_up(frags, 2) if element_bytes(product) == 1 and frags > 4 else frags  # as `wgmma` needs
+
+
+def window_overhang(product: Product) -> int:
+    """The columns of input that a window reads beyond its first."""
+    return (int(product.window["KERNEL_X"]) - 1) * int(product.window["DILATION_X"])
+
+
+def is_corrected(product: Product, params: Params) -> bool:
+    return element_bytes(product) == 4 and not params.get("tf32")
+
+
 @dataclass(slots=True)
 class Shape:
-    """The fields are the macros of mma.cl and gather.cl."""
+    """The fields are the macros of tile.cl and gather.cl."""
 
     halo: bool
-    block_m: int
-    block_n: int
-    staged: bool
-    stage_pitch: int
+    narrow: bool
+    warpgroups: bool
+    corrected: bool
+    warps_m: int
+    warps_n: int
+    warps_k: int
+    frags_m: int
+    frags_n: int
+    block_m: int = 0
+    block_n: int = 0
+    staged: bool = False
+    stage_pitch: int = 0
     blocks_m: int = 0
     fold: int = 1
     chunk_pieces: int = 0
@@ -45,40 +68,68 @@ class Shape:
     halo_h: int = 0
     halo_w: int = 0
     line_pitch: int = 0
+    line_items: int = 0
+    loaders: int = 0
     lhs_bytes: int = 0
+    rhs_bytes: int = 0
     ahead: int = 0
     lhs_buffers: int = 0
     rhs_buffers: int = 0
     local_bytes: int = 0
 
     @classmethod
-    def of(cls, product: Product, params: Params) -> "Shape":
-        block_m, block_n = (
-            16 * params["warps_m"] * params["frags_m"],
-            8 * params["warps_n"] * params["frags_n"],
-        )
-        slices, planar = params["warps_k"], product.out.planar
-        # These pitches put the lanes that write a fragment's sums in different banks.
-        stage_pitch = block_m + 4 if planar else block_n | 8
+    def of_tile(cls, product: Product, params: Params) -> "Shape":
+        """Without the buffers, which each kernel arranges in its own way."""
+        family, _, kind = params["form"].partition("_")
         self = cls(
-            params["form"] == "mma_halo", block_m, block_n, slices > 1 or bool(params["staged"]), stage_pitch
+            halo=bool(kind),
+            narrow=kind == "narrow",
+            warpgroups=family == "wgmma",
+            corrected=is_corrected(product, params),
+            warps_m=params.get("warps_m") or 4 * params["warpgroups"],
+            warps_n=params.get("warps_n", 1),
+            warps_k=params.get("warps_k", 1),
+            frags_m=params["frags_m"],
+            frags_n=params.get("frags_n") or narrow_frags(product),
         )
+        self.block_m, self.block_n = 16 * self.warps_m * self.frags_m, 8 * self.warps_n * self.frags_n
+        self.loaders = 128 if self.warpgroups else self.items
         if self.halo:
             self._fit_halo(product, params)
         else:
-            self.blocks_m = ceil_div(product.rows, block_m)
-            self.chunk_pieces = 2 * slices * params["rounds"]
-            self.lhs_bytes = block_m * self.chunk_pieces * 16
+            self.blocks_m = ceil_div(product.rows, self.block_m)
+            self.chunk_pieces = 2 * self.warps_k * params["rounds"]
+            self.lhs_bytes = self.block_m * self.chunk_pieces * 16
         self.chunks = ceil_div(self.depth_pieces(product), self.chunk_pieces * params["parts"])
-        self.step_pieces = round_up(self.step_taps * self.chunk_pieces, 2 * slices)
+        self.step_pieces = round_up(self.step_taps * self.chunk_pieces, 2 * self.warps_k)
+        self.rhs_bytes = self.step_pieces * 16 * self.block_n * (1 + self.packs_rests)
+        return self
+
+    @classmethod
+    def of(cls, product: Product, params: Params) -> "Shape":
+        """With the buffers of gemm_mma."""
+        self, planar = cls.of_tile(product, params), product.out.planar
+        self.staged = self.warps_k > 1 or bool(params.get("staged"))
+        # These pitches put the lanes that write a fragment's sums in different banks.
+        self.stage_pitch = self.block_m + 4 if planar else self.block_n | 8
         self.rhs_buffers = min(params["stages"], self.steps)
         self.ahead = self.steps if self.steps <= params["stages"] else params["stages"] - 1
         self.lhs_buffers = min(self.chunks, 1 + ceil_div(self.ahead, self.chunk_steps))
         self.local_bytes = max(
-            self.lhs_buffers * self.lhs_bytes + self.rhs_buffers * self.step_pieces * 16 * block_n,
-            self.staged * 4 * slices * stage_pitch * (block_n if planar else block_m),
+            self.lhs_buffers * self.lhs_bytes + self.rhs_buffers * self.rhs_bytes,
+            self.staged * 4 * self.warps_k * self.stage_pitch * (self.block_n if planar else self.block_m),
         )
         return self
+
+    @property
+    def items(self) -> int:
+        """The work-items that compute one tile."""
+        return 32 * self.warps_m * self.warps_n * self.warps_k
+
+    @property
+    def packs_rests(self) -> bool:
+        """`wgmma` reads the right matrix straight from local memory, so its correction must be there too."""
+        return self.warpgroups and self.corrected
 
     @property
     def steps(self) -> int:
@@ -88,15 +139,21 @@ class Shape:
         """The 16-byte pieces of the reduction that the chunks must cover."""
         return pixel_pieces(product) * (1 if self.halo else product.taps)
 
+    def column_blocks(self, product: Product) -> int:
+        """Of all groups together."""
+        return product.groups * ceil_div(product.columns, self.block_n)
+
     def tiles(self, product: Product) -> int:
-        return product.groups * self.blocks_m * ceil_div(product.columns, self.block_n)
+        return self.blocks_m * self.column_blocks(product)
 
     def _fit_halo(self, product: Product, params: Params) -> None:
-        window, size, strip = product.window, product.out.size, params["strip"]
-        self.fold, down, across = halo_taps(product)
+        window, size = product.window, product.out.size
+        strip = 16 * self.frags_m if self.narrow else params["strip"]  # there, a warp has one line
+        self.fold, down, across = halo_taps(product, self.narrow)
         self.strip, self.chunk_pieces, self.step_taps = strip, params["chunk"], params["step_taps"]
         self.chunk_steps = down * across // self.step_taps
-        self.blocks_m = ceil_div(size.x, strip) * ceil_div(size.batch * size.y * strip, self.block_m)
+        outputs = max(1, strip - self.narrow * window_overhang(product))
+        self.blocks_m = ceil_div(size.x, outputs) * ceil_div(size.batch * size.y * strip, self.block_m)
         stride_y, stride_x = int(window["STEP_Y"]), int(window["STEP_X"])
         span_y = (down - 1) * int(window["DILATION_Y"]) + 1
         rows = min(_touched(self.block_m, strip), size.batch * size.y)
@@ -107,6 +164,17 @@ class Shape:
         pitch = self.chunk_pieces | 1
         self.line_pitch = 16 * (self.halo_w * pitch + (strip - self.halo_w) * pitch % 8)
         self.lhs_bytes = self.halo_h * self.line_pitch
+        # Loads that pass through registers, and those of planes, need neighbours to take neighbouring pixels.
+        copied = self.fold == 1 and product.lhs.channel_width(4) * element_bytes(product) >= 4
+        shares = [share for share in (1, 2, 4, 8, 16) if self.halo_w <= 20 * share < 20 * self.halo_w]
+        self.line_items = min(
+            [self.halo_w, *shares * (copied and not product.lhs.planar)], key=self._load_cost
+        )
+
+    def _load_cost(self, line_items: int) -> int:
+        """The instructions of the busiest work-item: some to find a line, and a few for each piece."""
+        lines = ceil_div(self.halo_h * line_items * self.chunk_pieces, self.loaders)
+        return lines * (24 + 5 * ceil_div(self.halo_w, line_items))
 
 
 def _touched(block: int, length: int) -> int:

@@ -7,11 +7,18 @@ from tuner.kernels.core.method import local_memory_bound, register_bound, work_g
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
-from tuner.kernels.matmul.mma.shape import Shape, element_bytes, halo_taps, pixel_pieces
+from tuner.kernels.matmul.mma.shape import (
+    Shape,
+    element_bytes,
+    halo_taps,
+    narrow_frags,
+    pixel_pieces,
+    window_overhang,
+)
 from tuner.kernels.matmul.parts import split_bound
 from tuner.kernels.matmul.product import Product
 
-FORMS = ("mma", "mma_halo")
+FORMS = ("mma", "mma_halo", "mma_narrow")
 _LARGE_LOCAL_BYTES = 99 << 10  # the least that any GPU with these units gives a work-group
 
 # Warps down and across, and a warp's fragments down and across.
@@ -34,58 +41,80 @@ _TILES = (
 
 
 def forms(product: Product, target: Target) -> tuple[str, ...]:
-    return FORMS[: 1 + (product.taps > 1)] if "mma" in target.features else ()
+    return suited(product, FORMS) if "mma" in target.features else ()
+
+
+def suited(product: Product, family: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of a family's three forms that the product has a use for."""
+    narrow = 0 < window_overhang(product) < 48 and product.window["STEP_X"] == 1
+    narrow &= product.columns <= 32 and narrow_frags(product) <= 24 and pixel_pieces(product) > 1
+    return family[: 1 + (product.taps > 1) + narrow]
 
 
 def parameters(product: Product, target: Target) -> Iterator[Parameter]:
-    pieces, (_, down, across) = pixel_pieces(product), halo_taps(product)
-    frags_m, frags_n, depth = ceil_div(product.rows, 16), ceil_div(product.columns, 8), pieces * product.taps
+    frags_m, frags_n = ceil_div(product.rows, 16), ceil_div(product.columns, 8)
+    yield Parameter("warps_m", covering((1, 2, 4, 8), frags_m), "gemm", FORMS)
+    yield Parameter("stages", (2, 3, 4, 6), "gemm", FORMS)
     values = {
-        "warps_m": covering((1, 2, 4, 8), frags_m),
         "warps_n": covering((1, 2, 4), frags_n),
-        "warps_k": covering((1, 2, 4, 8), depth // 2),
+        "warps_k": covering((1, 2, 4, 8), pixel_pieces(product) * product.taps // 2),
         "frags_m": covering((1, 2, 3, 4, 6, 8), frags_m),
         "frags_n": covering((1, 2, 3, 4, 6, 8) if frags_n % 3 == 0 else (1, 2, 4, 8), frags_n),
-        "parts": covering((1, 2, 3, 4, 6, 8), depth // 16),
-        "stages": (2, 3, 4, 6),
         "staged": (0, 1),
     }
+    yield from (Parameter(name, allowed, "gemm", FORMS[:2]) for name, allowed in values.items())
+    yield from shared_parameters(product, FORMS)
+
+
+def shared_parameters(product: Product, family: tuple[str, ...]) -> Iterator[Parameter]:
+    """Those of tile.cl and gather.cl, for a family's plain, halo and narrow forms."""
+    pieces, (_, down, across) = pixel_pieces(product), halo_taps(product)
+    plain, halo, narrow = ((form,) for form in family)
+    depth = pieces * product.taps
+    yield Parameter("parts", covering((1, 2, 3, 4, 6, 8), depth // 16), "gemm", family)
     if product.lhs.channel_width(16 // element_bytes(product)) * element_bytes(product) == 16:
-        values["cached"] = (0, 1)
+        yield Parameter("cached", (0, 1), "gemm", family)
     if element_bytes(product) == 4:
-        values["tf32"] = (0, 1)
-    yield from (Parameter(name, allowed, "gemm", FORMS) for name, allowed in values.items())
-    yield Parameter("rounds", covering((1, 2, 4, 8), ceil_div(depth, 2)), "gemm", FORMS[:1])
-    if product.taps > 1:
-        halo = {
-            "chunk": covering((1, 2, 4, 8, 16, 32, min(pieces, 32)), pieces),
-            "step_taps": tuple(sorted({1, across, down * across})),
-            "strip": _strips(product),
-        }
-        yield from (Parameter(name, allowed, "gemm", FORMS[1:]) for name, allowed in halo.items())
+        yield Parameter("tf32", (0, 1), "gemm", family)
+    yield Parameter("rounds", covering((1, 2, 4, 8), ceil_div(depth, 2)), "gemm", plain)
+    yield Parameter("chunk", chunks(product), "gemm", halo + narrow)
+    yield Parameter("step_taps", tuple(sorted({1, across, down * across})), "gemm", halo)
+    yield Parameter("strip", strips(product), "gemm", halo)
+    yield Parameter("step_taps", narrow_steps(product), "gemm", narrow)
+    yield Parameter("frags_m", (1, 2, 3, 4, 6), "gemm", narrow)
 
 
 def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
-    shape, items = Shape.of(product, params), 32 * params["warps_m"] * params["warps_n"] * params["warps_k"]
-    frags_m, frags_n = params["frags_m"], params["frags_n"]
-    yield work_group_bound(items, target)
+    shape = Shape.of(product, params)
+    frags_m, frags_n = shape.frags_m, shape.frags_n
+    yield work_group_bound(shape.items, target)
     yield Bound("bytes of local memory", shape.local_bytes, _local_bytes(target))
     yield Bound("fragments of a warp", frags_m * frags_n, 32)
-    yield register_bound(items, 4 * frags_m * frags_n + 6 * frags_m + 3 * frags_n + 8)
-    yield Bound("unrolled products", frags_m * frags_n * shape.step_pieces // (2 * params["warps_k"]), 400)
-    yield Bound("rows of a tile", shape.block_m, 2 * product.rows + 14)
-    yield Bound("columns of a tile", shape.block_n, 2 * product.columns + 6)
+    yield register_bound(shape.items, 4 * frags_m * frags_n + 6 * frags_m + 3 * frags_n + 8)
+    yield Bound("unrolled products", frags_m * frags_n * shape.step_pieces // (2 * shape.warps_k), 400)
+    yield from shared_bounds(product, params, shape, target)
+    # These leave one configuration for each plan.
+    yield Bound("stages", params["stages"], max(2, shape.steps + (shape.steps == 5)))
+    yield Bound("staging that the warps need anyway", params.get("staged", 0) * shape.warps_k, 1)
+
+
+def shared_bounds(product: Product, params: Params, shape: Shape, target: Target) -> Iterator[Bound]:
+    if shape.narrow:
+        yield Bound("columns of a window", window_overhang(product) + 1, shape.strip)
+    else:
+        yield Bound("rows of a tile", shape.block_m, 2 * product.rows + (62 if shape.warpgroups else 14))
+        yield Bound("columns of a tile", shape.block_n, 2 * product.columns + 6)
     yield Bound("pieces of a step", shape.step_pieces, 2 * shape.step_taps * shape.chunk_pieces)
     yield Bound("pieces of a chunk", shape.chunk_pieces, 2 * shape.depth_pieces(product))
     before_last = (params["parts"] - 1) * shape.chunks * shape.chunk_pieces
     yield Bound("depth before the last part", before_last, shape.depth_pieces(product) - 1)
     yield split_bound(shape.tiles(product), params["parts"], target)
-    # These leave one configuration for each plan.
-    yield Bound("stages", params["stages"], max(2, shape.steps + (shape.steps == 5)))
-    yield Bound("staging that the warps need anyway", params["staged"] * params["warps_k"], 1)
     if not shape.halo:
+        loads = shape.block_m * shape.chunk_pieces // shape.loaders
         yield Bound(
-            "pieces that a work-item loads in a step", shape.block_m * shape.chunk_pieces // items, 16
+            "pieces that a work-item loads in a step",
+            loads,
+            32 if shape.warpgroups and product.is_matrix else 16,
         )
 
 
@@ -95,7 +124,10 @@ def hints(product: Product, target: Target) -> list[Params]:
     tiles = [
         tile for tile in _TILES if 8 * tile[1] * tile[3] < 2 * product.columns or tile[3] == 1 or tile[0] == 1
     ]
-    for form in forms(product, target):
+    offered = forms(product, target)
+    if "mma_narrow" in offered:
+        ranked += [_narrow_hint(product, frags_m, target) for frags_m in (2, 4)]
+    for form in offered[:2]:
         costed = sorted((_hint(product, form, tile, target) for tile in tiles), key=lambda entry: entry[0])
         ranked += costed[:4]
     return [hint for _, hint in sorted(ranked, key=lambda entry: entry[0])]
@@ -119,20 +151,26 @@ def _hint(product: Product, form: str, tile: Sequence[int], target: Target) -> t
     if form == "mma_halo":
         chunk = min(pieces, max(2 * slices, 4 if block_m + block_n > 128 else 8))
         step_taps = next(n for n in (down * across, across, 1) if n == 1 or n * chunk * block_n <= 1536)
-        strip = min(_strips(product), key=lambda strip: _strip_cost(product, strip, block_m))
+        strip = min(strips(product), key=lambda strip: strip_cost(product, strip, block_m))
         hint |= {"chunk": chunk, "step_taps": step_taps, "strip": strip, "stages": 2 if step_taps > 1 else 3}
+    return _cycles(product, hint, target), hint
+
+
+def _narrow_hint(product: Product, frags_m: int, target: Target) -> tuple[float, Params]:
+    hint = {"form": "mma_narrow", "warps_m": 8, "frags_m": frags_m, "parts": 1, "stages": 2, "tf32": 0}
+    hint |= {"cached": 0, "chunk": 2, "step_taps": narrow_steps(product)[-1]}
     return _cycles(product, hint, target), hint
 
 
 def _cycles(product: Product, params: Params, target: Target) -> float:
     """The cycles of the busiest compute unit, with weights fitted to times on an H100."""
-    shape, frags_m, frags_n = Shape.of(product, params), params["frags_m"], params["frags_n"]
-    warps, parts = params["warps_m"] * params["warps_n"] * params["warps_k"], params["parts"]
-    rounds = shape.steps * shape.step_pieces / 2 * params["warps_m"] * params["warps_n"]
-    copied = shape.chunks * shape.lhs_bytes + shape.steps * shape.step_pieces * 16 * shape.block_n
+    shape, parts = Shape.of(product, params), params["parts"]
+    warps, frags_m, frags_n = shape.items // 32, shape.frags_m, shape.frags_n
+    rounds = shape.steps * shape.step_pieces / 2 * shape.warps_m * shape.warps_n
+    copied = shape.chunks * shape.lhs_bytes + shape.steps * shape.rhs_bytes
     busy = rounds * frags_m * frags_n * (2.5 if element_bytes(product) == 4 else 0.5)
     busy += 0.6 * rounds * (4 * frags_m + 2 * frags_n) + copied / 110
-    busy += 0.15 * shape.block_m * shape.block_n * (params["warps_k"] + parts - 1)
+    busy += 0.15 * shape.block_m * shape.block_n * (shape.warps_k + parts - 1)
     groups = ceil_div(shape.tiles(product) * parts, target.compute_units)
     registers = 4 * frags_m * frags_n + 8 * frags_m + 4 * frags_n + 32
     resident = max(1, min(groups, 2 * _LARGE_LOCAL_BYTES // shape.local_bytes, 2048 // (warps * registers)))
@@ -141,13 +179,22 @@ def _cycles(product: Product, params: Params, target: Target) -> float:
     return float(cycles * max(1.0, shape.local_bytes / _local_bytes(target)))
 
 
-def _strips(product: Product) -> tuple[int, ...]:
+def narrow_steps(product: Product) -> tuple[int, ...]:
+    return tuple(taps for taps in range(1, 12) if int(product.window["KERNEL_Y"]) % taps == 0)
+
+
+def chunks(product: Product) -> tuple[int, ...]:
+    pieces = pixel_pieces(product)
+    return covering((1, 2, 4, 8, 16, 32, min(pieces, 32)), pieces)
+
+
+def strips(product: Product) -> tuple[int, ...]:
     width = product.out.size.x
     shares = {share for share in (ceil_div(width, count) for count in (1, 2, 4)) if 8 < share <= 72}
     return tuple(sorted({min(width, strip) for strip in (8, 16, 32)} | shares))
 
 
-def _strip_cost(product: Product, strip: int, block_m: int) -> float:
+def strip_cost(product: Product, strip: int, block_m: int) -> float:
     """Narrow and flat halos load more, and a last strip that hangs over computes more."""
     width, (_, down, across) = product.out.size.x, halo_taps(product)
     halo = (1 + (across - 1) / strip) * (1 + (down - (block_m % strip == 0)) * strip / block_m)

@@ -42,7 +42,7 @@ def _plan(task: Task, params: Params, target: Target) -> Plan:
         "DEPTHWISE": blocking.depthwise,
         "STAGE": stage,
         "INTERIOR": params.get("interior", 0),
-        "TAPS_X": unrolled_columns(layer),
+        "TAPS_X": unrolled_columns(layer, params),
         "ITEM_STRIDE": item_stride,
         "VECTOR_STRIDE": vector_stride,
         "K_WIDTH": k_width,

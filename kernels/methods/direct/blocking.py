@@ -13,9 +13,14 @@ def is_depthwise(task: Task) -> bool:
     return not task.input.planar and 1 < layer.groups == layer.in_channels == layer.out_channels
 
 
-def unrolled_columns(layer: Layer) -> int:
-    """All of a kernel row is unrolled, unless the patch under it would be too wide for registers."""
-    return layer.kernel[1] if layer.span[1] <= 13 else 1
+def is_wide(layer: Layer) -> bool:
+    """Whether the patch under a whole row of the kernel may be too wide for registers."""
+    return layer.span[1] > 13
+
+
+def unrolled_columns(layer: Layer, params: Params) -> int:
+    columns: int = params.get("taps_x", layer.kernel[1])
+    return columns
 
 
 @dataclass(slots=True)
@@ -59,7 +64,7 @@ class Blocking:
             params["step_c"] * layer.kernel[0] * layer.kernel[1] * vectors * params["group_k"] * k_width,
         )
         if halo:
-            if unrolled_columns(layer) == layer.kernel[1]:
+            if unrolled_columns(layer, params) == layer.kernel[1]:
                 self.row_width = aligned_width(4, vector, params["item_x"] * layer.stride[1])
             self.tile_h = (self.block_y - 1) * layer.stride[0] + layer.span[0]
             self.tile_w = (self.block_x - 1) * layer.stride[1] + layer.span[1]

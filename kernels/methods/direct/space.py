@@ -7,7 +7,7 @@ from tuner.kernels.core.space import Bound, Parameter, Params, Space, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import Task, ceil_div
 from tuner.kernels.matmul.product import native_width
-from tuner.kernels.methods.direct.blocking import Blocking, is_depthwise, unrolled_columns
+from tuner.kernels.methods.direct.blocking import Blocking, is_depthwise, is_wide, unrolled_columns
 
 
 def space(task: Task, target: Target) -> Space:
@@ -30,7 +30,7 @@ def _parameters(task: Task, target: Target) -> list[Parameter]:
         group_k |= {span for span in spans if span <= 128}
     inputs = layer.group_in_channels
     step_c = {1, 2, 4, 8, 16} | {size for size in range(1, 33) if inputs % size == 0}
-    whole_rows = unrolled_columns(layer) == layer.kernel[1] and layer.dilation[0] <= 2
+    whole_rows = not is_wide(layer) and layer.dilation[0] <= 2
     taps_y = [size for size in range(1, 12) if layer.kernel[0] % size == 0 and (whole_rows or size == 1)]
     parameters = [
         Parameter("form", ("plain", "halo")),
@@ -45,6 +45,9 @@ def _parameters(task: Task, target: Target) -> list[Parameter]:
         Parameter("vector", covering((1, 2, 4, 8, 16), native_width(target))[-2:]),
         Parameter("interior", (0, 1), forms=("plain",)),
     ]
+    if is_wide(layer):
+        taps_x = tuple(size for size in range(1, 64) if layer.kernel[1] % size == 0)
+        parameters.append(Parameter("taps_x", taps_x))
     if not task.output.planar and layer.out_channels % 4:
         parameters.append(Parameter("stage", (0, 1), forms=("halo",)))
     if target.half_math and layer.dtype == "f16":
@@ -57,7 +60,7 @@ def _bounds(task: Task, params: Params, target: Target) -> Iterator[Bound]:
     halo, cpu = params["form"] == "halo", target.kind == "cpu"
     sums = params["item_y"] * params["item_x"] * params["item_k"]
     inner_c = 1 if halo else params["step_c"]
-    columns = unrolled_columns(layer)
+    columns = unrolled_columns(layer, params)
     patch = _patch(task, params)
     multiplies = params["taps_y"] * columns * inner_c * sums
     yield work_group_bound(blocking.items, target)
@@ -79,7 +82,7 @@ def _bounds(task: Task, params: Params, target: Target) -> Iterator[Bound]:
 def _patch(task: Task, params: Params) -> int:
     """The input values that a work-item holds at once."""
     layer, halo = task.layer, params["form"] == "halo"
-    reach = (unrolled_columns(layer) - 1) * layer.dilation[1] + 1
+    reach = (unrolled_columns(layer, params) - 1) * layer.dilation[1] + 1
     pixels = (params["item_x"] - 1) * (layer.stride[1] if halo else min(layer.stride[1], reach)) + reach
     channels = 1 if halo else params["item_k"] if is_depthwise(task) else params["step_c"]
     values: int = params["item_y"] * pixels * channels
@@ -111,6 +114,7 @@ def _hints(task: Task, target: Target) -> list[Params]:
     slots = ceil_div(layer.out_channels, item_k)
     group_k = 1 if cpu else min(slots, 2 if planar else 32 if layer.groups > 1 else 8)
     common = {"item_k": item_k, "item_x": 4, "item_y": 1, "taps_y": 1, "vector": vector}
+    common |= {"taps_x": 1} if is_wide(layer) else {}
     plain = {
         "form": "plain",
         **common,
@@ -147,6 +151,20 @@ def _hints(task: Task, target: Target) -> list[Params]:
     use_halo &= layer.groups == 1 or outputs % 32 == 0
     if target.mobile:
         return [_for_mobile(task, plain), plain, tiled[0]]
+    if is_wide(layer) and inputs == 1 and not cpu:  # a long run of outputs shares the row under the kernel
+        long = {
+            "taps_x": layer.kernel[1],
+            "taps_y": 1,
+            "item_k": 1 if planar else 2,
+            "item_y": 1,
+            "item_x": 8,
+        }
+        across = (
+            {"group_k": 1, "group_x": ceil_div(min(layer.out_width, 64), 8), "group_y": 32}
+            if planar
+            else {"group_k": 32, "group_x": 1, "group_y": 4}
+        )
+        return [{**(halo if planar else plain), **long, **across}, plain, tiled[0]]
     if is_depthwise(task) and not cpu:  # tall blocks of one channel read fewer pixels for their registers
         tall = plain | {"item_k": 1, "item_y": 4, "item_x": 2, "group_k": 32, "group_x": 2}
         tall_first = target.fast_local_memory and layer.dtype == "f32"

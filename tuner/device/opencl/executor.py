@@ -77,7 +77,12 @@ class Executor:
                 return built_program(context, device, binary, program.options)
         built = built_program(context, device, program.compiled_source, program.options)
         devices = built.get_info(cl.program_info.DEVICES)
-        self._cache.put(program, built.get_info(cl.program_info.BINARIES)[devices.index(device)])
+        binary = built.get_info(cl.program_info.BINARIES)[devices.index(device)]
+        if program.binary_edits:
+            for old, new in program.binary_edits:
+                binary = binary.replace(old.encode(), new.encode())
+            built = built_program(context, device, binary, program.options)
+        self._cache.put(program, binary)
         return built
 
     def allocate(self, buffer: Buffer) -> Any:

@@ -2,7 +2,7 @@
 // the shares of the WARPS_K warps are added up.
 //
 // Takes `sums`, and overwrites `memory`. Leaves `runs`, and RUN_M and RUN_N, which give a run's row and column in
-// the tile. The macros are in mma.cl, parts.cl, epilogue.cl and common.cl.
+// the tile. The macros are in tile.cl, parts.cl, epilogue.cl and common.cl.
 
     Run runs[RUNS];
 #if STAGED
@@ -30,8 +30,8 @@
     }
 #else
 // A column's runs follow one another, since they share the values of the epilogue.
-#define RUN_M(r) OWN_M((r) % (2 * FRAGS_M))
-#define RUN_N(r) OWN_N((r) / (2 * FRAGS_M) * WRITE_WIDTH)
+#define RUN_M(r) OWN_M(RUN_NUMBER(r) % (2 * FRAGS_M))
+#define RUN_N(r) OWN_N(RUN_NUMBER(r) / (2 * FRAGS_M) * WRITE_WIDTH)
     UNROLL for (uint r = 0; r < RUNS; r++)
         UNROLL for (uint i = 0; i < WRITE_WIDTH; i++)
             LANE(runs[r], i) = SUM(r % (2 * FRAGS_M), r / (2 * FRAGS_M) * WRITE_WIDTH + i);

@@ -1,10 +1,10 @@
 // Reads the operands of one round from local memory.
 //
 // Takes `rows`, and `round`, `own_piece`, `left` and `right` from reduce.cl. Leaves the warp's fragments of the
-// left matrix in `a` and those of the right in `b`. The macros are in mma.cl and gather.cl.
+// left matrix in `a` and those of the right in `b`. The macros are in tile.cl and gather.cl.
 
             const uint first = 2 * WARPS_K * round;
-            const uint piece = HALO && CHUNK_PIECES % (2 * WARPS_K) == 0 ? own_piece * 16 + piece_at(first) : piece_at(first + own_piece);
+            const uint piece = own_piece_at(first, own_piece);
             uint4 a[FRAGS_M];
             uint2 b[FRAGS_N];
             UNROLL for (uint m = 0; m < FRAGS_M; m++)

@@ -2,7 +2,7 @@
 //
 // Takes `rhs`. Leaves its place in the work-group (`item`, `lane`, `warp_m`, `warp_n`, `warp_k`), the work-group's
 // `tile` (`group`, `block_m`, `block_n`) and `part` of the reduction, and `panel`, the packed weights for those.
-// The macros are in mma.cl, parts.cl and common.cl.
+// The macros are in tile.cl, parts.cl and common.cl.
 
     const uint item = LOCAL_INDEX % ITEMS, lane = item % 32, warp = item / 32;
     const uint warp_n = warp % WARPS_N, warp_m = warp / WARPS_N % WARPS_M, warp_k = warp / (WARPS_N * WARPS_M);

@@ -2,7 +2,7 @@
 //
 // Takes `a`, `b`, `round` and `terms`. Leaves the products added to `terms`, which is `sums` itself unless
 // CORRECTED; then it is emptied into `sums` every FLUSH rounds and at the end of a step. For 8 bits, it also adds
-// the left values to `row_sums`. The macros are in mma.cl, dot.cl and common.cl.
+// the left values to `row_sums`. The macros are in tile.cl and common.cl.
 
             UNROLL for (uint m = 0; m < FRAGS_M; m++) {
                 UNROLL for (uint n = 0; n < FRAGS_N; n++)
@@ -14,10 +14,7 @@
                         terms[m][i / 4][i % 4] = 0;
                     }
 #endif
-#if DOT && FRAGS_N > 2
-                row_sums[m][0] = dot_bytes(a[m].x, 0x01010101, dot_bytes(a[m].z, 0x01010101, row_sums[m][0]));
-                row_sums[m][2] = dot_bytes(a[m].y, 0x01010101, dot_bytes(a[m].w, 0x01010101, row_sums[m][2]));
-#elif QUANTISED
-                multiply(row_sums[m], a[m], (uint2)(0x01010101));  // the matrix units have time to spare
+#if QUANTISED
+                add_rows(row_sums[m], a[m]);
 #endif
             }

@@ -1,7 +1,7 @@
 // The main loop: waits for a step's copies, multiplies in rounds of two pieces a warp, and starts later copies.
 //
 // Takes `source`, the copies in flight, `rows`, `sums` and `row_sums`. Leaves this warp's share of the reduction
-// added to `sums` and `row_sums`. The macros are in mma.cl and gather.cl.
+// added to `sums` and `row_sums`. The macros are in tile.cl and gather.cl.
 
     const uint own_piece = 2 * warp_k + lane / 16;
     const uint own_column = (warp_k * WARPS_N + warp_n) * FRAGS_N * 256 + lane * (PAIRED ? 16 : 8);

@@ -1,11 +1,11 @@
 // Takes the weights' zero point out of 8-bit sums.
 //
 // Takes `sums` and `row_sums`. Leaves `sums` less the zero point times the sum of each row's left values.
-// The macros are in mma.cl and dot.cl.
+// The macros are in tile.cl.
 
     UNROLL for (uint j = 0; j < 2 * FRAGS_M; j++) {
         int total = row_sums[j / 2][j % 2 * 2];
-#if DOT && FRAGS_N > 2
+#if ROWS_BY_LANE
         total += from_lane(total, 1);
         total += from_lane(total, 2);
 #endif

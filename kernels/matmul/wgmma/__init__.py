@@ -1,0 +1,31 @@
+"""The forms `wgmma`, `wgmma_halo` and `wgmma_narrow`, for the matrix units of NVIDIA's Hopper GPUs."""
+
+from dataclasses import replace
+
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
+from tuner.kernels.matmul.mma.tile import Tile
+from tuner.kernels.matmul.product import Product
+from tuner.kernels.matmul.wgmma.guesses import hints, is_likely_best
+from tuner.kernels.matmul.wgmma.instructions import BINARY_EDITS, instruction_defines
+from tuner.kernels.matmul.wgmma.schedule import REGISTERS, Schedule
+from tuner.kernels.matmul.wgmma.space import FORMS, bounds, forms, parameters
+
+__all__ = ["FORMS", "bounds", "forms", "hints", "is_likely_best", "parameters", "plan"]
+
+
+def plan(product: Product, params: Params, target: Target) -> Plan:
+    schedule = Schedule.of(product, params, target)
+    shape, (equal, summing, loading) = schedule.shape, REGISTERS[params["warpgroups"]]
+    tile = Tile(product, params, shape, target)
+    defines = instruction_defines(shape.frags_n) | {
+        "WORKERS": schedule.workers,
+        "BATCH": params["batch"],
+        "STAGGER": params["stagger"],
+        "SUMMING_REGISTERS": summing,
+        "LOADER_REGISTERS": loading if schedule.registers + 24 > equal > loading else 0,
+    }
+    code = replace(tile.program(defines, "wgmma/hopper", last="wgmma/wgmma"), binary_edits=BINARY_EDITS)
+    launched = (schedule.workers * schedule.panels, shape.items + shape.loaders)
+    return tile.plan(code, "gemm_wgmma", replace(tile.parts, launched=launched, counters=shape.warps_m))

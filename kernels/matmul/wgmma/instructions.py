@@ -1,0 +1,27 @@
+"""The macros of hopper.cl, and the edits that let its instructions through NVIDIA's compiler."""
+
+_LATE = "trap; //late "
+BINARY_EDITS = (
+    (_LATE, ""),
+    (".target sm_90", ".target sm_90a"),
+    (
+        ".reqntid",
+        ".minnctapersm 1 .reqntid",
+    ),  # a work-group may then take all the registers of its compute unit
+)
+
+
+def instruction_defines(frags_n: int) -> dict[str, int | str]:
+    """For products that are this many fragments wide."""
+    sums = 4 * frags_n
+
+    def operands(first: int, count: int) -> str:
+        return "{" + ", ".join(f"%{first + number}" for number in range(count)) + "}"
+
+    return {
+        "LATE": f'"{_LATE}"',
+        "PRODUCT_SHAPE": f'"m64n{8 * frags_n}"',
+        "EACH_SUM(f)": ", ".join(f"f({number})" for number in range(sums)),
+        "PRODUCT_OPERANDS": f'"{operands(0, sums)}, {operands(sums, 4)}, %{sums + 4}"',
+        "KEEP_OPERAND": f'"%{sums + 5}"',
+    }

@@ -1,0 +1,49 @@
+"""How gemm_wgmma deals tiles to work-groups, and divides their local memory."""
+
+from dataclasses import dataclass
+
+from tuner.kernels.core.space import Params
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import ceil_div
+from tuner.kernels.matmul.mma.shape import Shape
+from tuner.kernels.matmul.product import Product
+
+LOCAL_BYTES = (227 << 10) - 128  # what Hopper gives one work-group, less what the driver keeps
+_GATE_BYTES = 16
+_MOST_BUFFERS = 48  # setting up more gates delays the start
+
+# By the warpgroups that sum: the registers that every work-item starts with, and then those of one that
+# sums and of one that loads, if the loaders give some up.
+REGISTERS = {1: (255, 255, 255), 2: (168, 224, 56), 3: (128, 152, 56), 4: (96, 104, 64)}
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """See wgmma.cl. A panel is one block of columns and one part of the reduction."""
+
+    shape: Shape
+    panels: int
+    workers: int
+    passes: int
+    registers: int  # that a summing work-item needs, roughly
+
+    @classmethod
+    def of(cls, product: Product, params: Params, target: Target) -> "Schedule":
+        shape, parts = Shape.of_tile(product, params), params["parts"]
+        panels = shape.column_blocks(product) * parts
+        workers = shape.blocks_m if parts > 1 else _workers(panels, shape.blocks_m, target.compute_units)
+        passes = ceil_div(shape.blocks_m, workers)
+        shape.lhs_buffers = min(params["buffers"], passes * shape.chunks)
+        left_bytes = shape.lhs_buffers * (shape.lhs_bytes + _GATE_BYTES)
+        step_bytes = shape.rhs_bytes + _GATE_BYTES
+        shape.rhs_buffers = min(shape.steps, max(2, (LOCAL_BYTES - left_bytes) // step_bytes), _MOST_BUFFERS)
+        shape.local_bytes = left_bytes + shape.rhs_buffers * step_bytes
+        operands = 4 * shape.frags_m * min(shape.step_pieces // 2, 2 * params["batch"])
+        registers = (4 * shape.frags_m * shape.frags_n + operands) * (1 + shape.corrected) + 20
+        return cls(shape, panels, workers, passes, registers)
+
+
+def _workers(panels: int, tiles: int, units: int) -> int:
+    """For each panel: those that end soonest, if a work-group's start costs half a pass."""
+    counts = (min(tiles, max(1, waves * units // panels)) for waves in range(1, 5))
+    return min(counts, key=lambda count: ceil_div(count * panels, units) * (ceil_div(tiles, count) + 0.5))

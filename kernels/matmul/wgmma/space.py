@@ -1,0 +1,57 @@
+"""The parameters of the `wgmma` forms, and their bounds."""
+
+from collections.abc import Iterator
+
+from tuner.kernels.core.space import Bound, Parameter, Params, covering
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import ceil_div
+from tuner.kernels.matmul.mma.space import shared_bounds, shared_parameters, suited
+from tuner.kernels.matmul.product import Product
+from tuner.kernels.matmul.wgmma.schedule import LOCAL_BYTES, REGISTERS, Schedule
+
+FORMS = ("wgmma", "wgmma_halo", "wgmma_narrow")
+
+
+def forms(product: Product, target: Target) -> tuple[str, ...]:
+    return suited(product, FORMS) if "wgmma" in target.features else ()
+
+
+def parameters(product: Product, target: Target) -> Iterator[Parameter]:
+    blocks_m = ceil_div(product.rows, 64)
+    values = {
+        "warpgroups": covering((1, 2, 3, 4), blocks_m),
+        "buffers": (1, 2, 3, 4, 6, 8),
+        "batch": (1, 2, 4, 8),
+        "stagger": (0, 1),
+    }
+    yield from (Parameter(name, allowed, "gemm", FORMS) for name, allowed in values.items())
+    yield Parameter("frags_m", covering((1, 2, 3, 4), blocks_m), "gemm", FORMS[:2])
+    yield Parameter("frags_n", widths(product), "gemm", FORMS[:2])
+    yield from shared_parameters(product, FORMS)
+
+
+def widths(product: Product) -> tuple[int, ...]:
+    """In fragments. Products of 8 bits allow no odd number above three."""
+    frags = ceil_div(product.columns, 8)
+    dividing = (width for width in (3, 6, 10, 12, 14, 20, 24) if frags % width == 0)
+    return covering((1, 2, 4, 8, 16, 32, *dividing), frags)
+
+
+def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
+    return schedule_bounds(product, params, Schedule.of(product, params, target), target)
+
+
+def schedule_bounds(product: Product, params: Params, schedule: Schedule, target: Target) -> Iterator[Bound]:
+    shape, rounds = schedule.shape, schedule.shape.step_pieces // 2
+    yield Bound("bytes of local memory", shape.local_bytes, LOCAL_BYTES)
+    yield Bound("registers of a work-item", schedule.registers, REGISTERS[params["warpgroups"]][1])
+    yield Bound("registers of one product", 4 * shape.frags_n + 26, REGISTERS[params["warpgroups"]][0])
+    yield Bound("work-groups that wait for one another", params["parts"], target.compute_units)
+    yield Bound("unrolled products", shape.frags_m * rounds, 80)
+    if shape.corrected:
+        yield Bound("rounds that the matrix units add up", rounds, 18)
+    yield from shared_bounds(product, params, shape, target)
+    # These leave one configuration for each plan.
+    yield Bound("buffers", params["buffers"], shape.lhs_buffers + (shape.lhs_buffers in (5, 7)))
+    yield Bound("staggering", params["stagger"], min(params["warpgroups"], schedule.passes) - 1)
+    yield Bound("rounds of a batch", params["batch"], 2 * rounds - 1)

@@ -1,0 +1,109 @@
+// Matrix product on the matrix units of NVIDIA's Hopper GPUs.
+//
+// A work-group stays on its compute unit, and goes through many tiles of one block of columns. Its last warpgroup
+// only loads: chunks of the left matrix (gather.cl), and steps of the right. The others only multiply and store.
+// Each matrix passes through a ring of buffers, but the right one is loaded once if its ring holds every step.
+//
+// WORKERS   work-groups that share the tiles of one block of columns and one part of the reduction
+// BATCH     rounds whose products are started together
+// STAGGER   a warpgroup starts one step after the one before it, so that one multiplies while another stores
+// The sizes of a tile and its steps are in tile.cl, and LOADERS is in gather.cl. Types and tensors are in common.cl.
+// With JOIN, the SPLIT work-groups (parts.cl) that share a tile have no other.
+
+#define PANELS (OUT_G * BLOCKS_N * SPLIT)
+#define RESIDENT (RHS_BUFFERS == STEPS)
+#define ROUND_BYTES (RHS_BYTES / ROUNDS)
+#define RIGHT_AT(buffer) ((buffer) * RHS_BYTES)
+#define LEFT_AT(buffer) (RIGHT_AT(RHS_BUFFERS) + (buffer) * LHS_BYTES)
+
+#define EACH_TILE \
+    ROLLED for (uint block_m = worker; WORKERS < BLOCKS_M ? block_m < BLOCKS_M : block_m == worker; block_m += WORKERS)
+
+// Each buffer has two gates (hopper.cl), which open when it has been filled and when it is free again.
+#define GATE(number) (LOCAL_BYTES - 8 - (number) * 8)
+#define LEFT_FULL(buffer) GATE(buffer)
+#define LEFT_FREE(buffer) GATE(LHS_BUFFERS + (buffer))
+#define RIGHT_FULL(buffer) GATE(2 * LHS_BUFFERS + (buffer))
+#define RIGHT_FREE(buffer) GATE(2 * LHS_BUFFERS + RHS_BUFFERS + (buffer))
+#define GATES (2 * LHS_BUFFERS + (2 - RESIDENT) * RHS_BUFFERS)
+
+// A place in a ring, and whether it has been round an odd number of times.
+typedef struct {
+    uint buffer, odd;
+} Ring;
+
+INLINE Ring next_in(Ring ring, uint buffers)
+{
+    const bool wraps = ring.buffer == buffers - 1;
+    return (Ring){wraps ? 0 : ring.buffer + 1, ring.odd ^ wraps};
+}
+
+INLINE void set_gates_up(__local uchar *memory, uint warp)
+{
+    // A warp sets up one gate at a time, however many of its lanes ask.
+    ROLLED for (uint i = warp; i < GATES; i += (ITEMS + LOADERS) / 32)
+        if (LOCAL_INDEX % 32 == 0)
+            set_gate_up(memory, GATE(i), i < LHS_BUFFERS ? LOADERS : i - 2 * LHS_BUFFERS < RHS_BUFFERS ? 1 : WARPS_M);
+    PUBLISH_GATES;
+}
+
+INLINE void finish_tile(__global OUT_TYPE *restrict out, __global const uchar *restrict rhs, ACC sums[FRAGS_M][FRAGS_N][4],
+#if QUANTISED
+                        int row_sums[FRAGS_M][4],
+#endif
+#if JOIN
+                        __global Run *partial, __global int *arrived,
+#endif
+                        uint group, uint block_m, uint block_n, uint part, uint item, EPILOGUE)
+{
+    const uint lane = item % 32, warp_m = item / 32, warp_n = 0;
+#if QUANTISED
+    #include "../mma/steps/subtract_zero_point.cl"
+#endif
+#if NARROW
+    #include "../mma/steps/shift_and_add.cl"
+#endif
+    #include "../mma/steps/collect_runs.cl"
+#if JOIN
+    #include "steps/share_runs.cl"
+#endif
+    #include "../mma/steps/write_runs.cl"
+}
+
+// The files in steps/ are parts of this one function, and share its variables.
+WARPGROUP_KERNEL void gemm_wgmma(__global OUT_TYPE *restrict out,
+#if JOIN
+                                 __global Run *partial, __global int *arrived,
+#endif
+                                 __global const IN_TYPE *restrict lhs, __global const uchar *restrict rhs, EPILOGUE)
+{
+    __local uint4 pieces[LOCAL_BYTES / 16] __attribute__((aligned(128)));
+    __local uchar *memory = (__local uchar *)pieces;
+    const uint index = get_group_id(0), panel = index % PANELS, worker = index / PANELS, warp = warp_index(), warpgroup = warp / 4;
+    const uint part = panel % SPLIT, block_n = panel / SPLIT % BLOCKS_N, group = panel / (SPLIT * BLOCKS_N);
+    set_gates_up(memory, warp);
+    if (warpgroup == ITEMS / 128) {
+        BECOME_LOADER;
+        #include "steps/load.cl"
+        return;
+    }
+    BECOME_SUMMER;
+    const uint item = LOCAL_INDEX, lane = item % 32, warp_m = item / 32;
+    Ring left = {0, 0}, right = {0, 0};
+    if (STAGGER && warpgroup > 0)
+        AWAIT_START(warpgroup);
+    EACH_TILE {
+        #include "../mma/steps/prefetch_residual.cl"
+        #include "../mma/steps/start_sums.cl"
+        #include "steps/reduce.cl"
+        // Unsettled, all that depends on the columns alone would stay in registers from tile to tile.
+        finish_tile(out, rhs, sums,
+#if QUANTISED
+                    row_sums,
+#endif
+#if JOIN
+                    partial + (index / SPLIT * WARPS_M + warp) * (SPLIT * RUNS * 32), arrived + index / SPLIT * WARPS_M + warp,
+#endif
+                    group, block_m, block_n, part, settled(item), epilogue);
+    }
+}
