@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
+from time import sleep
 from typing import NamedTuple
 
 import torch
@@ -119,6 +120,7 @@ def main() -> None:
         for case, time in (text.split("=") for text in args.cases):
             layers, table = sweep(case, time, args)
             tables[case] = table
+            sleep(2)  # the sweep's processes disturb the device while they close their contexts
             rows = [row for layer in layers for row in compare(case, layer, table, args, tables.get("f16"))]
             writer.writerows([f"{v:.4g}" if isinstance(v, float) else v for v in row] for row in rows)
             print(*summary(rows), sep="\n", flush=True)

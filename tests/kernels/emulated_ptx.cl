@@ -72,6 +72,7 @@ COPY(copy_8, 8)
 COPY(copy_16, 16)
 COPY(copy_uncached, 16)
 
+#define constant_words(from) GLOBAL_VEC(int, 4, from)
 #define settled(word) (word)
 #define CLOSE_COPIES
 #define AWAIT_COPIES(pending)

@@ -24,7 +24,7 @@
 #define COPIED (COPY_BYTES / ELEMENT_BYTES)
 
 #if QUANTISED
-#define PADDING ((uint)(INPUT_ZERO & 255) * 0x01010101)
+#define PADDING settled((uint)(INPUT_ZERO & 255) * 0x01010101)
 #else
 #define PADDING 0
 #endif
@@ -44,12 +44,12 @@
 
 // The piece at `from`, which starts at `channel` of a pixel in column x.
 INLINE void load_piece(__local uchar *memory, uint to, __global const IN_TYPE *from, uint channel, bool inside, uint x,
-                       EPILOGUE)
+                       uint padding)
 {
 #if COPY_BYTES >= 4 && FOLD == 1
 #if QUANTISED && PADDED
     if (!inside) {
-        *(__local uint4 *)(memory + to) = PADDING;
+        *(__local uint4 *)(memory + to) = padding;
         return;
     }
 #endif
@@ -64,9 +64,9 @@ INLINE void load_piece(__local uchar *memory, uint to, __global const IN_TYPE *f
         const bool wanted = inside & (FOLD > 1 ? x + along < IN_W : channel + i < IN_C);
         __global const IN_TYPE *value = from + (along * IN_STRIDE_W + i % IN_C * IN_STRIDE_C);
 #if COPY_BYTES == 4
-        words[byte / 4] = wanted ? *(__global const uint *)value : PADDING;
+        words[byte / 4] = wanted ? *(__global const uint *)value : padding;
 #else
-        words[byte / 4] |= (uint)(wanted ? *(__global const Bits *)value : (Bits)PADDING) << (byte % 4 * 8);
+        words[byte / 4] |= (uint)(wanted ? *(__global const Bits *)value : (Bits)padding) << (byte % 4 * 8);
 #endif
     }
     *(__local uint4 *)(memory + to) = (uint4)(words[0], words[1], words[2], words[3]);
@@ -129,6 +129,7 @@ INLINE void find_source(Source *source, uint block_m, uint group, uint item)
 INLINE void load_chunk(__local uchar *memory, uint at, __global const IN_TYPE *lhs, const Source *source, uint chunk,
                        uint item, EPILOGUE)
 {
+    const uint padding = PADDING;
 #if LINE_ITEMS == HALO_W
     _Pragma("unroll 4")
 #else
@@ -146,7 +147,7 @@ INLINE void load_chunk(__local uchar *memory, uint at, __global const IN_TYPE *l
         UNROLL for (uint i = 0; i < HALO_W; i += LINE_ITEMS)
             if (i + LINE_ITEMS <= HALO_W || along + i < HALO_W)
                 load_piece(memory, to + i * PIXEL_PITCH, from + i * IN_STRIDE_W, channel,
-                           (image < IN_N) & (y < IN_H) & (FOLD > 1 || x + i < IN_W), x + i, epilogue);
+                           (image < IN_N) & (y < IN_H) & (FOLD > 1 || x + i < IN_W), x + i, padding);
     }
 }
 #else
@@ -188,6 +189,7 @@ INLINE void find_source(Source *source, uint block_m, uint group, uint item)
 INLINE void load_chunk(__local uchar *memory, uint at, __global const IN_TYPE *lhs, const Source *source, uint chunk,
                        uint item, EPILOGUE)
 {
+    const uint padding = PADDING;
     UNROLL for (uint i = 0; i < LOADS; i++) {
         const uint piece = chunk * CHUNK_PIECES + LOAD_PIECE(i), tap = TAPS > 1 ? piece / PIXEL_PIECES : 0;
         const uint channel = (piece - tap * PIXEL_PIECES) * PIECE, m = LOAD_M(i);
@@ -202,7 +204,7 @@ INLINE void load_chunk(__local uchar *memory, uint at, __global const IN_TYPE *l
 #endif
         const uint to = at + m * PIXEL_PITCH + swizzled(IN_PLANAR || ROWS_A_LOAD % 8 ? m : LOAD_M(0), LOAD_PIECE(i));
         if ((i + 1) * LOADERS <= BLOCK_M * CHUNK_PIECES || i * LOADERS + item < BLOCK_M * CHUNK_PIECES)
-            load_piece(memory, to, from, channel, inside, 0, epilogue);
+            load_piece(memory, to, from, channel, inside, 0, padding);
     }
 }
 #endif

@@ -21,6 +21,6 @@ KERNEL void pack_scalings(__global int *restrict packed, __global const IN_TYPE 
     bool usual = true;
     for (uint other = group * columns; other < (group + 1) * columns; other++)
         usual &= (uint)(exponents[other] + 22) <= 20 && multipliers[other] % 32 == 0;
-    packed[first + GLOBAL_INDEX] = biases[channel] - sum * INPUT_ZERO;
+    packed[first + GLOBAL_INDEX] = column < columns ? biases[channel] - sum * INPUT_ZERO : 0;
     packed[first + groups * pitch + GLOBAL_INDEX] = usual ? multipliers[channel] - 1 - exponents[channel] : 0;
 }

@@ -50,6 +50,14 @@ INLINE uint settled(uint word)
     return word;
 }
 
+// Words that the launch does not write, so that the compiler may read them early, and once for all uses.
+INLINE int4 constant_words(__global const int *from)
+{
+    int x, y, z, w;
+    asm("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(from));
+    return (int4)(x, y, z, w);
+}
+
 // The upper 32 bits of a * b plus a 64-bit addend.
 INLINE int upper_word(int a, int b, uint low, int high)
 {

@@ -1,17 +1,30 @@
 // Requantising in five instructions. The general way takes longer than the matrix units do for a shallow sum.
 // pack_scalings.cl prepares what it needs of each column, and says for which scales it holds.
 //
-// OUT_TYPE and OUT_C are in common.cl, and WRITE_* and the activations are in epilogue.cl.
+// OUT_TYPE and OUT_C are in common.cl, BLOCK_N is in tile.cl, and WRITE_* and the activations are in epilogue.cl.
 
-// The packed values of a run's channels, from those of its first.
-#if WRITE_CHANNELS
-#define OF_CHANNELS(first) (*(__global const WideRun *)(first))
-#else
-#define OF_CHANNELS(first) (WideRun)(*(first))
-#endif
+typedef struct {
+    __global const int *scales;  // of the tile's columns
+    int usual;                   // whether they can be used
+    int weight_zero;
+} Scaling;
 
-INLINE void write_scaled(__global OUT_TYPE *out, Run sums, WideRun scales, uint group, uint row, uint column, EPILOGUE)
+// This comes before the sums, so that the scales are in the cache when those are done. Any scale says if all are usual.
+INLINE Scaling find_scaling(__global const int *scales, uint lane, EPILOGUE)
 {
+    return (Scaling){scales, settled(scales[lane * 8 % BLOCK_N]), settled(WEIGHT_ZERO)};
+}
+
+INLINE void write_scaled(__global OUT_TYPE *out, Run sums, __global const int *first_scale, uint group, uint row, uint column,
+                         EPILOGUE)
+{
+#if WRITE_CHANNELS && WRITE_WIDTH == 8
+    WideRun scales = (int8)(constant_words(first_scale), constant_words(first_scale + 4));
+#elif WRITE_CHANNELS
+    WideRun scales = *(__global const WideRun *)first_scale;
+#else
+    WideRun scales = *first_scale;
+#endif
     UNROLL for (uint i = 0; i < WRITE_WIDTH; i++) {
         const int sum = LANE(sums, i), scale = LANE(scales, i);
         const int upper = (uint)(2 * epilogue[2] + 1) << (scale - 1 & 31);

@@ -47,9 +47,9 @@ INLINE void set_gates_up(__local uchar *memory, uint warp)
     PUBLISH_GATES;
 }
 
-INLINE void finish_tile(__global OUT_TYPE *restrict out, __global const uchar *restrict rhs, ACC sums[FRAGS_M][FRAGS_N][4],
+INLINE void finish_tile(__global OUT_TYPE *restrict out, ACC sums[FRAGS_M][FRAGS_N][4],
 #if QUANTISED
-                        int row_sums[FRAGS_M][4],
+                        int row_sums[FRAGS_M][4], Scaling scaling,
 #endif
 #if JOIN
                         __global Run *partial, __global int *arrived,
@@ -88,7 +88,7 @@ WARPGROUP_KERNEL void gemm_wgmma(__global OUT_TYPE *restrict out,
         return;
     }
     BECOME_SUMMER;
-    const uint item = LOCAL_INDEX, lane = item % 32, warp_m = item / 32;
+    const uint item = LOCAL_INDEX, lane = item % 32, warp_m = item / 32, warp_n = 0, warp_k = 0;
     Ring left = {0, 0}, right = {0, 0};
     if (STAGGER && warpgroup > 0)
         AWAIT_START(warpgroup);
@@ -97,9 +97,9 @@ WARPGROUP_KERNEL void gemm_wgmma(__global OUT_TYPE *restrict out,
         #include "../mma/steps/start_sums.cl"
         #include "steps/reduce.cl"
         // Unsettled, all that depends on the columns alone would stay in registers from tile to tile.
-        finish_tile(out, rhs, sums,
+        finish_tile(out, sums,
 #if QUANTISED
-                    row_sums,
+                    row_sums, scaling,
 #endif
 #if JOIN
                     partial + (index / SPLIT * WARPS_M + warp) * (SPLIT * RUNS * 32), arrived + index / SPLIT * WARPS_M + warp,

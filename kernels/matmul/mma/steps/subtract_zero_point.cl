@@ -1,6 +1,6 @@
 // Takes the weights' zero point out of 8-bit sums.
 //
-// Takes `sums` and `row_sums`. Leaves `sums` less the zero point times the sum of each row's left values.
+// Takes `sums`, `row_sums` and `scaling`. Leaves `sums` less the zero point times the sum of each row's left values.
 // The macros are in tile.cl.
 
     UNROLL for (uint j = 0; j < 2 * FRAGS_M; j++) {
@@ -10,5 +10,5 @@
         total += from_lane(total, 2);
 #endif
         UNROLL for (uint i = 0; i < 2 * FRAGS_N; i++)
-            SUM(j, i) = (uint)SUM(j, i) - (uint)WEIGHT_ZERO * total;
+            SUM(j, i) = (uint)SUM(j, i) - (uint)scaling.weight_zero * total;
     }

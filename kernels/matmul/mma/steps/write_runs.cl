@@ -5,18 +5,12 @@
 
 #define EACH_RUN UNROLL for (uint r = 0; r < RUNS; r++) if (STORES_RUN(r))
 #define RUN_PLACE(r) group, pixel_of(block_m, RUN_M(r)), block_n * BLOCK_N + RUN_N(r)
-#if QUANTISED
-    __global const int *column_terms = (__global const int *)(rhs + (size_t)OUT_G * BLOCKS_N * SPLIT * STEPS * RHS_BYTES)
-                                       + (group * BLOCKS_N + block_n) * BLOCK_N;
-    __global const int *scales = column_terms + OUT_G * BLOCKS_N * BLOCK_N;
-#define WITH_TERMS(r) (runs[r] + OF_CHANNELS(column_terms + RUN_N(r)))
-    if (!SLOPES && scales[0]) {
+#if QUANTISED && !SLOPES
+    if (scaling.usual) {
         EACH_RUN
-            write_scaled(out, WITH_TERMS(r), OF_CHANNELS(scales + RUN_N(r)), RUN_PLACE(r), epilogue);
+            write_scaled(out, runs[r], scaling.scales + RUN_N(r), RUN_PLACE(r), epilogue);
         return;
     }
-    EACH_RUN
-        runs[r] = WITH_TERMS(r);
 #endif
 #ifdef FUSED_RESIDUAL
     // All reads start before the first store. Left alone, the compiler moves each under its store's guard.
