@@ -133,7 +133,7 @@ class Guide:
         """One's form and the values of the stage that it decides, with the other's tile and other stages."""
         active = self._space.active(form_donor.get("form"))
         stage = next((p.stage for p in active if p.name == "form"), "")
-        kept = [p.name for p in active if p.name == "tile" or (p.stage != stage and not p.forms)]
+        kept = [p.name for p in active if p.name == "tile" or p.stage != stage]
         wanted = {**form_donor, **{name: tile_donor[name] for name in kept if name in tile_donor}}
         params = self._fit(wanted)
         return params if params and kind_of(params) == kind_of(wanted) else None

@@ -1,16 +1,18 @@
 """Winograd's minimal filtering: fewer multiplies for small kernels, at some cost in accuracy."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tuner.kernels import matmul
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.method import Method, Requirement, work_group_bound
+from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Bound, Parameter, Params, Space
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import Task
 from tuner.kernels.matmul.product import native_width
 from tuner.kernels.methods.tiling import REQUIREMENTS, modest_pass_mb
-from tuner.kernels.methods.winograd import stages
+from tuner.kernels.methods.winograd import fused, stages
 
 # Outputs of a tile along an axis, by the kernel's length on it. The first is the default.
 _TILE_LENGTHS = {3: (4, 2, 6), 5: (4, 2), 7: (2,)}
@@ -27,6 +29,9 @@ def _space(task: Task, target: Target) -> Space:
     layer, vector = task.layer, native_width(target)
 
     def bounds(params: Params) -> Iterator[Bound]:
+        if params["form"] == fused.FORM:
+            yield from fused.bounds(task, params, target)
+            return
         tiling = stages.tiling(layer, params["tile"], params["pass_mb"], params.get("half_tiles", 0))
         yield from matmul.bounds(tiling.product, params, target)
         for stage in ("input", "output"):
@@ -41,17 +46,25 @@ def _space(task: Task, target: Target) -> Space:
         )
 
     most_tiles = stages.tiling(layer, min(tiles(layer)), half_tiles=layer.dtype == "f16")
-    parameters = [Parameter("tile", tiles(layer)), most_tiles.pass_parameter()]
-    parameters += matmul.parameters(most_tiles.product, target)
+    form, *of_product = matmul.parameters(most_tiles.product, target)
+    staged = [most_tiles.pass_parameter()]
     for stage, tensor in (("input", task.input), ("output", task.output)):
         widths = tuple(width for width in (1, 2, 4, 8, 16) if width <= tensor.channel_width(vector))
-        parameters += [
+        staged += [
             Parameter(f"{stage}_items", (16, 32, 64, 128, 256), stage),
             Parameter(f"{stage}_vector", widths, stage),
         ]
     if layer.dtype == "f16":
-        parameters.append(Parameter("half_tiles", (0, 1)))
-    return Space(parameters, bounds, lambda: _hints(layer, target))
+        staged.append(Parameter("half_tiles", (0, 1)))
+    if fused.is_offered(target):
+        staged = [replace(one, forms=form.values) for one in staged] + fused.parameters(task, target)
+        form = replace(form, values=(*form.values, fused.FORM))
+    parameters = [Parameter("tile", tiles(layer)), form, *of_product, *staged]
+    return Space(parameters, bounds, lambda: _hints(layer, target) + fused.hints(task, tiles(layer), target))
+
+
+def _plan(task: Task, params: Params, target: Target) -> Plan:
+    return (fused.plan if params["form"] == fused.FORM else stages.plan)(task, params, target)
 
 
 def _hints(layer: Layer, target: Target) -> list[Params]:
@@ -70,7 +83,7 @@ def _hints(layer: Layer, target: Target) -> list[Params]:
 METHOD = Method(
     "winograd",
     _space,
-    stages.plan,
+    _plan,
     (
         *REQUIREMENTS,
         Requirement(

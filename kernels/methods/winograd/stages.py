@@ -13,6 +13,8 @@ from tuner.kernels.core.tensor import Task, aligned_width, ceil_div
 from tuner.kernels.methods.tiling import Tiling
 from tuner.kernels.methods.winograd.transforms import as_statements, transforms
 
+_FILES = ("methods/winograd/tile.cl", "methods/winograd/tiles.cl")
+
 
 def tile_size(tile: str) -> tuple[int, int]:
     height, width = tile.split("x")
@@ -59,6 +61,11 @@ def filter_transform(task: Task, tile: str, target: Target) -> Launch:
     )
 
 
+def written_pixels(task: Task, tile: str) -> int:
+    """Those of a tile's row that one store writes, which is more than one only in NCHW."""
+    return task.output.row_width(aligned_width(tile_size(tile)[1])) if task.layer.dilation[1] == 1 else 1
+
+
 def plan(task: Task, params: Params, target: Target) -> Plan:
     layer = task.layer
     tiles = tiling(layer, params["tile"], params["pass_mb"], params.get("half_tiles", 0))
@@ -66,28 +73,27 @@ def plan(task: Task, params: Params, target: Target) -> Plan:
     common = task.window_defines() | tiles.defines() | {"PLANAR": tiles.planar}
 
     width, items = task.input.channel_width(params["input_vector"]), params["input_items"]
-    defines = common | transform_defines(layer, params["tile"], "input") | task.input.defines("IN")
+    defines = common | transform_defines(layer, params["tile"], "input", "INPUT") | task.input.defines("IN")
     defines |= product.lhs.defines("OUT") | {"FORWARD": True, "WIDTH": width, "ITEMS": items}
     defines |= own_vectors(target, width)
     groups = ceil_div(tiles.pass_tiles * layer.in_channels // width, items)
-    code = program(target, defines, "methods/winograd/tiles.cl")
+    code = program(target, defines, *_FILES)
     forward = Launch("input", code, "winograd_input", ("tiles", "input"), groups, items)
 
     width, items = task.output.channel_width(params["output_vector"]), params["output_items"]
-    pixels = (
-        task.output.row_width(aligned_width(tile_size(params["tile"])[1])) if layer.dilation[1] == 1 else 1
+    defines = (
+        common | transform_defines(layer, params["tile"], "output", "OUTPUT") | product.out.defines("IN")
     )
-    defines = common | transform_defines(layer, params["tile"], "output") | product.out.defines("IN")
     defines |= task.output.defines("OUT") | task.epilogue_defines()
     defines |= {
         "WIDTH": width,
         "ITEMS": items,
-        "WRITE_WIDTH": width * pixels,
+        "WRITE_WIDTH": width * written_pixels(task, params["tile"]),
         "WRITE_CHANNELS": not tiles.planar,
     }
     defines |= own_vectors(target, width)
     groups = ceil_div(tiles.pass_tiles * layer.out_channels // width, items)
-    code = program(target, defines, "methods/winograd/tiles.cl")
+    code = program(target, defines, *_FILES)
     backward = Launch("output", code, "winograd_output", ("output", "products", "epilogue"), groups, items)
 
     filters = filter_transform(task, params["tile"], target)
