@@ -90,6 +90,11 @@ def test_random_layers(executor, target, form, method, dtype, layout):
             "implicit-gemm",
             {"form": "mma_halo", "warps_m": 2, "staged": 1},
         ),
+        (
+            Layer(4, 21, 24, 3, (3, 9), padding=4, dtype="f16", bias=True),
+            "implicit-gemm",
+            {"form": "mma_narrow"},
+        ),
     ],
 )
 def test_matrix_units(executor, target, layer, method, wanted):

@@ -91,6 +91,28 @@ def test_winograds_default_is_accurate_on_very_deep_layers(executor, kernel):
     assert_matches(executor, Layer(8, 8, 8192, 8, kernel, padding=kernel // 2), "winograd")
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_fused_winograd_is_one_launch_without_workspace(executor, seed):
+    kind = ("winograd", ("f32", "f16")[seed // 2], ("nhwc", "nchw")[seed % 2])
+    layer, params = random_case(random.Random(seed), executor.target, *kind, "fused")
+    _, plan = assert_matches(executor, layer, "winograd", params)
+    assert ([launch.kernel for launch in plan.run], plan.workspace_bytes) == (["winograd_fused"], 0)
+
+
+@pytest.mark.parametrize(
+    ("layout", "wanted"),
+    [
+        ("nhwc", {"form": "plain", "taps_x": 15}),
+        ("nchw", {"form": "halo", "taps_x": 15}),
+        ("nhwc", {"taps_x": 5}),
+    ],
+)
+def test_direct_unrolls_any_share_of_a_wide_row(executor, layout, wanted):
+    layer = Layer(6, 19, 4, 4, (3, 15), padding=(1, 1, 7, 7), groups=4, layout=layout)
+    params, _ = assert_matches(executor, layer, "direct", wanted | {"item_x": 4, "item_k": 1})
+    assert params["taps_x"] == wanted["taps_x"]
+
+
 @pytest.mark.parametrize(("method", "layout"), [("winograd", "nchw"), ("fft", "nhwc")])
 def test_tiles_in_several_passes_keep_within_the_workspace(executor, method, layout):
     layer = Layer(151, 127, 24, 24, 3, layout=layout, bias=True)

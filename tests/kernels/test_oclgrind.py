@@ -38,6 +38,8 @@ def test_no_stray_access_and_no_race_in_any_portable_kernel(tmp_path):
     unportable = {
         "clear_arrivals",
         "gemm_mma",
+        "gemm_wgmma",
+        "pack_scalings",
         "pack_fragments",
         "gemm_dots",
         "column_terms",

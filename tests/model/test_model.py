@@ -48,17 +48,18 @@ def test_random_graphs_match_onnx_runtime(tmp_path, monkeypatch, seed, dtype, fo
 
 
 @pytest.mark.slow
-def test_matrix_units_add_a_residual_at_the_edges_of_their_tiles(executor, tmp_path):
+@pytest.mark.parametrize("form", ["mma", "wgmma"])
+def test_matrix_units_add_a_residual_at_the_edges_of_their_tiles(executor, tmp_path, form):
     if "subgroups" not in executor.target.features:
         pytest.skip("this runtime has no sub-groups; the `intel` extra has")
-    target = replace(executor.target, features=(*executor.target.features, "mma"))
+    target = replace(executor.target, features=(*executor.target.features, "mma", "wgmma"))
     net = Net()
     x = net.add("Transpose", net.input(1, 5, 5, 24), perm=[0, 3, 1, 2])
     y = net.add("Softmax", net.add("Relu", net.add("Add", net.conv(x, 24, 1), x)), axis=1)
     graph = open_model(net.save(tmp_path, y)).graph("f16", {"x": (1, 5, 5, 24)}, {})
     steps = planning.final_steps(graph, target)
     (layer,) = planning.tuned_layers(steps)
-    params = make_space(layer, "gemm", target).nearest(SMALL_TILE | {"form": "mma"})
+    params = make_space(layer, "gemm", target).nearest(SMALL_TILE | {"form": form})
     plan = planning.plan_model(
         graph, steps, {layer: ("gemm", make_plan(layer, "gemm", params, target))}, target
     )

@@ -125,7 +125,7 @@ def test_mistakes_and_damage_are_errors_that_say_what_is_wrong(harness, tmp_path
         "open shrinking": (0, ""),
         "create shrinking": (4, "damaged"),
         "open huge": (4, "damaged"),
-        "open newer": (5, "format version 4"),
+        "open newer": (5, f"format version {VERSION + 1}"),
         "absent size": (2, "no model with x=1x3x1; it has x=1x2, and x=1x3"),
         "misnamed size": (2, "no model with %s=1x3;"),
         "deep size": (1, "at most 8 axes"),

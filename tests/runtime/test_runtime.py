@@ -194,7 +194,7 @@ def test_each_misuse_gets_a_code_and_a_message(harness, tmp_path):
         "empty": (4, "not the plans.bin"),
         "cut": (4, "damaged"),
         "flipped": (4, "damaged"),
-        "newer": (5, "format version 4"),
+        "newer": (5, f"format version {bundle.VERSION + 1}"),
         "huge": (4, "past the limit of 256 MB"),
         "foreign": (4, "not the plans.bin"),
         "other-device": (6, "is for Mali-G52"),

@@ -1,4 +1,4 @@
-// Requantising in five instructions. The general way takes longer than the matrix units do for a shallow sum.
+// Requantising in a few instructions. The general way takes longer than the matrix units do for a shallow sum.
 // pack_scalings.cl prepares what it needs of each column, and says for which scales it holds.
 //
 // OUT_TYPE and OUT_C are in common.cl, BLOCK_N is in tile.cl, and WRITE_* and the activations are in epilogue.cl.

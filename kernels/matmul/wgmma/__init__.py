@@ -17,14 +17,15 @@ __all__ = ["FORMS", "bounds", "forms", "hints", "is_likely_best", "parameters", 
 
 def plan(product: Product, params: Params, target: Target) -> Plan:
     schedule = Schedule.of(product, params, target)
-    shape, (equal, summing, loading) = schedule.shape, REGISTERS[params["warpgroups"]]
+    shape, registers = schedule.shape, REGISTERS[params["warpgroups"]]
+    trades = schedule.registers + 24 > registers.at_start > registers.loading
     tile = Tile(product, params, shape, target)
     defines = instruction_defines(shape.frags_n) | {
         "WORKERS": schedule.workers,
         "BATCH": params["batch"],
         "STAGGER": params["stagger"],
-        "SUMMING_REGISTERS": summing,
-        "LOADER_REGISTERS": loading if schedule.registers + 24 > equal > loading else 0,
+        "SUMMING_REGISTERS": registers.summing,
+        "LOADER_REGISTERS": registers.loading * trades,
     }
     code = replace(tile.program(defines, "wgmma/hopper", last="wgmma/wgmma"), binary_edits=BINARY_EDITS)
     launched = (schedule.workers * schedule.panels, shape.items + shape.loaders)

@@ -7,7 +7,7 @@
 // PRODUCT_SHAPE   the rows and columns of one product, as PTX writes them
 // EACH_SUM        EACH_SUM(f) is f(0), f(1) and so on, for the sums that a lane holds of one product
 // PRODUCT_OPERANDS, KEEP_OPERAND  the operands of that instruction, numbered to follow those sums
-// LOADER_REGISTERS, SUMMING_REGISTERS  what a work-item of each kind may use, or 0 if all have the most
+// LOADER_REGISTERS, SUMMING_REGISTERS  what a work-item of each kind may use; with 0 for a loader, all have the same
 // ITEMS (common.cl) counts the work-items that sum, and LOADERS (gather.cl) the others.
 //
 // The left operand and the sums are fragments as in ptx.cl, 16 rows for each warp. The right operand lies in

@@ -1,6 +1,7 @@
 """How gemm_wgmma deals tiles to work-groups, and divides their local memory."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
@@ -12,9 +13,23 @@ LOCAL_BYTES = (227 << 10) - 128  # what Hopper gives one work-group, less what t
 _GATE_BYTES = 16
 _MOST_BUFFERS = 48  # setting up more gates delays the start
 
-# By the warpgroups that sum: the registers that every work-item starts with, and then those of one that
-# sums and of one that loads, if the loaders give some up.
-REGISTERS = {1: (255, 255, 255), 2: (168, 224, 56), 3: (128, 152, 56), 4: (96, 104, 64)}
+
+class Registers(NamedTuple):
+    """Of a work-item. Loaders can give some of theirs to those that sum."""
+
+    at_start: int
+    summing: int
+    loading: int
+    planned: int  # the most that a tile may need. A whole model's formulas take a few more.
+
+
+# By the warpgroups that sum.
+REGISTERS = {
+    1: Registers(255, 255, 255, 255),
+    2: Registers(168, 224, 56, 224),
+    3: Registers(128, 152, 56, 152),
+    4: Registers(96, 104, 64, 92),
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,9 +43,10 @@ def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
 
 def schedule_bounds(product: Product, params: Params, schedule: Schedule, target: Target) -> Iterator[Bound]:
     shape, rounds = schedule.shape, schedule.shape.step_pieces // 2
+    registers = REGISTERS[params["warpgroups"]]
     yield Bound("bytes of local memory", shape.local_bytes, LOCAL_BYTES)
-    yield Bound("registers of a work-item", schedule.registers, REGISTERS[params["warpgroups"]][1])
-    yield Bound("registers of one product", 4 * shape.frags_n + 26, REGISTERS[params["warpgroups"]][0])
+    yield Bound("registers of a work-item", schedule.registers, registers.planned)
+    yield Bound("registers of one product", 4 * shape.frags_n + 26, registers.at_start)
     yield Bound("work-groups that wait for one another", params["parts"], target.compute_units)
     yield Bound("unrolled products", shape.frags_m * rounds, 80)
     if shape.corrected:

@@ -40,7 +40,7 @@ INLINE Ring next_in(Ring ring, uint buffers)
 
 INLINE void set_gates_up(__local uchar *memory, uint warp)
 {
-    // A warp sets up one gate at a time, however many of its lanes ask.
+    // The warps share this work, since lanes of one warp would only take turns at it.
     ROLLED for (uint i = warp; i < GATES; i += (ITEMS + LOADERS) / 32)
         if (LOCAL_INDEX % 32 == 0)
             set_gate_up(memory, GATE(i), i < LHS_BUFFERS ? LOADERS : i - 2 * LHS_BUFFERS < RHS_BUFFERS ? 1 : WARPS_M);
@@ -96,7 +96,7 @@ WARPGROUP_KERNEL void gemm_wgmma(__global OUT_TYPE *restrict out,
         #include "../mma/steps/prefetch_residual.cl"
         #include "../mma/steps/start_sums.cl"
         #include "steps/reduce.cl"
-        // Unsettled, all that depends on the columns alone would stay in registers from tile to tile.
+        // Without `settled`, the compiler would keep the biases in registers from tile to tile.
         finish_tile(out, sums,
 #if QUANTISED
                     row_sums, scaling,

@@ -65,8 +65,8 @@ def hints(task: Task, tiles: Sequence[str], target: Target) -> list[Params]:
             "vector": vector,
         }
         return [{"form": FORM, "tile": tile, **block} for tile in tiles[:2]]
-    block = {"item_m": 8, "item_n": 8, "group_n": 4, "vector": 1}
-    small, large = {"group_m": 4, "step_c": 8}, {"group_m": 2, "step_c": 16}
+    block = {"item_m": 8, "item_n": 8, "group_m": 1, "vector": 1}
+    small, large = {"group_n": 8, "step_c": 32}, {"group_n": 4, "step_c": 16}
     return [
         {"form": FORM, "tile": tile, **block, **(large if tiling(task.layer, tile).elements > 16 else small)}
         for tile in tiles[:2]
