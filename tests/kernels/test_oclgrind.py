@@ -33,7 +33,6 @@ def test_no_stray_access_and_no_race_in_any_portable_kernel(tmp_path):
     done, results = simulate(tmp_path, sys.executable, "-m", "tests.kernels.under_oclgrind", "4", "0")
     assert done.returncode == 0, done.stderr[-2000:]
     assert results == ""
-    assert done.stderr.count("OCLGRIND FATAL ERROR") <= 2  # of 128 plans
     sources = "".join(path.read_text() for path in Path(methods.__file__).parents[1].rglob("*.cl"))
     unportable = {
         "clear_arrivals",

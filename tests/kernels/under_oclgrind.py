@@ -7,8 +7,6 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import pyopencl as cl
-
 from tests.layers import KINDS, error_limit, random_case
 from tests.model.graphs import Net, assert_close
 from tests.own.kernels import reordering
@@ -66,6 +64,14 @@ def through_an_image():
     return layer, params, make_plan(layer, "implicit-gemm", params, mali)
 
 
+def simulable(launch):
+    """Oclgrind's interpreter lacks the intrinsics that optimising or inlining gives one kernel."""
+    options = launch.program.options + " -cl-opt-disable -Dalways_inline=noinline" * (
+        launch.kernel == "reshape_lhs"
+    )
+    return replace(launch, program=replace(launch.program, options=options))
+
+
 if sys.argv[1] == "broken":  # shows that the simulator's findings reach the test
     layer = Layer(4, 4, 4, 4, 1)
     plan = make_plan(layer, "direct", make_space(layer, "direct", target).default, target)
@@ -75,10 +81,7 @@ else:
     run_a_model()
     for layer, params, plan in [*cases(int(sys.argv[1])), around_a_users_kernel(), through_an_image()]:
         print(layer.describe(), params, file=sys.stderr, flush=True)
-        try:
-            error, _ = Checker(executor, Answers.compute(layer, 0, whole=True)).check(plan)
-        except cl.LogicError as refusal:  # its optimiser can make an intrinsic that its interpreter lacks
-            assert refusal.code == cl.status_code.INVALID_KERNEL_NAME
-            continue
+        checker = Checker(executor, Answers.compute(layer, 0, whole=True))
+        error, _ = checker.check(replace(plan, run=tuple(map(simulable, plan.run))))
         assert error <= error_limit(layer, params), error
         print(*{launch.kernel for launch in plan.prepare + plan.run})
