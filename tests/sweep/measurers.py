@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pyopencl as cl
@@ -20,6 +21,16 @@ class Forgetful(measurer.OpenCLMeasurer):
             while release(ctypes.c_void_p(handle)) == 0:
                 pass
         return super().screen(*args)
+
+
+class Tardy(measurer.OpenCLMeasurer):
+    """The one that takes the file $NEVER_OPEN waits for its context for ever."""
+
+    def open(self, device):
+        with suppress(FileNotFoundError):
+            Path(os.environ["NEVER_OPEN"]).unlink()
+            signal.pause()
+        super().open(device)
 
 
 class Doomed(measurer.OpenCLMeasurer):

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from uuid import uuid4
 
 import psutil
 import pytest
@@ -14,7 +15,7 @@ from tuner.device.measure.child import LocalChild
 from tuner.device.measure.measurer import Measurer
 from tuner.device.measure.processes import DeviceProcesses
 from tuner.kernels.core.network import Network
-from tuner.kernels.core.plan import Buffer
+from tuner.kernels.core.plan import Buffer, Program
 from tuner.sweep.settings import Settings
 from tuner.sweep.trials import Trials
 from tuner.tuning import sweep
@@ -156,6 +157,17 @@ def test_a_child_that_is_killed_while_idle_costs_no_trial(cpu):
         until(lambda: not child.alive)
         processes.submit(0, Measurer.self_test).result()
         assert child not in processes._children.values()
+
+
+def test_no_program_waits_for_a_builder_that_is_still_opening(cpu, tmp_path, monkeypatch):
+    monkeypatch.setattr(LocalChild, "service", "tests.sweep.measurers:Tardy")
+    monkeypatch.setenv("NEVER_OPEN", str(token := tmp_path / "token"))
+    programs = [Program(f"__kernel void k{uuid4().hex}(__global int *x) {{ *x = 1; }}") for _ in range(3)]
+    with DeviceProcesses(cpu, 2, 60) as processes:
+        processes.submit(0, Measurer.ping).result()
+        token.touch()
+        assert len([build.result() for build in processes.build_programs(programs)]) == 3
+        assert not token.exists()
 
 
 def test_what_leaves_the_device_unusable_is_never_run_again(cpu, tmp_path, monkeypatch):

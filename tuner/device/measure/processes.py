@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Concatenate, Self
@@ -50,7 +51,8 @@ class DeviceProcesses:
         )
         self.references = References(Path(self._folder.name))
         self._built_there: set[str] = set()  # digests, where the cache is on another machine
-        self._builders, self._measurer = ThreadPoolExecutor(jobs), ThreadPoolExecutor(1)
+        self._builders = ThreadPoolExecutor(jobs, initializer=self._open_ahead)
+        self._measurer = ThreadPoolExecutor(1)
         self._building: dict[str, Future[float]] = {}  # by digest
         self._children: dict[int, AnyChild] = {}  # by thread
         self._at_work: set[AnyChild] = set()  # the builders among them that have a program
@@ -125,6 +127,11 @@ class DeviceProcesses:
         """A call to the measuring process. The deadline leaves room for a very slow configuration."""
         deadline = Deadline(self._deadline_s + 100 * expected_s)
         return self._measurer.submit(partial(self._measure, deadline, method, *args, **keywords))
+
+    def _open_ahead(self) -> None:
+        """A builder takes no program until it is open, so that none waits for the last of the contexts."""
+        with suppress(Exception):  # its first program meets the same failure, and reports it
+            self._child()
 
     def _is_built(self, program: Program) -> bool:
         return program.digest in self._built_there if self.device.remote else program in self._cache
