@@ -169,6 +169,14 @@ def test_a_device_that_is_not_here_gets_an_unchecked_bundle(network, tuner, stor
     assert '#include "models.c"' not in (tmp_path / "tuner_runtime.c").read_text()
 
 
+def test_a_bundle_names_none_of_the_users_folders(network, tuner, store, tmp_path):
+    fill(store, 2)
+    (tmp_path / "private").mkdir()
+    tuner("export", str(network.rename(tmp_path / "private/net.onnx")), *WHOLE, "--input=image=1x4x6x6")
+    assert listed(tmp_path)[0]["name"].startswith("net.onnx (whole, image=1x4x6x6")
+    assert b"private/" not in (tmp_path / "plans.bin").read_bytes()
+
+
 def test_what_cannot_be_bundled_is_refused_before_any_plan(network, tuner, tmp_path, monkeypatch):
     monkeypatch.setattr(bundling, "plan_for", None)
     monkeypatch.setattr(models, "MAX_WEIGHT_BYTES", 1000)

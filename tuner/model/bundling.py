@@ -15,6 +15,7 @@ from tuner.kernels.core.tensor import ELEMENTS
 from tuner.model.choosing import by_shape, plan_for
 from tuner.model.tables import local_table
 from tuner.model.variants import Variant
+from tuner.reports.analysis.names import network_labels
 from tuner.reports.exports.bundle import check_folder, write_models
 from tuner.runtime.models import BundledModel, check_weight_bytes
 from tuner.sources.files import located
@@ -31,7 +32,8 @@ def export_models(
     for variant in variants:  # before the checks on the device, which can take minutes
         count = sum(math.prod(layer.weight_shape) for layer in variant.network([target]).layers)
         check_weight_bytes(count * ITEM_BYTES[ELEMENTS[variant.graph.dtype]])
-    models = [_bundled(variant, table, executor) for variant in variants]
+    names = network_labels([variant.name for variant in variants])  # a bundle is shipped to others
+    models = [_bundled(variant, names[variant.name], table, executor) for variant in variants]
     write_models(target, models, folder, limits)
     if executor is None:
         needs = f"{target.name} with driver {target.driver} in this machine"
@@ -62,7 +64,7 @@ def _untuned(device: str | None, limits: Limits) -> tuple[Table, Executor]:
     return table, shared_executor(device, table)
 
 
-def _bundled(variant: Variant, table: Table, executor: Executor | None) -> BundledModel:
+def _bundled(variant: Variant, name: str, table: Table, executor: Executor | None) -> BundledModel:
     with located(variant.source):
         plan = plan_for(variant.graph, table, executor)
-    return BundledModel(name=variant.name, dtype=variant.graph.dtype, checked=executor is not None, plan=plan)
+    return BundledModel(name=name, dtype=variant.graph.dtype, checked=executor is not None, plan=plan)
