@@ -3,10 +3,12 @@
     python -m benchmarks.conformance [--device TEXT] [--random 600]
 
 Set layers run with each method's default, and random layers with random parameters. So do larger layers in
-the forms for matrix units, whose waits and rings of buffers only a GPU can test. Exits 1 on a mismatch.
+the forms for matrix units, whose waits and rings of buffers only a GPU can test. Exits 1 on a mismatch, or
+if a case does not end.
 """
 
 import argparse
+import faulthandler
 import multiprocessing
 import os
 import random
@@ -29,6 +31,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.methods import applies, make_plan, make_space
 
 Case = tuple[str | None, str, Layer | None, int]
+_PATIENCE_S = 60  # for one case
 
 
 def cases(device: str | None, randoms: int) -> Iterator[Case]:
@@ -65,15 +68,21 @@ def executor(device: str | None) -> Executor:
     return Executor.open(devices()[candidates(devices(), device)[0]], guarded=True)
 
 
-def check(case: Case) -> tuple[str, str, str, float, str]:
-    device, method, layer, seed = case
-    target = executor(device).target
+def drawn(case: Case, target: Target) -> tuple[Layer, Params]:
+    _, method, layer, seed = case
     if seed < 0:
-        layer, params = matrix_case(random.Random(seed), target)
-    elif layer is None:
-        layer, params = random_case(random.Random(seed), target, *KINDS[seed % len(KINDS)])
-    else:
-        params = make_space(layer, method, target).starts[0]
+        return matrix_case(random.Random(seed), target)
+    if layer is None:
+        return random_case(random.Random(seed), target, *KINDS[seed % len(KINDS)])
+    return layer, make_space(layer, method, target).starts[0]
+
+
+def check(case: Case) -> tuple[str, float, str]:
+    """The layer's type, the error, and what failed. A case that hangs shows where, on standard error."""
+    device, method, _, seed = case
+    target = executor(device).target
+    layer, params = drawn(case, target)
+    faulthandler.dump_traceback_later(_PATIENCE_S - 5)
     try:
         with faults():
             checker = Checker(executor(device), Answers.compute(layer, abs(seed), whole=True))
@@ -86,13 +95,8 @@ def check(case: Case) -> tuple[str, str, str, float, str]:
         failure = "" if error <= limit and peak <= 10 * limit else f"error {error:.1e}, peak {peak:.1e}"
     except TunerError as fault:
         error, failure = 0.0, str(fault)
-    return (
-        target.name,
-        method,
-        layer.dtype,
-        error,
-        failure and f"{layer.describe()} {format_params(params)}: {failure}",
-    )
+    faulthandler.cancel_dump_traceback_later()
+    return layer.dtype, error, failure
 
 
 def main() -> int:
@@ -103,17 +107,21 @@ def main() -> int:
     args = parser.parse_args()
     counts: Counter[tuple[str, ...]] = Counter()
     worst: dict[tuple[str, ...], float] = {}
-    failures = 0
+    failures, target = 0, executor(args.device).target
     with multiprocessing.get_context("spawn").Pool(args.jobs) as pool:
-        for device, method, dtype, error, failure in pool.imap_unordered(
-            check, cases(args.device, args.random), 4
-        ):
-            key = device, method, dtype
+        started = [(case, pool.apply_async(check, [case])) for case in cases(args.device, args.random)]
+        for case, result in started:
+            try:
+                dtype, error, failure = result.get(_PATIENCE_S)
+            except multiprocessing.TimeoutError:
+                dtype, error, failure = drawn(case, target)[0].dtype, 0.0, "it did not end"
+            key = target.name, case[1], dtype
             counts[key] += 1
             worst[key] = max(worst.get(key, 0.0), error)
             if failure:
                 failures += 1
-                print(f"FAILED {method} {failure}", flush=True)
+                layer, params = drawn(case, target)
+                print(f"FAILED {case[1]} {layer.describe()} {format_params(params)}: {failure}", flush=True)
     for key in sorted(counts):
         print(*key, f"{counts[key]} plans, largest error {worst[key]:.1e}", sep=" | ")
     print(f"{counts.total()} plans, {failures} failed")

@@ -2,9 +2,9 @@
 
     python -m benchmarks.kernel_tuner_race SPACES.csv [--strategy hybrid_vndx]
 
-SPACES.csv has every point of each layer's space. Each tuner runs in a new process with empty caches.
-It leaves a layer once its own pick is within 5% of the optimum by those measurements. Starting the device
-and any builders counts; importing Python modules does not.
+SPACES.csv has every point of each layer's space. Each tuner runs with three seeds, each time in a new process
+with empty caches. It leaves a layer once its own pick is within 5% of the optimum by those measurements.
+Starting the device and any builders counts; importing Python modules does not.
 """
 
 import argparse
@@ -14,12 +14,13 @@ import os
 import random
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,6 +85,19 @@ class Referee:
             self.arrived |= self._truth.get(key(params), float("inf")) <= 1.05 * min(self._truth.values())
 
 
+class Run(NamedTuple):
+    seconds: float
+    configurations: list[int]
+    arrived: int  # layers within 5%
+
+    @classmethod
+    def of(cls, seconds: float, referees: Collection[Referee]) -> "Run":
+        return cls(seconds, [one.trials for one in referees], sum(one.arrived for one in referees))
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, configurations {self.configurations}, {self.arrived} within 5%"
+
+
 class Finished(BaseException):
     pass
 
@@ -119,7 +133,7 @@ def record(device: Device, path: Path) -> None:
             )
 
 
-def ours(device: Device, truth: Truth, seed: int) -> str:
+def ours(device: Device, truth: Truth, seed: int) -> Run:
     referees = {layer: Referee(truth[layer]) for layer in LAYERS}
     started = last = time.perf_counter()
 
@@ -134,22 +148,17 @@ def ours(device: Device, truth: Truth, seed: int) -> str:
 
     with suppress(Finished):
         run_sweep(device, Settings(methods=(METHOD,), trials=150, seed=seed), see)
-    return score(last - started, list(referees.values()))
+    return Run.of(last - started, referees.values())
 
 
-def theirs(device: Device, truth: Truth, strategy: str, limit_s: float) -> str:
+def theirs(device: Device, truth: Truth, seed: int, strategy: str, limit_s: float) -> Run:
     import kernel_tuner  # noqa: F401  (before the clock starts)
 
-    random.seed(0)
-    np.random.seed(0)
+    random.seed(seed)
+    np.random.seed(seed)
     started = time.perf_counter()
     referees = [their_layer(device, layer, truth[layer], strategy, limit_s) for layer in LAYERS]
-    return score(time.perf_counter() - started, referees)
-
-
-def score(seconds: float, referees: list[Referee]) -> str:
-    arrived = sum(referee.arrived for referee in referees)
-    return f"{seconds:.1f} s, configurations {[referee.trials for referee in referees]}, {arrived} within 5%"
+    return Run.of(time.perf_counter() - started, referees)
 
 
 def their_layer(
@@ -241,9 +250,14 @@ def main() -> None:
         layer = next(layer for layer in LAYERS if layer.name == row["name"])
         truth[layer][key(FIXED | {name: int(row[name]) for name in VARIED})] = float(row["time_us"])
     print(f"{device.target.name}: {len(LAYERS)} layers, {len(rows)} points", flush=True)
+    own, other = [], []
     for seed in range(3):
-        print(f"tuner, seed {seed}:", afresh(ours, device, truth, seed), flush=True)
-    print(f"Kernel Tuner, {args.strategy}:", afresh(theirs, device, truth, args.strategy, args.limit))
+        own.append(afresh(ours, device, truth, seed))
+        print(f"tuner, seed {seed}: {own[-1]}", flush=True)
+        other.append(afresh(theirs, device, truth, seed, args.strategy, args.limit))
+        print(f"Kernel Tuner's {args.strategy}, seed {seed}: {other[-1]}", flush=True)
+    ratio = median(run.seconds for run in other) / median(run.seconds for run in own)
+    print(f"Kernel Tuner's median time is {ratio:.1f} times ours")
 
 
 if __name__ == "__main__":
