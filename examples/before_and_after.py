@@ -1,7 +1,8 @@
 """Times an ONNX model untuned and with the winners in tuner.db, and checks both against ONNX Runtime.
 
-python before_and_after.py network.onnx
+python before_and_after.py network.onnx [DEVICE]
 
+DEVICE is part of a device's name, which is needed if tuner.db has results from several.
 The model must have one float32 input, of a fixed size. The exit status is 1 if an answer is wrong.
 """
 
@@ -13,7 +14,7 @@ import onnxruntime
 
 from tuner import Model, Table
 
-path, table = sys.argv[1], Table.from_db("tuner.db")
+path, table = sys.argv[1], Table.from_db("tuner.db", *sys.argv[2:])
 session = onnxruntime.InferenceSession(path)
 (image,) = session.get_inputs()
 feed = {image.name: np.random.default_rng(0).random(image.shape, np.float32)}

@@ -71,5 +71,10 @@ def cause(entry: MethodResult, limits: Limits) -> str:
     if entry.status == Status.OVER_WORKSPACE and not limits.has_room(entry.trial.workspace_bytes):
         needed, room = format_size(entry.trial.workspace_bytes), format_size(limits.max_workspace or 0)
         return f"over-workspace, needs {needed} (limit {room})"
-    first_line = entry.outcome.message.strip().partition("\n")[0][:200]
-    return f"{entry.status}, {first_line}" if first_line else entry.status
+    return ", ".join(filter(None, [entry.status, brief(entry.outcome.message)]))
+
+
+def brief(message: str) -> str:
+    """The start of a driver's message."""
+    first_line = message.strip().partition("\n")[0]
+    return first_line if len(first_line) <= 200 else first_line[:200].rsplit(" ", 1)[0] + " ..."

@@ -36,7 +36,8 @@ def test_a_wrong_kernel_is_named_and_the_file_holds_nothing_personal(tuner, cpu,
     cases = [sound, sound._replace(name="cut short", plan=replace(sound.plan, run=half))]
     monkeypatch.setattr(forms, "form_cases", lambda _: cases)
     monkeypatch.setattr(operators, "check_operators", partial(operators.check_operators, names=["softmax"]))
-    assert "cut short" in tuner("selftest", "--device=cpu", "-o", "found.json", code=1).out
+    said = tuner("selftest", "--device=cpu", "-o", "found.json", code=1).out
+    assert all(part in said for part in ("cut short", "(5e-05)", "(0.002)", "3 of 4 checks passed."))
     text = (tmp_path / "found.json").read_text()
     checks = json.loads(text)["checks"]
     assert [one["status"] for one in checks] == ["ok", "wrong", "ok", "ok"]

@@ -88,11 +88,12 @@ class Space:
     def violation(self, params: Params) -> str | None:
         """Why `params` is not a configuration of this space, or None if it is."""
         active = self.active(params.get("form"))
-        if odd := params.keys() ^ {parameter.name for parameter in active}:
-            return f"missing or unknown parameters: {', '.join(sorted(odd))}"
-        for parameter in active:
-            if params[parameter.name] not in parameter.values:
+        for parameter in active:  # first, since another form has other parameters
+            if parameter.name in params and params[parameter.name] not in parameter.values:
                 return f"{parameter.name} is {params[parameter.name]!r}, not one of {parameter.values}"
+        names = dict.fromkeys(parameter.name for parameter in active)
+        if odd := params.keys() ^ names:
+            return f"missing or unknown: {', '.join(sorted(odd))}. The parameters here are {', '.join(names)}"
         for bound in self.bounds(params):
             if bound.amount > bound.limit:
                 return f"{bound.what}: {bound.amount}, over the limit of {bound.limit}"

@@ -5,7 +5,12 @@ import pandas as pd
 from tuner.kernels.core.layer import COLUMNS, Layer
 from tuner.kernels.core.space import format_params
 from tuner.reports.text.blocks import Block, Grid, Heading, as_text
-from tuner.reports.wording import digits
+from tuner.reports.wording import brief, digits
+
+_KEY = (
+    "These are the quick times of screening, and - is a figure that was not measured. The best trials are "
+    "timed again in the finals, which pick the winners. `tuner report` has those times."
+)
 
 
 def trials_text(frame: pd.DataFrame) -> str:
@@ -16,18 +21,31 @@ def trials_text(frame: pd.DataFrame) -> str:
         layer = Layer.from_columns({name: known.get(name) for name in COLUMNS})
         params = {name.removeprefix("params_"): v for name, v in known.items() if name.startswith("params_")}
         notes = ["default"] * known["is_default"] + ["outdated"] * known["outdated"]
-        tables.setdefault(f"{layer.describe()} on {known['device']}, driver {known['driver']}", []).append(
+        title = f"{layer.describe()} on {known['device']}, driver {known['driver']}"
+        if known.get("name") not in (None, "", layer.describe()):
+            title = f"{known['name']}: {title}"
+        tables.setdefault(title, []).append(
             (
                 known["method"],
                 str(known["number"]),
                 ", ".join([known["status"], *notes]),
                 *(digits(known.get(name)) for name in ("time_us", "device_us")),
                 f"{known['error']:.1e}" if "error" in known else "-",
-                format_params(params),
+                "; ".join(filter(None, [format_params(params), brief(known.get("message", ""))])),
             )
         )
     blocks: list[Block] = []
     for title, rows in tables.items():
-        titles = ("method", "trial", "status", "us", "device us", "error", "parameters")
+        titles = (
+            "method",
+            "trial",
+            "status",
+            "us",
+            "device us",
+            "error",
+            "parameters; any failure",
+        )
         blocks += [Heading(title), Grid(titles, "<><>>><", sorted(rows, key=lambda row: row[0]))]
-    return as_text(blocks or ["The database holds no trials. `tuner sweep` measures some."])
+    return as_text(
+        [*blocks, _KEY] if blocks else ["The database holds no trials. `tuner sweep` measures some."]
+    )

@@ -15,7 +15,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, applies
 from tuner.reports.analysis.names import Labeller, labeller
 from tuner.reports.analysis.names import short_label as short_label
-from tuner.reports.text.blocks import Block, Grid, as_text, terminal_width
+from tuner.reports.text.blocks import Block, Commands, Grid, as_text, terminal_width
 from tuner.reports.wording import cause, counted, digits, method_text, ratio
 from tuner.results.layers import UNMEASURED, LayerResult, layer_results
 
@@ -34,9 +34,13 @@ def stored_results(
 
 
 def format_winners(
-    found: Sequence[LayerResult], limits: Limits, methods: Collection[str] = METHOD_NAMES, library: str = ""
+    found: Sequence[LayerResult],
+    limits: Limits,
+    methods: Collection[str] = METHOD_NAMES,
+    library: str = "",
+    retime: str = "tuner check --update",
 ) -> str:
-    """What a sweep prints last, with no line end."""
+    """What a sweep prints last, with no line end. `retime` is the command that times its winners again."""
     rows, causes, labels = [], [], labeller([result.layer for result in found])
     for result in found:
         label = labels(result.layer)
@@ -57,7 +61,11 @@ def format_winners(
     if own := [row for result in found for row in _beaten_own(result, limits, asked, labels)]:
         blocks.append(Grid(("layer", "your method", "why it is not the winner"), "<<<", own))
     blocks.append(f"{len(rows):,} of {counted(len(found), 'layer')} with a winner. {gain_text(found)}")
-    return as_text([*blocks, *filter(None, [noise_text(found)])], terminal_width()).rstrip()
+    if noisy := sum(result.noisy for result in found):
+        text = "the times varied so much that another finalist may be faster than the winner."
+        blocks.append(f"Noisy: on {counted(noisy, 'layer')}, {text}")
+        blocks.append(Commands([(retime, "time them again, while the machine is quiet")]))
+    return as_text(blocks, terminal_width()).rstrip()
 
 
 def _beaten_own(
@@ -68,15 +76,6 @@ def _beaten_own(
         if result.winner and name in methods and name not in (*METHOD_NAMES, result.winner.trial.method):
             slower = f"{ratio(result.slowdowns.get(name))} the winner's time"
             yield label(result.layer), name, slower if entry.ok else cause(entry, limits)
-
-
-def noise_text(found: Sequence[LayerResult]) -> str:
-    if not (noisy := sum(result.noisy for result in found)):
-        return ""
-    return (
-        f"Noisy: on {counted(noisy, 'layer')}, the times varied so much that another finalist may be faster "
-        "than the winner. `tuner check --update` times them again; run it while the machine is quiet."
-    )
 
 
 def winner_text(result: LayerResult) -> str:

@@ -152,7 +152,8 @@ def test_given_parameters_are_checked_and_not_called_measured(device):
         run(mine, LX=1)
     for method, params, words in (
         (mine, {"LX": 3}, "LX is 3"),
-        (mine, {"LZ": 1}, "LZ"),
+        (mine, {"LZ": 1}, "LZ. The parameters here are LX, LY"),
+        ("winograd", {"form": "fuse"}, "form is 'fuse', not one of .*'fused'"),
         (None, {}, "must name"),
     ):
         with pytest.raises(InputError, match=words):

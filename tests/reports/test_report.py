@@ -8,6 +8,7 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
 from tests.db.synthetic import GPU, LAYER, add_round, finalist, outcome, trial
+from tuner.cli.sweep_run import _winners_text as winners_text
 from tuner.db.records import Finalist, Trial
 from tuner.errors import Status
 from tuner.kernels import methods
@@ -16,6 +17,7 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network, Skipped
 from tuner.kernels.core.outcome import Outcome
 from tuner.reports.text.winners import format_winners, stored_results
+from tuner.sweep.settings import Settings
 
 BODY = replace(LAYER, name="body", count=3, tiles="2x2 4x4 6x6")
 STEM = replace(LAYER, name="stem", stride=2)
@@ -123,6 +125,16 @@ def test_a_sweep_ends_with_the_gain_over_the_default_from_the_final_round(swept)
     assert "body winograd 2x2 5.00 20.0 4.00x" in text
     assert "tail f16 unmeasured 1 of 2 layers with a winner" in text
     assert "stem" not in text
+
+
+def test_a_noisy_sweep_gives_the_command_for_its_own_database(store):
+    finalists = [
+        finalist(method, layer=BODY, result=outcome(time_us, spread_us=90.0))
+        for method, time_us in (("direct", 100.0), ("gemm", 120.0))
+    ]
+    store.set_finalists(GPU, BODY, finalists)
+    text = winners_text({GPU: stored_results(store, GPU, [BODY], Limits())}, Settings(), "my results.db")
+    assert "\ntuner check --update --db 'my results.db'  # " in text
 
 
 def test_a_layer_that_the_time_did_not_reach_is_not_blamed_on_the_methods_that_refuse_it(store):

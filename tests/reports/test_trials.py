@@ -50,7 +50,8 @@ def test_trials_reach_pandas_and_optuna(swept, tuner):
     assert list(printed.columns) == list(frame.columns)
     assert list(printed.time_us) == pytest.approx(list(frame.time_us), rel=1e-5)
     assert set(printed.name) == {"'=first"}
-    assert tuner("trials", "--db", swept).out.count("\ndirect ") == 6
+    text = tuner("trials", "--db", swept).out
+    assert (text.count("\ndirect "), text.startswith("=first: 6x6x4->4")) == (6, True)
 
     tuner("export", "--format=optuna", "-o", "a?b.db", "--db", swept)
     assert "exists" in tuner("export", "--format=optuna", "-o", swept, "--db", swept, code=2).err
@@ -66,9 +67,10 @@ def test_a_trial_that_failed_its_full_check_is_a_failure(store, path, tuner):
     assert read_trials(path).empty
     assert "no trials" in tuner("trials").out
     first, second = (trial("direct", time_us) for time_us in (5.0, 9.0))
-    wrong = Finalist(first, outcome(None, status=Status.WRONG))
+    wrong = Finalist(first, outcome(None, status=Status.WRONG, message="all NaN"))
     store.set_finalists(GPU, LAYER, [wrong, Finalist(second, second.outcome)])
     assert list(read_trials(path).status) == ["wrong", "ok"]
+    assert "; all NaN" in " ".join(tuner("trials").out.split())
     assert read_study(path, LAYER, "direct").best_value == 9.0
 
 

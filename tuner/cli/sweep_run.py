@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tuner.cli import options
 from tuner.db.backend.address import masked
 from tuner.db.backend.database import reach
 from tuner.db.devices import device_label
@@ -77,7 +78,7 @@ def run_sweep(
         }
     if swept.members:
         _say(_devices_text(swept))
-    print(_winners_text(found, settings), flush=True)
+    print(_winners_text(found, settings, db), flush=True)
     by_layer = [result for own in found.values() for result in own]
     _say(_closing_text(swept, by_layer, settings, time.monotonic() - started))
     return all(result.winner for result in by_layer)
@@ -91,13 +92,13 @@ def _whole_models(
     return read_variants(sources, dtypes, inputs)
 
 
-def _winners_text(found: Mapping[Target, Sequence[LayerResult]], settings: Settings) -> str:
-    parts = []
+def _winners_text(found: Mapping[Target, Sequence[LayerResult]], settings: Settings, db: str) -> str:
+    parts, retime = [], options.command("check", db, "--update")
     for target, by_layer in found.items():
         if len(found) > 1:
             heading = Heading(f"{device_label(target, list(found))}, driver {target.driver}", 1)
             parts.append(as_text([heading]).rstrip())
-        parts.append(format_winners(by_layer, settings.limits, settings.methods, settings.library))
+        parts.append(format_winners(by_layer, settings.limits, settings.methods, settings.library, retime))
     return "\n\n".join(parts)
 
 

@@ -60,7 +60,9 @@ def check_forms(device: Device, cases: Sequence[Case]) -> Iterator[Check]:
                 outcome = processes.submit(0, Measurer.screen, answers, case.plan, limits, math.inf).result()
             except Fault as fault:
                 outcome = Outcome(status=fault.status, message=fault.message)
-            yield Check(case.method, case.name, case.layer.describe(), outcome)
+            yield Check(
+                case.method, case.name, case.layer.describe(), outcome, limits.error_limit(case.layer.dtype)
+            )
 
 
 def _variants(layer: Layer, method: str, target: Target) -> list[tuple[str, Params]]:

@@ -134,4 +134,4 @@ def check_operators(device: Device, names: Sequence[str] = tuple(OPERATORS)) -> 
                 status = failure.status if isinstance(failure, Fault) else Status.LAUNCH_REFUSED
                 outcome, child = Outcome(status=status, message=str(failure)), None
                 stack.close()
-            yield Check("operator", name, dtype, outcome)
+            yield Check("operator", name, dtype, outcome, Limits().error_limit(dtype))

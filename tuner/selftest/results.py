@@ -12,6 +12,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.methods import code_hash
 from tuner.reports.output import json_text
 from tuner.reports.text.blocks import Block, Grid, as_text
+from tuner.reports.wording import brief, counted
 
 _FOLDERS = re.compile(r"(?:\b[A-Za-z]:|~|(?<![\w)\]]))(?:[/\\][^\s/\\:'\"]+)+[/\\]")
 
@@ -22,6 +23,7 @@ class Check:
     name: str  # the form, or the operator
     case: str  # what it was given
     outcome: Outcome
+    error_limit: float
 
     @property
     def passed(self) -> bool:
@@ -50,17 +52,18 @@ def summary(target: Target, checks: Sequence[Check]) -> str:
     counts = []
     for kind in dict.fromkeys(one.kind for one in checks):
         own = [one for one in checks if one.kind == kind]
-        errors = [one.outcome.error or 0.0 for one in own if one.passed]
-        counts.append([kind, f"{len(errors)} of {len(own)}", f"{max(errors):.1e}" if errors else ""])
+        errors = [(one.outcome.error or 0.0, one.error_limit) for one in own if one.passed]
+        largest = "{:.1e} ({:g})".format(*max(errors)) if errors else ""
+        counts.append([kind, f"{len(errors)} of {len(own)}", largest])
     blocks: list[Block] = [
         f"{target.name}, with {target.platform} {target.driver}",
-        Grid(["kernels", "passed", "largest error"], "<>>", counts),
+        Grid(["checked", "passed", "largest error (limit)"], "<>>", counts),
     ]
     if failed := [[one.kind, one.name, one.case, _cause(one.outcome)] for one in checks if not one.passed]:
         blocks.append(Grid(["failed", "", "on", "why"], "<<<<", failed))
-    return as_text(blocks)
+    return as_text([*blocks, f"{len(checks) - len(failed):,} of {counted(len(checks), 'check')} passed."])
 
 
 def _cause(outcome: Outcome) -> str:
-    detail = outcome.message[:200] or (f"an error of {outcome.error:.1e}" if outcome.error else "")
+    detail = brief(outcome.message) or (f"an error of {outcome.error:.1e}" if outcome.error else "")
     return f"{outcome.status}: {detail}" if detail else outcome.status

@@ -258,5 +258,5 @@ def _advice(won: Sequence[LayerResult], changes: Sequence[Change], update: bool)
         or any(one.stale for one in won)
         or any(one.overtaker for one in changes)
     ):
-        return [f"Nothing was stored. `tuner check --update` makes today's results the table's.{sweep}"]
+        return [f"Nothing was stored. With --update, today's results become the table's.{sweep}"]
     return []
