@@ -9,7 +9,8 @@ from tuner.reports.wording import brief, digits
 
 _KEY = (
     "These are the quick times of screening, and - is a figure that was not measured. The best trials are "
-    "timed again in the finals, which pick the winners. `tuner report` has those times."
+    "timed again in the finals, which pick the winners. `tuner report` has those times. The cause of a "
+    "failure follows its parameters."
 )
 
 
@@ -36,15 +37,7 @@ def trials_text(frame: pd.DataFrame) -> str:
         )
     blocks: list[Block] = []
     for title, rows in tables.items():
-        titles = (
-            "method",
-            "trial",
-            "status",
-            "us",
-            "device us",
-            "error",
-            "parameters; any failure",
-        )
+        titles = ("method", "trial", "status", "us", "device us", "error", "parameters")
         blocks += [Heading(title), Grid(titles, "<><>>><", sorted(rows, key=lambda row: row[0]))]
     return as_text(
         [*blocks, _KEY] if blocks else ["The database holds no trials. `tuner sweep` measures some."]

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,12 +25,13 @@ class Forgetful(measurer.OpenCLMeasurer):
 
 
 class Tardy(measurer.OpenCLMeasurer):
-    """The one that takes the file $NEVER_OPEN waits for its context for ever."""
+    """The one that takes the file $OPEN_LATE waits for its context until that file is back."""
 
     def open(self, device):
         with suppress(FileNotFoundError):
-            Path(os.environ["NEVER_OPEN"]).unlink()
-            signal.pause()
+            (token := Path(os.environ["OPEN_LATE"])).unlink()
+            while not token.exists():
+                time.sleep(0.05)
         super().open(device)
 
 

@@ -148,7 +148,7 @@ def test_results_of_an_older_driver_are_checked_on_todays(check, run, db, monkey
     before, old = dump(db), finalists(db)
     text = check(code=0)
     assert "driver old today:" in text
-    assert "tuner check --update" in text
+    assert "With --update, today's results become the table's" in text
     assert dump(db) == before
 
     check("--update", code=0)

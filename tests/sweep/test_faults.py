@@ -1,6 +1,7 @@
 """Each fault is brought about with real kernels and processes, becomes a stored status, and stops nothing."""
 
 import os
+from concurrent.futures import wait
 from dataclasses import replace
 from uuid import uuid4
 
@@ -159,15 +160,19 @@ def test_a_child_that_is_killed_while_idle_costs_no_trial(cpu):
         assert child not in processes._children.values()
 
 
-def test_no_program_waits_for_a_builder_that_is_still_opening(cpu, tmp_path, monkeypatch):
+def test_a_builder_that_is_still_opening_holds_back_a_cpus_timing_but_no_program(cpu, tmp_path, monkeypatch):
     monkeypatch.setattr(LocalChild, "service", "tests.sweep.measurers:Tardy")
-    monkeypatch.setenv("NEVER_OPEN", str(token := tmp_path / "token"))
+    monkeypatch.setenv("OPEN_LATE", str(token := tmp_path / "token"))
     programs = [Program(f"__kernel void k{uuid4().hex}(__global int *x) {{ *x = 1; }}") for _ in range(3)]
     with DeviceProcesses(cpu, 2, 60) as processes:
         processes.submit(0, Measurer.ping).result()
         token.touch()
         assert len([build.result() for build in processes.build_programs(programs)]) == 3
-        assert not token.exists()
+        until(lambda: not token.exists())
+        measured = processes.submit(0, Measurer.ping)
+        assert wait([measured], 0.5).not_done
+        token.touch()
+        measured.result()
 
 
 def test_what_leaves_the_device_unusable_is_never_run_again(cpu, tmp_path, monkeypatch):

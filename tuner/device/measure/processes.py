@@ -53,6 +53,7 @@ class DeviceProcesses:
         self._built_there: set[str] = set()  # digests, where the cache is on another machine
         self._builders = ThreadPoolExecutor(jobs, initializer=self._open_ahead)
         self._measurer = ThreadPoolExecutor(1)
+        self._openings: list[Future[None]] = []  # of the builders
         self._building: dict[str, Future[float]] = {}  # by digest
         self._children: dict[int, AnyChild] = {}  # by thread
         self._at_work: set[AnyChild] = set()  # the builders among them that have a program
@@ -130,8 +131,10 @@ class DeviceProcesses:
 
     def _open_ahead(self) -> None:
         """A builder takes no program until it is open, so that none waits for the last of the contexts."""
+        self._openings.append(opening := Future[None]())
         with suppress(Exception):  # its first program meets the same failure, and reports it
             self._child()
+        opening.set_result(None)
 
     def _is_built(self, program: Program) -> bool:
         return program.digest in self._built_there if self.device.remote else program in self._cache
@@ -160,6 +163,8 @@ class DeviceProcesses:
         *args: P.args,
         **keywords: P.kwargs,
     ) -> T:
+        if self.device.target.kind != "gpu" or method.__name__ == Measurer.time_in_turn.__name__:
+            wait(self._openings)  # these times need a quiet machine
         try:
             result = self._child().call(deadline, method, *args, **keywords)
         except Fault as fault:
