@@ -7,7 +7,7 @@ from typing import Any
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
-from tuner.kernels.matmul.mma.shape import element_bytes, halo_taps, narrow_frags, pixel_pieces
+from tuner.kernels.matmul.mma.shape import element_bytes, halo_taps, is_corrected, narrow_frags, pixel_pieces
 from tuner.kernels.matmul.mma.space import chunks, narrow_steps, strip_cost, strips
 from tuner.kernels.matmul.product import Product
 from tuner.kernels.matmul.wgmma.schedule import LOCAL_BYTES, Schedule
@@ -74,7 +74,7 @@ def _strip(product: Product, block_m: int, column_blocks: int, target: Target) -
 
 def _steps(product: Product, hint: Params) -> Params:
     """Steps as long as they may be, since each costs a wait."""
-    corrected, narrow = element_bytes(product) == 4 and not hint["tf32"], hint["form"] == "wgmma_narrow"
+    corrected, narrow = is_corrected(product, hint), hint["form"] == "wgmma_narrow"
     frags_n = narrow_frags(product) if narrow else hint["frags_n"]
     most_pieces = min(
         _STEP_BYTES // (128 * frags_n * (1 + corrected)), 36 if corrected else 160 // hint["frags_m"]

@@ -4,10 +4,8 @@ _LATE = "trap; //late "
 BINARY_EDITS = (
     (_LATE, ""),
     (".target sm_90", ".target sm_90a"),
-    (
-        ".reqntid",
-        ".minnctapersm 1 .reqntid",
-    ),  # a work-group may then take all the registers of its compute unit
+    # A work-group may then take all the registers of its compute unit.
+    (".reqntid", ".minnctapersm 1 .reqntid"),
 )
 
 
