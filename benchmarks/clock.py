@@ -43,8 +43,14 @@ class Resident:
         return median_us(run)
 
     def device_us(self, runs: int = 128) -> float:
-        """While the queue is never empty: from the end of a long kernel to that of the runs behind it."""
-        queue, (kernel, _) = self.conv.queue, _busy_kernel(self.conv.queue.context)
+        """While the queue is never empty: from the end of a long kernel to that of the runs behind it.
+
+        A CPU runtime may finish the whole queue before it reports that end, so it gets the clock time.
+        """
+        queue = self.conv.queue
+        if queue.device.type & cl.device_type.CPU:
+            return self.time_us()
+        kernel, _ = _busy_kernel(queue.context)
         samples_us, rounds = [], 2**18
         while len(samples_us) < 15:
             kernel.set_arg(1, np.int32(rounds))

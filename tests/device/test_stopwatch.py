@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from tuner import Layer
+from benchmarks.clock import Resident
+from tuner import Layer, Table
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.stopwatch import Step, Stopwatch, Timed
 from tuner.device.opencl.measurer import OpenCLMeasurer
@@ -13,6 +14,7 @@ from tuner.errors import Status
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.probes.peak_rates import highest_rate
 
 LAYER = Layer(6, 6, 4, 4, 3, padding=1)
 CHECKED = Outcome(status=Status.OK)
@@ -81,3 +83,10 @@ def test_on_a_real_device_the_runs_lie_between_the_busy_kernel_and_the_end(cpu):
         assert measurer._errors()[0] < 1e-6
     assert min(timed) > 0
     assert timed.busy_us + timed.device_us < timed.clock_us
+
+
+@pytest.mark.slow
+def test_the_benchmarks_time_on_the_device_is_one_that_the_device_can_reach(cpu):
+    layer = Layer(32, 32, 32, 32, 3, padding=1)
+    least_us = 1e6 * layer.operations / highest_rate(cpu.target, layer)
+    assert Resident(layer, Table(cpu.target)).device_us() > least_us
