@@ -121,4 +121,5 @@ def test_a_table_is_a_baseline_for_check_and_compare(swept, tuner):
         assert tuner("compare", name, swept, code=code).out
         assert "6x6x4->4" in tuner("check", name, "--cooldown=0", code=code).out
     assert "needs a database" in tuner("check", "--db", "slow.json", "--update", code=2).err
+    assert "a table keeps none" in tuner("check", "slow.json", "--set", "vgg16", code=2).err
     assert not Path("tuner.db").exists()

@@ -90,8 +90,10 @@ def _chosen_networks(networks: list[Network], sets: Sequence[str]) -> list[Netwo
     def named(network: Network, name: str) -> bool:
         return f"{network.name.lower()} (".startswith(f"{name.lower()} (")
 
+    if sets and not networks:
+        raise InputError("--set has nothing to choose from, as no sets are stored here; a table keeps none")
     for name in sets:
         if not any(named(network, name) for network in networks):
-            stored = ", ".join(repr(network.name) for network in networks) or "none"
+            stored = ", ".join(repr(network.name) for network in networks)
             raise InputError(f"the database has no set {name!r}; it has {stored}")
     return [network for network in networks if not sets or any(named(network, name) for name in sets)]
