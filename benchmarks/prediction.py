@@ -1,16 +1,18 @@
 """How close a predicted configuration comes to a tuned one, on layers that the table has never seen.
 
-    python -m benchmarks.prediction DATABASE|TABLE.json [--layers 20] [--trials 20]
+    python -m benchmarks.prediction DATABASE|TABLE.json [--layers 50] [--trials 20]
 
 The layers are drawn from the built-in networks. They are tuned in a copy of the database, after the table
 is made, or from nothing if only a table is given. Both choices are then run through `Convolution`, and the
-predicted one is checked on every element.
+predicted one is checked on every element. On a fast GPU, launching takes most of these layers' clock time,
+so only the time on the device tells their configurations apart.
 """
 
 import argparse
 import random
 import shutil
 import tempfile
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
@@ -21,6 +23,8 @@ from benchmarks.clock import Resident
 from tuner import Layer, Table, read_layers, tune
 from tuner.kernels.reference.convolution import convolve
 
+ROUNDS = 5  # in turn, since launches are slow for a while after the host has computed a reference
+
 
 def shape(layer: Layer) -> Layer:
     return replace(layer, bias=False, activation=None)
@@ -29,7 +33,7 @@ def shape(layer: Layer) -> Layer:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("db", type=Path)
-    parser.add_argument("--layers", type=int, default=20)
+    parser.add_argument("--layers", type=int, default=50)
     parser.add_argument("--trials", type=int, default=20)
     args = parser.parse_args()
     exported = args.db.suffix == ".json"
@@ -42,19 +46,21 @@ def main() -> None:
         db = Path(folder, "empty.db") if exported else shutil.copy(args.db, folder)
         tuned = tune(layers, trials=args.trials, db=db)
 
-    slowdowns, untuned, errors = [], [], []
+    slowdowns, errors = defaultdict(list), []
     for layer in layers:
-        guess, best = Resident(layer, table), Resident(layer, tuned)
-        guess_us, best_us = guess.time_us(), best.time_us()
+        guess, best, default = (Resident(layer, one) for one in (table, tuned, Table(table.target)))
+        print(f"{layer.describe()}: predicted {guess.conv.choice.method}, tuned {best.conv.choice.method}")
+        for clock, time_us in (("by the clock", Resident.time_us), ("on the device", Resident.device_us)):
+            rounds = [[time_us(one) for one in (guess, best, default)] for _ in range(ROUNDS)]
+            guess_us, best_us, default_us = np.median(rounds, axis=0)
+            slowdowns[f"predicted, {clock}"].append(guess_us / best_us)
+            slowdowns[f"with no table, {clock}"].append(default_us / best_us)
+            print(f"  {clock}: predicted {guess_us:.1f} us, tuned {best_us:.1f}, default {default_us:.1f}")
         answer = convolve(layer, guess.operands, guess.x)
         errors.append(float(np.linalg.norm(guess.output() - answer) / np.linalg.norm(answer)))
-        slowdowns.append(guess_us / best_us)
-        untuned.append(Resident(layer, Table(table.target)).time_us() / best_us)
-        picks = f"{guess.conv.choice.source} {guess.conv.choice.method} {guess_us:.1f} us"
-        print(f"{layer.describe()}: {picks}, tuned {best.conv.choice.method} {best_us:.1f} us", end="")
-        print(f", default {untuned[-1] * best_us:.1f} us")
-    print(f"{table.target.name}: slowdown {geometric_mean(slowdowns):.3f}, at most {max(slowdowns):.2f}")
-    print(f"with no table: slowdown {geometric_mean(untuned):.3f}, at most {max(untuned):.2f}")
+    print(table.target.name)
+    for name, ratios in slowdowns.items():
+        print(f"{name}: slowdown {geometric_mean(ratios):.3f}, at most {max(ratios):.2f}")
     print(f"largest error {max(errors):.1e}")
 
 
