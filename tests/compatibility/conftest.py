@@ -1,6 +1,7 @@
-"""first-release/ holds what commit 52008b3 wrote for net.csv on PoCL, its examples, and its interface.
+"""Each release has a folder with what it wrote for net.csv on PoCL. Those files never change.
 
-Its files never change. interface.json is what interface.py prints with that commit on the path.
+interface.json is what interface.py prints with that release on the path. first-release/ is of commit 52008b3,
+and also holds its examples. second-release/ has database 0005, JSON table 1 and bundle 4.
 """
 
 import shutil
@@ -8,10 +9,13 @@ from pathlib import Path
 
 import pytest
 
+RELEASES = ["first-release", "second-release"]
+first_release_only = pytest.mark.parametrize("old", RELEASES[:1], indirect=True)
 
-@pytest.fixture
-def old(tmp_path, monkeypatch):
-    """The working folder, with a copy of those files."""
-    shutil.copytree(Path(__file__).with_name("first-release"), tmp_path, dirs_exist_ok=True)
+
+@pytest.fixture(params=RELEASES)
+def old(request, tmp_path, monkeypatch):
+    """The working folder, with a copy of a release's files."""
+    shutil.copytree(Path(__file__).with_name(request.param), tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.compatibility.conftest import first_release_only
 from tuner import Table, read_layers, tune
 from tuner.db.schema import REVISION
 from tuner.kernels.core.space import key
@@ -82,6 +83,7 @@ def test_it_merges_whole_and_is_left_alone(old, tuner):
     assert_reported_as_before(report(tuner, "--db", "new.db"))
 
 
+@first_release_only
 def test_results_are_fresh_while_the_kernels_are_the_same():
     """Where a kernel has been edited since, the file gets the hash that the first release would give it."""
     table = Table.load("table.json")
@@ -95,6 +97,7 @@ def test_results_are_fresh_while_the_kernels_are_the_same():
     ] * 4
 
 
+@first_release_only
 def test_under_other_kernels_tuned_parameters_stay_in_use_and_are_measured_first(cpu):
     target, body = cpu.target, read_layers("net.csv")[0]
     sql(

@@ -1,4 +1,4 @@
-"""The first release's table and bundle, and its examples on what is exported today."""
+"""Each release's table and bundle, and the first one's examples on what is exported today."""
 
 import ctypes
 import json
@@ -13,6 +13,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
+from tests.compatibility.conftest import first_release_only
 from tests.runtime.native import compiled, needed, opencl_environment, quick_cpu
 from tuner import Convolution, Layer, Table, read_layers
 from tuner.kernels.core.operands import checked_operands
@@ -73,6 +74,7 @@ def test_todays_runtime_runs_the_bundle(old, executor):
 
 
 @pytest.mark.parametrize("table", ["table.json", "today.json"])
+@first_release_only
 def test_the_lookup_example(tuner, table, monkeypatch, capsys):
     tuner("export", "-o", "today.json")
     monkeypatch.setattr(sys, "argv", ["", table])
@@ -83,6 +85,7 @@ def test_the_lookup_example(tuner, table, monkeypatch, capsys):
     assert all(line.endswith(("(default)", "(predicted)")) for line in answers)
 
 
+@first_release_only
 def test_the_example_that_runs_winners(tuner, monkeypatch, capsys):
     """It prints a measured time, which only a table of this machine's device has."""
     tuner(
@@ -100,6 +103,7 @@ def test_the_example_that_runs_winners(tuner, monkeypatch, capsys):
     assert ": direct, measured, " in capsys.readouterr().out
 
 
+@first_release_only
 def test_the_c_example(tuner):
     tuner("export", "--format", "c", "-o", "table.h")
     subprocess.run([needed("cc", "gcc"), "-I.", "examples/lookup.c", "-o", "lookup"], check=True)
@@ -112,6 +116,7 @@ def test_the_c_example(tuner):
 
 
 @pytest.mark.filterwarnings("ignore:2 plans")
+@first_release_only
 def test_the_cpp_example(old):
     """It opens a bundle only on the bundle's own device, so it gets one of this machine."""
     cmake, environment, example = needed("cmake", "cmake"), opencl_environment(), old / "examples/srgan_block"
