@@ -75,7 +75,7 @@ def headline(results: DeviceResults) -> Iterator[str]:
         wins = Counter(result.ranking[0].trial.method for result in won)
         ties = sum(bool(result.tied) for result in won)
         shares = ", ".join(f"{method} {count}" for method, count in wins.most_common())
-        yield f"Wins: {shares}" + f" ({ties:,} of them tied with another method)" * bool(ties) + "."
+        yield f"Wins: {shares}." + f" On {counted(ties, 'layer')}, another method is tied." * bool(ties)
     if target.library:
         yield from library_module(target.library, "exports").summary(results)
 

@@ -91,7 +91,7 @@ def test_limits_and_filters_pick_again(swept, tuner):
 def test_text_leads_with_the_summary_and_totals_each_network(swept, tuner):
     text = words(tuner("report", "--detail").out)
     assert "2 of 3 layers with a winner" in text[:120]
-    assert "Wins: winograd 1, gemm 1 (1 of them tied" in text
+    assert "Wins: winograd 1, gemm 1. On 1 layer, another method is tied." in text
     assert "net 5 45.0 us 90.0 us 2.00x 3" in text
     assert "net stem gemm (tied) 1 30.0 us 67% net body winograd 2x2 3 15.0 us 33%" in text
     assert "net tail f16 1 no winner net upsample 2 transposed" in text
