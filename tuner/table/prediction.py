@@ -62,7 +62,7 @@ def usable_params(
 def _does_not_carry_over(method: str, apart: float, params: Params) -> bool:
     """On matrix units a layer has few tiles, so the best size of tile depends on its exact shape.
 
-    The default is worked out from that shape. On an H100 it loses 8% on average, and a far layer's tiles 19%.
+    The default is worked out from that shape, and on an H100 it loses less than a far layer's tiles do.
     """
     on_matrix_units = params.get("form") in (*mma.FORMS, *wgmma.FORMS)
     return method in ("gemm", "implicit-gemm") and on_matrix_units and apart > _NEARLY_THE_SAME
