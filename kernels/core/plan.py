@@ -87,7 +87,7 @@ class Launch:
     first_group: int = 0
     unit: str = "f32"  # what does those operations: a key of the device's peak rates
     more_axes: tuple[tuple[int, int], ...] = ()  # `groups` and `local_size` of a second and a third dimension
-    divisible: bool = True  # not if its work-groups are made to fill the device once, or wait for one another
+    divisible: bool = True  # not if its work-groups are made to fill the device once
 
     @property
     def sizes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:

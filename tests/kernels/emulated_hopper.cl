@@ -1,6 +1,6 @@
 // hopper.cl for Intel's CPU runtime, on top of emulated_ptx.cl. It cannot let warps wait for one another. So the same
 // work-items first do all the loading, which is recorded, and then the summing, for which each buffer is played back.
-// The parts of a split reach one another in a second run. Only a GPU shows a missing wait.
+// Only a GPU shows a missing wait.
 
 #define GROUP_PRODUCT(name, type, product)                                                      \
     __attribute__((noinline)) void name(type *sums, uint4 a, __local const uchar *memory, uint at, bool keep) \
@@ -30,7 +30,12 @@ GROUP_PRODUCT(wgmma_char, int, mma_char)
 #define LET_START(warpgroup)
 #define AWAIT_START(warpgroup)
 #define AWAIT_ALL_COPIES
-#define meet(arrived, warps)
+#define WARP_BARRIER sub_group_barrier(CLK_GLOBAL_MEM_FENCE)
+#define from_lane_zero(word) sub_group_broadcast(word, 0)
+#define load_word(at) atomic_add(at, 0)
+#define add_to_word atomic_add
+#define swap_word atomic_cmpxchg
+#define add_unordered atomic_add
 #define TOGETHER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
 #define GROUPS (WORKERS * OUT_G * CEIL_DIV(OUT_C, BLOCK_N) * SPLIT)

@@ -34,4 +34,4 @@ def _emulated(launch):
     program = Program(source, "-cl-std=CL3.0 -w")  # for variables outside the kernel
     if launch.kernel != "gemm_wgmma":
         return [replace(launch, program=program)]
-    return [replace(launch, program=program, local_size=launch.local_size - 128)] * 2
+    return [replace(launch, program=program, local_size=launch.local_size - 128)]

@@ -10,7 +10,7 @@ from tuner.kernels import matmul, methods
 from tuner.kernels.core import source
 from tuner.kernels.core.target import Target
 from tuner.kernels.probes import peak_rates
-from tuner.model.choosing import plan_for
+from tuner.model.planning import unchecked_plan
 from tuner.model.readers.formats import open_model
 
 ROOT = Path(source.__file__).parents[1]
@@ -33,6 +33,10 @@ def plans(target):
             space = methods.make_space(layer, method, target)
             for form in next(parameter.values for parameter in space.parameters if parameter.name == "form"):
                 yield form, methods.make_plan(layer, method, space.nearest({"form": form}), target)
+    if "wgmma" in target.features:
+        deep = Layer(8, 8, 512, 32, 1)
+        params = methods.make_space(deep, "gemm", target).nearest({"form": "wgmma", "parts": 2})
+        yield None, methods.make_plan(deep, "gemm", params, target)
     yield None, peak_rates.copy_plan(1024, target)
     for unit in peak_rates.units(target):
         yield None, peak_rates.arithmetic_plan(unit, 1, target)
@@ -44,7 +48,7 @@ def model_plan(target, folder):
     x = net.conv(net.input(1, 1, 12, 12), 32)
     y = net.conv(net.conv(net.add("Add", x, net.conv(x, 32)), 32, groups=32), 32, 1)
     graph = open_model(net.save(folder, net.add("Softmax", y))).graph("f16", {"x": (1, 1, 12, 12)}, {})
-    return plan_for(graph, Table(target), None).plan
+    return unchecked_plan(graph, Table(target)).plan
 
 
 def own_plan(target):

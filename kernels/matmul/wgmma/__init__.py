@@ -27,6 +27,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         "SUMMING_REGISTERS": registers.summing,
         "LOADER_REGISTERS": registers.loading * trades,
     }
-    code = replace(tile.program(defines, "wgmma/hopper", last="wgmma/wgmma"), binary_edits=BINARY_EDITS)
+    files = ["wgmma/hopper", *["wgmma/meeting"] * (params["parts"] > 1)]
+    code = replace(tile.program(defines, *files, last="wgmma/wgmma"), binary_edits=BINARY_EDITS)
     launched = (schedule.workers * schedule.panels, shape.items + shape.loaders)
     return tile.plan(code, "gemm_wgmma", replace(tile.parts, launched=launched, counters=shape.warps_m))

@@ -41,13 +41,14 @@ GROUP_PRODUCT(wgmma_float, float, FLOAT_SUM, "k8.f32.tf32.tf32", ", 1, 1")
 #define CLOSE_PRODUCTS asm volatile(LATE "wgmma.commit_group.sync.aligned;" ::: "memory")
 #define AWAIT_PRODUCTS(pending) asm volatile(LATE "wgmma.wait_group.sync.aligned %0;" :: "n"(pending) : "memory")
 
-// The warp's number, in a way that tells the compiler that all its lanes have the same.
-INLINE uint warp_index(void)
+INLINE uint from_lane_zero(uint word)
 {
-    uint index = LOCAL_INDEX / 32;
-    asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, 0xffffffff;" : "+r"(index));
-    return index;
+    asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, 0xffffffff;" : "+r"(word));
+    return word;
 }
+
+// The warp's number, in a way that tells the compiler that all its lanes have the same.
+INLINE uint warp_index(void) { return from_lane_zero(LOCAL_INDEX / 32); }
 
 #define WARPGROUP_KERNEL __kernel __attribute__((reqd_work_group_size(ITEMS + LOADERS, 1, 1)))
 #if LOADER_REGISTERS
@@ -99,18 +100,30 @@ INLINE void copy_block(__local uchar *memory, uint gate, uint at, __global const
                  :: "r"(SHARED(memory, gate)), "r"(SHARED(memory, at)), "l"(from), "r"(bytes) : "memory");
 }
 
-// Returns once this many warps, of any work-groups, have come here, and shows each what the others stored before.
-// `arrived` counts through two meetings and starts again, so it is never reset.
-INLINE void meet(__global int *arrived, uint warps)
+// What meeting.cl needs. One lane's atomics order the loads and stores of its whole warp, given WARP_BARRIER.
+#define WARP_BARRIER asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
+
+INLINE uint load_word(__global uint *at)
 {
-    uint before, now;
-    asm volatile("bar.warp.sync 0xffffffff;" ::: "memory");
-    if (LOCAL_INDEX % 32 == 0) {
-        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(arrived), "r"(2 * warps - 1) : "memory");
-        if (before % warps != warps - 1)
-            do
-                asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(now) : "l"(arrived) : "memory");
-            while (now / warps == before / warps);
-    }
-    asm volatile("bar.warp.sync 0xffffffff;" ::: "memory");
+    uint word;
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(at) : "memory");
+    return word;
+}
+
+// These two return the word as it was.
+INLINE uint add_to_word(__global uint *at, uint term)
+{
+    asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], %0;" : "+r"(term) : "l"(at) : "memory");
+    return term;
+}
+
+INLINE uint swap_word(__global uint *at, uint expected, uint word)
+{
+    asm volatile("atom.acq_rel.gpu.global.cas.b32 %0, [%1], %2, %0;" : "+r"(word) : "l"(at), "r"(expected) : "memory");
+    return word;
+}
+
+INLINE void add_unordered(__global uint *at, uint term)
+{
+    asm volatile("red.relaxed.gpu.global.add.u32 [%0], %1;" :: "l"(at), "r"(term) : "memory");
 }

@@ -47,7 +47,6 @@ def schedule_bounds(product: Product, params: Params, schedule: Schedule, target
     yield Bound("bytes of local memory", shape.local_bytes, LOCAL_BYTES)
     yield Bound("registers of a work-item", schedule.registers, registers.planned)
     yield Bound("registers of one product", 4 * shape.frags_n + 26, registers.at_start)
-    yield Bound("work-groups that wait for one another", params["parts"], target.compute_units)
     yield Bound("unrolled products", shape.frags_m * rounds, 80)
     if shape.corrected:
         yield Bound("rounds that the matrix units add up", rounds, 18)

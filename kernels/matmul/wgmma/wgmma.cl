@@ -66,8 +66,9 @@ INLINE void finish_tile(__global OUT_TYPE *restrict out, ACC sums[FRAGS_M][FRAGS
     #include "../mma/steps/collect_runs.cl"
 #if JOIN
     #include "steps/share_runs.cl"
-#endif
+#else
     #include "../mma/steps/write_runs.cl"
+#endif
 }
 
 // The files in steps/ are parts of this one function, and share its variables.

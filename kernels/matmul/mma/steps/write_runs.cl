@@ -9,7 +9,11 @@
     if (scaling.usual) {
         EACH_RUN
             write_scaled(out, runs[r], scaling.scales + RUN_N(r), RUN_PLACE(r), epilogue);
+#if WARPGROUPS && JOIN
+        continue;  // with the next share
+#else
         return;
+#endif
     }
 #endif
 #if defined(FUSED_RESIDUAL) || WARPGROUPS && !QUANTISED && (FUSED || BIAS || SLOPES)
