@@ -16,6 +16,7 @@ from tuner.kernels.core.tensor import ceil_div, matrices, round_up
 from tuner.kernels.matmul.product import Product
 from tuner.kernels.weights.pack import Weights
 
+OUTLIERS = "methods/outliers.cl"  # for the kernel that transforms back, with the input defined as IMAGE
 REQUIREMENTS = (
     Requirement("filter transform", "it needs a float type", ("dtype",), tuple((t,) for t in FLOAT_DTYPES)),
     Requirement("filter transform", "it needs a single group", ("groups",), at_most=1),

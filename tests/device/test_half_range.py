@@ -67,4 +67,5 @@ def test_a_strict_table_that_names_a_plan_in_half_holds_sums_that_cancel(executo
     np.testing.assert_allclose(conv(x), convolve(LAYER, Operands(weights), x), rtol=2e-3)
     fast = Convolution(LAYER, weights, table=replace(table, limits=FAST), queue=executor.queue)
     assert fast.choice.params == params
-    assert np.isfinite(fast(x)).all() == STRICT.admits(params)
+    # Winograd computes a tile again if its transform overflowed.
+    assert np.isfinite(fast(x)).all() == (STRICT.admits(params) or method == "winograd")

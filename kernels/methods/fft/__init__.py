@@ -18,7 +18,7 @@ from tuner.kernels.core.source import C_TYPES, arithmetic, float_literal, progra
 from tuner.kernels.core.space import Bound, Parameter, Params, Space, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import Task, ceil_div
-from tuner.kernels.methods.tiling import REQUIREMENTS, Tiling, modest_pass_mb
+from tuner.kernels.methods.tiling import OUTLIERS, REQUIREMENTS, Tiling, modest_pass_mb
 
 _SIZES = (4, 8, 16, 32, 64)
 
@@ -109,16 +109,18 @@ def _plan(task: Task, params: Params, target: Target) -> Plan:
         defines = line | task.window_defines() | tiling.defines() | own
         defines |= {"ITEMS": items, "CHANNELS": channels, "PLANAR": task.input.planar}
         defines |= {"TILE_Y": size - layer.span[0] + 1, "TILE_X": size - layer.span[1] + 1}
-        code = program(target, defines, "methods/fft/line.cl", "methods/fft/tiles.cl")
+        files = [*[OUTLIERS] * (stage == "output"), "methods/fft/line.cl", "methods/fft/tiles.cl"]
+        code = program(target, defines, *files)
         return Launch(stage, code, f"fft_{stage}", args, tiling.pass_tiles * ceil_div(total, channels), items)
 
     forward = transform(
         "input", layer.in_channels, task.input.defines("IN") | {"FORWARD": True}, "tiles", "input"
     )
-    writing = (
-        task.output.defines("OUT") | task.epilogue_defines() | {"WRITE_WIDTH": 1, "WRITE_CHANNELS": False}
+    writing = task.input.defines("IMAGE") | task.output.defines("OUT") | task.epilogue_defines()
+    writing |= {"WRITE_WIDTH": 1, "WRITE_CHANNELS": False}
+    backward = transform(
+        "output", layer.out_channels, writing, "output", "products", "input", "weights", "epilogue"
     )
-    backward = transform("output", layer.out_channels, writing, "output", "products", "epilogue")
     return tiling.plan(filters, forward, matmul.plan(tiling.product, params, target), backward)
 
 

@@ -78,7 +78,7 @@ KERNEL void fft_input(__global float2 *restrict spectra, __global const IN_TYPE 
 #else
 #define PAIRS CEIL_DIV(TILE_X, 2)
 
-KERNEL void fft_output(__global OUT_TYPE *restrict out, __global const float2 *restrict spectra, EPILOGUE, int first)
+KERNEL void fft_output(__global OUT_TYPE *restrict out, __global const float2 *restrict spectra, OPERANDS, EPILOGUE, int first)
 {
     __local float2 halfway[LINES * (SIZE + 1) * CHANNELS];
     const Tile tile = find_tile(OUT_C, first);
@@ -86,8 +86,12 @@ KERNEL void fft_output(__global OUT_TYPE *restrict out, __global const float2 *r
         const uint f = job / CHANNELS, c = job % CHANNELS;
         __global const float2 *from = spectra + ((f * SIZE * PASS_TILES + tile.slot) * OUT_C + MIN(tile.channel + c, OUT_C - 1));
         float2 line[SIZE];
-        UNROLL for (uint x = 0; x < SIZE; x++)
+        float bulk = 0.0f;
+        UNROLL for (uint x = 0; x < SIZE; x++) {
             line[x] = from[x * PASS_TILES * OUT_C];
+            bulk += fabs(line[x].x) + fabs(line[x].y);
+        }
+        halfway[AT(f, SIZE, c)].x = bulk;  // of this line (outliers.cl), in the gap that follows it
         transform(line, 1.0f);
         UNROLL for (uint x = 0; x < 2 * PAIRS; x++)
             halfway[AT(f, x, c)] = line[RESULT(x)];
@@ -104,6 +108,13 @@ KERNEL void fft_output(__global OUT_TYPE *restrict out, __global const float2 *r
         transform(line, 1.0f);
         const uint channel = tile.channel + c, x = tile.x + column;
         if ((tile.image < OUT_N) & (channel < OUT_C) & (x < OUT_W)) {
+            float bulk = 0.0f;
+            UNROLL for (uint f = 0; f < LINES; f++)
+                bulk += halfway[AT(f, SIZE, c)].x;
+            ulong drowned = 0;  // a bit for each row
+            if (is_huge(bulk))
+                UNROLL for (uint y = 0; y < TILE_Y; y++)
+                    drowned |= (ulong)(is_drowned(fabs(line[RESULT(y)].x), bulk) | is_drowned(fabs(line[RESULT(y)].y), bulk)) << y;
             __global OUT_TYPE *to = out + (tile.image * OUT_STRIDE_N + channel * OUT_STRIDE_C + tile.y * OUT_STRIDE_H + x * OUT_STRIDE_W);
             UNROLL for (uint y = 0; y < TILE_Y; y++)
                 if (tile.y + y < OUT_H) {
@@ -111,6 +122,9 @@ KERNEL void fft_output(__global OUT_TYPE *restrict out, __global const float2 *r
                     if ((column + 1 < TILE_X) & (x + 1 < OUT_W))
                         write_run(to + y * OUT_STRIDE_H + OUT_STRIDE_W, line[RESULT(y)].y, channel, epilogue);
                 }
+            ROLLED for (uint y = tile.y; drowned && y < OUT_H; y++, drowned >>= 1)
+                ROLLED for (uint i = 0; drowned % 2 && i < MIN(2, TILE_X - column) && x + i < OUT_W; i++)
+                    write_plain_sum(out, image, filters, tile.image, y, x + i, channel, epilogue);
         }
     }
 }

@@ -33,20 +33,14 @@ INLINE void transform_input(__local float *to, __global const IN_TYPE *in, Tile 
     }
 }
 
-INLINE void transform_back(__global OUT_TYPE *out, __local const float *from, Tile tile, EPILOGUE)
+#define PRODUCT(element) LOCAL_VEC(WIDTH, from + (element) * PLANE)
+
+INLINE void transform_back(__global OUT_TYPE *out, __local const float *from, Tile tile, OPERANDS, EPILOGUE)
 {
-    Values halfway[SIZE_Y * TILE_X];
-    UNROLL for (uint y = 0; y < SIZE_Y; y++) {
-        Values row[SIZE_X];
-        UNROLL for (uint x = 0; x < SIZE_X; x++)
-            row[x] = LOCAL_VEC(WIDTH, from + (y * SIZE_X + x) * PLANE);
-        OUTPUT_X(halfway + y * TILE_X, row, 1)
-    }
     #include "write_tile.cl"
 }
 
-KERNEL void winograd_fused(__global OUT_TYPE *restrict out, __global const IN_TYPE *restrict in,
-                           __global const float *restrict weights, EPILOGUE)
+KERNEL void winograd_fused(__global OUT_TYPE *restrict out, OPERANDS, __global const float *restrict weights, EPILOGUE)
 {
     __local float memory[ELEMENTS * PLANE] __attribute__((aligned(4 * VECTOR)));
     const uint own_n = LOCAL_INDEX % GROUP_N, own_m = LOCAL_INDEX / GROUP_N % GROUP_M, element = LOCAL_INDEX / (GROUP_N * GROUP_M);
@@ -64,7 +58,7 @@ KERNEL void winograd_fused(__global OUT_TYPE *restrict out, __global const IN_TY
             Tile tile = find_tile(STEP_C, first, index);
             __local float *to = memory + tile.slot * PITCH + tile.channel;
             tile.channel += first_c;
-            transform_input(to, in, tile);
+            transform_input(to, image, tile);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         _Pragma("unroll 4") for (uint c = 0; c < STEP_C; c += READ_C) {
@@ -95,7 +89,7 @@ KERNEL void winograd_fused(__global OUT_TYPE *restrict out, __global const IN_TY
             const bool summed = first_n + tile.channel < BLOCK_N;
             tile.channel += block_n * BLOCK_N + first_n;
             if (summed & (tile.channel < OUT_C) & (tile.image < OUT_N))
-                transform_back(out, from, tile, epilogue);
+                transform_back(out, from, tile, image, filters, epilogue);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }

@@ -9,6 +9,7 @@ from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import Task, ceil_div, round_up
 from tuner.kernels.matmul.product import native_width
+from tuner.kernels.methods.tiling import OUTLIERS
 from tuner.kernels.methods.winograd.stages import filter_transform, tiling, transform_defines, written_pixels
 from tuner.kernels.weights.pack import Axis, Digit, Weights, pack
 
@@ -94,6 +95,7 @@ def plan(task: Task, params: Params, target: Target) -> Plan:
     defines = {
         **task.window_defines(),
         **task.input.defines("IN"),
+        **task.input.defines("IMAGE"),
         **task.output.defines("OUT"),
         **task.epilogue_defines(),
         **tiles.defines(),
@@ -113,10 +115,10 @@ def plan(task: Task, params: Params, target: Target) -> Plan:
         "WRITE_WIDTH": width * written_pixels(task, tile),
         "WRITE_CHANNELS": not tiles.planar,
     }
-    code = program(target, defines, "methods/winograd/tile.cl", "methods/winograd/fused.cl")
+    code = program(target, defines, OUTLIERS, "methods/winograd/tile.cl", "methods/winograd/fused.cl")
     groups = ceil_div(tiles.tiles, block_m) * blocks_n
     operations = 2 * tiles.elements * tiles.tiles * layer.in_channels * layer.out_channels
-    args = ("output", "input", "packed", "epilogue")
+    args = ("output", "input", "weights", "packed", "epilogue")
     launch = Launch("gemm", code, "winograd_fused", args, groups, items, operations)
     return Plan((tiles.filters,), (filter_transform(task, tile, target),)) + packing + Plan(run=(launch,))
 

@@ -10,7 +10,7 @@ from tuner.kernels.core.source import C_TYPES, arithmetic, own_vectors, program
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import Task, aligned_width, ceil_div
-from tuner.kernels.methods.tiling import Tiling
+from tuner.kernels.methods.tiling import OUTLIERS, Tiling
 from tuner.kernels.methods.winograd.transforms import as_statements, transforms
 
 _FILES = ("methods/winograd/tile.cl", "methods/winograd/tiles.cl")
@@ -84,7 +84,7 @@ def plan(task: Task, params: Params, target: Target) -> Plan:
     defines = (
         common | transform_defines(layer, params["tile"], "output", "OUTPUT") | product.out.defines("IN")
     )
-    defines |= task.output.defines("OUT") | task.epilogue_defines()
+    defines |= task.input.defines("IMAGE") | task.output.defines("OUT") | task.epilogue_defines()
     defines |= {
         "WIDTH": width,
         "ITEMS": items,
@@ -93,8 +93,8 @@ def plan(task: Task, params: Params, target: Target) -> Plan:
     }
     defines |= own_vectors(target, width)
     groups = ceil_div(tiles.pass_tiles * layer.out_channels // width, items)
-    code = program(target, defines, *_FILES)
-    backward = Launch("output", code, "winograd_output", ("output", "products", "epilogue"), groups, items)
+    code, args = program(target, defines, OUTLIERS, *_FILES), ("products", "input", "weights", "epilogue")
+    backward = Launch("output", code, "winograd_output", ("output", *args), groups, items)
 
     filters = filter_transform(task, params["tile"], target)
     return tiles.plan(filters, forward, matmul.plan(product, params, target), backward)

@@ -16,6 +16,14 @@
 
 typedef VEC(float, WIDTH) Values;
 
+INLINE float lane_sum(Values values)
+{
+    float sum = 0.0f;
+    UNROLL for (uint lane = 0; lane < WIDTH; lane++)
+        sum += LANE(values, lane);
+    return sum;
+}
+
 typedef struct {
 #if MESA
     uint unused;

@@ -23,19 +23,14 @@ KERNEL void winograd_input(__global OUT_TYPE *restrict tiles, __global const IN_
     }
 }
 #else
-KERNEL void winograd_output(__global OUT_TYPE *restrict out, __global const IN_TYPE *restrict products, EPILOGUE, int first)
+#define PRODUCT(element) READ(IN_TYPE, WIDTH, products + (element) * IN_STRIDE_G)
+
+KERNEL void winograd_output(__global OUT_TYPE *restrict out, __global const IN_TYPE *restrict products, OPERANDS, EPILOGUE, int first)
 {
     const Tile tile = find_tile(OUT_C, first, GLOBAL_INDEX);
     if (GLOBAL_INDEX >= PASS_TILES * (OUT_C / WIDTH) || tile.image >= OUT_N)
         return;
     products += tile.slot * IN_STRIDE_W + tile.channel * IN_STRIDE_C;
-    Values halfway[SIZE_Y * TILE_X];
-    UNROLL for (uint y = 0; y < SIZE_Y; y++) {
-        Values row[SIZE_X];
-        UNROLL for (uint x = 0; x < SIZE_X; x++)
-            row[x] = READ(IN_TYPE, WIDTH, products + (y * SIZE_X + x) * IN_STRIDE_G);
-        OUTPUT_X(halfway + y * TILE_X, row, 1)
-    }
     #include "write_tile.cl"
 }
 #endif
