@@ -26,9 +26,11 @@ import psutil
 from benchmarks.runtime import Driver, is_pyopencls_loader
 from tuner import Model, Table
 from tuner.device.opencl.shared import shared_executor
-from tuner.model.choosing import by_shape, plan_for
+from tuner.model.lowering import by_shape
 from tuner.model.model import loaded_at
-from tuner.model.profiling import in_turn_us, relative_error
+from tuner.model.planning import unchecked_plan
+from tuner.model.profiling import in_turn_us
+from tuner.model.sensitivity import relative_error
 from tuner.model.variants import read_variants
 from tuner.reports.exports.bundle import PLANS, write_models
 from tuner.runtime.models import BundledModel
@@ -135,7 +137,7 @@ def main() -> None:
     models = {(name, dtype): Model(paths[name], table, dtype) for name in NAMES for dtype in ("f32", "f16")}
     for name in NAMES:
         (variant,) = read_variants([str(paths[name])], ["f16"], [])
-        plan = plan_for(variant.graph, by_shape(table.on(executor.target)), executor)
+        plan = unchecked_plan(variant.graph, by_shape(table.on(executor.target)))
         write_models(executor.target, [BundledModel(name=name, dtype="f16", plan=plan)], bundles / name)
     options = ["-std=c99", "-O2", "-shared", "-fPIC", f"-I{bundles / NAMES[0]}", "-o", bundles / "driver.so"]
     subprocess.run(["cc", Path(__file__).with_name("model_driver.c"), *options, "-ldl"], check=True)

@@ -101,14 +101,26 @@ def planted_db(tmp_path_factory):
     return path
 
 
-@pytest.fixture
-def adreno(tmp_path):
-    """An environment in which the CPU runtimes are Adrenos of a model."""
+def shimmed(source, folder):
+    """An environment whose OpenCL library is that file of tests/device, in front of the real one."""
     from tests.runtime.native import compiled, opencl_environment
 
     real = opencl_environment()
     loader = real["TUNER_OPENCL_LIBRARY"]
     options = ["-shared", "-fPIC", f'-DREAL="{loader}"', "-Wl,--no-as-needed", loader]
-    shim = compiled(Path(__file__).parent / "device" / "adreno_shim.c", tmp_path / "shim.so", *options)
-    shimmed = real | {"TUNER_OPENCL_LIBRARY": str(shim), "ADRENO_CONTEXTS": str(tmp_path / "contexts")}
-    return lambda model: shimmed | {"ADRENO": model}
+    shim = compiled(Path(__file__).parent / "device" / source, folder / "shim.so", *options)
+    return real | {"TUNER_OPENCL_LIBRARY": str(shim)}
+
+
+@pytest.fixture
+def adreno(tmp_path):
+    """An environment in which the CPU runtimes are Adrenos of a model."""
+    environment = shimmed("adreno_shim.c", tmp_path) | {"ADRENO_CONTEXTS": str(tmp_path / "contexts")}
+    return lambda model: environment | {"ADRENO": model}
+
+
+@pytest.fixture
+def miscompiler(tmp_path):
+    """An environment whose driver puts `code` after `place`, in the programs that hold `mark`."""
+    environment = shimmed("faulty_shim.c", tmp_path) | {"TUNER_CACHE": str(tmp_path / "cache")}
+    return lambda mark, place, code: environment | {"FAULT_IF": mark, "FAULT_AT": place, "FAULT": code}

@@ -60,7 +60,7 @@ INLINE int requantise(int sum, int multiplier, int exponent, EPILOGUE)
 #if FUSED
 typedef VEC(float, FUSED_WIDTH) Piece;
 INLINE Piece finish(Piece result, uint at, uint channel, TENSORS);
-INLINE void store(__global OUT_TYPE *out, Piece values, uint at);
+INLINE void store(__global OUT_TYPE *out, Piece values, uint at, TENSORS);
 
 // `at` is the run's offset in the layer's dense output.
 #if MESA
@@ -91,10 +91,10 @@ INLINE WideRun finish_fused(Run sums, uint at, uint channel, EPILOGUE)
     return value;
 }
 
-INLINE void store_fused(__global OUT_TYPE *out, WideRun value, uint at)
+INLINE void store_fused(__global OUT_TYPE *out, WideRun value, uint at, EPILOGUE)
 {
     UNROLL for (uint i = 0; i < WRITE_WIDTH / FUSED_WIDTH; i++)
-        store(out, PIECE(i), at + i * FUSED_WIDTH);
+        store(out, PIECE(i), at + i * FUSED_WIDTH, epilogue);
 }
 
 INLINE void write_run(__global OUT_TYPE *to, Run sums, uint channel, EPILOGUE)
@@ -104,7 +104,7 @@ INLINE void write_run(__global OUT_TYPE *to, Run sums, uint channel, EPILOGUE)
 #else
     const uint at = 0;
 #endif
-    store_fused(to - at, finish_fused(sums, at, channel, epilogue), at);
+    store_fused(to - at, finish_fused(sums, at, channel, epilogue), at, epilogue);
 }
 #else
 // `channel` is the run's first, counted over all groups.

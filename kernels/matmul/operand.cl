@@ -87,7 +87,7 @@ INLINE void write_at(__global OUT_TYPE *out, Run sums, uint group, uint row, uin
     const uint at = result_at(group, MIN(row, ROWS - 1), column < OUT_C ? column : 0);
     const WideRun value = finish_fused(sums, at, channel_at(group, column), epilogue);
     if ((row < ROWS) & (column < OUT_C))
-        store_fused(out, value, at);
+        store_fused(out, value, at, epilogue);
 #else
     const WideRun value = finish_run(sums, channel_at(group, column), epilogue);
     if ((row < ROWS) & (column < OUT_C))

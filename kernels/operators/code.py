@@ -3,10 +3,14 @@
 A function computes a vector of neighbouring positions. It gets the number of the first as `at`, and a
 reduction's also gets the number of its `tap`. The macro TENSORS declares the buffers that the functions of
 one kernel read, and `tensors` passes them on.
+
+A guarded store looks at what it stores. It notes a value that is unfit in its step's word of the buffer
+`flags`, and stores NaN instead, so that no later clip can turn that value into a plausible one.
 """
 
 import math
 from collections.abc import Iterable, Mapping
+from enum import IntEnum
 
 import numpy as np
 
@@ -16,8 +20,16 @@ from tuner.kernels.core.tensor import round_up
 from tuner.kernels.operators.steps import OPERATIONS, Apply, Formula
 from tuner.kernels.operators.view import Digit, Index, Storage, View
 
+LARGEST_HALF = 65504.0
 _WIDEST = 16
 _READS = {"float": "GLOBAL_VEC(float, {0}, {1})", "half": "WIDEN({0}, READ(half, {0}, {1}))"}
+
+
+class Unfit(IntEnum):
+    """What a guard writes into `flags`."""
+
+    TOO_LARGE = 1  # for a half
+    NOT_A_NUMBER = 2  # in a step that can make one out of good values
 
 
 class Code:
@@ -28,41 +40,58 @@ class Code:
         self._constants: dict[Storage, int] = {}  # where each starts in the buffer `constants`
         self._length = 0
         self.tensors: list[Storage] = []  # the other buffers, in the order of their arguments
+        self.guarded = False  # the kernel also takes `flags` and its step's number
         self.text = ""
 
     def function(
         self, name: str, formula: Formula, width: int, *, result: Storage | None = None, tap_axes: int = 0
     ) -> None:
         """`name(result, at, tap, tensors)`. The argument `result` stands for the views of that storage."""
-        self._function(name, formula, result, _Positions(width, tap_axes))
+        self._function(name, formula, {result: "result"}, _Positions(width, tap_axes))
 
     def convolution_function(
-        self, name: str, formula: Formula, width: int, result: Storage, channels: int
+        self, name: str, formula: Formula, width: int, result: Storage, channels: int, *, half_sums: bool
     ) -> bool:
-        """The same with `channel` for `tap`, which lets the compiler share reads. Says if `at` is needed."""
+        """The same with `channel` for `tap`, which lets the compiler share reads. Says if `at` is needed.
+
+        With `half_sums`, a sum that overflowed becomes NaN, which the formula keeps for a guard to find.
+        """
         positions = _Positions(width, channels=channels)
-        self._function(name, formula, result, positions)
+        self._function(
+            name, formula, {result: "result + 0.0f * result" if half_sums else "result"}, positions
+        )
         return positions.uses_at
 
-    def store(self, name: str, out: View, width: int) -> None:
-        """`name(out, values, at)`."""
+    def store(self, name: str, out: View, width: int, *, guard_nan: bool = False) -> None:
+        """`name(out, values, at, tensors)`. Halves are guarded, except in an output that is float16."""
         kind, positions = C_TYPES[self._elements[out.storage]], _Positions(width)
         offset, stride = positions.offset(out.index), positions.lane_stride(out.index)
         if positions.is_vector(out.index):
-            body = f"WRITE({kind}, {width}, to, values);"
+            write = f"WRITE({kind}, {width}, to, values);"
         else:
-            lanes = (f"WRITE({kind}, 1, to + {i * stride}, values.s{i:x});" for i in range(width))
-            body = " ".join(lanes)
+            write = " ".join(f"WRITE({kind}, 1, to + {i * stride}, values.s{i:x});" for i in range(width))
+        tests = {}
+        if kind == "half" and not out.storage.name:
+            tests[Unfit.TOO_LARGE] = f"fabs(values) > {_literal(LARGEST_HALF)}"
+        if guard_nan:
+            tests[Unfit.NOT_A_NUMBER] = "values != values"
+        guards = "else ".join(
+            f"if ({'any' * (width > 1)}({test})) "
+            f"{{ flags[step_number] = {unfit:d}; values = (float{width})(NAN); {write} }}\n"
+            for unfit, test in tests.items()
+        )
+        self.guarded |= bool(tests)
         self.text += (
-            f"INLINE void {name}(__global OUT_TYPE *out, float{width} values, uint at)\n"
-            f"{{\n__global {kind} *to = (__global {kind} *)out + {offset};\n{body}\n}}\n"
+            f"INLINE void {name}(__global OUT_TYPE *out, float{width} values, uint at, TENSORS)\n"
+            f"{{\n__global {kind} *to = (__global {kind} *)out + {offset};\n{write}\n{guards}}}\n"
         )
 
     def defines(self, *more: tuple[str, str]) -> dict[str, str]:
         """`more` are further arguments, each as its type and its name."""
         kinds = (C_TYPES[self._elements[storage]] for storage in self.tensors)
         own = [(f"__global const {kind} *restrict", f"tensor{number}") for number, kind in enumerate(kinds)]
-        arguments = [("__global const float *restrict", "constants"), *own, *more]
+        arguments = [("__global const float *restrict", "constants"), *own]
+        arguments += [("__global int *restrict", "flags"), ("int", "step_number")] * self.guarded + list(more)
         return {
             "TENSORS": ", ".join(map(" ".join, arguments)),
             "tensors": ", ".join(name for _, name in arguments),
@@ -74,13 +103,15 @@ class Code:
             values[start : start + storage.size] = storage.values
         return values
 
-    def _function(self, name: str, formula: Formula, result: Storage | None, positions: "_Positions") -> None:
+    def _function(
+        self, name: str, formula: Formula, given: Mapping[Storage | None, str], positions: "_Positions"
+    ) -> None:
         kind, lines = f"float{positions.width}", []
         for number, term in enumerate(formula.terms):
             if isinstance(term, Apply):
                 value = OPERATIONS[term.operation].format(*(f"term{operand}" for operand in term.operands))
             elif isinstance(term, View):
-                value = "result" if term.storage is result else self._read(term, positions)
+                value = given.get(term.storage) or self._read(term, positions)
             else:
                 value = f"({kind})({_literal(term)})"
             lines.append(f"const {kind} term{number} = {value};\n")

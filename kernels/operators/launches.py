@@ -1,13 +1,16 @@
 """The launches of each kind of step.
 
 Their buffers have names of their own: `output`, `input`, `weights`, `epilogue` for the formulas' constants,
-and `tensor0` and so on for the other tensors that the formulas read.
+and `tensor0` and so on for the other tensors that the formulas read. A guarded step also takes the buffer
+`flags`, and its number in the model in the place of the argument `step`.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from tuner.kernels.core.method import largest_work_group
 from tuner.kernels.core.operands import Array
@@ -17,6 +20,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.matmul.product import native_width
 from tuner.kernels.operators.code import Code, widest
+from tuner.kernels.operators.model_plan import FLAGS
 from tuner.kernels.operators.steps import Conv, Reduction, Step
 from tuner.kernels.operators.view import Index, Storage
 
@@ -41,6 +45,11 @@ def tensor_names(code: Code) -> list[str]:
     return [f"tensor{number}" for number in range(len(code.tensors))]
 
 
+def arguments(code: Code) -> list[str]:
+    """Those that follow `epilogue`."""
+    return tensor_names(code) + [FLAGS, "step"] * code.guarded
+
+
 def generated(target: Target, defines: Defines, file: str, code: Code) -> Program:
     return extended(program(target, {**arithmetic("float32"), **defines}, file), code.defines(), code.text)
 
@@ -60,7 +69,7 @@ def vector_width(step: Step, most: int) -> int:
 def formula_launches(step: Step, elements: Elements, target: Target) -> Launches:
     """For a step without a convolution."""
     reduction = step.source if isinstance(step.source, Reduction) else None
-    width, code = vector_width(step, min(native_width(target), 16)), Code(elements)
+    width, code = vector_width(step, 1 if step.retries else min(native_width(target), 16)), Code(elements)
     vectors, taps, parts = step.out.size // width, 0, 1
     # Mali allows a kernel that needs many registers only small work-groups.
     items = min(largest_work_group(target), 64 if target.mobile else 256)
@@ -71,7 +80,7 @@ def formula_launches(step: Step, elements: Elements, target: Target) -> Launches
     if target.kind == "cpu":  # every core gets a few work-groups
         while items > 1 and vectors < 4 * items * target.compute_units:
             items //= 2
-    else:
+    elif not step.retries:
         while parts < items and vectors * parts < _BUSY_ITEMS * target.compute_units:
             if taps < 2 * parts * _LEAST_TAPS + 2:
                 break
@@ -92,7 +101,7 @@ def formula_launches(step: Step, elements: Elements, target: Target) -> Launches
         "step",
         generated(target, defines, "operators/reduce.cl", code),
         "model_step",
-        ("output", "epilogue", *tensor_names(code)),
+        ("output", "epilogue", *arguments(code)),
         ceil_div(vectors, items // parts),
         items,
         # A term costs about as much as these many multiplies and adds of a convolution.
@@ -106,8 +115,11 @@ def convolution_launches(step: Step, conv: Conv, plan: Plan, elements: Elements)
     (storing,) = {launch.program for launch in plan.run if defined(launch.program, "FINISH")}
     most = defined(storing, "WRITE_WIDTH")
     width, code = widest(most, [step.out, *step.formula.views]), Code(elements)
-    needs_at = code.convolution_function("finish", step.formula, width, conv.result, conv.layer.out_channels)
-    code.store("store", step.out, width)
+    channels, half_sums = conv.layer.out_channels, bool(defined(storing, "HALF_MATH"))
+    needs_at = code.convolution_function(
+        "finish", step.formula, width, conv.result, channels, half_sums=half_sums
+    )
+    code.store("store", step.out, width, guard_nan=half_sums or conv.gaps)
     as_result = step.out.index == Index.dense(step.out.shape)
     needs_at |= not as_result or elements[step.out.storage] != plan.buffer("output").element
     origin = [("__global const OUT_TYPE *", "origin")] * needs_at
@@ -117,7 +129,7 @@ def convolution_launches(step: Step, conv: Conv, plan: Plan, elements: Elements)
     for name, tensor in zip(tensor_names(code), code.tensors, strict=True):
         if tensor in like_result:
             defines["FUSED_RESIDUAL"] = name
-    fused, more = extended(storing, defines, code.text), (*tensor_names(code), *["output"] * needs_at)
+    fused, more = extended(storing, defines, code.text), (*arguments(code), *["output"] * needs_at)
 
     def changed(launch: Launch) -> Launch:
         if launch.program != storing:
@@ -130,6 +142,12 @@ def convolution_launches(step: Step, conv: Conv, plan: Plan, elements: Elements)
     plan = Plan(plan.buffers, tuple(map(changed, plan.prepare)), tuple(map(changed, plan.run)))
     found = Launches.of(plan, step, code, weights=conv.weights)
     return found._replace(tensors={"input": conv.input, **found.tensors})
+
+
+def bare_launches(step: Step, conv: Conv, plan: Plan) -> Launches:
+    """The layer's own plan, with a bias of zero, for a step that only stores the sums."""
+    values = {"weights": conv.weights, "epilogue": np.zeros(plan.buffer("epilogue").shape, np.float32)}
+    return Launches(plan, {"input": conv.input, "output": step.out.storage}, values)
 
 
 def _taps_near(reduction: Reduction) -> bool:

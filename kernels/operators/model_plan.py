@@ -7,6 +7,8 @@ from functools import cached_property
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Buffer, Plan
 
+FLAGS = "flags"  # the buffer in which guards note unfit values. models.c finds it by this name.
+
 
 @dataclass(frozen=True, eq=False)
 class StepPlan:
@@ -27,6 +29,7 @@ class ModelPlan:
     steps: tuple[StepPlan, ...]
     alive_bytes: int  # the most that the tensors and workspaces of any one moment take
     sources: tuple[str, ...] = ()  # of each distinct layer's choice: measured, predicted or default
+    fallbacks: tuple[str, ...] = ()  # a sentence on each step that runs in a plainer form than was chosen
 
     @cached_property
     def plan(self) -> Plan:

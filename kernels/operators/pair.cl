@@ -21,7 +21,7 @@ typedef VEC(float, WIDTH) Values;
 INLINE Between term(Between unused, uint at, uint tap, TENSORS);
 INLINE Between finish_first(Between result, uint at, uint unused, TENSORS);
 INLINE Values finish(Values result, uint at, uint unused, TENSORS);
-INLINE void store(__global OUT_TYPE *out, Values values, uint at);
+INLINE void store(__global OUT_TYPE *out, Values values, uint at, TENSORS);
 
 #define SLABS CEIL_DIV(CHANNELS / WIDTH, COLUMNS)
 #define FIRST_VECTORS (PIXELS * DEPTH / FIRST_WIDTH)
@@ -94,7 +94,7 @@ KERNEL void model_pair(__global OUT_TYPE *restrict out, __global const RHS_TYPE 
             UNROLL for (uint part = 0; part < PARTS; part++)
                 sum += parts[part * (PIXELS * COLUMNS) + own];
             const uint at = pixel * CHANNELS + column * WIDTH;
-            store(out, finish(sum, at, 0, tensors), at);
+            store(out, finish(sum, at, 0, tensors), at, tensors);
         }
     }
 }

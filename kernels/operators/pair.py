@@ -15,9 +15,9 @@ from tuner.kernels.operators.code import Code, widest
 from tuner.kernels.operators.launches import (
     Elements,
     Launches,
+    arguments,
     count_taps,
     generated,
-    tensor_names,
     vector_width,
 )
 from tuner.kernels.operators.steps import Conv, Reduction, Step
@@ -109,7 +109,7 @@ def pair_launches(step: Step, before: Step, conv: Conv, elements: Elements, targ
         "finish_first", before.formula, sizes.first_width, result=reduction.result if reduction else None
     )
     code.function("finish", step.formula, sizes.width, result=conv.result)
-    code.store("store", step.out, sizes.width)
+    code.store("store", step.out, sizes.width, guard_nan=conv.gaps)
     defines = {name.upper(): value for name, value in (sizes._asdict() | blocking._asdict()).items()}
     defines["OUT_TYPE"] = C_TYPES[elements[step.out.storage]]
     defines["RHS_TYPE"] = C_TYPES[ELEMENTS[conv.layer.dtype]]
@@ -117,7 +117,7 @@ def pair_launches(step: Step, before: Step, conv: Conv, elements: Elements, targ
         "pair",
         generated(target, defines, "operators/pair.cl", code),
         "model_pair",
-        ("output", "weights", "epilogue", *tensor_names(code)),
+        ("output", "weights", "epilogue", *arguments(code)),
         blocking.groups(sizes),
         blocking.items,
     )

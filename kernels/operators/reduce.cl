@@ -12,7 +12,7 @@ typedef VEC(float, WIDTH) Values;
 
 INLINE Values term(Values unused, uint at, uint tap, TENSORS);
 INLINE Values finish(Values result, uint at, uint unused, TENSORS);
-INLINE void store(__global OUT_TYPE *out, Values values, uint at);
+INLINE void store(__global OUT_TYPE *out, Values values, uint at, TENSORS);
 
 #define SLOTS (ITEMS / PARTS)
 #define ROUNDS CEIL_DIV(TAPS, PARTS)
@@ -67,5 +67,5 @@ KERNEL void model_step(__global OUT_TYPE *restrict out, TENSORS)
     }
 #endif
     if (part == 0 && (VECTORS % SLOTS == 0 || vector < VECTORS))
-        store(out, finish(result, at, 0, tensors), at);
+        store(out, finish(result, at, 0, tensors), at, tensors);
 }

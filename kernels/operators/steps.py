@@ -8,15 +8,16 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.operands import Array
 from tuner.kernels.operators.view import Index, Shape, Storage, View
 
-# As OpenCL C, on vectors of floats. Those that compare keep a NaN of their first operand.
+# As OpenCL C, on vectors of floats. A NaN in any operand that matters stays a NaN.
 OPERATIONS = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
+    "weigh": "{1} == 0.0f ? {1} : {0} * {1}",  # a product in which a weight of zero hides even a NaN
     "div": "{0} / {1}",
     "pow": "pow({0}, {1})",
-    "max": "{0} < {1} ? {1} : {0}",
-    "min": "{0} > {1} ? {1} : {0}",
+    "max": "({0} < {1}) | ({1} != {1}) ? {1} : {0}",
+    "min": "({0} > {1}) | ({1} != {1}) ? {1} : {0}",
     "prelu": "{0} < 0.0f ? {0} * {1} : {0}",
     "sqrt": "sqrt({0})",
     "exp": "exp({0})",
@@ -87,12 +88,16 @@ class Reduction:
 
 @dataclass(frozen=True, eq=False)
 class Conv:
-    """`input` and `result` are dense and NHWC. The bias is left to the step's formula."""
+    """`input` and `result` are dense and NHWC. The bias is left to the step's formula.
+
+    With `gaps`, some weights are zeros that stand for no tap at all, so no NaN may pass through them.
+    """
 
     layer: Layer
     input: Storage
     weights: Array
     result: Storage
+    gaps: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,11 +113,20 @@ class Step:
     formula: Formula
     source: Reduction | Conv | None = None
     before: "Step | None" = None
+    wide: bool = False  # it computes and stores in float32, whatever the model's type
+    retries: int = 0  # how many forms of it a driver got wrong; each is plainer than the last
 
     def views(self) -> Iterator[View]:
         yield from self.formula.views
         if isinstance(self.source, Reduction):
             yield from self.source.formula.views
+
+    @property
+    def operations(self) -> set[str]:
+        """Those of all its formulas."""
+        terms = self.formula.terms + (self.source.formula.terms if isinstance(self.source, Reduction) else ())
+        own = {term.operation for term in terms if isinstance(term, Apply)}
+        return own | self.before.operations if self.before else own
 
     @property
     def reads(self) -> list[Storage]:

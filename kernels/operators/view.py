@@ -12,7 +12,10 @@ Shape = tuple[int, ...]
 
 @dataclass(eq=False)
 class Storage:
-    """The model's inputs and outputs have a `name` and an `element` type, and constants have `values`."""
+    """The model's inputs and outputs have a `name`, and constants have `values`.
+
+    `element` is the type of an input or an output. For any other tensor it is the least precise one allowed.
+    """
 
     size: int
     name: str = ""
@@ -135,8 +138,8 @@ class View:
     fill: float = 0.0  # the value of the padding
 
     @classmethod
-    def new(cls, shape: Sequence[int], order: Sequence[int] | None = None) -> "View":
-        return cls(Storage(math.prod(shape)), Index.dense(shape, order))
+    def new(cls, shape: Sequence[int], order: Sequence[int] | None = None, element: str = "") -> "View":
+        return cls(Storage(math.prod(shape), element=element), Index.dense(shape, order))
 
     @property
     def shape(self) -> Shape:

@@ -34,5 +34,6 @@ class ModelRun:
     activation_bytes: int
     layers: int  # distinct ones that can be tuned
     measured_layers: int
+    fallbacks: Sequence[str]  # a sentence on each step that the driver gets wrong in its usual form
     steps: Sequence[StepTime]  # in order; empty without --profile
     comparison: Comparison | None

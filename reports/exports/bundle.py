@@ -84,7 +84,7 @@ def _warn(entries: Collection[Entry], target: Target) -> None:
     if unchecked := sum(not entry.checked for entry in entries):
         warnings.warn(
             f"{counted(unchecked, 'plan')} not checked, since that needs {target.name} with driver "
-            f"{target.driver} in this machine; {MANIFEST} says which",
+            f"{target.driver} in this machine or in the one that --remote names; {MANIFEST} says which",
             stacklevel=3,
         )
 

@@ -19,7 +19,7 @@ from tuner.device.opencl.loaded_model import LoadedModel
 from tuner.device.opencl.platforms import devices
 from tuner.kernels.methods import make_plan, make_space
 from tuner.model import pairing
-from tuner.model.choosing import plan_for
+from tuner.model.planning import unchecked_plan
 from tuner.model.readers.formats import open_model
 
 executor = Executor.open(devices()[candidates(devices(), "oclgrind")[0]])
@@ -48,7 +48,7 @@ def run_a_model():
     y = net.add("Softmax", net.conv(net.conv(net.add("Add", x, net.conv(x, 6, 1)), 6, groups=6), 5, 1))
     with tempfile.TemporaryDirectory() as folder:
         graph = open_model(net.save(Path(folder), y)).graph("f32", {"x": (1, 3, 5, 3)}, {})
-    plan = plan_for(graph, Table(target), None)
+    plan = unchecked_plan(graph, Table(target))
     assert_close(LoadedModel(executor, plan).run(net.feed, [y])[0], net.values[y], 1e-5)
     print(*{launch.kernel for launch in plan.plan.run})
 

@@ -11,7 +11,7 @@ from tuner import Layer, NotApplicable, Table, read_layers
 from tuner.kernels.core.layer import FLOAT_DTYPES
 from tuner.kernels.core.plan import Program
 from tuner.kernels.methods import default_methods, make_plan, make_space
-from tuner.model.choosing import plan_for
+from tuner.model.planning import unchecked_plan
 from tuner.selftest.operators import OPERATORS, operator_graph
 
 pytestmark = pytest.mark.mobile
@@ -46,7 +46,7 @@ def test_every_default_stays_in_registers(compiler, network, dtype):
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES)
 def test_every_operator_stays_in_registers(compiler, dtype):
     names = [name for name in OPERATORS if name != "erf"]  # Mesa's own `erf` spills on the Mali-G610
-    plans = {name: plan_for(operator_graph(name, dtype), Table(compiler.target), None) for name in names}
+    plans = {name: unchecked_plan(operator_graph(name, dtype), Table(compiler.target)) for name in names}
     found = [f"{name}: {one}" for name, plan in plans.items() for one in faults(compiler, plan.plan.run)]
     assert not found, "\n".join(found)
 

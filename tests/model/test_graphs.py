@@ -11,10 +11,9 @@ from tests.model.graphs import Net, assert_close, random_net
 from tuner import InputError, Table
 from tuner.kernels.core.target import Target
 from tuner.model import pairing
-from tuner.model.choosing import plan_for
 from tuner.model.interpreter import interpret
 from tuner.model.memory import Lifetime, most_alive_bytes, share
-from tuner.model.planning import final_steps, tuned_layers
+from tuner.model.planning import final_steps, tuned_layers, unchecked_plan
 from tuner.model.readers.formats import open_model
 
 GPU, CPU = Target(vendor="NVIDIA", compute_units=132), Target(kind="cpu")
@@ -65,7 +64,7 @@ def test_a_long_chain_needs_little_more_memory_than_is_alive(tmp_path):
     x = net.conv(net.input(1, 1, 16, 16), 8)
     for _ in range(12):
         x = net.add("Add", x, net.conv(net.conv(x, 32, 1), 8, 1))
-    plan = plan_for(graph_of(net, tmp_path, x), Table(CPU), None)
+    plan = unchecked_plan(graph_of(net, tmp_path, x), Table(CPU))
     assert plan.alive_bytes <= plan.plan.workspace_bytes <= 1.3 * plan.alive_bytes
     assert plan.alive_bytes == 4 * 16 * 16 * (8 + 32 + 8)
 
@@ -77,7 +76,7 @@ def test_rounding_to_half_keeps_the_sum_of_each_small_filter(tmp_path):
     )
     (ours,) = (
         one
-        for step in plan_for(graph, Table(CPU), None).steps
+        for step in unchecked_plan(graph, Table(CPU)).steps
         for one in step.values.values()
         if one.ndim == 4
     )

@@ -10,15 +10,15 @@ import pytest
 
 from tests.kernels.emulation import SMALL_TILE, emulated
 from tests.model.graphs import Net, assert_close, expected, random_net
-from tuner import InputError, Model, Table
+from tuner import Choice, InputError, Model, Table
 from tuner.device.opencl.loaded_model import LoadedModel, has_lost
-from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods import make_space
 from tuner.model import model as model_module
 from tuner.model import pairing, planning
-from tuner.model.choosing import plan_for
+from tuner.model.checking import checked_plan
 from tuner.model.interpreter import interpret
 from tuner.model.model import loaded_at
+from tuner.model.planning import unchecked_plan
 from tuner.model.readers.formats import open_model
 from tuner.model.variants import read_variants
 
@@ -60,9 +60,7 @@ def test_matrix_units_add_a_residual_at_the_edges_of_their_tiles(executor, tmp_p
     steps = planning.final_steps(graph, target)
     (layer,) = planning.tuned_layers(steps)
     params = make_space(layer, "gemm", target).nearest(SMALL_TILE | {"form": form})
-    plan = planning.plan_model(
-        graph, steps, {layer: ("gemm", make_plan(layer, "gemm", params, target))}, target
-    )
+    plan = unchecked_plan(graph, Table(target, measured={layer: [Choice(method="gemm", params=params)]}))
     assert any("#define FUSED_RESIDUAL" in program.source for program in plan.plan.programs)
     plan = replace(plan, steps=tuple(replace(step, plan=emulated(step.plan)) for step in plan.steps))
     assert_close(LoadedModel(executor, plan).run(net.feed, [y])[0], net.values[y], 2e-3)
@@ -83,7 +81,7 @@ def test_pairs_of_steps_in_one_launch_match_onnx_runtime(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_each_size_gets_a_plan_and_threads_may_share_them(tmp_path, monkeypatch):
     planned = []
-    monkeypatch.setattr(model_module, "plan_for", lambda *args: planned.append(1) or plan_for(*args))
+    monkeypatch.setattr(model_module, "checked_plan", lambda *args: planned.append(1) or checked_plan(*args))
     net, y, pooled = small_net()
     path = net.save(tmp_path, y, pooled, open_axes=(2, 3))
     model = Model(path, device="cpu")
@@ -99,7 +97,7 @@ def test_each_size_gets_a_plan_and_threads_may_share_them(tmp_path, monkeypatch)
 
 
 def test_mistakes_in_a_call_are_named_before_any_work(tmp_path, monkeypatch):
-    monkeypatch.delattr(model_module, "plan_for")
+    monkeypatch.delattr(model_module, "checked_plan")
     net, y, pooled = small_net()
     path, x = net.save(tmp_path, y, pooled, open_axes=(2, 3)), net.feed["x"]
     model = Model(path, device="cpu")
@@ -155,24 +153,6 @@ def test_weights_in_another_file_are_read_or_missed_by_name(tmp_path):
     (tmp_path / "weights.bin").unlink()
     with pytest.raises(InputError, match=r"weights are in another file.*weights\.bin"):
         Model(path)
-
-
-def test_weights_that_half_cannot_hold_are_refused(tmp_path):
-    net = Net()
-    path = net.save(tmp_path, net.add("Conv", net.input(1, 4, 6, 6), net.weights(8, 4, 3, 3, scale=1e6)))
-    (variant,) = read_variants([str(path)], ["f16"], [])
-    with pytest.raises(InputError, match="too large for float16; run the model in f32"):
-        plan_for(variant.graph, Table(Target()), None)
-
-
-@pytest.mark.slow
-def test_an_overflow_in_half_is_warned_of(tmp_path, recwarn):
-    net = Net()
-    model = Model(net.save(tmp_path, net.conv(net.input(1, 4, 6, 6), 8)), dtype="f16", device="cpu")
-    model(net.feed["x"])
-    assert not [one for one in recwarn if "not finite" in str(one.message)]
-    with pytest.warns(UserWarning, match="not finite.*run the model in f32"):
-        model(net.feed["x"] * 1e6)
 
 
 @pytest.mark.slow

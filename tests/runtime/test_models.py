@@ -156,29 +156,28 @@ def test_equal_weights_and_programs_are_stored_once_and_layers_alone_stay_versio
     assert (both[8], bundle_bytes(Target(), [])[8]) == (2, 1)
 
 
-def test_a_device_that_is_not_here_gets_an_unchecked_bundle(network, tuner, store, tmp_path):
+def test_a_model_is_not_bundled_for_a_device_that_is_not_here(network, tuner, store, tmp_path):
     fill(store, 2)
-    contents, said = [], ""
+    said = tuner("export", network.name, *WHOLE, "--input=image=1x4x6x6", code=2).err
+    assert f"this machine has no {GPU.name}" in said
+    assert "--remote" in said
+    assert not (tmp_path / "plans.bin").exists()
+
+
+def test_a_bundle_names_no_folder_and_has_the_same_bytes_each_time(network, tuner, tmp_path):
+    (tmp_path / "private").mkdir()
+    path, contents = network.rename(tmp_path / "private/net.onnx"), []
     for _ in range(2):
-        said += tuner("export", network.name, *WHOLE, "--input=image=1x4x6x6").err
+        tuner("export", path, *WHOLE, "--input=image=1x4x6x6")
         contents.append((tmp_path / "plans.bin").read_bytes())
-    assert f"nothing was checked, since that needs {GPU.name}" in said
     assert contents[0] == contents[1]
-    assert GPU.name.encode() in contents[0]
-    assert [one["checked"] for one in listed(tmp_path)] == [False]
+    assert listed(tmp_path)[0]["name"].startswith("net.onnx (whole, image=1x4x6x6")
+    assert b"private/" not in contents[0]
     assert '#include "models.c"' not in (tmp_path / "tuner_runtime.c").read_text()
 
 
-def test_a_bundle_names_none_of_the_users_folders(network, tuner, store, tmp_path):
-    fill(store, 2)
-    (tmp_path / "private").mkdir()
-    tuner("export", str(network.rename(tmp_path / "private/net.onnx")), *WHOLE, "--input=image=1x4x6x6")
-    assert listed(tmp_path)[0]["name"].startswith("net.onnx (whole, image=1x4x6x6")
-    assert b"private/" not in (tmp_path / "plans.bin").read_bytes()
-
-
 def test_what_cannot_be_bundled_is_refused_before_any_plan(network, tuner, tmp_path, monkeypatch):
-    monkeypatch.setattr(bundling, "plan_for", None)
+    monkeypatch.setattr(bundling, "checked_plan", None)
     monkeypatch.setattr(models, "MAX_WEIGHT_BYTES", 1000)
     fixed = (network.name, "--input=image=1x4x6x6")
     for args, words in {

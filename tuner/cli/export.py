@@ -1,5 +1,6 @@
 """`tuner export`."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,6 +21,8 @@ def export(
     sources: options.Sources = None,
     db: options.Db = options.DEFAULT_DB,
     device: options.Device = None,
+    remote: options.Remote = None,
+    runner: options.Runner = None,
     format_: Annotated[
         str,
         typer.Option(
@@ -44,9 +47,10 @@ def export(
     """Write the winners and the selection rule for another program to use.
 
     A bundle also gets a plan for each layer of the sources, predicted if it was never measured.
-    Such a plan is checked if the device is in this machine.
+    Such a plan is checked on the device, which is in this machine or in the one that --remote names.
 
     With --whole, a bundle holds the models themselves, at each --input size, and needs no database.
+    Each is checked on the device.
     """
     from tuner.reports.exports.export import (
         FORMATS,
@@ -64,8 +68,8 @@ def export(
     format_ = one_of("format", format_, [*FORMATS, *library_formats()])
     limits = options.limits(fast_math, max_error, max_workspace)
     scope = Scope(device=device, sets=sets or (), methods=methods or (), limits=limits)
-    if format_ != "bundle" and (sources or sets or whole):
-        raise InputError("sources, --set and --whole go with --format bundle")
+    if format_ != "bundle" and (sources or sets or whole or remote or runner):
+        raise InputError("sources, --set, --remote and --whole go with --format bundle")
     if whole and (sets or methods or layouts):
         raise InputError("--set, --method and --layout are for layers, and do not go with --whole")
     if not sources and (dtypes or layouts or inputs):
@@ -89,17 +93,20 @@ def export(
         absent = origin and origin.name == "DEFAULT" and not Path(db).exists()
         variants = read_variants(sources or (), dtypes or (), inputs or ())
         print(
-            *map(terminal_text, export_models(variants, None if absent else db, device, limits, output)),
+            *map(
+                terminal_text,
+                export_models(variants, None if absent else db, device, limits, output, remote, runner),
+            ),
             sep="\n",
         )
     else:
-        from tuner.device.proof import checked_choices
+        from tuner.device.export_check import checked_choices
 
         networks = load_networks(
             sources or (), dtypes=dtypes or (), layouts=layouts or (), inputs=inputs or ()
         )
         wanted = [layer for network in networks for layer in network.layers]
-        export_bundle(db, scope, wanted, output, checked_choices)
+        export_bundle(db, scope, wanted, output, partial(checked_choices, remote=remote, runner=runner))
 
 
 def _export_studies(db: str, scope: "Scope", output: Path | None) -> None:

@@ -12,7 +12,6 @@ from tuner.device.discovery.listing import remedy
 from tuner.device.measure.answers import Answers
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor, faults
-from tuner.device.opencl.platforms import devices
 from tuner.errors import DeviceError, Fault, InputError, NotApplicable, Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
@@ -20,7 +19,6 @@ from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES, admitted, default_methods, make_plan, make_space
-from tuner.kernels.methods.stored_params import plan_today
 from tuner.table.choice import Choice
 from tuner.table.lookup import require_loaded
 from tuner.table.table import Table
@@ -100,28 +98,3 @@ def prove(executor: Executor, layer: Layer, plan: Plan, limits: Limits, method: 
     if not limits.accurate(layer.dtype, error, peak_error):
         limit = limits.error_limit(layer.dtype)
         raise Fault(Status.WRONG, f"{method} has an error of {error:.1e}; the limit is {limit:g}")
-
-
-def checked_choices(table: Table, layers: Iterable[Layer]) -> dict[Layer, Choice]:
-    """A choice for each layer that has just passed the full check; none if the device is not here."""
-    here = [device for one, device in devices().items() if one.target.identity == table.target.identity]
-    if not here:
-        return {}
-    with faults():
-        executor = Executor.open(here[0])
-    return {layer: _checked_choice(executor, table, layer) for layer in layers}
-
-
-def _checked_choice(executor: Executor, table: Table, layer: Layer) -> Choice:
-    def allowed(choice: Choice) -> bool:
-        require_loaded(table, choice)
-        plan = plan_today(layer, choice.method, choice.params, table.target)
-        wanted = not table.methods or choice.method in table.methods
-        return wanted and plan is not None and table.limits.has_room(plan.workspace_bytes)
-
-    def attempt(choice: Choice, plan: Plan) -> None:
-        prove(executor, layer, plan, table.limits, choice.method, whole=True)
-
-    choice = first_working(table, layer, filter(allowed, choices(table, layer)), attempt)
-    plan = make_plan(layer, choice.method, choice.params, table.target)
-    return replace(choice, plan_hash=plan.digest, stale=False)

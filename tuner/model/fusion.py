@@ -155,7 +155,7 @@ def _as_epilogue(writers: Sequence[Step], reader: Step) -> Step | None:
     formula = reader.formula.substituted(
         view.shape, {view: Formula.of(View(writer.source.result, view.index))}
     )
-    step = _transposed(Step(writer.name, reader.out, formula, writer.source), view.index.order)
+    step = _transposed(replace(writer, out=reader.out, formula=formula), view.index.order)
     return _with_channels_in_order(step, step.source) if isinstance(step.source, Conv) else step
 
 

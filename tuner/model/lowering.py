@@ -1,34 +1,62 @@
-"""The method and the plan of each layer of a model."""
+"""The launches of each step of a model, with the method that a table chooses for each layer."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache
+from typing import NamedTuple
 
-from tuner.device.opencl.cache import ProgramCache
-from tuner.device.opencl.executor import Executor
-from tuner.device.prebuild import prebuild
-from tuner.device.proof import choices, first_working, prove
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.plan import Plan, Program
-from tuner.kernels.core.watchdog import at_speed
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.tensor import ELEMENTS
+from tuner.kernels.core.watchdog import at_speed, in_short_launches
 from tuner.kernels.methods import METHOD_NAMES, make_plan
-from tuner.kernels.operators.model_plan import ModelPlan
-from tuner.model.graph.builder import Graph
-from tuner.model.planning import LayerPlans, final_steps, plan_model, tuned_layers
+from tuner.kernels.operators.launches import Launches, bare_launches, convolution_launches, formula_launches
+from tuner.kernels.operators.pair import pair_launches
+from tuner.kernels.operators.steps import Apply, Conv, Reduction, Step
+from tuner.kernels.operators.view import Storage
+from tuner.model.plainer import DIRECT_RETRY
+from tuner.model.precision import rounded_weights, stored_elements
 from tuner.table.choice import Choice
 from tuner.table.table import Table
 
 
-def plan_for(graph: Graph, table: Table, executor: Executor | None) -> ModelPlan:
-    """For the table's device. Without an executor on that device, nothing can be checked."""
-    steps = final_steps(graph, table.target)
-    chosen = _choose(table, tuned_layers(steps), executor)
-    paced = {
-        layer: (method, at_speed(plan, chosen[layer].time_us, table.target))
-        for layer, (method, plan) in _layer_plans(chosen, table).items()
-    }
-    plan = plan_model(graph, steps, paced, table.target)
-    return replace(plan, sources=tuple(choice.source for choice in chosen.values()))
+class LoweredStep(NamedTuple):
+    step: Step
+    launches: Launches
+    elements: Mapping[Storage, str]  # the stored type of each of the model's tensors
+    work: str  # what it does, in a few words
+    choice: tuple[Layer, str] | None = None  # its layer, and whether that was measured, predicted or default
+
+
+def lowered(steps: Sequence[Step], table: Table) -> list[LoweredStep]:
+    target, elements = table.target, stored_elements(steps)
+    only_direct = Table(replace(target, set_aside=()), methods=("direct",))
+
+    @cache
+    def chosen(layer: Layer, direct: bool) -> tuple[Choice, Plan]:
+        choice = (only_direct if direct else table).lookup(layer)
+        return choice, at_speed(
+            make_plan(layer, choice.method, choice.params, target), choice.time_us, target
+        )
+
+    def lower(step: Step) -> LoweredStep:
+        if not isinstance(conv := step.source, Conv):
+            found = formula_launches(step, elements, target)
+            found = found._replace(plan=in_short_launches(found.plan, target))
+            return LoweredStep(step, found, elements, _work(step))
+        if step.before:
+            found = _rounded(pair_launches(step, step.before, conv, elements, target), conv.layer)
+            return LoweredStep(step, found, elements, f"{_work(step.before)}, then {_work(step)}")
+        choice, plan = chosen(conv.layer, step.retries == DIRECT_RETRY)
+        found = (
+            bare_launches(step, conv, plan)
+            if step.retries
+            else convolution_launches(step, conv, plan, elements)
+        )
+        work = f"{choice.method} {_work(step)}"
+        return LoweredStep(step, _rounded(found, conv.layer), elements, work, (conv.layer, choice.source))
+
+    return list(map(lower, steps))
 
 
 def by_shape(table: Table) -> Table:
@@ -48,37 +76,15 @@ def by_shape(table: Table) -> Table:
     return replace(table, measured=measured | dict(table.measured))
 
 
-def _choose(table: Table, layers: Iterable[Layer], executor: Executor | None) -> dict[Layer, Choice]:
-    """With an executor, a choice that no sweep checked is checked on a sample, once for each device."""
-    offered = {layer: table.lookup(layer) for layer in layers}
-    if executor is None:
-        return offered
-    cache, unchecked = ProgramCache(table.target), {}
-    for layer, (_, plan) in _layer_plans(offered, table).items():
-        if (
-            not (offered[layer].checked and plan.has_digest(offered[layer].plan_hash))
-            and _mark(table, plan) not in cache
-        ):
-            unchecked[layer] = plan
-    prebuild(executor, [program for plan in unchecked.values() for program in plan.programs])
-
-    def attempt(layer: Layer, choice: Choice, plan: Plan) -> None:
-        prove(executor, layer, plan, table.limits, choice.method, whole=False)
-        cache.put(_mark(table, plan), b"passed")
-
-    return offered | {
-        layer: first_working(table, layer, choices(table, layer), partial(attempt, layer))
-        for layer in unchecked
-    }
+def _rounded(launches: Launches, layer: Layer) -> Launches:
+    weights = rounded_weights(launches.values["weights"], ELEMENTS[layer.dtype])
+    return launches._replace(values={**launches.values, "weights": weights})
 
 
-def _layer_plans(chosen: dict[Layer, Choice], table: Table) -> LayerPlans:
-    return {
-        layer: (one.method, make_plan(layer, one.method, one.params, table.target))
-        for layer, one in chosen.items()
-    }
-
-
-def _mark(table: Table, plan: Plan) -> Program:
-    """The key under which the cache of programs remembers that the plan passed."""
-    return Program(f"checked {plan.digest}", repr(table.limits))
+def _work(step: Step) -> str:
+    if isinstance(step.source, Conv):
+        return step.source.layer.describe().removesuffix(f" {step.source.layer.dtype} nhwc bias")
+    if isinstance(step.source, Reduction):
+        return f"{step.out.size:,} {'sums' if step.source.operation == 'add' else 'maxima'}"
+    operations = dict.fromkeys(term.operation for term in step.formula.terms if isinstance(term, Apply))
+    return f"{step.out.size:,} elements: {', '.join(operations) or 'copy'}"

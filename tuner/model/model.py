@@ -1,29 +1,41 @@
 """`Model`: runs an ONNX or a TFLite file on an OpenCL device."""
 
+import logging
 import os
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tuner.device.opencl.loaded_model import LoadedModel
-from tuner.device.opencl.platforms import use_opencl
+from tuner.device.opencl.platforms import listed_as, use_opencl
 from tuner.device.opencl.shared import shared_executor
 from tuner.device.prebuild import prebuild
 from tuner.errors import InputError
+from tuner.escape import terminal_text
 from tuner.kernels.core.layer import FLOAT_DTYPES, one_of
 from tuner.kernels.core.operands import Array
-from tuner.model.choosing import by_shape, plan_for
+from tuner.kernels.operators.code import Unfit
+from tuner.kernels.operators.model_plan import ModelPlan
+from tuner.kernels.operators.steps import Step
+from tuner.model.checking import checked_plan
+from tuner.model.graph.builder import Graph
+from tuner.model.lowering import by_shape
+from tuner.model.planning import final_steps
+from tuner.model.precision import made_fit, unfit_steps, widened
 from tuner.model.readers.formats import open_model
+from tuner.model.sensitivity import sensitive_steps
 from tuner.model.sizes import Sizes, settled
 from tuner.sources.files import located
 from tuner.sources.input_sizes import agrees, format_shape
 from tuner.table.table import Table, shipped_table
 
 _KEPT_PLANS = 16  # each holds its own prepared weights
+_log = logging.getLogger("tuner")
 
 
 class Model:
@@ -31,7 +43,8 @@ class Model:
 
     `dtype` is what it computes in, f32 or f16; inputs and outputs keep the file's types and layouts.
     `inputs` gives the sizes to prepare for at once. Where the file leaves sizes open, each new size gets a
-    plan when it is first run.
+    plan when it is first run. `sample` is a real input by name, as `run` takes it. Its sizes are prepared
+    for, and in f16 it shows which steps must stay in f32.
     """
 
     def __init__(
@@ -41,13 +54,16 @@ class Model:
         dtype: str | None = None,
         inputs: Mapping[str, Sequence[int]] | None = None,
         device: Any = None,
+        *,
+        sample: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(path, str | os.PathLike) or not isinstance(table, Table | None):
             raise InputError("Model takes a file's name, and as `table` a Table, such as Table.load(path)")
         self._name = os.fspath(path)
         with located(self._name):
             self._file = open_model(Path(os.path.expanduser(path)))  # noqa: PTH111
-            self.dtype = one_of("type", dtype, FLOAT_DTYPES) if dtype else self._file.dtype
+            self._asked = dtype and one_of("type", dtype, FLOAT_DTYPES)
+            self.dtype = self._asked or self._file.dtype
             self._given = settled(self._file, inputs or {})
         self.input_names, self.output_names = list(self._file.inputs), list(self._file.outputs)
         self._executor = shared_executor(device, table)
@@ -55,6 +71,11 @@ class Model:
         self._table = by_shape((table or shipped_table(target) or Table(target)).on(target))
         self._lock = threading.Lock()  # a plan has one set of buffers
         self._loaded: dict[object, LoadedModel] = {}
+        self._device = listed_as(self._executor.queue.device)
+        self._unfit: dict[str, Unfit] = {}  # the steps that are kept in float32, by name
+        if sample is not None:
+            self._fit_to(*self._checked(sample))
+            self.run(None, sample)
         if self._given.keys() == self._file.inputs.keys():
             self._load(self._given, {})
 
@@ -63,18 +84,18 @@ class Model:
         names = list(output_names or self.output_names)
         if isinstance(output_names, str) or not set(names) <= set(self.output_names):
             raise InputError(f"the outputs must be a list from {self.output_names}, not {output_names!r}")
-        feed = self._checked(input_feed)
-        settings = {name: feed.pop(name) for name, port in self._file.inputs.items() if port.is_setting}
+        feed, settings = self._checked(input_feed)
+        sizes, tries = {name: x.shape for name, x in feed.items()}, 0
         use_opencl()
         with self._lock:
-            outputs = self._load({name: x.shape for name, x in feed.items()}, settings).run(feed, names)
-        if self.dtype == "f16" and not all(map(_looks_finite, outputs)):
-            warnings.warn(
-                f"{self._name}: an output is not finite. Values over 65,504 do not fit in f16: check how the "
-                "inputs are scaled, or run the model in f32",
-                stacklevel=2,
-            )
-        return outputs
+            while True:
+                outputs = (loaded := self._load(sizes, settings)).run(feed, names)
+                if not any(loaded.flags):
+                    return outputs
+                unfit = unfit_steps([name for name, _ in loaded.labels], loaded.flags, tries)
+                self._keep_in_float32(unfit, "a value did not fit")
+                del loaded, self._loaded[_key(sizes, settings)]
+                tries += 1
 
     def __call__(self, x: Any) -> Array:
         """For a model with one input and one output."""
@@ -85,7 +106,8 @@ class Model:
             )
         return self.run(None, {self.input_names[0]: x})[0]
 
-    def _checked(self, feed: Mapping[str, Any]) -> dict[str, Array]:
+    def _checked(self, feed: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The inputs that go to the device, and those that decide sizes."""
         if not isinstance(feed, Mapping) or feed.keys() != self._file.inputs.keys():
             given = list(feed) if isinstance(feed, Mapping) else type(feed).__name__
             raise InputError(f"the inputs must be a dict of {self.input_names}, not {given}")
@@ -99,25 +121,50 @@ class Model:
                     f"the input {name} must be {port.element}{shape}, "
                     f"not {x.dtype} of shape {format_shape(x.shape) or '()'}"
                 )
-        return arrays
+        settings = {name: arrays.pop(name) for name, port in self._file.inputs.items() if port.is_setting}
+        return arrays, settings
 
     def _load(self, sizes: Sizes, settings: Mapping[str, Array]) -> LoadedModel:
         """The plans that were used last are kept."""
-        key = (*sizes.values(), *((x.shape, x.tobytes()) for x in settings.values()))
+        key = _key(sizes, settings)
         if (loaded := self._loaded.pop(key, None)) is None:
-            with located(self._name):
-                plan = plan_for(self._file.graph(self.dtype, sizes, settings), self._table, self._executor)
             if len(self._loaded) == _KEPT_PLANS:
                 del self._loaded[next(iter(self._loaded))]
-            prebuild(self._executor, plan.plan.programs)
-            loaded = LoadedModel(self._executor, plan)
+            plan, loaded = self._prepared(*self._steps(sizes, settings), ())
+            for fallback in plan.fallbacks:
+                said = f"{self._name}: on {self._executor.target.name}, {fallback}"
+                warnings.warn(terminal_text(said), stacklevel=3)
         self._loaded[key] = loaded
         return loaded
 
+    def _steps(self, sizes: Sizes, settings: Mapping[str, Array]) -> tuple[Graph, list[Step]]:
+        with located(self._name):
+            graph = self._file.graph(self._asked, sizes, settings)
+        self.dtype = graph.dtype
+        return graph, made_fit(final_steps(graph, self._table.target), self._unfit)
 
-def _looks_finite(y: Array) -> bool:
-    """By a sample, since an overflow spreads, and reading a large output would cost as much as the run."""
-    return bool(np.isfinite(y.reshape(-1)[:: y.size // 1024 | 1]).all())
+    def _prepared(
+        self, graph: Graph, steps: list[Step], wide: Collection[str]
+    ) -> tuple[ModelPlan, LoadedModel]:
+        with located(self._name):
+            plan = checked_plan(graph, widened(steps, wide), self._table, self._device)
+        prebuild(self._device, plan.plan.programs)
+        return plan, LoadedModel(self._executor, plan)
+
+    def _fit_to(self, feed: Mapping[str, Array], settings: Mapping[str, Array]) -> None:
+        graph, steps = self._steps({name: x.shape for name, x in feed.items()}, settings)
+        if graph.dtype == "f16":
+            names = sensitive_steps(steps, feed, partial(self._prepared, graph, steps))
+            self._keep_in_float32(dict.fromkeys(names, Unfit.TOO_LARGE), "the sample needs its precision")
+
+    def _keep_in_float32(self, unfit: Mapping[str, Unfit], reason: str) -> None:
+        for name, kind in unfit.items():
+            self._unfit[name] = max(kind, self._unfit.get(name, kind))
+            _log.info("%s: %r is kept in f32, since %s", self._name, name, reason)
+
+
+def _key(sizes: Sizes, settings: Mapping[str, Array]) -> object:
+    return *sizes.values(), *((x.shape, x.tobytes()) for x in settings.values())
 
 
 def loaded_at(model: Model, sizes: Sizes) -> LoadedModel:

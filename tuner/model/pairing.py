@@ -6,11 +6,10 @@ from dataclasses import replace
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.target import Target
 from tuner.kernels.operators.pair import best_blocking, sizes_of
-from tuner.kernels.operators.steps import Conv, Reduction, Step
-from tuner.kernels.operators.view import Index, View
+from tuner.kernels.operators.steps import Conv, Step
+from tuner.kernels.operators.view import Index
 from tuner.model.fusion import Uses
-from tuner.model.graph.builder import Graph, as_view
-from tuner.model.graph.convolutions import Window, convolve_by_reduction
+from tuner.model.graph.convolutions import as_reduction
 
 _MOST_US = 9.5  # A pair's kernel is not tuned, so it pays only while it takes less than two launches do.
 
@@ -35,7 +34,7 @@ def pair(steps: Sequence[Step], target: Target) -> list[Step]:
             continue
         sizes = sizes_of(step, before, conv)
         if (blocking := best_blocking(sizes, target)) and blocking.expected_us(sizes, target) <= limit_us:
-            uses.merge(conv.input, step, [replace(step, before=before)])
+            uses.merge(conv.input, step, [replace(step, before=before, wide=step.wide or before.wide)])
     return uses.steps()
 
 
@@ -51,15 +50,6 @@ def _as_first_step(step: Step) -> Step | None:
     if not isinstance(source, Conv):
         return None if source and source.operation != "add" else step
     layer = source.layer
-    graph, weights = Graph(layer.dtype), source.weights
-    if _is_pointwise(layer) and layer.batch == layer.height == layer.width == 1:
-        x = View(source.input, Index.dense((layer.in_channels, 1)))
-        graph.reduce("add", [0], x, as_view(weights[:, :, 0, 0].T))
-    elif layer.groups == layer.in_channels == layer.out_channels > 1:
-        x = View(source.input, Index.dense(layer.input_shape)).transpose((0, 3, 1, 2))
-        window = Window(layer.stride, layer.dilation, [layer.padding[:2], layer.padding[2:]])
-        y = convolve_by_reduction(graph, x, weights, window, layer.groups)
-        if y.index != Index.dense(y.shape, (0, 2, 3, 1)):
-            return None
-    reductions = (one.source for one in graph.steps if isinstance(one.source, Reduction))
-    return next((replace(step, source=replace(one, result=source.result)) for one in reductions), None)
+    single = _is_pointwise(layer) and layer.batch == layer.height == layer.width == 1
+    depthwise = layer.groups == layer.in_channels == layer.out_channels > 1
+    return replace(step, source=as_reduction(source)) if single or depthwise else None

@@ -13,6 +13,7 @@ from tuner.kernels.core.operands import Array
 from tuner.model.model import Model, loaded_at
 from tuner.model.peers import open_peer
 from tuner.model.readers.formats import open_model
+from tuner.model.sensitivity import relative_error
 from tuner.model.variants import flagged_sizes
 from tuner.reports.analysis.model_run import Comparison, ModelRun, StepTime
 from tuner.sources.files import located
@@ -38,9 +39,11 @@ def measure(
             raise InputError("`tuner run` takes one size for each input")
         peer = open_peer(path, sizes, len(usable_cores())) if compare else None
     model = Model(source, table, dtype, sizes, device)
-    loaded = loaded_at(model, sizes)
-    feed = random_inputs({name: (one.shape, one.element) for name, one in loaded.inputs.items()})
+    feed = random_inputs(
+        {name: (one.shape, one.element) for name, one in loaded_at(model, sizes).inputs.items()}
+    )
     ours = dict(zip(model.output_names, model.run(None, feed), strict=True))
+    loaded = loaded_at(model, sizes)  # which an overflow has replaced
     theirs = peer.run(feed) if peer else {}
     peers = [_repeated(lambda: peer.run(feed))] if peer else []
     time_us, call_us, *peer_us = in_turn_us(
@@ -59,6 +62,7 @@ def measure(
         activation_bytes=loaded.shared_bytes,
         layers=len(loaded.sources),
         measured_layers=sum(one == "measured" for one in loaded.sources),
+        fallbacks=loaded.fallbacks,
         steps=[StepTime(*label, own_us) for label, own_us in zip(loaded.labels, step_times_us, strict=False)],
         comparison=peer and _compared(peer.name, peer_us[0], ours, theirs),
     )
@@ -71,12 +75,6 @@ def random_inputs(kinds: Mapping[str, tuple[tuple[int, ...], str]]) -> dict[str,
         name: np.asarray(rng.random(shape, np.float32) * (128 if "int" in element else 1)).astype(element)
         for name, (shape, element) in kinds.items()
     }
-
-
-def relative_error(ours: Array, theirs: Array) -> float:
-    """In the norm, as for a layer."""
-    difference = np.linalg.norm((ours.astype(np.float64) - theirs).ravel())
-    return float(difference / (np.linalg.norm(theirs.astype(np.float64).ravel()) or 1))
 
 
 def in_turn_us(runs: Sequence[Callable[[int], object]]) -> list[float]:

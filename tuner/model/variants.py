@@ -74,6 +74,8 @@ def _variants(source: str, dtypes: Sequence[str], inputs: Sequence[str]) -> Iter
         file = open_model(path)
         for sizes in flagged_sizes(file, source, inputs):
             labels = [f"{name}={format_shape(shape)}" for name, shape in sizes.items() if inputs]
-            for dtype in dict.fromkeys(one_of("type", one, FLOAT_DTYPES) for one in dtypes or [file.dtype]):
-                name = f"{file_name(path)} ({', '.join(['whole', *labels, dtype])})"
-                yield Variant(source, name, file.graph(dtype, sizes, {}))
+            for dtype in [*dict.fromkeys(one_of("type", one, FLOAT_DTYPES) for one in dtypes)] or [""]:
+                graph = file.graph(dtype, sizes, {})
+                yield Variant(
+                    source, f"{file_name(path)} ({', '.join(['whole', *labels, graph.dtype])})", graph
+                )

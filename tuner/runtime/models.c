@@ -13,6 +13,7 @@ struct bundled_model {
     tuner_rt_tensor *tensors;
     buffer_use *uses;
     plan plan;
+    uint32_t flags; /* the number of the buffer in which guards note unfit values, a word for each step; or 0 */
 };
 
 struct tuner_rt_model {
@@ -67,6 +68,7 @@ static status take_model(reader *r, const tuner_rt_bundle *bundle, bundled_model
             m->tensors[i] = take_tensor(r, buffer);
             if (buffer->role != (i < info->input_count ? INPUT : OUTPUT)) r->bad = 1;
         } else if (buffer->role == WEIGHTS) {
+            if (!strcmp(buffer->name, "flags")) m->flags = i;
             m->uses[i].offset = take_u32(r);
             m->uses[i].crc = take_u32(r);
             if (m->uses[i].offset + buffer->size_bytes > bundle->weight_bytes) r->bad = 1;
@@ -365,6 +367,32 @@ status tuner_rt_enqueue_model(tuner_rt_model *model, uint32_t wait_count, const 
     d = &model->bundle->device;
     l = &model->loaded;
     return launch_all(d, d->queue, l, l->plan->prepare_count, l->plan->launch_count, wait_count, wait_for, event, error);
+}
+
+status tuner_rt_finish_model(tuner_rt_model *model, tuner_rt_error *error) {
+    enum { FIT, TOO_LARGE, NOT_A_NUMBER }; /* `Unfit` in code.py */
+    const int32_t fit = FIT;
+    int32_t words[256], found = FIT;
+    size_t size;
+    ocl_mem flags;
+    device *d;
+    NEED(model);
+    d = &model->bundle->device;
+    flags = model->loaded.memory[model->source->flags];
+    size = model->source->flags ? (size_t)model->source->plan.buffers[model->source->flags].size_bytes : 0;
+    if (!size) CALL(clFinish, d->queue);
+    for (size_t done = 0, part; done < size; done += part) {
+        part = size - done < sizeof words ? size - done : sizeof words;
+        CALL(clEnqueueReadBuffer, d->queue, flags, 1, done, part, words, 0, NULL, NULL);
+        for (size_t i = 0; i < part / 4 && !found; i++) found = words[i];
+    }
+    if (!found) return TUNER_RT_OK;
+    CALL(clEnqueueFillBuffer, d->queue, flags, &fit, sizeof fit, 0, size, 0, NULL, NULL);
+    if (found == TOO_LARGE)
+        return FAIL(error, TUNER_RT_OVERFLOW, "a value is over 65,504 and does not fit in f16, so outputs are NaN; "
+                    "scale the input, or export the model with --dtype f32");
+    return FAIL(error, TUNER_RT_OVERFLOW, "a sum is not finite, so outputs are NaN; check the input, or export the model "
+                "with --dtype f32 and without --fast-math");
 }
 
 void tuner_rt_destroy_model(tuner_rt_model *model) {

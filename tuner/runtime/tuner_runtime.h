@@ -36,7 +36,8 @@ typedef enum {
     TUNER_RT_NO_OPENCL = 7,
     TUNER_RT_BUILD_ERROR = 8,
     TUNER_RT_OPENCL_ERROR = 9,
-    TUNER_RT_OUT_OF_MEMORY = 10 /* of the host; the device's is an OpenCL error */
+    TUNER_RT_OUT_OF_MEMORY = 10, /* of the host; the device's is an OpenCL error */
+    TUNER_RT_OVERFLOW = 11
 } tuner_rt_status;
 
 /* Filled in by a call that fails. Every call takes NULL in its place. */
@@ -149,7 +150,7 @@ typedef struct {
 typedef struct {
     const char *name;
     int dtype;   /* that it computes in: TUNER_RT_F32 or TUNER_RT_F16 */
-    int checked; /* the plans chosen for its convolutions were checked on this device and driver */
+    int checked; /* this very plan passed its check on this device and driver */
     size_t input_count, output_count;
     const tuner_rt_tensor *inputs, *outputs; /* in the file's order */
     uint64_t device_bytes;                   /* the most memory that it takes, with its inputs and outputs */
@@ -181,6 +182,9 @@ tuner_rt_status tuner_rt_bind(tuner_rt_model *model, const tuner_rt_tensor *tens
 /* Queues one run, once every input and output is bound. Events are as in tuner_rt_enqueue. */
 tuner_rt_status tuner_rt_enqueue_model(tuner_rt_model *model, uint32_t wait_count, struct _cl_event *const *wait_for,
                                        struct _cl_event **event, tuner_rt_error *error);
+/* Waits for the queue. Returns TUNER_RT_OVERFLOW if, in any run since the last such call, a step met a value that
+ * it cannot hold. The outputs that depend on such a value are NaN. Later runs are not affected. */
+tuner_rt_status tuner_rt_finish_model(tuner_rt_model *model, tuner_rt_error *error);
 void tuner_rt_destroy_model(tuner_rt_model *model);
 
 #ifdef __cplusplus

@@ -18,12 +18,12 @@ from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.operators.steps import OPERATIONS
 from tuner.kernels.operators.view import View
-from tuner.model.choosing import plan_for
 from tuner.model.graph import formulas, images
 from tuner.model.graph.builder import Graph, Tensor, sliced
 from tuner.model.graph.convolutions import Window, convolve, convolve_transposed, matrix_product
 from tuner.model.interpreter import interpret
-from tuner.model.profiling import relative_error
+from tuner.model.planning import unchecked_plan
+from tuner.model.sensitivity import relative_error
 from tuner.process.child import Service
 from tuner.selftest.results import Check
 from tuner.table.table import Table
@@ -114,7 +114,7 @@ class OperatorRunner(Service):
         executor, graph = shared_executor(handle_of(device), None), operator_graph(name, dtype)
         feed = {"x": np.random.default_rng(0).uniform(-1, 1, graph.inputs["x"].shape).astype(ELEMENTS[dtype])}
         (expected,) = interpret(graph, graph.steps, feed)
-        loaded = LoadedModel(executor, plan_for(graph, Table(executor.target), None))
+        loaded = LoadedModel(executor, unchecked_plan(graph, Table(executor.target)))
         error = relative_error(loaded.run(feed, ["y"])[0], expected)
         if not error <= Limits().error_limit(dtype):
             return Outcome(status=Status.WRONG, error=error)

@@ -26,6 +26,12 @@ def list_devices(remote: str | None = None, runner: str | Path | None = None) ->
         return _list(child, machine)
 
 
+def absent(device: str, remote: str | None) -> str:
+    """The end of a message on a device that an export needs, with the way out."""
+    advice = "" if remote else "; export where it is, or name its machine with --remote"
+    return f"{remote or 'this machine'} has no {device}{advice}"
+
+
 def self_test(device: Device) -> str | None:
     """Why the device cannot compute a small convolution, and the remedy; None if it can."""
     with new_child(device.remote) as child:

@@ -15,9 +15,11 @@ from tuner.errors import Fault, Status
 from tuner.kernels.core import watchdog
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.operands import Array
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan, Program
 from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.operators.model_plan import ModelPlan
 from tuner.process.child import Service
 
 KEPT_LAYERS = 300
@@ -29,6 +31,13 @@ class KernelNeeds(NamedTuple):
 
     most_items: int
     private_bytes: int
+
+
+class Sampled(NamedTuple):
+    """What a run of a model left in its first output."""
+
+    values: Array  # at the offsets that were asked for
+    unwritten: int  # elements
 
 
 class Measurer(Stopwatch, Service):
@@ -59,6 +68,10 @@ class Measurer(Stopwatch, Service):
     def _kernel_needs(self) -> list[KernelNeeds]:
         """For each launch of the first plan's run."""
         return []
+
+    def sample_model(self, plan: ModelPlan, patterns: Sequence[Array], offsets: Array) -> Sampled:
+        """Runs it twice, so that state left by the first run counts. Each input is its pattern, repeated."""
+        raise NotImplementedError("another library's kernels run no whole model")
 
     def ping(self) -> None:
         """Does nothing, so it fails only if the device cannot be opened."""

@@ -1,5 +1,6 @@
 """A whole model's plan on a device."""
 
+import math
 import statistics
 import time
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ import pyopencl as cl
 from tuner.device.opencl.executor import Executor, LoadedPlan, faults
 from tuner.errors import DeviceError, Fault
 from tuner.kernels.core.operands import Array
-from tuner.kernels.operators.model_plan import ModelPlan, StepPlan
+from tuner.kernels.operators.model_plan import FLAGS, ModelPlan, StepPlan
 
 _TRIAL_RUNS = 16  # after which a command buffer stays in use only if it was the faster
 _CLEARLY_SLOWER = 1.15
@@ -30,6 +31,7 @@ class LoadedModel:
         self.inputs, self.outputs = plan.inputs, plan.outputs
         self.labels = [(step.name, step.work) for step in plan.steps]
         self.target, self.sources = executor.target, plan.sources
+        self.fallbacks = plan.fallbacks
         self.launches = len(plan.plan.run)
         self.peak_bytes, self.shared_bytes, self.alive_bytes = (
             plan.peak_bytes,
@@ -39,19 +41,24 @@ class LoadedModel:
         try:
             with faults():
                 shared = (one for one in plan.plan.buffers if one.role in ("input", "output", "workspace"))
-                self._memory = {buffer.name: executor.allocate(buffer) for buffer in shared}
+                self.memory = {buffer.name: executor.allocate(buffer) for buffer in shared}
+                self._flags = np.array(plan.values.get(FLAGS, ()), np.int32)
+                if self._flags.size:
+                    self.memory[FLAGS] = executor.allocate(plan.plan.buffer(FLAGS))
+                    executor.write(self.memory[FLAGS], [self._flags])
                 self._steps = [self._load(step) for step in plan.steps]
         except Fault as fault:
-            raise DeviceError(f"{executor.target.name} cannot load the model: {fault}") from None
+            raise DeviceError(f"{executor.target.name} cannot load the model: {fault}") from fault
         self._whole = LoadedPlan.joined(self._steps)
         self._recorded = self._whole.recorded()
         self._times_s: list[float] = []  # of the first runs, which are recorded and not in turn
 
     def _load(self, step: StepPlan) -> LoadedPlan:
-        given = {name: self._executor.allocate(step.plan.buffer(name)) for name in step.values}
-        for name, values in step.values.items():
-            self._executor.write(given[name], [values])
-        shared = {one.name: self._memory[one.name] for one in step.plan.buffers if one.name in self._memory}
+        own = (name for name in step.values if name not in self.memory)
+        given = {name: self._executor.allocate(step.plan.buffer(name)) for name in own}
+        for name, memory in given.items():
+            self._executor.write(memory, [step.values[name]])
+        shared = {one.name: self.memory[one.name] for one in step.plan.buffers if one.name in self.memory}
         return self._executor.load(step.plan, shared | given)
 
     def run(self, feed: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
@@ -61,27 +68,50 @@ class LoadedModel:
             with faults():
                 # pyopencl waits when the event of such a copy is dropped, so all are kept to the end.
                 copies = [
-                    cl.enqueue_copy(self._queue, self._memory[self.inputs[name].name], x, is_blocking=False)
+                    cl.enqueue_copy(self._queue, self.memory[self.inputs[name].name], x, is_blocking=False)
                     for name, x in feed.items()
                 ]
                 plain_turn = len(self._times_s) % 2
                 if plain_turn or not self._recorded or self._recorded():
                     self.launch()
-                for name, y in zip(names, outputs, strict=True):
-                    copies.append(
-                        cl.enqueue_copy(
-                            self._queue, y, self._memory[self.outputs[name].name], is_blocking=False
-                        )
-                    )
+                wanted = [(self.outputs[name].name, y) for name, y in zip(names, outputs, strict=True)]
+                for name, y in wanted + [(FLAGS, self._flags)] * (FLAGS in self.memory):
+                    copies.append(cl.enqueue_copy(self._queue, y, self.memory[name], is_blocking=False))
                 for copy in copies:
                     copy.wait()
         except Fault as fault:
-            raise DeviceError(f"{self._executor.target.name} cannot run the model: {fault}") from None
+            raise DeviceError(f"{self._executor.target.name} cannot run the model: {fault}") from fault
         if self._recorded and len(self._times_s) < _TRIAL_RUNS:
             self._times_s.append(time.perf_counter() - started)
             if has_lost(self._times_s[::2], self._times_s[1::2]):
                 self._recorded = None
         return outputs
+
+    @property
+    def flags(self) -> list[int]:
+        """What the guards of each step had noted by the end of the last `run`. It is empty without guards."""
+        return self._flags.tolist()  # type: ignore[no-any-return]
+
+    def run_rounding(
+        self, feed: Mapping[str, Array], number: int, step: StepPlan, *, rounds_output: bool
+    ) -> list[Array]:
+        """One run with `step` in the place of that number's. Its float32 output may be rounded to halves."""
+        executor, other = self._executor, self._load(step)
+        for name, x in feed.items():
+            executor.write(self.memory[self.inputs[name].name], [x])
+        LoadedPlan.joined([*self._steps[:number], other]).launch()
+        if rounds_output:
+            out = self.memory[str(step.plan.run[-1].args[0])]
+            with np.errstate(all="ignore"):
+                executor.write(
+                    out, [executor.read(out, "float32", 0, out.size // 4).astype("f2").astype("f4")]
+                )
+        for later in self._steps[number + 1 :]:
+            later.launch()
+        return [
+            executor.read(self.memory[one.name], one.element, 0, math.prod(one.shape)).reshape(one.shape)
+            for one in self.outputs.values()
+        ]
 
     def launch(self) -> None:
         """Queues one run, on the inputs that are on the device."""

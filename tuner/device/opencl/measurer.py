@@ -1,5 +1,6 @@
 """Builds, checks and times plans through pyopencl, in a child process that a bad kernel may kill."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -11,14 +12,20 @@ import pyopencl as cl
 from tuner.device.discovery.listing import Device
 from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.measurer import KEPT_LAYERS, KernelNeeds, Measurer
+from tuner.device.measure.measurer import KEPT_LAYERS, KernelNeeds, Measurer, Sampled
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.direct_calls import reuse_launch_code
 from tuner.device.opencl.executor import Executor, LoadedPlan, faults
+from tuner.device.opencl.loaded_model import LoadedModel
 from tuner.device.opencl.platforms import devices, handle_of
+from tuner.errors import DeviceError
 from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan, Program
+from tuner.kernels.operators.model_plan import ModelPlan
+
+_PIECE = 1 << 22  # elements of an output that are on the host at once
 
 
 class OpenCLMeasurer(Measurer):
@@ -41,6 +48,28 @@ class OpenCLMeasurer(Measurer):
     def build(self, program: Program) -> None:
         self._executor.build(program)
         self._executor.build.cache_clear()
+
+    def sample_model(self, plan: ModelPlan, patterns: Sequence[Array], offsets: Array) -> Sampled:
+        executor, out = self._executor, next(iter(plan.outputs.values()))
+        try:
+            loaded = LoadedModel(executor, plan)
+            for buffer, pattern in zip(plan.inputs.values(), patterns, strict=True):
+                piece, size = np.tile(pattern, 16), math.prod(buffer.shape)
+                pieces = (piece[: size - start] for start in range(0, size, len(piece)))
+                executor.write(loaded.memory[buffer.name], pieces)
+            for _ in range(2):
+                executor.fill(loaded.memory[out.name], 0xFF, out.size_bytes)
+                loaded.run({}, [])
+                executor.queue.finish()
+        except DeviceError as error:
+            raise error.__cause__ or error from None  # the fault, by which a plainer form is tried
+        values, unwritten, size = np.empty(len(offsets), out.element), 0, math.prod(out.shape)
+        for start in range(0, size, _PIECE):
+            (piece,) = executor.read(loaded.memory[out.name], out.element, start, min(_PIECE, size - start))
+            unwritten += int(np.count_nonzero(piece.view(f"i{piece.itemsize}") == -1))
+            within = (offsets >= start) & (offsets < start + _PIECE)
+            values[within] = piece[offsets[within] - start]
+        return Sampled(values, unwritten)
 
     def _hold(self, answers: Answers) -> None:
         """Layers stay loaded while they take a small part of the device's memory."""

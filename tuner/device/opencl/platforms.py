@@ -125,6 +125,18 @@ def _announce_intel_runtime() -> None:
                 os.environ.setdefault("OCL_ICD_FILENAMES", os.path.realpath(file.locate()))
 
 
+def listed_as(handle: cl.Device) -> Device:
+    """As another process can find it. A part of a device stands for the whole."""
+    listed = {one: device for device, one in devices().items()}
+    if handle in listed:
+        return listed[handle]
+    with suppress(cl.Error):
+        if handle.parent_device:
+            return listed_as(handle.parent_device)
+    target = describe(handle)  # of a platform that is listed twice
+    return next(device for device in devices() if device.target == target)
+
+
 def handle_of(device: Device) -> cl.Device:
     """For a device that another process listed."""
     for listed, handle in devices().items():

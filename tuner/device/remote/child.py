@@ -22,7 +22,10 @@ from tuner.runtime.wire import LinkError
 
 RECONNECT_S = 120.0  # long enough for a phone to restart
 _ATTEMPTS = 6  # of one call
-_LAUNCHING = [method.__name__ for method in (Measurer.screen, Measurer.verify, Measurer.time_in_turn)]
+_LAUNCHING = [
+    method.__name__
+    for method in (Measurer.screen, Measurer.verify, Measurer.time_in_turn, Measurer.sample_model)
+]
 _KEPT = "Every finished result is kept, and the same command goes on from there"
 
 

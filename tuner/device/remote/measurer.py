@@ -13,7 +13,7 @@ from tuner.device import gpu_clock
 from tuner.device.discovery.listing import Device
 from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.measurer import KEPT_LAYERS, KernelNeeds, Measurer
+from tuner.device.measure.measurer import KEPT_LAYERS, KernelNeeds, Measurer, Sampled
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
 from tuner.device.opencl.cache import cache_limit_bytes
 from tuner.device.remote.address import Remote
@@ -21,11 +21,15 @@ from tuner.device.remote.link import Link
 from tuner.device.remote.replies import listed_devices, raise_failure
 from tuner.errors import DeviceError, DeviceGone
 from tuner.kernels.core.layer import DTYPES, Layer
+from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan, Program
 from tuner.kernels.core.tensor import Task
+from tuner.kernels.operators.model_plan import ModelPlan
 from tuner.kernels.reference.problem import Problem
 from tuner.process.child import Deadline
+from tuner.runtime.bundle import bundle_bytes
 from tuner.runtime.encoding import plan_bytes, program_bytes, text, u32, u64
+from tuner.runtime.models import BundledModel
 from tuner.runtime.wire import Frame, Reply, Request
 
 _CHUNK_BYTES = 2 << 20
@@ -89,6 +93,21 @@ class RemoteMeasurer(Measurer):
 
     def build(self, program: Program) -> None:
         self._ask(Request.BUILD, program_bytes(program))
+
+    def sample_model(self, plan: ModelPlan, patterns: Sequence[Array], offsets: Array) -> Sampled:
+        """As a bundle, so that the runner takes the very path of a user's program."""
+        bundle, file = (
+            bundle_bytes(self._target, [], [BundledModel(name="", dtype="f32", plan=plan)]),
+            next(self._files),
+        )
+        for start in range(0, len(bundle), _CHUNK_BYTES):
+            self._move(Request.STORE, u32(file), u64(start), bundle[start : start + _CHUNK_BYTES])
+        inputs = (u32(pattern.nbytes) + pattern.tobytes() for pattern in patterns)
+        reply = self._ask(
+            Request.SAMPLE_MODEL, u32(file, len(offsets)), offsets.astype("<u4").tobytes(), *inputs
+        )
+        (unwritten,), element = reply.take("Q"), next(iter(plan.outputs.values())).element
+        return Sampled(np.frombuffer(reply.payload, element, len(offsets), reply.at), unwritten)
 
     def _hold(self, answers: Answers) -> None:
         key, layer = answers.key, answers.layer

@@ -8,6 +8,7 @@ import numpy as np
 
 from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
+from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.operators.steps import Apply, Conv, Formula, Reduction, Step, Term
 from tuner.kernels.operators.view import Bound, Index, Lookup, Shape, Storage, View
 
@@ -19,10 +20,14 @@ _MAX_TAPS = 16384  # of one reduction that can be done an axis at a time, which 
 
 
 class Graph:
-    """A tensor lies in memory as the one that it is made from, so NHWC spreads out from the convolutions."""
+    """A tensor lies in memory as the one that it is made from, so NHWC spreads out from the convolutions.
 
-    def __init__(self, dtype: str) -> None:
-        self.dtype = dtype  # of the convolutions
+    Every operation is computed in `dtype`. Without one, each is computed in the type of its operands.
+    """
+
+    def __init__(self, dtype: str | None) -> None:
+        self._asked = ELEMENTS[dtype] if dtype else ""
+        self.dtype = dtype or "f32"  # the least precise type that any operation is computed in
         self.node = ""  # the name that new steps get
         self.steps: list[Step] = []
         self.inputs: dict[str, View] = {}
@@ -40,19 +45,31 @@ class Graph:
 
     def copy(self, x: Tensor, order: Sequence[int] | None = None) -> View:
         x = as_view(x)
-        out = new(x.shape, x.index.order if order is None else order)
+        out = new(x.shape, x.index.order if order is None else order, self._moved_element([x]))
         self.write(out, x)
         return out
 
-    def as_float(self, x: Tensor) -> View:
-        """Between its inputs and its outputs, a model keeps the precision that it is computed in."""
+    def cast(self, x: Tensor, element: str) -> View:
+        """To a float type. A model that was asked for one type keeps it between its inputs and outputs."""
         x = as_view(x)
-        return self.copy(x) if "int" in x.storage.element else x
+        if self._moved_element([x]) == (element := self._asked or element):
+            return x
+        out = new(x.shape, x.index.order, element)
+        self.write(out, x)
+        return out
+
+    def computed_element(self, views: Sequence[View]) -> str:
+        """The type that an operation on these is computed in."""
+        if "int" in (element := self._moved_element(views)):
+            raise InputError(f"it computes with {element}; only floats are supported")
+        if element == "float16":
+            self.dtype = "f16"
+        return element
 
     def apply(self, operation: str, *operands: Operand) -> View:
         """One of `OPERATIONS`, with NumPy's broadcasting."""
         formula, order = _formula(operation, operands)
-        out = new(formula.shape, order)
+        out = new(formula.shape, order, self.computed_element(formula.views))
         self.steps.append(Step(self.node, out, formula))
         return out
 
@@ -67,12 +84,13 @@ class Graph:
         _check_size([shape[axis] for axis in taps])
         result = new([shape[axis] for axis in kept])
         ordered = formula.moved(lambda index: index.transposed(kept + taps))
-        out = self.produce(Reduction(operation, ordered, len(taps), result.storage), result.shape)
+        source = Reduction(operation, ordered, len(taps), result.storage)
+        out = self.produce(source, result.shape, self.computed_element(formula.views))
         return out.transpose([kept.index(axis) for axis in sorted(kept)])
 
-    def produce(self, source: Reduction | Conv, shape: Shape) -> View:
-        out = new(shape)
-        self.steps.append(Step(self.node, out, Formula.of(View(source.result, out.index)), source))
+    def produce(self, source: Reduction | Conv, shape: Shape, element: str, *, wide: bool = False) -> View:
+        out = new(shape, element=element)
+        self.steps.append(Step(self.node, out, Formula.of(View(source.result, out.index)), source, wide=wide))
         return out
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -90,9 +108,10 @@ class Graph:
             )
 
         # The copy keeps the axes in their order in memory if it can, so that a pixel shuffle stays NHWC.
-        out = new(wanted.shape, sorted(range(len(shape)), key=reach, reverse=True))
+        element = self._moved_element([x])
+        out = new(wanted.shape, sorted(range(len(shape)), key=reach, reverse=True), element)
         if not (target := out.through(wanted, old)):
-            out = new(wanted.shape)
+            out = new(wanted.shape, element=element)
             target = View(out.storage, old)
         self.write(target, x)
         return out
@@ -104,7 +123,7 @@ class Graph:
             raise InputError(f"the shapes {[view.shape for view in views]} differ outside axis {axis}")
         shape = list(views[0].shape)
         shape[axis] = sum(view.shape[axis] for view in views)
-        out, start = new(shape, _order(views, len(shape))), 0
+        out, start = new(shape, _order(views, len(shape)), self._moved_element(views)), 0
         for view in views:
             self.write(out.walked(axis, start, (view.shape[axis], 1)), view)
             start += view.shape[axis]
@@ -141,10 +160,17 @@ class Graph:
         entry = Index(indices.shape + x.shape[x.ndim - after :], table.index.strides + (0,) * after)
         return replace(x, lookups=(*x.lookups, Lookup(table.storage, entry.broadcast(x.shape), stride)))
 
+    def _moved_element(self, views: Sequence[View]) -> str:
+        """The type of a tensor that holds these values. Whole numbers stay whole numbers."""
+        stated = {view.storage.element for view in views if view.storage.values is None}
+        if whole := [element for element in stated if "int" in element]:
+            return min(whole)
+        return self._asked or ("float16" if stated == {"float16"} else "float32")
 
-def new(shape: Sequence[int], order: Sequence[int] | None = None) -> View:
+
+def new(shape: Sequence[int], order: Sequence[int] | None = None, element: str = "") -> View:
     _check_size(shape)
-    return View.new(shape, order)
+    return View.new(shape, order, element)
 
 
 def as_view(x: Tensor, order: Sequence[int] | None = None) -> View:
@@ -182,8 +208,6 @@ def _formula(operation: str, operands: Sequence[Operand]) -> tuple[Formula, list
     terms: list[Term] = []
     for x in operands:
         if isinstance(x, View):
-            if "int" in x.storage.element:
-                raise InputError(f"it computes with {x.storage.element}; only floats are supported")
             terms.append(x.broadcast(shape))
         elif (array := np.asarray(x)).size == 1:
             terms.append(float(array.astype(np.float32).item()))

@@ -7,11 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tuner.errors import InputError
-from tuner.kernels.core.tensor import ELEMENTS, ceil_div
-from tuner.kernels.operators.steps import Conv
+from tuner.kernels.core.operands import Array
+from tuner.kernels.core.tensor import ceil_div
+from tuner.kernels.operators.code import LARGEST_HALF
+from tuner.kernels.operators.steps import Apply, Conv, Formula, Reduction
 from tuner.kernels.operators.view import Index, View
 from tuner.model.graph.builder import Graph, Tensor, as_view, new, sliced
 from tuner.sources.convolution import convolution
+
+_SMALL_FOR_HALF = 2.0**-11  # a filter's weights lose digits in half if even its largest is under this
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,10 @@ class Window:
         return view
 
 
-def convolve(graph: Graph, x: Tensor, weights: Tensor, window: Window, groups: int = 1) -> View:
-    """`weights` are (out, in / groups, *kernel)."""
+def convolve(
+    graph: Graph, x: Tensor, weights: Tensor, window: Window, groups: int = 1, *, gaps: bool = False
+) -> View:
+    """`weights` are (out, in / groups, *kernel). `gaps` is as for `Conv`."""
     if isinstance(weights, View) or weights.ndim > 4:
         return convolve_by_reduction(graph, x, weights, window, groups)
     view, padding = _without_padding(as_view(x), window.padding)
@@ -57,19 +63,51 @@ def convolve(graph: Graph, x: Tensor, weights: Tensor, window: Window, groups: i
         layout="nhwc",
         bias=True,  # so that the layer is tuned with a typical epilogue
     )
-    order, element = [0, *range(2, view.ndim), 1], ELEMENTS[graph.dtype]
+    order, element = [0, *range(2, view.ndim), 1], graph.computed_element([view])
     as_needed = view.whole and view.index == Index.dense(view.shape, order) and view.storage.values is None
-    if not as_needed or view.storage.element not in ("", element):
+    if not as_needed or view.storage.element != element:
         view = graph.copy(view, order)
-    source = Conv(
-        replace(layer, dtype=graph.dtype),
-        view.storage,
-        weights.reshape(layer.weight_shape),
-        new(layer.output_shape).storage,
-    )
+    filters, scales, fits = weights.reshape(layer.weight_shape), None, True
+    if element == "float16":
+        layer, (filters, scales, fits) = replace(layer, dtype="f16"), _within_half(filters)
+    source = Conv(layer, view.storage, filters, new(layer.output_shape).storage, gaps)
     space = (layer.out_height, layer.out_width)[4 - view.ndim :]
-    out = graph.produce(source, (layer.batch, *space, layer.out_channels))
+    out = graph.produce(source, (layer.batch, *space, layer.out_channels), element, wide=not fits)
+    if scales is not None:
+        out = graph.apply("mul", out, scales)
     return out.transpose(np.argsort(order).tolist())
+
+
+def _within_half(weights: Array) -> tuple[Array, Array | None, bool]:
+    """The weights, what each filter's results must be multiplied by, and whether half can serve at all.
+
+    A few tiny filters, which trained networks often have, are scaled up by powers of two. If all are tiny,
+    so are the results, and then the layer needs float32 as much as one whose weights are too large.
+    """
+    if weights.dtype == np.float16:
+        return weights, None, True
+    largest = np.maximum(weights.max(axis=(1, 2, 3)), -weights.min(axis=(1, 2, 3)))
+    if largest.any() and not _SMALL_FOR_HALF <= largest.max() <= LARGEST_HALF:
+        return weights, None, False
+    if not (tiny := (largest > 0) & (largest < _SMALL_FOR_HALF)).any():
+        return weights, None, True
+    scales = np.ldexp(np.float32(1), np.maximum(np.frexp(largest)[1], -126) * tiny)
+    return weights / scales[:, None, None, None], scales, True
+
+
+def as_reduction(conv: Conv) -> Reduction:
+    """The same sums, for the plain kernel. A weight of zero hides a NaN if the layer has gaps."""
+    layer = conv.layer
+    groups, depth, graph = layer.groups, layer.group_in_channels, Graph(layer.dtype)
+    x = View(conv.input, Index.dense((layer.batch, layer.height, layer.width, groups, 1, depth)))
+    window = Window(layer.stride, layer.dilation, [layer.padding[:2], layer.padding[2:]])
+    patches = window.slide(graph, x.transpose((0, 3, 4, 5, 1, 2)), layer.kernel)
+    shape = (*layer.output_shape[:3], groups, layer.group_out_channels, *layer.kernel, depth)
+    filters = conv.weights.reshape(groups, -1, depth, *layer.kernel).transpose(0, 1, 3, 4, 2)
+    factors = (patches.transpose((0, 4, 6, 1, 2, 5, 7, 3)), as_view(filters, (2, 3, 4, 0, 1)))
+    product = Apply("weigh" if conv.gaps else "mul", (0, 1))
+    formula = Formula(shape, (*(factor.broadcast(shape) for factor in factors), product))
+    return Reduction("add", formula, 3, conv.result)
 
 
 def convolve_by_reduction(graph: Graph, x: Tensor, weights: Tensor, window: Window, groups: int) -> View:
@@ -113,7 +151,8 @@ def convolve_transposed(graph: Graph, x: Tensor, weights: Tensor, window: Window
     phases = sliced(phases, [slice(None)] * 3 + [slice(None, None, -1), slice(None)] * axes)
     phases = phases.transpose([0, *range(4, phases.ndim, 2), 2, 1, *range(3, phases.ndim, 2)])
     filters = graph.reshape(phases, (-1, inputs // groups, *split[::2]))
-    y: Tensor = convolve(graph, x, filters, Window([1] * axes, [1] * axes, padding), groups)
+    filled = math.prod(split) > math.prod(kernel)
+    y: Tensor = convolve(graph, x, filters, Window([1] * axes, [1] * axes, padding), groups, gaps=filled)
     batch, _, *space = y.shape
     y = graph.reshape(y, (batch, groups, *strides, outputs, *space))
     y = y.transpose([0, 1, 2 + axes, *(at for axis in range(axes) for at in (3 + axes + axis, 2 + axis))])

@@ -55,13 +55,14 @@ class ModelFile:
 
     @property
     def dtype(self) -> str:
-        """The type that it is computed in, unless the user names one."""
+        """The least precise type that it may be computed in, unless the user names one."""
         return "f16" if any(port.element == "float16" for port in self.inputs.values()) else "f32"
 
     def graph(
-        self, dtype: str, shapes: Mapping[str, tuple[int, ...]], settings: Mapping[str, Array]
+        self, dtype: str | None, shapes: Mapping[str, tuple[int, ...]], settings: Mapping[str, Array]
     ) -> Graph:
-        graph = Graph(dtype)
+        """Without a `dtype`, a file with a float16 input has each operation in the type that it states."""
+        graph = Graph(dtype or (None if self.dtype == "f16" else "f32"))
         for name, shape in shapes.items():
             with node(graph, name, self.inputs[name].label("input")):
                 graph.input(name, shape, self.inputs[name].element)

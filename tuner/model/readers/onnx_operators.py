@@ -128,7 +128,7 @@ def _cast(node: Node) -> Tensor:
         raise InputError(
             f"a cast to {TensorProto.DataType.Name(node.attribute('to')).lower()} is not supported"
         )
-    return node.graph.as_float(node.x)
+    return node.graph.cast(node.x, "float32" if node.attribute("to") == TensorProto.FLOAT else "float16")
 
 
 def _dropout(node: Node) -> Tensor:

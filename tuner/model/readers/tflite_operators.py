@@ -257,6 +257,6 @@ OPERATORS: dict[str, Callable[[Node], Tensor | list[Tensor]]] = {
     "DEPTH_TO_SPACE": lambda node: images.depth_to_space(
         node.graph, node.image, node.options.BlockSize(), channels_first=False
     ).transpose(_CHANNELS_LAST),
-    "CAST": lambda node: node.graph.as_float(node.x),
-    "DEQUANTIZE": lambda node: node.x,
+    "CAST": lambda node: node.graph.cast(node.x, "float32"),
+    "DEQUANTIZE": lambda node: node.graph.cast(node.x, "float32"),
 }

@@ -38,7 +38,7 @@
     EACH_RUN
         if ((pixel_of(block_m, RUN_M(r)) < ROWS) & (block_n * BLOCK_N + RUN_N(r) < OUT_C))
 #if FUSED
-            store_fused(out, runs[r], result_at(RUN_PLACE(r)));
+            store_fused(out, runs[r], result_at(RUN_PLACE(r)), epilogue);
 #else
             WRITE(OUT_TYPE, WRITE_WIDTH, out + result_at(RUN_PLACE(r)), runs[r]);
 #endif

@@ -1,0 +1,88 @@
+"""Comparing one step on a device with the interpreter, on random inputs and at a sample of its positions."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tuner.device.measure.measurer import Sampled
+from tuner.errors import Fault, Status
+from tuner.kernels.core.limits import PEAK_FACTOR, Limits
+from tuner.kernels.core.operands import Array
+from tuner.kernels.core.plan import Buffer
+from tuner.kernels.operators.code import LARGEST_HALF
+from tuner.kernels.operators.launches import count_taps
+from tuner.kernels.operators.steps import Conv, Reduction, Step
+from tuner.kernels.operators.view import Storage
+from tuner.model.interpreter import estimate, offsets
+from tuner.model.planning import SPARE_ELEMENTS
+
+_PATTERN = 65521  # values that repeat through an input. It is a prime, so that no stride meets it.
+_VECTOR = 16  # the most positions that one store writes
+_MOST_POSITIONS, _MOST_READS = 1 << 16, 1 << 19  # of a sample
+_HALF = np.finfo(np.float16)
+
+
+def patterns(inputs: Sequence[Buffer], *, signed: bool) -> list[Array]:
+    """For each input, random values that fill it when they are repeated."""
+    rng, found = np.random.default_rng(0), []
+    for buffer in inputs:
+        count = min(math.prod(buffer.shape), _PATTERN)
+        values = 2 * rng.standard_normal(count) if signed else rng.random(count)
+        found.append(
+            (rng.integers(128, size=count) if "int" in buffer.element else values).astype(buffer.element)
+        )
+    return found
+
+
+class StepCheck:
+    """`patterns` are the step's inputs, and `offsets` the places in its output that must be read."""
+
+    def __init__(self, step: Step, inputs: Sequence[Buffer]) -> None:
+        self._step, self._at = step, _positions(step)
+        self.patterns = patterns(inputs, signed=not step.operations & {"sqrt", "pow"})
+        self.offsets = offsets(step.out.index, self._at)
+
+    def judge(self, sampled: Sampled, limits: Limits) -> None:
+        """Raises Fault unless the errors are as small as rounding makes them."""
+        step, ours = self._step, sampled.values.astype(float)
+        if extra := sampled.unwritten - (step.out.storage.size + SPARE_ELEMENTS - step.out.size):
+            raise Fault(
+                Status.WRONG, f"it wrote {abs(extra):,} elements too {'few' if extra > 0 else 'many'}"
+            )
+        given = dict(zip(step.reads, self.patterns, strict=True))
+
+        def read(storage: Storage, places: Array) -> Array:
+            return np.take(given[storage], places % len(given[storage]))
+
+        values, errors = estimate(step, self._at, read, limits)
+        with np.errstate(all="ignore"):
+            known = np.isfinite(values + errors)
+            if (
+                sampled.values.dtype == np.float16
+            ):  # a guard spoils the whole vector of a value that overflows
+                errors = errors + np.abs(values) * float(_HALF.eps) + float(_HALF.smallest_subnormal)
+                fits = np.abs(values) + PEAK_FACTOR * errors < LARGEST_HALF
+                known &= ~np.isin(self._at // _VECTOR, self._at[~fits] // _VECTOR)
+            off = np.where(ours == values, 0, np.abs(ours - values) / errors)[known]
+        if off.size and not (off.max() <= PEAK_FACTOR and np.mean(off**2) <= 1):
+            worst = np.flatnonzero(known)[off.argmax()]
+            raise Fault(Status.WRONG, f"it gave {ours[worst]:.6g} for {values[worst]:.6g}")
+
+
+def _positions(step: Step) -> Array:
+    """Whole pixels of a convolution, or else whole vectors: the first, the last, and random others."""
+    source, run = step.source, _VECTOR
+    reads = run * _reads(step)
+    if isinstance(source, Conv):
+        run, reads = source.layer.out_channels, math.prod(source.layer.kernel) * source.layer.in_channels
+        reads *= _reads(step.before) if step.before else 1
+    runs = -(-step.out.size // run)
+    count = min(runs, max(min(_MOST_POSITIONS // run, _MOST_READS // reads), 1))
+    chosen = np.union1d([0, runs - 1], np.random.default_rng(0).choice(runs, count, replace=False))
+    at = (chosen[:, None] * run + np.arange(run)).ravel()
+    return np.asarray(at[at < step.out.size])
+
+
+def _reads(step: Step) -> int:
+    return count_taps(step.source) if isinstance(step.source, Reduction) else 1
