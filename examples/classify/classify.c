@@ -32,8 +32,9 @@ static void need(int condition, const char *problem) {
 
 static void check(tuner_rt_status status) { need(status == TUNER_RT_OK, error.message); }
 
-/* A bundle opens only on the device that it was made for, so try each. */
-static tuner_rt_bundle *open_bundle(const char *path) {
+/* A bundle opens only on the device that it was made for, so try each. Two drivers may offer that device, and
+ * `checked_only` passes over one that the bundle was not checked with. NULL if no device will do. */
+static tuner_rt_bundle *open_on_some_device(const char *path, int checked_only) {
     cl_platform_id platforms[16];
     cl_uint platform_count = 0;
     clGetPlatformIDs(16, platforms, &platform_count);
@@ -45,14 +46,25 @@ static tuner_rt_bundle *open_bundle(const char *path) {
             tuner_rt_bundle *bundle;
             if (!(context = clCreateContext(NULL, 1, &ids[i], NULL, NULL, NULL))) continue;
             queue = clCreateCommandQueue(context, ids[i], 0, NULL);
-            if (tuner_rt_open(path, queue, NULL, &bundle, &error) == TUNER_RT_OK) return bundle;
-            need(error.status == TUNER_RT_OTHER_DEVICE, error.message);
+            if (tuner_rt_open(path, queue, NULL, &bundle, &error) == TUNER_RT_OK) {
+                const tuner_rt_model_info *first = tuner_rt_model_at(bundle, 0);
+                if (!checked_only || (first && first->checked)) return bundle;
+                tuner_rt_close(bundle);
+            } else {
+                need(error.status == TUNER_RT_OTHER_DEVICE, error.message);
+            }
             clReleaseCommandQueue(queue);
             clReleaseContext(context);
         }
     }
-    need(0, error.status ? error.message : "there is no OpenCL device");
     return NULL;
+}
+
+static tuner_rt_bundle *open_bundle(const char *path) {
+    tuner_rt_bundle *bundle = open_on_some_device(path, 1);
+    if (!bundle) bundle = open_on_some_device(path, 0);
+    need(bundle != NULL, error.status ? error.message : "there is no OpenCL device");
+    return bundle;
 }
 
 /* Where the picture's row or column `at` starts, along an axis of the photo that has `length` pixels. */

@@ -45,8 +45,9 @@ struct Device {
     tuner_rt_bundle *bundle;
 };
 
-// A bundle opens only on the device that it was tuned for, so try each.
-Device open_bundle(const char *path) {
+// A bundle opens only on the device that it was tuned for, so try each. Two drivers may offer that device, and
+// the one that the bundle was checked with comes first.
+Device open_bundle(const char *path, bool checked_only = true) {
     cl_platform_id platforms[16];
     cl_uint platform_count = 0;
     check_cl(clGetPlatformIDs(16, platforms, &platform_count));
@@ -59,12 +60,18 @@ Device open_bundle(const char *path) {
             if (!device.context) continue;
             device.queue = clCreateCommandQueue(device.context, ids[i], 0, nullptr);
             tuner_rt_status status = tuner_rt_open(path, device.queue, nullptr, &device.bundle, &error);
-            if (status == TUNER_RT_OK) return device;
-            if (status != TUNER_RT_OTHER_DEVICE) check(status);
+            if (status == TUNER_RT_OK) {
+                const tuner_rt_entry *first = tuner_rt_entry_at(device.bundle, 0);
+                if (!checked_only || (first && first->checked)) return device;
+                tuner_rt_close(device.bundle);
+            } else if (status != TUNER_RT_OTHER_DEVICE) {
+                check(status);
+            }
             clReleaseCommandQueue(device.queue);
             clReleaseContext(device.context);
         }
     }
+    if (checked_only) return open_bundle(path, false);
     throw std::runtime_error(error.status ? error.message : "there is no OpenCL device");
 }
 

@@ -11,9 +11,9 @@ from tests.runtime.native import SANITIZED, compiled, opencl_environment, quick_
 def harness(tmp_path_factory, own_folders):
     program = compiled(Path(__file__).with_name("harness.c"), tmp_path_factory.mktemp("c") / "a", *SANITIZED)
 
-    def run(mode, folder, **environment):
-        environment = os.environ | opencl_environment() | environment
-        command = [program, mode, quick_cpu().target.platform]
+    def run(mode, folder, target=None, **environment):
+        environment, target = os.environ | opencl_environment() | environment, target or quick_cpu().target
+        command = [program, mode, target.platform, target.driver]
         done = subprocess.run(
             command, cwd=folder, env=environment, capture_output=True, text=True, check=False
         )

@@ -1,7 +1,7 @@
 /* Uses a bundle as a program would, for the tests beside it. It takes the runtime's OpenCL routines as its own.
  *
- *     harness run|epilogues|misuse PLATFORM    in a folder with plans.bin, and N.weights and so on for entry N
- *     harness models|model-misuse PLATFORM     the same for model N; see harness_models.c
+ *     harness run|epilogues|misuse PLATFORM DRIVER    in a folder with plans.bin, and N.weights and so on for entry N
+ *     harness models|model-misuse PLATFORM DRIVER     the same for model N; see harness_models.c
  */
 #include "tuner_runtime.c"
 
@@ -19,14 +19,23 @@ static tuner_rt_bundle *bundle;
 static unsigned char *files[16 * MOST];
 static size_t file_count;
 
-static void open_queue(const char *wanted) {
+static int says(device *cpu, ocl_platform platform, uint32_t what, const char *wanted) {
+    char text[256];
+    return !info_text(cpu, platform, what, text, sizeof text, NULL) && !strcmp(text, wanted);
+}
+
+/* Two installations of one runtime share their platform's name, and only the driver's version tells them apart. */
+static void open_queue(const char *platform, const char *driver) {
+    static device cpu;
     ocl_platform platforms[16];
     uint32_t count;
-    char name[256];
     MUST(!load_opencl(&cl, NULL, &problem) && !cl.clGetPlatformIDs(16, platforms, &count));
-    while (count-- && !id)
-        if (!cl.clGetPlatformInfo(platforms[count], OCL_PLATFORM_NAME, sizeof name, name, NULL) && !strcmp(name, wanted))
-            cl.clGetDeviceIDs(platforms[count], 2, 1, &id, NULL);
+    cpu.cl = cl;
+    for (uint32_t p = 0; p < count && p < 16 && !id; p++)
+        if (says(&cpu, platforms[p], OCL_PLATFORM_NAME, platform) && !cl.clGetDeviceIDs(platforms[p], 2, 1, &cpu.id, NULL) &&
+            says(&cpu, NULL, OCL_DRIVER_VERSION, driver))
+            id = cpu.id;
+    MUST(id || !FAIL(&problem, TUNER_RT_OTHER_DEVICE, "there is no such device"));
     MUST(context = cl.clCreateContext(NULL, 1, &id, NULL, NULL, NULL));
     MUST(queue = cl.clCreateCommandQueue(context, id, 0, NULL));
 }
@@ -218,8 +227,8 @@ COUNTED(int32_t, clReleaseProgram, (ocl_program p), (p), -1)
 #include "harness_models.c"
 
 int main(int argc, char **argv) {
-    MUST(argc == 3);
-    open_queue(argv[2]);
+    MUST(argc == 4);
+    open_queue(argv[2], argv[3]);
     MUST(!tuner_rt_open("plans.bin", queue, NULL, &bundle, &problem));
 #define WATCH(name) bundle->device.cl.name = counted_##name
     WATCH(clCreateBuffer), WATCH(clCreateSubBuffer), WATCH(clCreateImage), WATCH(clCreateKernel);

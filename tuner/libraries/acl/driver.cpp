@@ -1,6 +1,6 @@
 // Runs ACL's convolution functions for the tuner, through ACL's public headers alone.
 //
-//   driver PLATFORM DEVICE
+//   driver PLATFORM DEVICE DRIVER_VERSION
 //
 // Each line of input is a command, and gets a line that starts with "ok", "refused" or "error". During a command, the
 // driver may ask for a built program or hand one over. driver.py is the other end.
@@ -286,7 +286,7 @@ static string answer(const string &command, std::istream &in, std::unique_ptr<La
 }
 
 // Returns ACL's name for the GPU, whether it can read a buffer as an image, and its own version.
-static string open(const string &platform_name, const string &device_name) {
+static string open(const string &platform_name, const string &device_name, const string &version) {
     if (!opencl_is_available()) throw std::runtime_error("it cannot load OpenCL");
     std::vector<cl::Platform> platforms;
     cl::Platform::get(&platforms);
@@ -295,6 +295,7 @@ static string open(const string &platform_name, const string &device_name) {
         if (platform.getInfo<CL_PLATFORM_NAME>().find(platform_name) != string::npos) platform.getDevices(CL_DEVICE_TYPE_ALL, &devices);
         for (cl::Device &device : devices) {
             if (device.getInfo<CL_DEVICE_NAME>().find(device_name) == string::npos) continue;
+            if (device.getInfo<CL_DRIVER_VERSION>().find(version) == string::npos) continue;
             cl::Context context(device);
             CLScheduler::get().default_init_with_context(device, context);
             use_the_tuners_cache();
@@ -321,7 +322,7 @@ int main(int, char **argv) {
     replies = fdopen(dup(1), "wb");
     dup2(2, 1);  // drivers print
     std::unique_ptr<Layer> layer;
-    reply([&] { return open(argv[1], argv[2]); });
+    reply([&] { return open(argv[1], argv[2], argv[3]); });
     for (string line, command; std::getline(std::cin, line);) {
         std::istringstream in(line);
         in >> command;

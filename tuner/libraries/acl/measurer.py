@@ -32,7 +32,7 @@ from tuner.libraries.acl.methods import Request
 def attach(device: Device, path: Path | None) -> Device:
     """The device under a name that has ACL's version. Raises Fault if ACL cannot open it."""
     target = device.target
-    command = (str(built_driver(path)), target.platform, target.name)
+    command = (str(built_driver(path)), target.platform, target.name, target.driver)
     device = replace(device, target=replace(target, library="acl"), command=command)
     with LocalChild(library="acl") as child:
         gpu, images, about = child.call(START_DEADLINE, LibraryMeasurer.greeting, device).split(" ", 2)  # type: ignore[arg-type]
