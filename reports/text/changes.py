@@ -139,6 +139,7 @@ def _document(comparison: Comparison) -> dict[str, Any]:
         "max_slowdown": comparison.max_slowdown,
         "before": comparison.sides[0],
         "after": comparison.sides[1],
+        "notes": list(comparison.notes),
         "totals": [asdict(total) for total in _totals(comparison)],
         "layers": [
             {

@@ -17,6 +17,7 @@ from tuner.errors import NotApplicable, Status
 from tuner.kernels import methods
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.tensor import Task
+from tuner.sweep import check as checking
 
 pytestmark = pytest.mark.slow
 LAYER = Layer(12, 12, 8, 8, (3, 3), padding=1, name="body")
@@ -52,7 +53,9 @@ def run(monkeypatch, capsys, recwarn):
 
 
 @pytest.fixture
-def check(run, db):
+def check(run, db, monkeypatch):
+    """The device counts as quiet, however busy the machine that runs the tests is."""
+    monkeypatch.setattr(checking, "present_slowdown", lambda *_: 1.0)
     return lambda *flags, code: run("check", "--db", db, "--cooldown", "0", *GENEROUS, *flags, code=code)
 
 

@@ -21,18 +21,21 @@ from tuner.device.lock import exclusive
 from tuner.device.measure.processes import DeviceProcesses, default_jobs
 from tuner.errors import InputError, NotApplicable, Status
 from tuner.kernels.core.conditions import OwnMethods
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import code_hash, default_methods, loaded_names, make_plan, not_loaded
 from tuner.kernels.methods.stored_params import params_today, plan_today
 from tuner.reports.analysis.changes import Breakage, Change, Comparison, Verdict, check_max_slowdown
+from tuner.reports.analysis.names import labeller
 from tuner.reports.wording import counted
 from tuner.results.devices import Scope, results_from
 from tuner.results.layers import LayerResult
 from tuner.results.picking import judge, pick, time_us
 from tuner.selection.derive import refit
 from tuner.sweep.finals.rounds import Finals
-from tuner.sweep.peak_rates import update_peak_rates
+from tuner.sweep.finals.slowed import is_slower, with_good_times
+from tuner.sweep.peak_rates import present_slowdown, update_peak_rates
 from tuner.sweep.progress import Bar, Progress
 from tuner.sweep.settings import Settings
 from tuner.sweep.trials import Trials
@@ -40,6 +43,21 @@ from tuner.table.baseline import is_table, open_results
 
 _RETIMINGS = 2  # of a layer that seems too slow or too noisy, since a busy moment must not fail a check
 _GONE = Outcome(status=Status.NOT_APPLICABLE, message="today's kernels have no configuration like it")
+_SLOWED = 1.3  # times slower than its peak rate. A quiet device's probe varies by less.
+_UNEXPLAINED = 10  # a layer that has slowed this many times more than the device has a cause of its own
+_LISTED = 5  # layers
+_UNCHANGED = (
+    "Slower times were not stored for {layers}: the kernels and the driver are the same, so the device is "
+    "slowed. Check again on a quiet machine. If it stays this slow, sweep into a new database."
+)
+_BELOW_PEAK = (
+    "Nothing was stored for {layers}: the device is also slower than its stored peak rate. Check again on a "
+    "quiet machine. If it stays this slow, `tuner sweep` stores the times."
+)
+_BROKEN = (
+    "The device is slower than its stored peak rate, but {layers} had to be stored, since a result broke. "
+    "Check again on a quiet machine."
+)
 
 
 class _Rerun(NamedTuple):
@@ -81,19 +99,20 @@ def recheck(
             Bar(shown=True) as bar,
         ):
             checker, done = _Checker(Trials(processes, notes, settings), store, max_slowdown), 0
-            winners = []
+            winners, stored = [], False
             for result in won:
                 reruns = checker.rerun(result, _baseline(evidence[result.layer]) if update else [])
                 changes.append(checker.change(result, reruns))
                 if update:
-                    checker.keep(evidence[result.layer], reruns)
+                    stored |= checker.keep(evidence[result.layer], reruns)
                     winners += [one.today for one in reruns if one.today.outcome.ran]
                 done += len(reruns)
                 to_do = done / len(changes) * (len(won) - len(changes))
                 bar.show(Progress("checking", done, to_do, 0, math.inf))
-            if update and device.target.runs_ours:
+            # Stored rates only ever rise, but a new driver's first ones would be those of the slowed device.
+            if stored and device.target.runs_ours and (store.peak_rates(device.target) or not checker.slowed):
                 update_peak_rates(processes, store, winners)
-        if update:
+        if stored:
             refit(store, device.target)
     drivers = ", ".join(sorted({result.driver for result in won}))
     return Comparison(
@@ -102,7 +121,7 @@ def recheck(
         changes=changes,
         networks=found[0].networks,
         max_slowdown=max_slowdown,
-        notes=[] if is_table(db) else _advice(won, changes, update),
+        notes=[] if is_table(db) else _advice(won, changes, checker.slowed if update else None),
     )
 
 
@@ -133,6 +152,7 @@ class _Checker:
     def __init__(self, trials: Trials, store: Store, max_slowdown: float) -> None:
         self._trials, self._store, self._max_slowdown = trials, store, max_slowdown
         self._target, self._finals = trials.target, Finals(trials)
+        self.slowed: dict[Layer, str] = {}  # why some of a layer's times were not stored
 
     def rerun(self, result: LayerResult, extra: Sequence[Finalist]) -> list[_Rerun]:
         """The winner first. What had already failed is not run again: it may have hung the device."""
@@ -165,30 +185,44 @@ class _Checker:
         return reruns
 
     def change(self, result: LayerResult, reruns: Sequence[_Rerun]) -> Change:
-        """Any finalist that breaks fails the check, but not a runner-up that has left the search space."""
         limits, winner = self._trials.settings.limits, reruns[0]
-        broken = [
-            Breakage.of(one.today, limits)
-            for one in reruns
-            if (one.today.outcome is not _GONE or one is winner)
-            and judge(one.today, limits) is not Status.OK
-            and (judge(one.stored, limits) is Status.OK or one.today.outcome.status is Status.WRONG)
-        ]
         compare = partial(
             Change, result.layer, max_slowdown=self._max_slowdown, on_cpu=self._target.kind == "cpu"
         )
         after = pick([winner.today], limits, self._target)
         best = pick((one.today for one in reruns), limits, self._target)
         overtaken = best is not None and (after is None or compare(after, best).faster)
-        return compare(winner.stored, after, broken, best if overtaken else None)
+        return compare(winner.stored, after, self._breakages(reruns), best if overtaken else None)
 
-    def keep(self, evidence: Evidence, reruns: Sequence[_Rerun]) -> None:
-        """Stores the layer's new round, with the failures and refusals that still hold."""
+    def _breakages(self, reruns: Sequence[_Rerun]) -> list[Breakage]:
+        """Any finalist that breaks fails the check, but not a runner-up that has left the search space."""
+        limits = self._trials.settings.limits
+        return [
+            Breakage.of(one.today, limits)
+            for one in reruns
+            if (one.today.outcome is not _GONE or one is reruns[0])
+            and judge(one.today, limits) is not Status.OK
+            and (judge(one.stored, limits) is Status.OK or one.today.outcome.status is Status.WRONG)
+        ]
+
+    def keep(self, evidence: Evidence, reruns: Sequence[_Rerun]) -> bool:
+        """Stores the layer's new round, with the failures and refusals that still hold, and says if it did.
+
+        What has broken is stored even on a slowed device, since it must not stay in the table.
+        """
         store, target, layer = self._store, self._target, evidence.layer
+        if self._blames_device(evidence, reruns):
+            if not self._breakages(reruns):
+                self.slowed[layer] = _BELOW_PEAK
+                return False
+            self.slowed[layer] = _BROKEN
         today = {one.today.trial.uuid: one.today for one in reruns if one.today.outcome is not _GONE}
         # A trial that is new has had no screening, so its result here stands for that.
         finalists = [replace(one, trial=replace(one.trial, outcome=one.outcome)) for one in today.values()]
         kept = store.finalists(target, layer)
+        timed, finalists = finalists, with_good_times(finalists, kept)
+        if finalists != timed:
+            self.slowed.setdefault(layer, _UNCHANGED)
         finalists += [
             one for one in kept if not one.outcome.ran or one.trial.method in _not_loaded(evidence.own)
         ]
@@ -196,6 +230,21 @@ class _Checker:
         for method, miss in evidence.nearest_misses.items():
             if _still_too_large(miss, target) and not store.trials(target, layer, method):
                 store.add_trial(target, replace(miss, code_hash=code_hash(), uuid=str(uuid4())))
+        return True
+
+    def _blames_device(self, evidence: Evidence, reruns: Sequence[_Rerun]) -> bool:
+        """Whether finalists with a new driver or kernel are slower because the device is, just now."""
+        slower = [
+            (old, new)
+            for old, new in reruns
+            if old.trial.uuid != new.trial.uuid and old in evidence.finalists and is_slower(old, new)
+        ]
+        if not slower:
+            return False
+        rates = self._store.peak_rates(self._target) or self._store.peak_rates(evidence.target)
+        device = present_slowdown(self._trials.processes, rates, max(time_us(old) for old, _ in slower))
+        least = min(time_us(new) / time_us(old) for old, new in slower)
+        return device > _SLOWED and least < _UNEXPLAINED * device
 
     def _trials_today(self, old_trials: Sequence[Trial]) -> list[Trial | None]:
         """A trial belongs to one driver and one plan, so a change of either makes a new trial."""
@@ -246,11 +295,25 @@ def _baseline(evidence: Evidence) -> list[Finalist]:
     return [Finalist(trial, trial.outcome) for trial in defaults[:1] if trial.uuid not in listed]
 
 
-def _advice(won: Sequence[LayerResult], changes: Sequence[Change], update: bool) -> list[str]:
+def _advice(
+    won: Sequence[LayerResult], changes: Sequence[Change], slowed: Mapping[Layer, str] | None
+) -> list[str]:
+    """`slowed` is None without `--update`."""
     failed = any(one.breakages or one.too_slow for one in changes)
     sweep = " `tuner sweep` searches for better configurations." * failed
-    if update:
-        return [f"Stored today's results for {counted(len(won), 'layer')}. Export the table again.{sweep}"]
+    if slowed is not None:
+        notes, label = [], labeller([one.layer for one in won])
+        if whole := len(won) - len(slowed):
+            notes.append(
+                f"Stored today's results for {counted(whole, 'layer')}. Export the table again.{sweep}"
+            )
+        for why in dict.fromkeys(slowed.values()):
+            names = [label(layer) for layer in slowed if slowed[layer] == why]
+            some = ", ".join(names[:_LISTED] + ["..."] * (len(names) > _LISTED))
+            notes.append(why.format(layers=f"{counted(len(names), 'layer')} ({some})"))
+        if not whole and any(one.breakages for one in changes):
+            notes.append(f"What broke was stored. Export the table again.{sweep}")
+        return notes
     if any(one.verdict is Verdict.INCONCLUSIVE for one in changes):
         sweep += " Run it on a quiet machine if it is the stored times that are noisy."
     if (

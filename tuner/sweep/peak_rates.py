@@ -18,6 +18,7 @@ from tuner.sweep.store_protocol import SweepStore
 
 _ANY_LAYER = Layer(1, 1, 1, 1, (1, 1))  # timing needs one; these plans touch only their workspace
 _RUN_US, _RUN_LAUNCHES = 1000, 40  # a run is as long as both, so that its launch hardly counts
+_LONGEST_US = 50_000  # far within a watchdog's limit
 _TIMING_S = 0.25
 
 
@@ -38,6 +39,24 @@ def update_peak_rates(processes: DeviceProcesses, store: SweepStore, winners: It
     for name in new.keys() & old.keys():
         new[name] = (min if name == "launch_us" else max)(new[name], old[name])
     store.set_peak_rates(target, new)
+
+
+def present_slowdown(processes: DeviceProcesses, peak_rates: PeakRates, run_us: float) -> float:
+    """Returns how many times slower than its stored rate the device computes now, or 1 if that is unknown.
+
+    The probe lasts longer than `run_us`, since a short one could slip between the pauses of a busy machine.
+    """
+    if "f32" not in peak_rates:
+        return 1.0
+    target, rate = processes.device.target, peak_rates["f32"] * 1e3
+    lasting_us = min(2 * max(run_us, _RUN_US, _RUN_LAUNCHES * peak_rates["launch_us"]), _LONGEST_US)
+    rounds = math.ceil(lasting_us * rate / arithmetic_plan("f32", 1, target).operations)
+    plan = arithmetic_plan("f32", min(rounds, 2**31 - 1), target)
+    try:
+        (taken_us,) = _times_us(processes, [plan])
+    except Fault:
+        return 1.0
+    return taken_us * rate / plan.operations
 
 
 def _beats(winner: Finalist, peak_rates: PeakRates, target: Target) -> bool:

@@ -166,6 +166,7 @@ class LayerSearch:
         # Of the last round. Those of a user's method that is not loaded pass into the next as they are.
         self.finalists = {one.trial.uuid: one for one in past.finalists if one.trial.method in loaded}
         self.not_loaded = [one for one in past.finalists if one.trial.uuid not in self.finalists]
+        self.earlier = past.finalists  # as an earlier sweep left them
         self.provisional = False  # that round was brief, and builders may have kept the host busy
         # A method that this sweep leaves out keeps its place in the finals.
         self.placed = {one.trial.method for one in (*past.finalists, *past.stale) if one.outcome.ran}

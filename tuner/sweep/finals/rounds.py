@@ -17,9 +17,9 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.methods import make_plan
 from tuner.kernels.probes.peak_rates import highest_rate
 from tuner.results.picking import SHORT_US
+from tuner.sweep.finals.slowed import DRIFT
 from tuner.sweep.trials import Trials, moving_s
 
-_DRIFT = 0.15
 _TIMING_S = 1.0  # for one layer's finalists, once each has had three rounds
 
 
@@ -74,10 +74,10 @@ class Finals:
     ) -> list[Outcome]:
         """Finalists that are slower than when screened mean a hot device: wait, and time them again."""
         outcomes, rest_s = self._time(trials, plans, until), self._settings.cooldown_s
-        if self._cooling and _slowdown(trials, outcomes) > _DRIFT and time.monotonic() + rest_s < until:
+        if self._cooling and _slowdown(trials, outcomes) > DRIFT and time.monotonic() + rest_s < until:
             sleep(rest_s)
             outcomes = min(outcomes, self._time(trials, plans, until), key=lambda own: _slowdown(trials, own))
-            if (slowdown := _slowdown(trials, outcomes)) > _DRIFT:
+            if (slowdown := _slowdown(trials, outcomes)) > DRIFT:
                 self._cooling = False  # it does not help, so later layers do not wait
                 warnings.warn(
                     f"the device is {slowdown:.0%} slower than earlier, even after a rest of {rest_s:g} s; "

@@ -12,6 +12,7 @@ from tuner.errors import Fault, Status
 from tuner.results.picking import judge
 from tuner.sweep.finals.rounds import Finals
 from tuner.sweep.finals.shortlist import Shortlist, shortlist
+from tuner.sweep.finals.slowed import with_good_times
 from tuner.sweep.searches import LayerSearch, score_us
 from tuner.sweep.trials import Trials
 
@@ -40,6 +41,7 @@ class Schedule:
         self._closed_at: dict[LayerSearch, int] = {}  # the number of trials at its closing finals
         self._started = time.monotonic()
         self._guessed_s = self._taken_s = 0.2  # summed over the finals so far, to correct later guesses
+        self._warned = False  # that the device is slowed
         self.spent_s = 0.0
 
     def prepare(self, search: LayerSearch) -> None:
@@ -111,7 +113,7 @@ class Schedule:
             self._await_reference(search)
             guessed_s, began = _guess_s(search, trials), time.monotonic()
             checked = {uuid: one.outcome for uuid, one in search.finalists.items() if one.outcome.ran}
-            finalists = self._finals.hold(trials, checked, until)
+            finalists = self._unless_slowed(search, self._finals.hold(trials, checked, until))
             self._guessed_s, self._taken_s = (
                 self._guessed_s + guessed_s,
                 self._taken_s + time.monotonic() - began,
@@ -126,6 +128,18 @@ class Schedule:
             self._shortlists.pop(search)
             failed, reference_s = bool(rejected), 0.0
         self.spent_s += time.monotonic() - started
+
+    def _unless_slowed(self, search: LayerSearch, timed: list[Finalist]) -> list[Finalist]:
+        """Only an earlier sweep's times are kept. This one's early finals give way to its closing ones."""
+        finalists = with_good_times(timed, search.earlier)
+        if finalists != timed and not self._warned:
+            self._warned = True
+            warnings.warn(
+                "some finalists are slower than in an earlier sweep, and keep their earlier times; "
+                "`tuner check --update` times them beside the new ones, once the machine is quiet",
+                stacklevel=1,
+            )
+        return finalists
 
     def _await_reference(self, search: LayerSearch) -> None:
         with suppress(Fault):  # each finalist meets it again, and stores it
