@@ -8,9 +8,11 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+from tuner.db.network_names import set_labels
 from tuner.db.store import Store
 from tuner.errors import InputError
 from tuner.kernels.core.layer import one_of
+from tuner.paths import file_labels
 from tuner.reports.analysis.frames import JSON_COLUMNS, network_frame, network_totals, results_frame, spent_us
 from tuner.reports.analysis.layer_filter import EVERY_LAYER, LayerFilter
 from tuner.reports.analysis.names import Labeller, labeller, short_label
@@ -52,6 +54,7 @@ def make_report(
     with Store(db) as store:
         devices, several = gather(store, scope), len(store.targets()) > 1
         nothing = "No stored result matches the filters." if store.targets() else _EMPTY
+        command = partial(_on_sets, command, set_labels(store.networks(), scope.sets) if scope.sets else [])
         searches = [read_searches(store, results) for results in devices if format_ == "html"]
     if not devices and format_ not in ("text", "markdown"):
         warnings.warn(nothing, stacklevel=2)
@@ -92,6 +95,11 @@ def _narrowed(results: DeviceResults, wanted: LayerFilter) -> DeviceResults:
     return replace(results, by_layer=[by_layer[layer] for layer in chosen], networks=())
 
 
+def _on_sets(command: Command, sets: Sequence[str], name: str, *words: str) -> str:
+    chosen = [word for one in sets for word in ("--set", one) if name in ("report", "check")]
+    return command(name, *words, *chosen)
+
+
 def _on_device(command: Command, results: DeviceResults, name: str, *words: str) -> str:
     """A sweep chooses among the machine's devices, whose names do not mention a library."""
     name_here = results.target.name.rpartition(" with ")[0] if results.target.library else results.target.name
@@ -100,7 +108,8 @@ def _on_device(command: Command, results: DeviceResults, name: str, *words: str)
 
 
 def _assess(results: DeviceResults, own_rules: Mapping[str, Chooser]) -> list[Selection]:
-    rules = {name: checked(name, choose, results.methods) for name, choose in own_rules.items()}
+    labels = file_labels(own_rules)
+    rules = {labels[name]: checked(name, choose, results.methods) for name, choose in own_rules.items()}
     for name, choose in rules.items():
         layers = [result.layer for result in results.by_layer if result.winner]
         if missing := sum(choose(layer) is None for layer in layers):

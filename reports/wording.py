@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tuner.db.records import Finalist, Trial
 from tuner.errors import Status
 from tuner.kernels.core.limits import PEAK_FACTOR, Limits, format_size
+from tuner.paths import without_folders
 from tuner.results.layers import MethodResult
 
 
@@ -75,6 +76,6 @@ def cause(entry: MethodResult, limits: Limits) -> str:
 
 
 def brief(message: str) -> str:
-    """The start of a driver's message."""
-    first_line = message.strip().partition("\n")[0]
+    """The start of a driver's message, without the folders of its paths."""
+    first_line = without_folders(message.strip().partition("\n")[0])
     return first_line if len(first_line) <= 200 else first_line[:200].rsplit(" ", 1)[0] + " ..."

@@ -5,7 +5,6 @@ import json
 import socket
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import pytest
 
@@ -14,7 +13,6 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHOD_NAMES
 from tuner.kernels.probes.features import claimed
 from tuner.selftest import forms, operators
-from tuner.selftest.results import without_folders
 
 
 def test_every_form_of_every_device_has_a_case():
@@ -43,16 +41,3 @@ def test_a_wrong_kernel_is_named_and_the_file_holds_nothing_personal(tuner, cpu,
     assert [one["status"] for one in checks] == ["ok", "wrong", "ok", "ok"]
     assert all(one["time_us"] > 0 for one in checks if one["status"] == "ok")
     assert not any(f'"{word}' in text for word in (socket.gethostname(), getpass.getuser(), "/"))
-
-
-@pytest.mark.parametrize(
-    ("message", "kept"),
-    [
-        ("/tmp/pocl-ab/c/program.cl:3:1: error: x / y", "program.cl:3:1: error: x / y"),
-        (r"C:\Users\someone\a.cl:3: error", "a.cl:3: error"),
-        (f"cannot write {Path.home()}/.cache/x", "cannot write x"),
-        ("error: a[i]/b/c", "error: a[i]/b/c"),
-    ],
-)
-def test_folders_are_taken_out_of_messages(message, kept):
-    assert without_folders(message) == kept

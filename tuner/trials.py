@@ -18,6 +18,7 @@ from tuner.errors import InputError, Status
 from tuner.kernels.core.layer import COLUMNS, Layer, one_of
 from tuner.kernels.core.network import distinct
 from tuner.kernels.core.target import Target
+from tuner.paths import without_folders
 from tuner.results.devices import Scope
 
 if TYPE_CHECKING:
@@ -107,6 +108,7 @@ def _rows(store: Store, target: Target) -> list[Row]:
     for row in rows:
         search = row["layer"], row["method"]
         row |= about | {"name": names.get(row["layer"], ""), "number": counts[search]}
+        row["message"] = without_folders(row["message"])
         row["outdated"] = row["code_hash"] != latest.get(search)
         counts[search] += 1
     return rows

@@ -13,10 +13,18 @@ from tuner.kernels.core.layer import one_of
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.space import AS_WRITTEN, Parameter, Params
 from tuner.kernels.methods import METHOD_NAMES
+from tuner.paths import file_label, without_folders
 
 ALL = "all"  # stands for our five methods
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_QUOTES_PATHS = re.compile(
+    r'(?P<directive>^[ \t]*#[ \t]*(?:line[ \t]+)?\d+[ \t]+)"(?P<file>[^"\n]*)"'
+    r'|^[ \t]*#[ \t]*include[ \t]*["<](?P<included>(?:/|[A-Za-z]:)[^">\n]*)'
+    r"|(?P<comment>//[^\n]*|/\*[\s\S]*?\*/)"
+    r'|"(?:\\.|[^"\\\n])*"',  # a string, in which no comment starts
+    re.MULTILINE,
+)
 _SPECIAL = ("form", "tile", "tf32", AS_WRITTEN, *Limits().forbidden)  # the search and the limits read these
 _NOTHING_TO_TUNE = {"UNTUNED": [1]}  # a trial with no parameters would stand for a refusal
 
@@ -89,7 +97,19 @@ def located_source(source: str | os.PathLike[str], defined_in: Path | None, name
 
 def _from_line(line: int, file: str, source: str) -> str:
     shown = re.sub(r"[^\w .+-]", "_", file)
-    return f'#line {line} "{shown}"\n{source}\n'
+    return f'#line {line} "{shown}"\n{_QUOTES_PATHS.sub(_anonymous, source)}\n'
+
+
+def _anonymous(found: re.Match[str]) -> str:
+    """Bundles and `tuner source` carry the text to others, so it must name no folder of this machine."""
+    if found["included"]:
+        raise InputError(f"the source must be self-contained, but it includes {found['included']}")
+    if found["directive"]:
+        return f'{found["directive"]}"{file_label(found["file"])}"'
+    if comment := found["comment"]:
+        end = len(comment) - 2 * comment.startswith("/*")
+        return comment[:2] + without_folders(comment[2:end]) + comment[end:]
+    return found[0]
 
 
 def shown_path(file: Path | None) -> str:

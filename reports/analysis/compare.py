@@ -5,12 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.db.backend.address import is_url, masked
+from tuner.db.backend.location import locate
 from tuner.db.devices import device_label, one_device
 from tuner.db.store import Store
 from tuner.errors import InputError, Status
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
-from tuner.kernels.core.network import Network
+from tuner.kernels.core.network import Network, distinct
 from tuner.kernels.core.target import Target
+from tuner.paths import file_labels
 from tuner.reports.analysis.changes import Breakage, Change, Comparison, check_max_slowdown
 from tuner.reports.wording import cause, counted
 from tuner.results.devices import DeviceResults, Scope, results_from
@@ -30,7 +33,7 @@ def compare(
         raise InputError("give --device once for both sides, or twice: for A and then for B")
     scope = replace(scope, limits=limits_of(a, limits_of(b, scope.limits)))
     first, last = (devices[0], devices[-1]) if devices else (None, None)
-    (label_a, before), (label_b, after) = _side(a, db, first, scope), _side(b, db, last, scope)
+    before, after = _side(a, db, first, scope), _side(b, db, last, scope)
     old, new = ({one.layer: one for one in side.by_layer} for side in (before, after))
     on_cpu = "cpu" in (before.target.kind, after.target.kind)
     changes = [
@@ -41,23 +44,22 @@ def compare(
         raise InputError(
             f"{masked(a)} and {masked(b)} have no measured layer in common; sweep the same layers on both"
         )
-    networks: dict[str, Network] = {one.name: one for one in (*after.networks, *before.networks)}
     notes = [
         f"{name} has {counted(count, 'winner')} from another driver, not measured again since."
         for name, side in (("A", before), ("B", after))
         if (count := sum(bool(one.winner) and one.driver != side.target.driver for one in side.by_layer))
     ]
     return Comparison(
-        sides=(label_a, label_b),
+        sides=_side_labels((a, before), (b, after)),
         columns=("A", "B"),
         changes=changes,
-        networks=list(networks.values()),
+        networks=_networks(before.networks, after.networks),
         max_slowdown=max_slowdown,
         notes=notes,
     )
 
 
-def _side(text: str, db: str, device: str | None, scope: Scope) -> tuple[str, DeviceResults]:
+def _side(text: str, db: str, device: str | None, scope: Scope) -> DeviceResults:
     whole = _is_database(text)
     if not whole and not _is_database(db):
         raise InputError(f"there is no database at {text}, nor one at {db} in which it could name a device")
@@ -65,10 +67,37 @@ def _side(text: str, db: str, device: str | None, scope: Scope) -> tuple[str, De
         target, exact = (one_device(store.targets(), device), False) if whole else _named(store, text, device)
         evidence = [one for one in store.evidence(target) if not exact or one.target == target]
         found = results_from(store, scope, {target: evidence})
-    shown = masked(text)
     if not found:
-        raise InputError(f"no result of {shown} matches the filters")
-    return _label(target, found[0].label) + f", in {shown}" * whole, found[0]
+        raise InputError(f"no result of {masked(text)} matches the filters")
+    return found[0]
+
+
+def _side_labels(*sides: tuple[str, DeviceResults]) -> tuple[str, str]:
+    """Each side is a device and driver, and the database or table if the user named one."""
+    located = {text: locate(text) for text, _ in sides if _is_database(text)}
+    places = {text: str(one.path or one.label) for text, one in located.items()}
+    files = file_labels(places.values())
+    first, second = (
+        _label(side.target, side.label) + (f", in {files[places[text]]}" if text in places else "")
+        for text, side in sides
+    )
+    return first, second
+
+
+def _networks(before: Sequence[Network], after: Sequence[Network]) -> list[Network]:
+    """A name that stands for other layers on each side is two networks."""
+    old, new = ({one.name: one for one in side} for side in (before, after))
+    found = []
+    for name, network in (new | old).items():
+        if name in new and _uses(new[name]) != _uses(network):
+            found += [replace(network, name=f"{name}, in A"), replace(new[name], name=f"{name}, in B")]
+        else:
+            found.append(network)
+    return found
+
+
+def _uses(network: Network) -> dict[Layer, int]:
+    return {layer: layer.count for layer in distinct(network.layers)}
 
 
 def _is_database(text: str) -> bool:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from tuner.kernels.core.layer import COLUMNS, Layer
 from tuner.kernels.core.network import Network, distinct
+from tuner.paths import without_folders
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import LayerResult, MethodResult
 
@@ -102,7 +103,7 @@ def result_row(results: DeviceResults, result: LayerResult, entry: MethodResult)
     row |= dict(zip(("floor_us", "floor_share", "bound"), share or (None,) * 3, strict=True))
     return (
         row
-        | _source(result, entry)
+        | _source(results, result, entry)
         | {
             "method": entry.method,
             "status": str(entry.status),
@@ -113,15 +114,15 @@ def result_row(results: DeviceResults, result: LayerResult, entry: MethodResult)
             "stale": entry.stale,
             "checked": entry.ok and ours,
             "error_limit": results.limits.error_limit(result.layer.dtype),
-            "message": entry.outcome.message if entry.outcome else "",
+            "message": without_folders(entry.outcome.message) if entry.outcome else "",
         }
     )
 
 
-def _source(result: LayerResult, entry: MethodResult) -> dict[str, str]:
+def _source(results: DeviceResults, result: LayerResult, entry: MethodResult) -> dict[str, str]:
     """Where the time was taken, and the database that it was merged from."""
     if entry.trial is None:
         return dict.fromkeys(("host", "unit", "origin"), "")
     finals = (one for one in result.finalists if one.trial is entry.trial and one.host)
     timed = next(finals, None) or entry.trial
-    return {"host": timed.host, "unit": timed.unit, "origin": entry.trial.origin}
+    return {"host": timed.host, "unit": timed.unit, "origin": results.origin_labels[entry.trial.origin]}

@@ -1,11 +1,11 @@
 """Short names for layers and networks, which stay distinct and which `--layer` finds again."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
 from itertools import pairwise
 
+from tuner.db.network_names import network_labels as network_labels
 from tuner.kernels.core.layer import Layer
 
 Labeller = Callable[[Layer], str]
@@ -70,13 +70,6 @@ def has_name(layer: Layer, text: str) -> bool:
             if all(part in spelling for part in text.lower().split(GAP)):
                 return True
     return False
-
-
-def network_labels(names: Collection[str]) -> dict[str, str]:
-    """A file's folders are left out, unless two networks would then look alike."""
-    bare = {name: re.sub(r"^[^(]*[/\\]", "", name) for name in names}
-    labels = list(bare.values())
-    return {name: label if label and labels.count(label) == 1 else name for name, label in bare.items()}
 
 
 def without_repeats(name: str) -> str:

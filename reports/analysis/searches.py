@@ -11,6 +11,7 @@ from tuner.db.store import Store
 from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
+from tuner.reports.wording import brief
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import LayerResult
 from tuner.results.picking import judge
@@ -80,8 +81,7 @@ def _search(result: LayerResult, method: str, steps: Sequence[Step], limits: Lim
             messages[status].append(one.outcome.message)
 
     failures = [
-        Failure(status, len(own), next(filter(None, own), "").strip().partition("\n")[0][:200])
-        for status, own in messages.items()
+        Failure(status, len(own), brief(next(filter(None, own), ""))) for status, own in messages.items()
     ]
     timed = [(step.params, math.log(step.time_us)) for step in steps[:_MAX_TRIALS] if step.time_us]
     variation, explained = _explain(timed) if len(timed) >= MIN_TRIALS else (0.0, {})

@@ -15,7 +15,7 @@ from tuner.kernels.core.network import distinct
 from tuner.kernels.core.space import format_params
 from tuner.reports.analysis.bounds import summarise
 from tuner.reports.analysis.disagreement import disagreements
-from tuner.reports.analysis.names import first_name, names_of, network_labels, without_repeats
+from tuner.reports.analysis.names import first_name, names_of, without_repeats
 from tuner.reports.analysis.searches import Search, is_short
 from tuner.reports.text.doubts import failed
 from tuner.reports.text.winners import gflops
@@ -39,7 +39,6 @@ def results_data(results: DeviceResults, searches: Sequence[Search]) -> dict[str
             uses[layer].append((number, layer.count))
     dtypes = sorted({result.layer.dtype for result in results.by_layer})
     summary = library_module(target.library, "exports").summary(results) if target.library else ()
-    labels = network_labels([network.name for network in results.networks])
     return {
         "label": terminal_text(results.label),
         "driver": terminal_text(target.driver),
@@ -54,7 +53,7 @@ def results_data(results: DeviceResults, searches: Sequence[Search]) -> dict[str
         "roofs": {dtype: _fastest_unit(results, dtype) for dtype in dtypes if results.peak_rates},
         "networks": [
             {
-                "name": terminal_text(labels[one.name]),
+                "name": terminal_text(one.name),
                 "skipped": [(terminal_text(s.name), s.count, terminal_text(s.reason)) for s in one.skipped],
             }
             for one in results.networks

@@ -12,6 +12,7 @@ from tuner.kernels.core.layer import DTYPES, Layer
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import METHODS
 from tuner.kernels.methods.defaults import default_tree
+from tuner.paths import file_label
 from tuner.reports.html.results_data import ELEMENT_BYTES, rounded
 from tuner.reports.text import rule_words
 from tuner.results.devices import DeviceResults
@@ -38,7 +39,14 @@ def lookup_data(results: DeviceResults, only_these_methods: bool) -> dict[str, A
         "mostElements": {dtype: target.max_buffer_bytes // size for dtype, size in ELEMENT_BYTES.items()},
         "requirements": [(name, list(map(asdict, one.requirements))) for name, one in METHODS.items()],
         "own": [
-            (name, {"file": terminal_text(own.file), "text": own.applies, "alternatives": own.alternatives})
+            (
+                name,
+                {
+                    "file": terminal_text(file_label(own.file)),
+                    "text": own.applies,
+                    "alternatives": own.alternatives,
+                },
+            )
             for name, own in table.own.items()
         ],
     }

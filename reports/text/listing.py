@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.network import Network, distinct
 from tuner.reports.analysis.layer_filter import LayerFilter, operations
-from tuner.reports.analysis.names import first_name, names_of, shortener
+from tuner.reports.analysis.names import first_name, names_of, network_labels, shortener
 from tuner.reports.text.blocks import Block, Grid
 from tuner.reports.wording import counted
 
@@ -23,11 +23,14 @@ def network_blocks(networks: Sequence[Network], wanted: LayerFilter) -> Iterator
     chosen = [wanted.choose(distinct(network.layers), operations) for network in networks]
     if wanted.text is not None and not any(chosen):
         raise wanted.no_match()
+    labels = network_labels([network.name for network in networks])
     for network, layers in zip(networks, chosen, strict=True):
         left_out = sum(skipped.count for skipped in network.skipped)
         yield (
-            f"{network.name}: {counted(_uses(network), 'layer')}, {len(set(network.layers))} distinct, "
-            f"{_gflop(network)} GFLOP" + f", not counting {left_out} left out" * bool(left_out)
+            f"{labels[network.name]}: {counted(_uses(network), 'layer')}, "
+            f"{len(set(network.layers))} distinct, {_gflop(network)} GFLOP"
+            + f", not counting {left_out} left out"
+            * bool(left_out)
         )
         shorten, rows = shortener(distinct(network.layers)), []
         for layer in layers:

@@ -6,7 +6,7 @@ from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.network import Network
 from tuner.kernels.methods import METHOD_NAMES
 from tuner.reports.analysis.frames import network_frame, network_totals, spent_us
-from tuner.reports.analysis.names import Labeller, network_labels
+from tuner.reports.analysis.names import Labeller
 from tuner.reports.text import doubts, rule_words, sections
 from tuner.reports.text.blocks import Block, Bullets, Commands, Grid, Heading
 from tuner.reports.text.winners import why_no_winner
@@ -53,8 +53,7 @@ def _totals(results: DeviceResults) -> Iterator[Block]:
     by_layer = {result.layer: result for result in results.by_layer}
     networks = results.networks or [Network("all layers", tuple(by_layer))]
     totals = [network_totals(one, network_frame(one, by_layer)) for one in networks[:_LISTED_NETWORKS]]
-    names = network_labels([one.name for one in networks])
-    columns = {"network": [names[one["name"]] for one in totals]}
+    columns = {"network": [one["name"] for one in totals]}
     columns["layers"] = [f"{one['layers']:,}" for one in totals]
     times = {("default", "tuned", "gain"): ("default_us", "time_us")}
     on_device = results.target.kind != "cpu" and any(one["device_us"] for one in totals)

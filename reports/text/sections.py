@@ -11,6 +11,7 @@ from tuner.kernels.core.limits import Limits, format_size
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
 from tuner.kernels.probes.peak_rates import PeakRates, describe
+from tuner.paths import file_label
 from tuner.reports.analysis.bounds import summarise
 from tuner.reports.analysis.frames import network_frame, network_totals, spent_us
 from tuner.reports.analysis.names import Labeller, names_of, short_label
@@ -105,7 +106,7 @@ def caveats(results: DeviceResults) -> Iterator[str]:
     else:
         yield f"Limits: {limits_text(results.limits, sorted({one.layer.dtype for one in found}))}."
     for name, own in joined(result.own for result in found if not results.target.library).items():
-        whose = f"{name}, from {own.file}," if own.file else name
+        whose = f"{name}, from {file_label(own.file)}," if own.file else name
         if own.applies:
             more = f"; and {len(own.applies) - _LISTED} more" * (len(own.applies) > _LISTED)
             where = "; or ".join(own.applies[:_LISTED]) + more

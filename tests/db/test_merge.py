@@ -72,7 +72,7 @@ def test_two_boards_become_one_database_and_a_second_merge_changes_nothing(tmp_p
     merge(tmp_path / "further.db", [db])
     devices = json.loads(make_report(tmp_path / "further.db", Scope(), "json"))["devices"]
     sources = [(r["host"], r["unit"], r["origin"]) for one in devices for r in one["results"] if r["host"]]
-    assert sources == [("b", "gpu:0", str(boards / "b.db")), ("a", "gpu:0", str(boards / "a.db"))]
+    assert sources == [("b", "gpu:0", "b.db"), ("a", "gpu:0", "a.db")]
 
 
 def test_into_a_server_and_out_again(postgres, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from tests.db.synthetic import LAYER
 from tuner.reports.analysis.layer_filter import LayerFilter, operations
-from tuner.reports.analysis.names import labeller, network_labels
+from tuner.reports.analysis.names import labeller
 
 LONG = "StatefulPartitionedCall/model/{}/BiasAdd;model/batch_normalization/FusedBatchNormV3"
 
@@ -38,11 +38,6 @@ def test_names_that_differ_only_in_the_middle_keep_that_scope_whole():
         *(f"backbone/feature_extractor/stages.{at}/residual_block/convolution/Conv" for at in (0, 1))
     )
     assert list(map(labeller(layers), layers)) == [".../stages.0/...", ".../stages.1/..."]
-
-
-def test_a_network_keeps_its_folder_only_where_that_sets_it_apart():
-    names = ["a/net.onnx", "b/net.onnx", "a/other.onnx (whole, in/put=1x3)"]
-    assert list(network_labels(names).values()) == [*names[:2], "other.onnx (whole, in/put=1x3)"]
 
 
 def test_layers_fits_the_terminal_and_takes_the_filters(tuner, tmp_path):

@@ -1,6 +1,7 @@
 """`tuner report`."""
 
 import gc
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +9,7 @@ import typer
 
 from tuner.cli import options
 from tuner.errors import InputError
+from tuner.paths import file_label
 
 if TYPE_CHECKING:
     from tuner.selection.scoring import Chooser
@@ -56,9 +58,10 @@ def report(
     limits = ["--fast-math"] * fast_math
     limits += [f"--max-error={max_error}"] * (max_error is not None)
     limits += [f"--max-workspace={max_workspace}"] * (max_workspace is not None)
-    layers = _repeated("--set", sets) + _repeated("--dtype", dtypes) + _repeated("--layout", layouts)
+    layers = _repeated("--dtype", dtypes) + _repeated("--layout", layouts)
     chosen = _repeated("--method", methods)
     filters = {"report": layers + chosen, "check": layers, "export": chosen}  # those that each takes
+    shown_db = db if sys.stdout.isatty() and not output else _for_others(db)
     text = make_report(
         db,
         scope,
@@ -66,11 +69,21 @@ def report(
         detail=detail,
         wanted=LayerFilter(layer, top),
         own_rules={str(path): _read_rule(path) for path in rules or ()},
-        command=lambda name, *words: options.command(name, db, *words, *filters.get(name, ()), *limits),
+        command=lambda name, *words: options.command(name, shown_db, *words, *filters.get(name, ()), *limits),
         width=WIDTH if output else terminal_width(),
     )
     deliver(text, output)
     gc.freeze()  # nor would the one at exit
+
+
+def _for_others(db: str) -> str:
+    """A report in a file or a pipe may be handed on, so there `...` stands for the database's folders."""
+    from tuner.db.backend.location import locate
+
+    path = locate(db).path
+    if path is None or db == file_label(db):
+        return db
+    return path.name if path.parent == Path.cwd() else f".../{path.name}"
 
 
 def _repeated(flag: str, values: list[str] | None) -> list[str]:

@@ -7,6 +7,7 @@ import typer
 
 from tuner.cli import options
 from tuner.kernels.core.layer import one_of
+from tuner.paths import file_label
 
 
 def run(
@@ -35,4 +36,5 @@ def run(
     flags = [word for flag, value in named if value for word in (flag, value)] + ["--fast-math"] * fast_math
     table = local_table(options.db_if_any(db), device, options.limits(fast_math, None, None))
     found = measure(model, table, device, dtype, inputs or (), profile=profile, compare=compare)
-    print(json_text(asdict(found)) if format_ == "json" else run_text(found, flags), end="")
+    data = asdict(found) | {"model": file_label(model)}
+    print(json_text(data) if format_ == "json" else run_text(found, flags), end="")

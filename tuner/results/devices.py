@@ -6,14 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from tuner.db.devices import device_label, matching_devices, networks_of
+from tuner.db.network_names import labelled
 from tuner.db.queries import Evidence
 from tuner.db.store import Store
-from tuner.errors import InputError
 from tuner.kernels.core.layer import DTYPES, LAYOUTS, Layer, one_of
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network, distinct
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import loaded_names
+from tuner.paths import file_labels
 from tuner.results.layers import LayerResult, in_order, layer_results
 from tuner.results.lower_bounds import Share, bound_shares
 
@@ -32,7 +33,10 @@ class Scope:
 
 @dataclass(frozen=True)
 class DeviceResults:
-    """Of one device. The results' layers carry their names, and include its networks' unmeasured ones."""
+    """Of one device. The results' layers carry their names, and include its networks' unmeasured ones.
+
+    The networks bear their labels, so no report or export sees the folders in their stored names.
+    """
 
     target: Target
     label: str
@@ -48,6 +52,12 @@ class DeviceResults:
         """On first use, since each takes a plan to be made."""
         return bound_shares(self.by_layer, self.target, self.peak_rates)
 
+    @cached_property
+    def origin_labels(self) -> dict[str, str]:
+        """Maps the path of each database that a result was merged from to what reports call it."""
+        trials = (entry.trial for result in self.by_layer for entry in result.entries.values())
+        return file_labels(sorted({trial.origin for trial in trials if trial}))
+
 
 def gather(store: Store, scope: Scope) -> list[DeviceResults]:
     """Leaves out a device that has nothing within the scope."""
@@ -61,7 +71,7 @@ def results_from(
     """As `gather`, for a caller that chooses the devices and drivers itself."""
     dtypes = [one_of("type", dtype, DTYPES) for dtype in scope.dtypes] or list(DTYPES)
     layouts = [one_of("layout", layout, LAYOUTS) for layout in scope.layouts] or list(LAYOUTS)
-    targets, networks = store.targets(), _chosen_networks(store.networks(), scope.sets)
+    targets, networks = store.targets(), labelled(store.networks(), scope.sets)
     members = {layer for network in networks for layer in network.layers}
 
     def wanted(layer: Layer) -> bool:
@@ -82,18 +92,3 @@ def results_from(
             shown, peak_rates = list(found[0].entries), store.peak_rates(target)
             devices.append(DeviceResults(target, label, scope.limits, shown, found, own, rule, peak_rates))
     return devices
-
-
-def _chosen_networks(networks: list[Network], sets: Sequence[str]) -> list[Network]:
-    """A set's name also takes in its variants, such as `vgg16 (f16)`."""
-
-    def named(network: Network, name: str) -> bool:
-        return f"{network.name.lower()} (".startswith(f"{name.lower()} (")
-
-    if sets and not networks:
-        raise InputError("--set has nothing to choose from, as no sets are stored here; a table keeps none")
-    for name in sets:
-        if not any(named(network, name) for network in networks):
-            stored = ", ".join(repr(network.name) for network in networks)
-            raise InputError(f"the database has no set {name!r}; it has {stored}")
-    return [network for network in networks if not sets or any(named(network, name) for name in sets)]

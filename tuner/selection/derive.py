@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tuner.db.devices import networks_of
+from tuner.db.network_names import labelled
 from tuner.db.store import Store
 from tuner.kernels.core.decision import FEATURES, Leaf, Node, Split, leaf_at
 from tuner.kernels.core.layer import Layer
@@ -63,7 +64,7 @@ def refit(store: Store, target: Target) -> None:
     evidence = store.evidence(target)
     if len(evidence) < MIN_TO_FIT:
         return
-    networks = networks_of(target, store.networks())
+    networks = networks_of(target, labelled(store.networks()))
     known = [fit for fast_math in (False, True) for fit in _stored_fits(store.rule(target, fast_math))]
     for fast_math in (False, True):
         trees = {}

@@ -1,20 +1,17 @@
 """What the self-test found, for a person and for a bug report."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
-from pathlib import Path
 
 from tuner.errors import Status
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import code_hash
+from tuner.paths import without_folders
 from tuner.reports.output import json_text
 from tuner.reports.text.blocks import Block, Grid, as_text
 from tuner.reports.wording import brief, counted
-
-_FOLDERS = re.compile(r"(?:\b[A-Za-z]:|~|(?<![\w)\]]))(?:[/\\][^\s/\\:'\"]+)+[/\\]")
 
 
 @dataclass(frozen=True)
@@ -40,12 +37,6 @@ def as_json(target: Target, checks: Sequence[Check]) -> str:
     ]
     about = {"tuner": version("conv-tuner"), "code_hash": code_hash(), "device": asdict(target)}
     return json_text(about | {"checks": rows})
-
-
-def without_folders(message: str) -> str:
-    """A compiler's message can quote a path, and a path can hold the user's name."""
-    home = str(Path.home()).rstrip("/")
-    return _FOLDERS.sub("", message.replace(home, "~") if home else message)
 
 
 def summary(target: Target, checks: Sequence[Check]) -> str:

@@ -12,6 +12,7 @@ from tuner.kernels.core.conditions import OwnMethod, OwnMethods, joined, like
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target
+from tuner.paths import file_label
 from tuner.table.choice import Choice
 from tuner.table.rule import rule_from_data, rule_to_data
 
@@ -37,13 +38,14 @@ _T = TypeVar("_T")
 
 def write(table: "Table") -> str:
     """One line an entry, so that two tables compare well line by line."""
+    own = {name: asdict(one) | {"file": file_label(one.file)} for name, one in table.own.items()}
     head = {
         "format": FORMAT,
         "version": VERSION,
         "device": asdict(table.target),
         "limits": asdict(table.limits),
         "methods": table.methods,
-        **({"own_methods": {name: asdict(one) for name, one in table.own.items()}} if table.own else {}),
+        **({"own_methods": own} if own else {}),
         "code_hash": table.code_hash,
         "rule": rule_to_data(table.rule),
     }
