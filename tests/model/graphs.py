@@ -86,11 +86,16 @@ def assert_close(ours, theirs, limit, note=""):
     assert np.linalg.norm(ours - theirs) <= limit * max(np.linalg.norm(theirs), 0.01 * theirs.size**0.5), note
 
 
-def random_net(seed, length=10):
-    """A net and its outputs. Most operators follow the last one, so that chains fuse; some branch off."""
-    net = Net(seed)
+def random_net(seed, length=10, *, opset=19, large=False):
+    """A net and its outputs. Most operators follow the last one, so that chains fuse; some branch off.
+
+    With `large`, its input and the result of each of its operators have over 65,536 elements.
+    """
+    net = Net(seed, opset)
     rng = net.rng
-    made = [net.input(rng.choice([1, 1, 2]), rng.choice([3, 4, 8, 16]), *rng.choice([1, 4, 6, 7, 8], 2))]
+    channels, sides = ([12, 16], [75, 80, 88]) if large else ([3, 4, 8, 16], [1, 4, 6, 7, 8])
+    fewest, most = (2**16, 2**18) if large else (0, 6000)
+    made = [net.input(rng.choice([1, 1, 2]), rng.choice(channels), *rng.choice(sides, 2))]
     while len(made) <= length:
         x = made[-1] if rng.random() < 0.8 else rng.choice(made).item()
         operator = _OPERATORS[rng.integers(len(_OPERATORS))]
@@ -101,7 +106,8 @@ def random_net(seed, length=10):
         values = net.values[y]
         if (
             values.ndim == 4
-            and 0 < values.size < 6000
+            and fewest < values.size < most
+            and not (large and max(values.shape) > 200)
             and np.abs(values).max() < 1e3
             and np.isfinite(values).all()
         ):
@@ -111,6 +117,17 @@ def random_net(seed, length=10):
 
 def _pick(net, *options):
     return options[net.rng.integers(len(options))]
+
+
+def with_lists(net, kind, x, since, lists, **attributes):
+    """Adds an operator whose `lists` are attributes before the operator set `since`, and then inputs."""
+    if net.opset < since:
+        return net.add(kind, x, **lists, **attributes)
+    return net.add(kind, x, *lists.values(), **attributes)
+
+
+def _since(net, opset, **attributes):
+    return attributes if net.opset >= opset else {}
 
 
 def _window(net, most_pad):
@@ -149,12 +166,33 @@ def _transposed(net, x, shape, made):
 
 
 def _unary(net, x, shape, made):
-    return net.add(_pick(net, "Relu", "Sigmoid", "Tanh", "HardSwish", "LeakyRelu", "Erf", "Identity"), x)
+    if net.rng.random() < 0.1:
+        return with_lists(net, "Clip", x, 11, {"min": -0.5, "max": 1.5})
+    swish = "HardSwish" if net.opset >= 14 else "HardSigmoid"
+    return net.add(_pick(net, "Relu", "Sigmoid", "Tanh", swish, "LeakyRelu", "Erf", "Identity"), x)
 
 
 def _with_constant(net, x, shape, made):
     values = net.weights(*_pick(net, (), (shape[1], 1, 1), (shape[3],), shape[1:]))
     return net.add(_pick(net, "Add", "Mul", "Sub", "PRelu"), x, values)
+
+
+def _with_folded(net, x, shape, made):
+    """Its other operand is computed from constants alone."""
+    constant = net.add("Identity", net.weights(1, *shape[1:]))
+    for _ in range(2):
+        operator = _pick(net, _unary, _normalised, _rows, _rows, _pool, _resize, _pad, _slice)
+        constant = operator(net, constant, net.values[constant].shape, [constant])
+        if not net.values[constant].size:
+            raise StopIteration
+    if net.values[constant].shape[1:] != shape[1:]:
+        means = with_lists(net, "ReduceMean", constant, 18, {"axes": [0, 2, 3]}, keepdims=0)
+        constant = with_lists(net, "Unsqueeze", means, 13, {"axes": [2, 1]})
+    return net.add(_pick(net, "Add", "Mul"), x, constant)
+
+
+def _rows(net, x, shape, made):
+    return net.add(_pick(net, "Softmax", "LogSoftmax"), x, axis=_pick(net, 1, 2, 3))
 
 
 def _with_other(net, x, shape, made):
@@ -164,41 +202,46 @@ def _with_other(net, x, shape, made):
 def _normalised(net, x, shape, made):
     if net.rng.random() < 0.5:
         return net.add("BatchNormalization", x, *net.weights(3, shape[1]), 0.5 + net.weights(shape[1]) ** 2)
-    axes = [_pick(net, 1, 2, 3)]
-    centred = net.add("Sub", x, net.add("ReduceMean", x, axes))
-    variance = net.add("ReduceMean", net.add("Pow", centred, 2.0), axes)
+    axes = {"axes": [_pick(net, 1, 2, 3)]}
+    centred = net.add("Sub", x, with_lists(net, "ReduceMean", x, 18, axes))
+    variance = with_lists(net, "ReduceMean", net.add("Pow", centred, 2.0), 18, axes)
     return net.add("Div", centred, net.add("Sqrt", net.add("Add", variance, 0.1)))
 
 
 def _pool(net, x, shape, made):
     kind, more = _pick(net, ("MaxPool", {}), ("AveragePool", {"count_include_pad": _pick(net, 0, 1)}))
     kernel = net.rng.integers(2, 4, 2).tolist()
-    if shape[2] < kernel[0] or shape[3] < kernel[1]:
-        raise StopIteration
-    return net.add(kind, x, kernel_shape=kernel, ceil_mode=_pick(net, 0, 1), **_window(net, 1), **more)
+    more |= _since(net, 10, ceil_mode=_pick(net, 0, 1))
+    return net.add(kind, x, kernel_shape=kernel, **_window(net, 1), **more)
 
 
 def _resize(net, x, shape, made):
     scales = [1.0, 1.0, _pick(net, 1, 2, 1.5, 0.5), _pick(net, 2, 2, 3, 0.75)]
+    if net.opset < 11:
+        kind, factors = ("Resize", scales) if net.opset == 10 else ("Upsample", np.maximum(scales, 1))
+        return net.add(kind, x, factors, mode=_pick(net, "nearest", "linear"))
     how = _pick(net, "half_pixel", "asymmetric", "align_corners")
     mode = _pick(net, "nearest", "nearest", "linear", "cubic")
     sizes = [max(int(size * scale), 2) for size, scale in zip(shape[2:], scales[2:], strict=True)]
-    return net.add("Resize", x, "", "", [*shape[:2], *sizes], mode=mode, coordinate_transformation_mode=how)
+    unused = ["" if net.opset >= 13 else np.zeros(0)] * 2
+    return net.add("Resize", x, *unused, [*shape[:2], *sizes], mode=mode, coordinate_transformation_mode=how)
 
 
 def _pad(net, x, shape, made):
     pads = _pick(net, [0, 0, 1, 1, 0, 0, 1, 2], [0, 0, 0, 0, 0, 4, 0, 0], [0, 1, 0, 2, 0, 0, 1, 0])
     if net.rng.random() < 0.3 and min(shape[1:]) > 4:
-        return net.add("Pad", x, pads, mode=_pick(net, "edge", "reflect"))
-    return net.add("Pad", x, _pick(net, pads, pads, [0, 0, -1, 1, 0, 0, 1, -1]), _pick(net, 0.0, 0.0, 1.5))
+        return with_lists(net, "Pad", x, 11, {"pads": pads}, mode=_pick(net, "edge", "reflect"))
+    pads = _pick(net, pads, pads, [0, 0, -1, 1, 0, 0, 1, -1])
+    return with_lists(net, "Pad", x, 11, {"pads": pads, "value": _pick(net, 0.0, 0.0, 1.5)})
 
 
 def _slice(net, x, shape, made):
     axis = _pick(net, 1, 1, 2, 3)
     if net.rng.random() < 0.3:
-        return _pick(net, *net.add("Split", x, axis=axis, num_outputs=2, outputs=2))
+        return _pick(net, *net.add("Split", x, axis=axis, outputs=2, **_since(net, 18, num_outputs=2)))
     start, end, step = _pick(net, (1, 99, 1), (0, 4, 1), (0, 99, 2), (-1, -99, -1))
-    return net.add("Slice", x, [start], [end], [axis], [step])
+    bounds = {"starts": [start], "ends": [end], "axes": [axis], **_since(net, 10, steps=[step])}
+    return with_lists(net, "Slice", x, 10, bounds)
 
 
 def _concat(net, x, shape, made):
@@ -216,7 +259,7 @@ def _rearranged(net, x, shape, made):
                 "Reshape", x, _pick(net, [n, c, w, h], [n, 1, c * h, w], [n, c * h * w, 1, 1], [n, c, -1, 1])
             )
         case 2:
-            return net.add("DepthToSpace", x, blocksize=2, mode=_pick(net, "DCR", "CRD"))
+            return net.add("DepthToSpace", x, blocksize=2, **_since(net, 11, mode=_pick(net, "DCR", "CRD")))
     halves = net.add("Reshape", x, [n, 2, -1, h, w])
     return net.add("Reshape", net.add("Transpose", halves, perm=[0, 2, 1, 3, 4]), list(shape))
 
@@ -233,4 +276,5 @@ _REFUSALS = (_state.Fail, _state.InvalidArgument, _state.RuntimeException)
 _OPERATORS = (
     *(_conv, _conv, _separable, _gate, _transposed, _unary, _unary, _with_constant, _with_other, _with_other),
     *(_normalised, _pool, _resize, _pad, _slice, _concat, _rearranged, _rearranged, _product),
+    _with_folded,
 )

@@ -8,8 +8,6 @@ import numpy as np
 from tuner.kernels.operators.view import View
 from tuner.model.graph.builder import Graph, Operand, Tensor, as_view
 
-_PADDING_MODES = ("edge", "reflect", "symmetric", "wrap")
-
 
 def clip(graph: Graph, x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
     x = x if low is None else graph.apply("max", x, low)
@@ -75,8 +73,6 @@ def softmax(graph: Graph, x: Tensor, axes: Sequence[int]) -> View:
 
 def pad_with_itself(graph: Graph, x: Tensor, widths: Sequence[tuple[int, int]], mode: str) -> Tensor:
     """In one of NumPy's modes that repeat the tensor's own values."""
-    if mode not in _PADDING_MODES:
-        raise ValueError(f"unknown mode {mode!r}")
     x = graph.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
     for axis, (before, after) in enumerate(widths):
         if max(before, after) > 0:

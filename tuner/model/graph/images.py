@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
 from tuner.kernels.operators.view import View
 from tuner.model.graph.builder import Graph, Tensor, as_view
@@ -21,7 +23,7 @@ class Taps(NamedTuple):
 
 
 def max_pool(graph: Graph, x: Tensor, kernel: Sequence[int], window: Window) -> View:
-    patches = window.slide(graph, x, kernel, -math.inf)
+    patches = _patches(graph, x, kernel, window, -math.inf)
     return graph.reduce("max", range(3, patches.ndim, 2), patches)
 
 
@@ -29,15 +31,32 @@ def average_pool(
     graph: Graph, x: Tensor, kernel: Sequence[int], window: Window, counted: Sequence[tuple[int, int]]
 ) -> View:
     """`counted` is the part of the padding that counts among a window's values."""
-    patches = window.slide(graph, x, kernel)
+    patches = _patches(graph, x, kernel, window, 0.0)
     counts = []
     for axis, size in enumerate(x.shape[2:]):
         starts = np.arange(patches.shape[2 + 2 * axis]) * window.stride[axis] - window.padding[axis][0]
-        read = starts[:, None] + np.arange(kernel[axis]) * window.dilation[axis]
-        inside = ((read >= -counted[axis][0]) & (read < size + counted[axis][1])).sum(axis=1)
+        ends = np.array([[-counted[axis][0]], [size + counted[axis][1]]])
+        first, last = np.clip(-((starts - ends) // window.dilation[axis]), 0, kernel[axis])
+        inside = (last - first).astype(np.float64)
         counts.append(inside[:1] if np.ptp(inside) == 0 else inside)
     shares = 1 / np.maximum(reduce(np.multiply.outer, counts), 1)
     return graph.apply("mul", graph.reduce("add", range(3, patches.ndim, 2), patches), shares)
+
+
+def _patches(graph: Graph, x: Tensor, kernel: Sequence[int], window: Window, fill: float) -> View:
+    """Slides the window without the taps that lie in the padding at every position."""
+    kept, padding = [], []
+    for size, taps, stride, gap, (before, after) in zip(
+        x.shape[2:], kernel, window.stride, window.dilation, window.padding, strict=True
+    ):
+        reach = (taps - 1) * gap + 1
+        last_start = (before + size + after - reach) // stride * stride
+        if last_start < 0:
+            raise InputError(f"a window of {reach} does not fit the padded input's {before + size + after}")
+        early, late = (max(idle, 0) // gap for idle in (before - last_start, reach - before - size))
+        kept.append(taps - early - late)
+        padding.append((before - early * gap, after - late * gap))
+    return replace(window, padding=padding).slide(graph, x, kept, fill)
 
 
 def resize(graph: Graph, x: Tensor, axes: Mapping[int, Taps]) -> Tensor:

@@ -1,25 +1,31 @@
-"""An ONNX file as a whole model. A node whose inputs are all constant is evaluated by ONNX's reference."""
+"""An ONNX file as a whole model. A node whose inputs are all constant is worked out while it loads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
-from onnx.external_data_helper import load_external_data_for_model
 
 from tuner.errors import InputError
 from tuner.kernels.operators.view import View
-from tuner.model.graph.builder import Graph, Tensor
+from tuner.model.graph.builder import Graph, Tensor, as_view
 from tuner.model.readers.model_file import ModelFile, Port, node, refuse
-from tuner.model.readers.onnx_node import Node
-from tuner.model.readers.onnx_operators import OPERATORS, WITH_SETTINGS
+from tuner.model.readers.onnx_constants import fold
+from tuner.model.readers.onnx_external import load_external
+from tuner.model.readers.onnx_operators import OPERATORS, WITH_SETTINGS, translate
+from tuner.model.readers.onnx_settings import data_if_float, floats_among
 from tuner.sources.onnx.model import damage_reported, parse
-from tuner.sources.onnx.shapes import describe_operator, evaluate, in_order, standard, subgraphs, tensor_of
+from tuner.sources.onnx.shapes import OF_SHAPES, describe_operator, in_order, standard, subgraphs, tensor_of
 
 _FIRST_OPSET = 9
-_OF_SHAPES = ("Shape", "Size")
+_LAST_OPSET = 29  # a later one may change what an operator means, so read its changes before raising this
+# Worked out as constants, these would give every run the same values.
+_RANDOM = (
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+    *("Multinomial", "Bernoulli"),
+)
 _QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer")
 
 
@@ -31,21 +37,32 @@ def read_onnx(data: bytes, folder: Path) -> ModelFile:
         nodes = _needed(model)
         stored = {tensor.name for tensor in model.graph.initializer}  # old models list them as inputs too
         inputs = {info.name: _port(info, nodes) for info in model.graph.input if info.name not in stored}
-        _check_operators(nodes, {name for name, port in inputs.items() if not port.is_setting})
-        if opset < _FIRST_OPSET:
-            raise InputError(
-                f"its operator set is {opset}, and a whole model needs {_FIRST_OPSET} or later; "
-                "onnx.version_converter converts it"
-            )
-        try:
-            load_external_data_for_model(model, str(folder))
-        except (OSError, onnx.checker.ValidationError) as error:
-            raise InputError(f"its weights are in another file, which cannot be read ({error})") from error
+        settings = {name for name, port in inputs.items() if port.is_setting}
+        variable = data_if_float(nodes, settings)
+        _check_operators(nodes, (inputs.keys() - settings) | floats_among(variable, model, opset))
+        _check_opset(opset)
+        in_nodes = [item.t for one in nodes for item in one.attribute if item.HasField("t")]
+        load_external([*model.graph.initializer, *in_nodes], folder)
         constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
         outputs = {info.name: _port(info, nodes) for info in model.graph.output}
     # Copies of the nodes let go of the file's bytes.
     own = [NodeProto.FromString(one.SerializeToString()) for one in nodes]
-    return ModelFile(inputs, outputs, partial(_build, own, opset, constants, list(outputs)))
+    return ModelFile(inputs, outputs, partial(_build, own, opset, constants, variable, list(outputs)))
+
+
+def _check_opset(opset: int) -> None:
+    if opset < _FIRST_OPSET:
+        raise InputError(
+            f"its operator set is {opset}, and a whole model needs {_FIRST_OPSET} or later; "
+            "onnx.version_converter converts it"
+        )
+    if opset > _LAST_OPSET:
+        raise InputError(f"its operator set is {opset}, and the newest that tuner knows is {_LAST_OPSET}")
+    if opset > (installed := onnx.defs.onnx_opset_version()):
+        raise InputError(
+            f"its operator set is {opset}, and the newest that the installed onnx knows is {installed}: "
+            "pip install --upgrade onnx"
+        )
 
 
 def _needed(model: ModelProto) -> list[NodeProto]:
@@ -76,10 +93,11 @@ def _port(info: onnx.ValueInfoProto, nodes: Sequence[NodeProto]) -> Port:
 def _check_operators(nodes: Sequence[NodeProto], computed: set[str]) -> None:
     lacking = []
     for one in nodes:
-        if one.op_type in _OF_SHAPES and standard(one):
+        if one.op_type in OF_SHAPES and standard(one):
             continue
         on_device = bool(computed.intersection(one.input))
-        if not standard(one) or subgraphs(one) or (on_device and one.op_type not in OPERATORS):
+        known = one.op_type in OPERATORS if on_device else one.op_type not in _RANDOM
+        if not (known and standard(one)) or subgraphs(one):
             lacking.append(describe_operator(one))
         if on_device:
             computed.update(filter(None, one.output))
@@ -90,35 +108,31 @@ def _build(
     nodes: Sequence[NodeProto],
     opset: int,
     constants: Mapping[str, Tensor],
+    variable: Collection[str],
     outputs: Sequence[str],
     graph: Graph,
     inputs: Mapping[str, Tensor],
 ) -> dict[str, Tensor]:
+    """The floats among the `variable` tensors are data, although their values are known."""
     known = {**constants, **inputs}
     for one in nodes:
         with node(graph, str(one.name or next(filter(None, one.output))), one.op_type):
             if missing := [name for name in one.input if name and name not in known]:
                 raise InputError(f"it reads {missing[0]!r}, which nothing defines")
             results = _results(one, opset, graph, {name: known[name] for name in one.input if name})
-            if any(one.output[len(results) :]):
-                raise InputError("only its first output is supported")
-            known.update(zip(one.output, results, strict=False))
+            for name, y in results.items():
+                known[name] = as_view(y) if name in variable and _holds_floats(y) else y
     if missing := [name for name in outputs if name not in known]:
         raise InputError(f"nothing defines the output {missing[0]!r}")
     return {name: known[name] for name in outputs}
 
 
-def _results(one: NodeProto, opset: int, graph: Graph, inputs: Mapping[str, Tensor]) -> Sequence[Tensor]:
-    if one.op_type == "Constant" and one.attribute[0].name == "value":  # there can be hundreds
-        return [numpy_helper.to_array(one.attribute[0].t)]
-    if one.op_type in _OF_SHAPES:
+def _holds_floats(x: Tensor) -> bool:
+    return not isinstance(x, View) and "float" in x.dtype.name and x.size > 0
+
+
+def _results(one: NodeProto, opset: int, graph: Graph, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    if one.op_type in OF_SHAPES:
         inputs = {name: np.broadcast_to(0, tensor.shape) for name, tensor in inputs.items()}
     arrays = {name: tensor for name, tensor in inputs.items() if not isinstance(tensor, View)}
-    if len(arrays) == len(inputs) and one.op_type != "Identity":
-        try:
-            values = iter(evaluate(one, opset, arrays))
-        except (NotImplementedError, RuntimeError) as error:
-            raise InputError(f"its constant value cannot be worked out ({error})") from error
-        return [next(values) if name else np.empty(0) for name in one.output]
-    results = OPERATORS[one.op_type](Node(one, opset, graph, [inputs.get(name) for name in one.input]))
-    return results if isinstance(results, list) else [results]
+    return fold(one, opset, arrays) if len(arrays) == len(inputs) else translate(one, opset, graph, inputs)

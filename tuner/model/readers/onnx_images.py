@@ -1,28 +1,20 @@
-"""ONNX's convolutions, pooling and resizing."""
+"""ONNX's convolutions and pooling."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tuner.errors import InputError
 from tuner.kernels.core.layer import same_padding
-from tuner.kernels.core.operands import Array
 from tuner.kernels.core.tensor import ceil_div
 from tuner.model.graph import images
-from tuner.model.graph.builder import MAX_ELEMENTS, Tensor
+from tuner.model.graph.builder import Tensor
 from tuner.model.graph.convolutions import Window, convolve, convolve_transposed
 from tuner.model.readers.onnx_node import Node
 from tuner.sources.geometry import span
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
 
 
 def conv(node: Node) -> Tensor:
@@ -52,87 +44,52 @@ def conv_transpose(node: Node) -> Tensor:
 
 
 def pool(node: Node, *, average: bool) -> Tensor:
-    kernel = node.attribute("kernel_shape")
-    window = _window(node, kernel)
-    counted = window.padding if node.attribute("count_include_pad") else [(0, 0)] * len(kernel)
-    if node.attribute("ceil_mode") and node.attribute("auto_pad") not in _SAME:
-        padding = []
-        for axis, (before, after) in enumerate(window.padding):
-            size, stride = before + node.x.shape[2 + axis], window.stride[axis]
-            reach = span(kernel[axis], window.dilation[axis])
-            last = ceil_div(size + after - reach, stride)
-            last -= last * stride >= size  # no window starts in the padding after the input
-            padding.append((before, max(last * stride + reach - size, 0)))
-        overhangs = any(new[1] > old[1] for new, old in zip(padding, window.padding, strict=True))
-        if overhangs and node.attribute("count_include_pad") and max(window.dilation) > 1:
-            raise InputError(
-                "with ceil_mode, count_include_pad and dilations together, ONNX's tests and ONNX Runtime "
-                "disagree on its result"
-            )
-        window = replace(window, padding=padding)
-    if average:
-        return images.average_pool(node.graph, node.x, kernel, window, counted)
-    return images.max_pool(node.graph, node.x, kernel, window)
+    kernel, ceil = node.attribute("kernel_shape"), node.attribute("ceil_mode")
+    stated = window = _window(node, kernel)
+    if node.attribute("auto_pad") not in _SAME:
+        window = replace(stated, padding=_padding_reached(node.x.shape[2:], kernel, stated, ceil=ceil))
+    if not average:
+        return images.max_pool(node.graph, node.x, kernel, window)
+    if not node.attribute("count_include_pad"):
+        return images.average_pool(node.graph, node.x, kernel, window, [(0, 0)] * len(kernel))
+    overhangs = any(new[1] > old[1] for new, old in zip(window.padding, stated.padding, strict=True))
+    if overhangs and ceil and max(window.dilation) > 1:
+        raise InputError(
+            "with ceil_mode, count_include_pad and dilations together, ONNX's tests and ONNX Runtime "
+            "disagree on its result"
+        )
+    # Without ceil_mode only ONNX Runtime has windows that overhang, and it counts them whole before set 19.
+    counted = stated if ceil or node.opset >= 19 else window
+    return images.average_pool(node.graph, node.x, kernel, window, counted.padding)
 
 
-def resize(node: Node) -> Tensor:
-    x, early = node.x, node.opset < 11
-    axes = [range(x.ndim)[axis] for axis in node.attribute("axes", range(x.ndim))]
-    olds = np.array([x.shape[axis] for axis in axes], np.float32)
-    if sizes := node.numbers(3, "sizes"):
-        scales = np.array(sizes, np.float32) / olds
-        if (policy := node.attribute("keep_aspect_ratio_policy", "stretch")) != "stretch":
-            scales[:] = scales.min() if policy == "not_larger" else scales.max()
-            sizes = np.floor(scales * olds + 0.5)
-    else:
-        scales = np.array(node.numbers(1 if early else 2, "scales"), np.float32)
-        sizes = np.floor(scales * olds)
-    if min(sizes) < 1 or math.prod(map(float, sizes)) > MAX_ELEMENTS:
-        raise InputError(f"it would resize to {[int(size) for size in sizes]}")
-    mode, taps = node.attribute("mode", "nearest"), {}
-    for axis, size, scale in zip(axes, map(int, sizes), scales, strict=True):
-        old = x.shape[axis]
-        if scale == 1:
-            continue
-        how = "asymmetric" if early else node.attribute("coordinate_transformation_mode", "half_pixel")
-        places = _places(how, old, size, scale)
-        if mode == "nearest":
-            rounding = (
-                ("ceil" if scale < 1 else "floor")
-                if early
-                else node.attribute("nearest_mode", "round_prefer_floor")
-            )
-            taps[axis] = images.nearest(_ROUNDINGS[rounding](places), old)
-        else:
-            taps[axis] = images.interpolated(
-                places,
-                old,
-                cubic=node.attribute("cubic_coeff_a", -0.75) if mode == "cubic" else None,
-                widen=max(1 / float(scale), 1) if node.attribute("antialias") else 1,
-                inside_only=node.attribute("exclude_outside"),
-            )
-    return images.resize(node.graph, x, taps)
+def _padding_reached(
+    sizes: Sequence[int], kernel: Sequence[int], window: Window, *, ceil: bool
+) -> list[tuple[int, int]]:
+    """Returns the padding that ends where the last window does.
 
-
-def _places(how: str, old: int, new: int, scale: np.float32) -> Array:
-    """Where each output lies in the input. As in ONNX Runtime, this is float32, which decides ties."""
-    at = np.arange(new, dtype=np.float32)
-    centred = (at + 0.5) / scale - 0.5
-    places = {
-        "half_pixel": centred,
-        "half_pixel_symmetric": centred + old / 2 * (1 - new / (scale * old)),
-        "pytorch_half_pixel": centred * (new > 1),
-        "align_corners": at * (old - 1) / max(new - 1, 1),
-        "asymmetric": at / scale,
-        "tf_half_pixel_for_nn": (at + 0.5) / scale,
-    }
-    if how not in places:
-        raise InputError(f"the coordinate_transformation_mode {how} is not supported")
-    return places[how]
+    As in ONNX Runtime, a window that is larger than the padded input by less than a stride gives one output.
+    """
+    padding = []
+    for axis, (before, after) in enumerate(window.padding):
+        size, stride = before + sizes[axis], window.stride[axis]
+        reach = span(kernel[axis], window.dilation[axis])
+        room = size + after - reach
+        if room <= -stride:
+            raise InputError(f"a window of {reach} leaves no output from the padded input's {size + after}")
+        last = ceil_div(room, stride) if ceil else max(room, 0) // stride
+        if ceil and last * stride >= size:  # no window starts in the padding after the input
+            last -= 1
+        padding.append((before, max(last * stride + reach - size, 0)))
+    return padding
 
 
 def _window(node: Node, kernel: Sequence[int]) -> Window:
-    axes, mode = len(kernel), node.attribute("auto_pad")
+    axes, mode = len(kernel), node.choice("auto_pad", "NOTSET", "VALID", *_SAME)
+    if axes != node.x.ndim - 2:
+        raise InputError(f"a kernel of {axes} axes does not go with an input of rank {node.x.ndim}")
+    if (stated := node.attribute("kernel_shape")) and stated != list(kernel):
+        raise InputError(f"its kernel_shape is {stated}, but its weights have {list(kernel)}")
     stride, dilation = (node.attribute(name) or [1] * axes for name in ("strides", "dilations"))
     if mode in _SAME:
         pads = same_padding(node.x.shape[2:], kernel, stride, dilation, odd_first=mode == "SAME_LOWER")

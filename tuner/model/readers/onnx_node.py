@@ -37,6 +37,20 @@ class Node:
         value = self._attributes.get(name, default)
         return value.decode() if isinstance(value, bytes) else value
 
+    def choice(self, name: str, *options: str) -> str:
+        """Returns an attribute that must be one of the options, of which the first is the default."""
+        value: str = self.attribute(name) or options[0]
+        if value not in options:
+            raise InputError(f"the {name} {value} is not supported")
+        return value
+
+    def axis(self, default: int | None = None) -> int:
+        """Returns the attribute `axis`, counted from the front of the first input."""
+        axis: int = self.attribute("axis", default)
+        if not -self.x.ndim <= axis < self.x.ndim:
+            raise InputError(f"its input has no axis {axis}")
+        return axis % self.x.ndim
+
     def constant(self, number: int, name: str) -> Array | None:
         found = self.optional(number)
         if isinstance(found, View):

@@ -1,20 +1,32 @@
-"""ONNX's operators. Those that slide over an image are in onnx_images.py."""
+"""ONNX's operators. Those that slide over an image are in onnx_images.py and onnx_resize.py."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from itertools import accumulate
 
 import numpy as np
-from onnx import TensorProto
+from onnx import NodeProto, TensorProto
 
 from tuner.errors import InputError
 from tuner.kernels.core.tensor import ceil_div
 from tuner.model.graph import formulas, images
-from tuner.model.graph.builder import Tensor, along, as_view
+from tuner.model.graph.builder import Graph, Tensor, along, as_view
 from tuner.model.graph.convolutions import matrix_product
 from tuner.model.readers import onnx_images
 from tuner.model.readers.onnx_node import Node
+from tuner.model.readers.onnx_resize import resize
+
+
+def translate(node: NodeProto, opset: int, graph: Graph, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Adds the node to the graph, and returns its outputs by name."""
+    if node.op_type not in OPERATORS:
+        raise InputError("this operator is not supported")
+    found = OPERATORS[node.op_type](Node(node, opset, graph, [inputs.get(name) for name in node.input]))
+    results = found if isinstance(found, list) else [found]
+    if any(node.output[len(results) :]):
+        raise InputError("only its first output is supported")
+    return {name: result for name, result in zip(node.output, results, strict=False) if name}
 
 
 def _apply(operation: str, node: Node) -> Tensor:
@@ -30,7 +42,7 @@ def _clip(node: Node) -> Tensor:
 
 
 def _batch_normalization(node: Node) -> Tensor:
-    if node.attribute("training_mode"):
+    if node.attribute("training_mode") or node.outputs > 1:  # before set 14, only its outputs tell
         raise InputError("training_mode is not supported")
     graph, epsilon = node.graph, node.attribute("epsilon", 1e-5)
     shape = (-1, *[1] * (node.x.ndim - 2))
@@ -55,7 +67,11 @@ def _gemm(node: Node) -> Tensor:
         return x if node.attribute(name, 1) == 1 else node.graph.apply("mul", x, node.attribute(name))
 
     product, c = scaled(matrix_product(node.graph, a, b), "alpha"), node.optional(2)
-    return product if c is None else node.graph.apply("add", product, scaled(c, "beta"))
+    if c is None or node.attribute("beta") == 0:
+        return product
+    if np.broadcast_shapes(product.shape, c.shape) != product.shape:
+        raise InputError(f"its third input, of shape {c.shape}, does not fit a product of {product.shape}")
+    return node.graph.apply("add", product, scaled(c, "beta"))
 
 
 def _reduce_mean(node: Node) -> Tensor:
@@ -65,14 +81,17 @@ def _reduce_mean(node: Node) -> Tensor:
 
 def _softmax(node: Node) -> Tensor:
     """Before operator set 13, it went over all axes from the given one on."""
-    axes = range(node.x.ndim)
-    axis = axes[node.attribute("axis", 1 if node.opset < 13 else -1)]
-    return formulas.softmax(node.graph, node.x, axes[axis:] if node.opset < 13 else [axis])
+    axis = node.axis(1 if node.opset < 13 else -1)
+    return formulas.softmax(node.graph, node.x, range(axis, node.x.ndim) if node.opset < 13 else [axis])
 
 
 def _split(node: Node) -> list[Tensor]:
-    axis = node.attribute("axis", 0)
-    sizes = node.numbers(1, "split") or [ceil_div(node.x.shape[axis], node.outputs)] * node.outputs
+    axis, count = node.axis(0), node.outputs
+    whole = node.x.shape[axis]
+    part = ceil_div(whole, node.attribute("num_outputs", count))
+    sizes = node.numbers(1, "split") or [*[part] * (count - 1), whole - part * (count - 1)]
+    if len(sizes) != count or sum(sizes) != whole or min(sizes) < 0:
+        raise InputError(f"an axis of {whole} cannot be split into {count} parts of {sizes}")
     return [
         along(node.x, axis, slice(end - size, end))
         for size, end in zip(sizes, accumulate(sizes), strict=True)
@@ -90,15 +109,21 @@ def _slice(node: Node) -> Tensor:
 def _gather(node: Node) -> Tensor:
     """With constant indices, as exporters write `x[:, 0]`."""
     x, indices = as_view(node.x), np.asarray(node.constant(1, "indices"))
-    axis = range(x.ndim)[node.attribute("axis", 0)]
+    axis = node.axis(0)
     indices = np.arange(x.shape[axis])[indices]
     return node.graph.take(x, axis, indices) if indices.ndim else x.walked(axis, int(indices))
 
 
 def _pad(node: Node) -> Tensor:
-    x, pads, mode = node.x, node.numbers(1, "pads"), node.attribute("mode", "constant")
+    x, pads, mode = (
+        node.x,
+        node.numbers(1, "pads"),
+        node.choice("mode", "constant", "reflect", "edge", "wrap"),
+    )
     axes, widths = node.numbers(3, "axes", range(x.ndim)), [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        if -min(before, 0) - min(after, 0) > x.shape[axis]:
+            raise InputError(f"its pads cut more than the {x.shape[axis]} elements off axis {axis}")
         widths[axis] = before, after
     if mode != "constant":
         return formulas.pad_with_itself(node.graph, x, widths, mode)
@@ -113,10 +138,26 @@ def _reshape(node: Node) -> Tensor:
     )
 
 
-def _like_numpy(node: Node, reshape: Callable[..., np.ndarray]) -> Tensor:
-    axes = node.numbers(1, "axes")
+def _flatten(node: Node) -> Tensor:
+    axis = node.x.ndim if node.attribute("axis", 1) == node.x.ndim else node.axis(1)
+    return node.graph.reshape(node.x, (math.prod(node.x.shape[:axis]), -1))
+
+
+def _transpose(node: Node) -> Tensor:
+    axes = node.attribute("perm") or range(node.x.ndim)[::-1]
+    if sorted(axes) != list(range(node.x.ndim)):
+        raise InputError(f"its perm {axes} is no order of {node.x.ndim} axes")
+    return node.x.transpose(axes)
+
+
+def _squeeze(node: Node) -> Tensor:
+    axes = tuple(node.numbers(1, "axes", ())) or None
+    return node.graph.reshape(node.x, np.broadcast_to(False, node.x.shape).squeeze(axes).shape)
+
+
+def _unsqueeze(node: Node) -> Tensor:
     blank = np.broadcast_to(False, node.x.shape)
-    return node.graph.reshape(node.x, reshape(blank, None if axes is None else tuple(axes)).shape)
+    return node.graph.reshape(node.x, np.expand_dims(blank, node.numbers(1, "axes")).shape)
 
 
 def _expand(node: Node) -> Tensor:
@@ -152,7 +193,7 @@ OPERATORS: dict[str, Callable[[Node], Tensor | list[Tensor]]] = {
         node.graph, node.x, node.attribute("alpha", 0.2), node.attribute("beta", 0.5)
     ),
     "Gelu": lambda node: formulas.gelu(
-        node.graph, node.x, approximate=node.attribute("approximate") == "tanh"
+        node.graph, node.x, approximate=node.choice("approximate", "none", "tanh") == "tanh"
     ),
     "HardSwish": lambda node: formulas.hard_swish(node.graph, node.x),
     "BatchNormalization": _batch_normalization,
@@ -166,23 +207,24 @@ OPERATORS: dict[str, Callable[[Node], Tensor | list[Tensor]]] = {
     "GlobalMaxPool": lambda node: formulas.reduce_keeping(node.graph, "max", node.x, range(2, node.x.ndim)),
     "ReduceMean": _reduce_mean,
     "Softmax": _softmax,
-    "Concat": lambda node: node.graph.concatenate(node.inputs, node.attribute("axis")),
+    "Concat": lambda node: node.graph.concatenate(node.inputs, node.axis()),
     "Split": _split,
     "Slice": _slice,
     "Gather": _gather,
     "Pad": _pad,
-    "Transpose": lambda node: node.x.transpose(node.attribute("perm", range(node.x.ndim)[::-1])),
+    "Transpose": _transpose,
     "Reshape": _reshape,
-    "Flatten": lambda node: node.graph.reshape(
-        node.x, (math.prod(node.x.shape[: node.attribute("axis", 1)]), -1)
-    ),
-    "Squeeze": partial(_like_numpy, reshape=np.squeeze),
-    "Unsqueeze": partial(_like_numpy, reshape=np.expand_dims),
+    "Flatten": _flatten,
+    "Squeeze": _squeeze,
+    "Unsqueeze": _unsqueeze,
     "Expand": _expand,
-    "Resize": onnx_images.resize,
-    "Upsample": onnx_images.resize,
+    "Resize": resize,
+    "Upsample": resize,
     "DepthToSpace": lambda node: images.depth_to_space(
-        node.graph, node.x, node.attribute("blocksize"), channels_first=node.attribute("mode") == "CRD"
+        node.graph,
+        node.x,
+        node.attribute("blocksize"),
+        channels_first=node.choice("mode", "DCR", "CRD") == "CRD",
     ),
     "Cast": _cast,
     "Identity": lambda node: node.x,

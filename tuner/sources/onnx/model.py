@@ -21,6 +21,7 @@ from tuner.sources.entries import IN_CONTROL_FLOW, THREE_D, TRANSPOSED, Entry, n
 from tuner.sources.files import check_count, located
 from tuner.sources.input_sizes import MAX_VALUE_ELEMENTS, InputSizes, Lost, agrees
 from tuner.sources.onnx.shapes import (
+    OF_SHAPES,
     Inference,
     Scope,
     Tensor,
@@ -125,7 +126,7 @@ class _Graph:
         self.writers = {name: node for node in graph.node for name in node.output}
         self.readers: dict[str, list[NodeProto | None]] = defaultdict(list)
         for node in graph.node:
-            if node.op_type not in ("Shape", "Size"):
+            if node.op_type not in OF_SHAPES:
                 for name in reads(node):
                     self.readers[name].append(node)
         for output in graph.output:

@@ -15,15 +15,16 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper, shape_inference
 
 from tuner.errors import InputError
-from tuner.kernels.core.operands import Array
 from tuner.sources.input_sizes import MAX_VALUE_ELEMENTS, Lost, Shape, agrees
+from tuner.sources.onnx.reference import evaluate
 
-_SIZE_ARITHMETIC = {
+OF_SHAPES = ("Shape", "Size")
+SIZE_ARITHMETIC = {
     *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Floor", "Ceil", "Round", "Sqrt", "Reciprocal"),
     *("Min", "Max", "Clip", "ReduceProd", "ReduceMax", "ReduceMin", "Cast", "CastLike", "Identity"),
     *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Not", "And", "Or", "Where"),
     *("Constant", "ConstantOfShape", "Range", "Expand", "Concat", "Split", "Gather", "Slice"),
-    *("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Shape", "Size"),
+    *("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Pow", "ReduceSum", "CumSum", *OF_SHAPES),
 }
 # ONNX Runtime writes these in the standard domain, whatever the model's operator set.
 _LAYER_NORMS = ("LayerNormalization", "SimplifiedLayerNormalization")
@@ -189,7 +190,7 @@ class Inference:
             outputs = {name: tensor_of(type_proto) for name, type_proto in inferred.items()}
             if node.op_type == "Reshape" and not _same_size(inputs[node.input[0]], outputs[node.output[0]]):
                 raise shape_inference.InferenceError("the number of elements changes")
-            if node.op_type in _SIZE_ARITHMETIC and outputs and all(map(_small, outputs.values())):
+            if node.op_type in SIZE_ARITHMETIC and outputs and all(map(_small, outputs.values())):
                 return outputs | self._evaluate(node, inputs)
         except shape_inference.InferenceError:
             refused = tuple(tensor.shape or () for tensor in inputs.values())
@@ -222,7 +223,7 @@ class Inference:
     def _evaluate(self, node: NodeProto, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         feeds = {}
         for name, tensor in inputs.items():
-            if node.op_type in ("Shape", "Size") and tensor.sized:
+            if node.op_type in OF_SHAPES and tensor.sized:
                 feeds[name] = np.broadcast_to(0, [size or 0 for size in tensor.shape or ()])
             elif tensor.value is not None:
                 feeds[name] = numpy_helper.to_array(tensor.value)
@@ -231,25 +232,9 @@ class Inference:
         if any(item.t.external_data for item in node.attribute):  # other files are never opened
             return {}
         with np.errstate(all="raise"):
-            values = [numpy_helper.from_array(result) for result in evaluate(node, self.opset, feeds)]
-        return {
-            name: Tensor(value.data_type, tuple(value.dims), value)
-            for name, value in zip(node.output, values, strict=True)
-        }
-
-
-def evaluate(node: NodeProto, opset: int, feeds: Mapping[str, Array]) -> list[Array]:
-    """The node's named outputs, by ONNX's reference implementation."""
-    from onnx.reference import ReferenceEvaluator  # slow to import, and many models need none
-
-    inputs, outputs = (
-        [helper.make_empty_tensor_value_info(name) for name in names if name]
-        for names in (feeds, node.output)
-    )
-    graph = helper.make_graph([node], "constants", inputs, outputs)
-    return [
-        np.asarray(result) for result in ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(feeds))
-    ]
+            results = evaluate(node, self.opset, feeds)
+        values = {name: numpy_helper.from_array(result) for name, result in results.items()}
+        return {name: Tensor(value.data_type, tuple(value.dims), value) for name, value in values.items()}
 
 
 def _body_inputs(node: NodeProto, scope: Scope) -> list[Tensor]:

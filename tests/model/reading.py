@@ -1,0 +1,20 @@
+"""Running a model's file in the NumPy interpreter, which builds no kernel."""
+
+from tests.model.graphs import assert_close
+from tuner.kernels.core.target import Target
+from tuner.model.interpreter import interpret
+from tuner.model.planning import final_steps
+from tuner.model.readers.formats import open_model
+
+
+def interpreted(path, feed):
+    """Returns the outputs of the model in the file, with NumPy in the place of the kernels."""
+    file = open_model(path)
+    settings = {name: x for name, x in feed.items() if file.inputs[name].is_setting}
+    graph = file.graph("f32", {name: x.shape for name, x in feed.items() if name not in settings}, settings)
+    return interpret(graph, final_steps(graph, Target()), feed)
+
+
+def assert_as_onnx_runtime(net, folder, *outputs, limit=1e-5, note=""):
+    for name, y in zip(outputs, interpreted(net.save(folder, *outputs), net.feed), strict=True):
+        assert_close(y, net.values[name], limit, note)

@@ -1,0 +1,71 @@
+"""ONNX models whose weights lie in other files."""
+
+import os
+
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from tests.model.graphs import Net, assert_close
+from tests.model.reading import interpreted
+from tuner import InputError
+from tuner.model.readers.formats import open_model
+
+WEIGHTS = "data/weights.bin"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Gives a net, its output and its file. An initializer and a Constant node share one other file."""
+    net = Net()
+    bias = net.add("Constant", value=numpy_helper.from_array(net.weights(3), "bias"))
+    y = net.add("Conv", net.input(1, 2, 4, 4), net.weights(3, 2, 2, 2), bias)
+    (tmp_path / "snapshot/data").mkdir(parents=True)
+    (tmp_path / "blobs").mkdir()
+    path = net.save(tmp_path / "snapshot", y)
+    options = {"location": WEIGHTS, "size_threshold": 0, "convert_attribute": True}
+    onnx.save(onnx.load(path), path, save_as_external_data=True, **options)
+    assert (path.parent / WEIGHTS).stat().st_size >= 4 * (3 + 24)
+    return net, y, path
+
+
+@pytest.mark.parametrize("hard", [False, True], ids=["symbolic", "hard"])
+@pytest.mark.parametrize("linked", [[], [WEIGHTS], [WEIGHTS, "net.onnx"]], ids=["none", "weights", "both"])
+def test_linked_files_load(tmp_path, saved, linked, hard):
+    net, y, path = saved
+    for number, name in enumerate(linked):
+        link = path.parent / name
+        blob = link.rename(tmp_path / f"blobs/{number}")
+        if hard:
+            link.hardlink_to(blob)
+        else:
+            link.symlink_to(os.path.relpath(blob, link.parent))
+    assert_close(interpreted(path, net.feed)[0], net.values[y], 1e-5)
+
+
+@pytest.mark.parametrize("name", ["snapshot", "snapshot/data"])
+def test_linked_folders_load(tmp_path, saved, name):
+    net, y, path = saved
+    (tmp_path / name).symlink_to((tmp_path / name).rename(tmp_path / "blobs/folder"))
+    assert_close(interpreted(path, net.feed)[0], net.values[y], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("location", "{folder}/" + WEIGHTS, "within the model's folder"),
+        ("location", "../snapshot/" + WEIGHTS, "within the model's folder"),
+        ("location", "data/../../snapshot/" + WEIGHTS, "within the model's folder"),
+        ("location", "data", "not a regular file"),
+        ("offset", "-4", "are wanted"),
+        ("length", str(2**50), "are wanted"),
+    ],
+)
+def test_a_place_outside_the_folder_or_the_file_is_refused(saved, key, value, message):
+    path = saved[2]
+    model = onnx.load(path, load_external_data=False)
+    (entry,) = (one for one in model.graph.initializer[0].external_data if one.key == key)
+    entry.value = value.format(folder=path.parent)
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match=f"weights are in another file.*{message}"):
+        open_model(path)

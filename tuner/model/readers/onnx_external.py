@@ -1,0 +1,44 @@
+"""The weights that an ONNX model keeps in other files.
+
+ONNX's own loader refuses links, of which a Hugging Face cache consists. Here the model may name only a place
+within its folder, and the links that are found there are followed.
+"""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from onnx import TensorProto
+
+from tuner.errors import InputError
+
+
+def load_external(tensors: Iterable[TensorProto], folder: Path) -> None:
+    """Puts the values into each of the tensors that refers to another file."""
+    for tensor in tensors:
+        if tensor.data_location != TensorProto.EXTERNAL:
+            continue
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        try:
+            tensor.raw_data = _read(folder, entries["location"], entries.get("offset"), entries.get("length"))
+        except (OSError, ValueError) as error:
+            cause = f"{entries['location']}: {getattr(error, 'strerror', None) or error}"
+            raise InputError(f"its weights are in another file, which cannot be read ({cause})") from error
+        tensor.data_location = TensorProto.DEFAULT
+        del tensor.external_data[:]
+
+
+def _read(folder: Path, location: str, offset: str | None, length: str | None) -> bytes:
+    relative = Path(os.path.normpath(location))
+    if relative.anchor or ".." in relative.parts:
+        raise ValueError("it must be named by a relative path within the model's folder")
+    path = folder / relative
+    size_bytes, start = path.stat().st_size, int(offset or 0)
+    if not path.is_file():  # a pipe would never end
+        raise ValueError("it is not a regular file")
+    end = start + int(length) if length else size_bytes
+    if not 0 <= start <= end <= size_bytes:
+        raise ValueError(f"it has {size_bytes:,} bytes, and bytes {start:,} to {end:,} are wanted")
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(end - start)
