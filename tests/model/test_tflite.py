@@ -163,3 +163,51 @@ def test_custom_operators_and_8_bits_are_refused_together(tmp_path):
     (path := tmp_path / "net.tflite").write_bytes(model.finish([x], [y]))
     with pytest.raises(InputError, match=r"8-bit model.*not supported: COS, MaxUnpooling2D"):
         Model(path)
+
+
+@pytest.mark.parametrize("kind", ["MAX_POOL_2D", "AVERAGE_POOL_2D"])
+@pytest.mark.parametrize(("taps", "stride"), [(7, 1), (12, 2), (3000, 3000)])
+def test_a_window_may_be_larger_than_its_input(tmp_path, kind, taps, stride):
+    window = {"FilterHeight": taps, "FilterWidth": taps + 1, "StrideH": stride, "StrideW": stride}
+    assert_as_litert(tmp_path, one_operator(kind, [X], "Pool2DOptions", window))
+
+
+@pytest.mark.parametrize("corners", [False, True])
+@pytest.mark.parametrize("centres", [False, True])
+def test_nearest_resize_settles_ties_as_litert(tmp_path, corners, centres):
+    how = {"AlignCorners": corners, "HalfPixelCenters": centres}
+    for size in (*range(1, 24), 41, 47, 55, 83):
+        inputs = [X, [size, size]]
+        assert_as_litert(
+            tmp_path, one_operator("RESIZE_NEAREST_NEIGHBOR", inputs, "ResizeNearestNeighborOptions", how)
+        )
+
+
+@pytest.mark.parametrize("masks", range(8))
+def test_the_masks_of_a_strided_slice_combine_as_in_litert(tmp_path, masks):
+    fields = {
+        name: 2 * (masks >> at & 1) for at, name in enumerate(("BeginMask", "EndMask", "ShrinkAxisMask"))
+    }
+    inputs = [X, [0, 2, 9, -20], [1, 4, -9, 20], [1, 1, -2, 3]]
+    assert_as_litert(tmp_path, one_operator("STRIDED_SLICE", inputs, "StridedSliceOptions", fields))
+
+
+@pytest.mark.parametrize(
+    ("stored", "widening", "kind", "element"),
+    [
+        (np.float16([[0.1, 1.001, 3.3, 300] * 2] * 2), "DEQUANTIZE", "MUL", "float32"),
+        (np.float16([[2048] * 8, [1] * 8]), "DEQUANTIZE", "ADD", "float32"),
+        (np.float16([[1] * 8, [3] * 8]), "CAST", "DIV", "float32"),
+        *(
+            (np.float32([[7.9, -7.9] * 4, [2, 2, -2, -2] * 2]), "CAST", kind, "int32")
+            for kind in ("DIV", "FLOOR_DIV", "FLOOR_MOD")
+        ),
+    ],
+)
+def test_constants_are_computed_in_their_stated_types(tmp_path, stored, widening, kind, element):
+    model = ModelBuilder()
+    x = model.tensor(SHAPE, name="x")
+    rows = [model.tensor([8], stored.dtype.name, value=row) for row in stored]
+    operands = [model.operator(widening, [row], [8], dtype=element) for row in rows]
+    result = model.operator("CAST", [model.operator(kind, operands, [8], dtype=element)], [8])
+    assert_as_litert(tmp_path, model.finish([x], [model.operator("MUL", [x, result], SHAPE)]))

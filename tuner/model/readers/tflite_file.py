@@ -16,7 +16,7 @@ from tuner.sources.tflite.shapes import constant_outputs
 from tuner.sources.tflite.weights import stored_values
 
 _QUANTISED = ("int8", "uint8", "int16", "int4")
-_AS_STORED = ("DEQUANTIZE", "DENSIFY")  # halves and sparse weights are read as they are
+_AS_STORED = ("DEQUANTIZE", "DENSIFY")  # of halves and of sparse weights, whose values stay the same
 
 
 def read_tflite(data: bytes) -> ModelFile:
@@ -76,9 +76,11 @@ def _results(
     arrays = [one for one in present if not isinstance(one, View)]
     written = [source.tensors[at] for at in operator.outputs]
     if operator.kind == "SHAPE":
-        return [np.array(present[0].shape)]
-    if operator.kind in _AS_STORED:
-        return present
+        return [np.array(present[0].shape, written[0].dtype)]
+    if operator.kind == "DEQUANTIZE" and (element := source.tensors[operator.inputs[0]].dtype) != "float16":
+        raise InputError(f"an input of type {element} is not supported")
+    if operator.kind in _AS_STORED and arrays:
+        return [arrays[0].astype(written[0].dtype, copy=False)]
     if len(arrays) == len(present) and (folded := constant_outputs(operator, arrays, written)):
         return folded
     if operator.kind not in OPERATORS:

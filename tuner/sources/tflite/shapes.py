@@ -33,7 +33,7 @@ _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "ADD": np.add,
     "SUB": np.subtract,
     "MUL": np.multiply,
-    "DIV": np.divide,
+    "DIV": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,  # towards zero
     "FLOOR_DIV": np.floor_divide,
     "FLOOR_MOD": np.mod,
     "MAXIMUM": np.maximum,
@@ -213,7 +213,7 @@ def _subscript(options: Any, bit: int, begin: int, end: int, stride: int) -> Any
     if options.NewAxisMask() & bit:
         return np.newaxis
     if options.ShrinkAxisMask() & bit:
-        return begin
+        return -(stride < 0) if options.BeginMask() & bit else begin
     end += begin * options.Offset()
     return slice(
         None if options.BeginMask() & bit else begin, None if options.EndMask() & bit else end, stride
