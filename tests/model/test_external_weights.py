@@ -29,8 +29,10 @@ def saved(tmp_path):
     return net, y, path
 
 
-@pytest.mark.parametrize("hard", [False, True], ids=["symbolic", "hard"])
-@pytest.mark.parametrize("linked", [[], [WEIGHTS], [WEIGHTS, "net.onnx"]], ids=["none", "weights", "both"])
+@pytest.mark.parametrize(
+    ("linked", "hard"),
+    [([], False), ([WEIGHTS, "net.onnx"], False), ([WEIGHTS], True), (["net.onnx"], False)],
+)
 def test_linked_files_load(tmp_path, saved, linked, hard):
     net, y, path = saved
     for number, name in enumerate(linked):
@@ -43,11 +45,18 @@ def test_linked_files_load(tmp_path, saved, linked, hard):
     assert_close(interpreted(path, net.feed)[0], net.values[y], 1e-5)
 
 
-@pytest.mark.parametrize("name", ["snapshot", "snapshot/data"])
-def test_linked_folders_load(tmp_path, saved, name):
+def test_a_linked_folder_loads(tmp_path, saved):
     net, y, path = saved
-    (tmp_path / name).symlink_to((tmp_path / name).rename(tmp_path / "blobs/folder"))
+    path.parent.symlink_to(path.parent.rename(tmp_path / "blobs/folder"))
     assert_close(interpreted(path, net.feed)[0], net.values[y], 1e-5)
+
+
+@pytest.mark.parametrize("name", [WEIGHTS, "data"])
+def test_a_link_to_another_of_the_users_files_is_refused(tmp_path, saved, name):
+    link = saved[2].parent / name
+    link.symlink_to(link.rename(tmp_path / "private"))
+    with pytest.raises(InputError, match="a link that leads out of the model's folder"):
+        open_model(saved[2])
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ def open_model(path: Path) -> ModelFile:
     if kind == "onnx":
         with needs_extra("onnx"):
             from tuner.model.readers.onnx_file import read_onnx
-        return read_onnx(data, path.parent)
+        return read_onnx(data, path)
     if kind == "tflite":
         with needs_extra("tflite"):
             from tuner.model.readers.tflite_file import read_tflite

@@ -1,7 +1,8 @@
 """The weights that an ONNX model keeps in other files.
 
 ONNX's own loader refuses links, of which a Hugging Face cache consists. Here the model may name only a place
-within its folder, and the links that are found there are followed.
+within its folder. As in ONNX Runtime, a link there may lead into that folder, or into the one that the
+model's own link leads to. A stranger's model thus cannot put another of the user's files into a bundle.
 """
 
 import os
@@ -13,14 +14,14 @@ from onnx import TensorProto
 from tuner.errors import InputError
 
 
-def load_external(tensors: Iterable[TensorProto], folder: Path) -> None:
+def load_external(tensors: Iterable[TensorProto], model: Path) -> None:
     """Puts the values into each of the tensors that refers to another file."""
     for tensor in tensors:
         if tensor.data_location != TensorProto.EXTERNAL:
             continue
         entries = {entry.key: entry.value for entry in tensor.external_data}
         try:
-            tensor.raw_data = _read(folder, entries["location"], entries.get("offset"), entries.get("length"))
+            tensor.raw_data = _read(model, entries["location"], entries.get("offset"), entries.get("length"))
         except (OSError, ValueError) as error:
             cause = f"{entries['location']}: {getattr(error, 'strerror', None) or error}"
             raise InputError(f"its weights are in another file, which cannot be read ({cause})") from error
@@ -28,11 +29,13 @@ def load_external(tensors: Iterable[TensorProto], folder: Path) -> None:
         del tensor.external_data[:]
 
 
-def _read(folder: Path, location: str, offset: str | None, length: str | None) -> bytes:
+def _read(model: Path, location: str, offset: str | None, length: str | None) -> bytes:
     relative = Path(os.path.normpath(location))
     if relative.anchor or ".." in relative.parts:
         raise ValueError("it must be named by a relative path within the model's folder")
-    path = folder / relative
+    path = Path(os.path.realpath(model.parent / relative))
+    if not any(map(path.is_relative_to, (model.parent.resolve(), model.resolve().parent))):
+        raise ValueError("it is a link that leads out of the model's folder")
     size_bytes, start = path.stat().st_size, int(offset or 0)
     if not path.is_file():  # a pipe would never end
         raise ValueError("it is not a regular file")

@@ -29,8 +29,8 @@ _RANDOM = (
 _QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer")
 
 
-def read_onnx(data: bytes, folder: Path) -> ModelFile:
-    """Weights that are kept in other files are looked for in `folder`."""
+def read_onnx(data: bytes, path: Path) -> ModelFile:
+    """Weights that are kept in other files are looked for beside `path`."""
     with damage_reported():
         model = parse(data, with_weights=True)
         opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
@@ -42,7 +42,7 @@ def read_onnx(data: bytes, folder: Path) -> ModelFile:
         _check_operators(nodes, (inputs.keys() - settings) | floats_among(variable, model, opset))
         _check_opset(opset)
         in_nodes = [item.t for one in nodes for item in one.attribute if item.HasField("t")]
-        load_external([*model.graph.initializer, *in_nodes], folder)
+        load_external([*model.graph.initializer, *in_nodes], path)
         constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
         outputs = {info.name: _port(info, nodes) for info in model.graph.output}
     # Copies of the nodes let go of the file's bytes.
