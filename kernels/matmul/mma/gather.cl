@@ -94,9 +94,11 @@ INLINE uint row_at(uint block_m, uint m)
     return (line_of(first + m) - line_of(first)) * LINE_PITCH + (first + m) % STRIP * (STEP_X * PIXEL_PITCH);
 }
 
+// The last taps of a row overlap those before them. A zero weight beyond the window would let a NaN in from there.
 INLINE uint tap_at(uint tap)
 {
-    return tap / TAPS_X * (DILATION_Y * LINE_PITCH) + tap % TAPS_X * (FOLD * DILATION_X * PIXEL_PITCH);
+    const uint x = KERNEL_X % FOLD ? MIN(tap % TAPS_X * FOLD, KERNEL_X - FOLD) : tap % TAPS_X * FOLD;
+    return tap / TAPS_X * (DILATION_Y * LINE_PITCH) + x * (DILATION_X * PIXEL_PITCH);
 }
 
 // Where a step's piece lies from its row's start. Those that only fill the step up meet zero weights.

@@ -55,11 +55,13 @@ KERNEL void pack_fragments(__global OUT_TYPE *restrict packed, __global const IN
                         + of_lane % run_columns, column = across % spacing;
     const uint piece = step % chunk_steps * real_pieces + 2 * round + second;
     const uint place = ((step / chunk_steps * tap_pieces + piece % tap_pieces) * 4 + word) * WORD + within;
-    const uint x = piece / tap_pieces % taps_x * fold + place / depth + across / spacing;
+    const uint first_x = piece / tap_pieces % taps_x * fold;  // the last taps overlap, as in tap_at of gather.cl
+    const uint x = MIN(first_x, kernel_x - fold) + place / depth + across / spacing;
     // A left matrix from im2col has one tap, which holds all those of the weights.
     const uint row = (piece / tap_pieces / taps_x * kernel_x + x) * depth + place % depth;
     ACC value = GAP;
-    if (2 * round + second < real_pieces && place < fold * depth && x < kernel_x && row < taps * channels && column < columns)
+    if (2 * round + second < real_pieces && place < fold * depth && x >= first_x && x < kernel_x && row < taps * channels
+        && column < columns)
         value = READ(IN_TYPE, 1, weights + (rest * group_stride + row / channels * tap_stride + row % channels * channel_stride
                                             + column * column_stride));
 #if RESTS
