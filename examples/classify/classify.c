@@ -134,10 +134,11 @@ int main(int argc, char **argv) {
     float *probabilities = malloc(output->bytes);
     need(probabilities != NULL, "out of memory");
 
-    /* These three calls are all that each further picture takes. */
+    /* These four calls are all that each further picture takes. */
     need(!clEnqueueWriteBuffer(queue, x, CL_FALSE, 0, input->bytes, picture, 0, NULL, NULL), "the write failed");
     check(tuner_rt_enqueue_model(model, 0, NULL, NULL, &error));
-    need(!clEnqueueReadBuffer(queue, y, CL_TRUE, 0, output->bytes, probabilities, 0, NULL, NULL), "the read failed");
+    need(!clEnqueueReadBuffer(queue, y, CL_FALSE, 0, output->bytes, probabilities, 0, NULL, NULL), "the read failed");
+    check(tuner_rt_finish_model(model, &error));
     print_best(probabilities, output->bytes / sizeof *probabilities, labels);
 
     free(probabilities);

@@ -4,8 +4,8 @@ A function computes a vector of neighbouring positions. It gets the number of th
 reduction's also gets the number of its `tap`. The macro TENSORS declares the buffers that the functions of
 one kernel read, and `tensors` passes them on.
 
-A guarded store looks at what it stores. It notes a value that is unfit in its step's word of the buffer
-`flags`, and stores NaN instead, so that no later clip can turn that value into a plausible one.
+A guarded store looks at what it stores. It raises flags for a value that is unfit, and stores NaN instead, so
+that no later clip can turn that value into a plausible one. model_plan.py says where the flags are.
 """
 
 import math
@@ -21,12 +21,12 @@ from tuner.kernels.operators.steps import OPERATIONS, Apply, Formula
 from tuner.kernels.operators.view import Digit, Index, Storage, View
 
 LARGEST_HALF = 65504.0
-_WIDEST = 16
+WIDEST = 16  # of vectors
 _READS = {"float": "GLOBAL_VEC(float, {0}, {1})", "half": "WIDEN({0}, READ(half, {0}, {1}))"}
 
 
 class Unfit(IntEnum):
-    """What a guard writes into `flags`."""
+    """What a guard writes into its step's flag."""
 
     TOO_LARGE = 1  # for a half
     NOT_A_NUMBER = 2  # in a step that can make one out of good values
@@ -40,7 +40,7 @@ class Code:
         self._constants: dict[Storage, int] = {}  # where each starts in the buffer `constants`
         self._length = 0
         self.tensors: list[Storage] = []  # the other buffers, in the order of their arguments
-        self.guarded = False  # the kernel also takes `flags` and its step's number
+        self.guarded = False  # the kernel's constants then follow the flags
         self.text = ""
 
     def function(
@@ -77,7 +77,7 @@ class Code:
             tests[Unfit.NOT_A_NUMBER] = "values != values"
         guards = "else ".join(
             f"if ({'any' * (width > 1)}({test})) "
-            f"{{ flags[step_number] = {unfit:d}; values = (float{width})(NAN); {write} }}\n"
+            f"{{ FLAGS[0] = FLAGS[own_flag] = {unfit:d}; values = (float{width})(NAN); {write} }}\n"
             for unfit, test in tests.items()
         )
         self.guarded |= bool(tests)
@@ -90,15 +90,17 @@ class Code:
         """`more` are further arguments, each as its type and its name."""
         kinds = (C_TYPES[self._elements[storage]] for storage in self.tensors)
         own = [(f"__global const {kind} *restrict", f"tensor{number}") for number, kind in enumerate(kinds)]
-        arguments = [("__global const float *restrict", "constants"), *own]
-        arguments += [("__global int *restrict", "flags"), ("int", "step_number")] * self.guarded + list(more)
+        arguments = [(f"__global {'' if self.guarded else 'const '}float *restrict", "constants"), *own]
+        arguments += [("int", "own_flag"), ("int", "own_constants")] * self.guarded + list(more)
         return {
+            "FLAGS": "((__global int *)constants)",
+            "CONSTANTS": "(constants + own_constants)" if self.guarded else "constants",
             "TENSORS": ", ".join(map(" ".join, arguments)),
             "tensors": ", ".join(name for _, name in arguments),
         }
 
     def constants(self) -> Array:
-        values = np.zeros(max(self._length, 1), np.float32)
+        values = np.zeros(max(self._length, WIDEST), np.float32)
         for storage, start in self._constants.items():
             values[start : start + storage.size] = storage.values
         return values
@@ -146,8 +148,8 @@ class Code:
             return f"tensor{self.tensors.index(storage)}"
         if storage not in self._constants:
             self._constants[storage] = self._length
-            self._length += round_up(storage.size, _WIDEST)
-        return f"constants + {self._constants[storage]}"
+            self._length += round_up(storage.size, WIDEST)
+        return f"CONSTANTS + {self._constants[storage]}"
 
 
 def widest(most: int, views: Iterable[View], tap_axes: int = 0) -> int:
@@ -204,9 +206,7 @@ def _first_digit(index: Index, tap_axes: int) -> Digit:
 def _alignment(index: Index, tap_axes: int) -> int:
     """What divides the offset wherever the first digit starts."""
     positions, taps = _split(index, tap_axes)
-    return math.gcd(
-        _WIDEST, index.offset, *(digit.stride for digit in positions.digits()[1:] + taps.digits())
-    )
+    return math.gcd(WIDEST, index.offset, *(digit.stride for digit in positions.digits()[1:] + taps.digits()))
 
 
 def _literal(value: float) -> str:

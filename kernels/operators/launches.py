@@ -1,8 +1,8 @@
 """The launches of each kind of step.
 
 Their buffers have names of their own: `output`, `input`, `weights`, `epilogue` for the formulas' constants,
-and `tensor0` and so on for the other tensors that the formulas read. A guarded step also takes the buffer
-`flags`, and its number in the model in the place of the argument `step`.
+and `tensor0` and so on for the other tensors that the formulas read. A guarded step has two more arguments,
+`own flag` and `own constants`, which stand for numbers that depend on its place in the model.
 """
 
 import math
@@ -20,7 +20,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.matmul.product import native_width
 from tuner.kernels.operators.code import Code, widest
-from tuner.kernels.operators.model_plan import FLAGS
+from tuner.kernels.operators.model_plan import OWN_CONSTANTS, OWN_FLAG
 from tuner.kernels.operators.steps import Conv, Reduction, Step
 from tuner.kernels.operators.view import Index, Storage
 
@@ -47,7 +47,7 @@ def tensor_names(code: Code) -> list[str]:
 
 def arguments(code: Code) -> list[str]:
     """Those that follow `epilogue`."""
-    return tensor_names(code) + [FLAGS, "step"] * code.guarded
+    return tensor_names(code) + [OWN_FLAG, OWN_CONSTANTS] * code.guarded
 
 
 def generated(target: Target, defines: Defines, file: str, code: Code) -> Program:

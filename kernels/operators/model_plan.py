@@ -7,7 +7,10 @@ from functools import cached_property
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Buffer, Plan
 
-FLAGS = "flags"  # the buffer in which guards note unfit values. models.c finds it by this name.
+# The buffer in which guards note unfit values: a word for the whole model, which models.c reads, and then one
+# for each step. The constants of the guarded steps follow, since a further buffer makes a launch 6% slower.
+FLAGS = "flags"
+OWN_FLAG, OWN_CONSTANTS = "own flag", "own constants"
 
 
 @dataclass(frozen=True, eq=False)

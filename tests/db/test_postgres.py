@@ -50,7 +50,7 @@ def test_reports_and_exports_are_those_of_a_file_and_hold_no_password(postgres, 
         outputs.append(texts + [export_text(db, Scope(), format_) for format_ in ("json", "python", "c")])
     assert outputs[0] == outputs[1]
     compared = render(compare(url, url, url, Scope(), 0.1), "json")
-    assert "me:***@127.0.0.1" in compared
+    assert f", in {url.rpartition('/')[2]}" in compared
     t4 = [path.read_text() for path in (tmp_path / "0").iterdir()]
     assert t4
     assert not any("s3cret" in text for text in (*outputs[0], compared, *t4))

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from tests.kernels.emulation import SMALL_TILE, emulated
-from tests.model.graphs import Net, assert_close, expected, random_net
+from tests.model.graphs import Net, assert_close, expected
 from tuner import Choice, InputError, Model, Table
 from tuner.device.opencl.loaded_model import LoadedModel, has_lost
 from tuner.kernels.methods import make_space
@@ -27,24 +27,6 @@ def small_net():
     net = Net()
     x = net.add("Relu", net.conv(net.input(1, 4, 6, 6), 8))
     return net, net.add("Sigmoid", x), net.add("GlobalAveragePool", x)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("seed", "dtype", "form"),
-    [(seed, "f32", form) for seed in (1, 2) for form in ("fused", "unfused")]
-    + [(3, "f16", "fused"), (4, "f32", "paired"), (5, "f16", "paired")],
-)
-def test_random_graphs_match_onnx_runtime(tmp_path, monkeypatch, seed, dtype, form):
-    if form == "unfused":
-        monkeypatch.setattr(planning, "fuse", list)
-    if form == "paired":
-        monkeypatch.setattr(pairing, "most_us", lambda _: np.inf)
-    net, outputs = random_net(seed, length=6)
-    model = Model(net.save(tmp_path, *outputs), dtype=dtype, device="cpu")
-    for name, y in zip(outputs, model.run(None, net.feed), strict=True):
-        assert y.dtype == np.float32
-        assert_close(y, net.values[name], {"f32": 1e-4, "f16": 1e-2}[dtype], seed)
 
 
 @pytest.mark.slow

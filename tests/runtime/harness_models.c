@@ -58,8 +58,10 @@ static void run_model(tuner_rt_model *model, size_t index) {
     }
     bind_inputs(model, index, 0);
     MUST(!tuner_rt_enqueue_model(model, 0, NULL, NULL, &problem));
+    tuner_rt_finish_model(model, NULL); /* those inputs may hold anything */
     bind_inputs(model, index, 1);
     done = enqueue_watched(model);
+    SHOW("finished", tuner_rt_finish_model(model, &problem));
     for (size_t i = 0; i < info->output_count; i++) {
         void *y = malloc(info->outputs[i].bytes);
         char name[32];
@@ -70,6 +72,7 @@ static void run_model(tuner_rt_model *model, size_t index) {
         free(y);
     }
     MUST(!cl.clReleaseEvent(done));
+    MUST(!tuner_rt_finish_model(model, &problem)); /* what was reported is forgotten */
 }
 
 static void show_tensors(const tuner_rt_tensor *tensors, size_t count) {

@@ -16,6 +16,7 @@ from onnx.helper import make_node
 from PIL import Image
 
 from tests.db.synthetic import GPU, fill
+from tests.model.graphs import Net
 from tests.runtime.native import needed, opencl_environment, quick_cpu
 from tests.runtime.small_models import SCALE, save_onnx, toy_model
 from tuner import Model
@@ -75,6 +76,21 @@ def test_c_agrees_with_python_and_onnx_runtime(network, tuner, harness, tmp_path
             y = np.fromfile(tmp_path / f"{number}.output{index}", np.float32).reshape(expected.shape)
             np.testing.assert_array_equal(y, python[index])
             assert np.linalg.norm(y - expected) < {"f32": 1e-5, "f16": 3e-3}[dtype] * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("scale", "status"), [(1, "0"), (1000, "11")])
+def test_an_overflow_that_a_clip_would_hide_is_an_error(tuner, harness, tmp_path, scale, status):
+    net = Net()
+    large = net.add("Conv", net.input(1, 8, 6, 6), net.weights(8, 8, 1, 1, scale=100))
+    y = net.add("Clip", net.conv(large, 8), 0.0, 6.0)
+    tuner("export", net.save(tmp_path, y), *WHOLE, "--dtype=f16", "--device", quick_cpu().target.platform)
+    (scale * net.feed["x"]).tofile(tmp_path / "0.input0")
+
+    (finished,) = (line[1:] for line in harness("models", tmp_path) if line[0] == "finished")
+
+    assert finished[0] == status
+    assert ("--dtype f32" in finished[1]) == (scale > 1)
+    assert np.isnan(np.fromfile(tmp_path / "0.output0", np.float32)).any() == (scale > 1)
 
 
 def test_hundreds_of_buffers_and_long_weights_pass_through_little_memory(harness, tmp_path):

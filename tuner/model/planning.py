@@ -8,9 +8,12 @@ import numpy as np
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import format_size
+from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Launch, Plan, Role
 from tuner.kernels.core.target import Target
-from tuner.kernels.operators.model_plan import FLAGS, ModelPlan, StepPlan
+from tuner.kernels.core.tensor import round_up
+from tuner.kernels.operators.code import WIDEST
+from tuner.kernels.operators.model_plan import FLAGS, OWN_CONSTANTS, OWN_FLAG, ModelPlan, StepPlan
 from tuner.kernels.operators.steps import Conv, Step
 from tuner.kernels.operators.view import Storage
 from tuner.model.fusion import fuse, in_memory_order, needed
@@ -81,30 +84,44 @@ def _joined(steps: Sequence[LoweredStep], inputs: _Ports, outputs: _Ports) -> Mo
     numbers, sizes_bytes = share(lifetimes)
     buffers = [Buffer(f"shared {n}", "workspace", (size,), "uint8") for n, size in enumerate(sizes_bytes)]
     homes |= {key: buffers[number] for key, number in numbers.items()}
-    homes[FLAGS] = Buffer(FLAGS, "given", (len(steps),), "int32")
+    flags, starts = _flags_and_constants(steps)
     return ModelPlan(
         {name: homes[storage] for storage, (name, _, _) in inputs.items()},
         {name: homes[storage] for storage, (name, _, _) in outputs.items()},
-        tuple(_placed(number, own, homes) for number, own in enumerate(steps)),
+        tuple(_placed(number, own, homes, flags, starts) for number, own in enumerate(steps)),
         most_alive_bytes(lifetimes),
         tuple(dict(own.choice for own in steps if own.choice).values()),
     )
 
 
-def _placed(number: int, own: LoweredStep, homes: Mapping[Hashable, Buffer]) -> StepPlan:
+def _flags_and_constants(steps: Sequence[LoweredStep]) -> tuple[Array, dict[int, int]]:
+    """The values of the buffer of flags, and where in it each guarded step's constants start."""
+    pieces, starts = [np.zeros(round_up(1 + len(steps), WIDEST), np.float32)], {}
+    for number, own in enumerate(steps):
+        if any(OWN_FLAG in launch.args for launch in own.launches.plan.run):
+            starts[number] = sum(map(len, pieces))
+            pieces.append(own.launches.values["epilogue"])
+    return np.concatenate(pieces), starts
+
+
+def _placed(
+    number: int, own: LoweredStep, homes: Mapping[Hashable, Buffer], flags: Array, starts: Mapping[int, int]
+) -> StepPlan:
     """With the model's buffers in the place of the step's own."""
     plan, tensors, values = own.launches
     buffers = {name: homes[storage] for name, storage in tensors.items()}
     for name, array in values.items():
         buffers[name] = Buffer(f"{number} {name}", "given", array.shape, array.dtype.name)
-    if any(FLAGS in launch.args for launch in plan.run):
-        buffers[FLAGS], values = homes[FLAGS], {**values, FLAGS: np.zeros(homes[FLAGS].shape, np.int32)}
+    if number in starts:
+        values = {**values, "epilogue": flags}
+        buffers["epilogue"] = Buffer(FLAGS, "given", flags.shape, "float32")
     for buffer in plan.buffers:
         # Steps can share an image only if they need one of the same size.
         shared_image = buffer.image and buffer.role == "workspace"
         private = replace(buffer, name=f"{buffer.shape if shared_image else number} {buffer.name}")
         buffers.setdefault(buffer.name, homes.get((number, buffer.name), private))
-    args: dict[str | int, str | int] = {"step": number, **{name: one.name for name, one in buffers.items()}}
+    args: dict[str | int, str | int] = {name: one.name for name, one in buffers.items()}
+    args |= {OWN_FLAG: 1 + number, OWN_CONSTANTS: starts.get(number, 0)}
 
     def renamed(launch: Launch) -> Launch:
         return replace(launch, args=tuple(args.get(arg, arg) for arg in launch.args))

@@ -13,7 +13,7 @@ struct bundled_model {
     tuner_rt_tensor *tensors;
     buffer_use *uses;
     plan plan;
-    uint32_t flags; /* the number of the buffer in which guards note unfit values, a word for each step; or 0 */
+    uint32_t flags; /* the number of the buffer in whose first word guards note an unfit value; or 0 */
 };
 
 struct tuner_rt_model {
@@ -370,29 +370,22 @@ status tuner_rt_enqueue_model(tuner_rt_model *model, uint32_t wait_count, const 
 }
 
 status tuner_rt_finish_model(tuner_rt_model *model, tuner_rt_error *error) {
-    enum { FIT, TOO_LARGE, NOT_A_NUMBER }; /* `Unfit` in code.py */
-    const int32_t fit = FIT;
-    int32_t words[256], found = FIT;
-    size_t size;
+    int32_t unfit = 0;
     ocl_mem flags;
     device *d;
     NEED(model);
     d = &model->bundle->device;
-    flags = model->loaded.memory[model->source->flags];
-    size = model->source->flags ? (size_t)model->source->plan.buffers[model->source->flags].size_bytes : 0;
-    if (!size) CALL(clFinish, d->queue);
-    for (size_t done = 0, part; done < size; done += part) {
-        part = size - done < sizeof words ? size - done : sizeof words;
-        CALL(clEnqueueReadBuffer, d->queue, flags, 1, done, part, words, 0, NULL, NULL);
-        for (size_t i = 0; i < part / 4 && !found; i++) found = words[i];
+    if (!model->source->flags) {
+        CALL(clFinish, d->queue);
+        return TUNER_RT_OK;
     }
-    if (!found) return TUNER_RT_OK;
-    CALL(clEnqueueFillBuffer, d->queue, flags, &fit, sizeof fit, 0, size, 0, NULL, NULL);
-    if (found == TOO_LARGE)
-        return FAIL(error, TUNER_RT_OVERFLOW, "a value is over 65,504 and does not fit in f16, so outputs are NaN; "
-                    "scale the input, or export the model with --dtype f32");
-    return FAIL(error, TUNER_RT_OVERFLOW, "a sum is not finite, so outputs are NaN; check the input, or export the model "
-                "with --dtype f32 and without --fast-math");
+    flags = model->loaded.memory[model->source->flags];
+    CALL(clEnqueueReadBuffer, d->queue, flags, 1, 0, sizeof unfit, &unfit, 0, NULL, NULL);
+    if (!unfit) return TUNER_RT_OK;
+    unfit = 0;
+    TRY(write_bytes(d, flags, 0, &unfit, sizeof unfit, error));
+    return FAIL(error, TUNER_RT_OVERFLOW, "a value is over 65,504, the most that f16 holds, or is not finite, so outputs "
+                "are NaN; check the input's scale, or export the model with --dtype f32 and without --fast-math");
 }
 
 void tuner_rt_destroy_model(tuner_rt_model *model) {

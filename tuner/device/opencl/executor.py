@@ -1,6 +1,7 @@
 """Runs any plan on an OpenCL queue. The tuner and `Convolution` both go through here."""
 
 import copy
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -18,7 +19,7 @@ from tuner.device.opencl.direct_calls import built_program, fast_context, launch
 from tuner.device.opencl.platforms import describe
 from tuner.errors import Fault, Status
 from tuner.kernels.core.operands import Array
-from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
+from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Launch, Plan, Program
 
 GUARD_BYTES = 256
 _GUARD = 0xFF  # NaN in both float types, so that a read past the end shows too
@@ -95,6 +96,15 @@ class Executor:
         if self.guarded:
             self.fill(memory, _GUARD, memory.size)
         return memory
+
+    def pinned(self, shape: tuple[int, ...], element: str) -> Array:
+        """Zeros in the host's memory, to which the device can copy without keeping the host waiting."""
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+        memory = cl.Buffer(self.context, flags, math.prod(shape) * ITEM_BYTES[element])
+        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
+        mapped, _ = cl.enqueue_map_buffer(self.queue, memory, access, 0, memory.size, np.dtype(np.uint8))
+        mapped[:] = 0
+        return np.asarray(mapped).view(element).reshape(shape)
 
     def fill(self, memory: cl.Buffer, byte: int, size_bytes: int) -> None:
         whole = size_bytes // 64 * 64  # drivers fill far faster with a long pattern

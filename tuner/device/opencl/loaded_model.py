@@ -15,6 +15,7 @@ from tuner.kernels.operators.model_plan import FLAGS, ModelPlan, StepPlan
 
 _TRIAL_RUNS = 16  # after which a command buffer stays in use only if it was the faster
 _CLEARLY_SLOWER = 1.15
+_PINNED_BYTES = 1 << 20  # of an output. For a larger one, the wait that pinned memory saves no longer counts.
 
 
 def has_lost(recorded_s: Sequence[float], plain_s: Sequence[float]) -> bool:
@@ -42,10 +43,15 @@ class LoadedModel:
             with faults():
                 shared = (one for one in plan.plan.buffers if one.role in ("input", "output", "workspace"))
                 self.memory = {buffer.name: executor.allocate(buffer) for buffer in shared}
-                self._flags = np.array(plan.values.get(FLAGS, ()), np.int32)
-                if self._flags.size:
+                self._landings = {
+                    name: executor.pinned(one.shape, one.element)
+                    for name, one in plan.outputs.items()
+                    if one.size_bytes <= _PINNED_BYTES
+                }
+                self._flags = executor.pinned((1 + len(plan.steps),), "int32")
+                if FLAGS in plan.values:
                     self.memory[FLAGS] = executor.allocate(plan.plan.buffer(FLAGS))
-                    executor.write(self.memory[FLAGS], [self._flags])
+                    executor.write(self.memory[FLAGS], [plan.values[FLAGS]])
                 self._steps = [self._load(step) for step in plan.steps]
         except Fault as fault:
             raise DeviceError(f"{executor.target.name} cannot load the model: {fault}") from fault
@@ -62,7 +68,7 @@ class LoadedModel:
         return self._executor.load(step.plan, shared | given)
 
     def run(self, feed: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
-        outputs = [np.empty(self.outputs[name].shape, self.outputs[name].element) for name in names]
+        fresh = {name: np.empty(self.outputs[name].shape, self.outputs[name].element) for name in names}
         started = time.perf_counter()
         try:
             with faults():
@@ -74,10 +80,10 @@ class LoadedModel:
                 plain_turn = len(self._times_s) % 2
                 if plain_turn or not self._recorded or self._recorded():
                     self.launch()
-                wanted = [(self.outputs[name].name, y) for name, y in zip(names, outputs, strict=True)]
-                for name, y in wanted + [(FLAGS, self._flags)] * (FLAGS in self.memory):
+                wanted = [(self.outputs[name].name, self._landings.get(name, y)) for name, y in fresh.items()]
+                for name, y in [(FLAGS, self._flags)] * (FLAGS in self.memory) + wanted:
                     copies.append(cl.enqueue_copy(self._queue, y, self.memory[name], is_blocking=False))
-                for copy in copies:
+                for copy in reversed(copies):
                     copy.wait()
         except Fault as fault:
             raise DeviceError(f"{self._executor.target.name} cannot run the model: {fault}") from fault
@@ -85,12 +91,14 @@ class LoadedModel:
             self._times_s.append(time.perf_counter() - started)
             if has_lost(self._times_s[::2], self._times_s[1::2]):
                 self._recorded = None
-        return outputs
+        for name in fresh.keys() & self._landings:
+            fresh[name][...] = self._landings[name]
+        return [fresh[name] for name in names]
 
     @property
     def flags(self) -> list[int]:
-        """What the guards of each step had noted by the end of the last `run`. It is empty without guards."""
-        return self._flags.tolist()  # type: ignore[no-any-return]
+        """What the guards of each step had noted by the end of the last `run`. It is empty if none did."""
+        return self._flags[1:].tolist() if self._flags[0] else []
 
     def run_rounding(
         self, feed: Mapping[str, Array], number: int, step: StepPlan, *, rounds_output: bool
