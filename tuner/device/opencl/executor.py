@@ -102,7 +102,7 @@ class Executor:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
         memory = cl.Buffer(self.context, flags, math.prod(shape) * ITEM_BYTES[element])
         access: Any = cl.map_flags.READ | cl.map_flags.WRITE
-        mapped, _ = cl.enqueue_map_buffer(self.queue, memory, access, 0, memory.size, np.dtype(np.uint8))
+        mapped, _ = cl.enqueue_map_buffer(self.queue, memory, access, 0, (memory.size,), np.dtype(np.uint8))
         mapped[:] = 0
         return np.asarray(mapped).view(element).reshape(shape)
 
