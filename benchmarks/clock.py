@@ -12,14 +12,14 @@ import pyopencl as cl
 from tuner import Convolution, Layer, Table
 from tuner.device.measure.stopwatch import BUSY_PROGRAM
 from tuner.kernels.core.operands import Array
-from tuner.kernels.reference.problem import Problem
+from tuner.kernels.reference.random_operands import RandomOperands
 
 
 class Resident:
     """A layer with random values, on the device."""
 
     def __init__(self, layer: Layer, table: Table) -> None:
-        problem = Problem(layer, seed=12345)
+        problem = RandomOperands(layer, seed=12345)
         self.operands = operands = problem.operands
         self.x = np.concatenate(list(problem.input_pieces())).reshape(layer.input_shape)
         scales = asdict(operands.quantisation) if operands.quantisation else {}

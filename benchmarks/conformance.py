@@ -20,7 +20,7 @@ from functools import cache
 
 from tests.layers import KINDS, error_limit, random_case, random_layer
 from tuner import Layer, TunerError, read_layers
-from tuner.device.discovery.listing import candidates
+from tuner.device.listing import candidates
 from tuner.device.measure.answers import Answers
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor, faults
@@ -28,7 +28,9 @@ from tuner.device.opencl.platforms import devices
 from tuner.kernels.core.layer import DTYPES
 from tuner.kernels.core.space import Params, format_params
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import applies, make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import applies
+from tuner.kernels.methods.spaces import make_space
 
 Case = tuple[str | None, str, Layer | None, int]
 _PATIENCE_S = 60  # for one case

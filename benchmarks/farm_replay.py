@@ -36,9 +36,9 @@ import psutil
 
 from benchmarks.loopback import Loopback
 from tuner.db.store import Store
-from tuner.device.discovery.listing import Device
 from tuner.device.discovery.places import Places
 from tuner.device.discovery.self_test import choose_device
+from tuner.device.listing import Device
 from tuner.device.measure.measurer import Measurer
 from tuner.errors import Status
 from tuner.farm import runner, sweeper, worker

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from benchmarks.loopback import Loopback
 from tuner.db.store import Store
-from tuner.device.discovery.listing import usable_cores
 from tuner.device.discovery.places import Places
+from tuner.device.listing import usable_cores
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.network import Network
 from tuner.sweep.settings import Settings

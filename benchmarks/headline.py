@@ -22,7 +22,7 @@ import torch
 from benchmarks.clock import Resident
 from benchmarks.peers import Timed, clblast, pytorch
 from tuner import Layer, Table, read_layers, tune
-from tuner.device.discovery.listing import usable_cores
+from tuner.device.listing import usable_cores
 
 # The type, the layout, and how far from the peer's output ours may be: both have their rounding errors.
 CASES = {

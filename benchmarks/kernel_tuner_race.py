@@ -27,15 +27,16 @@ import numpy as np
 from tuner import Layer
 from tuner.db.records import Trial
 from tuner.db.store import Store
-from tuner.device.discovery.listing import Device
+from tuner.device.children.processes import DeviceProcesses, default_jobs
 from tuner.device.discovery.self_test import choose_device
-from tuner.device.measure.processes import DeviceProcesses, default_jobs
-from tuner.kernels import methods
+from tuner.device.listing import Device
 from tuner.kernels.core.layer import SHAPE_COLUMNS
 from tuner.kernels.core.space import Params, Space, key
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task
+from tuner.kernels.core.tensor import LayerTensors
 from tuner.kernels.methods import implicit_gemm
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import METHODS
 from tuner.sweep.loop import Sweep
 from tuner.sweep.settings import Settings
 
@@ -61,14 +62,14 @@ FIXED = {"form": "tiled", "split": 1, "buffers": 2, "vector": 4, "sum_kernel": 0
 Truth = dict[Layer, dict[Any, float]]
 
 
-def subspace(task: Task, target: Target) -> Space:
+def subspace(task: LayerTensors, target: Target) -> Space:
     whole = implicit_gemm.METHOD.space(task, target)
     values = VARIED | {name: (value,) for name, value in FIXED.items()}
     parameters = [replace(one, values=values[one.name]) for one in whole.parameters if one.name in values]
     return Space(parameters, whole.bounds, [hint for hint in whole.hints if hint["form"] == "tiled"])
 
 
-methods.METHODS[METHOD] = replace(implicit_gemm.METHOD, space=subspace)
+METHODS[METHOD] = replace(implicit_gemm.METHOD, space=subspace)
 
 
 class Referee:
@@ -177,7 +178,7 @@ def their_layer(
         return FIXED | {name: int(values[name]) for name in VARIED}
 
     def launch(values: Params) -> Any:
-        return methods.make_plan(layer, METHOD, whole(values), device.target).run[0]
+        return make_plan(layer, METHOD, whole(values), device.target).run[0]
 
     def source(values: Params) -> str:
         """Its work-group must be made of tuned parameters, so ours is given three dimensions."""

@@ -27,11 +27,13 @@ from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
 from tuner.device.discovery.self_test import choose_device
 from tuner.errors import Status
-from tuner.kernels import methods
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
+from tuner.kernels.methods.plans import code_hash
+from tuner.kernels.methods.registry import default_methods
+from tuner.kernels.methods.spaces import make_space
 from tuner.sources import read_layers
 
 _FINALISTS_PER_METHOD = 2
@@ -57,7 +59,7 @@ def fill(path: Path, layer_count: int, trial_count: int) -> None:
         for layer in layers:
             trials = [
                 replace(_synthetic_trial(target, layer, method, rng, number), is_default=number == 0)
-                for method in methods.default_methods(layer, target)
+                for method in default_methods(layer, target)
                 for number in range(_FINALISTS_PER_METHOD)
             ]
             store.set_finalists(target, layer, [Finalist(trial, trial.outcome) for trial in trials])
@@ -82,7 +84,7 @@ def fill(path: Path, layer_count: int, trial_count: int) -> None:
 
 
 def _synthetic_trial(target: Target, layer: Layer, method: str, rng: random.Random, start: int = 0) -> Trial:
-    starts = methods.make_space(layer, method, target).starts
+    starts = make_space(layer, method, target).starts
     slow = {"direct": 0.5 if layer.group_out_channels < 16 else 2.0, "winograd": 0.6, "fft": 4.0}.get(
         method, 1.0
     )
@@ -93,7 +95,7 @@ def _synthetic_trial(target: Target, layer: Layer, method: str, rng: random.Rand
         params=starts[start % len(starts)],
         outcome=Outcome(status=Status.OK, time_us=time_us, spread_us=0.1, error=1e-7, peak_error=1e-7),
         plan_hash=uuid4().hex,
-        code_hash=methods.code_hash(),
+        code_hash=code_hash(),
     )
 
 

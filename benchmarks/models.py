@@ -25,13 +25,13 @@ import psutil
 
 from benchmarks.runtime import Driver, is_pyopencls_loader
 from tuner import Model, Table
+from tuner.cli.models.profiling import in_turn_us
+from tuner.cli.models.variants import read_variants
+from tuner.compiler.lowering import by_shape
+from tuner.compiler.planning import unchecked_plan
 from tuner.device.opencl.shared import shared_executor
-from tuner.model.lowering import by_shape
 from tuner.model.model import loaded_at
-from tuner.model.planning import unchecked_plan
-from tuner.model.profiling import in_turn_us
 from tuner.model.sensitivity import relative_error
-from tuner.model.variants import read_variants
 from tuner.reports.exports.bundle import PLANS, write_models
 from tuner.runtime.models import BundledModel
 

@@ -20,7 +20,7 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
 
 from tuner import InputError, Model
-from tuner.model.readers.onnx_operators import OPERATORS
+from tuner.compiler.readers.onnx.operators import OPERATORS
 
 
 def arrays(values: list[object]) -> list[np.ndarray]:

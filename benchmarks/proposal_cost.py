@@ -11,7 +11,8 @@ from benchmarks.landscape import Landscape
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.space import Params, Space
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES, make_space
+from tuner.kernels.methods.registry import METHOD_NAMES
+from tuner.kernels.methods.spaces import make_space
 from tuner.search import Search
 
 LAYER = Layer(height=28, width=28, in_channels=128, out_channels=128, kernel=(3, 3), padding=(1, 1, 1, 1))

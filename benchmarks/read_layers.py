@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tuner import InputError, Layer, read_layers
-from tuner.sources.files import MAX_LAYERS, MAX_MODEL_BYTES, MAX_TEXT_BYTES
+from tuner.files import MAX_LAYERS, MAX_MODEL_BYTES, MAX_TEXT_BYTES
 from tuner.sources.text.layer_csv import write_table
 
 ROWS = 100_000

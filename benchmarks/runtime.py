@@ -22,13 +22,13 @@ import pyopencl as cl
 
 from benchmarks.clock import Resident, median_us
 from tuner import Layer, Table, read_layers
-from tuner.device.discovery.listing import usable_cores
+from tuner.device.listing import usable_cores
 from tuner.device.opencl.executor import Executor
 from tuner.device.opencl.platforms import devices
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_plan
+from tuner.kernels.methods.plans import make_plan
 from tuner.reports.exports.bundle import PLANS, write_bundle
 
 ROUNDS = 3

@@ -18,7 +18,7 @@ from typing import Any
 
 import psutil
 
-from tuner.device.measure.child import LocalChild
+from tuner.device.children.child import LocalChild
 
 
 def counting_measurer() -> Any:

@@ -19,7 +19,7 @@ from benchmarks.clock import Resident
 from tuner import Choice, Layer, Table
 from tuner.db.store import Store
 from tuner.errors import Status
-from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.methods.registry import METHOD_NAMES
 
 TIMED_AGAIN = 8  # of a layer's trials, the fastest by their stored time on the device
 

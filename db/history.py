@@ -11,7 +11,7 @@ from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
 
 
-class Step(NamedTuple):
+class PastTrial(NamedTuple):
     """A trial. There may be a million, so `params` stay as their JSON text."""
 
     status: str
@@ -23,17 +23,17 @@ class Step(NamedTuple):
     params: str
 
 
-def searches(connection: sa.Connection, device_id: int | None) -> list[tuple[Layer, str, list[Step]]]:
+def searches(connection: sa.Connection, device_id: int | None) -> list[tuple[Layer, str, list[PastTrial]]]:
     trials, layers = schema.trials.c, layers_by_id(connection)
-    figures = (trials[name] for name in Step._fields[:-1])
+    figures = (trials[name] for name in PastTrial._fields[:-1])
     query = (
         sa.select(trials.layer_id, trials.method, *figures, sa.type_coerce(trials.params, sa.Text))
         .where(trials.device_id == device_id, trials.status != Status.NOT_APPLICABLE)
         .order_by(trials.id)
     )
-    found: dict[tuple[int, str], list[Step]] = defaultdict(list)
+    found: dict[tuple[int, str], list[PastTrial]] = defaultdict(list)
     for row in connection.execute(query):
-        found[row[:2]].append(Step._make(row[2:]))
+        found[row[:2]].append(PastTrial._make(row[2:]))
     return [(layers[layer_id], method, steps) for (layer_id, method), steps in found.items()]
 
 

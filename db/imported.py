@@ -11,12 +11,12 @@ from tuner.db.devices import IMPORTED_SET, imported_target
 from tuner.db.records import ImportedTime
 from tuner.db.store import Store
 from tuner.errors import InputError
-from tuner.kernels.core.conditions import OwnMethod, declared
+from tuner.kernels.choosing.conditions import OwnMethod, declared
 from tuner.kernels.core.layer import Layer, one_of
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.space import AS_WRITTEN, Params, format_params
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.methods.registry import METHOD_NAMES
 
 EXTRA_COLUMNS = ("device", "method", "time_us")
 OPTIONAL_COLUMNS = ("params", "network", "applies")

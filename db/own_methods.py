@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 
 from tuner.db import schema
-from tuner.kernels.core.conditions import OwnMethod, like
+from tuner.kernels.choosing.conditions import OwnMethod, like
 from tuner.kernels.core.layer import Layer
 
 

@@ -11,13 +11,13 @@ from tuner.db import own_methods, schema
 from tuner.db.records import Finalist, Trial
 from tuner.db.rows import FINALIST_COLUMNS, read_finalist, read_trial
 from tuner.errors import Status
-from tuner.kernels.core.conditions import OwnMethod, OwnMethods
+from tuner.kernels.choosing.conditions import OwnMethod, OwnMethods
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.network import Network, Skipped
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import is_ours, loaded_names
+from tuner.kernels.methods.registry import is_ours, loaded_names
 
 _trials, _rounds, _finalists = schema.trials.c, schema.rounds.c, schema.finalists.c
 

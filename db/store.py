@@ -14,17 +14,18 @@ import sqlalchemy as sa
 from tuner.db import queries, rows, schema
 from tuner.db.backend.database import Database
 from tuner.db.freshness import OUTDATED, is_current
-from tuner.db.history import Step, searches, trial_rows
+from tuner.db.history import PastTrial, searches, trial_rows
 from tuner.db.records import Finalist, ImportedTime, Past, Trial
 from tuner.db.writes import add_round, put_network
 from tuner.errors import Status
-from tuner.kernels.core.conditions import OwnMethod
+from tuner.kernels.choosing.conditions import OwnMethod
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import code_hash, find_method, is_ours, loaded_names
+from tuner.kernels.methods.plans import code_hash
+from tuner.kernels.methods.registry import find_method, is_ours, loaded_names
 
 _INSERT_MARK = schema.running.insert()
 
@@ -227,7 +228,7 @@ class Store:
         with self._database.transaction() as connection:
             return queries.evidence(connection, target)
 
-    def history(self, target: Target) -> list[tuple[Layer, str, list[Step]]]:
+    def history(self, target: Target) -> list[tuple[Layer, str, list[PastTrial]]]:
         """The trials of each layer and method under this very driver, stale or not, oldest first."""
         with self._database.transaction() as connection:
             return searches(connection, connection.scalar(_id_of(schema.devices, **rows.device_key(target))))

@@ -26,8 +26,8 @@ def own_folders(tmp_path_factory):
 def no_own_methods_left():
     """Each test starts as a new process would, with none of a user's methods loaded."""
     yield
-    if methods := sys.modules.get("tuner.kernels.methods"):
-        methods._OWN.clear()
+    if registry := sys.modules.get("tuner.kernels.methods.registry"):
+        registry._OWN.clear()
 
 
 @pytest.fixture(scope="session")

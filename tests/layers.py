@@ -3,7 +3,8 @@
 from tuner import InputError, Layer
 from tuner.kernels.core.layer import ACTIVATIONS, DTYPES, LAYOUTS
 from tuner.kernels.core.limits import Limits
-from tuner.kernels.methods import METHOD_NAMES, applies, make_space
+from tuner.kernels.methods.registry import METHOD_NAMES, applies
+from tuner.kernels.methods.spaces import make_space
 
 KINDS = [
     (method, dtype, layout)

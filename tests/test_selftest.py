@@ -10,7 +10,7 @@ import pytest
 
 from tuner.kernels import matmul
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.kernels.probes.features import claimed
 from tuner.selftest import forms, operators
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from tuner.errors import StorageError as StorageError
     from tuner.errors import TunerError as TunerError
     from tuner.kernels.core.layer import Layer as Layer
-    from tuner.kernels.methods import validate as validate
+    from tuner.kernels.methods.registry import validate as validate
     from tuner.kernels.own.kernel_method import KernelMethod as KernelMethod
     from tuner.model.model import Model as Model
     from tuner.selection.acl import reference_method as reference_method
@@ -51,7 +51,7 @@ _HOMES = {
     "read_layers": "tuner.sources",
     "read_study": "tuner.trials",
     "read_trials": "tuner.trials",
-    "validate": "tuner.kernels.methods",
+    "validate": "tuner.kernels.methods.registry",
     "reference_method": "tuner.selection.acl",
 }
 

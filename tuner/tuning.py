@@ -14,10 +14,10 @@ from time import monotonic
 from tuner.db.backend.address import or_default
 from tuner.db.backend.database import reach
 from tuner.db.store import Store
-from tuner.device.discovery.listing import Device
+from tuner.device.children.processes import DeviceProcesses, default_jobs
 from tuner.device.discovery.places import Places
+from tuner.device.listing import Device
 from tuner.device.lock import exclusive
-from tuner.device.measure.processes import DeviceProcesses, default_jobs
 from tuner.errors import DeviceError, InputError
 from tuner.farm.coordinator import Coordinator
 from tuner.farm.devices import Member
@@ -30,8 +30,8 @@ from tuner.kernels.methods import winograd
 from tuner.kernels.own.files import Named, method_names
 from tuner.search import Sampler
 from tuner.selection.derive import MIN_TO_FIT, refit
-from tuner.sweep.downfalls import recover
 from tuner.sweep.loop import Sweep
+from tuner.sweep.machine_crashes import recover
 from tuner.sweep.progress import Bar, Progress
 from tuner.sweep.settings import Settings, format_duration, parse_duration
 from tuner.table.table import Table

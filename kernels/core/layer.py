@@ -254,3 +254,7 @@ def _tiles(tiles: str | Iterable[str]) -> tuple[str, ...]:
         if not re.fullmatch(r"[1-9]x[1-9]", name):
             raise InputError(f"a tile is written as height x width, such as 4x4, not {name!r}")
     return names
+
+
+def span(kernel: int, dilation: int) -> int:
+    return (kernel - 1) * dilation + 1

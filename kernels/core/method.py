@@ -7,7 +7,7 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Bound, Params, Space
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task
+from tuner.kernels.core.tensor import LayerTensors
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,13 @@ class Requirement:
         return values not in self.refused and (not self.allowed or values in self.allowed)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Method:
     """`space` and `plan` are called only for layers that meet the requirements. Neither calls OpenCL."""
 
     name: str
-    space: Callable[[Task, Target], Space]
-    plan: Callable[[Task, Params, Target], Plan]
+    space: Callable[[LayerTensors, Target], Space]
+    plan: Callable[[LayerTensors, Params, Target], Plan]
     requirements: tuple[Requirement, ...] = ()
     accepts: Callable[[Layer], bool] = bool  # a user's own test of a layer, which no export can repeat
     file: str = ""  # that defines a user's method

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from tuner.kernels.core.preprocess import essential_text
-from tuner.kernels.core.unroll import unrolled
+from tuner.kernels.text.preprocess import essential_text
+from tuner.kernels.text.unroll import unrolled
 
 ITEM_BYTES = {"float32": 4, "int32": 4, "float16": 2, "int16": 2, "uint8": 1, "int8": 1}
 

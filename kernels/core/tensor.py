@@ -63,7 +63,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Task:
+class LayerTensors:
     """A layer with the tensors that it reads and writes."""
 
     layer: Layer
@@ -71,7 +71,9 @@ class Task:
     output: Tensor
 
     @classmethod
-    def of(cls, layer: Layer, input_pitch: int | None = None, output_pitch: int | None = None) -> "Task":
+    def of(
+        cls, layer: Layer, input_pitch: int | None = None, output_pitch: int | None = None
+    ) -> "LayerTensors":
         """A pitch is the elements from the start of one row of pixels to the next."""
         source = Axes(layer.batch, layer.height, layer.width, layer.groups, layer.group_in_channels)
         result = Axes(layer.batch, layer.out_height, layer.out_width, layer.groups, layer.group_out_channels)

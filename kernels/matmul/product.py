@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tuner.kernels.core.source import C_TYPES, arithmetic
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task, Tensor
+from tuner.kernels.core.tensor import LayerTensors, Tensor
 from tuner.kernels.weights.pack import Weights, packed_element
 
 _ONE_TAP = {
@@ -28,7 +28,7 @@ class Product:
     epilogue: Mapping[str, int | str] = field(default_factory=lambda: {"FINISH": False})
 
     @classmethod
-    def in_place(cls, task: Task) -> "Product":
+    def in_place(cls, task: LayerTensors) -> "Product":
         """The whole convolution, read straight from its input."""
         return cls(
             task.input, Weights.given(task), task.output, task.window_defines(), task.epilogue_defines()

@@ -9,7 +9,7 @@ from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.matmul.product import Product
-from tuner.kernels.weights.pack import Axis, Digit, pack
+from tuner.kernels.weights.pack import Axis, PackedAxis, pack
 
 FORMS = ("shuffled",)
 
@@ -46,10 +46,10 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     code = program(target, defines, "matmul/operand.cl", "matmul/shuffled.cl")
     blocks_n = ceil_div(product.columns, block_n)
     digits = [
-        Digit(Axis.GROUP, product.groups),
-        Digit(Axis.COLUMN, blocks_n, block_n),
-        Digit(Axis.ROW, product.taps * pitch),
-        Digit(Axis.COLUMN, block_n),
+        PackedAxis(Axis.GROUP, product.groups),
+        PackedAxis(Axis.COLUMN, blocks_n, block_n),
+        PackedAxis(Axis.ROW, product.taps * pitch),
+        PackedAxis(Axis.COLUMN, block_n),
     ]
     count = product.groups * blocks_n * ceil_div(product.rows, params["m0"] * params["subgroups"])
     args = (product.out.buffer.name, product.lhs.buffer.name, "packed", "epilogue")

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from tuner.kernels.core.decision import Leaf, Node, Split
+from tuner.kernels.choosing.decision import Leaf, Split, TreeNode
 from tuner.kernels.core.target import Target
 
 _USUAL = Leaf(("implicit-gemm", "direct", "gemm", "winograd", "fft"))
@@ -11,7 +11,7 @@ _WINOGRAD = Leaf(("winograd", "implicit-gemm", "direct", "gemm", "fft"))
 
 
 @lru_cache(maxsize=64)
-def default_tree(target: Target, dtype: str) -> Node:
+def default_tree(target: Target, dtype: str) -> TreeNode:
     """Direct for layers with few channels, Winograd for large ones with many, and else implicit GEMM."""
     units = target.compute_units
     narrow = _narrow(units)
@@ -32,7 +32,7 @@ def default_name(target: Target) -> str:
     return f"default_{target.compute_units}_units{suffix}"
 
 
-def _narrow(compute_units: int) -> Node:
+def _narrow(compute_units: int) -> TreeNode:
     """Direct, unless the layer is a plain matrix product: 1x1 and without groups."""
     # Direct does not split a sum among work items, so long sums on few pixels leave the device idle.
     long_sums = Split("group_in_channels", 1, _DIRECT, Split("pixels", 32 * compute_units, _USUAL, _DIRECT))
@@ -40,7 +40,7 @@ def _narrow(compute_units: int) -> Node:
     return Split("kernel_area", 1, Split("groups", 1, _USUAL, direct), direct)
 
 
-def _wide(least_channels: int, macs: int) -> Node:
+def _wide(least_channels: int, macs: int) -> TreeNode:
     """Winograd, given so many input and output channels in a group, and more multiplies than `macs`."""
     by_outputs = Split(
         "group_out_channels", least_channels - 1, _USUAL, Split("macs", macs, _USUAL, _WINOGRAD)

@@ -12,7 +12,7 @@ from tuner.errors import InputError
 from tuner.kernels.core.layer import one_of
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.space import AS_WRITTEN, Parameter, Params
-from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.paths import file_label, without_folders
 
 ALL = "all"  # stands for our five methods

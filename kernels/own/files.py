@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tuner.errors import InputError
-from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.kernels.own.definition import ALL
 from tuner.kernels.own.kernel_method import KernelMethod
 

@@ -12,17 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError, NotApplicable
-from tuner.kernels import methods
 from tuner.kernels.core.layer import FLOAT_DTYPES, SHAPE_COLUMNS, Layer
 from tuner.kernels.core.method import Method, Requirement
 from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
-from tuner.kernels.core.preprocess import essential_text
 from tuner.kernels.core.source import C_TYPES, macros
 from tuner.kernels.core.space import Bound, Params, Space, format_params, key
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task, ceil_div
+from tuner.kernels.core.tensor import LayerTensors, ceil_div
+from tuner.kernels.methods.registry import register
 from tuner.kernels.own import definition, operands
 from tuner.kernels.own.reordering import Reordering
+from tuner.kernels.text.preprocess import essential_text
 
 _FLOATS = Requirement(
     "type", "a KernelMethod takes floats", ("dtype",), tuple((one,) for one in FLOAT_DTYPES)
@@ -32,7 +32,7 @@ _LAYER_MACROS = (*SHAPE_COLUMNS, "bias", "out_height", "out_width")
 _TAKEN = (*map(str.upper, _LAYER_MACROS), "ELEMENT", "NCHW", "ACTIVATE")
 _SEARCHED_FOR_A_DEFAULT = 100_000  # configurations, where the first values are not valid
 
-Sizes = list[tuple[int, int]]  # the global and the local size along each dimension of a launch
+LaunchAxes = list[tuple[int, int]]  # the global and the local size along each dimension of a launch
 
 
 class KernelMethod:
@@ -79,7 +79,7 @@ class KernelMethod:
         """Makes the name stand for this method, which is not public. `file` is the one that lists it."""
         self._file = file or self._file
         shown = definition.shown_path(self._file)
-        methods.register(Method(self.name, self._space, self._plan, (_FLOATS,), self._accepts, shown))
+        register(Method(self.name, self._space, self._plan, (_FLOATS,), self._accepts, shown))
         return self.name
 
     def __repr__(self) -> str:
@@ -101,7 +101,7 @@ class KernelMethod:
     def _accepts(self, layer: Layer) -> bool:
         return not self._callbacks["applies"] or bool(self._call("applies", layer))
 
-    def _space(self, task: Task, target: Target) -> Space:
+    def _space(self, task: LayerTensors, target: Target) -> Space:
         def bounds(params: Params) -> Iterator[Bound]:
             if self._callbacks["valid"] and not self._call("valid", task.layer, params):
                 yield Bound("refusals by `valid`", 1, 0)
@@ -125,9 +125,9 @@ class KernelMethod:
         space = Space(self._parameters, bounds, first_valid)
         return space
 
-    def _plan(self, task: Task, params: Params, target: Target) -> Plan:
+    def _plan(self, task: LayerTensors, params: Params, target: Target) -> Plan:
         layer = task.layer
-        if task != Task.of(layer):
+        if task != LayerTensors.of(layer):
             raise NotApplicable(self.name, "pitch", "a KernelMethod takes tensors with no gaps between rows")
         plan, args = Plan(), ["output", "input", "weights", "epilogue"]
         if self._callbacks["weights"]:
@@ -156,7 +156,7 @@ class KernelMethod:
             )
         return plan + operands.activation(task, target) if layer.activation and not activates else plan
 
-    def _sizes(self, layer: Layer, params: Params) -> list[Sizes]:
+    def _sizes(self, layer: Layer, params: Params) -> list[LaunchAxes]:
         given = self._call("launch", layer, params)
         try:
             pairs = [(whole, local) for whole, local in (given if self._several else [given])]

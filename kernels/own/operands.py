@@ -5,11 +5,11 @@ import math
 from tuner.kernels.core.plan import Buffer, Launch, Plan
 from tuner.kernels.core.source import C_TYPES, Defines, arithmetic, program
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task, ceil_div
+from tuner.kernels.core.tensor import LayerTensors, ceil_div
 from tuner.kernels.own.reordering import ROOM, Reordering
 
 
-def reordered_weights(task: Task, order: Reordering, target: Target) -> Plan:
+def reordered_weights(task: LayerTensors, order: Reordering, target: Target) -> Plan:
     defines = {
         "BITS": "uint" if task.element == "float32" else "ushort",
         "SHAPE": _listed(task.layer.weight_shape),
@@ -23,14 +23,14 @@ def reordered_weights(task: Task, order: Reordering, target: Target) -> Plan:
     return Plan((Buffer("reordered", "prepared", (order.size,), task.element),), (launch,))
 
 
-def half_bias(task: Task, target: Target) -> Plan:
+def half_bias(task: LayerTensors, target: Target) -> Plan:
     """The `epilogue` buffer starts with the bias as floats, which were halves when they were given."""
     channels = task.layer.out_channels
     launch = _each("half_bias", ("bias", "epilogue"), channels, {}, target)
     return Plan((Buffer("bias", "prepared", (channels,), task.element),), (launch,))
 
 
-def activation(task: Task, target: Target) -> Plan:
+def activation(task: LayerTensors, target: Target) -> Plan:
     defines = {
         **task.epilogue_defines(),
         "BIAS": False,

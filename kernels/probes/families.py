@@ -4,7 +4,8 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.target import Target
 from tuner.kernels.matmul.portable import blocks, tiled
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 
 LAYER = Layer(7, 9, 12, 10, (3, 3), padding=(1, 1, 1, 1), bias=True)
 

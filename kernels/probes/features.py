@@ -9,7 +9,8 @@ from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.matmul.int8.column_terms import DOTS
 from tuner.kernels.matmul.int8.dots import VENDORS
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 
 _EXTENSIONS = {
     "dot_khr": {"cl_khr_integer_dot_product"},

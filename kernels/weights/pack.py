@@ -10,7 +10,7 @@ from tuner.kernels.core.method import largest_work_group
 from tuner.kernels.core.plan import Buffer, Launch, Plan
 from tuner.kernels.core.source import C_TYPES, arithmetic, program
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task, ceil_div
+from tuner.kernels.core.tensor import LayerTensors, ceil_div
 
 _DIGITS = 6
 
@@ -21,7 +21,7 @@ class Axis(IntEnum):
     COLUMN = 2
 
 
-class Digit(NamedTuple):
+class PackedAxis(NamedTuple):
     """One dimension of the packed array: its `size` places are `step` apart on `axis`."""
 
     axis: Axis
@@ -41,7 +41,7 @@ class Weights:
     strides: tuple[int, int, int, int]  # of a group, a tap, a channel and a column
 
     @classmethod
-    def given(cls, task: Task, *, grouped: bool = True) -> "Weights":
+    def given(cls, task: LayerTensors, *, grouped: bool = True) -> "Weights":
         """The layer's own. Without `grouped`, all groups' columns stand side by side in one matrix."""
         layer = task.layer
         taps = math.prod(layer.kernel)
@@ -62,7 +62,7 @@ def packed_element(element: str) -> str:
 
 def pack(
     weights: Weights,
-    digits: Sequence[Digit],
+    digits: Sequence[PackedAxis],
     pitch: int,
     element: str,
     target: Target,
@@ -88,7 +88,7 @@ def pack(
         "IMAGE": image_width > 0,
         "AS_STORED": element.endswith("int8"),
     }
-    fastest_first = [*reversed(digits), *[Digit(Axis.GROUP, 1)] * (_DIGITS - len(digits))]
+    fastest_first = [*reversed(digits), *[PackedAxis(Axis.GROUP, 1)] * (_DIGITS - len(digits))]
     args: tuple[str | int, ...] = (
         *("packed", weights.buffer, "epilogue", quads, image_width, pitch),
         *(weights.taps, weights.channels, weights.columns, *weights.strides),

@@ -14,7 +14,7 @@ class StepTime:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PeerComparison:
     runtime: str
     call_us: float
     errors: Mapping[str, float]  # of each of our outputs, relative and in the norm
@@ -36,4 +36,4 @@ class ModelRun:
     measured_layers: int
     fallbacks: Sequence[str]  # a sentence on each step that the driver gets wrong in its usual form
     steps: Sequence[StepTime]  # in order; empty without --profile
-    comparison: Comparison | None
+    comparison: PeerComparison | None

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tuner.db.history import Step
+from tuner.db.history import PastTrial
 from tuner.db.store import Store
 from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
@@ -63,7 +63,7 @@ def is_short(result: LayerResult) -> bool:
     return entry is not None and 0 < entry.trials < FEW_TRIALS and entry.method not in result.own
 
 
-def _search(result: LayerResult, method: str, steps: Sequence[Step], limits: Limits) -> Search:
+def _search(result: LayerResult, method: str, steps: Sequence[PastTrial], limits: Limits) -> Search:
     records: list[tuple[int, float]] = []
     messages = defaultdict[str, list[str]](list)  # of the failures, by status
     for number, step in enumerate(steps, 1):
@@ -88,7 +88,7 @@ def _search(result: LayerResult, method: str, steps: Sequence[Step], limits: Lim
     return Search(result.layer, method, len(steps), records, retimed_us, variation, explained, failures)
 
 
-def _status(step: Step, dtype: str, limits: Limits) -> str:
+def _status(step: PastTrial, dtype: str, limits: Limits) -> str:
     if step.status not in (Status.OK, Status.INACCURATE):
         return step.status
     if not limits.accurate(dtype, step.error, step.peak_error):

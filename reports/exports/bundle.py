@@ -12,7 +12,7 @@ from tuner.kernels.core.limits import Limits, format_size
 from tuner.kernels.core.plan import Buffer
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.watchdog import at_speed
-from tuner.kernels.methods import make_plan
+from tuner.kernels.methods.plans import make_plan
 from tuner.reports.output import json_text, write_files
 from tuner.reports.wording import counted
 from tuner.runtime.bundle import Entry, bundle_bytes, version_for

@@ -12,13 +12,13 @@ from pathlib import Path
 import jinja2
 
 from tuner.errors import InputError
+from tuner.kernels.choosing.conditions import Alternative
+from tuner.kernels.choosing.decision import FEATURES
 from tuner.kernels.core import layer
-from tuner.kernels.core.conditions import Alternative
-from tuner.kernels.core.decision import FEATURES
 from tuner.kernels.core.method import Requirement
 from tuner.kernels.core.space import format_params
-from tuner.kernels.methods import METHOD_NAMES, METHODS
 from tuner.kernels.methods.defaults import default_name, default_tree
+from tuner.kernels.methods.registry import METHOD_NAMES, METHODS
 from tuner.reports.exports.dispatch import make_dispatch
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import in_order

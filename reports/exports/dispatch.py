@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tuner.kernels.core.conditions import OwnMethods, joined
+from tuner.kernels.choosing.conditions import OwnMethods, joined
 from tuner.kernels.core.target import Target, mali_family
 from tuner.results.devices import DeviceResults
 from tuner.selection.derive import pooled_rule

@@ -11,7 +11,7 @@ from tuner.db.store import Store
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer, one_of
 from tuner.kernels.core.libraries import library_module, library_names
-from tuner.kernels.methods import loaded_names
+from tuner.kernels.methods.registry import loaded_names
 from tuner.reports.exports import code, t4
 from tuner.reports.exports.bundle import Check, write_bundle
 from tuner.reports.output import write_files

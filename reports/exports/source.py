@@ -9,7 +9,7 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Launch, Plan, Program
 from tuner.kernels.core.source import with_comments
 from tuner.kernels.core.space import format_params
-from tuner.kernels.methods import make_plan
+from tuner.kernels.methods.plans import make_plan
 from tuner.reports.output import json_text, slug
 from tuner.table.choice import Choice
 from tuner.table.lookup import require_loaded

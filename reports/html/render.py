@@ -6,9 +6,9 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from tuner.escape import terminal_text
+from tuner.kernels.choosing.decision import FEATURES
 from tuner.kernels.core import layer
-from tuner.kernels.core.decision import FEATURES
-from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.reports.analysis.searches import FEW_TRIALS, MIN_TRIALS, Search
 from tuner.reports.html.results_data import results_data
 from tuner.reports.html.rule_data import lookup_data, selection_data

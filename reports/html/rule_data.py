@@ -7,11 +7,11 @@ from typing import Any
 
 from tuner.errors import NotApplicable
 from tuner.escape import terminal_text
-from tuner.kernels.core.decision import Leaf, Node
+from tuner.kernels.choosing.decision import Leaf, TreeNode
 from tuner.kernels.core.layer import DTYPES, Layer
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHODS
 from tuner.kernels.methods.defaults import default_tree
+from tuner.kernels.methods.registry import METHODS
 from tuner.paths import file_label
 from tuner.reports.html.results_data import ELEMENT_BYTES, rounded
 from tuner.reports.text import rule_words
@@ -100,7 +100,7 @@ def _ranking(leaf: Leaf, target: Target) -> tuple[str, ...]:
     return leaf.methods[: rule_words.ranking_text(leaf, target).count(", ") + 1]
 
 
-def _regions(root: Node) -> list[dict[str, Any]]:
+def _regions(root: TreeNode) -> list[dict[str, Any]]:
     return [{"ranges": _ranges(ranges), "methods": leaf.methods} for ranges, leaf in leaves(root)]
 
 

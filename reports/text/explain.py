@@ -13,7 +13,9 @@ from tuner.kernels.core.limits import format_size
 from tuner.kernels.core.plan import Launch, Plan
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES, find_method, make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import METHOD_NAMES, find_method
+from tuner.kernels.methods.spaces import make_space
 from tuner.reports.analysis.frames import result_row
 from tuner.reports.analysis.names import Labeller
 from tuner.reports.text.blocks import Block, Grid, Heading

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from tuner.kernels.core.limits import format_size
-from tuner.reports.analysis.model_run import ERROR_LIMITS, Comparison, ModelRun, StepTime
+from tuner.reports.analysis.model_run import ERROR_LIMITS, ModelRun, PeerComparison, StepTime
 from tuner.reports.text.blocks import Block, Grid, as_text, terminal_width
 from tuner.reports.wording import counted, duration, ratio
 
@@ -34,7 +34,7 @@ def run_text(run: ModelRun, flags: Sequence[str]) -> str:
     return text
 
 
-def _comparison(run: ModelRun, peer: Comparison) -> Iterator[tuple[str, str]]:
+def _comparison(run: ModelRun, peer: PeerComparison) -> Iterator[tuple[str, str]]:
     speed = ratio(peer.call_us / run.call_us)
     yield peer.runtime, f"{duration(peer.call_us)} a call on the CPU, so we run at {speed} its speed"
     limit = ERROR_LIMITS[run.dtype]

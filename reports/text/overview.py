@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.network import Network
-from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.reports.analysis.frames import network_frame, network_totals, spent_us
 from tuner.reports.analysis.names import Labeller
 from tuner.reports.text import doubts, rule_words, sections

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from tuner.kernels.core.decision import Leaf, Node, Split
+from tuner.kernels.choosing.decision import Leaf, Split, TreeNode
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHODS
+from tuner.kernels.methods.registry import METHODS
 from tuner.reports.text.blocks import Block, Grid, Heading
 from tuner.reports.wording import counted, large, slowdown
 from tuner.selection.acl import RULES
@@ -62,7 +62,7 @@ def heading(selection: Selection) -> Heading:
     return Heading(f"Selection rule for {selection.kind}" + " (not used)" * unused)
 
 
-def within_reach(root: Node) -> tuple[Node, dict[str, Range]]:
+def within_reach(root: TreeNode) -> tuple[TreeNode, dict[str, Range]]:
     """The tree without its first tests, which leave some layers to the default, and what passes those."""
     reach = {}
     while isinstance(root, Split) and Leaf(()) in (root.then, root.otherwise):

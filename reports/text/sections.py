@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from tuner.errors import Status
-from tuner.kernels.core.conditions import joined
+from tuner.kernels.choosing.conditions import joined
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.limits import Limits, format_size

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from tuner.errors import NotApplicable
 from tuner.escape import terminal_text
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.methods import METHOD_NAMES, find_method, validate
+from tuner.kernels.methods.registry import METHOD_NAMES, find_method, validate
 
 
 def validation_lines(layers: Iterable[Layer], methods: Sequence[str]) -> tuple[list[str], bool]:

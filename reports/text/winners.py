@@ -12,7 +12,7 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import distinct
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES, applies
+from tuner.kernels.methods.registry import METHOD_NAMES, applies
 from tuner.reports.analysis.names import Labeller, labeller
 from tuner.reports.analysis.names import short_label as short_label
 from tuner.reports.text.blocks import Block, Commands, Grid, as_text, terminal_width

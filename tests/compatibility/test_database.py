@@ -13,7 +13,7 @@ from tests.compatibility.conftest import first_release_only
 from tuner import Table, read_layers, tune
 from tuner.db.schema import REVISION
 from tuner.kernels.core.space import key
-from tuner.kernels.methods import make_space
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.methods.stored_params import params_today, plan_today
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("old")]

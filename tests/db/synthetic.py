@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from tuner.db.records import Finalist, Trial
 from tuner.errors import Status
-from tuner.kernels import methods
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
+from tuner.kernels.methods.plans import code_hash, make_plan
+from tuner.kernels.methods.registry import applies
+from tuner.kernels.methods.spaces import make_space
 
 GPU = Target(name="Synthetic GPU", vendor="tests", driver="1.0")
 LAYER = Layer(14, 14, 32, 32, (3, 3), padding=1)
@@ -23,10 +25,10 @@ def outcome(time_us=10.0, status=Status.OK, **fields):
 
 def trial(method="direct", time_us=10.0, *, layer=LAYER, target=GPU, params=None, result=None, **fields):
     """With the real plan hash of `params`, which are the method's default unless given."""
-    params = params or methods.make_space(layer, method, target).default
+    params = params or make_space(layer, method, target).default
     if "plan_hash" not in fields:
-        fields["plan_hash"] = methods.make_plan(layer, method, params, target).digest
-    fields.setdefault("code_hash", methods.code_hash())
+        fields["plan_hash"] = make_plan(layer, method, params, target).digest
+    fields.setdefault("code_hash", code_hash())
     return Trial(layer=layer, method=method, params=params, outcome=result or outcome(time_us), **fields)
 
 
@@ -37,7 +39,7 @@ def finalist(*args, **kwargs):
 
 def tuned_params(layer, method, target=GPU, seed=0):
     """A valid configuration that is not the default."""
-    space, rng = methods.make_space(layer, method, target), random.Random(seed)
+    space, rng = make_space(layer, method, target), random.Random(seed)
     return next(params for params in iter(lambda: space.draw(rng), None) if params != space.default)
 
 
@@ -46,7 +48,7 @@ def add_round(store, layer, times_us, target=GPU, **fields):
     finalists = [
         finalist(method, time, layer=layer, target=target, **fields)
         for method, time in times_us.items()
-        if methods.applies(layer, method)
+        if applies(layer, method)
     ]
     store.set_finalists(target, layer, finalists)
     return finalists

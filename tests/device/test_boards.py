@@ -21,7 +21,8 @@ from tuner.device.opencl.measurer import OpenCLMeasurer
 from tuner.errors import Status
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.probes import families
 
 RUSTICL = "etc/OpenCL/vendors/rusticl.icd"

@@ -11,12 +11,14 @@ from onnx.reference import ReferenceEvaluator
 
 from tests.sweep.sabotage import edited, sabotage
 from tuner import Choice, Convolution, InputError, Layer, NotApplicable, Table
-from tuner.device.discovery.listing import strongest_first
+from tuner.device.listing import strongest_first
 from tuner.device.opencl.platforms import devices
 from tuner.kernels.core.operands import Operands
-from tuner.kernels.methods import METHOD_NAMES, code_hash, make_space
+from tuner.kernels.methods.plans import code_hash
+from tuner.kernels.methods.registry import METHOD_NAMES
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.reference.convolution import convolve
-from tuner.kernels.reference.problem import Problem
+from tuner.kernels.reference.random_operands import RandomOperands
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +26,7 @@ LAYER = Layer(7, 8, 4, 8, 3, batch=2, padding=(1, 0, 2, 0), bias=True, activatio
 
 
 def case(executor, layer, **options):
-    problem = Problem(layer, 3)
+    problem = RandomOperands(layer, 3)
     x = np.concatenate(list(problem.input_pieces())).reshape(layer.input_shape)
     values = problem.operands
     scales = vars(values.quantisation) if layer.quantised else {}
@@ -170,7 +172,7 @@ def test_threads_share_convolutions_and_their_queue(executor):
             wrong += not np.allclose(y, wanted[thread], atol=1e-3)
         return wrong
 
-    operands = Problem(LAYER, 3).operands
+    operands = RandomOperands(LAYER, 3).operands
     wanted = [convolve(LAYER, operands, cases[0][1] * (thread + 1)) for thread in range(4)]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(wrong_results, range(4))) == [0] * 4

@@ -5,9 +5,9 @@ import pytest
 
 from tests.commands import tuner
 from tuner import DeviceError, InputError
-from tuner.device.discovery.listing import Device, candidates
+from tuner.device.cache import ProgramCache
+from tuner.device.listing import Device, candidates
 from tuner.device.measure import timing
-from tuner.device.opencl.cache import ProgramCache
 from tuner.device.opencl.executor import Executor
 from tuner.kernels.core.plan import Program
 from tuner.kernels.core.target import Target

@@ -12,9 +12,9 @@ import pytest
 
 from tests.commands import TINY, tuner
 from tuner import cli
-from tuner.device.discovery.listing import remedy
-from tuner.device.opencl.cache import ProgramCache
-from tuner.device.remote.address import Remote
+from tuner.device.address import Remote
+from tuner.device.cache import ProgramCache
+from tuner.device.listing import remedy
 from tuner.kernels.core.plan import Program
 from tuner.kernels.core.target import Target
 

@@ -12,7 +12,9 @@ from tuner.errors import Status
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Operands
 from tuner.kernels.core.outcome import Outcome
-from tuner.kernels.methods import METHOD_NAMES, make_plan, make_space, search_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import METHOD_NAMES
+from tuner.kernels.methods.spaces import make_space, search_space
 from tuner.kernels.reference.convolution import convolve
 from tuner.table.prediction import usable_params
 

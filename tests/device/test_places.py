@@ -10,9 +10,9 @@ from tests.commands import TINY, tuner
 from tests.db.synthetic import GPU
 from tuner import DeviceError, InputError, Table
 from tuner.device.discovery import places
-from tuner.device.discovery.listing import Device, strongest_first
 from tuner.device.discovery.places import Places
 from tuner.device.discovery.self_test import list_devices
+from tuner.device.listing import Device, strongest_first
 
 pytestmark = pytest.mark.slow
 

@@ -12,8 +12,8 @@ import pyopencl
 import pytest
 
 from tuner import Convolution, Layer
+from tuner.device.cache import ProgramCache
 from tuner.device.opencl import direct_calls
-from tuner.device.opencl.cache import ProgramCache
 from tuner.device.opencl.executor import Executor
 from tuner.device.remote.replies import raise_failure
 from tuner.errors import Fault, Status

@@ -8,12 +8,13 @@ import pytest
 from benchmarks.clock import Resident
 from tuner import Layer, Table
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.stopwatch import Step, Stopwatch, Timed
+from tuner.device.measure.stopwatch import Burst, Stopwatch, Timed
 from tuner.device.opencl.measurer import OpenCLMeasurer
 from tuner.errors import Status
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.probes.peak_rates import highest_rate
 
 LAYER = Layer(6, 6, 4, 4, 3, padding=1)
@@ -79,7 +80,7 @@ def test_on_a_real_device_the_runs_lie_between_the_busy_kernel_and_the_end(cpu):
     plan = default_plan(cpu.target)
     with measurer._load(Answers.compute(LAYER, 0, whole=True), [replace(plan, run=plan.run * 2)]):
         measurer._poison()
-        (timed,) = measurer._time([Step(0, 4, 100_000)])
+        (timed,) = measurer._time([Burst(0, 4, 100_000)])
         assert measurer._errors()[0] < 1e-6
     assert min(timed) > 0
     assert timed.busy_us + timed.device_us < timed.clock_us

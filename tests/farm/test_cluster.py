@@ -15,8 +15,8 @@ from tests.postgres import free_port, query
 from tests.sweep.test_interruptions import alive, until
 from tuner import InputError, Layer, Table, tune
 from tuner.db.store import Store
-from tuner.device.discovery.listing import usable_cores
 from tuner.device.discovery.places import Places
+from tuner.device.listing import usable_cores
 from tuner.tuning import open_devices
 
 pytestmark = pytest.mark.slow

@@ -15,15 +15,15 @@ from tests.db.synthetic import GPU, LAYER, outcome
 from tuner import DeviceError
 from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
-from tuner.device.discovery.listing import Device
+from tuner.device.listing import Device
 from tuner.errors import Status
 from tuner.farm import coordinator
 from tuner.farm.coordinator import Coordinator
 from tuner.farm.devices import Machine, Offer
 from tuner.farm.messages import Call, Letter
 from tuner.farm.pool import Pool
-from tuner.kernels.methods import code_hash
-from tuner.sweep.downfalls import recover
+from tuner.kernels.methods.plans import code_hash
+from tuner.sweep.machine_crashes import recover
 from tuner.sweep.settings import Settings
 
 MALI, CPU = replace(GPU, name="Mali-G52"), replace(GPU, name="cores", kind="cpu")

@@ -15,7 +15,8 @@ from tuner.device.opencl.checker import Checker
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Operands, Quantisation
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_plan, make_space, search_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space, search_space
 from tuner.kernels.probes import features
 from tuner.kernels.reference.convolution import convolve
 from tuner.sweep.searches import MethodSearch

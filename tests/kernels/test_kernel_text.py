@@ -6,12 +6,15 @@ from pathlib import Path
 
 from tests.model.graphs import Net
 from tuner import KernelMethod, Layer, Table
-from tuner.kernels import matmul, methods
+from tuner.compiler.planning import unchecked_plan
+from tuner.compiler.readers.formats import open_model
+from tuner.kernels import matmul
 from tuner.kernels.core import source
 from tuner.kernels.core.target import Target
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import default_methods
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.probes import peak_rates
-from tuner.model.planning import unchecked_plan
-from tuner.model.readers.formats import open_model
 
 ROOT = Path(source.__file__).parents[1]
 FILES = {path.relative_to(ROOT).as_posix(): path.read_text() for path in ROOT.rglob("*.cl")}
@@ -29,14 +32,14 @@ def plans(target):
     """Each with its form: one for every method, type and form, and those that measure peak rates."""
     for dtype in ("f32", "qasymm8"):
         layer = Layer(12, 12, 32, 32, 3, padding=1, dtype=dtype)
-        for method in methods.default_methods(layer, target):
-            space = methods.make_space(layer, method, target)
+        for method in default_methods(layer, target):
+            space = make_space(layer, method, target)
             for form in next(parameter.values for parameter in space.parameters if parameter.name == "form"):
-                yield form, methods.make_plan(layer, method, space.nearest({"form": form}), target)
+                yield form, make_plan(layer, method, space.nearest({"form": form}), target)
     if "wgmma" in target.features:
         deep = Layer(8, 8, 512, 32, 1)
-        params = methods.make_space(deep, "gemm", target).nearest({"form": "wgmma", "parts": 2})
-        yield None, methods.make_plan(deep, "gemm", params, target)
+        params = make_space(deep, "gemm", target).nearest({"form": "wgmma", "parts": 2})
+        yield None, make_plan(deep, "gemm", params, target)
     yield None, peak_rates.copy_plan(1024, target)
     for unit in peak_rates.units(target):
         yield None, peak_rates.arithmetic_plan(unit, 1, target)
@@ -55,7 +58,7 @@ def own_plan(target):
     """It has each of our launches around a user's kernel."""
     mine = KernelMethod("text", "void conv", "conv", launch=lambda *_: (1, 1), weights=lambda _, p, w: w.T)
     layer = Layer(4, 4, 2, 2, 1, dtype="f16", activation="prelu")
-    return methods.make_plan(layer, mine.name, {"UNTUNED": 1}, target)
+    return make_plan(layer, mine.name, {"UNTUNED": 1}, target)
 
 
 def opening(file):

@@ -7,7 +7,8 @@ from tests.layers import KINDS, random_layer
 from tuner import InputError, Layer
 from tuner.kernels.core.limits import Limits, parse_size
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 
 
 def test_labels_are_no_part_of_a_layers_identity():

@@ -13,7 +13,10 @@ from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor
 from tuner.device.opencl.platforms import devices
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES, applies, make_plan, make_space, winograd
+from tuner.kernels.methods import winograd
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import METHOD_NAMES, applies
+from tuner.kernels.methods.spaces import make_space
 
 pytestmark = pytest.mark.slow
 

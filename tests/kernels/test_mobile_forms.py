@@ -12,7 +12,8 @@ from tuner.device.opencl.checker import Checker
 from tuner.kernels.core import watchdog
 from tuner.kernels.core.plan import Program
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.probes.features import claimed
 
 # Arm's takes two vectors of one type. Qualcomm's takes a word of signed bytes, then one of unsigned bytes.

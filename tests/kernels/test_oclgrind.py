@@ -11,6 +11,7 @@ import pytest
 
 from tests.commands import TUNER, tuner
 from tuner.kernels import methods
+from tuner.kernels.methods.registry import METHOD_NAMES
 
 pytestmark = [
     pytest.mark.slow,
@@ -68,5 +69,5 @@ def test_a_sweep_on_a_very_small_gpu(tmp_path):
     assert (done.returncode, results) == (0, ""), done.stderr
     rows = csv.DictReader(tuner("report", "--db", db, "--format=csv").stdout.splitlines())
     assert {(row["method"], row["status"], row["trials"]) for row in rows} == {
-        (method, "ok", "3") for method in methods.METHOD_NAMES
+        (method, "ok", "3") for method in METHOD_NAMES
     }

@@ -10,7 +10,8 @@ from tests.kernels.emulation import SMALL_TILE, emulated
 from tests.layers import random_case
 from tuner import Convolution, Layer
 from tuner.kernels.core.operands import Operands
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.reference.convolution import convolve
 
 pytestmark = pytest.mark.slow

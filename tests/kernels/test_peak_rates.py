@@ -5,7 +5,8 @@ import pytest
 
 from tuner import Layer
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.probes.peak_rates import arithmetic_plan, copy_plan, lower_bound
 
 

@@ -8,9 +8,11 @@ import subprocess
 import pytest
 
 from tests.db.synthetic import GPU, random_layer
-from tuner.kernels import methods
 from tuner.kernels.core.layer import DTYPES
-from tuner.kernels.core.preprocess import essential_text
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import default_methods
+from tuner.kernels.methods.spaces import make_space
+from tuner.kernels.text.preprocess import essential_text
 from tuner.table.table import SHIPPED, Table
 
 SOURCE = """
@@ -69,8 +71,8 @@ def test_the_essential_text_of_real_kernels_compiles_alike_and_has_no_branches()
     rng, h100 = random.Random(0), Table.load(next(SHIPPED.glob("*.json"))).target
     for _ in range(25):
         layer, target = random_layer(rng, dtype=rng.choice(DTYPES)), rng.choice((GPU, h100))
-        method = rng.choice(methods.default_methods(layer, target))
-        plan = methods.make_plan(layer, method, methods.make_space(layer, method, target).draw(rng), target)
+        method = rng.choice(default_methods(layer, target))
+        plan = make_plan(layer, method, make_space(layer, method, target).draw(rng), target)
         for program in plan.programs:
             text = essential_text(program.source)
             assert "# if" not in text

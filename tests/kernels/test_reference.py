@@ -10,7 +10,7 @@ from tests.layers import random_layer
 from tuner import Layer
 from tuner.kernels.core.operands import Operands
 from tuner.kernels.reference.convolution import convolve, rescale
-from tuner.kernels.reference.problem import Problem
+from tuner.kernels.reference.random_operands import RandomOperands
 
 
 def whole_input(problem):
@@ -21,7 +21,7 @@ def whole_input(problem):
 def test_it_is_the_definition(seed):
     layer = random_layer(random.Random(seed), "direct")
     layer = Layer.from_columns(layer.to_columns() | {"bias": False, "activation": None})
-    problem = Problem(layer, seed)
+    problem = RandomOperands(layer, seed)
     x, weights = whole_input(problem).astype(float), problem.operands.weights
     wanted = np.zeros(layer.output_shape)
     groups = x.reshape(*x.shape[:3], layer.groups, -1)
@@ -74,7 +74,7 @@ def test_rescaling_follows_acls_steps():
     ],
 )
 def test_strips_cover_a_large_output_once_and_the_sample_meets_every_border(layer):
-    problem = Problem(layer, 0)
+    problem = RandomOperands(layer, 0)
     whole = convolve(layer, problem.operands, whole_input(problem))
     whole = np.moveaxis(whole, 1, 3) if layer.layout == "nchw" else whole
     covered, sampled = np.zeros((2, *whole.shape[:3]), int)
@@ -92,7 +92,7 @@ def test_strips_cover_a_large_output_once_and_the_sample_meets_every_border(laye
 
 @pytest.mark.parametrize("dtype", ["qasymm8", "qasymm8_signed"])
 def test_quantised_problems_use_the_range_without_saturating(dtype):
-    problem = Problem(Layer(12, 12, 16, 16, 3, dtype=dtype, bias=True), 0)
+    problem = RandomOperands(Layer(12, 12, 16, 16, 3, dtype=dtype, bias=True), 0)
     values, counts = np.unique(problem.reference(problem.strips()[0]), return_counts=True)
     assert len(values) > 150
     assert counts.max() < 0.05 * counts.sum()

@@ -10,7 +10,8 @@ import pytest
 
 from tuner import Layer
 from tuner.kernels.core.plan import Plan
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.methods.winograd.stages import tile_size, tiling
 from tuner.kernels.methods.winograd.transforms import transforms
 

@@ -8,8 +8,8 @@ import pytest
 from tests.layers import error_limit, random_case
 from tuner.device.measure.answers import Answers
 from tuner.device.opencl.checker import Checker
-from tuner.kernels.core.unroll import unrolled
-from tuner.kernels.methods import make_plan
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.text.unroll import unrolled
 
 
 def squeezed(text):

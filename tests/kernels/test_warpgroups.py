@@ -12,7 +12,8 @@ from tuner import Layer, read_layers
 from tuner.kernels.core.layer import DTYPES, LAYOUTS
 from tuner.kernels.core.source import defined
 from tuner.kernels.matmul import wgmma
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.probes import features
 
 SMALL = {"warpgroups": 1, "frags_m": 1, "frags_n": 2, "parts": 1, "buffers": 2, "batch": 1, "tf32": 0}

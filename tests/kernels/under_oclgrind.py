@@ -11,16 +11,17 @@ from tests.layers import KINDS, error_limit, random_case
 from tests.model.graphs import Net, assert_close
 from tests.own.kernels import reordering
 from tuner import Layer, Table
-from tuner.device.discovery.listing import candidates
+from tuner.compiler import pairing
+from tuner.compiler.planning import unchecked_plan
+from tuner.compiler.readers.formats import open_model
+from tuner.device.listing import candidates
 from tuner.device.measure.answers import Answers
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor
 from tuner.device.opencl.loaded_model import LoadedModel
 from tuner.device.opencl.platforms import devices
-from tuner.kernels.methods import make_plan, make_space
-from tuner.model import pairing
-from tuner.model.planning import unchecked_plan
-from tuner.model.readers.formats import open_model
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 
 executor = Executor.open(devices()[candidates(devices(), "oclgrind")[0]])
 target = executor.target

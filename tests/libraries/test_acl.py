@@ -12,12 +12,13 @@ import pytest
 from benchmarks.acl import built_program, run
 from tuner import Layer, read_trials, tune
 from tuner.db.store import Store
+from tuner.device.children.processes import DeviceProcesses
 from tuner.device.discovery.places import Places
 from tuner.device.measure.measurer import Measurer
-from tuner.device.measure.processes import DeviceProcesses
 from tuner.errors import Fault, Status
 from tuner.kernels.core.limits import Limits
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.libraries.acl.kernels import kernels_of
 from tuner.libraries.acl.methods import Request
 

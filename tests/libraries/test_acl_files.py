@@ -15,7 +15,9 @@ from tests.db.synthetic import outcome, trial
 from tuner import InputError, Layer, Table
 from tuner.db.records import Finalist
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import default_methods, make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import default_methods
+from tuner.kernels.methods.spaces import make_space
 from tuner.libraries.acl.install import built_driver
 from tuner.libraries.acl.kernels import gemm_of
 from tuner.libraries.acl.methods import Request

@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 from tuner import Layer, NotApplicable, Table, read_layers
+from tuner.compiler.planning import unchecked_plan
 from tuner.kernels.core.layer import FLOAT_DTYPES
 from tuner.kernels.core.plan import Program
-from tuner.kernels.methods import default_methods, make_plan, make_space
-from tuner.model.planning import unchecked_plan
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import default_methods
+from tuner.kernels.methods.spaces import make_space
 from tuner.selftest.operators import OPERATORS, operator_graph
 
 pytestmark = pytest.mark.mobile

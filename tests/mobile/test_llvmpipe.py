@@ -18,7 +18,8 @@ from tuner.device.measure.answers import Answers
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor
 from tuner.device.opencl.platforms import handle_of
-from tuner.kernels.methods import METHOD_NAMES, make_plan
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.runtime.sources import runner_greeting, runner_source
 
 pytestmark = pytest.mark.mobile

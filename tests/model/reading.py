@@ -1,10 +1,10 @@
 """Running a model's file in the NumPy interpreter, which builds no kernel."""
 
 from tests.model.graphs import assert_close
+from tuner.compiler.interpreter import interpret
+from tuner.compiler.planning import final_steps
+from tuner.compiler.readers.formats import open_model
 from tuner.kernels.core.target import Target
-from tuner.model.interpreter import interpret
-from tuner.model.planning import final_steps
-from tuner.model.readers.formats import open_model
 
 
 def interpreted(path, feed):

@@ -11,17 +11,18 @@ import pytest
 from tests.model.graphs import Net, assert_close, random_net
 from tests.runtime.native import quick_cpu
 from tuner import Model, Table
+from tuner.compiler import pairing
+from tuner.compiler.interpreter import estimate, interpret
+from tuner.compiler.lowering import lowered
+from tuner.compiler.plainer import plainer
+from tuner.compiler.planning import SPARE_ELEMENTS, final_steps, plan_alone, unchecked_plan
+from tuner.compiler.precision import widened
+from tuner.compiler.readers.formats import open_model
 from tuner.device.measure.measurer import Sampled
 from tuner.errors import Fault, Status
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target
-from tuner.model import checking, pairing
-from tuner.model.interpreter import estimate, interpret
-from tuner.model.lowering import lowered
-from tuner.model.plainer import plainer
-from tuner.model.planning import SPARE_ELEMENTS, final_steps, plan_alone, unchecked_plan
-from tuner.model.precision import widened
-from tuner.model.readers.formats import open_model
+from tuner.model import checking
 from tuner.model.step_check import StepCheck
 
 FUSED, IN_STORE = "#define FUSED 1\n", "uint at, TENSORS)\n{\n"

@@ -7,9 +7,9 @@ from onnx import TensorProto, helper
 from tests.model.graphs import Net, with_lists
 from tests.model.reading import assert_as_onnx_runtime, interpreted
 from tuner import InputError
-from tuner.model.planning import tuned_layers
-from tuner.model.readers.formats import open_model
-from tuner.model.readers.onnx_constants import fold
+from tuner.compiler.planning import tuned_layers
+from tuner.compiler.readers.formats import open_model
+from tuner.compiler.readers.onnx.constants import fold
 
 RNG = np.random.default_rng(0)
 IMAGE, KERNELS = (RNG.standard_normal(shape, np.float32) for shape in ((2, 3, 4, 5), (3, 3, 2, 2)))

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from tests.model.graphs import Net, assert_close
 from tests.model.reading import interpreted
 from tuner import InputError
-from tuner.model.readers.formats import open_model
+from tuner.compiler.readers.formats import open_model
 
 WEIGHTS = "data/weights.bin"
 

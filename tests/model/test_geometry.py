@@ -11,7 +11,7 @@ from onnx import helper
 from tests.model.graphs import Net
 from tests.model.reading import assert_as_onnx_runtime, interpreted
 from tuner import InputError
-from tuner.model.readers.formats import open_model
+from tuner.compiler.readers.formats import open_model
 
 HALF = Fraction(1, 2)
 PLACES = {

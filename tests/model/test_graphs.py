@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from tests.model.graphs import Net, assert_close, random_net
 from tuner import InputError, Table
+from tuner.compiler import pairing
+from tuner.compiler.interpreter import interpret
+from tuner.compiler.memory import Lifetime, most_alive_bytes, share
+from tuner.compiler.planning import final_steps, tuned_layers, unchecked_plan
+from tuner.compiler.readers.formats import open_model
 from tuner.kernels.core.target import Target
-from tuner.model import pairing
-from tuner.model.interpreter import interpret
-from tuner.model.memory import Lifetime, most_alive_bytes, share
-from tuner.model.planning import final_steps, tuned_layers, unchecked_plan
-from tuner.model.readers.formats import open_model
 
 GPU, CPU = Target(vendor="NVIDIA", compute_units=132), Target(kind="cpu")
 

@@ -11,16 +11,16 @@ import pytest
 from tests.kernels.emulation import SMALL_TILE, emulated
 from tests.model.graphs import Net, assert_close, expected
 from tuner import Choice, InputError, Model, Table
+from tuner.cli.models.variants import read_variants
+from tuner.compiler import pairing, planning
+from tuner.compiler.interpreter import interpret
+from tuner.compiler.planning import unchecked_plan
+from tuner.compiler.readers.formats import open_model
 from tuner.device.opencl.loaded_model import LoadedModel, has_lost
-from tuner.kernels.methods import make_space
+from tuner.kernels.methods.spaces import make_space
 from tuner.model import model as model_module
-from tuner.model import pairing, planning
 from tuner.model.checking import checked_plan
-from tuner.model.interpreter import interpret
 from tuner.model.model import loaded_at
-from tuner.model.planning import unchecked_plan
-from tuner.model.readers.formats import open_model
-from tuner.model.variants import read_variants
 
 
 def small_net():

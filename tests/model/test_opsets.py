@@ -6,7 +6,7 @@ import pytest
 from tests.model.graphs import Net, random_net
 from tests.model.reading import assert_as_onnx_runtime
 from tuner import InputError
-from tuner.model.readers.formats import open_model
+from tuner.compiler.readers.formats import open_model
 
 
 @pytest.mark.parametrize("opset", range(9, 19))

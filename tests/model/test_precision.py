@@ -8,13 +8,13 @@ from onnx import TensorProto
 
 from tests.model.graphs import Net, assert_close, expected
 from tuner import Choice, InputError, Model, Table
+from tuner.compiler.planning import final_steps, tuned_layers
+from tuner.compiler.precision import stored_elements, unfit_steps
+from tuner.compiler.readers.formats import open_model
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_space
-from tuner.kernels.operators.code import Unfit
-from tuner.model.planning import final_steps, tuned_layers
-from tuner.model.precision import stored_elements, unfit_steps
-from tuner.model.readers.formats import open_model
+from tuner.kernels.methods.spaces import make_space
+from tuner.kernels.steps.code import Unfit
 from tuner.model.sensitivity import TOLERANCE, relative_error
 
 pytestmark = pytest.mark.filterwarnings("error")

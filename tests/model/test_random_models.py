@@ -5,7 +5,7 @@ import pytest
 
 from tests.model.graphs import assert_close, expected, random_net
 from tuner import Model
-from tuner.model import pairing, planning
+from tuner.compiler import pairing, planning
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:.*plainer form")]
 LIMITS = {"f32": 1e-4, "f16": 1e-2}

@@ -7,12 +7,12 @@ import tflite
 from tests.model.graphs import assert_close
 from tests.sources.tflite_builder import ModelBuilder
 from tuner import InputError, Model
+from tuner.cli.models.peers import open_peer
+from tuner.compiler.interpreter import interpret
+from tuner.compiler.planning import final_steps
+from tuner.compiler.readers.formats import open_model
+from tuner.compiler.readers.tflite.operators import OPERATORS
 from tuner.kernels.core.target import Target
-from tuner.model.interpreter import interpret
-from tuner.model.peers import open_peer
-from tuner.model.planning import final_steps
-from tuner.model.readers.formats import open_model
-from tuner.model.readers.tflite_operators import OPERATORS
 
 SHAPE, X = (1, 5, 6, 8), "the input"
 RNG = np.random.default_rng(0)

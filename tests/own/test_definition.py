@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from tests.own.kernels import SOURCE, plain
 from tuner import InputError, Layer, NotApplicable, validate
-from tuner.kernels import methods
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import _OWN
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.own.reordering import ROOM, Reordering
 
 LAYER, GPU = Layer(9, 7, 3, 5, 3), Target()
@@ -84,7 +85,7 @@ def test_comments_and_lines_are_no_change_but_a_branch_on_a_drivers_macro_is():
 
 def test_a_method_travels_with_its_lambdas():
     expected, pickled = default_plan(plain()), pickle.dumps(plain())
-    methods._OWN.clear()
+    _OWN.clear()
     assert default_plan(pickle.loads(pickled)) == expected
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.reports.test_exports import PROBE, any_layer, ask_header, build, export_code
 from tuner import InputError, Layer, NotApplicable, Table
-from tuner.kernels.core.conditions import OwnMethod
+from tuner.kernels.choosing.conditions import OwnMethod
 
 HEADER = "device,method,time_us,height,width,in_channels,out_channels,kernel,stride,params,network,applies"
 ORDER = PROBE.replace(

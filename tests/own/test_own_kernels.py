@@ -13,11 +13,12 @@ import pytest
 from tests.own.kernels import before_the_store, plain, reordering, two_launches
 from tests.runtime.native import quick_cpu
 from tuner import Convolution, DeviceError, InputError, Layer, NotApplicable, Table, read_trials, tune
+from tuner.device.first_check import prove
 from tuner.device.opencl.shared import shared_executor
-from tuner.device.proof import prove
-from tuner.kernels import methods
 from tuner.kernels.core.limits import Limits
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import _OWN
+from tuner.kernels.methods.spaces import make_space
 
 pytestmark = pytest.mark.slow
 LAYER, SOURCE = Layer(6, 6, 4, 4, 3, padding=1), "mb1ic4ih6oc4kh3ph1"
@@ -85,7 +86,7 @@ def test_a_build_error_names_the_users_file_and_line(tuner, tmp_path, device):
 
 def test_results_outlive_their_file_and_notice_an_edit(tuner, tmp_path, device):
     def in_a_new_process(*args, **expected):
-        methods._OWN.clear()
+        _OWN.clear()
         return tuner(*args, **expected)
 
     file, sweep = tmp_path / "mine.py", ("sweep", SOURCE, "--device", device, "--trials=2", "--cooldown=0")

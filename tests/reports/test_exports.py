@@ -16,7 +16,7 @@ from tuner.errors import Status
 from tuner.kernels.core.layer import ACTIVATIONS, DTYPES, LAYOUTS, SHAPE_COLUMNS
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.space import format_params
-from tuner.kernels.methods import default_methods
+from tuner.kernels.methods.registry import default_methods
 from tuner.reports.output import write_files
 
 pytestmark = pytest.mark.slow

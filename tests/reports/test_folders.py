@@ -13,7 +13,7 @@ from tuner.db.records import Finalist
 from tuner.db.store import Store
 from tuner.errors import Status
 from tuner.kernels.core.network import Network
-from tuner.kernels.methods import make_plan
+from tuner.kernels.methods.plans import make_plan
 from tuner.reports.analysis.names import network_labels
 
 SECRET = "acme"

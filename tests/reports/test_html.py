@@ -17,12 +17,12 @@ from tuner import Layer, Table
 from tuner.db.records import Finalist, ImportedTime
 from tuner.db.store import Store
 from tuner.errors import NotApplicable, Status
-from tuner.kernels.core.conditions import OwnMethod
-from tuner.kernels.core.decision import FEATURES
+from tuner.kernels.choosing.conditions import OwnMethod
+from tuner.kernels.choosing.decision import FEATURES
 from tuner.kernels.core.layer import ACTIVATIONS, DTYPES, LAYOUTS
 from tuner.kernels.core.network import Network, Skipped
 from tuner.kernels.core.target import IMPORTED_VENDOR, Target
-from tuner.kernels.methods import default_methods
+from tuner.kernels.methods.registry import default_methods
 from tuner.reports.exports.export import export_text
 from tuner.reports.report import make_report
 from tuner.results.devices import Scope

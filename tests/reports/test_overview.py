@@ -10,7 +10,7 @@ import pytest
 
 from tests.db.synthetic import GPU, LAYER, add_round, random_layer, trial
 from tuner.errors import Status
-from tuner.kernels.core.decision import FEATURES, Leaf, Split, features, leaf_at
+from tuner.kernels.choosing.decision import FEATURES, Leaf, Split, features, leaf_at
 from tuner.kernels.core.network import Network, Skipped
 from tuner.kernels.core.outcome import Outcome
 from tuner.reports.text.rule_words import rule_in_words

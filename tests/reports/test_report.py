@@ -11,11 +11,12 @@ from tests.db.synthetic import GPU, LAYER, add_round, finalist, outcome, trial
 from tuner.cli.sweep_run import _winners_text as winners_text
 from tuner.db.records import Finalist, Trial
 from tuner.errors import Status
-from tuner.kernels import methods
 from tuner.kernels.core.layer import SHAPE_COLUMNS
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network, Skipped
 from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.methods.registry import METHOD_NAMES, default_methods
+from tuner.kernels.methods.spaces import make_space
 from tuner.reports.text.winners import format_winners, stored_results
 from tuner.sweep.settings import Settings
 
@@ -25,7 +26,7 @@ TAIL = replace(LAYER, name="tail", dtype="f16")
 
 
 def tile(name, time_us, **fields):
-    params = methods.make_space(BODY, "winograd", GPU).nearest({"tile": name})
+    params = make_space(BODY, "winograd", GPU).nearest({"tile": name})
     return finalist("winograd", params=params, result=outcome(time_us, **fields))
 
 
@@ -33,7 +34,7 @@ def tile(name, time_us, **fields):
 def swept(store):
     """body: Winograd wins, at 5 us against a default of 20. stem: a tie at 30 us. tail: not reached."""
     store.add_network(Network("net", (STEM, BODY, TAIL), (Skipped("upsample", "transposed", 2),)))
-    default = trial(methods.default_methods(BODY, GPU)[0], 99.0, is_default=True)
+    default = trial(default_methods(BODY, GPU)[0], 99.0, is_default=True)
     tiles = [
         tile("2x2", 5.0, stage_times_us={"input": 1.25, "gemm": 2.5}),
         tile("4x4", 4.0, status=Status.INACCURATE, error=3e-4),
@@ -169,7 +170,7 @@ def test_names_stay_text_and_lines_stay_within_100_columns(store, tuner):
     name = "=1+1|<b>[x](y)*z*\x1b[2J\n" + "畳" * 70
     layer = replace(LAYER, name=name)
     store.add_network(Network(name, (layer, STEM)))
-    add_round(store, layer, dict.fromkeys(methods.METHOD_NAMES, 1e7), replace(GPU, name=name))
+    add_round(store, layer, dict.fromkeys(METHOD_NAMES, 1e7), replace(GPU, name=name))
     for flags in ([], ["--detail"], ["--layer", "1+1"]):
         text = tuner("report", *flags).out
         assert "\x1b" not in text

@@ -20,7 +20,8 @@ from tuner.errors import Status
 from tuner.kernels.core.plan import Program
 from tuner.kernels.core.source import with_comments
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 
 SWEPT, SOURCE = Layer(6, 6, 4, 4, 3, padding=1, name="=first"), "mb1ic4ih6oc4kh3ph1"
 

@@ -4,7 +4,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper, save
 
 from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
-from tuner.kernels.operators.model_plan import ModelPlan, StepPlan
+from tuner.kernels.steps.model_plan import ModelPlan, StepPlan
 from tuner.runtime.models import BundledModel
 
 SCALE = Program(

@@ -10,7 +10,7 @@ from tests.runtime.test_runtime import lay_out
 from tuner import Layer
 from tuner.device.opencl.executor import Executor
 from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
-from tuner.kernels.core.tensor import Task
+from tuner.kernels.core.tensor import LayerTensors
 from tuner.runtime.bundle import Entry
 
 pytestmark = pytest.mark.slow
@@ -31,7 +31,7 @@ def on_intel():
 
 def plan_of(program):
     buffers = (
-        *Task.of(LAYER).buffers,
+        *LayerTensors.of(LAYER).buffers,
         Buffer("spare", "workspace", (4,), "float32"),
     )  # the harness needs one
     return Plan(buffers, run=(Launch("spell", program, "spell", ("output", "input"), 24, 1),))

@@ -14,7 +14,8 @@ from tuner import Layer
 from tuner.device.measure.answers import Answers, Region
 from tuner.kernels.core.plan import Program
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.runtime.bundle import Entry, bundle_bytes
 from tuner.runtime.encoding import plan_bytes, program_bytes, text, u32, u64
 from tuner.runtime.wire import Frame, LinkError, Reply, Request, frame_bytes, read_frame

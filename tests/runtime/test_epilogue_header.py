@@ -7,7 +7,8 @@ from tests.runtime.native import SANITIZED, compiled
 from tuner import Layer
 from tuner.kernels.core.source import HEADER_WORDS
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.runtime.bundle import Entry, bundle_bytes
 
 READER = """

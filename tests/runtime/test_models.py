@@ -20,8 +20,8 @@ from tests.model.graphs import Net
 from tests.runtime.native import needed, opencl_environment, quick_cpu
 from tests.runtime.small_models import SCALE, save_onnx, toy_model
 from tuner import Model
+from tuner.cli.models import bundling
 from tuner.kernels.core.target import Target
-from tuner.model import bundling
 from tuner.runtime import models
 from tuner.runtime.bundle import VERSION, bundle_bytes
 

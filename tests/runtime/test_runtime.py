@@ -19,9 +19,10 @@ from tuner.kernels.core.layer import ACTIVATIONS, DTYPES
 from tuner.kernels.core.operands import checked_operands
 from tuner.kernels.core.plan import Program
 from tuner.kernels.core.tensor import ELEMENTS
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.reference.convolution import convolve
-from tuner.kernels.reference.problem import Problem
+from tuner.kernels.reference.random_operands import RandomOperands
 from tuner.runtime import bundle, models, wire
 from tuner.runtime.bundle import Entry, bundle_bytes
 from tuner.runtime.sources import FOLDER, runner_source
@@ -41,7 +42,7 @@ def lay_out(folder, entries, operands=None):
     (folder / "plans.bin").write_bytes(bundle_bytes(quick_cpu().target, entries))
     cases = []
     for index, one in enumerate(entries):
-        problem = Problem(one.layer, index)
+        problem = RandomOperands(one.layer, index)
         x = np.concatenate(list(problem.input_pieces())).reshape(one.layer.input_shape)
         values = operands[index] if operands else problem.operands
         arrays = {"input": x, "weights": values.weights, "bias": values.bias, "slopes": values.slopes}
@@ -93,7 +94,7 @@ def test_every_method_type_and_layout(harness, tmp_path):
     assert launches[-1].first_group
     entries.append(replace(halved, plan=replace(halved.plan, run=launches)))
     entries.append(entry(Layer(5, 5, 4, 4, 3, dtype="qasymm8"), "direct"))
-    operands = [Problem(one.layer, index).operands for index, one in enumerate(entries)]
+    operands = [RandomOperands(one.layer, index).operands for index, one in enumerate(entries)]
     symmetric = replace(operands[-1].quantisation, weight_zero_point=0)
     operands[-1] = replace(operands[-1], weights=operands[-1].weights.view(np.int8), quantisation=symmetric)
     cases = lay_out(tmp_path, entries, operands)
@@ -131,7 +132,7 @@ def test_the_epilogue_is_the_one_that_python_makes(harness, tmp_path):
     for index in range(160):
         activation = (None, *ACTIVATIONS)[index % 5]
         layer = Layer(1, 1, 1, 8, 1, dtype=DTYPES[index % 4], bias=index % 3 > 0, activation=activation)
-        values, count = Problem(layer, index).operands, rng.choice([1, 8])
+        values, count = RandomOperands(layer, index).operands, rng.choice([1, 8])
         wide = (2.0 ** rng.uniform(-40, 40, (3, count))).astype(np.float32)
         if values.slopes is not None:
             slopes = wide[0] * rng.integers(-1, 2, count).astype(np.float32)

@@ -10,7 +10,8 @@ from tests.search.spaces import FORMS, STAGES, TILED, TILES, drive
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.space import Parameter, key
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES, make_space
+from tuner.kernels.methods.registry import METHOD_NAMES
+from tuner.kernels.methods.spaces import make_space
 from tuner.search import Search
 
 IDEAL = {"group_m": 16, "group_n": 8, "item_m": 8, "item_n": 1, "step": 4}

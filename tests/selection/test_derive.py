@@ -9,10 +9,10 @@ import pytest
 from tests.db.synthetic import COMMON, GPU, LAYER, add_round, fill, planted_times, random_layer, trial
 from tuner import Layer, Table
 from tuner.cli.sweep_run import _BARE
-from tuner.kernels.core.decision import Leaf
+from tuner.kernels.choosing.decision import Leaf
 from tuner.kernels.core.layer import COLUMNS
 from tuner.kernels.core.network import Network, distinct
-from tuner.kernels.methods import applies, default_methods
+from tuner.kernels.methods.registry import applies, default_methods
 from tuner.selection import fitting
 from tuner.selection.derive import refit
 from tuner.selection.holdout import make_folds

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.db.synthetic import GPU, fill
-from tuner.kernels.core.decision import FEATURES, features
+from tuner.kernels.choosing.decision import FEATURES, features
 from tuner.kernels.core.limits import Limits
 from tuner.results.layers import layer_results
 from tuner.selection.fitting import fit_tree

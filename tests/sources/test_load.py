@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from tuner import InputError, read_layers
+from tuner import InputError, files, read_layers
 from tuner.kernels.core.network import distinct
-from tuner.sources import files, load_networks
+from tuner.sources import load_networks
 from tuner.sources.builtin import SETS, set_path
 
 TABLE = "name,height,width,in_channels,out_channels,kernel,dtype\n{},8,8,3,{},3,f16\n"

@@ -2,19 +2,20 @@
 
 from dataclasses import replace
 
-from tuner.kernels import methods
 from tuner.kernels.core.plan import Program
+from tuner.kernels.methods.registry import METHODS
+from tuner.kernels.methods.spaces import make_space
 
 
 def sabotage(monkeypatch, name, change):
     """`change(plan, is_default)` gives the plan that the method makes from now on."""
-    method = methods.METHODS[name]
+    method = METHODS[name]
 
     def plan(task, params, target):
-        is_default = params == methods.make_space(task.layer, name, target).default
+        is_default = params == make_space(task.layer, name, target).default
         return change(method.plan(task, params, target), is_default)
 
-    monkeypatch.setitem(methods.METHODS, name, replace(method, plan=plan))
+    monkeypatch.setitem(METHODS, name, replace(method, plan=plan))
 
 
 def edited(plan, old, new):

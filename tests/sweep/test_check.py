@@ -14,9 +14,9 @@ from tuner.cli import main
 from tuner.db.records import Trial
 from tuner.db.store import Store
 from tuner.errors import NotApplicable, Status
-from tuner.kernels import methods
 from tuner.kernels.core.outcome import Outcome
-from tuner.kernels.core.tensor import Task
+from tuner.kernels.core.tensor import LayerTensors
+from tuner.kernels.methods.registry import METHODS
 from tuner.sweep import check as checking
 
 pytestmark = pytest.mark.slow
@@ -62,21 +62,21 @@ def check(run, db, monkeypatch):
 @pytest.fixture
 def spoil(monkeypatch):
     """Makes direct slow or wrong: in every configuration, or in `only` that one."""
-    direct = methods.METHODS["direct"]
+    direct = METHODS["direct"]
 
     def slow(task, params, target):
         plan = direct.plan(task, params, target)
         return replace(plan, run=plan.run * 1000)
 
     def wrong(task, params, target):
-        return direct.plan(Task.of(replace(LAYER, padding=(0, 2, 0, 2))), params, target)
+        return direct.plan(LayerTensors.of(replace(LAYER, padding=(0, 2, 0, 2))), params, target)
 
     def spoil(fault, only=None):
         def plan(task, params, target):
             chosen = {"slow": slow, "wrong": wrong}[fault] if only in (None, params) else direct.plan
             return chosen(task, params, target)
 
-        monkeypatch.setitem(methods.METHODS, "direct", replace(direct, plan=plan))
+        monkeypatch.setitem(METHODS, "direct", replace(direct, plan=plan))
 
     return spoil
 
@@ -139,8 +139,7 @@ def test_results_of_an_older_driver_are_checked_on_todays(check, run, db, monkey
     def too_large(task, target):
         raise NotApplicable("gemm", "im2col", "no room", Status.TOO_LARGE)
 
-    monkeypatch.setitem(methods.METHODS, "gemm", replace(methods.METHODS["gemm"], space=too_large))
-    methods.bare_space.cache_clear()
+    monkeypatch.setitem(METHODS, "gemm", replace(METHODS["gemm"], space=too_large))
     with Store(db) as store:
         (target,) = store.targets()
         store.add_trial(

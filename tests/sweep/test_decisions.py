@@ -11,7 +11,7 @@ from tuner.errors import Status
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.sweep.budget import next_search
 from tuner.sweep.finals.rounds import impossible_rate
 from tuner.sweep.finals.shortlist import shortlist

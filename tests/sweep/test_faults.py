@@ -12,9 +12,9 @@ from tests.sweep.sabotage import ENDLESS, edited, inserted, sabotage
 from tests.sweep.test_interruptions import until
 from tuner import DeviceError, Layer
 from tuner.db.store import Store
-from tuner.device.measure.child import LocalChild
+from tuner.device.children.child import LocalChild
+from tuner.device.children.processes import DeviceProcesses
 from tuner.device.measure.measurer import Measurer
-from tuner.device.measure.processes import DeviceProcesses
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.plan import Buffer, Program
 from tuner.sweep.settings import Settings

@@ -16,7 +16,7 @@ import pytest
 from tests.commands import TINY, tuner
 from tuner import InputError, Layer, Table, tune
 from tuner.db.store import Store
-from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.sweep import crop
 from tuner.sweep.finals import rounds as finals
 from tuner.sweep.progress import Bar, Progress

@@ -9,9 +9,11 @@ import pytest
 from tests.db.synthetic import GPU, LAYER, add_round, finalist, outcome, tuned_params
 from tuner import Choice, InputError, Layer, NotApplicable, Table
 from tuner.errors import Status
-from tuner.kernels import methods
-from tuner.kernels.core.decision import Leaf
+from tuner.kernels.choosing.decision import Leaf
 from tuner.kernels.core.limits import Limits
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import default_methods
+from tuner.kernels.methods.spaces import make_space
 from tuner.table import table as table_module
 from tuner.table.rule import Tree
 from tuner.table.table import shipped_table
@@ -39,7 +41,7 @@ def test_a_measured_layer_gets_its_winner_whatever_its_name(table, tmp_path):
     choice = loaded.lookup(replace(LAYER, name="conv", count=3))
     assert (choice.method, choice.time_us, choice.source, choice.stale) == ("gemm", 4.0, "measured", False)
     assert choice.params == tuned_params(LAYER, "gemm")
-    assert choice.plan_hash == methods.make_plan(LAYER, "gemm", choice.params, GPU).digest
+    assert choice.plan_hash == make_plan(LAYER, "gemm", choice.params, GPU).digest
     assert (loaded.target, loaded.to_json()) == (GPU, table.to_json())
 
 
@@ -99,7 +101,7 @@ def test_an_older_drivers_winner_is_stale_until_the_layer_is_swept_again(store, 
         ({}, ("gemm", "measured", False)),
         ({"plan_hash": "an older plan"}, ("gemm", "measured", True)),
         ({"params": {"renamed": 4}}, ("gemm", "predicted", True)),
-        ({"method": "withdrawn"}, (methods.default_methods(LAYER, GPU)[0], "predicted", True)),
+        ({"method": "withdrawn"}, (default_methods(LAYER, GPU)[0], "predicted", True)),
     ],
 )
 def test_a_table_from_other_kernel_code_says_what_still_holds(table, tmp_path, result, expected):
@@ -111,7 +113,7 @@ def test_a_table_from_other_kernel_code_says_what_still_holds(table, tmp_path, r
     choice = aged.lookup(LAYER)
     assert (choice.method, choice.source, choice.stale) == expected
     assert aged.lookup(replace(LAYER, width=15)).stale == choice.stale
-    assert methods.make_space(LAYER, choice.method, GPU).violation(choice.params) is None
+    assert make_space(LAYER, choice.method, GPU).violation(choice.params) is None
 
 
 def test_tuned_parameters_outlive_a_parameter_that_was_withdrawn():
@@ -122,10 +124,8 @@ def test_tuned_parameters_outlive_a_parameter_that_was_withdrawn():
 
 def test_a_strict_table_passes_over_a_winner_that_keeps_values_in_half():
     layer = replace(LAYER, dtype="f16")
-    narrow = Choice(
-        method="winograd", params=methods.make_space(layer, "winograd", GPU).nearest({"half_tiles": 1})
-    )
-    plain = Choice(method="direct", params=methods.make_space(layer, "direct", GPU).default)
+    narrow = Choice(method="winograd", params=make_space(layer, "winograd", GPU).nearest({"half_tiles": 1}))
+    plain = Choice(method="direct", params=make_space(layer, "direct", GPU).default)
     assert Table(GPU, Limits(fast_math=True), {layer: [narrow, plain]}).lookup(layer).method == "winograd"
     assert Table(GPU, measured={layer: [narrow, plain]}).lookup(layer).method == "direct"
     assert Table(GPU, measured={layer: [narrow]}).lookup(layer).params == {**narrow.params, "half_tiles": 0}
@@ -146,7 +146,7 @@ def test_on_a_smaller_device_the_parameters_are_made_valid_and_not_called_measur
     small = replace(GPU, name="Small", max_work_group_size=32, local_memory_bytes=1024)
     choice = table.on(small).lookup(LAYER)
     assert (choice.method, choice.source, choice.stale, choice.time_us) == ("gemm", "predicted", True, None)
-    assert methods.make_space(LAYER, "gemm", small).violation(choice.params) is None
+    assert make_space(LAYER, "gemm", small).violation(choice.params) is None
 
 
 def test_a_prediction_takes_the_rules_method_and_the_closest_layers_parameters(store, table, path):
@@ -164,7 +164,7 @@ def test_only_nearly_the_same_layer_lends_its_tiles_for_matrix_units(tf32):
     layer = Layer(56, 56, 64, 64, 3, padding=1)
 
     def starts(layer):
-        return methods.make_space(layer, "implicit-gemm", target).with_value("tf32", tf32).starts
+        return make_space(layer, "implicit-gemm", target).with_value("tf32", tf32).starts
 
     def predicted(params, layer_asked):
         measured = {layer: [Choice(method="implicit-gemm", params=params, time_us=9.0)]}
@@ -197,8 +197,8 @@ def test_a_layer_that_nothing_fits_is_refused_with_the_cause(table):
 def test_with_nothing_to_go_by_a_lookup_gives_the_default(table):
     unlike = Layer(300, 300, 3, 3, (9, 9), dtype="qasymm8")
     for choice, target in ((table.lookup(unlike), GPU), (Table().lookup(unlike), Table().target)):
-        assert (choice.method, choice.source) == (methods.default_methods(unlike, target)[0], "default")
-        assert choice.params == methods.make_space(unlike, choice.method, target).default
+        assert (choice.method, choice.source) == (default_methods(unlike, target)[0], "default")
+        assert choice.params == make_space(unlike, choice.method, target).default
     with pytest.raises(NotApplicable, match="fft, lookup"):
         replace(table, methods=("fft",)).lookup(unlike)
 

@@ -12,22 +12,22 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli.check import check
-from tuner.cli.compare import compare
-from tuner.cli.devices import devices
-from tuner.cli.explain import explain
-from tuner.cli.export import export
-from tuner.cli.import_ import import_
-from tuner.cli.layers import layers
-from tuner.cli.merge import merge
+from tuner.cli.commands.check import check
+from tuner.cli.commands.compare import compare
+from tuner.cli.commands.devices import devices
+from tuner.cli.commands.explain import explain
+from tuner.cli.commands.export import export
+from tuner.cli.commands.import_ import import_
+from tuner.cli.commands.layers import layers
+from tuner.cli.commands.merge import merge
+from tuner.cli.commands.report import report
+from tuner.cli.commands.run import run
+from tuner.cli.commands.selftest import selftest
+from tuner.cli.commands.source import source
+from tuner.cli.commands.sweep import sweep
+from tuner.cli.commands.trials import trials
+from tuner.cli.commands.validate import validate
 from tuner.cli.passwords import hide_passwords
-from tuner.cli.report import report
-from tuner.cli.run import run
-from tuner.cli.selftest import selftest
-from tuner.cli.source import source
-from tuner.cli.sweep import sweep
-from tuner.cli.trials import trials
-from tuner.cli.validate import validate
 from tuner.device.folders import NO_ROOM, full_folder, temporary_folder
 from tuner.errors import InputError, TunerError
 

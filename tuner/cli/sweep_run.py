@@ -8,16 +8,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tuner.cli import options
+from tuner.cli.models.variants import Variant, read_variants
 from tuner.db.backend.address import masked
 from tuner.db.backend.database import reach
 from tuner.db.devices import device_label
 from tuner.db.store import Store
-from tuner.device.discovery.listing import Device
 from tuner.device.discovery.places import Places
+from tuner.device.listing import Device
 from tuner.errors import InputError, Status
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import applies
-from tuner.model.variants import Variant, read_variants
+from tuner.kernels.methods.registry import applies
 from tuner.reports.text.blocks import Grid, Heading, as_text
 from tuner.reports.text.winners import format_winners, stored_results
 from tuner.reports.wording import counted, ratio

@@ -11,10 +11,10 @@ import tuner.device.opencl  # noqa: F401 (it may load the user's OpenCL library,
 import numpy as np
 import pyopencl as cl
 
+from tuner.device.first_check import choices, first_working, given_choice, prove
 from tuner.device.opencl.executor import Executor, LoadedPlan
 from tuner.device.opencl.platforms import use_opencl
 from tuner.device.opencl.shared import shared_executor
-from tuner.device.proof import choices, first_working, given_choice, prove
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
@@ -23,7 +23,8 @@ from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.core.watchdog import at_speed
-from tuner.kernels.methods import find_method, make_plan
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import find_method
 from tuner.kernels.own.files import Named, method_names
 from tuner.table.choice import Choice
 from tuner.table.lookup import require_loaded

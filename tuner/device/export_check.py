@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from tuner.device.children.processes import DeviceProcesses
 from tuner.device.discovery.self_test import absent, list_devices
+from tuner.device.first_check import choices, first_working
 from tuner.device.measure.measurer import Measurer
-from tuner.device.measure.processes import DeviceProcesses
-from tuner.device.proof import choices, first_working
 from tuner.errors import Fault, InputError, Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Plan
-from tuner.kernels.methods import make_plan
+from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.stored_params import plan_today
 from tuner.table.choice import Choice
 from tuner.table.lookup import require_loaded

@@ -12,14 +12,14 @@ from uuid import uuid4
 
 from tuner.db.store import Store
 from tuner.errors import DeviceError
-from tuner.farm import portions
+from tuner.farm import task_sizes as portions
 from tuner.farm.devices import Kind, Member, Offer, common_target, machine_of
 from tuner.farm.messages import Call, Setup, Start, Task
 from tuner.farm.pool import Future, Pool
 from tuner.farm.recorder import Recorder
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.methods import loaded_names
-from tuner.sweep.downfalls import recover
+from tuner.kernels.methods.registry import loaded_names
+from tuner.sweep.machine_crashes import recover
 from tuner.sweep.progress import Progress
 from tuner.sweep.settings import Settings
 

@@ -11,7 +11,7 @@ from uuid import uuid4
 import psutil
 
 from tuner.db.records import Trial
-from tuner.device.discovery.listing import Device, usable_cores
+from tuner.device.listing import Device, usable_cores
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.target import Target
 from tuner.sweep.progress import Progress

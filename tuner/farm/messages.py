@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tuner.db.records import Past
-from tuner.device.discovery.listing import Device
+from tuner.device.listing import Device
 from tuner.kernels.core.layer import Layer
 from tuner.process.child import Service
 from tuner.sweep.settings import Settings

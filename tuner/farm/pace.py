@@ -5,12 +5,13 @@ import statistics
 from collections.abc import Mapping
 from typing import TypeVar
 
+from tuner.device.children.processes import DeviceProcesses
 from tuner.device.measure.measurer import Measurer
-from tuner.device.measure.processes import DeviceProcesses
 from tuner.errors import Fault, NotApplicable
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.sweep.trials import slow_run_s
 
 SLOW = 1.5  # times the others' median

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Protocol
 
-from tuner.device.discovery.listing import Device, strongest_first
+from tuner.device.listing import Device, strongest_first
 from tuner.farm.devices import Member, Offer, machine_of
 from tuner.farm.messages import Letter, Setup, Task
 from tuner.farm.runner import Runner, run_task

@@ -10,7 +10,7 @@ from tuner.errors import Status
 from tuner.farm.devices import Kind, Member
 from tuner.farm.pace import slow_ones
 from tuner.kernels.core.layer import Layer
-from tuner.sweep.downfalls import record_downfall
+from tuner.sweep.machine_crashes import record_downfall
 from tuner.sweep.searches import score_us
 from tuner.sweep.store_protocol import Winner
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Concatenate
 
 from tuner.db.records import Finalist, Past, Trial
+from tuner.device.children.processes import DeviceProcesses, default_jobs
 from tuner.device.lock import exclusive
-from tuner.device.measure.processes import DeviceProcesses, default_jobs
 from tuner.farm.coordinator import Coordinator
 from tuner.farm.devices import Member
 from tuner.farm.messages import Call, Setup, Start, Sweeper, Task

@@ -21,7 +21,7 @@ from tuner.errors import TunerError
 from tuner.farm.devices import machine_of
 from tuner.farm.messages import Letter, Setup
 from tuner.farm.runner import Runner, run_task
-from tuner.kernels.methods import code_hash
+from tuner.kernels.methods.plans import code_hash
 
 TOPIC = EXECUTOR = "tuner"
 _MOST_DEVICES = 64

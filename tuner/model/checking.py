@@ -12,22 +12,22 @@ from typing import Self
 
 import numpy as np
 
-from tuner.device.discovery.listing import Device, remedy
+from tuner.compiler.graph.builder import Graph
+from tuner.compiler.lowering import LoweredStep, lowered
+from tuner.compiler.plainer import plainer
+from tuner.compiler.planning import plan_alone, plan_model
+from tuner.compiler.precision import widened
+from tuner.device.cache import ProgramCache
+from tuner.device.children.child import AnyChild, LocalChild, new_child
+from tuner.device.children.prebuild import prebuild
 from tuner.device.folders import full_folder
-from tuner.device.measure.child import START_DEADLINE, AnyChild, LocalChild, new_child
-from tuner.device.measure.measurer import Measurer, Sampled
-from tuner.device.opencl.cache import ProgramCache
-from tuner.device.prebuild import prebuild
+from tuner.device.listing import Device, remedy
+from tuner.device.measure.measurer import START_DEADLINE, Measurer, Sampled
 from tuner.errors import DeviceError, Fault, Status
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Program
-from tuner.kernels.operators.model_plan import ModelPlan
-from tuner.kernels.operators.steps import Step
-from tuner.model.graph.builder import Graph
-from tuner.model.lowering import LoweredStep, lowered
-from tuner.model.plainer import plainer
-from tuner.model.planning import plan_alone, plan_model
-from tuner.model.precision import widened
+from tuner.kernels.steps.model_plan import ModelPlan
+from tuner.kernels.steps.steps import Step
 from tuner.model.step_check import StepCheck, patterns
 from tuner.process.child import Child, Deadline
 from tuner.table.table import Table

@@ -11,27 +11,27 @@ from typing import Any
 
 import numpy as np
 
+from tuner.compiler.graph.builder import Graph
+from tuner.compiler.lowering import by_shape
+from tuner.compiler.planning import final_steps
+from tuner.compiler.precision import made_fit, unfit_steps, widened
+from tuner.compiler.readers.formats import open_model
+from tuner.compiler.readers.input_sizes import agrees, format_shape
+from tuner.device.children.prebuild import prebuild
 from tuner.device.opencl.loaded_model import LoadedModel
 from tuner.device.opencl.platforms import listed_as, use_opencl
 from tuner.device.opencl.shared import shared_executor
-from tuner.device.prebuild import prebuild
 from tuner.errors import InputError
 from tuner.escape import terminal_text
+from tuner.files import located
 from tuner.kernels.core.layer import FLOAT_DTYPES, one_of
 from tuner.kernels.core.operands import Array
-from tuner.kernels.operators.code import Unfit
-from tuner.kernels.operators.model_plan import ModelPlan
-from tuner.kernels.operators.steps import Step
+from tuner.kernels.steps.code import Unfit
+from tuner.kernels.steps.model_plan import ModelPlan
+from tuner.kernels.steps.steps import Step
 from tuner.model.checking import checked_plan
-from tuner.model.graph.builder import Graph
-from tuner.model.lowering import by_shape
-from tuner.model.planning import final_steps
-from tuner.model.precision import made_fit, unfit_steps, widened
-from tuner.model.readers.formats import open_model
 from tuner.model.sensitivity import sensitive_steps
-from tuner.model.sizes import Sizes, settled
-from tuner.sources.files import located
-from tuner.sources.input_sizes import agrees, format_shape
+from tuner.model.sizes import InputShapes, settled
 from tuner.table.table import Table, shipped_table
 
 _KEPT_PLANS = 16  # each holds its own prepared weights
@@ -124,7 +124,7 @@ class Model:
         settings = {name: arrays.pop(name) for name, port in self._file.inputs.items() if port.is_setting}
         return arrays, settings
 
-    def _load(self, sizes: Sizes, settings: Mapping[str, Array]) -> LoadedModel:
+    def _load(self, sizes: InputShapes, settings: Mapping[str, Array]) -> LoadedModel:
         """The plans that were used last are kept."""
         key = _key(sizes, settings)
         if (loaded := self._loaded.pop(key, None)) is None:
@@ -137,7 +137,7 @@ class Model:
         self._loaded[key] = loaded
         return loaded
 
-    def _steps(self, sizes: Sizes, settings: Mapping[str, Array]) -> tuple[Graph, list[Step]]:
+    def _steps(self, sizes: InputShapes, settings: Mapping[str, Array]) -> tuple[Graph, list[Step]]:
         with located(self._name):
             graph = self._file.graph(self._asked, sizes, settings)
         self.dtype = graph.dtype
@@ -163,10 +163,10 @@ class Model:
             _log.info("%s: %r is kept in f32, since %s", self._name, name, reason)
 
 
-def _key(sizes: Sizes, settings: Mapping[str, Array]) -> object:
+def _key(sizes: InputShapes, settings: Mapping[str, Array]) -> object:
     return *sizes.values(), *((x.shape, x.tobytes()) for x in settings.values())
 
 
-def loaded_at(model: Model, sizes: Sizes) -> LoadedModel:
+def loaded_at(model: Model, sizes: InputShapes) -> LoadedModel:
     """For measuring it. This is no part of the public interface."""
     return model._load(sizes, {})

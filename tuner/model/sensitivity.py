@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuner.compiler.precision import rounded_weights, stored_elements
 from tuner.device.opencl.loaded_model import LoadedModel
 from tuner.kernels.core.operands import Array
-from tuner.kernels.operators.model_plan import ModelPlan, StepPlan
-from tuner.kernels.operators.steps import Conv, Step
-from tuner.model.precision import rounded_weights, stored_elements
+from tuner.kernels.steps.model_plan import ModelPlan, StepPlan
+from tuner.kernels.steps.steps import Conv, Step
 
 TOLERANCE = 5e-3  # of each output on the sample, which leaves other inputs room under 1e-2
 _AIM = 0.8 * TOLERANCE  # since the errors of the steps only roughly add up

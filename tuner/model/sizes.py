@@ -4,14 +4,14 @@ import operator
 import reprlib
 from collections.abc import Mapping, Sequence
 
+from tuner.compiler.readers.input_sizes import format_shape
+from tuner.compiler.readers.model_file import ModelFile
 from tuner.errors import InputError
-from tuner.model.readers.model_file import ModelFile
-from tuner.sources.input_sizes import format_shape
 
-Sizes = Mapping[str, tuple[int, ...]]
+InputShapes = Mapping[str, tuple[int, ...]]
 
 
-def settled(file: ModelFile, given: Mapping[str, Sequence[int]]) -> Sizes:
+def settled(file: ModelFile, given: Mapping[str, Sequence[int]]) -> InputShapes:
     """The sizes that are given or that the file fixes, in the order of its inputs."""
     if not isinstance(given, Mapping) or not given.keys() <= file.inputs.keys():
         raise InputError(

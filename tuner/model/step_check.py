@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tuner.compiler.interpreter import estimate, offsets
+from tuner.compiler.planning import SPARE_ELEMENTS
 from tuner.device.measure.measurer import Sampled
 from tuner.errors import Fault, Status
 from tuner.kernels.core.limits import PEAK_FACTOR, Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Buffer
-from tuner.kernels.operators.code import LARGEST_HALF
-from tuner.kernels.operators.launches import count_taps
-from tuner.kernels.operators.steps import Conv, Reduction, Step
-from tuner.kernels.operators.view import Storage
-from tuner.model.interpreter import estimate, offsets
-from tuner.model.planning import SPARE_ELEMENTS
+from tuner.kernels.steps.code import LARGEST_HALF
+from tuner.kernels.steps.launches import count_taps
+from tuner.kernels.steps.steps import Conv, Reduction, Step
+from tuner.kernels.steps.view import Storage
 
 _PATTERN = 65521  # values that repeat through an input. It is a prime, so that no stride meets it.
 _VECTOR = 16  # the most positions that one store writes

@@ -13,7 +13,7 @@ from tuner.kernels.core.layer import DTYPES, LAYOUTS, Layer, one_of
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network, distinct
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import loaded_names
+from tuner.kernels.methods.registry import loaded_names
 from tuner.paths import file_labels
 from tuner.results.layers import LayerResult, in_order, layer_results
 from tuner.results.lower_bounds import Share, bound_shares

@@ -7,12 +7,12 @@ from tuner.db.freshness import is_current
 from tuner.db.queries import Evidence
 from tuner.db.records import Finalist, Trial
 from tuner.errors import Status
-from tuner.kernels.core.conditions import OwnMethods, joined
+from tuner.kernels.choosing.conditions import OwnMethods, joined
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import METHOD_NAMES, default_methods, may_choose
+from tuner.kernels.methods.registry import METHOD_NAMES, default_methods, may_choose
 from tuner.results.picking import TIE, Order, judge, pick, time_us
 
 UNCONFIRMED = "unconfirmed"  # passed its screening, but the sweep stopped before the final round

@@ -12,7 +12,7 @@ from tuner.kernels.core.layer import DTYPES
 from tuner.kernels.core.limits import format_size
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Buffer
-from tuner.kernels.operators.model_plan import ModelPlan
+from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.runtime.encoding import plan_bytes, program_bytes, text, u32, u64
 
 MAX_WEIGHT_BYTES = 1536 << 20

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable
 
+from tuner.kernels.choosing.similarity import coordinates
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.similarity import coordinates
 from tuner.kernels.core.space import Params, key
 from tuner.kernels.core.target import Target
 

@@ -12,13 +12,13 @@ import numpy as np
 from tuner.db.devices import networks_of
 from tuner.db.network_names import labelled
 from tuner.db.store import Store
-from tuner.kernels.core.decision import FEATURES, Leaf, Node, Split, leaf_at
+from tuner.kernels.choosing.decision import FEATURES, Leaf, Split, TreeNode, leaf_at
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import default_methods, may_choose
 from tuner.kernels.methods.defaults import default_tree
+from tuner.kernels.methods.registry import default_methods, may_choose
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import LayerResult, layer_results
 from tuner.selection import fitting, surrogate
@@ -173,14 +173,14 @@ def _stored_slowdown(one: Score) -> float | None:
     return None if np.isnan(one.slowdown) else round(one.slowdown, 4)
 
 
-def _limited_to(node: Node, methods: Sequence[str]) -> Node:
+def _limited_to(node: TreeNode, methods: Sequence[str]) -> TreeNode:
     if isinstance(node, Leaf):
         return Leaf(tuple(method for method in node.methods if method in methods))
     then, otherwise = _limited_to(node.then, methods), _limited_to(node.otherwise, methods)
     return then if then == otherwise else Split(node.feature, node.at_most, then, otherwise)
 
 
-def _root(samples: Samples, target: Target) -> Node:
+def _root(samples: Samples, target: Target) -> TreeNode:
     """Our defaults say nothing of imported kernels, so their tree has to speak for every layer."""
     root = fitting.fit_tree(samples)
     return root if target.imported else fitting.within_experience(root, samples)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.kernels.core.decision import FEATURES, Leaf, Node, Split
+from tuner.kernels.choosing.decision import FEATURES, Leaf, Split, TreeNode
 from tuner.selection.samples import Floats, Samples
 from tuner.selection.surrogate import made_up_layers
 
@@ -34,11 +34,11 @@ _NAMES = list(FEATURES)
 
 @dataclass(frozen=True)
 class _Pruned:
-    node: Node
+    node: TreeNode
     cost: float  # summed log slowdown, plus the price of the leaves
 
 
-def fit_tree(samples: Samples) -> Node:
+def fit_tree(samples: Samples) -> TreeNode:
     """The same samples always give the same tree."""
     from sklearn import config_context  # type: ignore[import-untyped]
 
@@ -66,7 +66,7 @@ class _Fitter:
         self._runs = np.array([np.frombuffer(case, bool) for case in cases])
         self._leaves: dict[bytes, _Pruned] = {}
 
-    def fit(self) -> Node:
+    def fit(self) -> TreeNode:
         rows = np.arange(len(self._points))
         views = (np.nan_to_num(np.exp(-self._regrets / tolerance)) for tolerance in _TOLERANCES)
         trees = (self._prune(self._grow(rows, view, _MAX_DEPTH), 0, rows) for view in views)
@@ -101,7 +101,7 @@ class _Fitter:
             return leaf
         return _Pruned(Split(_NAMES[feature], at_most, then.node, otherwise.node), then.cost + otherwise.cost)
 
-    def _mend(self, node: Node, rows: Rows, turns: int = _MENDING_TURNS) -> Node:
+    def _mend(self, node: TreeNode, rows: Rows, turns: int = _MENDING_TURNS) -> TreeNode:
         """Splits each leaf by where one other method would gain, which fences off rare but large losses."""
         if isinstance(node, Split):
             low = self._features[rows, _NAMES.index(node.feature)] <= node.at_most
@@ -163,7 +163,7 @@ class _Fitter:
         return losses
 
 
-def within_experience(node: Node, samples: Samples) -> Node:
+def within_experience(node: TreeNode, samples: Samples) -> TreeNode:
     """The tree, with layers unlike any that it has seen left to the default."""
     groups, macs = (samples.features[:, _NAMES.index(name)] for name in ("groups", "macs"))
     if groups.max() == 1:

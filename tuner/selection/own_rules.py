@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer, one_of
-from tuner.kernels.methods import METHOD_NAMES
+from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.selection.scoring import Chooser
 
 FUNCTION = "select_method"

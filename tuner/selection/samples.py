@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.errors import Status
-from tuner.kernels.core.conditions import OwnMethods, joined
-from tuner.kernels.core.decision import FEATURES, sizes
+from tuner.kernels.choosing.conditions import OwnMethods, joined
+from tuner.kernels.choosing.decision import FEATURES, sizes
 from tuner.kernels.core.layer import Layer
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult, in_order
 from tuner.table.rule import kind

@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.methods import applies
+from tuner.kernels.methods.registry import applies
 from tuner.selection.samples import Floats, Mask, Samples, feature_rows
 
 Sizes = Mapping[str, Floats]  # by name, for each of several layers

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tuner.device.discovery.listing import Device
+from tuner.device.children.processes import DeviceProcesses, default_jobs
+from tuner.device.listing import Device
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.child import START_DEADLINE
-from tuner.device.measure.measurer import Measurer
-from tuner.device.measure.processes import DeviceProcesses, default_jobs
+from tuner.device.measure.measurer import START_DEADLINE, Measurer
 from tuner.errors import Fault
 from tuner.kernels.core.layer import DTYPES, Layer
 from tuner.kernels.core.limits import Limits
@@ -17,7 +16,9 @@ from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params, Space
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import default_methods, make_plan, search_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import default_methods
+from tuner.kernels.methods.spaces import search_space
 from tuner.selftest.results import Check
 
 # The sizes divide by no block, so that every edge is met.

@@ -8,21 +8,22 @@ from functools import partial
 
 import numpy as np
 
-from tuner.device.discovery.listing import Device
-from tuner.device.measure.child import START_DEADLINE, OpenCLChild
+from tuner.compiler.graph import formulas, images
+from tuner.compiler.graph.builder import Graph, Value, sliced
+from tuner.compiler.graph.convolutions import Window, convolve, convolve_transposed, matrix_product
+from tuner.compiler.interpreter import interpret
+from tuner.compiler.planning import unchecked_plan
+from tuner.device.children.child import OpenCLChild
+from tuner.device.listing import Device
+from tuner.device.measure.measurer import START_DEADLINE
 from tuner.errors import DeviceError, Fault, Status
 from tuner.kernels.core.layer import FLOAT_DTYPES
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.tensor import ELEMENTS
-from tuner.kernels.operators.steps import OPERATIONS
-from tuner.kernels.operators.view import View
-from tuner.model.graph import formulas, images
-from tuner.model.graph.builder import Graph, Tensor, sliced
-from tuner.model.graph.convolutions import Window, convolve, convolve_transposed, matrix_product
-from tuner.model.interpreter import interpret
-from tuner.model.planning import unchecked_plan
+from tuner.kernels.steps.steps import OPERATIONS
+from tuner.kernels.steps.view import View
 from tuner.model.sensitivity import relative_error
 from tuner.process.child import Service
 from tuner.selftest.results import Check
@@ -39,37 +40,37 @@ def _weights(*shape: int) -> Array:
     return np.random.default_rng(shape).standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[1:]))
 
 
-def _elementwise(operation: str, graph: Graph, x: View) -> Tensor:
+def _elementwise(operation: str, graph: Graph, x: View) -> Value:
     """A second operand is broadcast. Powers and roots get positive numbers."""
     x = graph.apply("add", x, 1.5) if operation in ("pow", "sqrt") else x
     return graph.apply(operation, x, *[_weights(_CHANNELS, 1, 1)] * ("{1}" in OPERATIONS[operation]))
 
 
-def _resize(taps: images.Taps, graph: Graph, x: View) -> Tensor:
+def _resize(taps: images.Taps, graph: Graph, x: View) -> Value:
     return images.resize(graph, x, {2: taps, 3: taps})
 
 
-def _pointwise(graph: Graph, x: Tensor, channels: int) -> View:
+def _pointwise(graph: Graph, x: Value, channels: int) -> View:
     return convolve(graph, x, _weights(channels, x.shape[1], 1, 1), Window([1, 1], [1, 1], [(0, 0)] * 2))
 
 
-def _residual(graph: Graph, x: View) -> Tensor:
+def _residual(graph: Graph, x: View) -> Value:
     y = convolve(graph, x, _weights(_CHANNELS, _CHANNELS, 3, 3), _SAME)
     return formulas.hard_swish(graph, graph.apply("add", y, x))
 
 
-def _separable(graph: Graph, x: View) -> Tensor:
+def _separable(graph: Graph, x: View) -> Value:
     y = convolve(graph, x, _weights(_CHANNELS, 1, 3, 3), _HALVING, _CHANNELS)
     return _pointwise(graph, formulas.clip(graph, y, 0.0, 6.0), 24)
 
 
-def _squeeze_and_excite(graph: Graph, x: View) -> Tensor:
+def _squeeze_and_excite(graph: Graph, x: View) -> Value:
     squeezed = graph.apply("max", _pointwise(graph, formulas.mean(graph, x, [2, 3], keep=True), 8), 0.0)
     return graph.apply("mul", x, graph.apply("sigmoid", _pointwise(graph, squeezed, _CHANNELS)))
 
 
 # The readers of ONNX and TFLite build every operator from these.
-OPERATORS: dict[str, Callable[[Graph, View], Tensor]] = {
+OPERATORS: dict[str, Callable[[Graph, View], Value]] = {
     **{operation: partial(_elementwise, operation) for operation in OPERATIONS},
     "gelu": partial(formulas.gelu, approximate=True),
     "softmax": lambda graph, x: formulas.softmax(graph, x, [1]),

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from tuner.errors import Status
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import code_hash
+from tuner.kernels.methods.plans import code_hash
 from tuner.paths import without_folders
 from tuner.reports.output import json_text
 from tuner.reports.text.blocks import Block, Grid, as_text

@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tuner.compiler.readers.input_sizes import InputSizes, format_shape, parse_inputs
+from tuner.entries import Entry, gather
 from tuner.errors import InputError
+from tuner.files import at, located, needs_extra
 from tuner.kernels.core.layer import DTYPES, LAYOUTS, Layer, one_of
 from tuner.kernels.core.network import Network
 from tuner.sources.builtin import SETS, set_named, set_path
-from tuner.sources.entries import Entry, gather
-from tuner.sources.files import at, located
-from tuner.sources.formats import needs_extra, read_file
-from tuner.sources.input_sizes import InputSizes, format_shape, parse_inputs
+from tuner.sources.formats import read_file
 from tuner.sources.text.benchdnn import looks_like_benchdnn, read_argument
 
 Source = str | os.PathLike[str]

@@ -9,12 +9,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from tuner.compiler.readers.layers import BIAS, OTHER, clamp_kind, convolution, fused
+from tuner.entries import THREE_D, TRANSPOSED, Entry, typed
 from tuner.errors import InputError
+from tuner.files import located
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.network import Skipped
-from tuner.sources.convolution import BIAS, OTHER, clamp_kind, convolution, fused
-from tuner.sources.entries import THREE_D, TRANSPOSED, Entry, typed
-from tuner.sources.files import located
 
 _KINDS = {"relu": "relu", "relu6": "relu6", "leaky_relu": "leaky_relu", "prelu": "prelu", "batch_norm": BIAS}
 _CLAMPS = {"hardtanh": ("min_val", "max_val"), "clamp": ("min", "max"), "clip": ("min", "max")}

@@ -14,17 +14,18 @@ from tuner.db.devices import device_label
 from tuner.db.queries import Evidence
 from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
-from tuner.device.discovery.listing import Device
+from tuner.device.children.processes import DeviceProcesses, default_jobs
 from tuner.device.discovery.places import Places
 from tuner.device.discovery.self_test import choose_device
+from tuner.device.listing import Device
 from tuner.device.lock import exclusive
-from tuner.device.measure.processes import DeviceProcesses, default_jobs
 from tuner.errors import InputError, NotApplicable, Status
-from tuner.kernels.core.conditions import OwnMethods
+from tuner.kernels.choosing.conditions import OwnMethods
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import code_hash, default_methods, loaded_names, make_plan, not_loaded
+from tuner.kernels.methods.plans import code_hash, make_plan
+from tuner.kernels.methods.registry import default_methods, loaded_names, not_loaded
 from tuner.kernels.methods.stored_params import params_today, plan_today
 from tuner.reports.analysis.changes import Breakage, Change, Comparison, Verdict, check_max_slowdown
 from tuner.reports.analysis.names import labeller

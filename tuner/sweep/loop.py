@@ -7,12 +7,13 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import NamedTuple
 
-from tuner.device.measure.processes import DeviceProcesses
+from tuner.device.children.processes import DeviceProcesses
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import loaded_names, make_space
+from tuner.kernels.methods.registry import loaded_names
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.probes.peak_rates import units
 from tuner.search import warm_starts
 from tuner.sweep.budget import next_search

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Iterable, Sequence
 
 from tuner.db.records import Finalist
+from tuner.device.children.processes import DeviceProcesses
 from tuner.device.measure.measurer import Measurer
-from tuner.device.measure.processes import DeviceProcesses
 from tuner.errors import Fault
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Plan

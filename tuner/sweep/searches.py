@@ -14,7 +14,8 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.space import Params, key
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import default_methods, loaded_names, make_space, search_space
+from tuner.kernels.methods.registry import default_methods, loaded_names
+from tuner.kernels.methods.spaces import make_space, search_space
 from tuner.kernels.methods.stored_params import params_today
 from tuner.results.picking import pick
 from tuner.search import AnySearch, new_search

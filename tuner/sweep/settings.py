@@ -9,7 +9,7 @@ from tuner.kernels.core.layer import one_of
 from tuner.kernels.core.libraries import library_names
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.method import Method
-from tuner.kernels.methods import METHOD_NAMES, find_method, loaded_names
+from tuner.kernels.methods.registry import METHOD_NAMES, find_method, loaded_names
 from tuner.search import Sampler, checked_sampler
 
 DEFAULT_TRIALS = 20

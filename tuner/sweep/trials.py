@@ -7,19 +7,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tuner.db.records import Trial
+from tuner.device.children.processes import DeviceProcesses
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import Measurer
-from tuner.device.measure.processes import DeviceProcesses
 from tuner.errors import Fault, NotApplicable, Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import format_size
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params
-from tuner.kernels.methods import code_hash, make_plan, make_space
+from tuner.kernels.methods.plans import code_hash, make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.methods.stored_params import params_today, plan_today
 from tuner.sweep.crop import crop
-from tuner.sweep.downfalls import MACHINE_DOWN
+from tuner.sweep.machine_crashes import MACHINE_DOWN
 from tuner.sweep.searches import MethodSearch
 from tuner.sweep.settings import Settings
 from tuner.sweep.store_protocol import SweepStore

@@ -11,7 +11,7 @@ from tuner.db.store import Store
 from tuner.errors import Status
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
-from tuner.kernels.methods import loaded_names
+from tuner.kernels.methods.registry import loaded_names
 from tuner.kernels.methods.stored_params import plan_today
 from tuner.table.choice import Choice
 from tuner.table.table import Table

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tuner.errors import InputError
-from tuner.kernels.core.conditions import OwnMethod, OwnMethods, joined, like
+from tuner.kernels.choosing.conditions import OwnMethod, OwnMethods, joined, like
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target

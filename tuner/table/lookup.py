@@ -9,19 +9,18 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from tuner.errors import InputError, NotApplicable, Status
-from tuner.kernels.core.conditions import OwnMethod
+from tuner.kernels.choosing.conditions import OwnMethod
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.methods import (
+from tuner.kernels.methods.plans import code_hash, make_plan
+from tuner.kernels.methods.registry import (
     METHOD_NAMES,
     applies,
-    code_hash,
     default_methods,
     loaded_names,
-    make_plan,
-    make_space,
     may_choose,
     not_loaded,
 )
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.methods.stored_params import plan_today
 from tuner.table.choice import Choice
 from tuner.table.prediction import Neighbours, usable_params

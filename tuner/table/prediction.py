@@ -7,13 +7,13 @@ from contextlib import suppress
 from operator import itemgetter
 
 from tuner.errors import NotApplicable
+from tuner.kernels.choosing.similarity import coordinates
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
-from tuner.kernels.core.similarity import coordinates
 from tuner.kernels.core.space import Params, Space, distance
 from tuner.kernels.core.target import Target
 from tuner.kernels.matmul import mma, wgmma
-from tuner.kernels.methods import admitted, bare_space
+from tuner.kernels.methods.spaces import admitted, bare_space
 from tuner.kernels.methods.stored_params import plan_today
 from tuner.table.choice import Choice
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from tuner.kernels.core.decision import FEATURES, Leaf, Node, Split, features, leaf_at
+from tuner.kernels.choosing.decision import FEATURES, Leaf, Split, TreeNode, features, leaf_at
 from tuner.kernels.core.layer import Layer
 
 
@@ -18,7 +18,7 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True)
 class Tree:
-    root: Node
+    root: TreeNode
     slowdown: float | None = None  # on held-out layers; None where there were too few to tell
 
     def leaf(self, layer: Layer) -> Leaf:
@@ -33,7 +33,9 @@ def kind(layer: Layer) -> str:
     return f"{layer.dtype} {layer.layout}"
 
 
-def leaves(node: Node, ranges: Mapping[str, Range] | None = None) -> Iterator[tuple[dict[str, Range], Leaf]]:
+def leaves(
+    node: TreeNode, ranges: Mapping[str, Range] | None = None
+) -> Iterator[tuple[dict[str, Range], Leaf]]:
     """Each leaf with the ranges of features that lead to it."""
     ranges = dict(ranges or {})
     if isinstance(node, Leaf):
@@ -56,7 +58,7 @@ def rule_from_data(data: Mapping[str, Any]) -> dict[str, Tree]:
     }
 
 
-def _node(data: Mapping[str, Any]) -> Node:
+def _node(data: Mapping[str, Any]) -> TreeNode:
     if "methods" in data:
         if not isinstance(data["methods"], list | tuple) or not all(
             isinstance(m, str) for m in data["methods"]

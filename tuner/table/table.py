@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.errors import InputError
-from tuner.kernels.core.conditions import OwnMethods, joined
+from tuner.kernels.choosing.conditions import OwnMethods, joined
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits, limits_from
 from tuner.kernels.core.target import Target
@@ -80,7 +80,7 @@ class Table:
         rule: Rule,
         methods: Collection[str] = (),
     ) -> "Table":
-        from tuner.kernels.methods import code_hash
+        from tuner.kernels.methods.plans import code_hash
 
         measured = {
             result.layer: tuple(

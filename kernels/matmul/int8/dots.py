@@ -13,7 +13,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import aligned_width, ceil_div
 from tuner.kernels.matmul.int8.column_terms import dot_defines, with_column_terms
 from tuner.kernels.matmul.product import Product
-from tuner.kernels.weights.pack import Axis, Digit, pack
+from tuner.kernels.weights.pack import Axis, PackedAxis, pack
 
 # Each with its feature, and its DOT in dot.cl.
 VENDORS = {"dots_arm": ("dot_arm_accumulate", 4), "dots_qcom": ("dot_qcom", 5)}
@@ -67,12 +67,12 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     }
     code = program(target, defines, "matmul/operand.cl", "matmul/int8/dot.cl", "matmul/int8/dots.cl")
     digits = [
-        Digit(Axis.GROUP, product.groups),
-        Digit(Axis.COLUMN, across, n0 * items_n),
-        Digit(Axis.ROW, product.taps * tap_steps, depth),
-        Digit(Axis.COLUMN, n0),
-        Digit(Axis.COLUMN, items_n, n0),
-        Digit(Axis.ROW, depth),
+        PackedAxis(Axis.GROUP, product.groups),
+        PackedAxis(Axis.COLUMN, across, n0 * items_n),
+        PackedAxis(Axis.ROW, product.taps * tap_steps, depth),
+        PackedAxis(Axis.COLUMN, n0),
+        PackedAxis(Axis.COLUMN, items_n, n0),
+        PackedAxis(Axis.ROW, depth),
     ]
     packing = pack(product.weights, digits, product.tap_pitch(tap_steps * depth), element, target)
     count = product.groups * across * ceil_div(product.rows, params["m0"] * params["items_m"])

@@ -41,7 +41,7 @@ def is_corrected(product: Product, params: Params) -> bool:
 
 
 @dataclass(slots=True)
-class Shape:
+class TileShape:
     """The fields are the macros of tile.cl and gather.cl."""
 
     halo: bool
@@ -78,7 +78,7 @@ class Shape:
     local_bytes: int = 0
 
     @classmethod
-    def of_tile(cls, product: Product, params: Params) -> "Shape":
+    def of_tile(cls, product: Product, params: Params) -> "TileShape":
         """Without the buffers, which each kernel arranges in its own way."""
         family, _, kind = params["form"].partition("_")
         self = cls(
@@ -106,7 +106,7 @@ class Shape:
         return self
 
     @classmethod
-    def of(cls, product: Product, params: Params) -> "Shape":
+    def of(cls, product: Product, params: Params) -> "TileShape":
         """With the buffers of gemm_mma."""
         self, planar = cls.of_tile(product, params), product.out.planar
         self.staged = self.warps_k > 1 or bool(params.get("staged"))

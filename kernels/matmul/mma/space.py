@@ -8,7 +8,7 @@ from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.matmul.mma.shape import (
-    Shape,
+    TileShape,
     element_bytes,
     halo_taps,
     narrow_frags,
@@ -85,7 +85,7 @@ def shared_parameters(product: Product, family: tuple[str, ...]) -> Iterator[Par
 
 
 def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
-    shape = Shape.of(product, params)
+    shape = TileShape.of(product, params)
     frags_m, frags_n = shape.frags_m, shape.frags_n
     yield work_group_bound(shape.items, target)
     yield Bound("bytes of local memory", shape.local_bytes, _local_bytes(target))
@@ -98,7 +98,7 @@ def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
     yield Bound("staging that the warps need anyway", params.get("staged", 0) * shape.warps_k, 1)
 
 
-def shared_bounds(product: Product, params: Params, shape: Shape, target: Target) -> Iterator[Bound]:
+def shared_bounds(product: Product, params: Params, shape: TileShape, target: Target) -> Iterator[Bound]:
     if shape.narrow:
         yield Bound("columns of a window", window_overhang(product) + 1, shape.strip)
     else:
@@ -164,7 +164,7 @@ def _narrow_hint(product: Product, frags_m: int, target: Target) -> tuple[float,
 
 def _cycles(product: Product, params: Params, target: Target) -> float:
     """The cycles of the busiest compute unit, with weights fitted to times on an H100."""
-    shape, parts = Shape.of(product, params), params["parts"]
+    shape, parts = TileShape.of(product, params), params["parts"]
     warps, frags_m, frags_n = shape.items // 32, shape.frags_m, shape.frags_n
     rounds = shape.steps * shape.step_pieces / 2 * shape.warps_m * shape.warps_n
     copied = shape.chunks * shape.lhs_bytes + shape.steps * shape.rhs_bytes

@@ -11,7 +11,7 @@ from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.matmul.int8.column_terms import dot_defines, with_column_terms
-from tuner.kernels.matmul.mma.shape import Shape, element_bytes, halo_taps, pixel_pieces
+from tuner.kernels.matmul.mma.shape import TileShape, element_bytes, halo_taps, pixel_pieces
 from tuner.kernels.matmul.parts import Parts
 from tuner.kernels.matmul.product import Product
 
@@ -20,7 +20,7 @@ from tuner.kernels.matmul.product import Product
 class Tile:
     product: Product
     params: Params
-    shape: Shape
+    shape: TileShape
     target: Target
 
     @cached_property

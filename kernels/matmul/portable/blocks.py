@@ -14,7 +14,7 @@ from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import aligned_width, ceil_div
 from tuner.kernels.matmul.product import Product, native_width
-from tuner.kernels.weights.pack import Axis, Digit, pack
+from tuner.kernels.weights.pack import Axis, PackedAxis, pack
 
 FORMS = ("native", "reshaped_rhs", "reshaped", "images")
 _BLOCKED = FORMS[1:]
@@ -145,14 +145,14 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         defines |= {"LHS_IMAGE": True, **{f"IN_STRIDE_{axis}": stride for axis, stride in strides.items()}}
     code = program(target, defines, "matmul/operand.cl", "matmul/portable/blocks.cl")
 
-    line, within = Digit(Axis.ROW, k0), Digit(Axis.COLUMN, n0)
+    line, within = PackedAxis(Axis.ROW, k0), PackedAxis(Axis.COLUMN, n0)
     if transpose:
         line, within = within, line
-    abreast = Digit(Axis.COLUMN, h0, n0)
+    abreast = PackedAxis(Axis.COLUMN, h0, n0)
     digits = [
-        Digit(Axis.GROUP, product.groups),
-        Digit(Axis.COLUMN, ceil_div(blocks_n, h0), h0 * n0),
-        Digit(Axis.ROW, steps, k0),
+        PackedAxis(Axis.GROUP, product.groups),
+        PackedAxis(Axis.COLUMN, ceil_div(blocks_n, h0), h0 * n0),
+        PackedAxis(Axis.ROW, steps, k0),
         *((line, abreast) if interleave else (abreast, line)),
         within,
     ]

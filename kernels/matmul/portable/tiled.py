@@ -11,7 +11,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import aligned_width, ceil_div, round_up
 from tuner.kernels.matmul.parts import Parts, can_join, split_bound
 from tuner.kernels.matmul.product import Product, native_width
-from tuner.kernels.weights.pack import Axis, Digit, pack
+from tuner.kernels.weights.pack import Axis, PackedAxis, pack
 
 FORMS = ("tiled",)
 
@@ -148,10 +148,10 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     }
     code = program(target, defines, "matmul/operand.cl", "matmul/parts.cl", "matmul/portable/tiled.cl")
     digits = [
-        Digit(Axis.GROUP, product.groups),
-        Digit(Axis.COLUMN, ceil_div(product.columns, tiling.block_n), tiling.block_n),
-        Digit(Axis.ROW, split * tiling.steps * tiling.block_k),
-        Digit(Axis.COLUMN, tiling.block_n),
+        PackedAxis(Axis.GROUP, product.groups),
+        PackedAxis(Axis.COLUMN, ceil_div(product.columns, tiling.block_n), tiling.block_n),
+        PackedAxis(Axis.ROW, split * tiling.steps * tiling.block_k),
+        PackedAxis(Axis.COLUMN, tiling.block_n),
     ]
     packing = pack(product.weights, digits, product.weights.channels, product.rhs_element, target)
     sums = str(defines["ACC"])

@@ -9,14 +9,14 @@ from tuner.kernels.matmul.mma.tile import Tile
 from tuner.kernels.matmul.product import Product
 from tuner.kernels.matmul.wgmma.guesses import hints, is_likely_best
 from tuner.kernels.matmul.wgmma.instructions import BINARY_EDITS, instruction_defines
-from tuner.kernels.matmul.wgmma.schedule import REGISTERS, Schedule
+from tuner.kernels.matmul.wgmma.schedule import REGISTERS, WarpgroupSchedule
 from tuner.kernels.matmul.wgmma.space import FORMS, bounds, forms, parameters
 
 __all__ = ["FORMS", "bounds", "forms", "hints", "is_likely_best", "parameters", "plan"]
 
 
 def plan(product: Product, params: Params, target: Target) -> Plan:
-    schedule = Schedule.of(product, params, target)
+    schedule = WarpgroupSchedule.of(product, params, target)
     shape, registers = schedule.shape, REGISTERS[params["warpgroups"]]
     trades = schedule.registers + 24 > registers.at_start > registers.loading
     tile = Tile(product, params, shape, target)

@@ -10,7 +10,7 @@ from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.matmul.mma.shape import element_bytes, halo_taps, is_corrected, narrow_frags, pixel_pieces
 from tuner.kernels.matmul.mma.space import chunks, narrow_steps, strip_cost, strips
 from tuner.kernels.matmul.product import Product
-from tuner.kernels.matmul.wgmma.schedule import LOCAL_BYTES, Schedule
+from tuner.kernels.matmul.wgmma.schedule import LOCAL_BYTES, WarpgroupSchedule
 from tuner.kernels.matmul.wgmma.space import forms, schedule_bounds, widths
 
 _STEP_BYTES = 50 << 10  # of the right matrix; a larger step delays the start, and leaves the ring too short
@@ -101,14 +101,14 @@ def _steps(product: Product, hint: Params) -> Params:
 
 def _costed(product: Product, tile: Params, target: Target) -> tuple[float, Params]:
     hint = {**tile, **_steps(product, tile)}
-    schedule = Schedule.of(product, hint, target)
+    schedule = WarpgroupSchedule.of(product, hint, target)
     shape = schedule.shape
     # The left matrix gives up a buffer if the right one then fits whole, or has too few.
     fits_whole = (hint["buffers"] - 1) * shape.lhs_bytes + shape.steps * (shape.rhs_bytes + 32) < LOCAL_BYTES
     cramped = shape.rhs_buffers < shape.steps and (fits_whole or shape.rhs_buffers < 3)
     if cramped or shape.local_bytes > LOCAL_BYTES:
         hint["buffers"] -= 1
-        schedule = Schedule.of(product, hint, target)
+        schedule = WarpgroupSchedule.of(product, hint, target)
     hint["buffers"] = schedule.shape.lhs_buffers
     hint["batch"] = min(hint["batch"], 1 << (shape.step_pieces // 2).bit_length() - 1)
     hint["stagger"] = int(schedule.passes > 3 and hint["warpgroups"] > 2)
@@ -116,7 +116,7 @@ def _costed(product: Product, tile: Params, target: Target) -> tuple[float, Para
     return _cycles(product, schedule, hint["parts"], target) * (1 if fits else 10), hint
 
 
-def _cycles(product: Product, schedule: Schedule, parts: int, target: Target) -> float:
+def _cycles(product: Product, schedule: WarpgroupSchedule, parts: int, target: Target) -> float:
     shape, passes = schedule.shape, schedule.passes
     warpgroups, width = shape.warps_m // 4, shape.frags_n * (1 + shape.corrected)
     # A narrow product is bound by reading local memory, and a lone warpgroup by its own waits.

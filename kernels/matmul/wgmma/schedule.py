@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
-from tuner.kernels.matmul.mma.shape import Shape
+from tuner.kernels.matmul.mma.shape import TileShape
 from tuner.kernels.matmul.product import Product
 
 LOCAL_BYTES = (227 << 10) - 128  # what Hopper gives one work-group, less what the driver keeps
@@ -33,18 +33,18 @@ REGISTERS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Schedule:
+class WarpgroupSchedule:
     """See wgmma.cl. A panel is one block of columns and one part of the reduction."""
 
-    shape: Shape
+    shape: TileShape
     panels: int
     workers: int
     passes: int
     registers: int  # that a summing work-item needs, roughly
 
     @classmethod
-    def of(cls, product: Product, params: Params, target: Target) -> "Schedule":
-        shape, parts = Shape.of_tile(product, params), params["parts"]
+    def of(cls, product: Product, params: Params, target: Target) -> "WarpgroupSchedule":
+        shape, parts = TileShape.of_tile(product, params), params["parts"]
         panels = shape.column_blocks(product) * parts
         workers = shape.blocks_m if parts > 1 else _workers(panels, shape.blocks_m, target.compute_units)
         passes = ceil_div(shape.blocks_m, workers)

@@ -7,7 +7,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.matmul.mma.space import shared_bounds, shared_parameters, suited
 from tuner.kernels.matmul.product import Product
-from tuner.kernels.matmul.wgmma.schedule import LOCAL_BYTES, REGISTERS, Schedule
+from tuner.kernels.matmul.wgmma.schedule import LOCAL_BYTES, REGISTERS, WarpgroupSchedule
 
 FORMS = ("wgmma", "wgmma_halo", "wgmma_narrow")
 
@@ -38,10 +38,12 @@ def widths(product: Product) -> tuple[int, ...]:
 
 
 def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
-    return schedule_bounds(product, params, Schedule.of(product, params, target), target)
+    return schedule_bounds(product, params, WarpgroupSchedule.of(product, params, target), target)
 
 
-def schedule_bounds(product: Product, params: Params, schedule: Schedule, target: Target) -> Iterator[Bound]:
+def schedule_bounds(
+    product: Product, params: Params, schedule: WarpgroupSchedule, target: Target
+) -> Iterator[Bound]:
     shape, rounds = schedule.shape, schedule.shape.step_pieces // 2
     registers = REGISTERS[params["warpgroups"]]
     yield Bound("bytes of local memory", shape.local_bytes, LOCAL_BYTES)

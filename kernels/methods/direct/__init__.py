@@ -5,15 +5,15 @@ from tuner.kernels.core.plan import Launch, Plan
 from tuner.kernels.core.source import C_TYPES, arithmetic, own_vectors, plain_unit, program
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task, aligned_width, ceil_div, round_up
+from tuner.kernels.core.tensor import LayerTensors, aligned_width, ceil_div, round_up
 from tuner.kernels.methods.direct.blocking import Blocking, unrolled_columns
 from tuner.kernels.methods.direct.space import space
-from tuner.kernels.weights.pack import Axis, Digit, Weights, pack, packed_element
+from tuner.kernels.weights.pack import Axis, PackedAxis, Weights, pack, packed_element
 
 _COMPILED_IN = ("group_y", "group_x", "group_k", "item_y", "item_x", "item_k", "step_c", "taps_y")
 
 
-def _plan(task: Task, params: Params, target: Target) -> Plan:
+def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
     layer, out, blocking = task.layer, task.output, Blocking.of(task, params)
     vector, item_k, k_width = params["vector"], params["item_k"], blocking.k_width
     halo, stage = params["form"] == "halo", params.get("stage", 0)
@@ -68,12 +68,12 @@ def _plan(task: Task, params: Params, target: Target) -> Plan:
         round_up(weights.channels, params["step_c"]),
     )
     digits = [
-        Digit(Axis.COLUMN, blocks_k, blocking.block_k),
-        Digit(Axis.ROW, channels),
-        Digit(Axis.ROW, weights.taps, channels),
-        Digit(Axis.COLUMN, blocking.vectors, vector_stride),
-        Digit(Axis.COLUMN, params["group_k"], item_stride),
-        Digit(Axis.COLUMN, k_width),
+        PackedAxis(Axis.COLUMN, blocks_k, blocking.block_k),
+        PackedAxis(Axis.ROW, channels),
+        PackedAxis(Axis.ROW, weights.taps, channels),
+        PackedAxis(Axis.COLUMN, blocking.vectors, vector_stride),
+        PackedAxis(Axis.COLUMN, params["group_k"], item_stride),
+        PackedAxis(Axis.COLUMN, k_width),
     ]
     blocks = ceil_div(layer.out_height, blocking.block_y) * ceil_div(layer.out_width, blocking.block_x)
     code = program(target, defines, "methods/direct/direct.cl")

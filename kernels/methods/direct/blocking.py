@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.space import Params
-from tuner.kernels.core.tensor import Task, aligned_width, ceil_div, round_up
+from tuner.kernels.core.tensor import LayerTensors, aligned_width, ceil_div, round_up
 
 
-def is_depthwise(task: Task) -> bool:
+def is_depthwise(task: LayerTensors) -> bool:
     """Whether a vector of output channels reads the same vector of input channels."""
     layer = task.layer
     return not task.input.planar and 1 < layer.groups == layer.in_channels == layer.out_channels
@@ -44,7 +44,7 @@ class Blocking:
     local_size: int = 0
 
     @classmethod
-    def of(cls, task: Task, params: Params) -> "Blocking":
+    def of(cls, task: LayerTensors, params: Params) -> "Blocking":
         layer, vector, item_k = task.layer, params["vector"], params["item_k"]
         halo = params["form"] == "halo"
         depthwise = is_depthwise(task) and not halo

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from tuner.kernels.core.method import local_memory_bound, register_bound, work_group_bound
 from tuner.kernels.core.space import Bound, Parameter, Params, Space, covering
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task, ceil_div
+from tuner.kernels.core.tensor import LayerTensors, ceil_div
 from tuner.kernels.matmul.product import native_width
 from tuner.kernels.methods.direct.blocking import Blocking, is_depthwise, is_wide, unrolled_columns
 
 
-def space(task: Task, target: Target) -> Space:
+def space(task: LayerTensors, target: Target) -> Space:
     return Space(
         _parameters(task, target), lambda params: _bounds(task, params, target), _hints(task, target)
     )
 
 
-def _parameters(task: Task, target: Target) -> list[Parameter]:
+def _parameters(task: LayerTensors, target: Target) -> list[Parameter]:
     layer = task.layer
     outputs = layer.out_channels if is_depthwise(task) else layer.group_out_channels
     divisors = {size for size in range(1, 25) if outputs % size == 0}
@@ -55,7 +55,7 @@ def _parameters(task: Task, target: Target) -> list[Parameter]:
     return parameters
 
 
-def _bounds(task: Task, params: Params, target: Target) -> Iterator[Bound]:
+def _bounds(task: LayerTensors, params: Params, target: Target) -> Iterator[Bound]:
     layer, blocking = task.layer, Blocking.of(task, params)
     halo, cpu = params["form"] == "halo", target.kind == "cpu"
     sums = params["item_y"] * params["item_x"] * params["item_k"]
@@ -79,7 +79,7 @@ def _bounds(task: Task, params: Params, target: Target) -> Iterator[Bound]:
             yield Bound("channels of a block that does not divide a group", overhang, 0)
 
 
-def _patch(task: Task, params: Params) -> int:
+def _patch(task: LayerTensors, params: Params) -> int:
     """The input values that a work-item holds at once."""
     layer, halo = task.layer, params["form"] == "halo"
     reach = (unrolled_columns(layer, params) - 1) * layer.dilation[1] + 1
@@ -89,7 +89,7 @@ def _patch(task: Task, params: Params) -> int:
     return values
 
 
-def _for_mobile(task: Task, hint: Params) -> Params:
+def _for_mobile(task: LayerTensors, hint: Params) -> Params:
     """Shrunk until its sums and its patch fit Mali's 64 registers, in a work-group of 64 at the most."""
     small = {**hint, "item_y": 1, "item_k": min(hint["item_k"], 4), "group_k": min(hint["group_k"], 16)}
     small["step_c"] = min(small["step_c"], task.layer.group_in_channels)
@@ -101,7 +101,7 @@ def _for_mobile(task: Task, hint: Params) -> Params:
     return small
 
 
-def _hints(task: Task, target: Target) -> list[Params]:
+def _hints(task: LayerTensors, target: Target) -> list[Params]:
     layer, vector = task.layer, native_width(target)
     outputs, inputs = layer.group_out_channels, layer.group_in_channels
     cpu, planar = target.kind == "cpu", task.input.planar

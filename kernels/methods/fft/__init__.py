@@ -17,7 +17,7 @@ from tuner.kernels.core.plan import Launch, Plan
 from tuner.kernels.core.source import C_TYPES, arithmetic, float_literal, program
 from tuner.kernels.core.space import Bound, Parameter, Params, Space, covering
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task, ceil_div
+from tuner.kernels.core.tensor import LayerTensors, ceil_div
 from tuner.kernels.methods.tiling import OUTLIERS, REQUIREMENTS, Tiling, modest_pass_mb
 
 _SIZES = (4, 8, 16, 32, 64)
@@ -38,7 +38,7 @@ def _cost(layer: Layer, size: int) -> float:
     return spills * (product.operations / 2 + 40 * product.groups * moved)
 
 
-def _space(task: Task, target: Target) -> Space:
+def _space(task: LayerTensors, target: Target) -> Space:
     layer = task.layer
     padded = max(layer.out_height + layer.span[0], layer.out_width + layer.span[1]) - 1
     sizes = covering((size for size in _SIZES if size > max(layer.span)), padded)
@@ -84,7 +84,7 @@ def _hints(layer: Layer, sizes: Sequence[int], target: Target) -> list[Params]:
     return hints
 
 
-def _plan(task: Task, params: Params, target: Target) -> Plan:
+def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
     layer, size = task.layer, params["size"]
     tiling = _tiling(layer, size, params["pass_mb"])
     cosines = ", ".join(float_literal(round(math.cos(2 * math.pi * step / size), 12)) for step in range(size))

@@ -9,12 +9,12 @@ from tuner.kernels.core.plan import ITEM_BYTES, Launch, Plan
 from tuner.kernels.core.source import program
 from tuner.kernels.core.space import Bound, Parameter, Params, Space
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task, aligned_width, ceil_div, matrices, round_up
+from tuner.kernels.core.tensor import LayerTensors, aligned_width, ceil_div, matrices, round_up
 from tuner.kernels.matmul.product import Product, native_width
 from tuner.kernels.weights.pack import Weights
 
 
-def _product(task: Task) -> Product:
+def _product(task: LayerTensors) -> Product:
     in_place = Product.in_place(task)
     if in_place.is_matrix:
         return in_place
@@ -28,7 +28,7 @@ def _product(task: Task) -> Product:
     return Product(matrix, Weights.given(task), task.output, epilogue=task.epilogue_defines())
 
 
-def _space(task: Task, target: Target) -> Space:
+def _space(task: LayerTensors, target: Target) -> Space:
     product = _product(task)
     parameters = matmul.parameters(product, target)
     if product.lhs is not task.input:
@@ -44,7 +44,7 @@ def _space(task: Task, target: Target) -> Space:
     )
 
 
-def _plan(task: Task, params: Params, target: Target) -> Plan:
+def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
     product = _product(task)
     multiply = matmul.plan(product, params, target)
     if product.lhs is task.input:

@@ -10,7 +10,7 @@ from tuner.kernels.core.method import Method, Requirement, work_group_bound
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Bound, Parameter, Params, Space
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task
+from tuner.kernels.core.tensor import LayerTensors
 from tuner.kernels.matmul.product import native_width
 from tuner.kernels.methods.tiling import REQUIREMENTS, modest_pass_mb
 from tuner.kernels.methods.winograd import fused, stages
@@ -26,7 +26,7 @@ def tiles(layer: Layer) -> tuple[str, ...]:
     return tuple("x".join(str(length if taps > 1 else 1) for taps in layer.kernel) for length in lengths)
 
 
-def _space(task: Task, target: Target) -> Space:
+def _space(task: LayerTensors, target: Target) -> Space:
     layer, vector = task.layer, native_width(target)
 
     def bounds(params: Params) -> Iterator[Bound]:
@@ -64,7 +64,7 @@ def _space(task: Task, target: Target) -> Space:
     return Space(parameters, bounds, lambda: _hints(layer, target) + fused.hints(task, tiles(layer), target))
 
 
-def _plan(task: Task, params: Params, target: Target) -> Plan:
+def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
     return (fused.plan if params["form"] == fused.FORM else stages.plan)(task, params, target)
 
 

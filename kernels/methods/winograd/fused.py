@@ -7,11 +7,11 @@ from tuner.kernels.core.plan import Launch, Plan
 from tuner.kernels.core.source import own_vectors, program
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task, ceil_div, round_up
+from tuner.kernels.core.tensor import LayerTensors, ceil_div, round_up
 from tuner.kernels.matmul.product import native_width
 from tuner.kernels.methods.tiling import OUTLIERS
 from tuner.kernels.methods.winograd.stages import filter_transform, tiling, transform_defines, written_pixels
-from tuner.kernels.weights.pack import Axis, Digit, Weights, pack
+from tuner.kernels.weights.pack import Axis, PackedAxis, Weights, pack
 
 FORM = "fused"
 _COMPILED_IN = ("item_m", "item_n", "group_m", "group_n", "step_c")
@@ -22,7 +22,7 @@ def is_offered(target: Target) -> bool:
     return not target.mobile
 
 
-def parameters(task: Task, target: Target) -> list[Parameter]:
+def parameters(task: LayerTensors, target: Target) -> list[Parameter]:
     layer, vector = task.layer, native_width(target)
     widest = min(task.input.channel_width(vector), task.output.channel_width(vector))
     values = {
@@ -36,7 +36,7 @@ def parameters(task: Task, target: Target) -> list[Parameter]:
     return [Parameter(name, allowed, "gemm", (FORM,)) for name, allowed in values.items()]
 
 
-def bounds(task: Task, params: Params, target: Target) -> Iterator[Bound]:
+def bounds(task: LayerTensors, params: Params, target: Target) -> Iterator[Bound]:
     tiles, sums = tiling(task.layer, params["tile"]), params["item_m"] * params["item_n"]
     items, vector = tiles.elements * params["group_m"] * params["group_n"], native_width(target)
     yield work_group_bound(items, target)
@@ -51,7 +51,7 @@ def bounds(task: Task, params: Params, target: Target) -> Iterator[Bound]:
     )
 
 
-def hints(task: Task, tiles: Sequence[str], target: Target) -> list[Params]:
+def hints(task: LayerTensors, tiles: Sequence[str], target: Target) -> list[Params]:
     """One for each of the two smaller tiles."""
     if not is_offered(target):
         return []
@@ -74,20 +74,20 @@ def hints(task: Task, tiles: Sequence[str], target: Target) -> list[Params]:
     ]
 
 
-def plan(task: Task, params: Params, target: Target) -> Plan:
+def plan(task: LayerTensors, params: Params, target: Target) -> Plan:
     layer, tile, vector, cpu = task.layer, params["tile"], native_width(target), target.kind == "cpu"
     tiles, (pitch, plane) = tiling(layer, tile), _pitches(task, params, target)
     block_m, block_n = params["group_m"] * params["item_m"], params["group_n"] * params["item_n"]
     blocks_n, channels = ceil_div(layer.out_channels, block_n), round_up(layer.in_channels, params["step_c"])
     # A GPU's neighbouring work-items read neighbouring weights at once. A CPU runs one work-item at a time.
     run = params["group_n"] * vector
-    elements, rows = Digit(Axis.GROUP, tiles.elements), Digit(Axis.ROW, channels)
-    vectors = Digit(Axis.COLUMN, block_n // run, run)
+    elements, rows = PackedAxis(Axis.GROUP, tiles.elements), PackedAxis(Axis.ROW, channels)
+    vectors = PackedAxis(Axis.COLUMN, block_n // run, run)
     order = (elements, rows, vectors) if cpu else (rows, vectors, elements)
     strides = (
         (channels * block_n, block_n, run) if cpu else (run, tiles.elements * block_n, tiles.elements * run)
     )
-    digits = (Digit(Axis.COLUMN, blocks_n, block_n), *order, Digit(Axis.COLUMN, run))
+    digits = (PackedAxis(Axis.COLUMN, blocks_n, block_n), *order, PackedAxis(Axis.COLUMN, run))
     packing = pack(Weights.dense(tiles.filters), digits, channels, "float32", target)
 
     width = min(task.input.channel_width(params["vector"]), task.output.channel_width(params["vector"]))
@@ -123,7 +123,7 @@ def plan(task: Task, params: Params, target: Target) -> Plan:
     return Plan((tiles.filters,), (filter_transform(task, tile, target),)) + packing + Plan(run=(launch,))
 
 
-def _pitches(task: Task, params: Params, target: Target) -> tuple[int, int]:
+def _pitches(task: LayerTensors, params: Params, target: Target) -> tuple[int, int]:
     """A vector's gap spreads neighbouring work-items over the banks of local memory."""
     gap = native_width(target)
     pitch = params["step_c"] + gap * task.input.planar

@@ -9,7 +9,7 @@ from tuner.kernels.core.plan import Launch, Plan
 from tuner.kernels.core.source import C_TYPES, arithmetic, own_vectors, program
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task, aligned_width, ceil_div
+from tuner.kernels.core.tensor import LayerTensors, aligned_width, ceil_div
 from tuner.kernels.methods.tiling import OUTLIERS, Tiling
 from tuner.kernels.methods.winograd.transforms import as_statements, transforms
 
@@ -46,7 +46,7 @@ def transform_defines(layer: Layer, tile: str, matrix: str, prefix: str = "ALONG
     return defines
 
 
-def filter_transform(task: Task, tile: str, target: Target) -> Launch:
+def filter_transform(task: LayerTensors, tile: str, target: Target) -> Launch:
     layer, items = task.layer, min(64, largest_work_group(target))
     defines = transform_defines(layer, tile, "filter") | {"ITEMS": items, "IN_TYPE": C_TYPES[task.element]}
     args = ("filters", "weights", layer.in_channels, layer.out_channels)
@@ -61,12 +61,12 @@ def filter_transform(task: Task, tile: str, target: Target) -> Launch:
     )
 
 
-def written_pixels(task: Task, tile: str) -> int:
+def written_pixels(task: LayerTensors, tile: str) -> int:
     """Those of a tile's row that one store writes, which is more than one only in NCHW."""
     return task.output.row_width(aligned_width(tile_size(tile)[1])) if task.layer.dilation[1] == 1 else 1
 
 
-def plan(task: Task, params: Params, target: Target) -> Plan:
+def plan(task: LayerTensors, params: Params, target: Target) -> Plan:
     layer = task.layer
     tiles = tiling(layer, params["tile"], params["pass_mb"], params.get("half_tiles", 0))
     product = tiles.product

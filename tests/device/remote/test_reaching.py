@@ -13,9 +13,9 @@ from tests.commands import tuner
 from tests.device.remote.servers import free_port, script
 from tests.runtime.native import opencl_environment, quick_cpu
 from tuner import DeviceError, InputError
+from tuner.device.address import Address
 from tuner.device.discovery.self_test import list_devices
 from tuner.device.remote import runner
-from tuner.device.remote.address import Address
 from tuner.runtime.sources import runner_greeting, runner_source
 
 pytestmark = pytest.mark.slow

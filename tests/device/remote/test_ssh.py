@@ -18,9 +18,9 @@ from tests.runtime.native import quick_cpu
 from tests.sweep.sabotage import ENDLESS, edited, inserted
 from tuner import DeviceError, Layer, Table
 from tuner.db.store import Store
+from tuner.device.children.processes import DeviceProcesses
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import Measurer
-from tuner.device.measure.processes import DeviceProcesses
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.measurer import OpenCLMeasurer
 from tuner.device.remote import child, link, measurer
@@ -28,7 +28,8 @@ from tuner.errors import Fault
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.plan import Buffer
-from tuner.kernels.methods import make_plan, make_space
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
 from tuner.runtime.wire import Request
 from tuner.sweep.settings import Settings
 from tuner.tuning import sweep

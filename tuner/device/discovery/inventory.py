@@ -5,8 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tuner.device.discovery.listing import candidates
 from tuner.device.discovery.self_test import list_devices, self_test, with_proven_features
+from tuner.device.listing import candidates
 from tuner.kernels.core.limits import format_size
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from tuner.device.discovery.listing import Device, candidates
+from tuner.device.address import Remote
 from tuner.device.discovery.self_test import (
     choose_device,
     choose_with_library,
@@ -17,7 +17,7 @@ from tuner.device.discovery.self_test import (
     self_test,
     with_proven_features,
 )
-from tuner.device.remote.address import Remote
+from tuner.device.listing import Device, candidates
 from tuner.errors import DeviceError, InputError
 
 ALL = "all"

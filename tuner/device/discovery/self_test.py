@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.device.discovery.listing import Device, candidates, remedy, strongest_first
+from tuner.device.address import Remote
+from tuner.device.children.child import AnyChild, LocalChild, new_child
 from tuner.device.discovery.missing_gpu import missing_gpu_cause
+from tuner.device.listing import Device, candidates, remedy, strongest_first
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.child import START_DEADLINE, AnyChild, LocalChild, new_child
-from tuner.device.measure.measurer import Measurer
-from tuner.device.remote.address import Remote
+from tuner.device.measure.measurer import START_DEADLINE, Measurer
 from tuner.errors import DeviceError, Fault, NotApplicable, Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.libraries import library_module

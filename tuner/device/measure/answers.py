@@ -14,13 +14,13 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
-from tuner.device.discovery.listing import usable_cores
+from tuner.device.listing import usable_cores
 from tuner.errors import Fault, Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.operands import Array
-from tuner.kernels.core.tensor import Task, Tensor
+from tuner.kernels.core.tensor import LayerTensors, Tensor
 from tuner.kernels.reference.convolution import Box
-from tuner.kernels.reference.problem import Problem
+from tuner.kernels.reference.random_operands import RandomOperands
 
 
 class Region(NamedTuple):
@@ -79,7 +79,7 @@ class Answers:
         stop: threading.Event | None = None,
     ) -> "Answers":
         """Into the file `path`, or else into memory. Raises CancelledError soon after `stop` is set."""
-        problem = Problem(layer, seed)
+        problem = RandomOperands(layer, seed)
         boxes = problem.strips() if whole else problem.sample()
         squares = largest = 0.0
         with path.open("wb") if path else io.BytesIO() as file:
@@ -88,7 +88,7 @@ class Answers:
                 largest = max(largest, float(values.max()), -float(values.min()))
                 file.write(values.data)
             stored = file.getvalue() if isinstance(file, io.BytesIO) else Path(file.name)
-        output = Task.of(layer).output
+        output = LayerTensors.of(layer).output
         return cls(layer, seed, whole, [Region.of(box, output) for box in boxes], stored, squares, largest)
 
     @property
@@ -146,7 +146,7 @@ def host_threads() -> int:
     return min(len(usable_cores()), 16)
 
 
-def _references(problem: Problem, boxes: Sequence[Box], stop: threading.Event) -> Iterator[Array]:
+def _references(problem: RandomOperands, boxes: Sequence[Box], stop: threading.Event) -> Iterator[Array]:
     """Threads take a box each, which scales better than threads within BLAS."""
 
     def answer(box: Box) -> Array:

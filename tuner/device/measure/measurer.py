@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import NamedTuple
 
-from tuner.device.discovery.listing import Device
 from tuner.device.gpu_clock import GpuClock
+from tuner.device.listing import Device
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.stopwatch import Step, Stopwatch
+from tuner.device.measure.stopwatch import Burst, Stopwatch
 from tuner.errors import Fault, Status
 from tuner.kernels.core import watchdog
 from tuner.kernels.core.layer import Layer
@@ -18,9 +18,10 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan, Program
-from tuner.kernels.methods import make_plan, make_space
-from tuner.kernels.operators.model_plan import ModelPlan
-from tuner.process.child import Service
+from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.spaces import make_space
+from tuner.kernels.steps.model_plan import ModelPlan
+from tuner.process.child import Deadline, Service
 
 KEPT_LAYERS = 300
 _SELF_TEST = Layer(5, 7, 3, 4, (3, 3), padding=(1, 1, 1, 1), bias=True)
@@ -93,7 +94,7 @@ class Measurer(Stopwatch, Service):
             # And a driver may still compile during the first run, which would pass for a slow kernel.
             for _ in range(1 + (plan.run[0].program.is_users or self._target.untried)):
                 self._poison()
-                (first_us,) = self._clock_us([Step(0, 1)])
+                (first_us,) = self._clock_us([Burst(0, 1)])
             outcome = _judge(answers.layer, *self._errors(), limits)
             return self._time_trial(outcome, first_us, best_us) if outcome.ran else outcome
 
@@ -102,7 +103,7 @@ class Measurer(Stopwatch, Service):
         with self._load(answers, [self._paced(answers, plan)]):
             for _ in range(2):
                 self._poison()
-                self._time([Step(0, 1)])
+                self._time([Burst(0, 1)])
             return _judge(answers.layer, *self._errors(), limits)
 
     def time_in_turn(self, answers: Answers, plans: Sequence[Plan], allowed_s: float) -> list[Outcome]:
@@ -117,7 +118,7 @@ class Measurer(Stopwatch, Service):
         with self._load(answers, [watchdog.speed_sample(plan)]):
             if self._refusal(best_us):
                 return plan
-            sample_us = min(self._clock_us([Step(0, 1)] * 2))
+            sample_us = min(self._clock_us([Burst(0, 1)] * 2))
         return watchdog.at_speed(plan, watchdog.SAMPLE_SHARE * sample_us, self._target)
 
     def _refusal(self, best_us: float) -> Outcome | None:
@@ -150,3 +151,7 @@ def _judge(layer: Layer, error: float, peak_error: float, limits: Limits) -> Out
     if math.isinf(error):
         message = "some output is unwritten, infinite or NaN"
     return replace(outcome, status=Status.INACCURATE if plausible else Status.WRONG, message=message)
+
+
+START_DEADLINE = Deadline(120.0)
+SAME_BOOT_S = 10.0  # two readings of when a machine started can be so far apart

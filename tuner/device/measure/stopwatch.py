@@ -28,7 +28,7 @@ _DEVICE_RUNS = 32
 _BUSY_ATTEMPTS = 4
 
 
-class Step(NamedTuple):
+class Burst(NamedTuple):
     """Back-to-back runs of one of the loaded plans, behind `keep_busy` if that is given any rounds."""
 
     plan: int
@@ -59,11 +59,11 @@ class Stopwatch(ABC):
         self._busy_per_launch_us = 20.0  # follows what the host needs
 
     @abstractmethod
-    def _warm(self, step: Step) -> None:
+    def _warm(self, step: Burst) -> None:
         """Has the device repeat `step` for `timing.WARM_UP_S` before it is timed."""
 
     @abstractmethod
-    def _time(self, steps: Sequence[Step]) -> list[Timed]: ...
+    def _time(self, steps: Sequence[Burst]) -> list[Timed]: ...
 
     @abstractmethod
     def _profile(self, plan: int) -> dict[str, float]:
@@ -91,14 +91,14 @@ class Stopwatch(ABC):
             return self._with_times(checked, Samples([run_us]))
         self._warm_up(0, run_us)
         if run_us < 20_000:
-            (run_us,) = self._clock_us([Step(0, 8 if run_us < 300 else 1)])
+            (run_us,) = self._clock_us([Burst(0, 8 if run_us < 300 else 1)])
         launches, gpu = len(self._plans[0].run), self._target.kind == "gpu"
         runs, own = timing.runs_per_sample(run_us, launches, 700), Samples()
         if runs == 1 and timing.SHORT_US <= run_us < 20_000:  # that was as good as any sample
             own.clock_us.append(run_us)
         count, started = self._at_once(runs * run_us), time.perf_counter()
         if run_us < timing.SHORT_US:
-            while (times_us := self._device_us([Step(0, runs)] * count)) and any(times_us):
+            while (times_us := self._device_us([Burst(0, runs)] * count)) and any(times_us):
                 own.device_us += filter(None, times_us)
                 if not gpu or timing.screened_enough(own.device_us, time.perf_counter() - started, best_us):
                     break
@@ -106,7 +106,7 @@ class Stopwatch(ABC):
             (gpu and own.device_us)
             or timing.screened_enough(own.clock_us, time.perf_counter() - started, best_us)
         ):
-            own.clock_us += self._clock_us([Step(0, runs)] * count)
+            own.clock_us += self._clock_us([Burst(0, runs)] * count)
         if gpu and own.device_us and self._credible(own, 0):
             # The builders slow the host, and so every launch. This is what a quiet host gets.
             quiet_us = max(launches * self._launch_us, timing.low(own.device_us))
@@ -118,17 +118,17 @@ class Stopwatch(ABC):
     def _time_finalists(self, checked: Outcome, allowed_s: float) -> list[Outcome]:
         """Times the loaded plans in turn, round after round."""
         places = range(len(self._plans))
-        first_us = self._clock_us([Step(at, 1) for at in places])
+        first_us = self._clock_us([Burst(at, 1) for at in places])
         self._warm_up(first_us.index(min(first_us)), min(first_us))
         runs_us = dict(enumerate(first_us))
         for _ in range(2):  # one estimate may be disturbed
-            quick = [Step(at, 8 if us < 1000 else 1) for at, us in runs_us.items() if us < 50_000]
+            quick = [Burst(at, 8 if us < 1000 else 1) for at, us in runs_us.items() if us < 50_000]
             for step, time_us in zip(quick, self._clock_us(quick), strict=True):
                 runs_us[step.plan] = min(runs_us[step.plan], time_us)
         # Waiting for the queue costs about as much as a few launches, on any driver.
         sample_us = min(max(1000, 150 * self._launch_us), 5000) if self._launch_us < math.inf else 2000
         steps = [
-            Step(at, timing.runs_per_sample(runs_us[at], len(self._plans[at].run), sample_us))
+            Burst(at, timing.runs_per_sample(runs_us[at], len(self._plans[at].run), sample_us))
             for at in places
         ]
         samples, started, close = [Samples() for _ in places], time.perf_counter(), steps
@@ -146,13 +146,13 @@ class Stopwatch(ABC):
         ]
 
     def _take_turns(
-        self, turns: Sequence[Step], runs_us: dict[int, float], samples: Sequence[Samples]
+        self, turns: Sequence[Burst], runs_us: dict[int, float], samples: Sequence[Samples]
     ) -> None:
         """A clock sample for each turn and, of a short run, one on the device."""
         steps, counted = [], []
         for step in turns:
             if runs_us[step.plan] < 5000:
-                steps.append(Step(step.plan, 1))  # brings its weights back into the cache
+                steps.append(Burst(step.plan, 1))  # brings its weights back into the cache
             counted.append(len(steps))
             steps.append(step)
         times_us = self._clock_us(steps)
@@ -177,7 +177,7 @@ class Stopwatch(ABC):
         unexplained_us = min(own.clock_us) - 4 * len(self._plans[at].run) * self._launch_us
         return self._target.kind != "gpu" or min(own.device_us) > unexplained_us / 4
 
-    def _clock_us(self, steps: Sequence[Step]) -> list[float]:
+    def _clock_us(self, steps: Sequence[Burst]) -> list[float]:
         """The time of one run of each step."""
         times = self._time(steps) if steps else []
         for step, timed in zip(steps, times, strict=True):
@@ -185,7 +185,7 @@ class Stopwatch(ABC):
                 self._launch_us = min(self._launch_us, timed.queueing_us / launches)
         return [timed.clock_us / step.runs for step, timed in zip(steps, times, strict=True)]
 
-    def _device_us(self, steps: Sequence[Step]) -> list[float | None]:
+    def _device_us(self, steps: Sequence[Burst]) -> list[float | None]:
         """As `_clock_us`, on the device. None where `keep_busy` never outlasted the host's queueing."""
         times_us: list[float | None] = [None] * len(steps)
         for _ in range(_BUSY_ATTEMPTS):
@@ -202,19 +202,19 @@ class Stopwatch(ABC):
                 self._busy_per_launch_us = min(needed_us, 2 * self._busy_per_launch_us)
         return times_us
 
-    def _behind_busy(self, step: Step) -> Step:
+    def _behind_busy(self, step: Burst) -> Burst:
         step = step._replace(runs=min(step.runs, _DEVICE_RUNS))
         busy_us = min(self._launches(step) * self._busy_per_launch_us, _MOST_BUSY_US)
         return step._replace(busy_rounds=max(1, min(round(busy_us / self._round_us), 2**26)))
 
-    def _launches(self, step: Step) -> int:
+    def _launches(self, step: Burst) -> int:
         """The two launches of `keep_busy` count several times, since they have events and flush the queue."""
         return step.runs * len(self._plans[step.plan].run) + 8
 
     def _warm_up(self, at: int, run_us: float) -> None:
         """An idle device has lowered its clock."""
         idle_s = time.perf_counter() - self._busy_until
-        step = Step(at, timing.runs_per_sample(run_us, len(self._plans[at].run), 5000))
+        step = Burst(at, timing.runs_per_sample(run_us, len(self._plans[at].run), 5000))
         if self._target.mobile and idle_s > timing.GOVERNOR_S / 4 and run_us < 4e6 * timing.GOVERNOR_S:
             periods_us: list[float] = []
             while not timing.warm_enough(periods_us):
@@ -222,7 +222,7 @@ class Stopwatch(ABC):
         if idle_s >= self._rested_s and run_us < timing.WARM_UP_S * 1e6:
             self._warm(step)
 
-    def _fastest_in_a_period(self, step: Step) -> float:
+    def _fastest_in_a_period(self, step: Burst) -> float:
         until = time.perf_counter() + timing.GOVERNOR_S
         times_us = self._clock_us([step])
         while time.perf_counter() < until:

@@ -5,16 +5,16 @@ from tuner.device.opencl.executor import Executor, LoadedPlan
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan
-from tuner.kernels.core.tensor import Task
-from tuner.kernels.reference.problem import Problem
+from tuner.kernels.core.tensor import LayerTensors
+from tuner.kernels.reference.random_operands import RandomOperands
 
 
 class Checker:
     """The random operands that `answers` belong to, on the device."""
 
     def __init__(self, executor: Executor, answers: Answers) -> None:
-        self._executor, self._task, self.answers = executor, Task.of(answers.layer), answers
-        problem = Problem(answers.layer, answers.seed)
+        self._executor, self._task, self.answers = executor, LayerTensors.of(answers.layer), answers
+        problem = RandomOperands(answers.layer, answers.seed)
         self.memory = {buffer.name: executor.allocate(buffer) for buffer in self._task.buffers}
         executor.write(self.memory["input"], problem.input_pieces())
         executor.write(self.memory["weights"], [problem.operands.weights])
@@ -23,7 +23,7 @@ class Checker:
     @staticmethod
     def size_bytes(layer: Layer) -> int:
         """Of its buffers on the device."""
-        return sum(buffer.size_bytes for buffer in Task.of(layer).buffers)
+        return sum(buffer.size_bytes for buffer in LayerTensors.of(layer).buffers)
 
     def load(self, plan: Plan) -> LoadedPlan:
         return self._executor.load(plan, self.memory)

@@ -13,7 +13,7 @@ import pyopencl as cl
 from tuner.device.opencl import named_library
 from tuner.errors import Fault, Status
 
-Sizes = tuple[int, ...]
+WorkSize = tuple[int, ...]
 
 _HIGH_PERFORMANCE = (0x40C2, 0x40C3)  # CL_CONTEXT_PERF_HINT_QCOM and CL_PERF_HINT_HIGH_QCOM
 
@@ -69,7 +69,7 @@ def silent_enqueue() -> Callable[..., int]:
 
 
 def launch_arguments(
-    queue: cl.CommandQueue, kernel: cl.Kernel, size: Sizes, local_size: Sizes, offset: Sizes | None
+    queue: cl.CommandQueue, kernel: cl.Kernel, size: WorkSize, local_size: WorkSize, offset: WorkSize | None
 ) -> tuple[Any, ...]:
     """Converted once. The caller keeps the queue and the kernel alive."""
     sizes = (

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from tuner.device.opencl.cache import ProgramCache
+from tuner.device.cache import ProgramCache
 from tuner.device.opencl.command_buffer import recorded
 from tuner.device.opencl.direct_calls import built_program, fast_context, launch_arguments, silent_enqueue
 from tuner.device.opencl.platforms import describe

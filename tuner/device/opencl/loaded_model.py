@@ -11,7 +11,7 @@ import pyopencl as cl
 from tuner.device.opencl.executor import Executor, LoadedPlan, faults
 from tuner.errors import DeviceError, Fault
 from tuner.kernels.core.operands import Array
-from tuner.kernels.operators.model_plan import FLAGS, ModelPlan, StepPlan
+from tuner.kernels.steps.model_plan import FLAGS, ModelPlan, StepPlan
 
 _TRIAL_RUNS = 16  # after which a command buffer stays in use only if it was the faster
 _CLEARLY_SLOWER = 1.15

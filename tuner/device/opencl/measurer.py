@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 import pyopencl as cl
 
-from tuner.device.discovery.listing import Device
+from tuner.device.listing import Device
 from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import KEPT_LAYERS, KernelNeeds, Measurer, Sampled
-from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
+from tuner.device.measure.stopwatch import BUSY_PROGRAM, Burst, Timed
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.direct_calls import reuse_launch_code
 from tuner.device.opencl.executor import Executor, LoadedPlan, faults
@@ -23,7 +23,7 @@ from tuner.errors import DeviceError
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan, Program
-from tuner.kernels.operators.model_plan import ModelPlan
+from tuner.kernels.steps.model_plan import ModelPlan
 
 _PIECE = 1 << 22  # elements of an output that are on the host at once
 
@@ -122,17 +122,17 @@ class OpenCLMeasurer(Measurer):
     def _errors(self) -> tuple[float, float]:
         return self._checker.errors(self._loaded[0])
 
-    def _warm(self, step: Step) -> None:
+    def _warm(self, step: Burst) -> None:
         warm_at = time.perf_counter() + timing.WARM_UP_S
         while time.perf_counter() < warm_at:
             self._time([step])
 
-    def _time(self, steps: Sequence[Step]) -> list[Timed]:
+    def _time(self, steps: Sequence[Burst]) -> list[Timed]:
         return [
             self._behind_busy_kernel(step) if step.busy_rounds else self._by_clock(step) for step in steps
         ]
 
-    def _by_clock(self, step: Step) -> Timed:
+    def _by_clock(self, step: Burst) -> Timed:
         launch, started = self._loaded[step.plan].launch, time.perf_counter()
         for _ in range(step.runs):
             launch()
@@ -140,7 +140,7 @@ class OpenCLMeasurer(Measurer):
         self._executor.queue.finish()
         return Timed((time.perf_counter() - started) * 1e6, (queued - started) * 1e6)
 
-    def _behind_busy_kernel(self, step: Step) -> Timed:
+    def _behind_busy_kernel(self, step: Burst) -> Timed:
         """The runs lie between the end of one `keep_busy` and the start of another, which has no rounds."""
         queue, (kernel, _) = self._profiling, self._busy_kernel
         launch = self._loaded[step.plan].on(queue).launch

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pyopencl as cl
 
-from tuner.device.discovery.listing import Device, usable_cores
+from tuner.device.listing import Device, usable_cores
 from tuner.device.opencl import LIBRARY_VARIABLE, named_library
 from tuner.errors import DeviceError, DeviceGone
 from tuner.kernels.core.target import Target

@@ -5,7 +5,7 @@ from functools import cache
 
 import pyopencl as cl
 
-from tuner.device.discovery.listing import candidates
+from tuner.device.listing import candidates
 from tuner.device.opencl.executor import Executor
 from tuner.device.opencl.platforms import devices, use_opencl
 from tuner.table.table import Table

@@ -9,10 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Concatenate, Self
 
-from tuner.device.discovery.listing import Device
-from tuner.device.measure.child import SAME_BOOT_S, START_DEADLINE
-from tuner.device.measure.measurer import Measurer
-from tuner.device.remote.address import CONNECT_S, Remote
+from tuner.device.address import CONNECT_S, Remote
+from tuner.device.listing import Device
+from tuner.device.measure.measurer import SAME_BOOT_S, START_DEADLINE, Measurer
 from tuner.device.remote.link import Link
 from tuner.device.remote.measurer import RemoteMeasurer
 from tuner.device.remote.runner import start_runner

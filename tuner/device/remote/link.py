@@ -8,7 +8,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Self
 
-from tuner.device.remote.address import Address
+from tuner.device.address import Address
 from tuner.errors import DeviceError
 from tuner.process.start import Process
 from tuner.runtime.wire import Frame, LinkError, Reply, Request, frame_bytes, read_frame

@@ -10,22 +10,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tuner.device import gpu_clock
-from tuner.device.discovery.listing import Device
+from tuner.device.address import Remote
+from tuner.device.cache import cache_limit_bytes
+from tuner.device.listing import Device
 from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import KEPT_LAYERS, KernelNeeds, Measurer, Sampled
-from tuner.device.measure.stopwatch import BUSY_PROGRAM, Step, Timed
-from tuner.device.opencl.cache import cache_limit_bytes
-from tuner.device.remote.address import Remote
+from tuner.device.measure.stopwatch import BUSY_PROGRAM, Burst, Timed
 from tuner.device.remote.link import Link
 from tuner.device.remote.replies import listed_devices, raise_failure
 from tuner.errors import DeviceError, DeviceGone
 from tuner.kernels.core.layer import DTYPES, Layer
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan, Program
-from tuner.kernels.core.tensor import Task
-from tuner.kernels.operators.model_plan import ModelPlan
-from tuner.kernels.reference.problem import Problem
+from tuner.kernels.core.tensor import LayerTensors
+from tuner.kernels.reference.random_operands import RandomOperands
+from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.process.child import Deadline
 from tuner.runtime.bundle import bundle_bytes
 from tuner.runtime.encoding import plan_bytes, program_bytes, text, u32, u64
@@ -116,7 +116,9 @@ class RemoteMeasurer(Measurer):
         self._answers, self._dtype = answers, DTYPES.index(layer.dtype)
         if self._held != key:
             self._held = None
-            self._move(Request.HOLD, u32(stored.file), u64(*(b.size_bytes for b in Task.of(layer).buffers)))
+            self._move(
+                Request.HOLD, u32(stored.file), u64(*(b.size_bytes for b in LayerTensors.of(layer).buffers))
+            )
             self._held = key
 
     def _listed(self) -> list[Device]:
@@ -124,7 +126,7 @@ class RemoteMeasurer(Measurer):
 
     def _store(self, answers: Answers) -> _Stored:
         layer = answers.layer
-        problem, task = Problem(layer, answers.seed), Task.of(layer)
+        problem, task = RandomOperands(layer, answers.seed), LayerTensors.of(layer)
         size_bytes = sum(buffer.size_bytes for buffer in task.buffers if buffer.role != "output")
         size_bytes += sum(4 * one.size for one in answers.regions)
         while self._stored and (
@@ -148,7 +150,7 @@ class RemoteMeasurer(Measurer):
     def _load(self, answers: Answers, plans: Sequence[Plan]) -> Iterator[None]:
         self._hold(answers)
         self._plans = plans
-        self._warm_step: Step | None = None
+        self._warm_step: Burst | None = None
         self._ask(Request.LOAD_PLANS, u32(len(plans)), *map(plan_bytes, plans))
         yield
         if max(plan.workspace_bytes for plan in plans) > _IDLE_WORKSPACE_BYTES:
@@ -173,10 +175,10 @@ class RemoteMeasurer(Measurer):
         reply = self._ask(Request.COMPARE, u32(self._dtype, len(regions)), *(u32(*one) for one in regions))
         return self._answers.errors(reply.take_text(), *reply.take("dd"))
 
-    def _warm(self, step: Step) -> None:
+    def _warm(self, step: Burst) -> None:
         self._warm_step = step
 
-    def _time(self, steps: Sequence[Step]) -> list[Timed]:
+    def _time(self, steps: Sequence[Burst]) -> list[Timed]:
         warm_us = round(timing.WARM_UP_S * 1e6) if self._warm_step else 0
         numbers = itertools.chain(self._warm_step or steps[0], *steps)
         reply = self._ask(Request.TIME, program_bytes(BUSY_PROGRAM), u32(warm_us, 1 + len(steps), *numbers))

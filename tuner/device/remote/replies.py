@@ -4,9 +4,9 @@ from typing import Any, NoReturn
 
 import pyopencl as cl
 
-from tuner.device.discovery.listing import Device, remedy
+from tuner.device.address import Remote
+from tuner.device.listing import Device, remedy
 from tuner.device.opencl.executor import error_status
-from tuner.device.remote.address import Remote
 from tuner.errors import DeviceError, Fault, Status, TunerError
 from tuner.kernels.core.target import Target
 from tuner.kernels.probes.features import claimed

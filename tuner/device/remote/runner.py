@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from tuner.device.remote.address import CONNECT_S, Remote
+from tuner.device.address import CONNECT_S, Remote
 from tuner.device.remote.link import Link
 from tuner.errors import DeviceError, InputError
 from tuner.kernels.core.limits import format_size

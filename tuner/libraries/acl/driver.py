@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tuner.device.opencl.cache import ProgramCache
+from tuner.device.cache import ProgramCache
 from tuner.device.opencl.platforms import opencl_library
 from tuner.errors import Fault, Status
 from tuner.kernels.core.plan import Program

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from tuner.device.opencl.cache import cache_folder
+from tuner.device.cache import cache_folder
 from tuner.errors import DeviceError, InputError
 
 SOURCE = Path(__file__).with_name("driver.cpp")

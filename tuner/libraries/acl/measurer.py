@@ -10,19 +10,19 @@ from pathlib import Path
 
 import numpy as np
 
-from tuner.device.discovery.listing import Device
+from tuner.device.cache import ProgramCache
+from tuner.device.children.child import SCRATCH, LocalChild
+from tuner.device.listing import Device
 from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers
-from tuner.device.measure.child import SCRATCH, START_DEADLINE, LocalChild
-from tuner.device.measure.measurer import Measurer
-from tuner.device.measure.stopwatch import Step, Timed
-from tuner.device.opencl.cache import ProgramCache
+from tuner.device.measure.measurer import START_DEADLINE, Measurer
+from tuner.device.measure.stopwatch import Burst, Timed
 from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Launch, Plan, Program
 from tuner.kernels.core.tensor import ELEMENTS
-from tuner.kernels.reference.problem import Problem
+from tuner.kernels.reference.random_operands import RandomOperands
 from tuner.libraries.acl.driver import Driver
 from tuner.libraries.acl.install import built_driver
 from tuner.libraries.acl.kernels import IMAGES, TARGET, stage_of
@@ -76,7 +76,7 @@ class LibraryMeasurer(Measurer):
         self._answers, self._plans, request = answers, plans, Request.of(plans[0].run[0].program)
         if self._held != (answers.layer, answers.seed):
             self._held = None
-            self._slopes = self._write_operands(Problem(answers.layer, answers.seed), request.function)
+            self._slopes = self._write_operands(RandomOperands(answers.layer, answers.seed), request.function)
             self._held = answers.layer, answers.seed
         self._driver.ask("layer", request.layer, 0 if self._slopes is None else self._slopes[0])
         for plan in plans:
@@ -84,7 +84,7 @@ class LibraryMeasurer(Measurer):
         self._driver.ask("prepare")
         yield
 
-    def _write_operands(self, problem: Problem, function: str) -> Array | None:
+    def _write_operands(self, problem: RandomOperands, function: str) -> Array | None:
         """Returns the slopes."""
         layer, operands = problem.layer, problem.operands
         with (self._folder / "input").open("wb") as file:
@@ -109,12 +109,12 @@ class LibraryMeasurer(Measurer):
         flat = output.reshape(-1)
         return self._answers.errors(None, *self._answers.differences(lambda one: one.view(flat[one.first :])))
 
-    def _warm(self, step: Step) -> None:
+    def _warm(self, step: Burst) -> None:
         spent_us = 0.0
         while spent_us < 1e6 * timing.WARM_UP_S:
             spent_us += self._time([step])[0].clock_us
 
-    def _time(self, steps: Sequence[Step]) -> list[Timed]:
+    def _time(self, steps: Sequence[Burst]) -> list[Timed]:
         """By the clock alone: ACL's runs are not queued behind a busy kernel."""
         replies = (
             "0 0" if one.busy_rounds else self._driver.ask("time", one.plan, one.runs) for one in steps

@@ -10,7 +10,7 @@ from tuner.kernels.core.method import Method, Requirement
 from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
 from tuner.kernels.core.space import Bound, Parameter, Params, Space
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import Task, ceil_div
+from tuner.kernels.core.tensor import LayerTensors, ceil_div
 from tuner.libraries.acl.kernels import IMAGES, STARTS, TARGET
 from tuner.libraries.acl.mlgo import BLOCKS, GemmConfig, GemmShape, mlgo_text
 
@@ -74,7 +74,7 @@ def _stages(method: str, layer: Layer) -> dict[str, str]:
     return {"depthwise" if _is_depthwise(layer) else "direct": deep} if method == "direct" else {}
 
 
-def _space(method: str, task: Task, target: Target) -> Space:
+def _space(method: str, task: LayerTensors, target: Target) -> Space:
     stages = _stages(method, task.layer)
     lengths = {"x": (0, 1, 2, 4, 8, 16, 32, 64), "y": (1, 2, 4, 8, 16, 32), "z": (1, 2, 4, 8)}
     sizes = [Parameter(f"{stage}_{axis}", lengths[axis], stage) for stage in stages for axis in stages[stage]]
@@ -117,7 +117,7 @@ def _product_parameters(target: Target) -> list[Parameter]:
     ]
 
 
-def _plan(method: str, task: Task, params: Params, target: Target) -> Plan:
+def _plan(method: str, task: LayerTensors, params: Params, target: Target) -> Plan:
     layer, mlgo = task.layer, ""
     if (kind := params["form"]) != DEFAULT:
         config = GemmConfig(kind, tuple(params[name] for name in BLOCKS[kind]))

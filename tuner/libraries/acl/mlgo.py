@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tuner.kernels.core.decision import Leaf, Node, Split
+from tuner.kernels.choosing.decision import Leaf, Split, TreeNode
 
 # What a leaf lists for each kind, in ACL's order.
 BLOCKS = {
@@ -42,7 +42,7 @@ class _Branch(NamedTuple):
 
 def mlgo_text(gpu: str, cores: int, by_dtype: Mapping[str, Mapping[GemmShape, GemmConfig]]) -> str:
     """Each of these shapes gets its own configuration, and any other that of a shape near it."""
-    trees: list[tuple[str, str, Node]] = []
+    trees: list[tuple[str, str, TreeNode]] = []
     for dtype, configs in by_dtype.items():
         root = _fitted(configs)
         for kind in ("", *BLOCKS):
@@ -59,7 +59,7 @@ def mlgo_text(gpu: str, cores: int, by_dtype: Mapping[str, Mapping[GemmShape, Ge
     return "".join(f"{line}\n" for line in lines)
 
 
-def _lines(node: Node, name: str, number: int, numbers: Iterator[int]) -> Iterator[str]:
+def _lines(node: TreeNode, name: str, number: int, numbers: Iterator[int]) -> Iterator[str]:
     if isinstance(node, Leaf):
         yield f"l, {number}, {name}, {node.methods[0]}"
         return
@@ -69,7 +69,7 @@ def _lines(node: Node, name: str, number: int, numbers: Iterator[int]) -> Iterat
     yield from _lines(node.otherwise, name, otherwise, numbers)
 
 
-def _part(node: _Branch | GemmConfig, kind: str) -> Node | None:
+def _part(node: _Branch | GemmConfig, kind: str) -> TreeNode | None:
     """The tree of one kind's blocks, or with no kind, of the kinds, with no more branches than it needs."""
     if isinstance(node, GemmConfig):
         text = str(list(node.blocks)).replace(" ", "") if kind else node.kind

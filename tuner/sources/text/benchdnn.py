@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from tuner.entries import GRADIENT, THREE_D, TRANSPOSED, Entry, note, typed
 from tuner.errors import InputError
-from tuner.kernels.core.layer import Layer
+from tuner.files import at, check_count, lines
+from tuner.kernels.core.layer import Layer, span
 from tuner.kernels.core.network import Skipped
-from tuner.sources.entries import GRADIENT, THREE_D, TRANSPOSED, Entry, note, typed
-from tuner.sources.files import at, check_count, lines
-from tuner.sources.geometry import span
 
 _KEY = r"(g|mb|ic|oc|[iokspd][dhw])"
 _PAIR = re.compile(_KEY + r"([0-9]{1,12})_?")

@@ -6,9 +6,9 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
+from tuner.entries import DTYPE_NAMES
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer, same_padding
-from tuner.sources.entries import DTYPE_NAMES
 
 REQUIRED = ("height", "width", "in_channels", "out_channels")
 PAIRS = ("kernel", "stride", "dilation", "pad")  # each one column for both axes, or one for each

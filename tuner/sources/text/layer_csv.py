@@ -10,11 +10,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from tuner.entries import note
 from tuner.errors import InputError
 from tuner.escape import spreadsheet_text
+from tuner.files import MAX_TEXT_BYTES, at, decode, lines, located, read_bytes
 from tuner.kernels.core.layer import COLUMNS, Layer
-from tuner.sources.entries import note
-from tuner.sources.files import MAX_TEXT_BYTES, at, decode, lines, located, read_bytes
 from tuner.sources.text.cells import PAIRS, REQUIRED, parse_layer
 from tuner.sources.text.decimals import decimal_mark, plain_number
 

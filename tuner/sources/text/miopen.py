@@ -8,11 +8,11 @@ from functools import lru_cache
 from itertools import takewhile, zip_longest
 from typing import Any
 
+from tuner.entries import DTYPE_NAMES, GRADIENT, THREE_D, TRANSPOSED, Entry, note, typed
 from tuner.errors import InputError
+from tuner.files import at, check_count
 from tuner.kernels.core.layer import LAYOUTS, Layer, one_of, same_padding
 from tuner.kernels.core.network import Skipped
-from tuner.sources.entries import DTYPE_NAMES, GRADIENT, THREE_D, TRANSPOSED, Entry, note, typed
-from tuner.sources.files import at, check_count
 
 _FLAGS = {  # short name: long name, default
     "n": ("batchsize", 100),

@@ -14,7 +14,7 @@ from tuner.errors import Fault
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods import make_plan
+from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.probes.peak_rates import highest_rate
 from tuner.results.picking import SHORT_US
 from tuner.sweep.finals.slowed import DRIFT

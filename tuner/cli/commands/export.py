@@ -1,0 +1,120 @@
+"""`tuner export`."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tuner.cli import options
+from tuner.cli.commands.report import Sets
+from tuner.errors import InputError
+from tuner.escape import terminal_text
+from tuner.kernels.core.layer import one_of
+
+if TYPE_CHECKING:
+    from tuner.results.devices import Scope
+
+
+def export(
+    context: typer.Context,
+    sources: options.Sources = None,
+    db: options.Db = options.DEFAULT_DB,
+    device: options.Device = None,
+    remote: options.Remote = None,
+    runner: options.Runner = None,
+    format_: Annotated[
+        str,
+        typer.Option(
+            "--format", help="json, python, c, bundle, optuna, t4, runner; for ACL, mlgo or acl-tuner."
+        ),
+    ] = "json",
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="The file, or for bundle and t4, the folder.")
+    ] = None,
+    whole: Annotated[
+        bool, typer.Option("--whole", help="Bundle the sources as whole models, with their weights.")
+    ] = False,
+    methods: options.Methods = None,
+    sets: Sets = None,
+    dtypes: options.Dtypes = None,
+    layouts: options.Layouts = None,
+    inputs: options.Inputs = None,
+    fast_math: options.FastMath = False,
+    max_error: options.MaxError = None,
+    max_workspace: options.MaxWorkspace = None,
+) -> None:
+    """Write the winners and the selection rule for another program to use.
+
+    A bundle also gets a plan for each layer of the sources, predicted if it was never measured.
+    Such a plan is checked on the device, which is in this machine or in the one that --remote names.
+
+    With --whole, a bundle holds the models themselves, at each --input size, and needs no database.
+    Each is checked on the device.
+    """
+    from tuner.reports.exports.export import (
+        FORMATS,
+        export_bundle,
+        export_for_library,
+        export_t4,
+        export_text,
+        library_formats,
+    )
+    from tuner.reports.output import deliver
+    from tuner.results.devices import Scope
+    from tuner.runtime.sources import runner_source
+    from tuner.sources import load_networks
+
+    format_ = one_of("format", format_, [*FORMATS, *library_formats()])
+    limits = options.limits(fast_math, max_error, max_workspace)
+    scope = Scope(device=device, sets=sets or (), methods=methods or (), limits=limits)
+    if format_ != "bundle" and (sources or sets or whole or remote or runner):
+        raise InputError("sources, --set, --remote and --whole go with --format bundle")
+    if whole and (sets or methods or layouts):
+        raise InputError("--set, --method and --layout are for layers, and do not go with --whole")
+    if not sources and (dtypes or layouts or inputs):
+        raise InputError("--dtype, --layout and --input say how to read sources, and none was given")
+    if format_ == "optuna":
+        _export_studies(db, scope, output)
+    elif format_ not in FORMATS:
+        deliver(export_for_library(db, scope, format_), output)
+    elif format_ not in ("bundle", "t4"):
+        deliver(runner_source() if format_ == "runner" else export_text(db, scope, format_), output)
+    elif output is None:
+        files = "a file for each layer and method" if format_ == "t4" else "several files"
+        raise InputError(f"{format_} is {files}; name their folder with -o")
+    elif format_ == "t4":
+        export_t4(db, scope, output)
+    elif whole:
+        from tuner.cli.models.bundling import export_models
+        from tuner.cli.models.variants import read_variants
+
+        origin = context.get_parameter_source("db")
+        absent = origin and origin.name == "DEFAULT" and not Path(db).exists()
+        variants = read_variants(sources or (), dtypes or (), inputs or ())
+        print(
+            *map(
+                terminal_text,
+                export_models(variants, None if absent else db, device, limits, output, remote, runner),
+            ),
+            sep="\n",
+        )
+    else:
+        from tuner.device.export_check import checked_choices
+
+        networks = load_networks(
+            sources or (), dtypes=dtypes or (), layouts=layouts or (), inputs=inputs or ()
+        )
+        wanted = [layer for network in networks for layer in network.layers]
+        export_bundle(db, scope, wanted, output, partial(checked_choices, remote=remote, runner=runner))
+
+
+def _export_studies(db: str, scope: "Scope", output: Path | None) -> None:
+    from tuner.reports.output import deliver
+    from tuner.trials import optuna_storage
+
+    if output is None:
+        raise InputError("optuna is a SQLite file; name it with -o")
+    if output.exists():  # Optuna or its dashboard may have added to it
+        raise InputError(f"{output} exists; delete it first, or name a new file")
+    deliver(optuna_storage(db, scope), output)

@@ -1,0 +1,40 @@
+"""`tuner run`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from tuner.cli import options
+from tuner.kernels.core.layer import one_of
+from tuner.paths import file_label
+
+
+def run(
+    model: Annotated[str, typer.Argument(help="An ONNX or a TFLite file.")],
+    db: options.DbIfAny = None,
+    device: options.Device = None,
+    dtype: Annotated[str | None, typer.Option(help="f32 or f16. [the file's]")] = None,
+    inputs: options.Inputs = None,
+    fast_math: options.FastMath = False,
+    profile: Annotated[bool, typer.Option("--profile", help="List the costliest steps.")] = False,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Also run ONNX Runtime or LiteRT: its time, and our error.")
+    ] = False,
+    format_: Annotated[str, typer.Option("--format", help="text or json.")] = "text",
+) -> None:
+    """Run a whole model on random inputs, and print its time and peak memory."""
+    from tuner.cli.models.profiling import measure
+    from tuner.cli.models.tables import local_table
+    from tuner.db.backend.address import masked
+    from tuner.reports.output import json_text
+    from tuner.reports.text.model_run import run_text
+
+    format_ = one_of("format", format_, ("text", "json"))
+    named = [("--db", db and masked(db)), ("--device", device), ("--dtype", dtype)]
+    named += [("--input", one) for one in inputs or ()]
+    flags = [word for flag, value in named if value for word in (flag, value)] + ["--fast-math"] * fast_math
+    table = local_table(options.db_if_any(db), device, options.limits(fast_math, None, None))
+    found = measure(model, table, device, dtype, inputs or (), profile=profile, compare=compare)
+    data = asdict(found) | {"model": file_label(model)}
+    print(json_text(data) if format_ == "json" else run_text(found, flags), end="")

@@ -1,0 +1,88 @@
+"""`tuner export --whole`."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from tuner.cli.models.tables import untuned_table
+from tuner.cli.models.variants import Variant
+from tuner.compiler.lowering import by_shape
+from tuner.compiler.planning import final_steps
+from tuner.db.devices import one_device
+from tuner.db.store import Store
+from tuner.device.discovery.self_test import absent, list_devices
+from tuner.device.listing import Device, candidates
+from tuner.errors import InputError
+from tuner.escape import terminal_text
+from tuner.files import located
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.plan import ITEM_BYTES
+from tuner.kernels.core.tensor import ELEMENTS
+from tuner.model.checking import checked_plan
+from tuner.reports.analysis.names import network_labels
+from tuner.reports.exports.bundle import check_folder, write_models
+from tuner.runtime.models import BundledModel, check_weight_bytes
+from tuner.table.table import Table
+
+
+def export_models(
+    variants: Sequence[Variant],
+    db: str | None,
+    device: str | None,
+    limits: Limits,
+    folder: Path,
+    remote: str | None = None,
+    runner: Path | None = None,
+) -> list[str]:
+    """For a device of the database, or without one, for the strongest at hand. Returns a line a model.
+
+    The device must be in this machine or in the `remote` one, since every plan is checked on it.
+    """
+    check_folder(folder)
+    if db:
+        table = _stored_table(db, device, limits)
+        found = _like(table, list_devices(remote, runner), remote)
+        table = table if found.target.identity == table.target.identity else table.on(found.target)
+    else:
+        found = candidates(list_devices(remote, runner), device)[0]
+        table = untuned_table(found.target, limits)
+    target, table = table.target, by_shape(table)
+    for variant in variants:  # before the checks on the device, which can take minutes
+        layers = variant.network([target]).layers
+        check_weight_bytes(
+            sum(math.prod(one.weight_shape) * ITEM_BYTES[ELEMENTS[one.dtype]] for one in layers)
+        )
+    names = network_labels([variant.name for variant in variants])  # a bundle is shipped to others
+    models = [_bundled(variant, names[variant.name], table, found) for variant in variants]
+    write_models(target, models, folder, limits)
+    return [
+        f"{one.name}: from {', '.join(one.plan.inputs)} to {', '.join(one.plan.outputs)}; "
+        f"{one.plan.sources.count('measured')} of {len(one.plan.sources)} layers tuned for {target.name}"
+        for one in models
+    ]
+
+
+def _stored_table(db: str, device: str | None, limits: Limits) -> Table:
+    with Store(db) as store:
+        if not (target := one_device(store.targets(), device)).runs_ours:
+            raise InputError(
+                "imported times and a library's come with no kernels, so there is nothing to bundle"
+            )
+        return Table.from_store(store, target, limits)
+
+
+def _like(table: Table, devices: Sequence[Device], remote: str | None) -> Device:
+    """The table's device, under the table's driver if that is at hand."""
+    same = [one for one in devices if one.target.model == table.target.model]
+    if not same:
+        raise InputError(f"a model is checked before it is bundled, and {absent(table.target.name, remote)}")
+    return max(same, key=lambda one: one.target.identity == table.target.identity)
+
+
+def _bundled(variant: Variant, name: str, table: Table, device: Device) -> BundledModel:
+    with located(variant.source):
+        plan = checked_plan(variant.graph, final_steps(variant.graph, table.target), table, device)
+    for fallback in plan.fallbacks:
+        warnings.warn(terminal_text(f"{name}: on {table.target.name}, {fallback}"), stacklevel=3)
+    return BundledModel(name=name, dtype=variant.graph.dtype, checked=True, plan=plan)

@@ -1,0 +1,75 @@
+"""Each format's own runtime on the CPU, to compare with: ONNX Runtime and LiteRT."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from tuner.errors import InputError
+from tuner.files import read_source
+from tuner.kernels.core.operands import Array
+from tuner.model.sizes import InputShapes
+
+Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]
+
+
+class Peer(NamedTuple):
+    name: str
+    run: Run
+
+
+def open_peer(path: Path, sizes: InputShapes, threads: int) -> Peer:
+    onnx = read_source(path)[1] == "onnx"
+    name, package = ("ONNX Runtime", "onnxruntime") if onnx else ("LiteRT", "ai-edge-litert")
+
+    def refusal(error: Exception) -> InputError:
+        return InputError(
+            f"{name} cannot run it as given, so leave out --compare ({' '.join(str(error).split())})"
+        )
+
+    def run(feed: Mapping[str, Array]) -> Mapping[str, Array]:
+        try:
+            return unguarded(feed)
+        except Exception as error:  # ONNX Runtime's exceptions have no common base
+            raise refusal(error) from error
+
+    try:
+        unguarded = _onnx_runtime(path, threads) if onnx else _litert(path, sizes, threads)
+    except ImportError as error:
+        raise InputError(f"--compare needs {name}: pip install {package}") from error
+    except Exception as error:
+        raise refusal(error) from error
+    return Peer(name, run)
+
+
+def _onnx_runtime(path: Path, threads: int) -> Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda feed: dict(zip(names, session.run(None, feed), strict=True))
+
+
+def _litert(path: Path, sizes: InputShapes, threads: int) -> Run:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(path), num_threads=threads)
+    inputs, outputs = (
+        {one["name"] or f"{role}{one['index']}": one["index"] for one in details}
+        for role, details in (
+            ("input", interpreter.get_input_details()),
+            ("output", interpreter.get_output_details()),
+        )
+    )
+    for name, shape in sizes.items():
+        interpreter.resize_tensor_input(inputs[name], shape)
+    interpreter.allocate_tensors()
+
+    def run(feed: Mapping[str, Array]) -> dict[str, Array]:
+        for name, x in feed.items():
+            interpreter.set_tensor(inputs[name], x)
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(number) for name, number in outputs.items()}
+
+    return run

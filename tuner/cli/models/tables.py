@@ -1,0 +1,28 @@
+"""The table that a command runs a model with."""
+
+from dataclasses import replace
+
+from tuner.db.store import Store
+from tuner.device.listing import candidates
+from tuner.device.opencl.platforms import devices
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.target import Target
+from tuner.table.table import Table, shipped_table
+
+
+def local_table(db: str | None, device: str | None, limits: Limits) -> Table:
+    """For the strongest device here that has results in the database, or else for the strongest."""
+    targets = [one.target for one in candidates(devices(), device)]
+    if db:
+        with Store(db) as store:
+            for target in targets:
+                tuned = [one for one in store.targets() if one.model == target.model]
+                if tuned := sorted(tuned, key=lambda one: one.identity == target.identity):
+                    return Table.from_store(store, tuned[-1], limits)
+    return untuned_table(targets[0], limits)
+
+
+def untuned_table(target: Target, limits: Limits) -> Table:
+    """The one that comes with the package for this device, or else the defaults."""
+    # Without its hash, a table holds each of its winners to the limits again.
+    return replace(shipped_table(target) or Table(target), limits=limits, code_hash="")

@@ -1,0 +1,191 @@
+"""Convolutions, transposed ones and matrix products. With constant weights, each becomes a tuned layer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tuner.compiler.graph.builder import Graph, Value, as_view, new, sliced
+from tuner.compiler.readers.layers import convolution
+from tuner.errors import InputError
+from tuner.kernels.core.operands import Array
+from tuner.kernels.core.tensor import ceil_div
+from tuner.kernels.steps.code import LARGEST_HALF
+from tuner.kernels.steps.steps import Apply, Conv, Formula, Reduction
+from tuner.kernels.steps.view import Index, View
+
+_SMALL_FOR_HALF = 2.0**-11  # a filter's weights lose digits in half if even its largest is under this
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a kernel slides, with an entry for each axis of space. `padding` is (before, after)."""
+
+    stride: Sequence[int]
+    dilation: Sequence[int]
+    padding: Sequence[tuple[int, int]]
+
+    def __post_init__(self) -> None:
+        if min(*self.stride, *self.dilation) < 1:
+            raise InputError("a stride or a dilation is under 1")
+
+    def slide(self, graph: Graph, x: Value, kernel: Sequence[int], fill: float = 0.0) -> View:
+        """Each axis of space, which are the last, becomes two: the output's positions and the taps."""
+        first = x.ndim - len(kernel)
+        view = as_view(graph.pad(x, [*[(0, 0)] * first, *self.padding], fill))
+        for axis, sizes in enumerate(
+            zip(view.shape[first:], kernel, self.stride, self.dilation, strict=True)
+        ):
+            size, taps, stride, dilation = sizes
+            positions = (size - (taps - 1) * dilation - 1) // stride + 1
+            if positions < 1:
+                raise InputError(f"a kernel of {taps} does not fit the padded input's {size}")
+            view = view.walked(first + 2 * axis, 0, (positions, stride), (taps, dilation))
+        return view
+
+
+def convolve(
+    graph: Graph, x: Value, weights: Value, window: Window, groups: int = 1, *, gaps: bool = False
+) -> View:
+    """`weights` are (out, in / groups, *kernel). `gaps` is as for `Conv`."""
+    if isinstance(weights, View) or weights.ndim > 4:
+        return convolve_by_reduction(graph, x, weights, window, groups)
+    view, padding = _without_padding(as_view(x), window.padding)
+    layer = convolution(
+        graph.node,
+        view.shape,
+        weights.shape,
+        stride=window.stride,
+        dilation=window.dilation,
+        padding=[width for widths in padding for width in widths],
+        groups=groups,
+        layout="nhwc",
+        bias=True,  # so that the layer is tuned with a typical epilogue
+    )
+    order, element = [0, *range(2, view.ndim), 1], graph.computed_element([view])
+    as_needed = view.whole and view.index == Index.dense(view.shape, order) and view.storage.values is None
+    if not as_needed or view.storage.element != element:
+        view = graph.copy(view, order)
+    filters, scales, fits = weights.reshape(layer.weight_shape), None, True
+    if element == "float16":
+        layer, (filters, scales, fits) = replace(layer, dtype="f16"), _within_half(filters)
+    source = Conv(layer, view.storage, filters, new(layer.output_shape).storage, gaps)
+    space = (layer.out_height, layer.out_width)[4 - view.ndim :]
+    out = graph.produce(source, (layer.batch, *space, layer.out_channels), element, wide=not fits)
+    if scales is not None:
+        out = graph.apply("mul", out, scales)
+    return out.transpose(np.argsort(order).tolist())
+
+
+def _within_half(weights: Array) -> tuple[Array, Array | None, bool]:
+    """The weights, what each filter's results must be multiplied by, and whether half can serve at all.
+
+    A few tiny filters, which trained networks often have, are scaled up by powers of two. If all are tiny,
+    so are the results, and then the layer needs float32 as much as one whose weights are too large.
+    """
+    if weights.dtype == np.float16:
+        return weights, None, True
+    largest = np.maximum(weights.max(axis=(1, 2, 3)), -weights.min(axis=(1, 2, 3)))
+    if largest.any() and not _SMALL_FOR_HALF <= largest.max() <= LARGEST_HALF:
+        return weights, None, False
+    if not (tiny := (largest > 0) & (largest < _SMALL_FOR_HALF)).any():
+        return weights, None, True
+    scales = np.ldexp(np.float32(1), np.maximum(np.frexp(largest)[1], -126) * tiny)
+    return weights / scales[:, None, None, None], scales, True
+
+
+def as_reduction(conv: Conv) -> Reduction:
+    """The same sums, for the plain kernel. A weight of zero hides a NaN if the layer has gaps."""
+    layer = conv.layer
+    groups, depth, graph = layer.groups, layer.group_in_channels, Graph(layer.dtype)
+    x = View(conv.input, Index.dense((layer.batch, layer.height, layer.width, groups, 1, depth)))
+    window = Window(layer.stride, layer.dilation, [layer.padding[:2], layer.padding[2:]])
+    patches = window.slide(graph, x.transpose((0, 3, 4, 5, 1, 2)), layer.kernel)
+    shape = (*layer.output_shape[:3], groups, layer.group_out_channels, *layer.kernel, depth)
+    filters = conv.weights.reshape(groups, -1, depth, *layer.kernel).transpose(0, 1, 3, 4, 2)
+    factors = (patches.transpose((0, 4, 6, 1, 2, 5, 7, 3)), as_view(filters, (2, 3, 4, 0, 1)))
+    product = Apply("weigh" if conv.gaps else "mul", (0, 1))
+    formula = Formula(shape, (*(factor.broadcast(shape) for factor in factors), product))
+    return Reduction("add", formula, 3, conv.result)
+
+
+def convolve_by_reduction(graph: Graph, x: Value, weights: Value, window: Window, groups: int) -> View:
+    """Untuned, but it takes any number of axes, and weights that are computed."""
+    (batch, channels, *space), (outputs, depth, *kernel) = x.shape, weights.shape
+    if channels != depth * groups:
+        raise InputError(f"its input has {channels} channels, but its weights take {depth * groups}")
+    patches = window.slide(graph, graph.reshape(x, (batch, groups, 1, depth, *space)), kernel)
+    taps = (size for length in kernel for size in (1, length))
+    filters = graph.reshape(weights, (groups, outputs // groups, depth, *taps))
+    out = graph.reduce("add", [3, *range(5, patches.ndim, 2)], patches, filters)
+    return as_view(graph.reshape(out, (batch, outputs, *out.shape[3:])))
+
+
+def convolve_transposed(graph: Graph, x: Value, weights: Value, window: Window, groups: int = 1) -> Value:
+    """`weights` are (in, out / groups, *kernel). The padding is cut off the result; it may be negative.
+
+    Outputs that are a stride apart meet the same taps. So one ordinary convolution has a set of channels for
+    each phase of the stride, and a pixel shuffle puts those in place.
+    """
+    inputs, outputs, *kernel = weights.shape
+    axes, strides = len(kernel), window.stride
+    spread = graph.reshape(weights, (inputs, outputs, *(size for taps in kernel for size in (taps, 1))))
+    gaps = [width for gap in window.dilation for width in ((0, 0), (0, gap - 1))]
+    lengths = [taps * gap for taps, gap in zip(kernel, window.dilation, strict=True)]
+    spread = graph.reshape(graph.pad(spread, [(0, 0), (0, 0), *gaps]), (inputs, outputs, *lengths))
+    fill, split, padding, kept = [], [], [], []
+    for size, length, gap, stride, (before, after) in zip(
+        x.shape[2:], lengths, window.dilation, strides, window.padding, strict=True
+    ):
+        span = length - gap + 1
+        taps, end = ceil_div(span, stride), (size - 1) * stride + span - after
+        first = min(before, 0) // stride
+        fill.append((0, taps * stride - length))
+        split += [taps, stride]
+        padding.append((taps - 1 - first, max(ceil_div(end, stride) - size, 0)))
+        kept.append(slice(before - first * stride, end - first * stride))
+    phases = graph.reshape(
+        graph.pad(spread, [(0, 0), (0, 0), *fill]), (groups, inputs // groups, outputs, *split)
+    )
+    phases = sliced(phases, [slice(None)] * 3 + [slice(None, None, -1), slice(None)] * axes)
+    phases = phases.transpose([0, *range(4, phases.ndim, 2), 2, 1, *range(3, phases.ndim, 2)])
+    filters = graph.reshape(phases, (-1, inputs // groups, *split[::2]))
+    filled = math.prod(split) > math.prod(kernel)
+    y: Value = convolve(graph, x, filters, Window([1] * axes, [1] * axes, padding), groups, gaps=filled)
+    batch, _, *space = y.shape
+    y = graph.reshape(y, (batch, groups, *strides, outputs, *space))
+    y = y.transpose([0, 1, 2 + axes, *(at for axis in range(axes) for at in (3 + axes + axis, 2 + axis))])
+    y = graph.reshape(y, (batch, groups * outputs, *np.multiply(space, strides).tolist()))
+    return sliced(y, [slice(None), slice(None), *kept])
+
+
+def matrix_product(graph: Graph, a: Value, b: Value) -> Value:
+    """As NumPy's matmul."""
+    if a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise InputError(f"matrices of the shapes {a.shape} and {b.shape} cannot be multiplied")
+    if b.ndim == 1:
+        return graph.reduce("add", [-1], a, b)
+    if isinstance(b, View) or b.ndim > 2:
+        if a.ndim == 1:
+            return graph.reduce("add", [-2], graph.reshape(a, (-1, 1)), b)
+        return graph.reduce(
+            "add", [-2], graph.reshape(a, (*a.shape, 1)), graph.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+        )
+    pixels = graph.reshape(a, (1, math.prod(a.shape[:-1]), a.shape[-1])).transpose((0, 2, 1))
+    y = convolve(graph, pixels, b.T[:, :, None], Window([1], [1], [(0, 0)]))
+    return graph.reshape(y.transpose((0, 2, 1)), (*a.shape[:-1], b.shape[1]))
+
+
+def _without_padding(x: View, padding: Sequence[tuple[int, int]]) -> tuple[View, Sequence[tuple[int, int]]]:
+    """Moves the zeros around the view into the convolution's own padding, if that is all its padding."""
+    inner, widths = replace(x, bounds=()), list(padding)
+    for coordinate, size in x.bounds:
+        axis = coordinate.order[-1]
+        before, after = -coordinate.offset, x.shape[axis] + coordinate.offset - size
+        alone = sum(map(abs, coordinate.strides)) == coordinate.strides[axis] == 1
+        if x.fill or not alone or axis < 2 or min(before, after) < 0 or inner.shape[axis] != x.shape[axis]:
+            return x, padding
+        inner = inner.walked(axis, before, (size, 1))
+        widths[axis - 2] = widths[axis - 2][0] + before, widths[axis - 2][1] + after
+    return inner, widths

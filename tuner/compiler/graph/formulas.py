@@ -1,0 +1,81 @@
+"""Operators that are short formulas of the graph's operations."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tuner.compiler.graph.builder import Graph, Operand, Value, as_view
+from tuner.kernels.steps.view import View
+
+
+def clip(graph: Graph, x: Value, low: Operand | None, high: Operand | None) -> Value:
+    x = x if low is None else graph.apply("max", x, low)
+    return x if high is None else graph.apply("min", x, high)
+
+
+def hard_sigmoid(graph: Graph, x: Value, slope: float = 1 / 6, offset: float = 0.5) -> Value:
+    return clip(graph, graph.apply("add", graph.apply("mul", x, slope), offset), 0.0, 1.0)
+
+
+def hard_swish(graph: Graph, x: Value) -> View:
+    return graph.apply("mul", x, hard_sigmoid(graph, x))
+
+
+def gelu(graph: Graph, x: Value, *, approximate: bool) -> View:
+    apply = graph.apply
+    if approximate:
+        cubic = apply("add", x, apply("mul", x, x, x, 0.044715))
+        curve = apply("tanh", apply("mul", cubic, math.sqrt(2 / math.pi)))
+    else:
+        curve = apply("erf", apply("mul", x, math.sqrt(0.5)))
+    return apply("mul", x, apply("add", curve, 1.0), 0.5)
+
+
+def divide(graph: Graph, x: Value, by: Value) -> View:
+    """By a constant, it multiplies, unless the reciprocal is past the range of a float."""
+    if isinstance(by, View) or not ((np.abs(by) > 1e-30) & (np.abs(by) < 1e30)).all():
+        return graph.apply("div", x, by)
+    return graph.apply("mul", x, 1 / np.asarray(by, np.float64))
+
+
+def power(graph: Graph, x: Value, exponent: Value) -> Value:
+    """Squares and cubes are products, which take far less time than `pow`."""
+    if (
+        isinstance(exponent, View)
+        or exponent.size > 1
+        or exponent.ndim > x.ndim
+        or exponent.item() not in (2, 3)
+    ):
+        return graph.apply("pow", x, exponent)
+    return graph.apply("mul", *[x] * int(exponent.item()))
+
+
+def reduce_keeping(graph: Graph, operation: str, x: Value, axes: Sequence[int]) -> Value:
+    """Leaves the axes in place, with a size of 1."""
+    axes = [range(x.ndim)[axis] for axis in axes]
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    return graph.reshape(graph.reduce(operation, axes, x) if math.prod(shape) < x.size else x, shape)
+
+
+def mean(graph: Graph, x: Value, axes: Sequence[int], *, keep: bool) -> Value:
+    total = reduce_keeping(graph, "add", x, axes)
+    means = graph.apply("mul", total, total.size / x.size)
+    return means if keep else graph.reshape(means, np.delete(means.shape, axes).tolist())
+
+
+def softmax(graph: Graph, x: Value, axes: Sequence[int]) -> View:
+    """The exponentials are computed twice, which costs less than the launch that would store them."""
+    largest = reduce_keeping(graph, "max", x, axes)
+    once, again = (graph.apply("exp", graph.apply("sub", x, largest)) for _ in range(2))
+    return graph.apply("div", again, reduce_keeping(graph, "add", once, axes))
+
+
+def pad_with_itself(graph: Graph, x: Value, widths: Sequence[tuple[int, int]], mode: str) -> Value:
+    """In one of NumPy's modes that repeat the tensor's own values."""
+    x = graph.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
+    for axis, (before, after) in enumerate(widths):
+        if max(before, after) > 0:
+            inputs = np.pad(np.arange(x.shape[axis]), (max(before, 0), max(after, 0)), mode)  # type: ignore[call-overload]
+            x = graph.take(as_view(x), axis, inputs)
+    return x

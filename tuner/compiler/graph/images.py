@@ -1,0 +1,115 @@
+"""Pooling, resizing and pixel shuffles."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from tuner.compiler.graph.builder import Graph, Value, as_view
+from tuner.compiler.graph.convolutions import Window
+from tuner.errors import InputError
+from tuner.kernels.core.operands import Array
+from tuner.kernels.steps.view import View
+
+
+class Taps(NamedTuple):
+    """For each output along one axis, the inputs that it is made of. Both are (outputs, taps)."""
+
+    inputs: Array
+    weights: Array
+
+
+def max_pool(graph: Graph, x: Value, kernel: Sequence[int], window: Window) -> View:
+    patches = _patches(graph, x, kernel, window, -math.inf)
+    return graph.reduce("max", range(3, patches.ndim, 2), patches)
+
+
+def average_pool(
+    graph: Graph, x: Value, kernel: Sequence[int], window: Window, counted: Sequence[tuple[int, int]]
+) -> View:
+    """`counted` is the part of the padding that counts among a window's values."""
+    patches = _patches(graph, x, kernel, window, 0.0)
+    counts = []
+    for axis, size in enumerate(x.shape[2:]):
+        starts = np.arange(patches.shape[2 + 2 * axis]) * window.stride[axis] - window.padding[axis][0]
+        ends = np.array([[-counted[axis][0]], [size + counted[axis][1]]])
+        first, last = np.clip(-((starts - ends) // window.dilation[axis]), 0, kernel[axis])
+        inside = (last - first).astype(np.float64)
+        counts.append(inside[:1] if np.ptp(inside) == 0 else inside)
+    shares = 1 / np.maximum(reduce(np.multiply.outer, counts), 1)
+    return graph.apply("mul", graph.reduce("add", range(3, patches.ndim, 2), patches), shares)
+
+
+def _patches(graph: Graph, x: Value, kernel: Sequence[int], window: Window, fill: float) -> View:
+    """Slides the window without the taps that lie in the padding at every position."""
+    kept, padding = [], []
+    for size, taps, stride, gap, (before, after) in zip(
+        x.shape[2:], kernel, window.stride, window.dilation, window.padding, strict=True
+    ):
+        reach = (taps - 1) * gap + 1
+        last_start = (before + size + after - reach) // stride * stride
+        if last_start < 0:
+            raise InputError(f"a window of {reach} does not fit the padded input's {before + size + after}")
+        early, late = (max(idle, 0) // gap for idle in (before - last_start, reach - before - size))
+        kept.append(taps - early - late)
+        padding.append((before - early * gap, after - late * gap))
+    return replace(window, padding=padding).slide(graph, x, kept, fill)
+
+
+def resize(graph: Graph, x: Value, axes: Mapping[int, Taps]) -> Value:
+    view, repeats = as_view(x), {}
+    weights: list[Array] = []
+    summed: list[int] = []
+    for axis, (inputs, shares) in sorted(axes.items(), reverse=True):
+        used = shares.any(axis=0)
+        inputs, shares, size = inputs[:, used], shares[:, used], x.shape[axis]
+        if inputs.shape[1] > 1:
+            after = view.ndim - axis - 1
+            view = graph.take(view, axis, inputs)
+            weights.append(shares.reshape(*shares.shape, *[1] * after))
+            summed.append(-after - 1)
+        elif np.array_equal(inputs[:, 0], np.arange(size).repeat(len(inputs) // size)):
+            repeats[axis] = len(inputs) // size
+        else:
+            view = graph.take(view, axis, inputs[:, 0])
+    if summed:
+        view = graph.reduce("add", summed, view, *weights)
+    shape = [size * repeats.get(axis, 1) for axis, size in enumerate(view.shape)]
+    for axis, count in repeats.items():  # from the last axis on
+        view = view.walked(axis, 0, (view.shape[axis], 1), (count, 0))
+    return graph.reshape(view, shape)
+
+
+def nearest(places: Array, size: int) -> Taps:
+    """`places` are whole numbers."""
+    return Taps(np.clip(places, 0, size - 1).astype(np.int64)[:, None], np.ones((len(places), 1)))
+
+
+def interpolated(
+    places: Array, size: int, *, cubic: float | None = None, widen: float = 1.0, inside_only: bool = False
+) -> Taps:
+    """Linear, or by the cubic with that coefficient. A filter that is `widen` times as wide averages too."""
+    reach = math.ceil((1 if cubic is None else 2) * widen)
+    inputs = np.floor(places).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
+    away = np.abs(inputs - places[:, None].astype(np.float64)) / widen
+    weights = np.maximum(1 - away, 0)
+    if cubic is not None:
+        near, far = ((cubic + 2) * away - cubic - 3) * away**2 + 1, cubic * (away - 1) * (away - 2) ** 2
+        weights = np.where(away < 1, near, np.where(away < 2, far, 0))
+    if inside_only:
+        weights *= (inputs >= 0) & (inputs < size)
+    return Taps(np.clip(inputs, 0, size - 1), weights / weights.sum(axis=1, keepdims=True))
+
+
+def depth_to_space(graph: Graph, x: Value, block: int, *, channels_first: bool) -> Value:
+    """With `channels_first`, the pixels of one output channel are neighbouring input channels."""
+    batch, channels, height, width = x.shape
+    depth = channels // block**2
+    if channels_first:
+        x = graph.reshape(x, (batch, depth, block, block, height, width)).transpose((0, 1, 4, 2, 5, 3))
+    else:
+        x = graph.reshape(x, (batch, block, block, depth, height, width)).transpose((0, 3, 4, 1, 5, 2))
+    return graph.reshape(x, (batch, depth, height * block, width * block))

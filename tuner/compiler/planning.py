@@ -1,0 +1,134 @@
+"""From a graph's steps to one plan, in which they share buffers."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tuner.compiler.fusion import fuse, in_memory_order, needed
+from tuner.compiler.graph.builder import Graph
+from tuner.compiler.lowering import LoweredStep, lowered
+from tuner.compiler.memory import Lifetime, most_alive_bytes, share
+from tuner.compiler.pairing import pair
+from tuner.compiler.precision import widened
+from tuner.errors import InputError
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import format_size
+from tuner.kernels.core.operands import Array
+from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Launch, Plan, Role
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import round_up
+from tuner.kernels.steps.code import WIDEST
+from tuner.kernels.steps.model_plan import FLAGS, OWN_CONSTANTS, OWN_FLAG, ModelPlan, StepPlan
+from tuner.kernels.steps.steps import Conv, Step
+from tuner.kernels.steps.view import Storage
+from tuner.table.table import Table
+
+SPARE_ELEMENTS = 64  # after the output of a step that runs alone, where a write past its end shows
+
+
+def final_steps(graph: Graph, target: Target) -> list[Step]:
+    return widened(pair([in_memory_order(step) for step in fuse(needed(graph.steps))], target))
+
+
+def tuned_layers(steps: Sequence[Step]) -> list[Layer]:
+    return [step.source.layer for step in steps if isinstance(step.source, Conv) and not step.before]
+
+
+def unchecked_plan(graph: Graph, table: Table) -> ModelPlan:
+    return plan_model(graph, lowered(final_steps(graph, table.target), table), table.target)
+
+
+def plan_model(graph: Graph, steps: Sequence[LoweredStep], target: Target) -> ModelPlan:
+    """Raises InputError if the plan does not fit the device's memory."""
+    inputs, outputs = (
+        {view.storage: (name, view.shape, view.storage.element) for name, view in views.items()}
+        for views in (graph.inputs, graph.outputs)
+    )
+    plan = _joined(steps, inputs, outputs)
+    largest_bytes = max(buffer.size_bytes for buffer in plan.plan.buffers)
+    if largest_bytes > target.max_buffer_bytes or plan.peak_bytes > target.global_memory_bytes:
+        raise InputError(
+            f"at this size it needs {format_size(plan.peak_bytes)}, and {format_size(largest_bytes)} in one "
+            f"buffer; {target.name} has {format_size(target.global_memory_bytes)} and allows "
+            f"{format_size(target.max_buffer_bytes)}"
+        )
+    return plan
+
+
+def plan_alone(one: LoweredStep) -> ModelPlan:
+    """The step as a model of its own. Its inputs are the tensors that it reads, in their order."""
+    reads, out = enumerate(one.step.reads), one.step.out.storage
+    inputs = {storage: (str(number), (storage.size,), one.elements[storage]) for number, storage in reads}
+    return _joined([one], inputs, {out: ("0", (out.size + SPARE_ELEMENTS,), one.elements[out])})
+
+
+_Ports = Mapping[Storage, tuple[str, tuple[int, ...], str]]  # each one's name, shape and type
+
+
+def _joined(steps: Sequence[LoweredStep], inputs: _Ports, outputs: _Ports) -> ModelPlan:
+    roles: tuple[tuple[Role, _Ports], ...] = (("input", inputs), ("output", outputs))
+    homes: dict[Hashable, Buffer] = {
+        storage: Buffer(f"{role} {name}", role, shape, element)
+        for role, ports in roles
+        for storage, (name, shape, element) in ports.items()
+    }
+    lifetimes: dict[Hashable, Lifetime] = {}
+    for number, own in enumerate(steps):
+        for storage in (one for one in own.launches.tensors.values() if one not in homes):
+            first = lifetimes[storage].first if storage in lifetimes else number
+            lifetimes[storage] = Lifetime(first, number, storage.size * ITEM_BYTES[own.elements[storage]])
+        for buffer in own.launches.plan.buffers:
+            if buffer.role == "workspace" and not buffer.image:
+                lifetimes[number, buffer.name] = Lifetime(number, number, buffer.size_bytes)
+    numbers, sizes_bytes = share(lifetimes)
+    buffers = [Buffer(f"shared {n}", "workspace", (size,), "uint8") for n, size in enumerate(sizes_bytes)]
+    homes |= {key: buffers[number] for key, number in numbers.items()}
+    flags, starts = _flags_and_constants(steps)
+    return ModelPlan(
+        {name: homes[storage] for storage, (name, _, _) in inputs.items()},
+        {name: homes[storage] for storage, (name, _, _) in outputs.items()},
+        tuple(_placed(number, own, homes, flags, starts) for number, own in enumerate(steps)),
+        most_alive_bytes(lifetimes),
+        tuple(dict(own.choice for own in steps if own.choice).values()),
+    )
+
+
+def _flags_and_constants(steps: Sequence[LoweredStep]) -> tuple[Array, dict[int, int]]:
+    """The values of the buffer of flags, and where in it each guarded step's constants start."""
+    pieces, starts = [np.zeros(round_up(1 + len(steps), WIDEST), np.float32)], {}
+    for number, own in enumerate(steps):
+        if any(OWN_FLAG in launch.args for launch in own.launches.plan.run):
+            starts[number] = sum(map(len, pieces))
+            pieces.append(own.launches.values["epilogue"])
+    return np.concatenate(pieces), starts
+
+
+def _placed(
+    number: int, own: LoweredStep, homes: Mapping[Hashable, Buffer], flags: Array, starts: Mapping[int, int]
+) -> StepPlan:
+    """With the model's buffers in the place of the step's own."""
+    plan, tensors, values = own.launches
+    buffers = {name: homes[storage] for name, storage in tensors.items()}
+    for name, array in values.items():
+        buffers[name] = Buffer(f"{number} {name}", "given", array.shape, array.dtype.name)
+    if number in starts:
+        values = {**values, "epilogue": flags}
+        buffers["epilogue"] = Buffer(FLAGS, "given", flags.shape, "float32")
+    for buffer in plan.buffers:
+        # Steps can share an image only if they need one of the same size.
+        shared_image = buffer.image and buffer.role == "workspace"
+        private = replace(buffer, name=f"{buffer.shape if shared_image else number} {buffer.name}")
+        buffers.setdefault(buffer.name, homes.get((number, buffer.name), private))
+    args: dict[str | int, str | int] = {name: one.name for name, one in buffers.items()}
+    args |= {OWN_FLAG: 1 + number, OWN_CONSTANTS: starts.get(number, 0)}
+
+    def renamed(launch: Launch) -> Launch:
+        return replace(launch, args=tuple(args.get(arg, arg) for arg in launch.args))
+
+    plan = Plan(
+        tuple(dict.fromkeys(buffers.values())),
+        tuple(map(renamed, plan.prepare)),
+        tuple(map(renamed, plan.run)),
+    )
+    return StepPlan(own.step.name, own.work, plan, {buffers[name].name: one for name, one in values.items()})

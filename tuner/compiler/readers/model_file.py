@@ -1,0 +1,100 @@
+"""What every format's reader gives."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tuner.compiler.graph.builder import Graph, Value
+from tuner.compiler.readers.input_sizes import OpenShape, format_shape
+from tuner.errors import InputError
+from tuner.files import at
+from tuner.kernels.core.operands import Array
+
+INPUT_ELEMENTS = ("float32", "float16", "uint8", "int8", "int32")
+OUTPUT_ELEMENTS = ("float32", "float16")
+EIGHT_BIT = "it is an 8-bit model, which cannot be run whole"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output, as the file declares it."""
+
+    element: str
+    shape: OpenShape | None
+    operator: str = ""  # the first that reads it, or the one that writes it
+    # The values of such an input decide sizes, as a Reshape's second input does. Each gets a plan of its own.
+    is_setting: bool = False
+
+    def label(self, role: str) -> str:
+        return f"{self.operator}'s {role}" if self.operator else f"the {role}"
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """`build` adds the operators to a graph. It gets the inputs by name, and returns the outputs."""
+
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    build: Callable[[Graph, Mapping[str, Value]], Mapping[str, Value]]
+
+    def __post_init__(self) -> None:
+        odd = [
+            f"{port.label(role)} {name} is {port.element}"
+            for role, ports, known in (
+                ("input", self.inputs, INPUT_ELEMENTS),
+                ("output", self.outputs, OUTPUT_ELEMENTS),
+            )
+            for name, port in ports.items()
+            if port.element not in known and not port.is_setting
+        ]
+        if odd:
+            raise InputError(
+                f"{', '.join(odd)}; inputs may be {', '.join(INPUT_ELEMENTS)}, "
+                f"and outputs {' or '.join(OUTPUT_ELEMENTS)}"
+            )
+
+    @property
+    def dtype(self) -> str:
+        """The least precise type that it may be computed in, unless the user names one."""
+        return "f16" if any(port.element == "float16" for port in self.inputs.values()) else "f32"
+
+    def graph(
+        self, dtype: str | None, shapes: Mapping[str, tuple[int, ...]], settings: Mapping[str, Array]
+    ) -> Graph:
+        """Without a `dtype`, a file with a float16 input has each operation in the type that it states."""
+        graph = Graph(dtype or (None if self.dtype == "f16" else "f32"))
+        for name, shape in shapes.items():
+            with node(graph, name, self.inputs[name].label("input")):
+                graph.input(name, shape, self.inputs[name].element)
+        try:
+            outputs = self.build(graph, {**graph.inputs, **settings})
+        except InputError as error:
+            if chosen := {name: shape for name, shape in shapes.items() if shape != self.inputs[name].shape}:
+                sizes = ", ".join(f"{name}={format_shape(shape)}" for name, shape in chosen.items())
+                raise InputError(
+                    f"{error}. That is with {sizes}, a size that the model may not take"
+                ) from error
+            raise
+        for name, tensor in outputs.items():
+            with node(graph, name, self.outputs[name].label("output")):
+                graph.output(name, tensor, self.outputs[name].element)
+        return graph
+
+
+def refuse(operators: Iterable[str], *, eight_bit: bool = False) -> None:
+    """Raises InputError if there are any such operators."""
+    names = ", ".join(sorted(set(operators)))
+    causes = [EIGHT_BIT] * eight_bit + [f"these operators are not supported: {names}"] * bool(names)
+    if causes:
+        raise InputError("; ".join([*causes, "`tuner sweep` without --whole still tunes its layers"]))
+
+
+@contextmanager
+def node(graph: Graph, name: str, kind: str) -> Iterator[None]:
+    """Names the steps that are made inside, and any fault in the node's operands or attributes."""
+    graph.node = name
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = error if isinstance(error, InputError) else f"it cannot be run as it stands ({error})"
+        raise at(f"{kind} {name}", InputError(cause)) from error

@@ -1,0 +1,145 @@
+"""An ONNX file as a whole model. A node whose inputs are all constant is worked out while it loads."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from tuner.compiler.graph.builder import Graph, Value, as_view
+from tuner.compiler.readers.model_file import ModelFile, Port, node, refuse
+from tuner.compiler.readers.onnx.constants import fold
+from tuner.compiler.readers.onnx.external import load_external
+from tuner.compiler.readers.onnx.layers import damage_reported, parse
+from tuner.compiler.readers.onnx.operators import OPERATORS, WITH_SETTINGS, translate
+from tuner.compiler.readers.onnx.settings import data_if_float, floats_among
+from tuner.compiler.readers.onnx.shapes import (
+    OF_SHAPES,
+    describe_operator,
+    in_order,
+    standard,
+    subgraphs,
+    tensor_of,
+)
+from tuner.errors import InputError
+from tuner.kernels.steps.view import View
+
+_FIRST_OPSET = 9
+_LAST_OPSET = 29  # a later one may change what an operator means, so read its changes before raising this
+# Worked out as constants, these would give every run the same values.
+_RANDOM = (
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+    *("Multinomial", "Bernoulli"),
+)
+_QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer")
+
+
+def read_onnx(data: bytes, path: Path) -> ModelFile:
+    """Weights that are kept in other files are looked for beside `path`."""
+    with damage_reported():
+        model = parse(data, with_weights=True)
+        opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+        nodes = _needed(model)
+        stored = {tensor.name for tensor in model.graph.initializer}  # old models list them as inputs too
+        inputs = {info.name: _port(info, nodes) for info in model.graph.input if info.name not in stored}
+        settings = {name for name, port in inputs.items() if port.is_setting}
+        variable = data_if_float(nodes, settings)
+        _check_operators(nodes, (inputs.keys() - settings) | floats_among(variable, model, opset))
+        _check_opset(opset)
+        in_nodes = [item.t for one in nodes for item in one.attribute if item.HasField("t")]
+        load_external([*model.graph.initializer, *in_nodes], path)
+        constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+        outputs = {info.name: _port(info, nodes) for info in model.graph.output}
+    # Copies of the nodes let go of the file's bytes.
+    own = [NodeProto.FromString(one.SerializeToString()) for one in nodes]
+    return ModelFile(inputs, outputs, partial(_build, own, opset, constants, variable, list(outputs)))
+
+
+def _check_opset(opset: int) -> None:
+    if opset < _FIRST_OPSET:
+        raise InputError(
+            f"its operator set is {opset}, and a whole model needs {_FIRST_OPSET} or later; "
+            "onnx.version_converter converts it"
+        )
+    if opset > _LAST_OPSET:
+        raise InputError(f"its operator set is {opset}, and the newest that tuner knows is {_LAST_OPSET}")
+    if opset > (installed := onnx.defs.onnx_opset_version()):
+        raise InputError(
+            f"its operator set is {opset}, and the newest that the installed onnx knows is {installed}: "
+            "pip install --upgrade onnx"
+        )
+
+
+def _needed(model: ModelProto) -> list[NodeProto]:
+    wanted, kept = {info.name for info in model.graph.output}, []
+    for one in reversed(in_order(model.graph.node)):
+        if wanted.intersection(filter(None, one.output)):
+            wanted.update(one.input)
+            kept.append(one)
+            # An optional output that nothing reads need not be computed.
+            one.output[:] = [name if name in wanted else "" for name in one.output]
+    return kept[::-1]
+
+
+def _port(info: onnx.ValueInfoProto, nodes: Sequence[NodeProto]) -> Port:
+    tensor = tensor_of(info.type)
+    element = "no tensor"
+    if tensor.elem_type:
+        element = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    shape = tensor.shape and tuple(size or None for size in tensor.shape)
+    if writer := next((one for one in nodes if info.name in one.output), None):
+        return Port(element, shape, writer.op_type)
+    readers = [one for one in nodes if info.name in one.input]
+    setting = tensor.elem_type in (TensorProto.INT64, TensorProto.BOOL)
+    setting |= any(info.name in one.input[1:] for one in readers if one.op_type in WITH_SETTINGS)
+    return Port(element, shape, readers[0].op_type if readers else "", setting)
+
+
+def _check_operators(nodes: Sequence[NodeProto], computed: set[str]) -> None:
+    lacking = []
+    for one in nodes:
+        if one.op_type in OF_SHAPES and standard(one):
+            continue
+        on_device = bool(computed.intersection(one.input))
+        known = one.op_type in OPERATORS if on_device else one.op_type not in _RANDOM
+        if not (known and standard(one)) or subgraphs(one):
+            lacking.append(describe_operator(one))
+        if on_device:
+            computed.update(filter(None, one.output))
+    refuse(lacking, eight_bit=any(mark in name for name in lacking for mark in _QUANTISED))
+
+
+def _build(
+    nodes: Sequence[NodeProto],
+    opset: int,
+    constants: Mapping[str, Value],
+    variable: Collection[str],
+    outputs: Sequence[str],
+    graph: Graph,
+    inputs: Mapping[str, Value],
+) -> dict[str, Value]:
+    """The floats among the `variable` tensors are data, although their values are known."""
+    known = {**constants, **inputs}
+    for one in nodes:
+        with node(graph, str(one.name or next(filter(None, one.output))), one.op_type):
+            if missing := [name for name in one.input if name and name not in known]:
+                raise InputError(f"it reads {missing[0]!r}, which nothing defines")
+            results = _results(one, opset, graph, {name: known[name] for name in one.input if name})
+            for name, y in results.items():
+                known[name] = as_view(y) if name in variable and _holds_floats(y) else y
+    if missing := [name for name in outputs if name not in known]:
+        raise InputError(f"nothing defines the output {missing[0]!r}")
+    return {name: known[name] for name in outputs}
+
+
+def _holds_floats(x: Value) -> bool:
+    return not isinstance(x, View) and "float" in x.dtype.name and x.size > 0
+
+
+def _results(one: NodeProto, opset: int, graph: Graph, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+    if one.op_type in OF_SHAPES:
+        inputs = {name: np.broadcast_to(0, tensor.shape) for name, tensor in inputs.items()}
+    arrays = {name: tensor for name, tensor in inputs.items() if not isinstance(tensor, View)}
+    return fold(one, opset, arrays) if len(arrays) == len(inputs) else translate(one, opset, graph, inputs)

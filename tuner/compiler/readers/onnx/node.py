@@ -1,0 +1,63 @@
+"""One ONNX node, as the operators see it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from onnx import NodeProto, helper
+
+from tuner.compiler.graph.builder import Graph, Value
+from tuner.errors import InputError
+from tuner.kernels.core.operands import Array
+from tuner.kernels.steps.view import View
+
+
+class OnnxNode:
+    def __init__(self, proto: NodeProto, opset: int, graph: Graph, inputs: Sequence[Value | None]) -> None:
+        self.opset, self.graph, self._inputs = opset, graph, inputs
+        self.outputs = len(proto.output)
+        self._attributes = {item.name: helper.get_attribute_value(item) for item in proto.attribute}
+
+    @property
+    def x(self) -> Value:
+        return self.input(0)
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [self.input(number) for number in range(len(self._inputs))]
+
+    def input(self, number: int) -> Value:
+        if (found := self.optional(number)) is None:
+            raise InputError(f"it lacks input {number + 1}")
+        return found
+
+    def optional(self, number: int) -> Value | None:
+        return self._inputs[number] if number < len(self._inputs) else None
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        value = self._attributes.get(name, default)
+        return value.decode() if isinstance(value, bytes) else value
+
+    def choice(self, name: str, *options: str) -> str:
+        """Returns an attribute that must be one of the options, of which the first is the default."""
+        value: str = self.attribute(name) or options[0]
+        if value not in options:
+            raise InputError(f"the {name} {value} is not supported")
+        return value
+
+    def axis(self, default: int | None = None) -> int:
+        """Returns the attribute `axis`, counted from the front of the first input."""
+        axis: int = self.attribute("axis", default)
+        if not -self.x.ndim <= axis < self.x.ndim:
+            raise InputError(f"its input has no axis {axis}")
+        return axis % self.x.ndim
+
+    def constant(self, number: int, name: str) -> Array | None:
+        found = self.optional(number)
+        if isinstance(found, View):
+            raise InputError(f"its input `{name}` is computed from the model's data, and must be constant")
+        return found
+
+    def numbers(self, number: int, name: str, default: Any = None) -> Any:
+        """A list that early operator sets have as an attribute, and later ones as an input."""
+        found = self.constant(number, name)
+        return self.attribute(name, default) if found is None else found.ravel().tolist()

@@ -1,0 +1,92 @@
+"""A float TFLite file as a whole model."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from tuner.compiler.graph.builder import Graph, Value
+from tuner.compiler.readers.model_file import ModelFile, Port, node, refuse
+from tuner.compiler.readers.tflite.flatbuffer import FlatGraph, FlatOperator, parse_graphs
+from tuner.compiler.readers.tflite.layers import damage_reported
+from tuner.compiler.readers.tflite.operators import OPERATORS, TfliteNode, activated
+from tuner.compiler.readers.tflite.shapes import constant_outputs
+from tuner.compiler.readers.tflite.weights import stored_values
+from tuner.errors import InputError
+from tuner.kernels.steps.view import View
+
+_QUANTISED = ("int8", "uint8", "int16", "int4")
+_AS_STORED = ("DEQUANTIZE", "DENSIFY")  # of halves and of sparse weights, whose values stay the same
+
+
+def read_tflite(data: bytes) -> ModelFile:
+    """The first graph is the model. Others are the bodies of operators that we lack, or other signatures."""
+    with damage_reported():
+        graph = parse_graphs(data)[0]
+        computed, lacking = set(graph.inputs), []
+        for operator in graph.operators:
+            if operator.kind != "SHAPE" and computed.intersection(operator.inputs):
+                computed.update(operator.outputs)
+                lacking += [operator.kind] * (operator.kind not in OPERATORS)
+        weighted = [one for one in graph.operators if one.kind != "CAST"]
+        eight_bit = any(
+            graph.tensors[at].dtype in _QUANTISED for one in weighted for at in one.inputs if at >= 0
+        )
+        refuse(lacking, eight_bit=eight_bit)
+        inputs, outputs = _named(graph, graph.inputs, "input"), _named(graph, graph.outputs, "output")
+        constants = {at: stored_values(tensor) for at, tensor in enumerate(graph.tensors) if tensor.constant}
+
+    def ports(numbers: Mapping[str, int]) -> dict[str, Port]:
+        return {
+            name: Port(graph.tensors[at].dtype, graph.tensors[at].signature) for name, at in numbers.items()
+        }
+
+    return ModelFile(ports(inputs), ports(outputs), partial(_build, graph, constants, inputs, outputs))
+
+
+def _named(graph: FlatGraph, numbers: Sequence[int], role: str) -> dict[str, int]:
+    named = {graph.tensors[at].name or f"{role}{at}": at for at in numbers}
+    if len(named) < len(set(numbers)):
+        raise InputError(f"two of its {role}s have the same name")
+    return named
+
+
+def _build(
+    source: FlatGraph,
+    constants: Mapping[int, Value],
+    inputs: Mapping[str, int],
+    outputs: Mapping[str, int],
+    graph: Graph,
+    given: Mapping[str, Value],
+) -> dict[str, Value]:
+    known = {**constants, **{inputs[name]: tensor for name, tensor in given.items()}}
+    for number, operator in enumerate(source.operators):
+        with node(graph, source.name_of(operator) or f"number {number}", operator.kind):
+            operands = [known[at] if at >= 0 else None for at in operator.inputs]
+            known.update(zip(operator.outputs, _results(source, operator, graph, operands), strict=True))
+    if missing := [name for name, at in outputs.items() if at not in known]:
+        raise InputError(f"nothing defines the output {missing[0]!r}")
+    return {name: known[at] for name, at in outputs.items()}
+
+
+def _results(
+    source: FlatGraph, operator: FlatOperator, graph: Graph, operands: Sequence[Value | None]
+) -> Sequence[Value]:
+    present = [one for one in operands if one is not None]
+    arrays = [one for one in present if not isinstance(one, View)]
+    written = [source.tensors[at] for at in operator.outputs]
+    if operator.kind == "SHAPE":
+        return [np.array(present[0].shape, written[0].dtype)]
+    if operator.kind == "DEQUANTIZE" and (element := source.tensors[operator.inputs[0]].dtype) != "float16":
+        raise InputError(f"an input of type {element} is not supported")
+    if operator.kind in _AS_STORED and arrays:
+        return [arrays[0].astype(written[0].dtype, copy=False)]
+    if len(arrays) == len(present) and (folded := constant_outputs(operator, arrays, written)):
+        return folded
+    if operator.kind not in OPERATORS:
+        raise InputError("this operator is not supported")
+    if other := {tensor.dtype for tensor in written} - {"float32", "float16"}:
+        raise InputError(f"a result of type {min(other)} is not supported")
+    one = TfliteNode(graph, operator.options, operands, len(written))
+    results = OPERATORS[operator.kind](one)
+    return results if isinstance(results, list) else [activated(one, results)]

@@ -1,0 +1,262 @@
+"""TFLite's operators. Its images are NHWC, so the graph's operations get them transposed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import tflite
+
+from tuner.compiler.graph import formulas, images
+from tuner.compiler.graph.builder import Graph, Value, along, as_view, sliced
+from tuner.compiler.graph.convolutions import Window, convolve, convolve_transposed, matrix_product
+from tuner.compiler.readers.tflite.shapes import subscripts
+from tuner.errors import InputError
+from tuner.kernels.core.layer import same_padding
+from tuner.kernels.steps.view import View
+
+_CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+_CLIPS = {"RELU": (0.0, None), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
+
+
+@dataclass(frozen=True)
+class TfliteNode:
+    graph: Graph
+    options: Any
+    operands: Sequence[Value | None]
+    outputs: int
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [one for one in self.operands if one is not None]
+
+    @property
+    def x(self) -> Value:
+        return self.inputs[0]
+
+    @property
+    def image(self) -> Value:
+        return self.x.transpose(_CHANNELS_FIRST)
+
+    def numbers(self, number: int) -> list[Any]:
+        found = self.inputs[number]
+        if isinstance(found, View):
+            raise InputError(
+                f"its input {number + 1} is computed from the model's data, and must be constant"
+            )
+        return list(found.ravel().tolist())
+
+
+def activated(node: TfliteNode, y: Value) -> Value:
+    """With the activation that the operator's options name, if they have such a field."""
+    code = node.options.FusedActivationFunction() if hasattr(node.options, "FusedActivationFunction") else 0
+    if code == tflite.ActivationFunctionType.TANH:
+        return node.graph.apply("tanh", y)
+    for name, limits in _CLIPS.items():
+        if code == getattr(tflite.ActivationFunctionType, name, None):
+            return formulas.clip(node.graph, y, *limits)
+    if code:
+        raise InputError(f"its activation, number {code}, is not supported")
+    return y
+
+
+def _apply(operation: str, node: TfliteNode) -> Value:
+    return node.graph.apply(operation, *node.inputs)
+
+
+def _clip(limits: tuple[float, float | None], node: TfliteNode) -> Value:
+    return formulas.clip(node.graph, node.x, *limits)
+
+
+def _window(
+    node: TfliteNode, size: Sequence[int], kernel: Sequence[int], dilation: Sequence[int] = (1, 1)
+) -> Window:
+    stride = node.options.StrideH(), node.options.StrideW()
+    same = node.options.Padding() == tflite.Padding.SAME
+    pads = same_padding(size, kernel, stride, dilation) if same else (0, 0, 0, 0)
+    return Window(stride, dilation, [(pads[0], pads[1]), (pads[2], pads[3])])
+
+
+def _with_bias(node: TfliteNode, y: Value, number: int) -> Value:
+    return node.graph.apply("add", y, node.inputs[number]) if number < len(node.inputs) else y
+
+
+def _conv(node: TfliteNode, order: Sequence[int]) -> Value:
+    """`order` puts the weights' axes as (out, in / groups, rows, columns)."""
+    x, weights = node.image, node.inputs[1].transpose(order)
+    dilation = node.options.DilationHFactor(), node.options.DilationWFactor()
+    window = _window(node, x.shape[2:], weights.shape[2:], dilation)
+    y = convolve(node.graph, x, weights, window, x.shape[1] // weights.shape[1])
+    return _with_bias(node, y.transpose(_CHANNELS_LAST), 2)
+
+
+def _transpose_conv(node: TfliteNode) -> Value:
+    """Its padding is that of the convolution which leads from its output to its input."""
+    size, weights, x = node.numbers(0)[1:3], node.inputs[1].transpose((3, 0, 1, 2)), node.inputs[2]
+    window = _window(node, size, weights.shape[2:])
+    padding = [
+        (
+            before,
+            (x.shape[1 + axis] - 1) * window.stride[axis] + weights.shape[2 + axis] - before - size[axis],
+        )
+        for axis, (before, _) in enumerate(window.padding)
+    ]
+    y = convolve_transposed(
+        node.graph, x.transpose(_CHANNELS_FIRST), weights, Window(window.stride, (1, 1), padding)
+    )
+    return _with_bias(node, y.transpose(_CHANNELS_LAST), 3)
+
+
+def _pool(node: TfliteNode, *, average: bool) -> Value:
+    x, kernel = node.image, (node.options.FilterHeight(), node.options.FilterWidth())
+    window = _window(node, x.shape[2:], kernel)
+    if average:
+        return images.average_pool(node.graph, x, kernel, window, [(0, 0)] * 2).transpose(_CHANNELS_LAST)
+    return images.max_pool(node.graph, x, kernel, window).transpose(_CHANNELS_LAST)
+
+
+def _fully_connected(node: TfliteNode) -> Value:
+    weights = node.inputs[1]
+    x = node.x if node.options.KeepNumDims() else node.graph.reshape(node.x, (-1, weights.shape[1]))
+    return _with_bias(node, matrix_product(node.graph, x, weights.transpose((1, 0))), 2)
+
+
+def _batch_matmul(node: TfliteNode) -> Value:
+    a, b = (
+        x.transpose([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if swapped else x
+        for x, swapped in zip(node.inputs, (node.options.AdjX(), node.options.AdjY()), strict=True)
+    )
+    return matrix_product(node.graph, a, b)
+
+
+def _resize(node: TfliteNode, *, linear: bool) -> Value:
+    corners, centres, taps = node.options.AlignCorners(), node.options.HalfPixelCenters(), {}
+    for axis, new in enumerate(node.numbers(1), 1):
+        old = node.x.shape[axis]
+        scale = np.float32((old - 1) / (new - 1) if corners and new > 1 else old / new)
+        places = (np.arange(new, dtype=np.float32) + 0.5 * centres) * scale
+        if linear:
+            taps[axis] = images.interpolated(places - 0.5 * centres, old)
+        else:
+            taps[axis] = images.nearest(np.floor(places + 0.5 * corners), old)
+    return images.resize(node.graph, node.x, taps)
+
+
+def _pad(node: TfliteNode, *, mirror: bool) -> Value:
+    pads = node.numbers(1)
+    widths = list(zip(pads[::2], pads[1::2], strict=True))
+    if mirror:
+        reflects = node.options.Mode() == tflite.MirrorPadMode.REFLECT
+        return formulas.pad_with_itself(node.graph, node.x, widths, "reflect" if reflects else "symmetric")
+    return node.graph.pad(node.x, widths, node.numbers(2)[0] if len(node.inputs) > 2 else 0.0)
+
+
+def _split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    """A size of -1 takes the rest."""
+    sizes = [x.shape[axis] - sum(sizes) - 1 if size < 0 else size for size in sizes]
+    return [
+        along(x, axis, slice(end - size, end)) for size, end in zip(sizes, accumulate(sizes), strict=True)
+    ]
+
+
+def _split_evenly(node: TfliteNode) -> list[Value]:
+    (axis,), x = node.numbers(0), node.inputs[1]
+    return _split(x, axis, [x.shape[axis] // node.outputs] * node.outputs)
+
+
+def _slice(node: TfliteNode) -> Value:
+    bounds = zip(node.numbers(1), node.numbers(2), strict=True)
+    return sliced(node.x, [slice(start, None if size < 0 else start + size) for start, size in bounds])
+
+
+def _strided_slice(node: TfliteNode) -> Value:
+    parts = subscripts(node.options, *map(node.numbers, (1, 2, 3)))
+    shape, slices = np.broadcast_to(False, node.x.shape)[parts].shape, []
+    taking = [part for part in parts if part is not None]
+    for part in taking:
+        if part is ...:
+            slices += [slice(None)] * (node.x.ndim - len(taking) + 1)
+        else:
+            slices.append(part if isinstance(part, slice) else slice(part, part + 1 or None))
+    return node.graph.reshape(sliced(node.x, slices), shape)
+
+
+def _expanded(graph: Graph, x: Value, axis: int) -> Value:
+    return graph.reshape(x, np.expand_dims(np.broadcast_to(False, x.shape), axis).shape)
+
+
+def _pack(node: TfliteNode) -> Value:
+    return node.graph.concatenate(
+        [_expanded(node.graph, x, node.options.Axis()) for x in node.inputs], node.options.Axis()
+    )
+
+
+def _squeeze(node: TfliteNode) -> Value:
+    axes = tuple(node.options.SqueezeDimsAsNumpy()) if node.options.SqueezeDimsLength() else None
+    return node.graph.reshape(node.x, np.broadcast_to(False, node.x.shape).squeeze(axes).shape)
+
+
+def _squared_difference(node: TfliteNode) -> Value:
+    difference = _apply("sub", node)
+    return node.graph.apply("mul", difference, difference)
+
+
+def _softmax(node: TfliteNode) -> Value:
+    beta = node.options.Beta()
+    return formulas.softmax(node.graph, node.x if beta == 1 else node.graph.apply("mul", node.x, beta), [-1])
+
+
+OPERATORS: dict[str, Callable[[TfliteNode], Value | list[Value]]] = {
+    **{name: partial(_apply, name.lower()) for name in ("ADD", "SUB", "MUL", "SQRT", "PRELU", "TANH")},
+    **{name: partial(_clip, limits) for name, limits in _CLIPS.items()},
+    "MAXIMUM": partial(_apply, "max"),
+    "MINIMUM": partial(_apply, "min"),
+    "LOGISTIC": partial(_apply, "sigmoid"),
+    "ADD_N": lambda node: reduce(partial(node.graph.apply, "add"), node.inputs),
+    "DIV": lambda node: formulas.divide(node.graph, *node.inputs),
+    "POW": lambda node: formulas.power(node.graph, *node.inputs),
+    "SQUARE": lambda node: node.graph.apply("mul", node.x, node.x),
+    "SQUARED_DIFFERENCE": _squared_difference,
+    "RSQRT": lambda node: node.graph.apply("div", 1.0, _apply("sqrt", node)),
+    "GELU": lambda node: formulas.gelu(
+        node.graph, node.x, approximate=bool(node.options and node.options.Approximate())
+    ),
+    "LEAKY_RELU": lambda node: node.graph.apply("prelu", node.x, node.options.Alpha()),
+    "HARD_SWISH": lambda node: formulas.hard_swish(node.graph, node.x),
+    "CONV_2D": partial(_conv, order=_CHANNELS_FIRST),
+    "DEPTHWISE_CONV_2D": partial(_conv, order=(3, 0, 1, 2)),
+    "TRANSPOSE_CONV": _transpose_conv,
+    "FULLY_CONNECTED": _fully_connected,
+    "BATCH_MATMUL": _batch_matmul,
+    "MAX_POOL_2D": partial(_pool, average=False),
+    "AVERAGE_POOL_2D": partial(_pool, average=True),
+    "MEAN": lambda node: formulas.mean(node.graph, node.x, node.numbers(1), keep=node.options.KeepDims()),
+    "SOFTMAX": _softmax,
+    "CONCATENATION": lambda node: node.graph.concatenate(node.inputs, node.options.Axis()),
+    "PACK": _pack,
+    "SPLIT": _split_evenly,
+    "SPLIT_V": lambda node: _split(node.x, node.numbers(2)[0], node.numbers(1)),
+    "UNPACK": lambda node: [
+        as_view(node.x).walked(node.options.Axis() % node.x.ndim, at) for at in range(node.outputs)
+    ],
+    "SLICE": _slice,
+    "STRIDED_SLICE": _strided_slice,
+    "PAD": partial(_pad, mirror=False),
+    "PADV2": partial(_pad, mirror=False),
+    "MIRROR_PAD": partial(_pad, mirror=True),
+    "TRANSPOSE": lambda node: node.x.transpose(node.numbers(1)),
+    "RESHAPE": lambda node: node.graph.reshape(
+        node.x, node.numbers(1) if len(node.inputs) > 1 else node.options.NewShapeAsNumpy().tolist()
+    ),
+    "SQUEEZE": _squeeze,
+    "EXPAND_DIMS": lambda node: _expanded(node.graph, node.x, node.numbers(1)[0]),
+    "RESIZE_BILINEAR": partial(_resize, linear=True),
+    "RESIZE_NEAREST_NEIGHBOR": partial(_resize, linear=False),
+    "DEPTH_TO_SPACE": lambda node: images.depth_to_space(
+        node.graph, node.image, node.options.BlockSize(), channels_first=False
+    ).transpose(_CHANNELS_LAST),
+    "CAST": lambda node: node.graph.cast(node.x, "float32"),
+    "DEQUANTIZE": lambda node: node.graph.cast(node.x, "float32"),
+}

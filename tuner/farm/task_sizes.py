@@ -1,0 +1,56 @@
+"""How a kind's layers and time are cut into tasks. Which device runs a task is left to the pool."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from tuner.farm.devices import Kind
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.methods.registry import applies
+from tuner.sweep.settings import Settings
+
+TASKS_PER_DEVICE = 2  # in the pool at once, so that a device has its next one and Dask has some to move
+_BUILDS = {"winograd": 2, "fft": 2}  # about so many of their kernels change in a trial
+_ROUNDS, _SHORTEST_ROUND_S = 3, 120.0
+
+
+def next_portion(kind: Kind, layers: Sequence[Layer], settings: Settings) -> list[Layer]:
+    """Takes waiting layers, the heaviest first. `layers` are all those of the sweep.
+
+    Without a time budget, portions shrink to one light layer, so that the devices end together. With one,
+    they are of equal weight, and layers that have had the fewest turns come first.
+    """
+    timed, share = settings.time_s is not None, TASKS_PER_DEVICE * len(kind.members)
+    kind.waiting.sort(key=lambda layer: (-kind.turns[layer], _weight([layer], settings), layer.operations))
+    room = _weight(layers, settings) / share if timed else _weight(kind.waiting, settings) / (1.5 * share)
+    portion = [kind.waiting.pop()]
+    while kind.waiting and _weight([*portion, kind.waiting[-1]], settings) <= room:
+        portion.append(kind.waiting.pop())
+    return portion
+
+
+def seconds_for(
+    portion: Sequence[Layer], others: Iterable[Layer], kind: Kind, round_s: float, settings: Settings
+) -> float:
+    """A portion's part of a round, in which it and the `others` that are as far behind get a turn."""
+    turns = min(kind.turns[layer] for layer in portion)
+    own = _weight(portion, settings)
+    rest = _weight((one for one in others if kind.turns[one] <= turns), settings)
+    return round_s * min(1.0, len(kind.members) * own / (own + rest))
+
+
+def round_s(settings: Settings) -> float:
+    """A long budget is spent in rounds, so that a device which joins or is lost changes the shares."""
+    return max((settings.time_s or math.inf) / _ROUNDS, _SHORTEST_ROUND_S)
+
+
+def _weight(layers: Iterable[Layer], settings: Settings) -> float:
+    """Under a time budget, what there is to win. Else the builds of one trial of each method."""
+    if settings.time_s is not None:
+        return sum(math.sqrt(layer.count * layer.operations) for layer in layers)
+    return sum(_builds(layer, settings.methods) for layer in layers)
+
+
+@lru_cache(maxsize=4096)
+def _builds(layer: Layer, methods: tuple[str, ...]) -> float:
+    return 0.1 + sum(_BUILDS.get(method, 1) for method in methods if applies(layer, method))
