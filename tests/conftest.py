@@ -30,6 +30,21 @@ def no_own_methods_left():
         registry._OWN.clear()
 
 
+@pytest.fixture(autouse=True)
+def verified_passes(monkeypatch):
+    """The verifier runs on what the reader made, and after each pass."""
+    from tuner.compiler import passes
+    from tuner.compiler.verifier import faults
+
+    def verified(graph, target, stages=passes.stages):
+        assert list(faults(graph.steps)) == [], "after the reader"
+        for name, steps in stages(graph, target):
+            assert list(faults(steps)) == [], f"after {name}"
+            yield name, steps
+
+    monkeypatch.setattr(passes, "stages", verified)
+
+
 @pytest.fixture(scope="session")
 def cpu(own_folders):
     from tuner.device.discovery.self_test import choose_device

@@ -22,9 +22,13 @@ DTYPE_NAMES = {  # what other tools call our types
 _NAMES_IN_A_WARNING = 12
 
 
+class NoConvolution(InputError):
+    """A source is sound, but has no layer to tune."""
+
+
 @dataclass(frozen=True)
 class OtherType:
-    """A layer in a type that we have no kernels for. It is tuned only under another type."""
+    """We have no kernels for this layer's type, so it is tuned only under another type."""
 
     layer: Layer
     dtype: str
@@ -45,7 +49,7 @@ def note(message: str) -> None:
 
 
 def gather(name: str, entries: Iterable[Entry], *, retyped: bool = False) -> Network:
-    """Sort entries into layers and skipped convolutions, and warn of the latter.
+    """Sorts entries into layers and skipped convolutions, and warns of the latter.
 
     `retyped` says that the caller replaces every type, so that no layer is lost for its own.
     """
@@ -61,7 +65,7 @@ def gather(name: str, entries: Iterable[Entry], *, retyped: bool = False) -> Net
             reason = f"a layer of type {entry.dtype} (--dtype tunes the shape in one of ours)"
             skipped.append(Skipped(entry.layer.label, reason, entry.layer.count))
     if not layers:
-        raise InputError("; ".join(["no convolution to tune", *_by_reason(skipped)]))
+        raise NoConvolution("; ".join(["no convolution to tune", *_by_reason(skipped)]))
     for line in _by_reason(skipped):
         note(f"{name}: {line}")
     return Network(name, tuple(layers), tuple(skipped))

@@ -45,12 +45,6 @@ def extended(code: Program, defines: Defines, text: str) -> Program:
     return replace(code, source=macros(defines) + code.source + text)
 
 
-def defined(code: Program, name: str) -> int:
-    """The number that Python gave a macro, or 0."""
-    found = re.search(rf"^#define {name} (\d+)$", code.source, re.MULTILINE)
-    return int(found[1]) if found else 0
-
-
 def macros(defines: Defines) -> str:
     return "".join(f"#define {name} {v if isinstance(v, str) else int(v)}\n" for name, v in defines.items())
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tuner.errors import InputError
+from tuner.kernels.core.epilogue import Epilogue, layer_defines
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Buffer, Role
 from tuner.kernels.core.source import C_TYPES, HEADER_WORDS
@@ -69,6 +70,7 @@ class LayerTensors:
     layer: Layer
     input: Tensor
     output: Tensor
+    epilogue: Epilogue
 
     @classmethod
     def of(
@@ -78,7 +80,10 @@ class LayerTensors:
         source = Axes(layer.batch, layer.height, layer.width, layer.groups, layer.group_in_channels)
         result = Axes(layer.batch, layer.out_height, layer.out_width, layer.groups, layer.group_out_channels)
         return cls(
-            layer, _image("input", layer, source, input_pitch), _image("output", layer, result, output_pitch)
+            layer,
+            _image("input", layer, source, input_pitch),
+            _image("output", layer, result, output_pitch),
+            Epilogue(layer_defines(layer)),
         )
 
     @property
@@ -112,17 +117,6 @@ class LayerTensors:
         for name, (y, x) in pairs.items():
             values |= {f"{name}_Y": y, f"{name}_X": x}
         return values
-
-    def epilogue_defines(self) -> dict[str, int | str]:
-        activation = self.layer.activation
-        return {
-            "FINISH": True,
-            "ALL_CHANNELS": self.layer.out_channels,
-            "BIAS": self.layer.bias,
-            "SLOPES": activation in ("leaky_relu", "prelu"),
-            "RELU": activation in ("relu", "relu6"),
-            "RELU6": activation == "relu6",
-        }
 
 
 def matrices(name: str, element: str, count: int, rows: int, columns: int, *, planar: bool) -> Tensor:

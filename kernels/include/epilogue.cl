@@ -10,7 +10,7 @@
 // SLOPES          negative values are scaled by their channel's slope (leaky_relu and prelu)
 // RELU, RELU6     values are clamped below at 0, and above at 6; relu6 sets both
 //
-// In a whole model, a generated formula takes the place of the bias and the activation (operators/launches.py).
+// In a whole model, a generated formula takes the place of the bias and the activation (steps/convolution/epilogue.py).
 // FUSED         this is such a program, and `epilogue` stands for all the buffers that the formula reads
 // FUSED_WIDTH   elements that the formula takes at once; it divides WRITE_WIDTH
 // FUSED_ORIGIN  the formula must know where a run is, so the last of those buffers is the output's start

@@ -43,7 +43,7 @@ class Parts:
         out, items, tiles = product.out.buffer.name, self.items, self.tiles
 
         def multiply(*written: str) -> Launch:
-            args = (*written, product.lhs.buffer.name, "packed", "epilogue")
+            args = (*written, product.lhs.buffer.name, "packed", *product.epilogue.arguments)
             sizes = self.launched or (tiles * self.split, items)
             return Launch(
                 "gemm", code, kernel, args, *sizes, product.operations, unit=unit, divisible=not self.launched
@@ -58,7 +58,14 @@ class Parts:
             clear = Launch("clear", code, "clear_arrivals", ("arrived", count), ceil_div(count, items), items)
             arrived = Buffer("arrived", "prepared", (count,), "int32")
             return Plan((partial, arrived), (clear,), (multiply(out, "partial", "arrived"),))
-        add = Launch("gemm.sum", code, "sum_parts", (out, "partial", "epilogue"), tiles * self.runs, items)
+        add = Launch(
+            "gemm.sum",
+            code,
+            "sum_parts",
+            (out, "partial", *product.epilogue.arguments),
+            tiles * self.runs,
+            items,
+        )
         return Plan((partial,), run=(multiply("partial"), add))
 
 

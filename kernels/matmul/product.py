@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tuner.kernels.core.epilogue import NO_EPILOGUE, Epilogue
 from tuner.kernels.core.source import C_TYPES, arithmetic
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
@@ -25,14 +26,12 @@ class Product:
     weights: Weights
     out: Tensor
     window: Mapping[str, int | str] = field(default_factory=lambda: _ONE_TAP)
-    epilogue: Mapping[str, int | str] = field(default_factory=lambda: {"FINISH": False})
+    epilogue: Epilogue = NO_EPILOGUE
 
     @classmethod
     def in_place(cls, task: LayerTensors) -> "Product":
         """The whole convolution, read straight from its input."""
-        return cls(
-            task.input, Weights.given(task), task.output, task.window_defines(), task.epilogue_defines()
-        )
+        return cls(task.input, Weights.given(task), task.output, task.window_defines(), task.epilogue)
 
     @property
     def taps(self) -> int:
@@ -77,7 +76,7 @@ class Product:
             **self.lhs.defines("IN"),
             **self.out.defines("OUT"),
             **self.window,
-            **self.epilogue,
+            **self.epilogue.defines,
             "IN_PLANAR": self.lhs.planar,
             "RHS_TYPE": C_TYPES[self.rhs_element],
             "WRITE_CHANNELS": not self.out.planar,

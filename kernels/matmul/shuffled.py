@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from tuner.kernels.core.method import work_group_bound
 from tuner.kernels.core.plan import Launch, Plan
-from tuner.kernels.core.source import program
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
@@ -43,7 +42,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     block_n, pitch = params["n0"] * lanes, ceil_div(product.lhs.size.channel, lanes) * lanes
     defines = product.defines(params) | {"ITEMS": items, "WRITE_WIDTH": 1}
     defines |= {name.upper(): params[name] for name in ("lanes", "m0", "n0", "subgroups")}
-    code = program(target, defines, "matmul/operand.cl", "matmul/shuffled.cl")
+    code = product.epilogue.program(target, defines, "matmul/operand.cl", "matmul/shuffled.cl")
     blocks_n = ceil_div(product.columns, block_n)
     digits = [
         PackedAxis(Axis.GROUP, product.groups),
@@ -52,6 +51,6 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         PackedAxis(Axis.COLUMN, block_n),
     ]
     count = product.groups * blocks_n * ceil_div(product.rows, params["m0"] * params["subgroups"])
-    args = (product.out.buffer.name, product.lhs.buffer.name, "packed", "epilogue")
+    args = (product.out.buffer.name, product.lhs.buffer.name, "packed", *product.epilogue.arguments)
     launch = Launch("gemm", code, "gemm_shuffled", args, count, items, product.operations)
     return pack(product.weights, digits, product.tap_pitch(pitch), "float32", target) + Plan(run=(launch,))

@@ -2,10 +2,12 @@
 
 import hashlib
 import math
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from tuner.errors import NotApplicable, Status
+from tuner.kernels.core.epilogue import Epilogue
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import format_size
 from tuner.kernels.core.plan import Plan
@@ -27,11 +29,13 @@ def make_plan(
     *,
     input_pitch: int | None = None,
     output_pitch: int | None = None,
+    epilogue: Epilogue | None = None,
 ) -> Plan:
     """Pitches are in elements. Raises NotApplicable if the layer, the parameters or the sizes rule it out."""
     if reason := bare_space(layer, method, target).violation(params):
         raise NotApplicable(method, "parameters", reason)
     task = LayerTensors.of(layer, input_pitch, output_pitch)
+    task = replace(task, epilogue=epilogue or task.epilogue)
     plan = Plan(task.buffers) + find_method(method, target.library).plan(task, params, target)
     _check_sizes(layer, plan, method, target)
     return in_short_launches(plan, target)

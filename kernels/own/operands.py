@@ -32,7 +32,7 @@ def half_bias(task: LayerTensors, target: Target) -> Plan:
 
 def activation(task: LayerTensors, target: Target) -> Plan:
     defines = {
-        **task.epilogue_defines(),
+        **task.epilogue.defines,
         "BIAS": False,
         "OUT_TYPE": C_TYPES[task.element],
         "OUT_STRIDE_C": task.output.stride.channel,

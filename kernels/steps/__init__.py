@@ -1,1 +1,1 @@
-"""The steps of a whole model, and the kernels that are generated for them."""
+"""The steps that a model is made of, and a folder for each kind of step with its kernel and its reference."""

@@ -15,9 +15,13 @@ from enum import IntEnum
 import numpy as np
 
 from tuner.kernels.core.operands import Array
-from tuner.kernels.core.source import C_TYPES, float_literal
+from tuner.kernels.core.plan import Program
+from tuner.kernels.core.source import C_TYPES, Defines, arithmetic, extended, float_literal, program
+from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import round_up
-from tuner.kernels.steps.steps import OPERATIONS, Apply, Formula
+from tuner.kernels.steps.formula import Apply, Formula
+from tuner.kernels.steps.model_plan import OWN_CONSTANTS, OWN_FLAG
+from tuner.kernels.steps.operations import OPERATIONS
 from tuner.kernels.steps.view import Digit, Index, Storage, View
 
 LARGEST_HALF = 65504.0
@@ -26,33 +30,55 @@ _READS = {"float": "GLOBAL_VEC(float, {0}, {1})", "half": "WIDEN({0}, READ(half,
 
 
 class Unfit(IntEnum):
-    """What a guard writes into its step's flag."""
+    """A guard writes one of these into its step's flag."""
 
     TOO_LARGE = 1  # for a half
     NOT_A_NUMBER = 2  # in a step that can make one out of good values
 
 
 class Code:
-    """The generated part of one kernel. `elements` has the type of each tensor that is in memory."""
+    """Collects the generated part of one kernel. `elements` has the type of each tensor that is in memory."""
 
     def __init__(self, elements: Mapping[Storage, str]) -> None:
         self._elements = elements
         self._constants: dict[Storage, int] = {}  # where each starts in the buffer `constants`
         self._length = 0
-        self.tensors: list[Storage] = []  # the other buffers, in the order of their arguments
+        self._names: dict[Storage, str] = {}  # of the other buffers, in the order of their arguments
         self.guarded = False  # the kernel's constants then follow the flags
         self.text = ""
+
+    @property
+    def tensors(self) -> dict[str, Storage]:
+        return {name: storage for storage, name in self._names.items()}
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """Returns what a launch passes for TENSORS. The buffer of constants is called `epilogue` there."""
+        return "epilogue", *self._names.values(), *[OWN_FLAG, OWN_CONSTANTS] * self.guarded
+
+    def program(self, target: Target, defines: Defines, file: str) -> Program:
+        """Returns the kernel in that file, followed by the functions."""
+        return extended(
+            program(target, {**arithmetic("float32"), **defines}, file), self.defines(), self.text
+        )
 
     def function(
         self, name: str, formula: Formula, width: int, *, result: Storage | None = None, tap_axes: int = 0
     ) -> None:
-        """`name(result, at, tap, tensors)`. The argument `result` stands for the views of that storage."""
+        """Adds `name(result, at, tap, tensors)`. Its `result` stands for the views of that storage."""
         self._function(name, formula, {result: "result"}, _Positions(width, tap_axes))
 
     def convolution_function(
-        self, name: str, formula: Formula, width: int, result: Storage, channels: int, *, half_sums: bool
+        self,
+        name: str,
+        formula: Formula,
+        width: int,
+        result: Storage | None,
+        channels: int,
+        *,
+        half_sums: bool,
     ) -> bool:
-        """The same with `channel` for `tap`, which lets the compiler share reads. Says if `at` is needed.
+        """Adds one with `channel` for `tap`, so that reads can be shared. Says whether it needs `at`.
 
         With `half_sums`, a sum that overflowed becomes NaN, which the formula keeps for a guard to find.
         """
@@ -63,7 +89,7 @@ class Code:
         return positions.uses_at
 
     def store(self, name: str, out: View, width: int, *, guard_nan: bool = False) -> None:
-        """`name(out, values, at, tensors)`. Halves are guarded, except in an output that is float16."""
+        """Adds `name(out, values, at, tensors)`. Halves are guarded, except in an output that is float16."""
         kind, positions = C_TYPES[self._elements[out.storage]], _Positions(width)
         offset, stride = positions.offset(out.index), positions.lane_stride(out.index)
         if positions.is_vector(out.index):
@@ -88,8 +114,10 @@ class Code:
 
     def defines(self, *more: tuple[str, str]) -> dict[str, str]:
         """`more` are further arguments, each as its type and its name."""
-        kinds = (C_TYPES[self._elements[storage]] for storage in self.tensors)
-        own = [(f"__global const {kind} *restrict", f"tensor{number}") for number, kind in enumerate(kinds)]
+        own = [
+            (f"__global const {C_TYPES[self._elements[of]]} *restrict", name)
+            for of, name in self._names.items()
+        ]
         arguments = [(f"__global {'' if self.guarded else 'const '}float *restrict", "constants"), *own]
         arguments += [("int", "own_flag"), ("int", "own_constants")] * self.guarded + list(more)
         return {
@@ -111,7 +139,7 @@ class Code:
         kind, lines = f"float{positions.width}", []
         for number, term in enumerate(formula.terms):
             if isinstance(term, Apply):
-                value = OPERATIONS[term.operation].format(*(f"term{operand}" for operand in term.operands))
+                value = OPERATIONS[term.operation].c.format(*(f"term{operand}" for operand in term.operands))
             elif isinstance(term, View):
                 value = given.get(term.storage) or self._read(term, positions)
             else:
@@ -143,9 +171,7 @@ class Code:
 
     def _pointer(self, storage: Storage) -> str:
         if storage.values is None:
-            if storage not in self.tensors:
-                self.tensors.append(storage)
-            return f"tensor{self.tensors.index(storage)}"
+            return self._names.setdefault(storage, f"tensor{len(self._names)}")
         if storage not in self._constants:
             self._constants[storage] = self._length
             self._length += round_up(storage.size, WIDEST)
@@ -153,7 +179,7 @@ class Code:
 
 
 def widest(most: int, views: Iterable[View], tap_axes: int = 0) -> int:
-    """The widest vector, up to `most`, whose lanes are evenly spaced in each view, and padded alike."""
+    """Returns the widest vector, up to `most`, whose lanes each view spaces evenly and pads alike."""
     numbers = [most]
     for view in views:
         for index in view.indexes():
@@ -204,7 +230,7 @@ def _first_digit(index: Index, tap_axes: int) -> Digit:
 
 
 def _alignment(index: Index, tap_axes: int) -> int:
-    """What divides the offset wherever the first digit starts."""
+    """Returns what divides the offset wherever the first digit starts."""
     positions, taps = _split(index, tap_axes)
     return math.gcd(WIDEST, index.offset, *(digit.stride for digit in positions.digits()[1:] + taps.digits()))
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from tuner.kernels.core.operands import Array
 
 Shape = tuple[int, ...]
@@ -24,7 +26,7 @@ class Storage:
 
 
 class Digit(NamedTuple):
-    """Axes that act as one: `size` positions, `place` apart in a count, and `stride` in memory."""
+    """A digit is axes that act as one: `size` positions, `place` apart in a count, and `stride` in memory."""
 
     place: int
     size: int
@@ -33,7 +35,7 @@ class Digit(NamedTuple):
 
 @dataclass(frozen=True)
 class Index:
-    """For each position in `shape`, the offset plus each coordinate times its stride."""
+    """Gives each position in `shape` the offset plus each coordinate times its stride."""
 
     shape: Shape
     strides: tuple[int, ...]
@@ -45,7 +47,7 @@ class Index:
 
     @classmethod
     def dense(cls, shape: Sequence[int], order: Sequence[int] | None = None) -> "Index":
-        """Without gaps. `order` lists the axes as they lie in memory, the slowest first."""
+        """Leaves no gaps. `order` lists the axes as they lie in memory, the slowest first."""
         strides, stride = [0] * len(shape), 1
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis] = stride
@@ -58,11 +60,16 @@ class Index:
 
     @property
     def order(self) -> list[int]:
-        """The axes as they lie in memory, the slowest first."""
+        """Lists the axes as they lie in memory, the slowest first."""
         return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]) or -math.inf)
 
+    def printed(self) -> str:
+        """Gives each axis as its size and its stride, and then any offset."""
+        axes = ", ".join(f"{size}:{stride}" for size, stride in zip(self.shape, self.strides, strict=True))
+        return f"{axes} {self.offset:+}" if self.offset else axes
+
     def fills(self, storage: Storage) -> bool:
-        """Whether it reaches each element exactly once, and every axis runs forwards."""
+        """Says whether it reaches each element exactly once, and every axis runs forwards."""
         return self.size == storage.size and self == Index.dense(self.shape, self.order)
 
     def transposed(self, axes: Sequence[int]) -> "Index":
@@ -81,7 +88,7 @@ class Index:
         )
 
     def digits(self) -> list[Digit]:
-        """The last axis first."""
+        """Lists the digits, from the last axis on."""
         found: list[Digit] = []
         place = 1
         for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
@@ -93,9 +100,9 @@ class Index:
         return found
 
     def through(self, layout: "Index", wanted: "Index") -> "Index | None":
-        """This index at the positions that `wanted` picks, if the positions are stored as the dense `layout`.
+        """Returns this index at the positions that `wanted` picks, if they are stored as the dense `layout`.
 
-        None if strides cannot express that. A reshape is the simplest case.
+        It returns None if strides cannot express that. A reshape is the simplest case.
         """
         digits = self.transposed(layout.order).digits()
         first = [wanted.offset // digit.place % digit.size for digit in digits]
@@ -141,6 +148,12 @@ class View:
     def new(cls, shape: Sequence[int], order: Sequence[int] | None = None, element: str = "") -> "View":
         return cls(Storage(math.prod(shape), element=element), Index.dense(shape, order))
 
+    @classmethod
+    def constant(cls, values: Array, order: Sequence[int] | None = None) -> "View":
+        """Lays the values out in this `order` of their axes."""
+        flat = np.asarray(values, np.float32).transpose(order or range(values.ndim)).ravel()
+        return cls(Storage(flat.size, values=flat), Index.dense(values.shape, order))
+
     @property
     def shape(self) -> Shape:
         return self.index.shape
@@ -159,7 +172,7 @@ class View:
 
     @property
     def whole(self) -> bool:
-        """Whether it shows each element of its storage exactly once."""
+        """Says whether it shows each element of its storage exactly once."""
         return self.plain and self.index.fills(self.storage)
 
     def indexes(self) -> Iterator[Index]:
@@ -183,6 +196,28 @@ class View:
 
     def walked(self, axis: int, start: int, *walks: tuple[int, int]) -> "View":
         return self.moved(lambda index: index.walked(axis, start, *walks))
+
+    def padded(self, widths: Sequence[tuple[int, int]], fill: float) -> "View":
+        """Takes (before, after) for each axis. It must have no lookups, and no padding of another value."""
+        view = self
+        for axis, (before, after) in enumerate(widths):
+            if before or after:
+                size, strides = self.shape[axis], tuple(int(other == axis) for other in range(self.ndim))
+                view = view.walked(axis, -before, (before + size + after, 1))
+                edge = Edge(Index(view.shape, strides, -before), size)
+                view = replace(view, bounds=(*view.bounds, edge), fill=fill)
+        return view
+
+    def printed(self, name: Callable[[Storage], str]) -> str:
+        """A view that goes through its storage in order is shown as the storage's name alone."""
+        if self.whole and self.index == Index.dense(self.shape):
+            return name(self.storage)
+        parts = [self.index.printed()]
+        parts += [
+            f"plus {stride} * {name(table)}[{entry.printed()}]" for table, entry, stride in self.lookups
+        ]
+        parts += [f"{self.fill:g} unless 0 <= [{at.printed()}] < {size}" for at, size in self.bounds]
+        return f"{name(self.storage)}[{'; '.join(parts)}]"
 
     def through(self, layout: Index, wanted: Index) -> "View | None":
         """See `Index.through`."""

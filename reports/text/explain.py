@@ -76,6 +76,10 @@ def explain(
 def explanation(explained: Data, layers: Sequence[Layer], label: Labeller, *, asked: bool) -> Iterator[Block]:
     """`layers` are those that were explained, and `asked` is whether the user chose them."""
     pairs = list(zip(explained["layers"], map(label, layers), strict=True))
+    for model in explained["models"]:
+        yield from _model_blocks(model)
+    if not layers:
+        return
     if asked or len(layers) <= _IN_FULL:
         yield f"Each method's default plan, for this device: {explained['device']}."
         for data, name in pairs:
@@ -90,6 +94,17 @@ def explanation(explained: Data, layers: Sequence[Layer], label: Labeller, *, as
     )
     yield Grid(titles[:columns], "<" * columns, [row[:columns] for row in rows])
     yield "Add --layer TEXT or --top N for each method's plan, or the reason why it does not apply."
+
+
+def _model_blocks(model: Data) -> Iterator[Block]:
+    if model["refusal"]:
+        yield f"{model['name']} has no steps, since it cannot be run whole: {model['refusal']}."
+        return
+    yield Heading(f"{model['name']}: {counted(len(model['steps']), 'step')} on {model['device']}")
+    for number, step in enumerate(model["steps"], 1):
+        made_by = ", ".join(step["passes"]) or "the reader"
+        lines = [*step["lines"], f"made by {made_by}"]
+        yield Grid([str(number), f"{step['name']}: {step['work']}"], "><", [("", line) for line in lines])
 
 
 def _in_brief(data: Data) -> tuple[str, str, str]:

@@ -10,7 +10,6 @@ from tests.kernels.test_features import H100, check
 from tests.layers import random_layer
 from tuner import Layer, read_layers
 from tuner.kernels.core.layer import DTYPES, LAYOUTS
-from tuner.kernels.core.source import defined
 from tuner.kernels.matmul import wgmma
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
@@ -18,6 +17,10 @@ from tuner.kernels.probes import features
 
 SMALL = {"warpgroups": 1, "frags_m": 1, "frags_n": 2, "parts": 1, "buffers": 2, "batch": 1, "tf32": 0}
 SMALL |= {"rounds": 1, "chunk": 2, "step_taps": 1, "stagger": 0}
+
+
+def defined(program, name):
+    return int(re.search(rf"^#define {name} (\d+)$", program.source, re.MULTILINE)[1])
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tests.layers import KINDS, error_limit, random_case
 from tests.model.graphs import Net, assert_close
 from tests.own.kernels import reordering
 from tuner import Layer, Table
-from tuner.compiler import pairing
+from tuner.compiler.passes import pair_steps
 from tuner.compiler.planning import unchecked_plan
 from tuner.compiler.readers.formats import open_model
 from tuner.device.listing import candidates
@@ -44,7 +44,7 @@ def cases(count):
 
 def run_a_model():
     """With a fused residual, two steps in one launch, and a reduction."""
-    net, pairing.most_us = Net(), lambda _: math.inf
+    net, pair_steps.most_us = Net(), lambda _: math.inf
     x = net.conv(net.input(1, 3, 5, 3), 6)
     y = net.add("Softmax", net.conv(net.conv(net.add("Add", x, net.conv(x, 6, 1)), 6, groups=6), 5, 1))
     with tempfile.TemporaryDirectory() as folder:

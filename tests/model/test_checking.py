@@ -11,13 +11,13 @@ import pytest
 from tests.model.graphs import Net, assert_close, random_net
 from tests.runtime.native import quick_cpu
 from tuner import Model, Table
-from tuner.compiler import pairing
-from tuner.compiler.interpreter import estimate, interpret
+from tuner.compiler.interpreter import interpret
 from tuner.compiler.lowering import lowered
-from tuner.compiler.plainer import plainer
-from tuner.compiler.planning import SPARE_ELEMENTS, final_steps, plan_alone, unchecked_plan
+from tuner.compiler.passes import final_steps, pair_steps
+from tuner.compiler.planning import SPARE_ELEMENTS, plan_alone, unchecked_plan
 from tuner.compiler.precision import widened
 from tuner.compiler.readers.formats import open_model
+from tuner.compiler.verifier import faults
 from tuner.device.measure.measurer import Sampled
 from tuner.errors import Fault, Status
 from tuner.kernels.core.limits import Limits
@@ -148,12 +148,17 @@ def graphs(folder, seeds, dtype="f32"):
         )
 
 
+def plainer(step):
+    return step.source.plainer(step)
+
+
 def test_every_plainer_form_means_the_same_and_can_be_planned(tmp_path, monkeypatch):
-    monkeypatch.setattr(pairing, "_MOST_US", np.inf)
+    monkeypatch.setattr(pair_steps, "_MOST_US", np.inf)
     for net, outputs, graph in graphs(tmp_path, range(12), "f16"):
         steps, rounds = final_steps(graph, Target()), 0
         while any(map(plainer, steps)):
             steps, rounds = widened([one for step in steps for one in plainer(step) or [step]]), rounds + 1
+            assert not list(faults(steps))
             assert all(plan_alone(one).plan.run for one in lowered(steps, Table()))
             for name, y in zip(outputs, interpret(graph, steps, net.feed), strict=True):
                 assert_close(y, net.values[name], 1e-4)
@@ -166,8 +171,8 @@ def test_the_check_passes_rounding_and_fails_a_few_per_cent(tmp_path):
         for one in lowered(final_steps(graph, Target()), Table()):
             step, check = one.step, StepCheck(one.step, list(plan_alone(one).inputs.values()))
             given = dict(zip(step.reads, check.patterns, strict=True))
-            exact, _ = estimate(
-                step, np.arange(step.out.size), lambda key, at, given=given: given[key][at], Limits()
+            exact, _ = step.estimate(
+                np.arange(step.out.size), lambda key, at, given=given: given[key][at], Limits()
             )
             unwritten = step.out.storage.size + SPARE_ELEMENTS - step.out.size
             check.judge(Sampled(exact.astype(np.float32), unwritten), Limits())

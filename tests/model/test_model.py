@@ -12,8 +12,9 @@ from tests.kernels.emulation import SMALL_TILE, emulated
 from tests.model.graphs import Net, assert_close, expected
 from tuner import Choice, InputError, Model, Table
 from tuner.cli.models.variants import read_variants
-from tuner.compiler import pairing, planning
+from tuner.compiler import planning
 from tuner.compiler.interpreter import interpret
+from tuner.compiler.passes import final_steps, pair_steps
 from tuner.compiler.planning import unchecked_plan
 from tuner.compiler.readers.formats import open_model
 from tuner.device.opencl.loaded_model import LoadedModel, has_lost
@@ -39,7 +40,7 @@ def test_matrix_units_add_a_residual_at_the_edges_of_their_tiles(executor, tmp_p
     x = net.add("Transpose", net.input(1, 5, 5, 24), perm=[0, 3, 1, 2])
     y = net.add("Softmax", net.add("Relu", net.add("Add", net.conv(x, 24, 1), x)), axis=1)
     graph = open_model(net.save(tmp_path, y)).graph("f16", {"x": (1, 5, 5, 24)}, {})
-    steps = planning.final_steps(graph, target)
+    steps = final_steps(graph, target)
     (layer,) = planning.tuned_layers(steps)
     params = make_space(layer, "gemm", target).nearest(SMALL_TILE | {"form": form})
     plan = unchecked_plan(graph, Table(target, measured={layer: [Choice(method="gemm", params=params)]}))
@@ -50,7 +51,7 @@ def test_matrix_units_add_a_residual_at_the_edges_of_their_tiles(executor, tmp_p
 
 @pytest.mark.slow
 def test_pairs_of_steps_in_one_launch_match_onnx_runtime(tmp_path, monkeypatch):
-    monkeypatch.setattr(pairing, "most_us", lambda _: np.inf)
+    monkeypatch.setattr(pair_steps, "most_us", lambda _: np.inf)
     net = Net()
     x = net.conv(net.add("Relu", net.conv(net.input(2, 12, 7, 5), 12, groups=12, strides=[2, 1])), 20, 1)
     gate = net.conv(net.add("Relu", net.conv(net.add("GlobalAveragePool", x), 6, 1)), 20, 1)

@@ -8,7 +8,8 @@ from onnx import TensorProto
 
 from tests.model.graphs import Net, assert_close, expected
 from tuner import Choice, InputError, Model, Table
-from tuner.compiler.planning import final_steps, tuned_layers
+from tuner.compiler.passes import final_steps
+from tuner.compiler.planning import tuned_layers
 from tuner.compiler.precision import stored_elements, unfit_steps
 from tuner.compiler.readers.formats import open_model
 from tuner.kernels.core.limits import Limits
@@ -104,6 +105,18 @@ def test_weights_that_a_half_cannot_hold_lose_nothing(tmp_path, caplog, scale):
     assert not kept(caplog)
     (layer,) = tuned_layers(steps_of(net, tmp_path, y, "f16"))
     assert (layer.dtype == "f16") == (np.ptp(scale) > 0)
+
+
+@pytest.mark.slow
+def test_tiny_weights_of_some_input_channels_lose_nothing(tmp_path):
+    net, sizes = Net(), np.array([1, 1, 1e-6, 1e-9], np.float32).reshape(4, 1, 1)
+    y = net.add("Conv", net.input(1, 4, 6, 6), net.weights(8, 4, 3, 3) * sizes)
+    path = net.save(tmp_path, y)
+    model = Model(path, dtype="f16", device="cpu")
+    for channel in range(4):
+        feed = {"x": net.feed["x"] * (np.arange(4) == channel).reshape(4, 1, 1)}
+        assert relative_error(model(feed["x"]), expected(path, feed)[0]) < 2e-3
+
 
 
 @pytest.mark.slow

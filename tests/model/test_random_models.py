@@ -5,7 +5,8 @@ import pytest
 
 from tests.model.graphs import assert_close, expected, random_net
 from tuner import Model
-from tuner.compiler import pairing, planning
+from tuner.compiler import passes
+from tuner.compiler.passes import pair_steps
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:.*plainer form")]
 LIMITS = {"f32": 1e-4, "f16": 1e-2}
@@ -28,9 +29,9 @@ def assert_matches(folder, net, outputs, dtype, scales=(1,)):
 )
 def test_in_each_form(tmp_path, monkeypatch, seed, dtype, form):
     if form == "unfused":
-        monkeypatch.setattr(planning, "fuse", list)
+        monkeypatch.setattr(passes, "PASSES", ["drop_unused"])
     if form == "paired":
-        monkeypatch.setattr(pairing, "most_us", lambda _: np.inf)
+        monkeypatch.setattr(pair_steps, "most_us", lambda _: np.inf)
     assert_matches(tmp_path, *random_net(seed, length=6), dtype)
 
 

@@ -9,7 +9,7 @@ from tests.sources.tflite_builder import ModelBuilder
 from tuner import InputError, Model
 from tuner.cli.models.peers import open_peer
 from tuner.compiler.interpreter import interpret
-from tuner.compiler.planning import final_steps
+from tuner.compiler.passes import final_steps
 from tuner.compiler.readers.formats import open_model
 from tuner.compiler.readers.tflite.operators import OPERATORS
 from tuner.kernels.core.target import Target

@@ -128,7 +128,7 @@ def test_bad_request(source, options, cause):
 @pytest.mark.parametrize("extra", ["onnx", "tflite"])
 def test_missing_reader_gives_its_install_command(save, monkeypatch, extra):
     monkeypatch.setitem(sys.modules, extra, None)
-    monkeypatch.delitem(sys.modules, f"tuner.sources.{extra}.model", raising=False)
+    monkeypatch.delitem(sys.modules, f"tuner.compiler.readers.{extra}.file", raising=False)
     with pytest.raises(InputError, match=rf"pip install 'conv-tuner\[{extra}\]'"):
         read_layers(save("model", f"model.{extra}"))
 

@@ -2,22 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
-from tuner.compiler.plainer import DIRECT_RETRY
-from tuner.compiler.precision import rounded_weights, stored_elements
+from tuner.compiler.precision import stored_elements
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.plan import Plan
-from tuner.kernels.core.tensor import ELEMENTS
-from tuner.kernels.core.watchdog import at_speed, in_short_launches
-from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.registry import METHOD_NAMES
-from tuner.kernels.steps.launches import Launches, bare_launches, convolution_launches, formula_launches
-from tuner.kernels.steps.pair import pair_launches
-from tuner.kernels.steps.steps import Apply, Conv, Reduction, Step
+from tuner.kernels.steps.step import Launches, Lowering, Step
 from tuner.kernels.steps.view import Storage
-from tuner.table.choice import Choice
 from tuner.table.table import Table
 
 
@@ -30,32 +21,17 @@ class LoweredStep(NamedTuple):
 
 
 def lowered(steps: Sequence[Step], table: Table) -> list[LoweredStep]:
-    target, elements = table.target, stored_elements(steps)
-    only_direct = Table(replace(target, set_aside=()), methods=("direct",))
-
-    @cache
-    def chosen(layer: Layer, direct: bool) -> tuple[Choice, Plan]:
-        choice = (only_direct if direct else table).lookup(layer)
-        return choice, at_speed(
-            make_plan(layer, choice.method, choice.params, target), choice.time_us, target
-        )
+    only_direct = Table(replace(table.target, set_aside=()), methods=("direct",))
+    elements = stored_elements(steps)
+    lowering = Lowering(
+        table.target, elements, lambda layer, direct: (only_direct if direct else table).lookup(layer)
+    )
 
     def lower(step: Step) -> LoweredStep:
-        if not isinstance(conv := step.source, Conv):
-            found = formula_launches(step, elements, target)
-            found = found._replace(plan=in_short_launches(found.plan, target))
-            return LoweredStep(step, found, elements, _work(step))
-        if step.before:
-            found = _rounded(pair_launches(step, step.before, conv, elements, target), conv.layer)
-            return LoweredStep(step, found, elements, f"{_work(step.before)}, then {_work(step)}")
-        choice, plan = chosen(conv.layer, step.retries == DIRECT_RETRY)
-        found = (
-            bare_launches(step, conv, plan)
-            if step.retries
-            else convolution_launches(step, conv, plan, elements)
-        )
-        work = f"{choice.method} {_work(step)}"
-        return LoweredStep(step, _rounded(found, conv.layer), elements, work, (conv.layer, choice.source))
+        launches, layer = step.source.launches(step, lowering), step.source.layer
+        work = f"{launches.method} {step.source.description(step)}".strip()
+        choice = (layer, table.lookup(layer).source) if layer and launches.method else None
+        return LoweredStep(step, launches, elements, work, choice)
 
     return list(map(lower, steps))
 
@@ -75,17 +51,3 @@ def by_shape(table: Table) -> Table:
         if not layer.quantised
     }
     return replace(table, measured=measured | dict(table.measured))
-
-
-def _rounded(launches: Launches, layer: Layer) -> Launches:
-    weights = rounded_weights(launches.values["weights"], ELEMENTS[layer.dtype])
-    return launches._replace(values={**launches.values, "weights": weights})
-
-
-def _work(step: Step) -> str:
-    if isinstance(step.source, Conv):
-        return step.source.layer.describe().removesuffix(f" {step.source.layer.dtype} nhwc bias")
-    if isinstance(step.source, Reduction):
-        return f"{step.out.size:,} {'sums' if step.source.operation == 'add' else 'maxima'}"
-    operations = dict.fromkeys(term.operation for term in step.formula.terms if isinstance(term, Apply))
-    return f"{step.out.size:,} elements: {', '.join(operations) or 'copy'}"

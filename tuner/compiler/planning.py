@@ -5,12 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuner.compiler.fusion import fuse, in_memory_order, needed
 from tuner.compiler.graph.builder import Graph
 from tuner.compiler.lowering import LoweredStep, lowered
 from tuner.compiler.memory import Lifetime, most_alive_bytes, share
-from tuner.compiler.pairing import pair
-from tuner.compiler.precision import widened
+from tuner.compiler.passes import final_steps
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import format_size
@@ -20,19 +18,15 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import round_up
 from tuner.kernels.steps.code import WIDEST
 from tuner.kernels.steps.model_plan import FLAGS, OWN_CONSTANTS, OWN_FLAG, ModelPlan, StepPlan
-from tuner.kernels.steps.steps import Conv, Step
+from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Storage
 from tuner.table.table import Table
 
 SPARE_ELEMENTS = 64  # after the output of a step that runs alone, where a write past its end shows
 
 
-def final_steps(graph: Graph, target: Target) -> list[Step]:
-    return widened(pair([in_memory_order(step) for step in fuse(needed(graph.steps))], target))
-
-
 def tuned_layers(steps: Sequence[Step]) -> list[Layer]:
-    return [step.source.layer for step in steps if isinstance(step.source, Conv) and not step.before]
+    return [step.source.layer for step in steps if step.source.layer and step.source.input]
 
 
 def unchecked_plan(graph: Graph, table: Table) -> ModelPlan:
@@ -57,7 +51,7 @@ def plan_model(graph: Graph, steps: Sequence[LoweredStep], target: Target) -> Mo
 
 
 def plan_alone(one: LoweredStep) -> ModelPlan:
-    """The step as a model of its own. Its inputs are the tensors that it reads, in their order."""
+    """Makes the step a model of its own, whose inputs are the tensors that it reads, in their order."""
     reads, out = enumerate(one.step.reads), one.step.out.storage
     inputs = {storage: (str(number), (storage.size,), one.elements[storage]) for number, storage in reads}
     return _joined([one], inputs, {out: ("0", (out.size + SPARE_ELEMENTS,), one.elements[out])})
@@ -95,7 +89,7 @@ def _joined(steps: Sequence[LoweredStep], inputs: _Ports, outputs: _Ports) -> Mo
 
 
 def _flags_and_constants(steps: Sequence[LoweredStep]) -> tuple[Array, dict[int, int]]:
-    """The values of the buffer of flags, and where in it each guarded step's constants start."""
+    """Returns the values of the buffer of flags, and where in it each guarded step's constants start."""
     pieces, starts = [np.zeros(round_up(1 + len(steps), WIDEST), np.float32)], {}
     for number, own in enumerate(steps):
         if any(OWN_FLAG in launch.args for launch in own.launches.plan.run):
@@ -107,8 +101,8 @@ def _flags_and_constants(steps: Sequence[LoweredStep]) -> tuple[Array, dict[int,
 def _placed(
     number: int, own: LoweredStep, homes: Mapping[Hashable, Buffer], flags: Array, starts: Mapping[int, int]
 ) -> StepPlan:
-    """With the model's buffers in the place of the step's own."""
-    plan, tensors, values = own.launches
+    """Puts the model's buffers in the place of the step's own."""
+    plan, tensors, values, _ = own.launches
     buffers = {name: homes[storage] for name, storage in tensors.items()}
     for name, array in values.items():
         buffers[name] = Buffer(f"{number} {name}", "given", array.shape, array.dtype.name)

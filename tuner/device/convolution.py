@@ -168,7 +168,7 @@ class Convolution:
 
     def _plan(self, input_pitch: int | None, output_pitch: int | None) -> Plan:
         size = np.dtype(self._element).itemsize
-        pitches = {}
+        pitches: dict[str, Any] = {}
         for name, pitch in (("input_pitch", input_pitch), ("output_pitch", output_pitch)):
             if pitch is not None and (not isinstance(pitch, int | np.integer) or pitch % size):
                 raise InputError(f"{name} is in bytes and must be a multiple of {size}, not {pitch!r}")

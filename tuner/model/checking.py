@@ -14,7 +14,6 @@ import numpy as np
 
 from tuner.compiler.graph.builder import Graph
 from tuner.compiler.lowering import LoweredStep, lowered
-from tuner.compiler.plainer import plainer
 from tuner.compiler.planning import plan_alone, plan_model
 from tuner.compiler.precision import widened
 from tuner.device.cache import ProgramCache
@@ -27,7 +26,7 @@ from tuner.errors import DeviceError, Fault, Status
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Program
 from tuner.kernels.steps.model_plan import ModelPlan
-from tuner.kernels.steps.steps import Step
+from tuner.kernels.steps.step import Step
 from tuner.model.step_check import StepCheck, patterns
 from tuner.process.child import Child, Deadline
 from tuner.table.table import Table
@@ -47,13 +46,16 @@ def checked_plan(graph: Graph, steps: Sequence[Step], table: Table, device: Devi
                 return replace(plan, fallbacks=tuple(fallbacks.values()))
             for number, cause in failures.items():
                 what = f"{own[number].step.name} ({own[number].work})"
-                if not plainer(steps[number]):
+                if not steps[number].source.plainer(steps[number]):
                     raise DeviceError(
                         f"{table.target.name} cannot run the step {what} in any form: {cause}. "
                         + remedy(table.target, cause, device.remote)
                     )
                 fallbacks.setdefault(steps[number].name, f"{what} runs in a plainer form, after {cause}")
-            forms = (plainer(step) if number in failures else [step] for number, step in enumerate(steps))
+            forms = (
+                step.source.plainer(step) if number in failures else [step]
+                for number, step in enumerate(steps)
+            )
             steps = widened([step for form in forms for step in form])
 
 
@@ -73,7 +75,7 @@ class _Checker:
         self._close()
 
     def failures(self, plan: ModelPlan, steps: Sequence[LoweredStep]) -> dict[int, str]:
-        """The cause, by the number of each step that fails."""
+        """Returns the cause, by the number of each step that fails."""
         if self._cache.get(self._key("whole", plan)) == b"":
             return {}
         alone = list(map(plan_alone, steps))
@@ -97,7 +99,7 @@ class _Checker:
         return Program(f"{kind} {plan.plan.digest}", repr(self._limits))
 
     def _verdict(self, kind: str, plan: ModelPlan, attempt: Callable[[ModelPlan], None]) -> str:
-        """Why the attempt fails, or nothing."""
+        """Returns why the attempt fails, or nothing."""
         key = self._key(kind, plan)
         if (stored := self._cache.get(key)) is not None:
             return stored.decode()

@@ -13,7 +13,7 @@ import numpy as np
 
 from tuner.compiler.graph.builder import Graph
 from tuner.compiler.lowering import by_shape
-from tuner.compiler.planning import final_steps
+from tuner.compiler.passes import final_steps
 from tuner.compiler.precision import made_fit, unfit_steps, widened
 from tuner.compiler.readers.formats import open_model
 from tuner.compiler.readers.input_sizes import agrees, format_shape
@@ -28,7 +28,7 @@ from tuner.kernels.core.layer import FLOAT_DTYPES, one_of
 from tuner.kernels.core.operands import Array
 from tuner.kernels.steps.code import Unfit
 from tuner.kernels.steps.model_plan import ModelPlan
-from tuner.kernels.steps.steps import Step
+from tuner.kernels.steps.step import Step
 from tuner.model.checking import checked_plan
 from tuner.model.sensitivity import sensitive_steps
 from tuner.model.sizes import InputShapes, settled

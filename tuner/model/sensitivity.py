@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuner.compiler.precision import rounded_weights, stored_elements
+from tuner.compiler.precision import stored_elements
 from tuner.device.opencl.loaded_model import LoadedModel
 from tuner.kernels.core.operands import Array
+from tuner.kernels.steps.convolution.weights import rounded_weights
 from tuner.kernels.steps.model_plan import ModelPlan, StepPlan
-from tuner.kernels.steps.steps import Conv, Step
+from tuner.kernels.steps.step import Step
 
 TOLERANCE = 5e-3  # of each output on the sample, which leaves other inputs room under 1e-2
 _AIM = 0.8 * TOLERANCE  # since the errors of the steps only roughly add up
@@ -21,7 +22,7 @@ def sensitive_steps(
     feed: Mapping[str, Array],
     load: Callable[[Collection[str]], tuple[ModelPlan, LoadedModel]],
 ) -> list[str]:
-    """Their names, the worst first. `load` puts the model on the device with the named steps in float32.
+    """Returns their names, the worst first. `load` loads the model with the named steps in float32.
 
     A step's own error is that of a float32 run in which only its weights and its output are rounded.
     """
@@ -29,7 +30,7 @@ def sensitive_steps(
     stores = {
         one.name for one in steps if elements[one.out.storage] == "float16" and not one.out.storage.name
     }
-    weighs = {one.name for one in steps if isinstance(one.source, Conv) and one.source.layer.dtype == "f16"}
+    weighs = {one.name for one in steps if one.source.layer and one.source.layer.dtype == "f16"}
     costs = dict.fromkeys((one.name for one in steps if one.name in stores | weighs), 0.0)
     plan, loaded = load(costs)
     names = list(plan.outputs)
@@ -48,13 +49,13 @@ def sensitive_steps(
 
 
 def relative_error(ours: Array, theirs: Array) -> float:
-    """In the norm, as for a layer."""
+    """It is measured in the norm, as for a layer."""
     difference = np.linalg.norm((ours.astype(np.float64) - theirs).ravel())
     return float(difference / (np.linalg.norm(theirs.astype(np.float64).ravel()) or 1))
 
 
 def _error(outputs: Sequence[Array], exact: Sequence[Array]) -> float:
-    """That of the worst output, over the elements that should be finite."""
+    """Returns the error of the worst output, over the elements that should be finite."""
     with np.errstate(invalid="ignore"):
         errors = [
             relative_error(y[np.isfinite(x)], x[np.isfinite(x)]) for y, x in zip(outputs, exact, strict=True)

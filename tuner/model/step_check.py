@@ -5,26 +5,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tuner.compiler.interpreter import estimate, offsets
 from tuner.compiler.planning import SPARE_ELEMENTS
 from tuner.device.measure.measurer import Sampled
 from tuner.errors import Fault, Status
 from tuner.kernels.core.limits import PEAK_FACTOR, Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Buffer
-from tuner.kernels.steps.code import LARGEST_HALF
-from tuner.kernels.steps.launches import count_taps
-from tuner.kernels.steps.steps import Conv, Reduction, Step
+from tuner.kernels.steps.code import LARGEST_HALF, WIDEST
+from tuner.kernels.steps.estimates import offsets
+from tuner.kernels.steps.operations import OPERATIONS
+from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Storage
 
 _PATTERN = 65521  # values that repeat through an input. It is a prime, so that no stride meets it.
-_VECTOR = 16  # the most positions that one store writes
 _MOST_POSITIONS, _MOST_READS = 1 << 16, 1 << 19  # of a sample
 _HALF = np.finfo(np.float16)
 
 
 def patterns(inputs: Sequence[Buffer], *, signed: bool) -> list[Array]:
-    """For each input, random values that fill it when they are repeated."""
+    """Returns, for each input, random values that fill it when they are repeated."""
     rng, found = np.random.default_rng(0), []
     for buffer in inputs:
         count = min(math.prod(buffer.shape), _PATTERN)
@@ -40,7 +39,9 @@ class StepCheck:
 
     def __init__(self, step: Step, inputs: Sequence[Buffer]) -> None:
         self._step, self._at = step, _positions(step)
-        self.patterns = patterns(inputs, signed=not step.operations & {"sqrt", "pow"})
+        self.patterns = patterns(
+            inputs, signed=not any(OPERATIONS[name].positive for name in step.operations)
+        )
         self.offsets = offsets(step.out.index, self._at)
 
     def judge(self, sampled: Sampled, limits: Limits) -> None:
@@ -55,15 +56,13 @@ class StepCheck:
         def read(storage: Storage, places: Array) -> Array:
             return np.take(given[storage], places % len(given[storage]))
 
-        values, errors = estimate(step, self._at, read, limits)
         with np.errstate(all="ignore"):
+            values, errors = step.estimate(self._at, read, limits)
             known = np.isfinite(values + errors)
-            if (
-                sampled.values.dtype == np.float16
-            ):  # a guard spoils the whole vector of a value that overflows
+            if sampled.values.dtype == np.float16:  # a guard spoils an overflow's whole vector
                 errors = errors + np.abs(values) * float(_HALF.eps) + float(_HALF.smallest_subnormal)
                 fits = np.abs(values) + PEAK_FACTOR * errors < LARGEST_HALF
-                known &= ~np.isin(self._at // _VECTOR, self._at[~fits] // _VECTOR)
+                known &= ~np.isin(self._at // WIDEST, self._at[~fits] // WIDEST)
             off = np.where(ours == values, 0, np.abs(ours - values) / errors)[known]
         if off.size and not (off.max() <= PEAK_FACTOR and np.mean(off**2) <= 1):
             worst = np.flatnonzero(known)[off.argmax()]
@@ -71,18 +70,10 @@ class StepCheck:
 
 
 def _positions(step: Step) -> Array:
-    """Whole pixels of a convolution, or else whole vectors: the first, the last, and random others."""
-    source, run = step.source, _VECTOR
-    reads = run * _reads(step)
-    if isinstance(source, Conv):
-        run, reads = source.layer.out_channels, math.prod(source.layer.kernel) * source.layer.in_channels
-        reads *= _reads(step.before) if step.before else 1
+    """Picks whole pixels of a convolution, or else whole vectors: the first, the last, and random others."""
+    run, reads = step.source.sampling()
     runs = -(-step.out.size // run)
     count = min(runs, max(min(_MOST_POSITIONS // run, _MOST_READS // reads), 1))
     chosen = np.union1d([0, runs - 1], np.random.default_rng(0).choice(runs, count, replace=False))
     at = (chosen[:, None] * run + np.arange(run)).ravel()
     return np.asarray(at[at < step.out.size])
-
-
-def _reads(step: Step) -> int:
-    return count_taps(step.source) if isinstance(step.source, Reduction) else 1

@@ -10,7 +10,8 @@ import numpy as np
 
 from tuner.compiler.graph import formulas, images
 from tuner.compiler.graph.builder import Graph, Value, sliced
-from tuner.compiler.graph.convolutions import Window, convolve, convolve_transposed, matrix_product
+from tuner.compiler.graph.convolutions import convolve, convolve_transposed, matrix_product
+from tuner.compiler.graph.window import Window
 from tuner.compiler.interpreter import interpret
 from tuner.compiler.planning import unchecked_plan
 from tuner.device.children.child import OpenCLChild
@@ -22,7 +23,7 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.tensor import ELEMENTS
-from tuner.kernels.steps.steps import OPERATIONS
+from tuner.kernels.steps.operations import OPERATIONS
 from tuner.kernels.steps.view import View
 from tuner.model.sensitivity import relative_error
 from tuner.process.child import Service
@@ -41,9 +42,9 @@ def _weights(*shape: int) -> Array:
 
 
 def _elementwise(operation: str, graph: Graph, x: View) -> Value:
-    """A second operand is broadcast. Powers and roots get positive numbers."""
-    x = graph.apply("add", x, 1.5) if operation in ("pow", "sqrt") else x
-    return graph.apply(operation, x, *[_weights(_CHANNELS, 1, 1)] * ("{1}" in OPERATIONS[operation]))
+    """Further operands are broadcast."""
+    x = graph.apply("add", x, 1.5) if OPERATIONS[operation].positive else x
+    return graph.apply(operation, x, *[_weights(_CHANNELS, 1, 1)] * (OPERATIONS[operation].operands - 1))
 
 
 def _resize(taps: images.Taps, graph: Graph, x: View) -> Value:

@@ -6,7 +6,7 @@ from pathlib import Path
 from tuner.compiler.readers.input_sizes import InputSizes
 from tuner.entries import Entry
 from tuner.errors import InputError
-from tuner.files import decode, needs_extra, read_source
+from tuner.files import decode, read_source
 from tuner.sources.text.benchdnn import looks_like_benchdnn, read_benchdnn
 from tuner.sources.text.layer_csv import looks_like_table, parse_rows
 from tuner.sources.text.miopen import looks_like_miopen, read_miopen
@@ -14,14 +14,10 @@ from tuner.sources.text.miopen import looks_like_miopen, read_miopen
 
 def read_file(path: Path, sizes: InputSizes) -> Iterable[Entry]:
     data, model = read_source(path)
-    if model == "onnx":
-        with needs_extra("onnx"):
-            from tuner.compiler.readers.onnx.layers import read_onnx
-        return read_onnx(data, sizes)
-    if model == "tflite":
-        with needs_extra("tflite"):
-            from tuner.compiler.readers.tflite.layers import read_tflite
-        return read_tflite(data, sizes)
+    if model:
+        from tuner.compiler.readers.formats import parse_model  # which the text formats do without
+
+        return parse_model(data, model, path).layers(sizes)
     return _read_text(data, path.suffix.lower(), sizes.source)
 
 

@@ -9,7 +9,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from tuner.compiler.readers.layers import BIAS, OTHER, clamp_kind, convolution, fused
+from tuner.compiler.graph.window import Window
+from tuner.compiler.readers.layers import BIAS, OPAQUE, clamp_kind, fused
 from tuner.entries import THREE_D, TRANSPOSED, Entry, typed
 from tuner.errors import InputError
 from tuner.files import located
@@ -58,7 +59,7 @@ def read_module(module: torch.nn.Module, example_input: Any) -> list[Entry]:
                 output = module(**example_input)
             else:
                 output = module(*example_input) if isinstance(example_input, tuple) else module(example_input)
-    recorder.read(output, _Step(OTHER))
+    recorder.read(output, _Step(OPAQUE))
     return [
         entry if isinstance(entry, Skipped) else typed(fused(entry, step.followers()), dtype)
         for entry, dtype, step in recorder.found
@@ -91,11 +92,11 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]
         name = getattr(func, "__name__", "").partition(".")[0].strip("_")
         if not any(True for _ in _tensors(result)) or (name in _PASS_THROUGH and args and result is args[0]):
             return result  # it asked for a size, or did nothing
-        step = _Step(_KINDS.get(name, OTHER))
+        step = _Step(_KINDS.get(name, OPAQUE))
         if name in _CLAMPS:
             bounds = dict(zip(_CLAMPS[name], args[1:], strict=False)) | kwargs
             low, high = (bounds.get(key) for key in _CLAMPS[name])
-            step.kind = OTHER if any(map(torch.is_tensor, (low, high))) else clamp_kind(low, high)
+            step.kind = OPAQUE if any(map(torch.is_tensor, (low, high))) else clamp_kind(low, high)
         self.read((args, kwargs), step)
         if isinstance(result, torch.Tensor):
             self._writers[result] = step
@@ -132,23 +133,17 @@ def _entry(function: str, name: str, args: Sequence[Any], kwargs: Mapping[str, A
     axes = given["weight"].dim() - 2
     if axes > 2:
         return Skipped(name, THREE_D)
-    padding = given.get("padding", 0)
-    if padding != "same":
-        padding = [
-            side for size in _per_axis(0 if padding == "valid" else padding, axes) for side in (size, size)
-        ]
+    stride, dilation = (_per_axis(given.get(key, 1), axes) for key in ("stride", "dilation"))
+    shape, weights = (1, *data.shape)[-axes - 2 :], given["weight"].shape  # the batch axis may be left out
+    if (padding := given.get("padding", 0)) == "same":
+        window = Window.same(shape[2:], weights[2:], stride, dilation)
+    else:
+        window = Window(
+            stride, dilation, [(size, size) for size in _per_axis(0 if padding == "valid" else padding, axes)]
+        )
     channels_last = data.is_contiguous(memory_format=torch.channels_last) and not data.is_contiguous()
-    layer = convolution(
-        name,
-        (1, *data.shape)[-axes - 2 :],  # the batch axis may be left out
-        given["weight"].shape,
-        stride=_per_axis(given.get("stride", 1), axes),
-        dilation=_per_axis(given.get("dilation", 1), axes),
-        padding=padding,
-        groups=given.get("groups", 1),
-        layout="nhwc" if channels_last else "nchw",
-        bias=given.get("bias") is not None,
-    )
+    layout, bias = "nhwc" if channels_last else "nchw", given.get("bias") is not None
+    layer = window.layer(name, shape, weights, given.get("groups", 1), layout, bias=bias)
     return fused(layer, ["relu"] if function.endswith("_relu") else [])
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from tuner.kernels.core.method import work_group_bound
 from tuner.kernels.core.plan import Launch, Plan
-from tuner.kernels.core.source import program
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import aligned_width, ceil_div
@@ -65,7 +64,9 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         "LOAD_WIDTH": product.lhs.channel_width(depth),
         "WRITE_WIDTH": product.out.channel_width(aligned_width(8, n0)),
     }
-    code = program(target, defines, "matmul/operand.cl", "matmul/int8/dot.cl", "matmul/int8/dots.cl")
+    code = product.epilogue.program(
+        target, defines, "matmul/operand.cl", "matmul/int8/dot.cl", "matmul/int8/dots.cl"
+    )
     digits = [
         PackedAxis(Axis.GROUP, product.groups),
         PackedAxis(Axis.COLUMN, across, n0 * items_n),
@@ -76,6 +77,6 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     ]
     packing = pack(product.weights, digits, product.tap_pitch(tap_steps * depth), element, target)
     count = product.groups * across * ceil_div(product.rows, params["m0"] * params["items_m"])
-    args = (product.out.buffer.name, product.lhs.buffer.name, "packed", "epilogue")
+    args = (product.out.buffer.name, product.lhs.buffer.name, "packed", *product.epilogue.arguments)
     launch = Launch("gemm", code, "gemm_dots", args, count, items, product.operations, unit="dot_int8")
     return with_column_terms(packing, product, across * items_n * n0, target) + Plan(run=(launch,))

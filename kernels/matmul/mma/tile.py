@@ -52,7 +52,7 @@ class Tile:
         }
         files = ["operand", "mma/ptx", *first, "parts", *["int8/dot"] * ("DOT" in defines), "mma/gather"]
         files += [*["mma/scaling"] * (size == 1), "mma/tile", last]
-        return program(self.target, defines, *(f"matmul/{name}.cl" for name in files))
+        return product.epilogue.program(self.target, defines, *(f"matmul/{name}.cl" for name in files))
 
     def plan(self, code: Program, kernel: str, parts: Parts) -> Plan:
         unit = {1: "mma_int8", 2: "mma_f16", 4: "mma_tf32"}[element_bytes(self.product)]

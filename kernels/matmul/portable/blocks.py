@@ -143,7 +143,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         size = product.lhs.size
         strides = {"N": size.y * _IMAGE_ROW, "H": _IMAGE_ROW, "W": size.group * size.channel}
         defines |= {"LHS_IMAGE": True, **{f"IN_STRIDE_{axis}": stride for axis, stride in strides.items()}}
-    code = program(target, defines, "matmul/operand.cl", "matmul/portable/blocks.cl")
+    code = product.epilogue.program(target, defines, "matmul/operand.cl", "matmul/portable/blocks.cl")
 
     line, within = PackedAxis(Axis.ROW, k0), PackedAxis(Axis.COLUMN, n0)
     if transpose:
@@ -164,13 +164,15 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     if reshape:
         shape = (product.groups, ceil_div(blocks_m, v0), steps * v0 * m0 * k0)
         count = ceil_div(product.groups * blocks_m * steps, items)
-        copy = Launch("gemm.reshape", code, "reshape_lhs", ("reshaped", lhs, "epilogue"), count, items)
+        copy = Launch(
+            "gemm.reshape", code, "reshape_lhs", ("reshaped", lhs, *product.epilogue.arguments), count, items
+        )
         result += Plan((Buffer("reshaped", "workspace", shape, product.rhs_element),), run=(copy,))
         lhs = "reshaped"
     if params["form"] == "images":
         result, lhs = result + _to_image(product, target), "image"
     count = product.groups * ceil_div(blocks_m, params["items_m"]) * ceil_div(blocks_n, params["items_n"])
-    args = (out.buffer.name, lhs, "packed", "epilogue")
+    args = (out.buffer.name, lhs, "packed", *product.epilogue.arguments)
     unit = plain_unit(defines["ACC"])
     multiply = Launch("gemm", code, "gemm_blocks", args, count, items, product.operations, unit=unit)
     return result + Plan(run=(multiply,))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tuner.kernels.core.method import local_memory_bound, register_bound, work_group_bound
 from tuner.kernels.core.plan import Plan
-from tuner.kernels.core.source import own_vectors, plain_unit, program
+from tuner.kernels.core.source import own_vectors, plain_unit
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import aligned_width, ceil_div, round_up
@@ -146,7 +146,9 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         "N_WIDTH": n_width,
         "K_WIDTH": k_width,
     }
-    code = program(target, defines, "matmul/operand.cl", "matmul/parts.cl", "matmul/portable/tiled.cl")
+    code = product.epilogue.program(
+        target, defines, "matmul/operand.cl", "matmul/parts.cl", "matmul/portable/tiled.cl"
+    )
     digits = [
         PackedAxis(Axis.GROUP, product.groups),
         PackedAxis(Axis.COLUMN, ceil_div(product.columns, tiling.block_n), tiling.block_n),

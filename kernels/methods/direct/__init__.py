@@ -2,7 +2,7 @@
 
 from tuner.kernels.core.method import Method
 from tuner.kernels.core.plan import Launch, Plan
-from tuner.kernels.core.source import C_TYPES, arithmetic, own_vectors, plain_unit, program
+from tuner.kernels.core.source import C_TYPES, arithmetic, own_vectors, plain_unit
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, aligned_width, ceil_div, round_up
@@ -33,7 +33,7 @@ def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         **task.input.defines("IN"),
         **out.defines("OUT"),
         **task.window_defines(),
-        **task.epilogue_defines(),
+        **task.epilogue.defines,
         **{name.upper(): params[name] for name in _COMPILED_IN},
         "ITEMS": blocking.items,
         "RHS_TYPE": C_TYPES[element],
@@ -76,8 +76,8 @@ def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         PackedAxis(Axis.COLUMN, k_width),
     ]
     blocks = ceil_div(layer.out_height, blocking.block_y) * ceil_div(layer.out_width, blocking.block_x)
-    code = program(target, defines, "methods/direct/direct.cl")
-    args = ("output", "input", "packed", "epilogue")
+    code = task.epilogue.program(target, defines, "methods/direct/direct.cl")
+    args = ("output", "input", "packed", *task.epilogue.arguments)
     count, unit = layer.batch * blocks * blocks_k, plain_unit(defines["ACC"])
     launch = Launch("direct", code, "direct", args, count, blocking.items, layer.operations, unit=unit)
     return pack(weights, digits, channels, element, target) + Plan(run=(launch,))

@@ -109,18 +109,20 @@ def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         defines = line | task.window_defines() | tiling.defines() | own
         defines |= {"ITEMS": items, "CHANNELS": channels, "PLANAR": task.input.planar}
         defines |= {"TILE_Y": size - layer.span[0] + 1, "TILE_X": size - layer.span[1] + 1}
-        files = [*[OUTLIERS] * (stage == "output"), "methods/fft/line.cl", "methods/fft/tiles.cl"]
-        code = program(target, defines, *files)
+        files = ["methods/fft/line.cl", "methods/fft/tiles.cl"]
+        if stage == "output":
+            code = task.epilogue.program(target, defines, OUTLIERS, *files)
+            args += task.epilogue.arguments
+        else:
+            code = program(target, defines, *files)
         return Launch(stage, code, f"fft_{stage}", args, tiling.pass_tiles * ceil_div(total, channels), items)
 
     forward = transform(
         "input", layer.in_channels, task.input.defines("IN") | {"FORWARD": True}, "tiles", "input"
     )
-    writing = task.input.defines("IMAGE") | task.output.defines("OUT") | task.epilogue_defines()
+    writing = task.input.defines("IMAGE") | task.output.defines("OUT") | task.epilogue.defines
     writing |= {"WRITE_WIDTH": 1, "WRITE_CHANNELS": False}
-    backward = transform(
-        "output", layer.out_channels, writing, "output", "products", "input", "weights", "epilogue"
-    )
+    backward = transform("output", layer.out_channels, writing, "output", "products", "input", "weights")
     return tiling.plan(filters, forward, matmul.plan(tiling.product, params, target), backward)
 
 

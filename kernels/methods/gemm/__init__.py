@@ -25,7 +25,7 @@ def _product(task: LayerTensors) -> Product:
     size, row = task.output.size, matrix.stride.x
     stride = matrix.stride._replace(batch=size.y * size.x * row, y=size.x * row)
     matrix = replace(matrix, size=size._replace(channel=depth), stride=stride)
-    return Product(matrix, Weights.given(task), task.output, epilogue=task.epilogue_defines())
+    return Product(matrix, Weights.given(task), task.output, epilogue=task.epilogue)
 
 
 def _space(task: LayerTensors, target: Target) -> Space:

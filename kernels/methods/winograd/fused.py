@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tuner.kernels.core.method import local_memory_bound, register_bound, work_group_bound
 from tuner.kernels.core.plan import Launch, Plan
-from tuner.kernels.core.source import own_vectors, program
+from tuner.kernels.core.source import own_vectors
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, ceil_div, round_up
@@ -97,7 +97,7 @@ def plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         **task.input.defines("IN"),
         **task.input.defines("IMAGE"),
         **task.output.defines("OUT"),
-        **task.epilogue_defines(),
+        **task.epilogue.defines,
         **tiles.defines(),
         **transform_defines(layer, tile, "input", "INPUT"),
         **transform_defines(layer, tile, "output", "OUTPUT"),
@@ -115,10 +115,12 @@ def plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         "WRITE_WIDTH": width * written_pixels(task, tile),
         "WRITE_CHANNELS": not tiles.planar,
     }
-    code = program(target, defines, OUTLIERS, "methods/winograd/tile.cl", "methods/winograd/fused.cl")
+    code = task.epilogue.program(
+        target, defines, OUTLIERS, "methods/winograd/tile.cl", "methods/winograd/fused.cl"
+    )
     groups = ceil_div(tiles.tiles, block_m) * blocks_n
     operations = 2 * tiles.elements * tiles.tiles * layer.in_channels * layer.out_channels
-    args = ("output", "input", "weights", "packed", "epilogue")
+    args = ("output", "input", "weights", "packed", *task.epilogue.arguments)
     launch = Launch("gemm", code, "winograd_fused", args, groups, items, operations)
     return Plan((tiles.filters,), (filter_transform(task, tile, target),)) + packing + Plan(run=(launch,))
 

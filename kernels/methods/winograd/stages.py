@@ -84,7 +84,7 @@ def plan(task: LayerTensors, params: Params, target: Target) -> Plan:
     defines = (
         common | transform_defines(layer, params["tile"], "output", "OUTPUT") | product.out.defines("IN")
     )
-    defines |= task.input.defines("IMAGE") | task.output.defines("OUT") | task.epilogue_defines()
+    defines |= task.input.defines("IMAGE") | task.output.defines("OUT") | task.epilogue.defines
     defines |= {
         "WIDTH": width,
         "ITEMS": items,
@@ -93,7 +93,8 @@ def plan(task: LayerTensors, params: Params, target: Target) -> Plan:
     }
     defines |= own_vectors(target, width)
     groups = ceil_div(tiles.pass_tiles * layer.out_channels // width, items)
-    code, args = program(target, defines, OUTLIERS, *_FILES), ("products", "input", "weights", "epilogue")
+    code = task.epilogue.program(target, defines, OUTLIERS, *_FILES)
+    args = ("products", "input", "weights", *task.epilogue.arguments)
     backward = Launch("output", code, "winograd_output", ("output", *args), groups, items)
 
     filters = filter_transform(task, params["tile"], target)

@@ -6,6 +6,7 @@ import typer
 
 from tuner.cli import options
 from tuner.cli.commands.validate import named_layers
+from tuner.errors import InputError
 from tuner.kernels.core.layer import one_of
 
 
@@ -25,7 +26,9 @@ def explain(
     layer: options.LayerText = None,
     top: options.Top = None,
 ) -> None:
-    """Show what each method would do with a layer, what ACL would pick, and what was measured."""
+    """Show a model's steps, what each method would do with a layer, and what was measured."""
+    from tuner.cli.models.explaining import explained_models
+    from tuner.entries import NoConvolution
     from tuner.reports.analysis.layer_filter import LayerFilter, operations
     from tuner.reports.analysis.names import labeller
     from tuner.reports.output import json_text
@@ -36,10 +39,22 @@ def explain(
     as_json = one_of("format", format_, ("text", "json")) == "json"
     db = (db or options.DEFAULT_DB) if device else options.db_if_any(db)
     scope = Scope(device=device, methods=methods or (), limits=options.limits(fast_math, None, None))
-    layers, wanted = named_layers(sources, dtypes, layouts, inputs), LayerFilter(layer, top)
+    wanted = LayerFilter(layer, top)
+    given = () if wanted else sources or ()
+    models = list(explained_models(given, dtypes or (), inputs or (), db, device, scope.limits))
+    try:
+        layers = named_layers(sources, dtypes, layouts, inputs)
+    except InputError as error:
+        if (
+            not isinstance(error.__cause__, NoConvolution)
+            or len(given) > 1
+            or not any(one["steps"] for one in models)
+        ):
+            raise
+        layers = []
     chosen = wanted.choose(layers, operations)
     if layer is not None and not chosen:
         raise wanted.no_match()
-    explained = explaining.explain(chosen, db, scope, target)
+    explained = explaining.explain(chosen, db, scope, target) | {"models": models}
     blocks = explaining.explanation(explained, chosen, labeller(layers), asked=bool(wanted))
     print(json_text(explained) if as_json else as_text(blocks, terminal_width()), end="")

@@ -5,12 +5,10 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from tuner.cli.models.tables import untuned_table
+from tuner.cli.models.tables import stored_table, untuned_table
 from tuner.cli.models.variants import Variant
 from tuner.compiler.lowering import by_shape
-from tuner.compiler.planning import final_steps
-from tuner.db.devices import one_device
-from tuner.db.store import Store
+from tuner.compiler.passes import final_steps
 from tuner.device.discovery.self_test import absent, list_devices
 from tuner.device.listing import Device, candidates
 from tuner.errors import InputError
@@ -41,7 +39,7 @@ def export_models(
     """
     check_folder(folder)
     if db:
-        table = _stored_table(db, device, limits)
+        table = stored_table(db, device, limits)
         found = _like(table, list_devices(remote, runner), remote)
         table = table if found.target.identity == table.target.identity else table.on(found.target)
     else:
@@ -61,15 +59,6 @@ def export_models(
         f"{one.plan.sources.count('measured')} of {len(one.plan.sources)} layers tuned for {target.name}"
         for one in models
     ]
-
-
-def _stored_table(db: str, device: str | None, limits: Limits) -> Table:
-    with Store(db) as store:
-        if not (target := one_device(store.targets(), device)).runs_ours:
-            raise InputError(
-                "imported times and a library's come with no kernels, so there is nothing to bundle"
-            )
-        return Table.from_store(store, target, limits)
 
 
 def _like(table: Table, devices: Sequence[Device], remote: str | None) -> Device:

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from tuner.db.devices import one_device
 from tuner.db.store import Store
 from tuner.device.listing import candidates
 from tuner.device.opencl.platforms import devices
+from tuner.errors import InputError
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target
 from tuner.table.table import Table, shipped_table
@@ -26,3 +28,12 @@ def untuned_table(target: Target, limits: Limits) -> Table:
     """The one that comes with the package for this device, or else the defaults."""
     # Without its hash, a table holds each of its winners to the limits again.
     return replace(shipped_table(target) or Table(target), limits=limits, code_hash="")
+
+
+def stored_table(db: str, device: str | None, limits: Limits) -> Table:
+    with Store(db) as store:
+        if not (target := one_device(store.targets(), device)).runs_ours:
+            raise InputError(
+                "imported times and a library's come with no kernels, so there is nothing to bundle"
+            )
+        return Table.from_store(store, target, limits)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.compiler.graph.builder import Graph
-from tuner.compiler.planning import final_steps, tuned_layers
+from tuner.compiler.passes import final_steps
+from tuner.compiler.planning import tuned_layers
 from tuner.compiler.readers.formats import open_model
 from tuner.compiler.readers.input_sizes import InputSizes, OpenShape, format_shape, parse_inputs
 from tuner.compiler.readers.model_file import ModelFile

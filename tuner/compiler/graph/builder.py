@@ -9,8 +9,12 @@ import numpy as np
 from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.tensor import ELEMENTS
-from tuner.kernels.steps.steps import Apply, Conv, Formula, Reduction, Step, Term
-from tuner.kernels.steps.view import Edge, Index, Lookup, Shape, Storage, View
+from tuner.kernels.steps.convolution import Conv
+from tuner.kernels.steps.formula import Apply, Formula, Term
+from tuner.kernels.steps.reduction import ELEMENTWISE, Reduction
+from tuner.kernels.steps.reduction.launch import Terms
+from tuner.kernels.steps.step import Step
+from tuner.kernels.steps.view import Index, Lookup, Shape, Storage, View
 
 Value = View | Array  # an array is a constant
 Operand = Value | float
@@ -41,7 +45,7 @@ class Graph:
         self.write(self.outputs[name], x)
 
     def write(self, out: View, x: Value) -> None:
-        self.steps.append(Step(self.node, out, Formula.of(as_view(x))))
+        self.steps.append(Step(self.node, out, Formula.of(as_view(x)), ELEMENTWISE))
 
     def copy(self, x: Value, order: Sequence[int] | None = None) -> View:
         x = as_view(x)
@@ -70,7 +74,7 @@ class Graph:
         """One of `OPERATIONS`, with NumPy's broadcasting."""
         formula, order = _formula(operation, operands)
         out = new(formula.shape, order, self.computed_element(formula.views))
-        self.steps.append(Step(self.node, out, formula))
+        self.steps.append(Step(self.node, out, formula, ELEMENTWISE))
         return out
 
     def reduce(self, operation: str, axes: Sequence[int], *factors: Operand) -> View:
@@ -84,7 +88,7 @@ class Graph:
         _check_size([shape[axis] for axis in taps])
         result = new([shape[axis] for axis in kept])
         ordered = formula.moved(lambda index: index.transposed(kept + taps))
-        source = Reduction(operation, ordered, len(taps), result.storage)
+        source = Reduction(Terms(operation, ordered, len(taps)), result.storage)
         out = self.produce(source, result.shape, self.computed_element(formula.views))
         return out.transpose([kept.index(axis) for axis in sorted(kept)])
 
@@ -139,12 +143,7 @@ class Graph:
             return np.pad(x, widths, constant_values=fill)
         if x.lookups or (x.bounds and x.fill != fill):
             x = self.copy(x)
-        for axis, (before, after) in enumerate(widths):
-            if before or after:
-                size = x.shape[axis]
-                strides = tuple(int(other == axis) for other in range(x.ndim))
-                x = x.walked(axis, -before, (before + size + after, 1))
-                x = replace(x, bounds=(*x.bounds, Edge(Index(x.shape, strides, -before), size)), fill=fill)
+        x = x.padded(widths, fill)
         _check_size(x.shape)
         return x
 
@@ -177,9 +176,8 @@ def as_view(x: Value, order: Sequence[int] | None = None) -> View:
     """A constant is laid out in the `order` of its axes."""
     if isinstance(x, View):
         return x
-    view = new(x.shape, order)
-    view.storage.values = np.asarray(x, np.float32).transpose(order or range(x.ndim)).ravel()
-    return view
+    _check_size(x.shape)
+    return View.constant(x, order)
 
 
 def sliced(x: Value, slices: Sequence[slice]) -> Value:

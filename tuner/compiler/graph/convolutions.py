@@ -2,47 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tuner.compiler.graph.builder import Graph, Value, as_view, new, sliced
-from tuner.compiler.readers.layers import convolution
+from tuner.compiler.graph.window import Window
 from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.steps.code import LARGEST_HALF
-from tuner.kernels.steps.steps import Apply, Conv, Formula, Reduction
+from tuner.kernels.steps.convolution import Conv
 from tuner.kernels.steps.view import Index, View
 
 _SMALL_FOR_HALF = 2.0**-11  # a filter's weights lose digits in half if even its largest is under this
-
-
-@dataclass(frozen=True)
-class Window:
-    """How a kernel slides, with an entry for each axis of space. `padding` is (before, after)."""
-
-    stride: Sequence[int]
-    dilation: Sequence[int]
-    padding: Sequence[tuple[int, int]]
-
-    def __post_init__(self) -> None:
-        if min(*self.stride, *self.dilation) < 1:
-            raise InputError("a stride or a dilation is under 1")
-
-    def slide(self, graph: Graph, x: Value, kernel: Sequence[int], fill: float = 0.0) -> View:
-        """Each axis of space, which are the last, becomes two: the output's positions and the taps."""
-        first = x.ndim - len(kernel)
-        view = as_view(graph.pad(x, [*[(0, 0)] * first, *self.padding], fill))
-        for axis, sizes in enumerate(
-            zip(view.shape[first:], kernel, self.stride, self.dilation, strict=True)
-        ):
-            size, taps, stride, dilation = sizes
-            positions = (size - (taps - 1) * dilation - 1) // stride + 1
-            if positions < 1:
-                raise InputError(f"a kernel of {taps} does not fit the padded input's {size}")
-            view = view.walked(first + 2 * axis, 0, (positions, stride), (taps, dilation))
-        return view
 
 
 def convolve(
@@ -52,16 +25,9 @@ def convolve(
     if isinstance(weights, View) or weights.ndim > 4:
         return convolve_by_reduction(graph, x, weights, window, groups)
     view, padding = _without_padding(as_view(x), window.padding)
-    layer = convolution(
-        graph.node,
-        view.shape,
-        weights.shape,
-        stride=window.stride,
-        dilation=window.dilation,
-        padding=[width for widths in padding for width in widths],
-        groups=groups,
-        layout="nhwc",
-        bias=True,  # so that the layer is tuned with a typical epilogue
+    # It has a bias so that it is tuned with a typical epilogue.
+    layer = replace(window, padding=padding).layer(
+        graph.node, view.shape, weights.shape, groups, "nhwc", bias=True
     )
     order, element = [0, *range(2, view.ndim), 1], graph.computed_element([view])
     as_needed = view.whole and view.index == Index.dense(view.shape, order) and view.storage.values is None
@@ -79,39 +45,32 @@ def convolve(
 
 
 def _within_half(weights: Array) -> tuple[Array, Array | None, bool]:
-    """The weights, what each filter's results must be multiplied by, and whether half can serve at all.
+    """Returns the weights, the factor for each filter's results, and whether half can serve at all.
 
     A few tiny filters, which trained networks often have, are scaled up by powers of two. If all are tiny,
-    so are the results, and then the layer needs float32 as much as one whose weights are too large.
+    so are the results, and then the layer needs float32 as much as one whose weights are too large. Where
+    the weights of an input channel are tiny, all filters are scaled to the top of a half's range.
     """
     if weights.dtype == np.float16:
         return weights, None, True
-    largest = np.maximum(weights.max(axis=(1, 2, 3)), -weights.min(axis=(1, 2, 3)))
+    sizes = np.abs(weights)
+    largest, of_inputs = sizes.max(axis=(1, 2, 3)), sizes.max(axis=0).max(axis=(1, 2))
     if largest.any() and not _SMALL_FOR_HALF <= largest.max() <= LARGEST_HALF:
         return weights, None, False
-    if not (tiny := (largest > 0) & (largest < _SMALL_FOR_HALF)).any():
+    exponents = np.frexp(largest)[1]
+    exponents = exponents - 15 if _tiny(of_inputs).any() else exponents * _tiny(largest)
+    if not exponents.any():
         return weights, None, True
-    scales = np.ldexp(np.float32(1), np.maximum(np.frexp(largest)[1], -126) * tiny)
+    scales = np.ldexp(np.float32(1), np.maximum(exponents, -126))
     return weights / scales[:, None, None, None], scales, True
 
 
-def as_reduction(conv: Conv) -> Reduction:
-    """The same sums, for the plain kernel. A weight of zero hides a NaN if the layer has gaps."""
-    layer = conv.layer
-    groups, depth, graph = layer.groups, layer.group_in_channels, Graph(layer.dtype)
-    x = View(conv.input, Index.dense((layer.batch, layer.height, layer.width, groups, 1, depth)))
-    window = Window(layer.stride, layer.dilation, [layer.padding[:2], layer.padding[2:]])
-    patches = window.slide(graph, x.transpose((0, 3, 4, 5, 1, 2)), layer.kernel)
-    shape = (*layer.output_shape[:3], groups, layer.group_out_channels, *layer.kernel, depth)
-    filters = conv.weights.reshape(groups, -1, depth, *layer.kernel).transpose(0, 1, 3, 4, 2)
-    factors = (patches.transpose((0, 4, 6, 1, 2, 5, 7, 3)), as_view(filters, (2, 3, 4, 0, 1)))
-    product = Apply("weigh" if conv.gaps else "mul", (0, 1))
-    formula = Formula(shape, (*(factor.broadcast(shape) for factor in factors), product))
-    return Reduction("add", formula, 3, conv.result)
+def _tiny(sizes: Array) -> Array:
+    return (sizes > 0) & (sizes < _SMALL_FOR_HALF)
 
 
 def convolve_by_reduction(graph: Graph, x: Value, weights: Value, window: Window, groups: int) -> View:
-    """Untuned, but it takes any number of axes, and weights that are computed."""
+    """This is not tuned, but it takes any number of axes, and weights that are computed."""
     (batch, channels, *space), (outputs, depth, *kernel) = x.shape, weights.shape
     if channels != depth * groups:
         raise InputError(f"its input has {channels} channels, but its weights take {depth * groups}")
@@ -161,7 +120,7 @@ def convolve_transposed(graph: Graph, x: Value, weights: Value, window: Window, 
 
 
 def matrix_product(graph: Graph, a: Value, b: Value) -> Value:
-    """As NumPy's matmul."""
+    """Multiplies as NumPy's matmul does."""
     if a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise InputError(f"matrices of the shapes {a.shape} and {b.shape} cannot be multiplied")
     if b.ndim == 1:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tuner.compiler.graph.builder import Graph, Value, as_view
-from tuner.compiler.graph.convolutions import Window
+from tuner.compiler.graph.window import Window
 from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
 from tuner.kernels.steps.view import View

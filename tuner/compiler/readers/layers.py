@@ -1,66 +1,48 @@
-"""A convolution operator of a model graph as a layer, with what follows it fused in."""
+"""A model's list of layers, which is a view of its graph: each convolution, with what follows it fused in."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from tuner.errors import InputError
-from tuner.kernels.core.layer import ACTIVATIONS, Layer, same_padding
+from tuner.entries import Entry, typed
+from tuner.kernels.core.layer import ACTIVATIONS, Layer
+from tuner.kernels.core.network import Skipped
 
 BIAS = "bias"  # an operator that folds into the weights and the bias, such as batch normalisation
 TRANSPARENT = "transparent"  # one that a runtime removes, such as an identity or a constant scale
-OTHER = "other"
+OPAQUE = "opaque"  # one that is not understood, or that no layer can take in
 
 
-def convolution(
-    name: str,
-    data: Sequence[int],
-    weights: Sequence[int],
-    *,
-    stride: Sequence[int],
-    dilation: Sequence[int],
-    padding: str | Sequence[int],
-    groups: int,
-    layout: str,
-    bias: bool,
-) -> Layer:
-    """`data` is (batch, channels, *space) and `weights` is (out, in / groups, *space), with 1 or 2 axes.
+class ListedNode(NamedTuple):
+    """This is all that the list needs to know of a node. Tensors go by the file's own names or numbers."""
 
-    `padding` is (before, after) for each axis, `same`, or `same_lower` with an odd pixel before.
-    One axis becomes the width.
-    """
-    axes = len(weights) - 2
-    if axes not in (1, 2) or len(data) != len(weights):
-        raise InputError(f"an input of rank {len(data)} does not go with weights of rank {len(weights)}")
-    if (
-        len(stride) != axes
-        or len(dilation) != axes
-        or not (isinstance(padding, str) or len(padding) == 2 * axes)
-    ):
-        raise InputError(f"its strides, dilations or pads are not for {axes} axes")
-    if data[1] != weights[1] * groups:
-        raise InputError(
-            f"its input has {data[1]} channels, but its weights take {weights[1] * groups} "
-            f"(sizes are in {layout.upper()} order)"
-        )
-    size, kernel, stride, dilation = ((1, *pair)[-2:] for pair in (data[2:], weights[2:], stride, dilation))
-    if isinstance(padding, str):
-        padding = same_padding(size, kernel, stride, dilation, odd_first=padding == "same_lower")
-    top, bottom, left, right = (0, 0, *padding)[-4:]
-    return Layer(
-        height=size[0],
-        width=size[1],
-        in_channels=data[1],
-        out_channels=weights[0],
-        kernel=(kernel[0], kernel[1]),
-        batch=data[0],
-        stride=(stride[0], stride[1]),
-        padding=(top, bottom, left, right),
-        dilation=(dilation[0], dilation[1]),
-        groups=groups,
-        layout=layout,
-        bias=bias,
-        name=name,
-    )
+    reads: Sequence[Hashable]
+    result: Hashable  # None if nothing more can be fused into it
+    data: Hashable = None  # the input that it works on
+    kind: str = OPAQUE  # what it does to that: BIAS, TRANSPARENT, an activation or OPAQUE
+    layer: Layer | Skipped | None = None  # if it is a convolution
+    dtype: str = ""  # of that layer, as the format calls it
+
+
+def listed_layers(nodes: Sequence[ListedNode], outputs: Collection[Hashable]) -> Iterator[Entry]:
+    readers = defaultdict[Hashable, list[ListedNode]](list)
+    for node in nodes:
+        for tensor in node.reads:
+            readers[tensor].append(node)
+
+    def followers(tensor: Hashable) -> Iterator[str]:
+        for _ in nodes:  # a damaged graph may write one name twice, and so go round in a circle
+            if tensor in outputs or [reader.data for reader in readers[tensor]] != [tensor]:
+                return
+            yield readers[tensor][0].kind
+            tensor = readers[tensor][0].result
+
+    for node in nodes:
+        if isinstance(node.layer, Layer):
+            yield typed(fused(node.layer, followers(node.result)), node.dtype)
+        elif node.layer:
+            yield node.layer
 
 
 def fused(layer: Layer, followers: Iterable[str]) -> Layer:
@@ -79,11 +61,11 @@ def clamp_kind(low: float | None, high: float | None) -> str:
     """None is no bound, which exporters also write as the largest float."""
     if low == 0 and high == 6:
         return "relu6"
-    return "relu" if low == 0 and (high is None or high > 3e38) else OTHER
+    return "relu" if low == 0 and (high is None or high > 3e38) else OPAQUE
 
 
 def per_channel(shape: Sequence[int | None] | None, channel_axis: int) -> bool:
-    """Whether a tensor varies only along `channel_axis`, which counts from the end as broadcasting does."""
+    """Says whether a tensor varies only along `channel_axis`, which counts from the end."""
     return shape is not None and all(
         size == 1 for axis, size in enumerate(shape, -len(shape)) if axis != channel_axis
     )

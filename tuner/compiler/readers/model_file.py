@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tuner.compiler.graph.builder import Graph, Value
-from tuner.compiler.readers.input_sizes import OpenShape, format_shape
+from tuner.compiler.readers.input_sizes import InputSizes, OpenShape, format_shape
+from tuner.entries import Entry
 from tuner.errors import InputError
 from tuner.files import at
 from tuner.kernels.core.operands import Array
@@ -17,7 +19,7 @@ EIGHT_BIT = "it is an 8-bit model, which cannot be run whole"
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output, as the file declares it."""
+    """Describes an input or an output, as the file declares it."""
 
     element: str
     shape: OpenShape | None
@@ -55,7 +57,7 @@ class ModelFile:
 
     @property
     def dtype(self) -> str:
-        """The least precise type that it may be computed in, unless the user names one."""
+        """Returns the least precise type that it may be computed in, unless the user names one."""
         return "f16" if any(port.element == "float16" for port in self.inputs.values()) else "f32"
 
     def graph(
@@ -79,6 +81,13 @@ class ModelFile:
             with node(graph, name, self.outputs[name].label("output")):
                 graph.output(name, tensor, self.outputs[name].element)
         return graph
+
+
+class ParsedFile(NamedTuple):
+    """A file is parsed once. Listing its layers needs no weights, and takes any operator."""
+
+    layers: Callable[[InputSizes], list[Entry]]
+    whole: Callable[[], ModelFile]  # raises InputError unless every operator can be run
 
 
 def refuse(operators: Iterable[str], *, eight_bit: bool = False) -> None:

@@ -34,7 +34,7 @@ def fold(node: NodeProto, opset: int, inputs: Mapping[str, Array]) -> dict[str, 
     except InputError:
         raise
     except Exception as error:  # ONNX raises many kinds
-        raise InputError(f"its constant value cannot be worked out ({error})") from error
+        raise InputError(f"it fails on the constants or integer inputs that it reads ({error})") from error
 
 
 def _interpreted(node: NodeProto, opset: int, inputs: Mapping[str, Array]) -> Array:

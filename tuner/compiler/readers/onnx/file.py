@@ -9,20 +9,24 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from tuner.compiler.graph.builder import Graph, Value, as_view
-from tuner.compiler.readers.model_file import ModelFile, Port, node, refuse
+from tuner.compiler.readers.model_file import ModelFile, ParsedFile, Port, node, refuse
 from tuner.compiler.readers.onnx.constants import fold
 from tuner.compiler.readers.onnx.external import load_external
-from tuner.compiler.readers.onnx.layers import damage_reported, parse
+from tuner.compiler.readers.onnx.layers import onnx_layers
 from tuner.compiler.readers.onnx.operators import OPERATORS, WITH_SETTINGS, translate
-from tuner.compiler.readers.onnx.settings import data_if_float, floats_among
-from tuner.compiler.readers.onnx.shapes import (
+from tuner.compiler.readers.onnx.parsing import (
     OF_SHAPES,
+    damage_reported,
     describe_operator,
     in_order,
+    inputs_of,
+    opset_of,
+    parse,
     standard,
     subgraphs,
-    tensor_of,
 )
+from tuner.compiler.readers.onnx.settings import data_if_float, floats_among
+from tuner.compiler.readers.onnx.shapes import tensor_of
 from tuner.errors import InputError
 from tuner.kernels.steps.view import View
 
@@ -36,14 +40,17 @@ _RANDOM = (
 _QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer")
 
 
-def read_onnx(data: bytes, path: Path) -> ModelFile:
+def read_onnx(data: bytes, path: Path) -> ParsedFile:
     """Weights that are kept in other files are looked for beside `path`."""
     with damage_reported():
-        model = parse(data, with_weights=True)
-        opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
-        nodes = _needed(model)
-        stored = {tensor.name for tensor in model.graph.initializer}  # old models list them as inputs too
-        inputs = {info.name: _port(info, nodes) for info in model.graph.input if info.name not in stored}
+        model = parse(data)
+    return ParsedFile(partial(onnx_layers, model), partial(_whole, model, path))
+
+
+def _whole(model: ModelProto, path: Path) -> ModelFile:
+    with damage_reported():
+        opset, nodes = opset_of(model), _needed(model)
+        inputs = {info.name: _port(info, nodes) for info in inputs_of(model)}
         settings = {name for name, port in inputs.items() if port.is_setting}
         variable = data_if_float(nodes, settings)
         _check_operators(nodes, (inputs.keys() - settings) | floats_among(variable, model, opset))
@@ -52,9 +59,7 @@ def read_onnx(data: bytes, path: Path) -> ModelFile:
         load_external([*model.graph.initializer, *in_nodes], path)
         constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
         outputs = {info.name: _port(info, nodes) for info in model.graph.output}
-    # Copies of the nodes let go of the file's bytes.
-    own = [NodeProto.FromString(one.SerializeToString()) for one in nodes]
-    return ModelFile(inputs, outputs, partial(_build, own, opset, constants, variable, list(outputs)))
+    return ModelFile(inputs, outputs, partial(_build, nodes, opset, constants, variable, list(outputs)))
 
 
 def _check_opset(opset: int) -> None:
@@ -74,8 +79,9 @@ def _check_opset(opset: int) -> None:
 
 def _needed(model: ModelProto) -> list[NodeProto]:
     wanted, kept = {info.name for info in model.graph.output}, []
-    for one in reversed(in_order(model.graph.node)):
-        if wanted.intersection(filter(None, one.output)):
+    for stored in reversed(in_order(model.graph.node)):
+        if wanted.intersection(filter(None, stored.output)):
+            one = NodeProto.FromString(stored.SerializeToString())  # which lets go of the file's bytes
             wanted.update(one.input)
             kept.append(one)
             # An optional output that nothing reads need not be computed.
@@ -88,13 +94,12 @@ def _port(info: onnx.ValueInfoProto, nodes: Sequence[NodeProto]) -> Port:
     element = "no tensor"
     if tensor.elem_type:
         element = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-    shape = tensor.shape and tuple(size or None for size in tensor.shape)
     if writer := next((one for one in nodes if info.name in one.output), None):
-        return Port(element, shape, writer.op_type)
+        return Port(element, tensor.declared, writer.op_type)
     readers = [one for one in nodes if info.name in one.input]
     setting = tensor.elem_type in (TensorProto.INT64, TensorProto.BOOL)
     setting |= any(info.name in one.input[1:] for one in readers if one.op_type in WITH_SETTINGS)
-    return Port(element, shape, readers[0].op_type if readers else "", setting)
+    return Port(element, tensor.declared, readers[0].op_type if readers else "", setting)
 
 
 def _check_operators(nodes: Sequence[NodeProto], computed: set[str]) -> None:

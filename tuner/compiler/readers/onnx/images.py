@@ -7,10 +7,11 @@ import numpy as np
 
 from tuner.compiler.graph import images
 from tuner.compiler.graph.builder import Value
-from tuner.compiler.graph.convolutions import Window, convolve, convolve_transposed
+from tuner.compiler.graph.convolutions import convolve, convolve_transposed
+from tuner.compiler.graph.window import Window
 from tuner.compiler.readers.onnx.node import OnnxNode
 from tuner.errors import InputError
-from tuner.kernels.core.layer import same_padding, span
+from tuner.kernels.core.layer import span
 from tuner.kernels.core.tensor import ceil_div
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
@@ -18,13 +19,13 @@ _SAME = ("SAME_UPPER", "SAME_LOWER")
 
 def conv(node: OnnxNode) -> Value:
     weights = node.input(1)
-    window = _window(node, weights.shape[2:])
+    window = window_of(node, weights.shape[2:])
     return _with_bias(node, convolve(node.graph, node.x, weights, window, node.attribute("group", 1)))
 
 
 def conv_transpose(node: OnnxNode) -> Value:
     x, weights, mode = node.x, node.input(1), node.attribute("auto_pad")
-    window, axes = _window(node, weights.shape[2:]), x.ndim - 2
+    window, axes = window_of(node, weights.shape[2:]), x.ndim - 2
     wanted, padding = node.attribute("output_shape"), []
     if not wanted and mode in _SAME:
         wanted = np.multiply(x.shape[2:], window.stride).tolist()
@@ -44,7 +45,7 @@ def conv_transpose(node: OnnxNode) -> Value:
 
 def pool(node: OnnxNode, *, average: bool) -> Value:
     kernel, ceil = node.attribute("kernel_shape"), node.attribute("ceil_mode")
-    stated = window = _window(node, kernel)
+    stated = window = window_of(node, kernel)
     if node.attribute("auto_pad") not in _SAME:
         window = replace(stated, padding=_padding_reached(node.x.shape[2:], kernel, stated, ceil=ceil))
     if not average:
@@ -83,7 +84,7 @@ def _padding_reached(
     return padding
 
 
-def _window(node: OnnxNode, kernel: Sequence[int]) -> Window:
+def window_of(node: OnnxNode, kernel: Sequence[int]) -> Window:
     axes, mode = len(kernel), node.choice("auto_pad", "NOTSET", "VALID", *_SAME)
     if axes != node.x.ndim - 2:
         raise InputError(f"a kernel of {axes} axes does not go with an input of rank {node.x.ndim}")
@@ -91,9 +92,10 @@ def _window(node: OnnxNode, kernel: Sequence[int]) -> Window:
         raise InputError(f"its kernel_shape is {stated}, but its weights have {list(kernel)}")
     stride, dilation = (node.attribute(name) or [1] * axes for name in ("strides", "dilations"))
     if mode in _SAME:
-        pads = same_padding(node.x.shape[2:], kernel, stride, dilation, odd_first=mode == "SAME_LOWER")
-        return Window(stride, dilation, list(zip(pads[::2], pads[1::2], strict=True)))
+        return Window.same(node.x.shape[2:], kernel, stride, dilation, odd_first=mode == "SAME_LOWER")
     pads = (mode != "VALID" and node.attribute("pads")) or (0,) * 2 * axes
+    if len(pads) != 2 * axes:
+        raise InputError(f"its pads are not for {axes} axes")
     return Window(stride, dilation, list(zip(pads[:axes], pads[axes:], strict=True)))
 
 

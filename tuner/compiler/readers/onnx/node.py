@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
 from tuner.compiler.graph.builder import Graph, Value
+from tuner.compiler.readers.onnx.parsing import attributes_of
 from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
 from tuner.kernels.steps.view import View
@@ -15,7 +16,7 @@ class OnnxNode:
     def __init__(self, proto: NodeProto, opset: int, graph: Graph, inputs: Sequence[Value | None]) -> None:
         self.opset, self.graph, self._inputs = opset, graph, inputs
         self.outputs = len(proto.output)
-        self._attributes = {item.name: helper.get_attribute_value(item) for item in proto.attribute}
+        self._attributes = attributes_of(proto)
 
     @property
     def x(self) -> Value:
@@ -34,8 +35,7 @@ class OnnxNode:
         return self._inputs[number] if number < len(self._inputs) else None
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        value = self._attributes.get(name, default)
-        return value.decode() if isinstance(value, bytes) else value
+        return self._attributes.get(name, default)
 
     def choice(self, name: str, *options: str) -> str:
         """Returns an attribute that must be one of the options, of which the first is the default."""
@@ -58,6 +58,6 @@ class OnnxNode:
         return found
 
     def numbers(self, number: int, name: str, default: Any = None) -> Any:
-        """A list that early operator sets have as an attribute, and later ones as an input."""
+        """Returns a list that early operator sets have as an attribute, and later ones as an input."""
         found = self.constant(number, name)
         return self.attribute(name, default) if found is None else found.ravel().tolist()

@@ -1,4 +1,4 @@
-"""ONNX's operators. Those that slide over an image are in onnx_images.py and onnx_resize.py."""
+"""ONNX's operators. Those that slide over an image are in images.py and resize.py."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,6 +16,7 @@ from tuner.compiler.readers.onnx.node import OnnxNode
 from tuner.compiler.readers.onnx.resize import resize
 from tuner.errors import InputError
 from tuner.kernels.core.tensor import ceil_div
+from tuner.kernels.steps.operations import OPERATIONS
 
 
 def translate(node: NodeProto, opset: int, graph: Graph, inputs: Mapping[str, Value]) -> dict[str, Value]:
@@ -179,10 +180,7 @@ def _dropout(node: OnnxNode) -> Value:
 
 
 OPERATORS: dict[str, Callable[[OnnxNode], Value | list[Value]]] = {
-    **{
-        name: partial(_apply, name.lower())
-        for name in ("Add", "Sub", "Mul", "Sqrt", "Erf", "PRelu", "Sigmoid", "Tanh")
-    },
+    **{one.onnx: partial(_apply, name) for name, one in OPERATIONS.items() if one.onnx},
     "Sum": lambda node: reduce(partial(node.graph.apply, "add"), node.inputs),
     "Div": lambda node: formulas.divide(node.graph, *node.inputs),
     "Pow": lambda node: formulas.power(node.graph, *node.inputs),

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper, shape_inference
 
+from tuner.compiler.readers.onnx.parsing import attributes_of
 from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
 
@@ -51,7 +52,7 @@ def _result_types(node: NodeProto, opset: int, feeds: Mapping[str, Array]) -> di
 
 def _results(node: NodeProto, opset: int, feeds: Mapping[str, Array]) -> list[Array]:
     kind, inputs = node.op_type, [feeds[name] for name in node.input if name]
-    attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
+    attributes = attributes_of(node)
     if kind in ("Squeeze", "Unsqueeze"):  # the reference takes the axes of early sets one at a time
         axes = tuple(inputs[1].ravel() if len(inputs) > 1 else attributes.get("axes", ()))
         return [inputs[0].squeeze(axes or None) if kind == "Squeeze" else np.expand_dims(inputs[0], axes)]

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 from onnx import ModelProto, NodeProto, TensorProto
 
 from tuner.compiler.readers.onnx.operators import WITH_SETTINGS
+from tuner.compiler.readers.onnx.parsing import OF_SHAPES
 from tuner.compiler.readers.onnx.shapes import (
-    OF_SHAPES,
     SIZE_ARITHMETIC,
     Inference,
     KnownTensors,

@@ -8,17 +8,16 @@ import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
-from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper, shape_inference
 
 from tuner.compiler.readers.input_sizes import MAX_VALUE_ELEMENTS, Lost, OpenShape, agrees
+from tuner.compiler.readers.onnx.parsing import OF_SHAPES, describe_operator, in_order, standard, subgraphs
 from tuner.compiler.readers.onnx.reference import evaluate
 from tuner.errors import InputError
 
-OF_SHAPES = ("Shape", "Size")
 SIZE_ARITHMETIC = {
     *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Floor", "Ceil", "Round", "Sqrt", "Reciprocal"),
     *("Min", "Max", "Clip", "ReduceProd", "ReduceMax", "ReduceMin", "Cast", "CastLike", "Identity"),
@@ -60,6 +59,11 @@ class TensorFacts:
         return self.shape is not None and None not in self.shape
 
     @property
+    def declared(self) -> OpenShape | None:
+        """Returns the shape of an input or an output, in which exporters also write an open size as 0."""
+        return self.shape and tuple(size or None for size in self.shape)
+
+    @property
     def type_proto(self) -> onnx.TypeProto:
         return self.other_type or helper.make_tensor_type_proto(self.elem_type, self.shape)
 
@@ -77,50 +81,13 @@ def tensor_of(type_proto: onnx.TypeProto) -> TensorFacts:
     return TensorFacts(kind.elem_type, shape if kind.HasField("shape") else None)
 
 
-def subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [graph for item in node.attribute for graph in ([item.g] if item.HasField("g") else item.graphs)]
-
-
-def standard(node: NodeProto) -> bool:
-    return node.domain in ("", "ai.onnx")
-
-
-def describe_operator(node: NodeProto) -> str:
-    name = str(node.op_type) if standard(node) else f"{node.domain}.{node.op_type}"
-    if node.domain.startswith(("com.microsoft", "com.ms.")):
-        return f"{name} (give the original model, not one that ONNX Runtime optimised)"
-    return name
-
-
-def reads(node: NodeProto) -> Iterator[str]:
-    """A subgraph reads tensors of the graph around it without listing them."""
-    yield from filter(None, node.input)
-    for graph in subgraphs(node):
-        own = {item.name for item in (*graph.input, *graph.initializer)}
-        own.update(name for inner in graph.node for name in inner.output)
-        yield from (name for inner in graph.node for name in reads(inner) if name not in own)
-
-
-def in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
-    """ONNX asks for every node to follow those it reads, but ONNX Runtime neither needs nor keeps to that."""
-    writers = {name: index for index, node in enumerate(nodes) for name in node.output}
-    needs = {
-        index: [writers[name] for name in reads(node) if name in writers] for index, node in enumerate(nodes)
-    }
-    try:
-        return [nodes[index] for index in TopologicalSorter(needs).static_order()]
-    except CycleError as error:
-        node = nodes[error.args[1][0]]
-        raise InputError(f"node {node.name or node.op_type} depends on its own output") from error
-
-
 @dataclass(frozen=True)
 class Inference:
     opset: int
     trust_stored: bool  # false when --input overrides a fixed size, which makes the stored shapes stale
 
     def walk(self, graph: GraphProto, scope: KnownTensors) -> Iterator[tuple[GraphProto, KnownTensors]]:
-        """Fill `scope`, which holds the graph's inputs; yield the graph and each subgraph that can run."""
+        """Fills `scope`, which has the graph's inputs. Yields the graph and each subgraph that can run."""
         for weights in graph.initializer:
             small = math.prod(weights.dims) <= MAX_VALUE_ELEMENTS and not weights.external_data
             scope[weights.name] = TensorFacts(
@@ -276,7 +243,7 @@ def _merged(inferred: TensorFacts, stored: TensorFacts) -> TensorFacts:
 
 
 def _common(options: Sequence[TensorFacts]) -> TensorFacts:
-    """What is known of a tensor that may be any of `options`."""
+    """Returns what is known of a tensor that may be any of `options`."""
     shapes = [tensor.shape for tensor in options if tensor.shape is not None]
     if len(shapes) < len(options) or len(set(map(len, shapes))) != 1:
         return TensorFacts(options[0].elem_type if options else TensorProto.UNDEFINED)

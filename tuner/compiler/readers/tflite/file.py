@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from tuner.compiler.graph.builder import Graph, Value
-from tuner.compiler.readers.model_file import ModelFile, Port, node, refuse
-from tuner.compiler.readers.tflite.flatbuffer import FlatGraph, FlatOperator, parse_graphs
-from tuner.compiler.readers.tflite.layers import damage_reported
+from tuner.compiler.readers.model_file import ModelFile, ParsedFile, Port, node, refuse
+from tuner.compiler.readers.tflite.constants import folded
+from tuner.compiler.readers.tflite.flatbuffer import FlatGraph, FlatOperator, damage_reported, parse_graphs
+from tuner.compiler.readers.tflite.layers import tflite_layers
 from tuner.compiler.readers.tflite.operators import OPERATORS, TfliteNode, activated
-from tuner.compiler.readers.tflite.shapes import constant_outputs
 from tuner.compiler.readers.tflite.weights import stored_values
 from tuner.errors import InputError
 from tuner.kernels.steps.view import View
@@ -19,10 +19,16 @@ _QUANTISED = ("int8", "uint8", "int16", "int4")
 _AS_STORED = ("DEQUANTIZE", "DENSIFY")  # of halves and of sparse weights, whose values stay the same
 
 
-def read_tflite(data: bytes) -> ModelFile:
+def read_tflite(data: bytes) -> ParsedFile:
+    with damage_reported():
+        graphs = parse_graphs(data)
+    return ParsedFile(partial(tflite_layers, graphs), partial(_whole, graphs))
+
+
+def _whole(graphs: Sequence[FlatGraph]) -> ModelFile:
     """The first graph is the model. Others are the bodies of operators that we lack, or other signatures."""
     with damage_reported():
-        graph = parse_graphs(data)[0]
+        graph = graphs[0]
         computed, lacking = set(graph.inputs), []
         for operator in graph.operators:
             if operator.kind != "SHAPE" and computed.intersection(operator.inputs):
@@ -81,12 +87,19 @@ def _results(
         raise InputError(f"an input of type {element} is not supported")
     if operator.kind in _AS_STORED and arrays:
         return [arrays[0].astype(written[0].dtype, copy=False)]
-    if len(arrays) == len(present) and (folded := constant_outputs(operator, arrays, written)):
-        return folded
-    if operator.kind not in OPERATORS:
-        raise InputError("this operator is not supported")
-    if other := {tensor.dtype for tensor in written} - {"float32", "float16"}:
-        raise InputError(f"a result of type {min(other)} is not supported")
-    one = TfliteNode(graph, operator.options, operands, len(written))
-    results = OPERATORS[operator.kind](one)
-    return results if isinstance(results, list) else [activated(one, results)]
+    results: Sequence[Value] | None = folded(operator, arrays) if len(arrays) == len(present) else None
+    if results is None:
+        if operator.kind not in OPERATORS:
+            raise InputError("this operator is not supported")
+        one = TfliteNode(graph, operator.options, operands, len(written))
+        found = OPERATORS[operator.kind](one)
+        results = found if isinstance(found, list) else [activated(one, found)]
+    return [_as_stated(result, tensor.dtype) for result, tensor in zip(results, written, strict=True)]
+
+
+def _as_stated(result: Value, element: str) -> Value:
+    if not isinstance(result, View):
+        return np.asarray(result).astype(element, copy=False)
+    if element not in ("float32", "float16"):
+        raise InputError(f"a result of type {element} is not supported")
+    return result

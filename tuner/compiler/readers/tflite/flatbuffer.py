@@ -1,6 +1,9 @@
 """A TFLite flatbuffer as plain operators and tensors."""
 
 import math
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +12,7 @@ import tflite
 from numpy.typing import NDArray
 
 from tuner.compiler.readers.input_sizes import MAX_VALUE_ELEMENTS, OpenShape
+from tuner.errors import InputError
 from tuner.files import check_count
 
 _MAX_RANK = 16
@@ -42,7 +46,7 @@ class FlatOperator:
     kind: str  # a builtin's name in the schema, or a custom operator's own
     inputs: tuple[int, ...]  # -1 for an optional one left out
     outputs: tuple[int, ...]
-    options: Any  # the schema's table for this operator, or None
+    options: Any  # the schema's table for this operator
     callees: tuple[int, ...]  # subgraphs that it runs
 
 
@@ -130,8 +134,16 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> FlatTensor:
     return FlatTensor(name, dtype, shape, signature, contents, tensor.Sparsity(), value)
 
 
+class _NoOptions:
+    """LiteRT takes every option as zero where an operator has no table of them."""
+
+    def __getattr__(self, name: str) -> type[int]:
+        return int
+
+
 def _operator(operator: Any, kinds: list[str]) -> FlatOperator:
-    kind, options, callees = kinds[operator.OpcodeIndex()], None, []
+    options: Any = _NoOptions()
+    kind, callees = kinds[operator.OpcodeIndex()], []
     if (table := operator.BuiltinOptions()) and _OPTIONS.get(operator.BuiltinOptionsType(), "NONE") != "NONE":
         options = getattr(tflite, _OPTIONS[operator.BuiltinOptionsType()])()
         options.Init(table.Bytes, table.Pos)
@@ -146,3 +158,13 @@ def _operator(operator: Any, kinds: list[str]) -> FlatOperator:
     return FlatOperator(
         kind, _numbers(operator, "Inputs"), _numbers(operator, "Outputs"), options, tuple(callees)
     )
+
+
+@contextmanager
+def damage_reported() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (struct.error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"not a TFLite model, or a damaged or truncated one ({error})") from error

@@ -11,14 +11,18 @@ import tflite
 
 from tuner.compiler.graph import formulas, images
 from tuner.compiler.graph.builder import Graph, Value, along, as_view, sliced
-from tuner.compiler.graph.convolutions import Window, convolve, convolve_transposed, matrix_product
-from tuner.compiler.readers.tflite.shapes import subscripts
+from tuner.compiler.graph.convolutions import convolve, convolve_transposed, matrix_product
+from tuner.compiler.graph.window import Window
 from tuner.errors import InputError
-from tuner.kernels.core.layer import same_padding
+from tuner.kernels.steps.operations import OPERATIONS
 from tuner.kernels.steps.view import View
 
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 _CLIPS = {"RELU": (0.0, None), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
+
+
+class NotConstant(InputError):
+    """A size is computed from the model's data."""
 
 
 @dataclass(frozen=True)
@@ -43,14 +47,14 @@ class TfliteNode:
     def numbers(self, number: int) -> list[Any]:
         found = self.inputs[number]
         if isinstance(found, View):
-            raise InputError(
+            raise NotConstant(
                 f"its input {number + 1} is computed from the model's data, and must be constant"
             )
         return list(found.ravel().tolist())
 
 
 def activated(node: TfliteNode, y: Value) -> Value:
-    """With the activation that the operator's options name, if they have such a field."""
+    """Applies the activation that the operator's options name, if they have such a field."""
     code = node.options.FusedActivationFunction() if hasattr(node.options, "FusedActivationFunction") else 0
     if code == tflite.ActivationFunctionType.TANH:
         return node.graph.apply("tanh", y)
@@ -74,20 +78,24 @@ def _window(
     node: TfliteNode, size: Sequence[int], kernel: Sequence[int], dilation: Sequence[int] = (1, 1)
 ) -> Window:
     stride = node.options.StrideH(), node.options.StrideW()
-    same = node.options.Padding() == tflite.Padding.SAME
-    pads = same_padding(size, kernel, stride, dilation) if same else (0, 0, 0, 0)
-    return Window(stride, dilation, [(pads[0], pads[1]), (pads[2], pads[3])])
+    if node.options.Padding() == tflite.Padding.SAME:
+        return Window.same(size, kernel, stride, dilation)
+    return Window(stride, dilation, [(0, 0)] * 2)
 
 
 def _with_bias(node: TfliteNode, y: Value, number: int) -> Value:
     return node.graph.apply("add", y, node.inputs[number]) if number < len(node.inputs) else y
 
 
-def _conv(node: TfliteNode, order: Sequence[int]) -> Value:
-    """`order` puts the weights' axes as (out, in / groups, rows, columns)."""
-    x, weights = node.image, node.inputs[1].transpose(order)
+def conv_operands(node: TfliteNode, *, depthwise: bool) -> tuple[Value, Value, Window]:
+    """The weights' axes become (out, in / groups, rows, columns)."""
+    x, weights = node.image, node.inputs[1].transpose((3, 0, 1, 2) if depthwise else _CHANNELS_FIRST)
     dilation = node.options.DilationHFactor(), node.options.DilationWFactor()
-    window = _window(node, x.shape[2:], weights.shape[2:], dilation)
+    return x, weights, _window(node, x.shape[2:], weights.shape[2:], dilation)
+
+
+def _conv(node: TfliteNode, *, depthwise: bool) -> Value:
+    x, weights, window = conv_operands(node, depthwise=depthwise)
     y = convolve(node.graph, x, weights, window, x.shape[1] // weights.shape[1])
     return _with_bias(node, y.transpose(_CHANNELS_LAST), 2)
 
@@ -171,8 +179,27 @@ def _slice(node: TfliteNode) -> Value:
     return sliced(node.x, [slice(start, None if size < 0 else start + size) for start, size in bounds])
 
 
+def _subscripts(options: Any, *begins_ends_strides: Sequence[int]) -> tuple[Any, ...]:
+    """Puts a STRIDED_SLICE in NumPy's terms."""
+    steps = enumerate(zip(*begins_ends_strides, strict=True))
+    return tuple(_subscript(options, 1 << axis, *step) for axis, step in steps)
+
+
+def _subscript(options: Any, bit: int, begin: int, end: int, stride: int) -> Any:
+    if options.EllipsisMask() & bit:
+        return ...
+    if options.NewAxisMask() & bit:
+        return np.newaxis
+    if options.ShrinkAxisMask() & bit:
+        return -(stride < 0) if options.BeginMask() & bit else begin
+    end += begin * options.Offset()
+    return slice(
+        None if options.BeginMask() & bit else begin, None if options.EndMask() & bit else end, stride
+    )
+
+
 def _strided_slice(node: TfliteNode) -> Value:
-    parts = subscripts(node.options, *map(node.numbers, (1, 2, 3)))
+    parts = _subscripts(node.options, *map(node.numbers, (1, 2, 3)))
     shape, slices = np.broadcast_to(False, node.x.shape)[parts].shape, []
     taking = [part for part in parts if part is not None]
     for part in taking:
@@ -209,11 +236,8 @@ def _softmax(node: TfliteNode) -> Value:
 
 
 OPERATORS: dict[str, Callable[[TfliteNode], Value | list[Value]]] = {
-    **{name: partial(_apply, name.lower()) for name in ("ADD", "SUB", "MUL", "SQRT", "PRELU", "TANH")},
+    **{one.tflite: partial(_apply, name) for name, one in OPERATIONS.items() if one.tflite},
     **{name: partial(_clip, limits) for name, limits in _CLIPS.items()},
-    "MAXIMUM": partial(_apply, "max"),
-    "MINIMUM": partial(_apply, "min"),
-    "LOGISTIC": partial(_apply, "sigmoid"),
     "ADD_N": lambda node: reduce(partial(node.graph.apply, "add"), node.inputs),
     "DIV": lambda node: formulas.divide(node.graph, *node.inputs),
     "POW": lambda node: formulas.power(node.graph, *node.inputs),
@@ -221,12 +245,12 @@ OPERATORS: dict[str, Callable[[TfliteNode], Value | list[Value]]] = {
     "SQUARED_DIFFERENCE": _squared_difference,
     "RSQRT": lambda node: node.graph.apply("div", 1.0, _apply("sqrt", node)),
     "GELU": lambda node: formulas.gelu(
-        node.graph, node.x, approximate=bool(node.options and node.options.Approximate())
+        node.graph, node.x, approximate=bool(node.options.Approximate())
     ),
     "LEAKY_RELU": lambda node: node.graph.apply("prelu", node.x, node.options.Alpha()),
     "HARD_SWISH": lambda node: formulas.hard_swish(node.graph, node.x),
-    "CONV_2D": partial(_conv, order=_CHANNELS_FIRST),
-    "DEPTHWISE_CONV_2D": partial(_conv, order=(3, 0, 1, 2)),
+    "CONV_2D": partial(_conv, depthwise=False),
+    "DEPTHWISE_CONV_2D": partial(_conv, depthwise=True),
     "TRANSPOSE_CONV": _transpose_conv,
     "FULLY_CONNECTED": _fully_connected,
     "BATCH_MATMUL": _batch_matmul,

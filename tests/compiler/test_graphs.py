@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from tests.model.graphs import Net, assert_close, random_net
 from tuner import InputError, Table
-from tuner.compiler import pairing
 from tuner.compiler.interpreter import interpret
 from tuner.compiler.memory import Lifetime, most_alive_bytes, share
-from tuner.compiler.planning import final_steps, tuned_layers, unchecked_plan
+from tuner.compiler.passes import final_steps, pair_steps
+from tuner.compiler.planning import tuned_layers, unchecked_plan
 from tuner.compiler.readers.formats import open_model
 from tuner.kernels.core.target import Target
 
@@ -25,7 +25,7 @@ def graph_of(net, folder, *outputs):
 
 @pytest.mark.parametrize("first", range(0, 120, 30))
 def test_random_graphs_mean_what_onnx_runtime_computes(tmp_path, monkeypatch, first):
-    monkeypatch.setattr(pairing, "_MOST_US", np.inf)
+    monkeypatch.setattr(pair_steps, "_MOST_US", np.inf)
     counts = np.zeros(3, int)
     for seed in range(first, first + 30):
         net, outputs = random_net(seed)

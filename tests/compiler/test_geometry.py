@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from tests.compiler.reading import assert_as_onnx_runtime, interpreted
 from tests.model.graphs import Net
-from tests.model.reading import assert_as_onnx_runtime, interpreted
 from tuner import InputError
 from tuner.compiler.readers.formats import open_model
 
@@ -112,7 +112,7 @@ def test_a_huge_window_reads_only_its_input(tmp_path, kind, more):
     y = net.add(kind, net.input(1, 3, 4, 5), kernel_shape=[10**5] * 2, strides=[10**5] * 2, **more)
     assert_as_onnx_runtime(net, tmp_path, y)
     graph = open_model(net.save(tmp_path, y)).graph("f32", {"x": (1, 3, 4, 5)}, {})
-    assert math.prod(graph.steps[0].source.formula.shape) == 3 * 4 * 5
+    assert math.prod(graph.steps[0].source.terms.formula.shape) == 3 * 4 * 5
 
 
 @pytest.mark.parametrize(

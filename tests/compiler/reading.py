@@ -2,7 +2,7 @@
 
 from tests.model.graphs import assert_close
 from tuner.compiler.interpreter import interpret
-from tuner.compiler.planning import final_steps
+from tuner.compiler.passes import final_steps
 from tuner.compiler.readers.formats import open_model
 from tuner.kernels.core.target import Target
 

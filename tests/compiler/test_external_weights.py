@@ -6,8 +6,8 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from tests.compiler.reading import interpreted
 from tests.model.graphs import Net, assert_close
-from tests.model.reading import interpreted
 from tuner import InputError
 from tuner.compiler.readers.formats import open_model
 

@@ -3,8 +3,8 @@
 import onnx
 import pytest
 
+from tests.compiler.reading import assert_as_onnx_runtime
 from tests.model.graphs import Net, random_net
-from tests.model.reading import assert_as_onnx_runtime
 from tuner import InputError
 from tuner.compiler.readers.formats import open_model
 

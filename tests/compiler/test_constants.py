@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
+from tests.compiler.reading import assert_as_onnx_runtime, interpreted
 from tests.model.graphs import Net, with_lists
-from tests.model.reading import assert_as_onnx_runtime, interpreted
 from tuner import InputError
 from tuner.compiler.planning import tuned_layers
 from tuner.compiler.readers.formats import open_model
@@ -75,7 +75,7 @@ def test_a_constant_has_the_meaning_and_the_type_that_its_operator_set_gives(cas
             "round values of type int32",
         ),
         (13, "Dropout", [IMAGE, 0.5, True], {}, "training_mode"),
-        (13, "Unsqueeze", [IMAGE], {"axes": [0]}, "cannot be worked out"),
+        (13, "Unsqueeze", [IMAGE], {"axes": [0]}, "fails on the constants"),
         (13, "SplitToSequence", [IMAGE], {}, "sequences"),
     ],
 )

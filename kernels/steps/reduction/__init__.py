@@ -1,0 +1,95 @@
+"""The steps that reduce.cl runs: a formula alone, or a sum or a maximum of one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.operands import Array
+from tuner.kernels.steps.code import WIDEST
+from tuner.kernels.steps.estimates import FLOAT, ROUNDING, Estimate, Read, evaluated
+from tuner.kernels.steps.formula import Apply, Formula
+from tuner.kernels.steps.reduction.launch import Terms, launches
+from tuner.kernels.steps.step import Launches, Lowering, Source, Step
+from tuner.kernels.steps.view import Storage, View
+
+
+class Elementwise(Source):
+    """This is the source of a step that is only its formula."""
+
+    def launches(self, step: Step, lowering: Lowering) -> Launches:
+        return launches(step, None, lowering)
+
+    def estimate(self, at: Array, read: Read, limits: Limits) -> Mapping[Storage, Estimate]:
+        return {}
+
+    def sampling(self) -> tuple[int, int]:
+        return WIDEST, WIDEST
+
+    def description(self, step: Step) -> str:
+        return f"{step.out.size:,} elements: {', '.join(step.formula.operations) or 'copy'}"
+
+    def printed(self, name: Callable[[Storage], str]) -> list[str]:
+        return []
+
+    def plainer(self, step: Step) -> list[Step]:
+        """It gives up its vectors, and then runs one operation at a time."""
+        if not step.retries:
+            return [replace(step, retries=1)]
+        shape, terms, steps = step.formula.shape, list(step.formula.terms), []
+        for number, term in enumerate(terms):
+            if isinstance(term, Apply):
+                operands = [terms[operand] for operand in term.operands]
+                formula = Formula(shape, (*operands, Apply(term.operation, tuple(range(len(operands))))))
+                terms[number] = out = View.new(shape) if number < len(terms) - 1 else step.out
+                steps.append(replace(step, out=out, formula=formula))
+        return steps if len(steps) > 1 else []
+
+
+ELEMENTWISE = Elementwise()
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction(Source):
+    terms: Terms
+    result: Storage = field()  # has the axes that are not reduced
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return (self.terms.formula,)
+
+    def launches(self, step: Step, lowering: Lowering) -> Launches:
+        return launches(step, self.terms, lowering)
+
+    def estimate(self, at: Array, read: Read, limits: Limits) -> Mapping[Storage, Estimate]:
+        taps = self.terms.taps
+        terms, errors = evaluated(self.terms.formula, at[:, None] * taps + np.arange(taps), read, {})
+        if self.terms.operation == "max":
+            return {self.result: Estimate(terms.max(axis=1), errors.max(axis=1))}
+        # A sum of many terms has many roundings, and each is in proportion to what has been summed so far.
+        sizes = np.abs(terms).sum(axis=1)
+        errors = errors.sum(axis=1) + ROUNDING * (1 + taps / 4096) * sizes
+        return {self.result: Estimate(terms.sum(axis=1), np.where(sizes < FLOAT.max, errors, np.nan))}
+
+    def sampling(self) -> tuple[int, int]:
+        return WIDEST, WIDEST * self.terms.taps
+
+    def description(self, step: Step) -> str:
+        return f"{step.out.size:,} {'sums' if self.terms.operation == 'add' else 'maxima'}"
+
+    def printed(self, name: Callable[[Storage], str]) -> list[str]:
+        whole = f"{'sum' if self.terms.operation == 'add' else 'maximum'} of each {self.terms.taps} terms"
+        return [*self.terms.formula.printed("terms", name), f"{name(self.result)} = {whole}"]
+
+    def plainer(self, step: Step) -> list[Step]:
+        return [] if step.retries else unfused(step, self)
+
+
+def unfused(step: Step, source: Source) -> list[Step]:
+    """Returns a step that only stores the source's result, and one that applies the formula to that."""
+    (result,) = (view for view in step.formula.views if view.storage is source.result)
+    stored = View.new(result.shape)
+    formula = step.formula.substituted(result.shape, {result: Formula.of(stored)})
+    bare = Step(step.name, stored, Formula.of(result), source, wide=True, retries=1)
+    return [bare, Step(step.name, step.out, formula, ELEMENTWISE, wide=step.wide)]

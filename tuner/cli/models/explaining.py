@@ -1,0 +1,52 @@
+"""The steps of the models that `tuner explain` is given."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tuner.cli.models.tables import local_table, stored_table
+from tuner.cli.models.variants import read_variants
+from tuner.compiler.explanation import explained_steps
+from tuner.compiler.lowering import by_shape
+from tuner.errors import DeviceError, InputError
+from tuner.files import read_source
+from tuner.kernels.core.limits import Limits
+from tuner.paths import file_label, without_folders
+from tuner.table.table import Table
+
+
+def explained_models(
+    sources: Sequence[str],
+    dtypes: Sequence[str],
+    inputs: Sequence[str],
+    db: str | None,
+    device: str | None,
+    limits: Limits,
+) -> Iterator[dict[str, Any]]:
+    """Other sources are passed over. A model that cannot be run whole has a `refusal` and no steps."""
+    for source in filter(_is_model, sources):
+        table = by_shape(_table(db, device, limits))
+        head = {"name": file_label(source), "device": table.target.name, "refusal": None}
+        try:
+            for variant in read_variants([source], dtypes, inputs):
+                steps = [one._asdict() for one in explained_steps(variant.graph, table)]
+                yield head | {"name": without_folders(variant.name), "steps": steps}
+        except InputError as error:
+            yield head | {"refusal": str(error).removeprefix(f"{source}: "), "steps": []}
+
+
+def _is_model(source: str) -> bool:
+    with suppress(InputError, OSError, RuntimeError):  # what is wrong with a source is said when it is listed
+        return (path := Path(source).expanduser()).is_file() and bool(read_source(path)[1])
+    return False
+
+
+def _table(db: str | None, device: str | None, limits: Limits) -> Table:
+    """It is for the database's one device, else for that of `tuner run`, else for a generic GPU."""
+    with suppress(InputError):
+        if db:
+            return stored_table(db, device, limits)
+    with suppress(InputError, DeviceError):
+        return local_table(db, device, limits)
+    return Table(limits=limits)

@@ -1,0 +1,36 @@
+"""The passes, which rewrite a model's steps into fewer and faster ones that mean the same.
+
+A pass is a file in this folder with a function `run(steps, target)` that returns the new steps. It must leave
+well-formed steps, as verifier.py defines them. Any pass may be left out, to find the cause of a wrong result.
+"""
+
+from collections.abc import Iterator
+from importlib import import_module
+
+from tuner.compiler.graph.builder import Graph
+from tuner.compiler.precision import widened
+from tuner.kernels.core.target import Target
+from tuner.kernels.steps.step import Step
+
+PASSES = [
+    "drop_unused",
+    "merge_formulas",
+    "fuse_epilogues",
+    "order_filters",
+    "follow_memory",
+    "pair_steps",
+]
+
+
+def stages(graph: Graph, target: Target) -> Iterator[tuple[str, list[Step]]]:
+    """Yields each pass's name with the steps that it leaves. Last, tensors get types that agree."""
+    steps = graph.steps
+    for name in PASSES:
+        steps = import_module(f"{__name__}.{name}").run(steps, target)
+        yield name, steps
+    yield "precision", widened(steps)
+
+
+def final_steps(graph: Graph, target: Target) -> list[Step]:
+    *_, (_, steps) = stages(graph, target)
+    return steps

@@ -1,0 +1,56 @@
+"""What the passes share: who writes and reads each tensor, and two small rewrites."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tuner.kernels.steps.step import Step
+from tuner.kernels.steps.view import Storage, View
+
+
+class Uses:
+    """Holds the steps in order, and who writes and reads each tensor."""
+
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self._places: dict[Step, int] = {}
+        self.writers: dict[Storage, list[Step]] = defaultdict(list)
+        self.readers: dict[Storage, set[Step]] = defaultdict(set)
+        for place, step in enumerate(steps):
+            self._add(step, place)
+
+    def steps(self) -> list[Step]:
+        return sorted(self._places, key=self._places.__getitem__)
+
+    def private(self, step: Step) -> list[Storage]:
+        """Lists the tensors that only this step reads, the one that was written last first."""
+        found = [one for one in step.reads if len(self.readers[one]) == 1 and not one.name]
+        return sorted(found, key=lambda one: -self._places[self.writers[one][-1]])
+
+    def merge(self, storage: Storage, reader: Step, merged: Sequence[Step]) -> None:
+        """The `merged` steps run in the place of the reader, and the tensor is gone."""
+        place = self._places[reader]
+        for step in [*self.writers[storage], reader]:
+            del self._places[step]
+            self.writers[step.out.storage].remove(step)
+            for one in step.reads:
+                self.readers[one].remove(step)
+        for step in merged:
+            self._add(step, place)
+
+    def _add(self, step: Step, place: int) -> None:
+        self._places[step] = place
+        self.writers[step.out.storage].append(step)
+        for one in step.reads:
+            self.readers[one].add(step)
+
+
+def only_view(reader: Step, storage: Storage) -> View | None:
+    """Returns the reader's view of the tensor, if it takes each element once."""
+    views = set(reader.formula.reading(storage))
+    return next((view for view in views if view.whole and len(views) == 1), None)
+
+
+def transposed(step: Step, order: Sequence[int]) -> Step:
+    return replace(
+        step, out=step.out.transpose(order), formula=step.formula.moved(lambda one: one.transposed(order))
+    )
