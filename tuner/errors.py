@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class Status(StrEnum):
-    """How a configuration ended."""
+    """A configuration ends in one of these ways."""
 
     OK = "ok"
     INACCURATE = "inaccurate"  # timed, but over the error limit in force
@@ -24,11 +24,11 @@ class Status(StrEnum):
 
 
 class TunerError(Exception):
-    """Base of our errors. The message is one line that names the cause."""
+    """All our errors derive from this. The message is one line that names the cause."""
 
 
 class InputError(TunerError, ValueError):
-    """A layer, file, name or option that cannot be used. Commands exit with 2."""
+    """A layer, file, name or option cannot be used. Commands exit with 2."""
 
 
 class StorageError(TunerError):

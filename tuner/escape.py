@@ -4,18 +4,18 @@ import re
 
 
 def terminal_text(text: str) -> str:
-    """One line, with control and other invisible characters spelt out as Python would write them."""
+    """Makes one line, with control and other invisible characters spelt out as Python writes them."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def spreadsheet_text(text: str) -> str:
-    """A CSV cell that cannot be read as a formula. Spreadsheets take a leading apostrophe to mean text."""
+    """Keeps a CSV cell from being a formula. Spreadsheets take a leading apostrophe to mean text."""
     line = terminal_text(text)
     return f"'{line}" if line.lstrip().startswith(("=", "+", "-", "@")) else line
 
 
 def markdown_text(text: str) -> str:
-    """Text that makes no link, tag, emphasis or table cell."""
+    """Escapes the text, so that it makes no link, tag, emphasis or table cell."""
     return re.sub(r"[\\`*_\[\]<>|&~#$!@]|:(?=//)|(?<=www)\.", r"\\\g<0>", terminal_text(text))

@@ -27,7 +27,7 @@ _REMEDIES = {
 
 @contextmanager
 def located(place: object) -> Iterator[None]:
-    """Put `place` in front of any input error raised inside."""
+    """Puts `place` in front of any input error raised inside."""
     try:
         yield
     except InputError as error:
@@ -61,7 +61,7 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
 
 
 def decode(data: bytes) -> str:
-    """The text of a file that has one layer a line."""
+    """Returns the text of a file that has one layer a line."""
     check_count(max(data.count(b"\n"), data.count(b"\r")), "lines")
     try:
         return data.decode("utf-8-sig")
@@ -71,7 +71,7 @@ def decode(data: bytes) -> str:
 
 
 def lines(text: str) -> Iterator[str]:
-    """Split where an editor does; `str.splitlines` also splits at form feeds and the like."""
+    """Splits where an editor does; `str.splitlines` also splits at form feeds and the like."""
     return io.StringIO(text, newline="")
 
 
@@ -91,7 +91,7 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 
 def read_source(path: Path) -> tuple[bytes, str | None]:
-    """The file's bytes, and `onnx` or `tflite` if it is a model."""
+    """Returns the file's bytes, and `onnx` or `tflite` if it is a model."""
     suffix = path.suffix.lower()
     for suffixes, remedy in _REMEDIES.items():
         if suffix in suffixes:

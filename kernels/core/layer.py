@@ -106,7 +106,7 @@ class Layer:
 
     @property
     def span(self) -> tuple[int, int]:
-        """The input rows and columns that one output pixel reaches over."""
+        """Returns the input rows and columns that one output pixel reaches over."""
         return (self.kernel[0] - 1) * self.dilation[0] + 1, (self.kernel[1] - 1) * self.dilation[1] + 1
 
     @property
@@ -127,7 +127,7 @@ class Layer:
 
     @property
     def reduction(self) -> int:
-        """How many products make one output element."""
+        """Says how many products make one output element."""
         return self.kernel[0] * self.kernel[1] * self.group_in_channels
 
     @property
@@ -157,7 +157,7 @@ class Layer:
         return self.batch, channels, height, width
 
     def to_columns(self) -> dict[str, Any]:
-        """The layer's identity as flat values, keyed and ordered by `COLUMNS`."""
+        """Returns the layer's identity as flat values, keyed and ordered by `COLUMNS`."""
         flat = dict(self.__dict__)
         for name, columns in _AXES.items():
             flat.update(zip(columns, flat[name], strict=True))
@@ -165,13 +165,13 @@ class Layer:
 
     @classmethod
     def from_columns(cls, row: Mapping[str, Any], **labels: Any) -> "Layer":
-        """The inverse of `to_columns`. `labels` are name, count and tiles."""
+        """Undoes `to_columns`. `labels` are name, count and tiles."""
         axes: dict[str, Any] = {name: [row[column] for column in columns] for name, columns in _AXES.items()}
         rest = {name: row[name] for name in (*_SCALARS, "dtype", "layout", "bias")}
         return cls(**axes, **rest, activation=row["activation"] or None, **labels)
 
     def describe(self) -> str:
-        """The identity in one short line, defaults left out: `56x56x64->64 k3x3 p1 f32 nhwc`."""
+        """Names it in one short line, without defaults: `56x56x64->64 k3x3 p1 f32 nhwc`."""
         words = [f"{self.height}x{self.width}x{self.in_channels}->{self.out_channels}"]
         words.append("k{}x{}".format(*self.kernel))
         for letter, values, default in (
@@ -192,7 +192,7 @@ class Layer:
 
 
 def one_of(what: str, value: object, known: Sequence[str]) -> str:
-    """The member of `known` that `value` spells, whatever its case and word separator."""
+    """Returns the member of `known` that `value` spells, whatever its case and word separator."""
     if isinstance(value, str):
         if value in known:
             return value
@@ -210,7 +210,7 @@ def same_padding(
     *,
     odd_first: bool = False,
 ) -> tuple[int, ...]:
-    """(before, after) of each axis, for an output of ceil(size / stride). An odd pixel goes after."""
+    """Returns (before, after) of each axis, for ceil(size / stride) outputs. An odd pixel goes after."""
     if min(stride) < 1:
         raise InputError(f"stride must be at least 1, not {min(stride)}")
     padding: list[int] = []

@@ -41,7 +41,7 @@ class Limits:
 
     @property
     def forbidden(self) -> tuple[str, ...]:
-        """The parameters that must be 0. A looser `max_error` asks for no less range, so it frees none."""
+        """Lists the parameters that must be 0. A looser `max_error` asks for no less range."""
         return () if self.fast_math else _NARROWING
 
     def admits(self, params: Mapping[str, object]) -> bool:
@@ -53,7 +53,7 @@ class Limits:
     def judge(
         self, dtype: str, outcome: Outcome, workspace_bytes: int, params: Mapping[str, object]
     ) -> Status:
-        """The status of a stored outcome under these limits, whatever limits it was measured under."""
+        """Gives a stored outcome its status under these limits, whatever it was measured under."""
         if outcome.status not in (Status.OK, Status.INACCURATE):
             return outcome.status
         if not self.accurate(dtype, outcome.error, outcome.peak_error) or not self.admits(params):

@@ -12,7 +12,7 @@ from tuner.kernels.core.tensor import LayerTensors
 
 @dataclass(frozen=True)
 class Requirement:
-    """One stage's demand on a layer, as data, so that exported code can make the same test.
+    """One stage demands this of a layer. It is data, so that exported code can make the same test.
 
     The layer's values of `columns` (names from `Layer.to_columns`, and `span_h`, `span_w`), as a tuple,
     must be among `allowed`, must not be among `refused`, and must each be at most `at_most`.

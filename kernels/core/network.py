@@ -8,7 +8,7 @@ from tuner.kernels.core.layer import Layer
 
 @dataclass(frozen=True)
 class Skipped:
-    """A convolution of the source that we cannot tune."""
+    """The source has this convolution, which we cannot tune."""
 
     name: str
     reason: str
@@ -25,7 +25,7 @@ class Network:
 
 
 def distinct(layers: Iterable[Layer]) -> list[Layer]:
-    """Equal layers as one, in order of first use, with every name and tile and the summed count."""
+    """Joins equal layers, in order of first use, with every name and tile and the summed count."""
     uses: dict[Layer, list[Layer]] = {}
     for layer in layers:
         uses.setdefault(layer, []).append(layer)

@@ -27,12 +27,12 @@ class Quantisation:
     output_zero_point: int = 0
 
     def multipliers(self, channels: int) -> Array:
-        """Input scale times weight scale over output scale, in float32, for each channel."""
+        """Returns input scale times weight scale over output scale, in float32, for each channel."""
         product = np.float32(self.input_scale) * np.asarray(self.weight_scale, np.float32)
         return np.broadcast_to(product / np.float32(self.output_scale), (channels,))
 
     def output_range(self, layer: Layer) -> tuple[int, int]:
-        """The stored values that the type and the activation leave."""
+        """Returns the stored values that the type and the activation leave."""
         limits = np.iinfo(ELEMENTS[layer.dtype])
         low = self.output_zero_point if layer.activation in ("relu", "relu6") else limits.min
         six = self.output_zero_point + math.floor(6 / self.output_scale + 0.5)
@@ -49,7 +49,7 @@ class Operands:
     quantisation: Quantisation | None = None
 
     def epilogue(self, layer: Layer) -> Array:
-        """Floats: a row of biases and a row of slopes.
+        """For floats, it holds a row of biases and a row of slopes.
 
         Quantised: a header of three zero points, the output's range and zeros; then rows of biases, of
         multipliers and of exponents, and those two again for negative sums, with the slope folded in.
@@ -67,7 +67,7 @@ class Operands:
 
 
 def fixed_point(multipliers: Array) -> tuple[Array, Array]:
-    """Each as a 31-bit fraction and a power of two. Powers past 31 either way change no result."""
+    """Gives each a 31-bit fraction and a power of two. Powers past 31 either way change no result."""
     fraction, exponent = np.frexp(multipliers.astype(np.float64))
     whole = np.round(fraction * 2**31).astype(np.int64)  # exact, and so under 2^31, for a float32
     return np.where(exponent < -31, 0, whole), np.clip(exponent, -31, 31).astype(np.int64)
@@ -85,7 +85,7 @@ def checked_array(what: str, value: Any, shape: tuple[int, ...], *elements: str)
 def checked_operands(
     layer: Layer, weights: Any, bias: Any, slope: Any, quantisation: Quantisation | None
 ) -> Operands:
-    """A caller's values, or InputError with what was expected and what was given."""
+    """Returns a caller's values, or raises InputError with what was expected and what was given."""
     element, channels = ELEMENTS[layer.dtype], layer.out_channels
     if layer.quantised != (quantisation is not None):
         needs = "needs" if layer.quantised else "takes no"
@@ -121,7 +121,7 @@ def _per_channel(what: str, value: Any, channels: int) -> Array:
 
 
 def _checked_quantisation(weights: Array, given: Quantisation, element: str) -> tuple[Array, Quantisation]:
-    """The same real values as the kernels take them: weights of the layer's type, and plain zero points."""
+    """Returns the same real values as the kernels take them: in the layer's type, with plain zero points."""
     channels = len(weights)
     points = _zero_points("weight_zero_point", given.weight_zero_point, weights.dtype.name, channels)
     weights, weight_zero_point = _with_one_zero_point(weights, points, element)

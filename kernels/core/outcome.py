@@ -23,5 +23,5 @@ class Outcome:
 
     @property
     def ran(self) -> bool:
-        """Whether it gave a plausible result. Other limits may admit one that was inaccurate."""
+        """Says whether it gave a plausible result. Other limits may admit one that was inaccurate."""
         return self.status in (Status.OK, Status.INACCURATE)

@@ -19,7 +19,7 @@ Role = Literal["input", "output", "given", "temporary", "prepared", "workspace"]
 
 @dataclass(frozen=True)
 class Program:
-    """Complete OpenCL C. Ours has no comments.
+    """A program is complete OpenCL C. Ours have no comments.
 
     With `binary_edits`, the built program's binary is text. Wherever it holds the first string of a pair, the
     second takes its place, and the result is built again.
@@ -31,18 +31,18 @@ class Program:
 
     @property
     def is_users(self) -> bool:
-        """Whether it holds a user's source, which starts at a `#line`."""
+        """Says whether it holds a user's source, which starts at a `#line`."""
         return "\n#line " in self.source
 
     @property
     def compiled_source(self) -> str:
-        """What the compiler is given."""
+        """Returns what the compiler is given."""
         for_mesa = "\n#define MESA 1\n" in self.source and not self.is_users
         return unrolled(self.source) if for_mesa else self.source
 
     @cached_property
     def digest(self) -> str:
-        """The same for two programs that differ only in what the preprocessor removes."""
+        """It is the same for two programs that differ only in what the preprocessor removes."""
         return _essential_digest(self)
 
 
@@ -71,7 +71,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Launch:
-    """A range of work-groups. Ours have one dimension, and derive their own shape from the linear index.
+    """A launch is a range of work-groups. Ours are 1-D, and derive their own shape from the index.
 
     `args` are buffer names and ints, the buffer that the kernel writes first. A `stage` such as
     "gemm.sum" is part of the stage "gemm".
@@ -91,12 +91,12 @@ class Launch:
 
     @property
     def sizes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The global and the local size, as OpenCL takes them."""
+        """Returns the global and the local size, as OpenCL takes them."""
         axes = ((self.groups, self.local_size), *self.more_axes)
         return tuple(groups * size for groups, size in axes), tuple(size for _, size in axes)
 
     def split(self, most_groups: int) -> Iterator["Launch"]:
-        """The same work-groups as several launches, each of `most_groups` or else a single one."""
+        """Cuts the work-groups into several launches, each of `most_groups` or else a single one."""
         step = max(1, most_groups) if self.divisible else self.groups
         for start in range(0, self.groups, step):
             count = min(step, self.groups - start)
@@ -124,13 +124,13 @@ class Plan:
 
     @property
     def preparing_only(self) -> list[Buffer]:
-        """The buffers that can be dropped once the weights are prepared."""
+        """Returns the buffers that can be dropped once the weights are prepared."""
         used = {arg for launch in self.run for arg in launch.args}
         return [one for one in self.buffers if one.role in ("given", "temporary") and one.name not in used]
 
     @property
     def workspace_bytes(self) -> int:
-        """Scratch memory of one run. Prepared weights are not counted."""
+        """Counts the scratch memory of one run, without the prepared weights."""
         return sum(buffer.size_bytes for buffer in self.buffers if buffer.role == "workspace")
 
     @property
@@ -143,7 +143,7 @@ class Plan:
         return self._digest(lambda program: program.digest)
 
     def has_digest(self, stored: str) -> bool:
-        """Whether a result stored under that hash is of this plan. The first release hashed all the text."""
+        """Says whether a result with that hash is of this plan. The first release hashed all the text."""
         return stored == self._digest(_text_digest) or stored == self.digest
 
     def _digest(self, of_program: Callable[[Program], str]) -> str:

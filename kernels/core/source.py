@@ -41,7 +41,7 @@ def program(target: Target, defines: Defines, *files: str) -> Program:
 
 
 def extended(code: Program, defines: Defines, text: str) -> Program:
-    """With more macros ahead of it, and `text` after it."""
+    """Puts more macros ahead of it, and `text` after it."""
     return replace(code, source=macros(defines) + code.source + text)
 
 
@@ -50,19 +50,19 @@ def macros(defines: Defines) -> str:
 
 
 def arithmetic(element: str, half_math: bool = False) -> dict[str, Any]:
-    """The defines that choose what sums of `element` values are kept in."""
+    """Returns the defines that choose what sums of `element` values are kept in."""
     quantised = "int" in element
     sums = "int" if quantised else "half" if half_math else "float"
     return {"ACC": sums, "QUANTISED": quantised, "HALF_MATH": half_math}
 
 
 def own_vectors(target: Target, width: int) -> dict[str, Any]:
-    """The define for a kernel whose work-items compute with vectors of this width."""
+    """Returns the define for a kernel whose work-items compute with vectors of this width."""
     return {"OWN_VECTORS": target.kind == "cpu" and width >= 4}
 
 
 def plain_unit(sums: object) -> str:
-    """The peak rate that holds for ordinary arithmetic on this C type."""
+    """Returns the peak rate that holds for ordinary arithmetic on this C type."""
     return {"int": "int32", "half": "f16", "float": "f32"}[str(sums)]
 
 
@@ -71,7 +71,7 @@ def float_literal(value: float) -> str:
 
 
 def with_comments(code: Program) -> str:
-    """Its source with each of our files as it was written."""
+    """Returns its source with each of our files as it was written."""
     source = code.source
     files = (path.relative_to(_ROOT).as_posix() for path in _ROOT.rglob("*.cl"))
     found: list[str] = []
@@ -84,7 +84,7 @@ def with_comments(code: Program) -> str:
 
 @cache
 def _code(file: str) -> str:
-    """Without comments and empty lines."""
+    """Returns the file without comments and empty lines."""
     lines = (re.sub(r"//.*", "", line).rstrip() for line in _written(file).splitlines())
     return "".join(f"{line}\n" for line in lines if line)
 

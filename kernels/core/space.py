@@ -26,7 +26,7 @@ class Parameter:
     forms: tuple[str, ...] = ()
 
     def snap(self, value: Any) -> Any:
-        """The nearest allowed value."""
+        """Returns the nearest allowed value."""
         if value in self.values:
             return value
         return min(self.values, key=lambda allowed: distance(allowed, value))
@@ -57,12 +57,12 @@ class Space:
 
     @cached_property
     def default(self) -> Params | None:
-        """None when no configuration fits the device."""
+        """It is None when no configuration fits the device."""
         return next(filter(None, map(self.nearest, self._guess())), None)
 
     @cached_property
     def starts(self) -> list[Params]:
-        """The hints made valid, the default first. They cover every form and tile that fits."""
+        """Returns the hints made valid, the default first. They cover every form and tile that fits."""
         return list({key(params): params for params in map(self.nearest, self.hints) if params}.values())
 
     @cached_property
@@ -74,12 +74,12 @@ class Space:
         return next((parameter.values for parameter in self.parameters if parameter.name == "form"), (None,))
 
     def with_value(self, name: str, value: Any) -> "Space":
-        """The configurations that have this value of `name`, or no such parameter."""
+        """Returns the configurations that have this value of `name`, or no such parameter."""
         parameters = [replace(p, values=(value,)) if p.name == name else p for p in self.parameters]
         return replace(self, parameters=parameters)
 
     def without(self, name: str, values: Collection[Any]) -> "Space":
-        """The configurations that have none of these values of `name`."""
+        """Returns the configurations that have none of these values of `name`."""
         parameters = [
             replace(p, values=tuple(one for one in p.values if one not in values)) if p.name == name else p
             for p in self.parameters
@@ -90,7 +90,7 @@ class Space:
         return [parameter for parameter in self.parameters if not parameter.forms or form in parameter.forms]
 
     def violation(self, params: Params) -> str | None:
-        """Why `params` is not a configuration of this space, or None if it is."""
+        """Says why `params` is not a configuration of this space, or returns None if it is."""
         active = self.active(params.get("form"))
         for parameter in active:  # first, since another form has other parameters
             if parameter.name in params and params[parameter.name] not in parameter.values:
@@ -106,11 +106,11 @@ class Space:
         return None
 
     def fits(self, params: Params) -> bool:
-        """Whether a complete configuration of allowed values is within the bounds."""
+        """Says whether a complete configuration of allowed values is within the bounds."""
         return all(amount <= limit for _, amount, limit in self.bounds(params))
 
     def nearest(self, wanted: Params) -> Params | None:
-        """A valid configuration close to `wanted`, which may come from another layer, device or release."""
+        """Finds a valid configuration near `wanted`, which may be from another layer, device or release."""
         params = self.completed(wanted)
         excess = self._excess(params)
         while excess > 0:
@@ -127,7 +127,7 @@ class Space:
         return params
 
     def draw(self, rng: random.Random, fixed: Params | None = None) -> Params | None:
-        """A random valid configuration with the `fixed` values, or None if none turns up."""
+        """Returns a random valid configuration with the `fixed` values, or None if none turns up."""
         for _ in range(200):
             params = dict(fixed or {})
             for parameter in self.parameters:
@@ -140,7 +140,7 @@ class Space:
         return self.nearest(params)
 
     def __iter__(self) -> Iterator[Params]:
-        """Every valid configuration."""
+        """Yields every valid configuration."""
         for form in self._forms:
             axes = {p.name: (form,) if p.name == "form" else p.values for p in self.active(form)}
             points = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
@@ -168,12 +168,12 @@ class Space:
 
 
 def key(params: Params) -> tuple[tuple[str, Any], ...]:
-    """A hashable identity."""
+    """Returns a hashable identity."""
     return tuple(sorted(params.items()))
 
 
 def distance(a: Any, b: Any) -> float:
-    """Between two values of a parameter: doublings for sizes, and 1 for unequal choices."""
+    """Counts the doublings between two sizes, or 1 between unequal choices."""
     if isinstance(a, int) and isinstance(b, int) and a > 0 and b > 0:
         return abs(math.log2(a / b))
     return float(a != b)
@@ -184,7 +184,7 @@ def format_params(params: Params) -> str:
 
 
 def covering(values: Iterable[int], size: int) -> tuple[int, ...]:
-    """The ascending `values` up to the first that covers `size`; larger ones would only add padding."""
+    """Keeps the ascending `values` up to the first that covers `size`; larger ones only add padding."""
     kept = []
     for value in sorted(set(values)):
         kept.append(value)

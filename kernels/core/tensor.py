@@ -14,7 +14,7 @@ ELEMENTS = {"f32": "float32", "f16": "float16", "qasymm8": "uint8", "qasymm8_sig
 
 
 class Axes(NamedTuple):
-    """A size or a stride for each axis. `channel` counts within one group."""
+    """Each axis has a size or a stride here. `channel` counts within one group."""
 
     batch: int
     y: int
@@ -35,19 +35,19 @@ class Tensor:
         return self.size.batch * self.size.y * self.size.x
 
     def channel_width(self, most: int) -> int:
-        """The widest aligned vector of channels that divides `most`."""
+        """Returns the widest aligned vector of channels that divides `most`."""
         if self.planar:
             return 1
         return aligned_width(most, self.size.channel, *self._strides("batch", "y", "x", "group"))
 
     def row_width(self, most: int) -> int:
-        """The widest aligned vector of pixels within one row."""
+        """Returns the widest aligned vector of pixels within one row."""
         if not self.planar:
             return 1
         return aligned_width(most, self.size.x, *self._strides("batch", "y", "group", "channel"))
 
     def pixel_width(self, most: int) -> int:
-        """The same where a vector may run on into the next row."""
+        """Returns the same where a vector may run on into the next row."""
         if not self.planar or self.stride.y != self.size.x:
             return self.row_width(most)
         return aligned_width(most, self.size.y * self.size.x, *self._strides("batch", "group", "channel"))
@@ -65,7 +65,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class LayerTensors:
-    """A layer with the tensors that it reads and writes."""
+    """A method is given the layer, the tensors that it reads and writes, and its epilogue."""
 
     layer: Layer
     input: Tensor
@@ -92,7 +92,7 @@ class LayerTensors:
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
-        """What every plan of this task shares with its caller."""
+        """Lists what every plan of this layer shares with its caller."""
         layer = self.layer
         channels = layer.out_channels
         epilogue = (
@@ -128,7 +128,7 @@ def matrices(name: str, element: str, count: int, rows: int, columns: int, *, pl
 
 
 def aligned_width(*numbers: int) -> int:
-    """The widest OpenCL vector that divides all of `numbers`."""
+    """Returns the widest OpenCL vector that divides all of `numbers`."""
     return math.gcd(16, *numbers)
 
 

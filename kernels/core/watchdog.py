@@ -28,7 +28,7 @@ def in_short_launches(plan: Plan, target: Target) -> Plan:
 
 
 def may_take_long(plan: Plan, target: Target) -> bool:
-    """Whether the plan should be cut to its measured speed. A user's kernel may not allow for an offset."""
+    """Says whether to cut the plan to its measured speed. A user's kernel may not allow an offset."""
     large = plan.operations > _SLOWEST_PER_US * LONGEST_US
     return (
         target.mobile
@@ -39,12 +39,12 @@ def may_take_long(plan: Plan, target: Target) -> bool:
 
 
 def speed_sample(plan: Plan) -> Plan:
-    """A small share of each launch, which is safe to run at any speed. Its output is of no use."""
+    """Keeps a small share of each launch, which is safe at any speed. Its output is of no use."""
     return replace(plan, run=tuple(next(one.split(one.groups // SAMPLE_SHARE)) for one in plan.run))
 
 
 def at_speed(plan: Plan, run_us: float | None, target: Target) -> Plan:
-    """Cut so that no launch passes `LONGEST_US`, even if one kernel took all of a run's measured time."""
+    """Cuts it so that no launch passes `LONGEST_US`, even if one kernel took all of a run's time."""
     if not run_us or run_us <= LONGEST_US or not may_take_long(plan, target):
         return plan
     groups: Counter[str] = Counter()

@@ -30,7 +30,7 @@ def parameters(product: Product, target: Target, forms: Sequence[str] = FORMS) -
 
 
 def hints(product: Product, target: Target, forms: Sequence[str] = FORMS) -> Iterator[Params]:
-    """The likeliest family first."""
+    """The likeliest family comes first."""
     offered = _offered(product, target, forms)
     order = [tiled, dots, shuffled, blocks] if target.fast_local_memory else [dots, blocks, tiled, shuffled]
     if target.kind == "cpu" or (target.is_mesa and target.mobile):  # Mesa offers a dot product on any GPU

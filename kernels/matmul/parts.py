@@ -13,7 +13,7 @@ _ELEMENTS = {"int": "int32", "half": "float16", "float": "float32"}
 
 @dataclass(frozen=True, kw_only=True)
 class Parts:
-    """See parts.cl."""
+    """A tile's reduction is shared among work-groups as parts.cl describes."""
 
     tiles: int
     split: int
@@ -70,7 +70,7 @@ class Parts:
 
 
 def can_join(target: Target) -> bool:
-    """Whether a work-group can see what another wrote in the same launch, after a fence and an atomic."""
+    """Says whether a work-group sees what another wrote in one launch, after a fence and an atomic."""
     return target.family in ("nvidia", "cpu")
 
 

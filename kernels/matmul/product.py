@@ -20,7 +20,7 @@ _ONE_TAP = {
 
 @dataclass(frozen=True)
 class Product:
-    """For each group: `out` (pixels x channels) = `lhs`, seen through `window`, times `weights`."""
+    """In each group, `out` (pixels x channels) is `lhs`, seen through `window`, times `weights`."""
 
     lhs: Tensor
     weights: Weights
@@ -30,7 +30,7 @@ class Product:
 
     @classmethod
     def in_place(cls, task: LayerTensors) -> "Product":
-        """The whole convolution, read straight from its input."""
+        """Returns the whole convolution, read straight from its input."""
         return cls(task.input, Weights.given(task), task.output, task.window_defines(), task.epilogue)
 
     @property
@@ -59,7 +59,7 @@ class Product:
 
     @property
     def is_matrix(self) -> bool:
-        """Whether row m is simply input pixel m."""
+        """Says whether row m is simply input pixel m."""
         return all(self.window[name] == _ONE_TAP[name] for name in _ONE_TAP if "DILATION" not in name)
 
     @property
@@ -67,7 +67,7 @@ class Product:
         return packed_element(self.lhs.buffer.element)
 
     def tap_pitch(self, padded_channels: int) -> int:
-        """The packed rows of one tap of the weights. A left matrix of one tap has them all, without gaps."""
+        """Counts the packed rows of one tap. A left matrix of one tap has them all, without gaps."""
         return padded_channels if self.taps > 1 else self.weights.channels
 
     def defines(self, params: Params) -> dict[str, int | str]:
@@ -84,5 +84,5 @@ class Product:
 
 
 def native_width(target: Target) -> int:
-    """The widest vector worth using: a CPU's registers, or a GPU's 16-byte loads."""
+    """Returns the widest vector worth using: a CPU's registers, or a GPU's 16-byte loads."""
     return max(4, target.vector_width) if target.kind == "cpu" else 4

@@ -12,7 +12,7 @@ _WINOGRAD = Leaf(("winograd", "implicit-gemm", "direct", "gemm", "fft"))
 
 @lru_cache(maxsize=64)
 def default_tree(target: Target, dtype: str) -> TreeNode:
-    """Direct for layers with few channels, Winograd for large ones with many, and else implicit GEMM."""
+    """Picks direct for few channels, Winograd for large layers with many, and else implicit GEMM."""
     units = target.compute_units
     narrow = _narrow(units)
     if "mma" not in target.features:
@@ -27,13 +27,13 @@ def default_tree(target: Target, dtype: str) -> TreeNode:
 
 
 def default_name(target: Target) -> str:
-    """Of the function in exported code. Targets that share it have the same trees."""
+    """Names the function in exported code. Targets that share it have the same trees."""
     suffix = "".join(f"_{feature}" for feature in ("mma", "wgmma") if feature in target.features)
     return f"default_{target.compute_units}_units{suffix}"
 
 
 def _narrow(compute_units: int) -> TreeNode:
-    """Direct, unless the layer is a plain matrix product: 1x1 and without groups."""
+    """Picks direct, unless the layer is a plain matrix product: 1x1 and without groups."""
     # Direct does not split a sum among work items, so long sums on few pixels leave the device idle.
     long_sums = Split("group_in_channels", 1, _DIRECT, Split("pixels", 32 * compute_units, _USUAL, _DIRECT))
     direct = Split("reduction", 512, _DIRECT, long_sums)
@@ -41,7 +41,7 @@ def _narrow(compute_units: int) -> TreeNode:
 
 
 def _wide(least_channels: int, macs: int) -> TreeNode:
-    """Winograd, given so many input and output channels in a group, and more multiplies than `macs`."""
+    """Picks Winograd, given so many channels in a group, and more multiplies than `macs`."""
     by_outputs = Split(
         "group_out_channels", least_channels - 1, _USUAL, Split("macs", macs, _USUAL, _WINOGRAD)
     )

@@ -43,7 +43,7 @@ def make_plan(
 
 @cache
 def code_hash() -> str:
-    """Of all the code that the plans of layers are made from."""
+    """Hashes all the code that the plans of layers are made from."""
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parents[1].rglob("*")):
         if path.suffix in (".py", ".cl") and not {"steps", "own"} & set(path.parts[-3:-1]):

@@ -15,7 +15,7 @@ _TF32_ERROR = 6e-4
 
 
 def bare_space(layer: Layer, method: str, target: Target) -> Space:
-    """Quicker than `make_space`, but it may be empty."""
+    """It is quicker than `make_space`, but the space may be empty."""
     return _space_of(find_method(method, target.library), layer, target)
 
 
@@ -43,7 +43,7 @@ def make_space(layer: Layer, method: str, target: Target) -> Space:
 
 
 def admitted(space: Space, limits: Limits) -> Space:
-    """The configurations of `space` that `limits.admits`."""
+    """Returns the configurations of `space` that `limits.admits`."""
     for parameter in space.parameters:
         if parameter.name in limits.forbidden:
             space = space.with_value(parameter.name, 0)
@@ -51,7 +51,7 @@ def admitted(space: Space, limits: Limits) -> Space:
 
 
 def search_space(layer: Layer, method: str, target: Target, limits: Limits) -> Space:
-    """What is worth searching under `limits`: what they admit, with tf32 wherever its error is in them."""
+    """Returns what `limits` admit, with tf32 wherever its error is within them."""
     return _search_space_of(find_method(method, target.library), layer, target, limits)
 
 

@@ -11,7 +11,7 @@ from tuner.kernels.methods.spaces import bare_space
 
 
 def plan_today(layer: Layer, method: str, params: Params, target: Target) -> Plan | None:
-    """None where the method or its parameters no longer apply."""
+    """Returns None where the method or its parameters no longer apply."""
     if method not in loaded_names(target.library):
         return None
     try:
@@ -21,7 +21,7 @@ def plan_today(layer: Layer, method: str, params: Params, target: Target) -> Pla
 
 
 def params_today(layer: Layer, method: str, params: Params, target: Target) -> Params | None:
-    """The same parameters or, if today's kernels no longer take them, the nearest that they do."""
+    """Returns the same parameters or, if today's kernels no longer take them, the nearest that they do."""
     if method not in loaded_names(target.library):
         return None
     try:

@@ -49,7 +49,7 @@ def checked_functions(function: str | Sequence[str], source: str) -> tuple[str, 
 
 
 def checked_parameters(given: Mapping[str, Any], taken: Collection[str]) -> tuple[list[Parameter], Params]:
-    """The parameters, and the value that each was given first."""
+    """Returns the parameters, and the value that each was given first."""
     if not isinstance(given, Mapping):
         raise InputError(f"`parameters` must be a dict such as {{'TILE': [1, 2, 4]}}, not {given!r}")
     parameters, first = [], {}
@@ -75,7 +75,7 @@ def _values(name: str, given: Any) -> list[Any]:
 
 
 def located_source(source: str | os.PathLike[str], defined_in: Path | None, name: str) -> str:
-    """The source after a `#line`, so that the compiler's errors name the user's file and line.
+    """Returns the source after a `#line`, so that the compiler's errors name the user's file and line.
 
     Text is looked for in the file that made the method, and in the `.cl` files beside that.
     """
@@ -113,7 +113,7 @@ def _anonymous(found: re.Match[str]) -> str:
 
 
 def shown_path(file: Path | None) -> str:
-    """From the working directory, if it is below that."""
+    """Gives the path from the working directory, if it is below that."""
     if file is None:
         return ""
     whole = file.absolute()

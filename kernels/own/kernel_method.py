@@ -86,7 +86,7 @@ class KernelMethod:
         return f"<KernelMethod {self.name!r}>"
 
     def __reduce__(self) -> tuple[Callable[[bytes], "KernelMethod"], tuple[bytes]]:
-        """For the processes of a farm, which have neither the file nor its lambdas."""
+        """The processes of a farm have neither the file nor its lambdas."""
         import cloudpickle  # type: ignore[import-untyped]
 
         if module := sys.modules.get(self._module):
@@ -114,7 +114,7 @@ class KernelMethod:
                     yield Bound("work-items along one dimension", local, most)
 
         def first_valid() -> list[Params]:
-            """The first values as they were given, and then the later ones."""
+            """Tries the first values as they were given, and then the later ones."""
             choices = ([self._first[one.name], *one.values] for one in self._parameters)
             every = itertools.product(*map(dict.fromkeys, choices))
             points = (dict(zip(self._first, values, strict=True)) for values in every)

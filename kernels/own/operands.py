@@ -43,7 +43,7 @@ def activation(task: LayerTensors, target: Target) -> Plan:
 
 
 def _each(kernel: str, args: tuple[str, ...], count: int, defines: Defines, target: Target) -> Launch:
-    """With a work-item for each of `count` elements."""
+    """Launches a work-item for each of `count` elements."""
     items = min(64, target.max_work_group_size)
     code = program(
         target, {**arithmetic("float32"), **defines, "ITEMS": items, "COUNT": count}, f"own/{kernel}.cl"

@@ -60,7 +60,7 @@ class Reordering:
         return found
 
     def _gives(self, numbers: "Array", shape: tuple[int, ...]) -> bool:
-        """Whether the tables, summed as the kernel sums them, put every weight in its place."""
+        """Says whether the tables, summed as the kernel sums them, put every weight in its place."""
         import numpy as np
 
         codes = np.array([self.first])
@@ -70,7 +70,7 @@ class Reordering:
 
 
 def _fastest_digit(codes: "Array", first: int, shape: tuple[int, ...]) -> "Array":
-    """The steps of the shortest run that every later run repeats from its own start."""
+    """Returns the steps of the shortest run that every later run repeats from its own start."""
     for length in range(2, min(codes.size - 1, _MOST_STEPS) + 1):
         if codes.size % length == 0:
             runs, steps = codes.reshape(-1, length), codes[:length] - first
@@ -81,7 +81,7 @@ def _fastest_digit(codes: "Array", first: int, shape: tuple[int, ...]) -> "Array
 
 
 def _numbers(codes: "Array", shape: tuple[int, ...]) -> "Array":
-    """Each code's weight, counted from 1, or 0 for none. reorder.cl does the same."""
+    """Gives each code its weight's number, from 1, or 0 for none. reorder.cl does the same."""
     inside, number, stride = codes >= 0, 1 + 0 * codes, 1
     for size in shape[:0:-1]:
         codes, coordinate = divmod(codes, ROOM * size)

@@ -19,12 +19,12 @@ FAMILIES = {
 
 
 def families(target: Target) -> list[str]:
-    """Those to try before a sweep. The drivers that our own tests run on are spared the seconds."""
+    """Lists those to try before a sweep. The drivers that our own tests run on are spared that."""
     return list(FAMILIES) if target.untried else []
 
 
 def probe(family: str, target: Target) -> tuple[Layer, Plan] | None:
-    """None if the target has no such form. Raises NotApplicable for a method that has no form left."""
+    """Returns None if the target has no such form. Raises NotApplicable if the method has none left."""
     method = FAMILIES[family]
     space = make_space(LAYER, method, target)
     params = space.default if family == method else space.nearest({"form": family})

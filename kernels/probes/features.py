@@ -56,7 +56,7 @@ def claimed(extensions: Collection[str], nvidia_major: int = 0) -> tuple[str, ..
 
 
 def probe(feature: str, target: Target) -> tuple[Layer, Plan] | None:
-    """A layer, and a plan for it that uses the feature. None if the target has no room for that plan."""
+    """Returns a layer and a plan that uses the feature, or None if the target has no room for it."""
     layer, wanted = _PROBES[feature]
     target = replace(target, features=tuple(f for f in target.features if f == feature or f not in DOTS))
     params = make_space(layer, "implicit-gemm", target).nearest(wanted)

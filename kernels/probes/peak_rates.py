@@ -37,7 +37,7 @@ class LowerBound(NamedTuple):
 
 
 def lower_bound(peak_rates: PeakRates, layer: Layer, plan: Plan) -> LowerBound:
-    """By the plan's own operations and traffic. Data that stays in a cache can beat the memory's bound."""
+    """It follows from the plan's operations and traffic. Data that stays in a cache can beat it."""
     writes = Counter(launch.args[0] for launch in plan.run if not launch.first_group)
     read = min(1, layer.kernel[0] / layer.stride[0]) * min(1, layer.kernel[1] / layer.stride[1])
     passes = {"input": read, "output": 1, "prepared": 1}
@@ -69,7 +69,7 @@ def highest_rate(target: Target, layer: Layer) -> float:
 
 
 def units(target: Target) -> list[str]:
-    """What the plans for this device may compute with."""
+    """Lists what the plans for this device may compute with."""
     optional = ["f16"] * target.half_math + ["dot_int8"] * bool(dot_defines(target, "int8"))
     return ["f32", "int32", *optional, *(_MATRIX if "mma" in target.features else ())]
 
@@ -116,7 +116,7 @@ def _warpgroup_plan(unit: str, rounds: int, target: Target) -> Plan:
 
 
 def copy_plan(size_bytes: int, target: Target) -> Plan:
-    """Of about that size, and of at least one work-group."""
+    """It copies about that size, and has at least one work-group."""
     items = min(128, largest_work_group(target))
     groups = max(1, size_bytes // (16 * _PIECES * items))
     code = program(

@@ -74,7 +74,7 @@ class Reference:
         return np.moveaxis(sums, 0, 3).reshape(*box.shape, layer.out_channels)
 
     def _padded(self, box: Box) -> Array:
-        """The input under the box, padding included, as (group, image, row, column, channel)."""
+        """Returns the input under the box, padding included, as (group, image, row, column, channel)."""
         layer = self._layer
         wanted, present = [], []
         for outputs, size, step, pad, span in zip(
@@ -102,7 +102,7 @@ class Reference:
 
 
 def rescale(sums: Array, multipliers: Array) -> Array:
-    """Arm Compute Library's fixed-point product, which rounds twice."""
+    """Multiplies in fixed point as Arm Compute Library does, which rounds twice."""
     fraction, exponent = fixed_point(multipliers)
     product = np.clip(sums << np.maximum(exponent, 0), 1 - 2**31, 2**31 - 1) * fraction
     nudged = product + np.where(product >= 0, 2**30, 1 - 2**30)
@@ -112,7 +112,7 @@ def rescale(sums: Array, multipliers: Array) -> Array:
 
 
 def convolve(layer: Layer, operands: Operands, x: Array) -> Array:
-    """The whole output, with `x` and the result in the layer's layout."""
+    """Returns the whole output, with `x` and the result in the layer's layout."""
     planar = layer.layout == "nchw"
     pixels = np.moveaxis(x, 1, 3) if planar else x
     reference = Reference(layer, operands, lambda box: pixels[tuple(slice(r.start, r.stop) for r in box)])

@@ -90,7 +90,7 @@ class RandomOperands:
         return values.reshape(*box.shape, channels)
 
     def input_pieces(self) -> Iterator[Array]:
-        """The input in memory order."""
+        """Returns the input in memory order."""
         starts, count = self._starts.ravel(), max(1, 4 * STRIP_ELEMENTS // self._row)
         for first in range(0, starts.size, count):
             yield sliding_window_view(self._pool, self._row)[starts[first : first + count]]
@@ -109,7 +109,7 @@ class RandomOperands:
         return [Box(*axes) for axes in itertools.product(*parts)]
 
     def sample(self) -> list[Box]:
-        """All of a small output; else the four corners, which touch every border, and two inner boxes."""
+        """Takes all of a small output, or else the corners, which touch every border, and two inner boxes."""
         layer, whole = self.layer, self._whole()
         if math.prod(layer.output_shape) <= STRIP_ELEMENTS // 8 and layer.operations <= 5e8:
             return self.strips()

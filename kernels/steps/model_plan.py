@@ -49,6 +49,6 @@ class ModelPlan:
 
     @cached_property
     def peak_bytes(self) -> int:
-        """The most device memory it takes. What only prepares one step's weights is dropped after that."""
+        """Counts the most device memory that it takes. What only prepares weights is dropped after that."""
         passing = [sum(one.size_bytes for one in step.plan.preparing_only) for step in self.steps]
         return sum(buffer.size_bytes for buffer in self.plan.buffers) - sum(passing) + max(passing)

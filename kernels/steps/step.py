@@ -18,7 +18,7 @@ from tuner.kernels.steps.view import Storage, View
 
 
 class Configuration(Protocol):
-    """A table's choice for a layer."""
+    """A table chooses one of these for a layer."""
 
     @property
     def method(self) -> str: ...

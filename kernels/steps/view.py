@@ -220,6 +220,6 @@ class View:
         return f"{name(self.storage)}[{'; '.join(parts)}]"
 
     def through(self, layout: Index, wanted: Index) -> "View | None":
-        """See `Index.through`."""
+        """Moves each of its indexes as `Index.through` does."""
         moved = {old: new for old in self.indexes() if (new := old.through(layout, wanted))}
         return self.moved(moved.__getitem__) if moved.keys() == set(self.indexes()) else None

@@ -71,12 +71,12 @@ def essential_text(source: str) -> str:
 
 
 def taken_lines(source: str) -> list[Line]:
-    """Of a source without comments, in which every condition can be decided."""
+    """The source must have no comments, and only conditions that can be decided."""
     return list(_taken([line for line in map(_parse, source.replace("\\\n", "").splitlines()) if line.text]))
 
 
 def constant(tokens: Tokens, macros: Macros) -> int | None:
-    """The value of an expression of whole numbers and macros. None if it holds anything else."""
+    """Evaluates an expression of whole numbers and macros. Returns None if it holds anything else."""
     try:
         return _value(tokens, macros)
     except _UndecidedError:
@@ -209,7 +209,7 @@ def _operand(stack: list[str]) -> int:
 
 
 def _used_names(lines: Sequence[Line]) -> set[str]:
-    """Every token of the code and of the macros that it uses, and each macro that `##` could make of them."""
+    """Finds each token of the code and of the macros it uses, and each macro that `##` could make."""
     used = set[str]().union(*(line.tokens for line in lines if not _is_macro(line)))
     unused = [line for line in lines if _is_macro(line)]
     while reached := [line for line in unused if line.tokens[0] in used] or [

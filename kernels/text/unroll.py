@@ -12,7 +12,7 @@ _DEPTHS = {"(": 1, "{": 1, ")": -1, "}": -1}
 
 
 def unrolled(source: str) -> str:
-    """For our own sources, whose conditions do not depend on the driver."""
+    """It serves only our own sources, whose conditions do not depend on the driver."""
     lines = taken_lines(source)
     macros = {line.tokens[0]: line for line in lines if line.directive == "define"}
     tokens = tuple(
@@ -39,7 +39,7 @@ def _written_out(tokens: Tokens, macros: Macros) -> Iterator[str]:
 
 
 def _values(head: Tokens, macros: Macros) -> range | None:
-    """Of the counter in `int i = FIRST; i < END; i++` or `...; i += STEP`. None for any other loop."""
+    """Lists the values of `i` in `int i = FIRST; i < END; i++` or `i += STEP`, or else gives None."""
     start, test, advance = (part.split() for part in " ".join(head).split(";"))
     if test[1] != "<" or advance[1] not in ("++", "+="):
         return None
@@ -66,7 +66,7 @@ def _statement_end(tokens: Tokens, at: int, macros: Macros) -> int:
 
 
 def _closed(tokens: Tokens, at: int) -> int:
-    """The place after the bracket that closes the one at `at`."""
+    """Returns the place after the bracket that closes the one at `at`."""
     depth = _DEPTHS[tokens[at]]
     while depth:
         at += 1

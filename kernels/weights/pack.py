@@ -22,7 +22,7 @@ class Axis(IntEnum):
 
 
 class PackedAxis(NamedTuple):
-    """One dimension of the packed array: its `size` places are `step` apart on `axis`."""
+    """The packed array has this dimension, whose `size` places are `step` apart on `axis`."""
 
     axis: Axis
     size: int
@@ -42,7 +42,7 @@ class Weights:
 
     @classmethod
     def given(cls, task: LayerTensors, *, grouped: bool = True) -> "Weights":
-        """The layer's own. Without `grouped`, all groups' columns stand side by side in one matrix."""
+        """Takes the layer's own. Without `grouped`, all groups' columns stand side by side."""
         layer = task.layer
         taps = math.prod(layer.kernel)
         columns = layer.group_out_channels if grouped else layer.out_channels

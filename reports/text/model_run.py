@@ -61,7 +61,7 @@ def _profile(steps: Sequence[StepTime]) -> list[Block]:
 
 
 def _shortened(name: str, steps: Sequence[StepTime]) -> str:
-    """Its end alone, unless another step's name ends in the same way."""
+    """Keeps only its end, unless another step's name ends in the same way."""
     end = name[3 - _NAME_LENGTH :]
     shared = any(step.name != name and step.name.endswith(end) for step in steps)
     return name if len(name) <= _NAME_LENGTH or shared else f"...{end}"

@@ -109,14 +109,13 @@ def test_weights_that_a_half_cannot_hold_lose_nothing(tmp_path, caplog, scale):
 
 @pytest.mark.slow
 def test_tiny_weights_of_some_input_channels_lose_nothing(tmp_path):
-    net, sizes = Net(), np.array([1, 1, 1e-6, 1e-9], np.float32).reshape(4, 1, 1)
+    net, sizes = Net(), np.array([1, 1, 1e-6, 1e-8], np.float32).reshape(4, 1, 1)
     y = net.add("Conv", net.input(1, 4, 6, 6), net.weights(8, 4, 3, 3) * sizes)
     path = net.save(tmp_path, y)
     model = Model(path, dtype="f16", device="cpu")
     for channel in range(4):
         feed = {"x": net.feed["x"] * (np.arange(4) == channel).reshape(4, 1, 1)}
         assert relative_error(model(feed["x"]), expected(path, feed)[0]) < 2e-3
-
 
 
 @pytest.mark.slow

@@ -92,7 +92,7 @@ def main() -> None:
 
 
 def _explain(error: Exception) -> tuple[str, int]:
-    """The message and the exit status. A full disk is no fault of the input."""
+    """Returns the message and the exit status. A full disk is no fault of the input."""
     if isinstance(error, TunerError):
         full = getattr(error.__cause__, "errno", None) in NO_ROOM
         return str(error), 2 if isinstance(error, InputError) and not full else 1

@@ -14,7 +14,7 @@ limits = limits_from
 
 
 def command(name: str, db: str, *words: str) -> str:
-    """A command on the same database, for the user to run next."""
+    """Returns a command on the same database, for the user to run next."""
     from tuner.db.backend.address import masked
 
     return shlex.join(["tuner", name, *words, *(["--db", masked(db)] if db != DEFAULT_DB else [])])

@@ -127,7 +127,7 @@ def _closing_text(swept: Swept, by_layer: Sequence[LayerResult], settings: Setti
 
 
 def _undone(result: LayerResult, settings: Settings) -> bool:
-    """Whether a method is untried, or the finals are still owed."""
+    """Says whether a method is untried, or the finals are still owed."""
     entries = [
         result.entries.get(method)
         for method in settings.methods

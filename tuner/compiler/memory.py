@@ -17,12 +17,12 @@ class Lifetime(NamedTuple):
 
     @property
     def steps(self) -> int:
-        """As the bits of a number."""
+        """Returns them as the bits of a number."""
         return (2 << self.last) - (1 << self.first)
 
 
 def share(lifetimes: Mapping[K, Lifetime]) -> tuple[dict[K, int], list[int]]:
-    """Each tensor's buffer, and their sizes. The largest go first, into the smallest that is free."""
+    """Returns each tensor's buffer, and their sizes. The largest go first, into the smallest free one."""
     numbers: dict[K, int] = {}
     sizes_bytes: list[int] = []
     busy: list[int] = []

@@ -39,7 +39,7 @@ _log = logging.getLogger("tuner")
 
 
 class Model:
-    """A whole model on a device. Threads may share it.
+    """Runs a whole model on a device. Threads may share it.
 
     `dtype` is what it computes in, f32 or f16; inputs and outputs keep the file's types and layouts.
     `inputs` gives the sizes to prepare for at once. Where the file leaves sizes open, each new size gets a
@@ -80,7 +80,7 @@ class Model:
             self._load(self._given, {})
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Array]:
-        """As ONNX Runtime's `InferenceSession.run`: the named outputs, or all of them for None."""
+        """Returns the named outputs, or all for None, as ONNX Runtime's `InferenceSession.run` does."""
         names = list(output_names or self.output_names)
         if isinstance(output_names, str) or not set(names) <= set(self.output_names):
             raise InputError(f"the outputs must be a list from {self.output_names}, not {output_names!r}")
@@ -98,7 +98,7 @@ class Model:
                 tries += 1
 
     def __call__(self, x: Any) -> Array:
-        """For a model with one input and one output."""
+        """Runs a model that has one input and one output."""
         if len(self.input_names) != 1 or len(self.output_names) != 1:
             raise InputError(
                 f"the model has the inputs {self.input_names} and the outputs {self.output_names}; "
@@ -107,7 +107,7 @@ class Model:
         return self.run(None, {self.input_names[0]: x})[0]
 
     def _checked(self, feed: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
-        """The inputs that go to the device, and those that decide sizes."""
+        """Returns the inputs that go to the device, and those that decide sizes."""
         if not isinstance(feed, Mapping) or feed.keys() != self._file.inputs.keys():
             given = list(feed) if isinstance(feed, Mapping) else type(feed).__name__
             raise InputError(f"the inputs must be a dict of {self.input_names}, not {given}")
@@ -168,5 +168,5 @@ def _key(sizes: InputShapes, settings: Mapping[str, Array]) -> object:
 
 
 def loaded_at(model: Model, sizes: InputShapes) -> LoadedModel:
-    """For measuring it. This is no part of the public interface."""
+    """This serves to measure a model, and is no part of the public interface."""
     return model._load(sizes, {})

@@ -125,7 +125,7 @@ class OperatorRunner(Service):
 
 
 def check_operators(device: Device, names: Sequence[str] = tuple(OPERATORS)) -> Iterator[Check]:
-    """On a device of this machine."""
+    """The device must be in this machine."""
     with ExitStack() as stack:
         child = None
         for name, dtype in ((name, dtype) for name in names for dtype in FLOAT_DTYPES):

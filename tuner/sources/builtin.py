@@ -23,7 +23,7 @@ SETS = {
 
 
 def set_named(text: str) -> str | None:
-    """The set that `text` spells, such as `resnet50` for `ResNet-50`."""
+    """Returns the set that `text` spells, such as `resnet50` for `ResNet-50`."""
     try:
         return one_of("set", text, tuple(SETS))
     except InputError:

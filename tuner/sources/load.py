@@ -28,7 +28,7 @@ def load_networks(
     layouts: Sequence[str] = (),
     inputs: Sequence[str] = (),
 ) -> list[Network]:
-    """Read and check every source: one network for each source, type and layout.
+    """Reads and checks every source, and returns one network for each source, type and layout.
 
     A source's own types and layouts hold unless `dtypes` or `layouts` replace them. `inputs` fix the sizes
     of models, each as `NAME=1x3x224x224`. Bad input raises `InputError`; what is left out is warned of.
@@ -60,7 +60,7 @@ def load_networks(
 def read_layers(
     source: Source, *, dtype: str | None = None, layout: str | None = None, inputs: Sequence[str] = ()
 ) -> list[Layer]:
-    """The layers of a built-in set, a file or a benchdnn descriptor, in order, as `tune` takes them.
+    """Returns the layers of a built-in set, a file or a benchdnn descriptor, in order, as `tune` takes them.
 
     The options are those of the commands: `inputs=["image=1x3x224x224"]` is `--input`. Convolutions that
     cannot be tuned are named in a warning.
@@ -77,7 +77,7 @@ def read_layers(
 def layers_from_torch(
     module: Any, example_input: Any, *, dtype: str | None = None, layout: str | None = None
 ) -> list[Layer]:
-    """The layers that a `torch.nn.Module` runs on `example_input`, in order, as `tune` takes them.
+    """Returns the layers that a `torch.nn.Module` runs on `example_input`, in order, as `tune` takes them.
 
     A tuple is passed as the module's arguments and a dict as its keywords. The module runs once, for
     inference, and is left as it was. Convolutions that cannot be tuned are named in a warning.
@@ -109,7 +109,7 @@ def _read(source: Source, sizes: InputSizes) -> tuple[str, Iterable[Entry]]:
 
 
 def file_name(path: Path) -> str:
-    """The same for every way to type one path, and never that of another file or of a built-in set."""
+    """It is the same for every way to type one path, and never that of another file or a built-in set."""
     path = path.parent.resolve() / path.name
     name = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
     return f"./{name}" if set_named(name) else name

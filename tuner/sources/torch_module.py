@@ -25,11 +25,11 @@ _ARGUMENTS = ("input", "weight", "bias", "stride", "padding", "dilation", "group
 
 
 @dataclass
-class _Step:
-    """A convolution, or an operator that may be fused into the one before it."""
+class _Call:
+    """This is a convolution, or an operator that may be fused into the one before it."""
 
     kind: str
-    readers: list["_Step"] = field(default_factory=list)
+    readers: list["_Call"] = field(default_factory=list)
 
     def followers(self) -> Iterator[str]:
         step = self
@@ -59,7 +59,7 @@ def read_module(module: torch.nn.Module, example_input: Any) -> list[Entry]:
                 output = module(**example_input)
             else:
                 output = module(*example_input) if isinstance(example_input, tuple) else module(example_input)
-    recorder.read(output, _Step(OPAQUE))
+    recorder.read(output, _Call(OPAQUE))
     return [
         entry if isinstance(entry, Skipped) else typed(fused(entry, step.followers()), dtype)
         for entry, dtype, step in recorder.found
@@ -71,7 +71,7 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.found: list[tuple[Layer | Skipped, str, _Step]] = []
+        self.found: list[tuple[Layer | Skipped, str, _Call]] = []
         self._modules: list[str] = []
         self._writers: Any = WeakTensorKeyDictionary()
 
@@ -81,7 +81,7 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]
     def leaving(self, *_: Any) -> None:
         del self._modules[-1:]
 
-    def read(self, tensors: Any, reader: _Step) -> None:
+    def read(self, tensors: Any, reader: _Call) -> None:
         for tensor in _tensors(tensors):
             if tensor in self._writers:
                 self._writers[tensor].readers.append(reader)
@@ -92,7 +92,7 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]
         name = getattr(func, "__name__", "").partition(".")[0].strip("_")
         if not any(True for _ in _tensors(result)) or (name in _PASS_THROUGH and args and result is args[0]):
             return result  # it asked for a size, or did nothing
-        step = _Step(_KINDS.get(name, OPAQUE))
+        step = _Call(_KINDS.get(name, OPAQUE))
         if name in _CLAMPS:
             bounds = dict(zip(_CLAMPS[name], args[1:], strict=False)) | kwargs
             low, high = (bounds.get(key) for key in _CLAMPS[name])

@@ -13,7 +13,7 @@ DOTS = ("dot_nvidia", "dot_khr", "dot_arm")  # the features, in the order of DOT
 
 
 def dot_defines(target: Target, element: str) -> dict[str, int | str]:
-    """For dot.cl; none unless `element` has 8 bits and the device an instruction for them."""
+    """Returns those of dot.cl, if `element` has 8 bits and the device an instruction for them."""
     found = [number for number, feature in enumerate(DOTS, 1) if feature in target.features]
     return {"DOT": found[0], "SIGNED": element == "int8"} if found and element.endswith("int8") else {}
 

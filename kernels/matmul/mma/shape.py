@@ -18,7 +18,7 @@ def pixel_pieces(product: Product) -> int:
 
 
 def halo_taps(product: Product, narrow: bool = False) -> tuple[int, int, int]:
-    """The taps that share a piece in a halo, and the taps that are then left, down and across."""
+    """Returns the taps that share a piece in a halo, and the taps that are then left, down and across."""
     down, across = int(product.window["KERNEL_Y"]), 1 if narrow else int(product.window["KERNEL_X"])
     most = max(1, 16 // (product.lhs.size.channel * element_bytes(product)))
     fold = ceil_div(across, ceil_div(across, most))
@@ -26,13 +26,13 @@ def halo_taps(product: Product, narrow: bool = False) -> tuple[int, int, int]:
 
 
 def narrow_frags(product: Product) -> int:
-    """The fragments that hold every channel for each tap of a row. Four lanes share the channels."""
+    """Counts the fragments that hold every channel for each tap of a row. Four lanes share them."""
     frags = ceil_div(int(product.window["KERNEL_X"]) * ceil_div(product.columns, 4), 2)
     return round_up(frags, 2) if element_bytes(product) == 1 and frags > 4 else frags  # as `wgmma` needs
 
 
 def window_overhang(product: Product) -> int:
-    """The columns of input that a window reads beyond its first."""
+    """Returns the columns of input that a window reads beyond its first."""
     return (int(product.window["KERNEL_X"]) - 1) * int(product.window["DILATION_X"])
 
 
@@ -79,7 +79,7 @@ class TileShape:
 
     @classmethod
     def of_tile(cls, product: Product, params: Params) -> "TileShape":
-        """Without the buffers, which each kernel arranges in its own way."""
+        """Leaves out the buffers, which each kernel arranges in its own way."""
         family, _, kind = params["form"].partition("_")
         self = cls(
             halo=bool(kind),
@@ -107,7 +107,7 @@ class TileShape:
 
     @classmethod
     def of(cls, product: Product, params: Params) -> "TileShape":
-        """With the buffers of gemm_mma."""
+        """Includes the buffers of gemm_mma."""
         self, planar = cls.of_tile(product, params), product.out.planar
         self.staged = self.warps_k > 1 or bool(params.get("staged"))
         # These pitches put the lanes that write a fragment's sums in different banks.
@@ -123,7 +123,7 @@ class TileShape:
 
     @property
     def items(self) -> int:
-        """The work-items that compute one tile."""
+        """Returns the work-items that compute one tile."""
         return 32 * self.warps_m * self.warps_n * self.warps_k
 
     @property
@@ -136,11 +136,11 @@ class TileShape:
         return self.chunks * self.chunk_steps
 
     def depth_pieces(self, product: Product) -> int:
-        """The 16-byte pieces of the reduction that the chunks must cover."""
+        """Returns the 16-byte pieces of the reduction that the chunks must cover."""
         return pixel_pieces(product) * (1 if self.halo else product.taps)
 
     def column_blocks(self, product: Product) -> int:
-        """Of all groups together."""
+        """Counts those of all groups together."""
         return product.groups * ceil_div(product.columns, self.block_n)
 
     def tiles(self, product: Product) -> int:
@@ -172,11 +172,11 @@ class TileShape:
         )
 
     def _load_cost(self, line_items: int) -> int:
-        """The instructions of the busiest work-item: some to find a line, and a few for each piece."""
+        """Counts the busiest work-item's instructions: some to find a line, and a few for each piece."""
         lines = ceil_div(self.halo_h * line_items * self.chunk_pieces, self.loaders)
         return lines * (24 + 5 * ceil_div(self.halo_w, line_items))
 
 
 def _touched(block: int, length: int) -> int:
-    """The most stretches of `length` that a block touches, when both are laid end to end from zero."""
+    """Counts the most stretches of `length` that a block touches, if both are laid end to end."""
     return ceil_div(block + length - math.gcd(block, length), length)

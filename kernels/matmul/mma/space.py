@@ -45,7 +45,7 @@ def forms(product: Product, target: Target) -> tuple[str, ...]:
 
 
 def suited(product: Product, family: tuple[str, ...]) -> tuple[str, ...]:
-    """Those of a family's three forms that the product has a use for."""
+    """Keeps those of a family's three forms that the product has a use for."""
     narrow = 0 < window_overhang(product) < 48 and product.window["STEP_X"] == 1
     narrow &= product.columns <= 32 and narrow_frags(product) <= 24 and pixel_pieces(product) > 1
     return family[: 1 + (product.taps > 1) + narrow]
@@ -67,7 +67,7 @@ def parameters(product: Product, target: Target) -> Iterator[Parameter]:
 
 
 def shared_parameters(product: Product, family: tuple[str, ...]) -> Iterator[Parameter]:
-    """Those of tile.cl and gather.cl, for a family's plain, halo and narrow forms."""
+    """Yields the parameters of tile.cl and gather.cl, for a family's three forms."""
     pieces, (_, down, across) = pixel_pieces(product), halo_taps(product)
     plain, halo, narrow = ((form,) for form in family)
     depth = pieces * product.taps
@@ -119,7 +119,7 @@ def shared_bounds(product: Product, params: Params, shape: TileShape, target: Ta
 
 
 def hints(product: Product, target: Target) -> list[Params]:
-    """The tiles that a rough count of cycles favours, with the reduction shared until the device is full."""
+    """Yields the tiles that a count of cycles favours, with the reduction shared to fill the device."""
     ranked = []
     tiles = [
         tile for tile in _TILES if 8 * tile[1] * tile[3] < 2 * product.columns or tile[3] == 1 or tile[0] == 1
@@ -163,7 +163,7 @@ def _narrow_hint(product: Product, frags_m: int, target: Target) -> tuple[float,
 
 
 def _cycles(product: Product, params: Params, target: Target) -> float:
-    """The cycles of the busiest compute unit, with weights fitted to times on an H100."""
+    """Returns the cycles of the busiest compute unit, with weights fitted to times on an H100."""
     shape, parts = TileShape.of(product, params), params["parts"]
     warps, frags_m, frags_n = shape.items // 32, shape.frags_m, shape.frags_n
     rounds = shape.steps * shape.step_pieces / 2 * shape.warps_m * shape.warps_n

@@ -36,7 +36,7 @@ def parameters(product: Product, target: Target) -> Iterator[Parameter]:
 
 
 def hints(product: Product, target: Target) -> list[Params]:
-    """Tile shapes from large to small, each with the reduction shared until the device is full."""
+    """Yields tile shapes from large to small, each with the reduction shared to fill the device."""
     ranked = []
     for group_m, group_n, item_m, item_n in (
         (16, 16, 8, 8),

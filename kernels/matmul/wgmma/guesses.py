@@ -59,7 +59,7 @@ def _tiles(product: Product, form: str, tf32: int, target: Target) -> Iterator[d
 
 
 def _strip(product: Product, block_m: int, column_blocks: int, target: Target) -> tuple[int, int]:
-    """The count of tiles, and the strip that gives a compute unit few of them and little to load."""
+    """Returns the count of tiles, and the strip that gives a compute unit few of them and little to load."""
     size = product.out.size
 
     def tiles(strip: int) -> int:

@@ -10,7 +10,7 @@ BINARY_EDITS = (
 
 
 def instruction_defines(frags_n: int) -> dict[str, int | str]:
-    """For products that are this many fragments wide."""
+    """They are for products that are this many fragments wide."""
     sums = 4 * frags_n
 
     def operands(first: int, count: int) -> str:

@@ -15,7 +15,7 @@ _MOST_BUFFERS = 48  # setting up more gates delays the start
 
 
 class Registers(NamedTuple):
-    """Of a work-item. Loaders can give some of theirs to those that sum."""
+    """A work-item has so many. Loaders can give some of theirs to those that sum."""
 
     at_start: int
     summing: int
@@ -34,7 +34,7 @@ REGISTERS = {
 
 @dataclass(frozen=True, slots=True)
 class WarpgroupSchedule:
-    """See wgmma.cl. A panel is one block of columns and one part of the reduction."""
+    """wgmma.cl describes it. A panel is one block of columns and one part of the reduction."""
 
     shape: TileShape
     panels: int
@@ -59,6 +59,6 @@ class WarpgroupSchedule:
 
 
 def _workers(panels: int, tiles: int, units: int) -> int:
-    """For each panel: those that end soonest, if a work-group's start costs half a pass."""
+    """Counts each panel's workers so that they end soonest, if a start costs half a pass."""
     counts = (min(tiles, max(1, waves * units // panels)) for waves in range(1, 5))
     return min(counts, key=lambda count: ceil_div(count * panels, units) * (ceil_div(tiles, count) + 0.5))

@@ -31,7 +31,7 @@ def parameters(product: Product, target: Target) -> Iterator[Parameter]:
 
 
 def widths(product: Product) -> tuple[int, ...]:
-    """In fragments. Products of 8 bits allow no odd number above three."""
+    """They count fragments. Products of 8 bits allow no odd number above three."""
     frags = ceil_div(product.columns, 8)
     dividing = (width for width in (3, 6, 10, 12, 14, 20, 24) if frags % width == 0)
     return covering((1, 2, 4, 8, 16, 32, *dividing), frags)

@@ -8,13 +8,13 @@ from tuner.kernels.core.tensor import LayerTensors, aligned_width, ceil_div, rou
 
 
 def is_depthwise(task: LayerTensors) -> bool:
-    """Whether a vector of output channels reads the same vector of input channels."""
+    """Says whether a vector of output channels reads the same vector of input channels."""
     layer = task.layer
     return not task.input.planar and 1 < layer.groups == layer.in_channels == layer.out_channels
 
 
 def is_wide(layer: Layer) -> bool:
-    """Whether the patch under a whole row of the kernel may be too wide for registers."""
+    """Says whether the patch under a whole row of the kernel may be too wide for registers."""
     return layer.span[1] > 13
 
 

@@ -80,7 +80,7 @@ def _bounds(task: LayerTensors, params: Params, target: Target) -> Iterator[Boun
 
 
 def _patch(task: LayerTensors, params: Params) -> int:
-    """The input values that a work-item holds at once."""
+    """Returns the input values that a work-item holds at once."""
     layer, halo = task.layer, params["form"] == "halo"
     reach = (unrolled_columns(layer, params) - 1) * layer.dilation[1] + 1
     pixels = (params["item_x"] - 1) * (layer.stride[1] if halo else min(layer.stride[1], reach)) + reach
@@ -90,7 +90,7 @@ def _patch(task: LayerTensors, params: Params) -> int:
 
 
 def _for_mobile(task: LayerTensors, hint: Params) -> Params:
-    """Shrunk until its sums and its patch fit Mali's 64 registers, in a work-group of 64 at the most."""
+    """Shrinks it until its sums and patch fit Mali's 64 registers, in a work-group of 64 at most."""
     small = {**hint, "item_y": 1, "item_k": min(hint["item_k"], 4), "group_k": min(hint["group_k"], 16)}
     small["step_c"] = min(small["step_c"], task.layer.group_in_channels)
     small["group_x"] = min(small["group_x"], max(1, 64 // (small["group_k"] * small["group_y"])))

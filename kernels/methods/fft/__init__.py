@@ -31,7 +31,7 @@ def _tiling(layer: Layer, size: int, pass_mb: int = 4096) -> Tiling:
 
 
 def _cost(layer: Layer, size: int) -> float:
-    """In multiplies, counting a value moved through device memory as forty."""
+    """Counts multiplies, and a value moved through device memory as forty."""
     product = _tiling(layer, size, 2**30).product
     moved = 2 * product.rows * (product.depth + product.columns) + product.depth * product.columns
     spills = 2 if size == 64 else 1  # a line of 64 complex values crowds the registers

@@ -21,7 +21,7 @@ _KERNELS = tuple(kernel for size in _TILE_LENGTHS for kernel in ((size, size), (
 
 
 def tiles(layer: Layer) -> tuple[str, ...]:
-    """The output tiles, as height x width, that exist for the layer's kernel."""
+    """Returns the output tiles, as height x width, that exist for the layer's kernel."""
     lengths = _TILE_LENGTHS[max(layer.kernel)] if layer.kernel in _KERNELS else ()
     return tuple("x".join(str(length if taps > 1 else 1) for taps in layer.kernel) for length in lengths)
 

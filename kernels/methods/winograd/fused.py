@@ -52,7 +52,7 @@ def bounds(task: LayerTensors, params: Params, target: Target) -> Iterator[Bound
 
 
 def hints(task: LayerTensors, tiles: Sequence[str], target: Target) -> list[Params]:
-    """One for each of the two smaller tiles."""
+    """Yields one for each of the two smaller tiles."""
     if not is_offered(target):
         return []
     vector = native_width(target)

@@ -36,7 +36,7 @@ def tiling(layer: Layer, tile: str, pass_mb: int = 4096, half_tiles: int = 0) ->
 
 
 def transform_defines(layer: Layer, tile: str, matrix: str, prefix: str = "ALONG") -> dict[str, int | str]:
-    """A tile's sizes, and the macros that apply `matrix` (input, filter or output) along each axis."""
+    """Defines a tile's sizes, and the macros that apply `matrix` (input, filter or output) to an axis."""
     defines = arithmetic("float32")
     for axis, outputs, taps in zip("YX", tile_size(tile), layer.kernel, strict=True):
         defines |= {f"TILE_{axis}": outputs, f"KERNEL_{axis}": taps, f"SIZE_{axis}": outputs + taps - 1}
@@ -62,7 +62,7 @@ def filter_transform(task: LayerTensors, tile: str, target: Target) -> Launch:
 
 
 def written_pixels(task: LayerTensors, tile: str) -> int:
-    """Those of a tile's row that one store writes, which is more than one only in NCHW."""
+    """Counts the pixels of a tile's row that one store writes, which is one except in NCHW."""
     return task.output.row_width(aligned_width(tile_size(tile)[1])) if task.layer.dilation[1] == 1 else 1
 
 

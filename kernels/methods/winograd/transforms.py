@@ -41,7 +41,7 @@ def transforms(tile: int, kernel: int) -> Transforms:
 
 @cache
 def as_statements(matrix: Matrix) -> str:
-    """The body of a macro that sets `to` to `matrix` times `from`, both with elements `step` apart."""
+    """Writes a macro's body that sets `to` to `matrix` times `from`, with elements `step` apart."""
     statements = []
     for row, factors in enumerate(matrix):
         terms = [
@@ -59,7 +59,7 @@ def _times(factor: Fraction) -> str:
 
 
 def _polynomial(roots: Sequence[Fraction]) -> tuple[Fraction, ...]:
-    """The coefficients of the product of (x - root), lowest power first."""
+    """Returns the coefficients of the product of (x - root), lowest power first."""
     coefficients = [Fraction(1)]
     for root in roots:
         shifted = zip([Fraction(0), *coefficients], [*coefficients, Fraction(0)], strict=True)

@@ -33,7 +33,7 @@ def export_models(
     remote: str | None = None,
     runner: Path | None = None,
 ) -> list[str]:
-    """For a device of the database, or without one, for the strongest at hand. Returns a line a model.
+    """Exports for a device of the database, or else for the strongest. Returns a line for each model.
 
     The device must be in this machine or in the `remote` one, since every plan is checked on it.
     """
@@ -62,7 +62,7 @@ def export_models(
 
 
 def _like(table: Table, devices: Sequence[Device], remote: str | None) -> Device:
-    """The table's device, under the table's driver if that is at hand."""
+    """Returns the table's device, under the table's driver if that is at hand."""
     same = [one for one in devices if one.target.model == table.target.model]
     if not same:
         raise InputError(f"a model is checked before it is bundled, and {absent(table.target.name, remote)}")

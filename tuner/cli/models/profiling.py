@@ -69,7 +69,7 @@ def measure(
 
 
 def random_inputs(kinds: Mapping[str, tuple[tuple[int, ...], str]]) -> dict[str, Array]:
-    """For each (shape, element): floats from 0 to 1, or whole numbers from 0 to 127."""
+    """Draws floats from 0 to 1, or whole numbers from 0 to 127, for each (shape, element)."""
     rng = np.random.default_rng(0)
     return {
         name: np.asarray(rng.random(shape, np.float32) * (128 if "int" in element else 1)).astype(element)

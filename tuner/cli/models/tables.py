@@ -13,7 +13,7 @@ from tuner.table.table import Table, shipped_table
 
 
 def local_table(db: str | None, device: str | None, limits: Limits) -> Table:
-    """For the strongest device here that has results in the database, or else for the strongest."""
+    """It is for the strongest device here that has results in the database, or else the strongest."""
     targets = [one.target for one in candidates(devices(), device)]
     if db:
         with Store(db) as store:
@@ -25,7 +25,7 @@ def local_table(db: str | None, device: str | None, limits: Limits) -> Table:
 
 
 def untuned_table(target: Target, limits: Limits) -> Table:
-    """The one that comes with the package for this device, or else the defaults."""
+    """Returns the one that comes with the package for this device, or else the defaults."""
     # Without its hash, a table holds each of its winners to the limits again.
     return replace(shipped_table(target) or Table(target), limits=limits, code_hash="")
 

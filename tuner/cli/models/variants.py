@@ -27,7 +27,7 @@ class Variant:
     graph: Graph
 
     def network(self, targets: Sequence[Target]) -> Network:
-        """The layers that need tuning, on any of these devices."""
+        """Returns the layers that need tuning, on any of these devices."""
         layers = max((tuned_layers(final_steps(self.graph, target)) for target in targets), key=len)
         return Network(self.name, tuple(layers))
 
@@ -40,7 +40,7 @@ def read_variants(sources: Sequence[str], dtypes: Sequence[str], inputs: Sequenc
 
 
 def flagged_sizes(file: ModelFile, source: str, inputs: Sequence[str]) -> list[InputShapes]:
-    """Every input's size, once for each size that the flags give. An open batch is taken as 1."""
+    """Lists every input's size, once for each size that the flags give. An open batch is taken as 1."""
     if settings := [name for name, port in file.inputs.items() if port.is_setting]:
         raise InputError(
             f"the values of its input {settings[0]} decide sizes, so it runs only from Python; "

@@ -54,7 +54,7 @@ class Graph:
         return out
 
     def cast(self, x: Value, element: str) -> View:
-        """To a float type. A model that was asked for one type keeps it between its inputs and outputs."""
+        """Casts to a float type. A model that was asked for one type keeps it throughout."""
         x = as_view(x)
         if self._moved_element([x]) == (element := self._asked or element):
             return x
@@ -63,7 +63,7 @@ class Graph:
         return out
 
     def computed_element(self, views: Sequence[View]) -> str:
-        """The type that an operation on these is computed in."""
+        """Returns the type that an operation on these is computed in."""
         if "int" in (element := self._moved_element(views)):
             raise InputError(f"it computes with {element}; only floats are supported")
         if element == "float16":
@@ -71,14 +71,14 @@ class Graph:
         return element
 
     def apply(self, operation: str, *operands: Operand) -> View:
-        """One of `OPERATIONS`, with NumPy's broadcasting."""
+        """Applies one of `OPERATIONS`, with NumPy's broadcasting."""
         formula, order = _formula(operation, operands)
         out = new(formula.shape, order, self.computed_element(formula.views))
         self.steps.append(Step(self.node, out, formula, ELEMENTWISE))
         return out
 
     def reduce(self, operation: str, axes: Sequence[int], *factors: Operand) -> View:
-        """The sum (add) or the largest (max) of the factors' product over `axes`, which are dropped."""
+        """Takes the sum (add) or the largest (max) of the factors' product over `axes`, and drops those."""
         formula, order = _formula("mul", factors)
         shape, reduced = formula.shape, {axis % len(order) for axis in axes}
         kept, taps = [a for a in order if a not in reduced], [a for a in order if a in reduced]
@@ -134,7 +134,7 @@ class Graph:
         return out
 
     def pad(self, x: Value, widths: Sequence[tuple[int, int]], fill: float = 0.0) -> Value:
-        """(before, after) for each axis. A negative width cuts off."""
+        """Takes (before, after) for each axis. A negative width cuts off."""
         x = sliced(x, [slice(max(-before, 0), min(after, 0) or None) for before, after in widths])
         widths = [(max(before, 0), max(after, 0)) for before, after in widths]
         if not any(map(any, widths)):
@@ -148,7 +148,7 @@ class Graph:
         return x
 
     def take(self, x: View, axis: int, indices: Array) -> View:
-        """As NumPy's: the axes of `indices` take the place of `axis`."""
+        """As in NumPy, the axes of `indices` take the place of `axis`."""
         if x.bounds or any(lookup.entry.strides[axis] for lookup in x.lookups):
             x = self.copy(x)
         if x.shape[axis] > 2**24:  # the table holds floats
@@ -160,7 +160,7 @@ class Graph:
         return replace(x, lookups=(*x.lookups, Lookup(table.storage, entry.broadcast(x.shape), stride)))
 
     def _moved_element(self, views: Sequence[View]) -> str:
-        """The type of a tensor that holds these values. Whole numbers stay whole numbers."""
+        """Returns the type of a tensor that holds these values. Whole numbers stay whole numbers."""
         stated = {view.storage.element for view in views if view.storage.values is None}
         if whole := [element for element in stated if "int" in element]:
             return min(whole)
@@ -181,7 +181,7 @@ def as_view(x: Value, order: Sequence[int] | None = None) -> View:
 
 
 def sliced(x: Value, slices: Sequence[slice]) -> Value:
-    """As NumPy's, for the first axes."""
+    """Slices the first axes as NumPy does."""
     if not isinstance(x, View):
         return x[tuple(slices)]
     for axis, part in enumerate(slices):
@@ -200,7 +200,7 @@ def _named(name: str, shape: Shape, element: str) -> View:
 
 
 def _formula(operation: str, operands: Sequence[Operand]) -> tuple[Formula, list[int]]:
-    """Also gives the order in memory that suits its result. Several factors are multiplied in turn."""
+    """It also returns the order in memory that suits the result. Factors are multiplied in turn."""
     shape = np.broadcast_shapes(*(x.shape for x in operands if not isinstance(x, int | float)))
     order = _order([x.broadcast(shape) for x in operands if isinstance(x, View)], len(shape))
     terms: list[Term] = []
@@ -219,7 +219,7 @@ def _formula(operation: str, operands: Sequence[Operand]) -> tuple[Formula, list
 
 
 def _order(views: Sequence[View], axes: int) -> list[int]:
-    """That of the view that reads the most. The axes of a lookup move by that lookup's stride."""
+    """Takes that of the view that reads the most. A lookup's axes move by that lookup's stride."""
     if not views:
         return list(range(axes))
     view = max(views, key=lambda one: (one.storage.values is None, min(one.storage.size, one.size)))

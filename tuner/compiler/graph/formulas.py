@@ -72,7 +72,7 @@ def softmax(graph: Graph, x: Value, axes: Sequence[int]) -> View:
 
 
 def pad_with_itself(graph: Graph, x: Value, widths: Sequence[tuple[int, int]], mode: str) -> Value:
-    """In one of NumPy's modes that repeat the tensor's own values."""
+    """Pads in one of NumPy's modes that repeat the tensor's own values."""
     x = graph.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
     for axis, (before, after) in enumerate(widths):
         if max(before, after) > 0:

@@ -16,7 +16,7 @@ from tuner.kernels.steps.view import View
 
 
 class Taps(NamedTuple):
-    """For each output along one axis, the inputs that it is made of. Both are (outputs, taps)."""
+    """Each output along one axis is made of these inputs. Both fields are (outputs, taps)."""
 
     inputs: Array
     weights: Array
@@ -91,7 +91,7 @@ def nearest(places: Array, size: int) -> Taps:
 def interpolated(
     places: Array, size: int, *, cubic: float | None = None, widen: float = 1.0, inside_only: bool = False
 ) -> Taps:
-    """Linear, or by the cubic with that coefficient. A filter that is `widen` times as wide averages too."""
+    """It is linear, or cubic with that coefficient. A filter `widen` times as wide averages too."""
     reach = math.ceil((1 if cubic is None else 2) * widen)
     inputs = np.floor(places).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
     away = np.abs(inputs - places[:, None].astype(np.float64)) / widen

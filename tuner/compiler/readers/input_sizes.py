@@ -17,7 +17,7 @@ MAX_VALUE_ELEMENTS = 64  # of a tensor whose values are followed: more than any 
 
 @dataclass(frozen=True)
 class Lost:
-    """Why a tensor's size is unknown: the first operator whose output was, and operands that it refused."""
+    """A tensor's size is unknown from this operator on, which may have refused these operands."""
 
     operator: str
     refused: tuple[OpenShape, ...] = ()
@@ -56,7 +56,7 @@ class InputSizes:
         self._open: dict[str, OpenShape | None] = {}
 
     def settle(self, stored: Mapping[str, OpenShape | None]) -> dict[str, OpenShape | None]:
-        """The shapes to run with. None stands for an input of which not even the rank is known."""
+        """Returns the shapes to run with. None stands for an input whose rank is not even known."""
         self.names += stored
         settled = {}
         for name, shape in stored.items():

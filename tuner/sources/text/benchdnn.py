@@ -54,7 +54,7 @@ def looks_like_benchdnn(text: str) -> bool:
 
 
 def read_argument(text: str) -> Iterator[Entry]:
-    """A whole benchdnn command, or one descriptor, whose name the shell has taken the quotes off."""
+    """Reads a whole benchdnn command, or one descriptor, whose name the shell has unquoted."""
     if _DESCRIPTOR.match(text):
         yield _descriptor(text.strip(), "", text, transposed=False)
     else:
@@ -108,7 +108,7 @@ def _set_option(options: dict[str, str], word: str, ignored: set[str]) -> None:
 
 
 def _activation(post_ops: str) -> str | None:
-    """The activation that comes straight after the convolution, in a chain such as `relu+sum`."""
+    """Returns the activation that comes straight after the convolution, in a chain such as `relu+sum`."""
     first = post_ops.partition("+")[0].lower()
     return next((kind for pattern, kind in _POST_OPS.items() if re.fullmatch(pattern, first)), None)
 
@@ -177,7 +177,7 @@ def _descriptor(word: str, default_name: str, source: str, *, transposed: bool) 
 
 
 def _parse(word: str) -> tuple[dict[str, int], str, int]:
-    """The keys, the name and the count. A name such as `a*5&b` lists every use of the layer."""
+    """Returns the keys, the name and the count. A name such as `a*5&b` lists every use of the layer."""
     rest = _PAIRS.sub("", word, count=1)
     if rest == word or rest[:1] not in ("", "n"):
         raise InputError(f"cannot read {rest!r}; a descriptor is keys and numbers, as in mb1ic3ih224oc64kh7")
@@ -214,6 +214,6 @@ def _axis(keys: dict[str, int], letter: str) -> _Axis:
 
 
 def _overpadded(keys: dict[str, int], letter: str, axis: _Axis) -> bool:
-    """Whether padding that was not asked for is all that the last output reads, or enlarges one side."""
+    """Says whether padding that was not asked for is all that the last output reads, or enlarges a side."""
     reads_no_input = axis.after >= span(axis.kernel, axis.dilation) and axis.after > keys.get("p" + letter, 0)
     return reads_no_input or (keys.get("o" + letter, 0) > axis.size and axis.after > axis.before + 1)

@@ -41,7 +41,7 @@ def parse_layer(cells: Mapping[str, str]) -> Layer:
 
 @lru_cache(maxsize=2**12)
 def _settings(texts: tuple[str | None, ...], same_for: tuple[int, int] | None) -> Mapping[str, Any]:
-    """The fields that the `_SETTINGS` cells give, which many rows of a table share."""
+    """Returns the fields that the `_SETTINGS` cells give, which many rows of a table share."""
     cells = {column: text for column, text in zip(_SETTINGS, texts, strict=True) if text}
     fields: dict[str, Any] = {column: _whole(column, cells.get(column, "1")) for column in _COUNTS}
     dtype, layout, bias, activation = (
@@ -90,7 +90,7 @@ def _refine(
     general: tuple[int, ...] | None,
     default: int | None,
 ) -> tuple[int, ...]:
-    """The values of the per-axis `columns`, which must agree with a column for all axes."""
+    """Returns the values of the per-axis `columns`, which must agree with a column for all axes."""
     values = []
     for index, column in enumerate(columns):
         fallback = general[index] if general else default
@@ -122,7 +122,7 @@ def _pair(cells: Mapping[str, str], column: str) -> tuple[int, int] | None:
 
 @lru_cache(maxsize=2**14)
 def _whole(column: str, text: str | None) -> int:
-    """A count of things, so `1,024` and `1.024` can only be 1024. `1.000` could be 1 or 1000."""
+    """It counts things, so `1,024` and `1.024` can only be 1024. `1.000` could be 1 or 1000."""
     if not text:
         raise InputError(f"{column} is blank")
     if re.fullmatch(r"[1-9]\d{0,2}[.,]000", text):

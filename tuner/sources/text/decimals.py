@@ -17,7 +17,7 @@ _NOTATIONS = {".": _notation(".", ","), ",": _notation(",", ".")}  # by decimal 
 
 
 def decimal_mark(cells: Iterable[str], *, comma_separated: bool) -> str | None:
-    """The mark that a column's numbers show, as `812,5` and `1.640.000` show a comma and `1.640` does not.
+    """Finds the mark that a column shows. `812,5` and `1.640.000` show a comma, and `1.640` nothing.
 
     Where none does, a comma-separated file has the decimal point that programs write, unless its numbers
     hold commas.

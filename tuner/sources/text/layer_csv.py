@@ -70,7 +70,7 @@ class _Header(NamedTuple):
 
 
 def read_rows(path: str | os.PathLike[str], extra: Sequence[str] = ()) -> Iterator[Row]:
-    """The rows of a layer table that must also have the `extra` columns, whose cells come as text."""
+    """Returns the rows of a layer table that must also have the `extra` columns, whose cells come as text."""
     with located(path):
         yield from parse_rows(decode(read_bytes(Path(path), MAX_TEXT_BYTES)), str(path), extra)
 
@@ -78,7 +78,7 @@ def read_rows(path: str | os.PathLike[str], extra: Sequence[str] = ()) -> Iterat
 def read_measurements(
     path: str | os.PathLike[str], extra: Sequence[str], column: str, optional: Sequence[str] = ()
 ) -> list[Row]:
-    """As `read_rows`, with the numbers of the extra `column` rewritten in Python's notation."""
+    """Reads as `read_rows` does, and rewrites the numbers of the extra `column` in Python's notation."""
     with located(path):
         text = decode(read_bytes(Path(path), MAX_TEXT_BYTES))
         rows = list(parse_rows(text, str(path), extra, optional))
@@ -137,7 +137,7 @@ def write_table(layers: Iterable[Layer], file: TextIO) -> None:
 
 @lru_cache(maxsize=2**14)
 def _tidy(cell: str) -> str:
-    """Without stray spaces, or the apostrophe that keeps a cell from being a formula."""
+    """Drops stray spaces, and the apostrophe that keeps a cell from being a formula."""
     cell = " ".join(cell.split())
     return cell[1:] if cell[:1] == "'" and spreadsheet_text(cell[1:]) == cell else cell
 
@@ -151,7 +151,7 @@ def _spellings(extra: Sequence[str]) -> dict[str, str]:
 
 
 def _find_header(text: str, spellings: dict[str, str]) -> _Header | None:
-    """The line and delimiter that give the most column names, so that a title above is passed over."""
+    """Finds the line and delimiter that give the most column names, so that a title is passed over."""
     best, most = None, 1
     for number, line in enumerate(itertools.islice(lines(text[:_HEADER_WITHIN_CHARS]), 100)):
         for delimiter in _DELIMITERS:
@@ -170,7 +170,7 @@ def _is_letter(word: str) -> bool:
 def _columns(
     titles: list[str], spellings: dict[str, str], extra: Sequence[str], source: str
 ) -> list[str | None]:
-    """Our name for each column, or None for one that is ignored."""
+    """Gives each column our name, or None if it is ignored."""
     if letters := [title for title in titles if _is_letter(_plain(title))]:
         raise InputError(
             f"single-letter headers ({', '.join(letters)}) mean different things in different tools; "

@@ -116,7 +116,7 @@ def _commands(data: bytes) -> dict[bytes, _Uses]:
 
 
 def _problem(command: bytes, unknown: set[str], *, logged: bool) -> _Problem | None:
-    """None for prose, such as "MIOpenDriver conv failed"."""
+    """Returns None for prose, such as "MIOpenDriver conv failed"."""
     if not command:
         raise InputError("the line is cut short")
     text = _COLOUR.sub(b"", command).partition(b"#")[0].translate(_PUNCTUATION)
@@ -153,7 +153,7 @@ def _flags(words: list[str], unknown: set[str], logged: bool) -> dict[str, str]:
 
 @lru_cache(maxsize=2**10)
 def _keys(words: tuple[str, ...]) -> tuple[tuple[str | None, ...], frozenset[str]]:
-    """The short names of the leading flags, and those of them that are unknown. A log has few such lists."""
+    """Returns the leading flags' short names, and the unknown ones. A log has few such lists."""
     flags = list(takewhile(_is_flag, words))
     unknown = frozenset(flag for flag in flags if flag not in _KEYS and not _NO_SHAPE.fullmatch(flag))
     return tuple(map(_KEYS.get, flags)), unknown

@@ -108,7 +108,7 @@ def _slice(node: OnnxNode) -> Value:
 
 
 def _gather(node: OnnxNode) -> Value:
-    """With constant indices, as exporters write `x[:, 0]`."""
+    """The indices must be constant, as when exporters write `x[:, 0]`."""
     x, indices = as_view(node.x), np.asarray(node.constant(1, "indices"))
     axis = node.axis(0)
     indices = np.arange(x.shape[axis])[indices]

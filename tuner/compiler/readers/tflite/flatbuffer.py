@@ -58,7 +58,7 @@ class FlatGraph:
     outputs: tuple[int, ...]
 
     def name_of(self, operator: FlatOperator) -> str:
-        """That of its output. The converter joins the names of all that it fused with semicolons."""
+        """It takes its output's name. The converter joins the names of all that it fused with semicolons."""
         return self.tensors[operator.outputs[0]].name.partition(";")[0]
 
 

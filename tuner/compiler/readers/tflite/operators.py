@@ -244,9 +244,7 @@ OPERATORS: dict[str, Callable[[TfliteNode], Value | list[Value]]] = {
     "SQUARE": lambda node: node.graph.apply("mul", node.x, node.x),
     "SQUARED_DIFFERENCE": _squared_difference,
     "RSQRT": lambda node: node.graph.apply("div", 1.0, _apply("sqrt", node)),
-    "GELU": lambda node: formulas.gelu(
-        node.graph, node.x, approximate=bool(node.options.Approximate())
-    ),
+    "GELU": lambda node: formulas.gelu(node.graph, node.x, approximate=bool(node.options.Approximate())),
     "LEAKY_RELU": lambda node: node.graph.apply("prelu", node.x, node.options.Alpha()),
     "HARD_SWISH": lambda node: formulas.hard_swish(node.graph, node.x),
     "CONV_2D": partial(_conv, depthwise=False),
