@@ -1,7 +1,7 @@
 """Strided views of buffers. Kernels see layouts and row pitches only as these strides."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tuner.errors import InputError
@@ -70,7 +70,7 @@ class LayerTensors:
     layer: Layer
     input: Tensor
     output: Tensor
-    epilogue: Epilogue
+    epilogue: Epilogue = field(compare=False)
 
     @classmethod
     def of(
