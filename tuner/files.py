@@ -34,6 +34,18 @@ def located(place: object) -> Iterator[None]:
         raise at(place, error) from error
 
 
+@contextmanager
+def damage_reported(kind: str, *errors: type[Exception]) -> Iterator[None]:
+    """A parser meets damage as whichever error its next access raises. `errors` are the parser's own."""
+    errors += (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+    try:
+        yield
+    except InputError:
+        raise
+    except errors as error:
+        raise InputError(f"not {kind} model, or a damaged or truncated one ({error})") from error
+
+
 def at(place: object, error: Exception) -> InputError:
     """`error` as one printable line of bounded length that starts with `place`."""
     message = f"{place}: {error}"

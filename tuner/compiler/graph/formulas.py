@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
-from tuner.compiler.graph.builder import Graph, Operand, Value, as_view
+from tuner.compiler.graph.builder import Graph, Operand, Value, along, as_view
+from tuner.errors import InputError
 from tuner.kernels.steps.view import View
 
 
@@ -79,3 +81,20 @@ def pad_with_itself(graph: Graph, x: Value, widths: Sequence[tuple[int, int]], m
             inputs = np.pad(np.arange(x.shape[axis]), (max(before, 0), max(after, 0)), mode)  # type: ignore[call-overload]
             x = graph.take(as_view(x), axis, inputs)
     return x
+
+
+def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    if sum(sizes) != x.shape[axis] or min(sizes) < 0:
+        raise InputError(f"an axis of {x.shape[axis]} cannot be split into parts of {list(sizes)}")
+    return [
+        along(x, axis, slice(end - size, end)) for size, end in zip(sizes, accumulate(sizes), strict=True)
+    ]
+
+
+def squeeze(graph: Graph, x: Value, axes: Sequence[int]) -> Value:
+    """With no axes, it drops all those of size 1."""
+    return graph.reshape(x, np.broadcast_to(False, x.shape).squeeze(tuple(axes) or None).shape)
+
+
+def unsqueeze(graph: Graph, x: Value, axes: int | Sequence[int]) -> Value:
+    return graph.reshape(x, np.expand_dims(np.broadcast_to(False, x.shape), axes).shape)

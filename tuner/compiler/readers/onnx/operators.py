@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
-from itertools import accumulate
 
 import numpy as np
 from onnx import NodeProto, TensorProto
@@ -91,12 +90,9 @@ def _split(node: OnnxNode) -> list[Value]:
     whole = node.x.shape[axis]
     part = ceil_div(whole, node.attribute("num_outputs", count))
     sizes = node.numbers(1, "split") or [*[part] * (count - 1), whole - part * (count - 1)]
-    if len(sizes) != count or sum(sizes) != whole or min(sizes) < 0:
-        raise InputError(f"an axis of {whole} cannot be split into {count} parts of {sizes}")
-    return [
-        along(node.x, axis, slice(end - size, end))
-        for size, end in zip(sizes, accumulate(sizes), strict=True)
-    ]
+    if len(sizes) != count:
+        raise InputError(f"it has {count} outputs for the parts {sizes}")
+    return formulas.split(node.x, axis, sizes)
 
 
 def _slice(node: OnnxNode) -> Value:
@@ -151,16 +147,6 @@ def _transpose(node: OnnxNode) -> Value:
     return node.x.transpose(axes)
 
 
-def _squeeze(node: OnnxNode) -> Value:
-    axes = tuple(node.numbers(1, "axes", ())) or None
-    return node.graph.reshape(node.x, np.broadcast_to(False, node.x.shape).squeeze(axes).shape)
-
-
-def _unsqueeze(node: OnnxNode) -> Value:
-    blank = np.broadcast_to(False, node.x.shape)
-    return node.graph.reshape(node.x, np.expand_dims(blank, node.numbers(1, "axes")).shape)
-
-
 def _expand(node: OnnxNode) -> Value:
     return as_view(node.x).broadcast(np.broadcast_shapes(node.x.shape, node.numbers(1, "shape")))
 
@@ -213,8 +199,8 @@ OPERATORS: dict[str, Callable[[OnnxNode], Value | list[Value]]] = {
     "Transpose": _transpose,
     "Reshape": _reshape,
     "Flatten": _flatten,
-    "Squeeze": _squeeze,
-    "Unsqueeze": _unsqueeze,
+    "Squeeze": lambda node: formulas.squeeze(node.graph, node.x, node.numbers(1, "axes", ())),
+    "Unsqueeze": lambda node: formulas.unsqueeze(node.graph, node.x, node.numbers(1, "axes")),
     "Expand": _expand,
     "Resize": resize,
     "Upsample": resize,

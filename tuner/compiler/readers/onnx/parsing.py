@@ -1,7 +1,7 @@
 """Parsing an ONNX file, and finding the way through its nodes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -10,27 +10,12 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
+from tuner import files
 from tuner.errors import InputError
 from tuner.files import check_count
 
 OF_SHAPES = ("Shape", "Size")
-
-
-@contextmanager
-def damage_reported() -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (
-        DecodeError,
-        onnx.checker.ValidationError,
-        LookupError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise InputError(f"not an ONNX model, or a damaged or truncated one ({error})") from error
+damage_reported = partial(files.damage_reported, "an ONNX", DecodeError, onnx.checker.ValidationError)
 
 
 def parse(data: bytes) -> ModelProto:

@@ -2,19 +2,19 @@
 
 import math
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tflite
 from numpy.typing import NDArray
 
+from tuner import files
 from tuner.compiler.readers.input_sizes import MAX_VALUE_ELEMENTS, OpenShape
-from tuner.errors import InputError
 from tuner.files import check_count
 
+damage_reported = partial(files.damage_reported, "a TFLite", struct.error)
 _MAX_RANK = 16
 _VALUE_TYPES = {"int32": "<i4", "int64": "<i8", "float32": "<f4"}
 
@@ -158,13 +158,3 @@ def _operator(operator: Any, kinds: list[str]) -> FlatOperator:
     return FlatOperator(
         kind, _numbers(operator, "Inputs"), _numbers(operator, "Outputs"), options, tuple(callees)
     )
-
-
-@contextmanager
-def damage_reported() -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (struct.error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"not a TFLite model, or a damaged or truncated one ({error})") from error

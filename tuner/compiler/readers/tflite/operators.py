@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import tflite
 
 from tuner.compiler.graph import formulas, images
-from tuner.compiler.graph.builder import Graph, Value, along, as_view, sliced
+from tuner.compiler.graph.builder import Graph, Value, as_view, sliced
 from tuner.compiler.graph.convolutions import convolve, convolve_transposed, matrix_product
 from tuner.compiler.graph.window import Window
 from tuner.errors import InputError
@@ -161,17 +160,27 @@ def _pad(node: TfliteNode, *, mirror: bool) -> Value:
     return node.graph.pad(node.x, widths, node.numbers(2)[0] if len(node.inputs) > 2 else 0.0)
 
 
-def _split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-    """A size of -1 takes the rest."""
-    sizes = [x.shape[axis] - sum(sizes) - 1 if size < 0 else size for size in sizes]
-    return [
-        along(x, axis, slice(end - size, end)) for size, end in zip(sizes, accumulate(sizes), strict=True)
-    ]
-
-
 def _split_evenly(node: TfliteNode) -> list[Value]:
     (axis,), x = node.numbers(0), node.inputs[1]
-    return _split(x, axis, [x.shape[axis] // node.outputs] * node.outputs)
+    return formulas.split(x, axis, [x.shape[axis] // node.outputs] * node.outputs)
+
+
+def _split_as_listed(node: TfliteNode) -> list[Value]:
+    """A size of -1 takes the rest."""
+    sizes, (axis,) = node.numbers(1), node.numbers(2)
+    return formulas.split(
+        node.x, axis, [node.x.shape[axis] - sum(sizes) - 1 if size < 0 else size for size in sizes]
+    )
+
+
+def _pack(node: TfliteNode) -> Value:
+    axis = node.options.Axis()
+    return node.graph.concatenate([formulas.unsqueeze(node.graph, x, axis) for x in node.inputs], axis)
+
+
+def _squeeze(node: TfliteNode) -> Value:
+    axes = node.options.SqueezeDimsAsNumpy() if node.options.SqueezeDimsLength() else ()
+    return formulas.squeeze(node.graph, node.x, axes)
 
 
 def _slice(node: TfliteNode) -> Value:
@@ -210,21 +219,6 @@ def _strided_slice(node: TfliteNode) -> Value:
     return node.graph.reshape(sliced(node.x, slices), shape)
 
 
-def _expanded(graph: Graph, x: Value, axis: int) -> Value:
-    return graph.reshape(x, np.expand_dims(np.broadcast_to(False, x.shape), axis).shape)
-
-
-def _pack(node: TfliteNode) -> Value:
-    return node.graph.concatenate(
-        [_expanded(node.graph, x, node.options.Axis()) for x in node.inputs], node.options.Axis()
-    )
-
-
-def _squeeze(node: TfliteNode) -> Value:
-    axes = tuple(node.options.SqueezeDimsAsNumpy()) if node.options.SqueezeDimsLength() else None
-    return node.graph.reshape(node.x, np.broadcast_to(False, node.x.shape).squeeze(axes).shape)
-
-
 def _squared_difference(node: TfliteNode) -> Value:
     difference = _apply("sub", node)
     return node.graph.apply("mul", difference, difference)
@@ -259,7 +253,7 @@ OPERATORS: dict[str, Callable[[TfliteNode], Value | list[Value]]] = {
     "CONCATENATION": lambda node: node.graph.concatenate(node.inputs, node.options.Axis()),
     "PACK": _pack,
     "SPLIT": _split_evenly,
-    "SPLIT_V": lambda node: _split(node.x, node.numbers(2)[0], node.numbers(1)),
+    "SPLIT_V": _split_as_listed,
     "UNPACK": lambda node: [
         as_view(node.x).walked(node.options.Axis() % node.x.ndim, at) for at in range(node.outputs)
     ],
@@ -273,7 +267,7 @@ OPERATORS: dict[str, Callable[[TfliteNode], Value | list[Value]]] = {
         node.x, node.numbers(1) if len(node.inputs) > 1 else node.options.NewShapeAsNumpy().tolist()
     ),
     "SQUEEZE": _squeeze,
-    "EXPAND_DIMS": lambda node: _expanded(node.graph, node.x, node.numbers(1)[0]),
+    "EXPAND_DIMS": lambda node: formulas.unsqueeze(node.graph, node.x, node.numbers(1)[0]),
     "RESIZE_BILINEAR": partial(_resize, linear=True),
     "RESIZE_NEAREST_NEIGHBOR": partial(_resize, linear=False),
     "DEPTH_TO_SPACE": lambda node: images.depth_to_space(
