@@ -1,7 +1,8 @@
 """Each release has a folder with what it wrote for net.csv on PoCL. Those files never change.
 
-interface.json is what interface.py prints with that release on the path. first-release/ is of commit 52008b3,
-and also holds its examples. second-release/ has database 0005, JSON table 1 and bundle 4.
+interface.json is what interface.py prints with that release on the path. first-release/ is of commit 52008b3.
+second-release/ has database 0005, JSON table 1 and a bundle of layers in version 1. Its model.bin, of
+version 2, is what commit 14909af exported for model.onnx.
 """
 
 import shutil

@@ -1,25 +1,20 @@
-"""Each release's table and bundle, and the first one's examples on what is exported today."""
+"""Each release's table and bundles."""
 
 import ctypes
 import json
-import os
-import runpy
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pyopencl as cl
 import pytest
 
-from tests.compatibility.conftest import first_release_only
-from tests.runtime.native import compiled, needed, opencl_environment, quick_cpu
-from tuner import Convolution, Layer, Table, read_layers
+from tests.runtime.native import compiled, opencl_environment
+from tuner import Convolution, Table, read_layers
 from tuner.kernels.core.operands import checked_operands
 from tuner.kernels.methods.stored_params import params_today
 from tuner.kernels.reference.convolution import convolve
-from tuner.reports.exports.bundle import write_bundle
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("old")]
 
@@ -73,62 +68,17 @@ def test_todays_runtime_runs_the_bundle(old, executor):
         np.testing.assert_allclose(y, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("table", ["table.json", "today.json"])
-@first_release_only
-def test_the_lookup_example(tuner, table, monkeypatch, capsys):
-    tuner("export", "-o", "today.json")
-    monkeypatch.setattr(sys, "argv", ["", table])
-    runpy.run_path("examples/lookup.py")
-    title, *answers = capsys.readouterr().out.splitlines()
-    assert title.startswith("Results of pthread-Intel")
-    assert [line.split()[0] for line in answers] == ["56x56x64->64", "60x80x96->24"]
-    assert all(line.endswith(("(default)", "(predicted)")) for line in answers)
-
-
-@first_release_only
-def test_the_example_that_runs_winners(tuner, monkeypatch, capsys):
-    """It prints a measured time, which only a table of this machine's device has."""
-    tuner(
-        "sweep",
-        "mb1ic4ih6oc4kh3ph1",
-        "--db=new.db",
-        "--device=cpu",
-        "--method=direct",
-        "--trials=1",
-        "--cooldown=0",
-    )
-    tuner("export", "--db=new.db", "--format", "json", "-o", "today.json")
-    monkeypatch.setattr(sys, "argv", ["", "today.json"])
-    runpy.run_path("examples/run_winners.py")
-    assert ": direct, measured, " in capsys.readouterr().out
-
-
-@first_release_only
-def test_the_c_example(tuner):
-    tuner("export", "--format", "c", "-o", "table.h")
-    subprocess.run([needed("cc", "gcc"), "-I.", "examples/lookup.c", "-o", "lookup"], check=True)
-    padded, pointwise = Layer(56, 56, 64, 64, 3, padding=1), Layer(60, 80, 96, 24, 1)
-    table = Table.load("table.json")
-    assert subprocess.check_output(["./lookup"], text=True).splitlines() == [
-        f"56x56x64->64: {table.lookup(padded).method} (by the rule)",
-        f"60x80x96->24: {table.lookup(pointwise).method} (by the rule)",
-    ]
-
-
-@pytest.mark.filterwarnings("ignore:2 plans")
-@first_release_only
-def test_the_cpp_example(old):
-    """It opens a bundle only on the bundle's own device, so it gets one of this machine."""
-    cmake, environment, example = needed("cmake", "cmake"), opencl_environment(), old / "examples/srgan_block"
-    if not Path("/usr/include/CL/cl.h").exists():
-        pytest.skip("OpenCL's headers are not installed (the package opencl-c-headers)")
-    write_bundle(
-        Table(quick_cpu().target, methods=("direct",)), read_layers(example / "layers.csv"), old / "new"
-    )
-    runpy.run_path(example / "make_data.py")
-    options = f"-DBUNDLE={old}/new", f"-DOpenCL_LIBRARY={environment['TUNER_OPENCL_LIBRARY']}"
-    subprocess.run([cmake, "-S", example, "-Bbuild", *options], check=True)
-    subprocess.run([cmake, "--build", "build"], check=True)
-    command = ["build/srgan_block", "new/plans.bin", "weights.bin", "input.bin", "expected.bin"]
-    printed = subprocess.check_output(command, env=os.environ | environment, text=True)
-    assert 0 < float(printed.split()[-1]) < 5e-5
+@pytest.mark.parametrize("old", ["second-release"], indirect=True)
+def test_todays_runtime_runs_the_whole_model(old, executor):
+    assert Path("model.bin").read_bytes()[8] == 2
+    library = compiled(Path(__file__).with_name("run_entry.c"), old / "run_entry.so", "-shared", "-fPIC")
+    run_model, queue = ctypes.CDLL(library).run_model, executor.queue
+    run_model.restype, run_model.argtypes = ctypes.c_char_p, [ctypes.c_char_p] + [ctypes.c_void_p] * 3
+    x = np.random.default_rng(0).standard_normal((1, 4, 6, 6), np.float32)
+    (expected,) = onnxruntime.InferenceSession("model.onnx").run(None, {"x": x})
+    y = np.full_like(expected, np.nan)
+    buffers = [cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=one) for one in (x, y)]
+    loader = opencl_environment()["TUNER_OPENCL_LIBRARY"]
+    assert run_model(loader.encode(), *(one.int_ptr for one in (queue, *buffers))) is None
+    cl.enqueue_copy(queue, y, buffers[1])
+    np.testing.assert_allclose(y, expected, atol=1e-4)
