@@ -15,7 +15,7 @@ from tuner.kernels.core.watchdog import at_speed
 from tuner.kernels.methods.plans import make_plan
 from tuner.reports.output import json_text, write_files
 from tuner.reports.wording import counted
-from tuner.runtime.bundle import Entry, bundle_bytes, version_for
+from tuner.runtime.bundle import VERSION, Entry, bundle_bytes
 from tuner.runtime.models import BundledModel
 from tuner.runtime.sources import runtime_files
 from tuner.table.choice import Choice
@@ -65,7 +65,7 @@ def _write(
 ) -> None:
     manifest = {
         "format": "tuner-bundle",
-        "version": version_for(entries, models),
+        "version": VERSION,
         "device": asdict(target),
         "limits": asdict(limits),
         "layers": list(map(_listed, entries)),

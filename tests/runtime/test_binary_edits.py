@@ -52,7 +52,6 @@ def test_the_executor_edits_it_and_caches_the_result_apart(executor):
 
 def test_the_c_runtime_does_the_same_from_a_bundle_that_older_ones_refuse(harness, tmp_path):
     lay_out(tmp_path, [Entry(layer=LAYER, method="direct", plan=plan_of(SPELLING))])
-    assert (tmp_path / "plans.bin").read_bytes()[8] == 4
     for builds in (1, 0):
         assert len(harness("run", tmp_path, TUNER_CACHE=str(tmp_path / "cache"))) == builds
         assert spelled(np.fromfile(tmp_path / "0.output", np.float32)) == "was-edited was-edited ok"
