@@ -41,13 +41,13 @@ class Target:
     max_image_size: tuple[int, ...] = (0, 0)  # width and height of a 2-D image; zero without images
     features: tuple[str, ...] = ()  # see tuner.kernels.probes.features
     set_aside: tuple[str, ...] = ()  # methods and forms that fail the self-test; see probes/families.py
-    library: str = ""  # whose kernels are measured in the place of ours; see tuner/libraries/
+    library: str = ""  # whose kernels are measured in the place of ours; see libraries.py
 
     def __post_init__(self) -> None:
         # These are lists when they are read from JSON.
         for name in ("max_work_item_sizes", "max_image_size", "features", "set_aside"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
-        if self.compute_units == 9999:  # Mesa's answer for any Adreno. tuner_runtime.c does the same.
+        if self.compute_units == 9999:  # Mesa's answer for any Adreno. The C runtime does the same.
             object.__setattr__(self, "compute_units", 2)
 
     @property

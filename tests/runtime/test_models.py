@@ -164,12 +164,12 @@ def test_mistakes_and_damage_are_errors_that_say_what_is_wrong(harness, tmp_path
         assert words in shown[label][1], label
 
 
-def test_equal_weights_and_programs_are_stored_once_and_layers_alone_stay_version_1():
+def test_equal_weights_and_programs_are_stored_once_and_every_bundle_has_the_newest_version():
     toys = [toy_model(2), toy_model(3)]
     both = bundle_bytes(Target(), [], toys)
     assert both.count(SCALE.source.encode()) == 1
     assert [both.count(values.tobytes()) for values in toys[0].plan.values.values()] == [1, 1]
-    assert (both[8], bundle_bytes(Target(), [])[8]) == (2, 1)
+    assert (both[8], bundle_bytes(Target(), [])[8]) == (VERSION, VERSION)
 
 
 def test_a_model_is_not_bundled_for_a_device_that_is_not_here(network, tuner, store, tmp_path):
@@ -189,7 +189,7 @@ def test_a_bundle_names_no_folder_and_has_the_same_bytes_each_time(network, tune
     assert contents[0] == contents[1]
     assert listed(tmp_path)[0]["name"].startswith("net.onnx (whole, image=1x4x6x6")
     assert b"private/" not in contents[0]
-    assert '#include "models.c"' not in (tmp_path / "tuner_runtime.c").read_text()
+    assert '#include "parts/' not in (tmp_path / "tuner_runtime.c").read_text()
 
 
 def test_what_cannot_be_bundled_is_refused_before_any_plan(network, tuner, tmp_path, monkeypatch):

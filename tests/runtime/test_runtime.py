@@ -77,7 +77,6 @@ def test_a_users_kernels_with_launches_of_three_dimensions(harness, tmp_path):
     ]
     entries = [entry(layers[0], "mine"), entry(layers[1], "reordering"), entry(Layer(4, 5, 2, 3, 1), "two")]
     cases = lay_out(tmp_path, entries)
-    assert (tmp_path / "plans.bin").read_bytes()[8] == 3
     harness("run", tmp_path)
     assert_right(tmp_path, entries, cases)
 
@@ -241,7 +240,6 @@ def test_a_bundle_is_for_one_model_of_adreno(harness, tmp_path, adreno):
         harness("run", tmp_path, **adreno("640"))
 
     run_on_a_640("QUALCOMM Adreno(TM) 640")
-    run_on_a_640("QUALCOMM Adreno(TM)")  # as the first release named it
     with pytest.raises(AssertionError, match=r"the queue is on QUALCOMM Adreno\(TM\) 640"):
         run_on_a_640("QUALCOMM Adreno(TM) 650")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 DEVFREQ = Path("/sys/class/devfreq")
-FILES = ("cur_freq", "min_freq", "max_freq", "governor")  # worker.c reads the same
+FILES = ("cur_freq", "min_freq", "max_freq", "governor")  # runner/devices.c reads the same
 
 
 class GpuClock(NamedTuple):

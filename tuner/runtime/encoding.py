@@ -1,4 +1,4 @@
-"""Plans as the bytes that `take_plan` in tuner_runtime.c reads."""
+"""Plans as the bytes that `take_plan` in parts/reading.c reads."""
 
 import itertools
 import struct

@@ -1,4 +1,4 @@
-"""A bundle's whole models, as `take_models` in models.c reads them."""
+"""A bundle's whole models, as `take_models` in parts/models.c reads them."""
 
 import hashlib
 import zlib

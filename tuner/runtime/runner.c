@@ -27,8 +27,15 @@
 #include <sys/prctl.h>
 #endif
 
-#include "frame.c"
-#include "worker.c"
+#include "runner/frame.c"
+#include "runner/worker.c"
+#include "runner/devices.c"
+#include "runner/tensors.c"
+#include "runner/plans.c"
+#include "runner/timing.c"
+#include "runner/comparing.c"
+#include "runner/models.c"
+#include "runner/serving.c"
 
 #define IDLE_S 1800 /* then the tuner is taken to be gone. If it is not, it connects again. */
 
@@ -179,7 +186,7 @@ static progress pump(int descriptor, unsigned char *bytes, size_t size, int writ
     return MOVED;
 }
 
-/* False if the link has ended. */
+/* Returns false if the link has ended. */
 static int delegate(frame *request, frame *reply) {
     double started = now_s(), deadline = started + request->ms / 1e3;
     unsigned char head[HEAD_BYTES];
@@ -222,7 +229,7 @@ static void describe_machine(frame *reply) {
     put_double(reply, seconds_on(since_boot));
 }
 
-/* False once there will be no more. */
+/* Returns false once there will be no more. */
 static int serve_request(frame *request, frame *reply) {
     unsigned char head[HEAD_BYTES];
     int sound;

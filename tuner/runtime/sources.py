@@ -33,4 +33,4 @@ def runner_source() -> str:
 def _joined(name: str, included: str = ".+") -> str:
     """With each file that the pattern `included` matches in the place of its `#include`."""
     line = re.compile(rf'^#include "({included})"\n', re.MULTILINE)
-    return line.sub(lambda found: _joined(found[1], included), text_of(name))
+    return line.sub(lambda found: _joined(found[1], included) + "\n", text_of(name))

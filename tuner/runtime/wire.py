@@ -1,4 +1,4 @@
-"""The messages between the tuner and the runner. frame.c is the other end, and says what a frame is."""
+"""The messages between the tuner and the runner. runner/frame.c is the other end, and describes a frame."""
 
 import struct
 import zlib

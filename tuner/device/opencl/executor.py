@@ -23,7 +23,7 @@ from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Launch, Plan, Program
 
 GUARD_BYTES = 256
 _GUARD = 0xFF  # NaN in both float types, so that a read past the end shows too
-_FLUSH_EVERY = 16  # launches. Mobile drivers may start no work before a flush. tuner_runtime.c does the same.
+_FLUSH_EVERY = 16  # launches. Mobile drivers may start no work before a flush. The C runtime does the same.
 _launch = cl.enqueue_nd_range_kernel
 
 _STATUSES = {

@@ -99,7 +99,7 @@ def describe(device: cl.Device) -> Target:
 
 
 def _name(device: cl.Device) -> str:
-    """Older Adrenos share one name, and give their model in the version. tuner_runtime.c does the same."""
+    """Older Adrenos share one name, and give their model in the version. The C runtime does the same."""
     name, model = device.name.strip(), re.search(r"Adreno\(TM\)( .+)", device.version.strip())
     return name + model[1] if name == "QUALCOMM Adreno(TM)" and model else name
 

@@ -18,7 +18,7 @@ typedef struct {
     unsigned char *payload;
 } frame;
 
-/* For the little that the runner needs of its own. Without that it cannot even reply. */
+/* Allocates the little that the runner needs of its own. Without that it cannot even reply. */
 static void *resized(void *memory, size_t size) {
     if (!(memory = realloc(memory, size ? size : 1))) raise(SIGKILL);
     return memory;
@@ -73,7 +73,7 @@ static void write_head(const frame *f, unsigned char *head) {
     store_u32(head + 16, crc32_of(0, head, 16));
 }
 
-/* Makes room for the payload. False if the head is damaged. */
+/* Makes room for the payload. Returns false if the head is damaged. */
 static int read_head(frame *f, const unsigned char *head) {
     reader r = reader_of(head, HEAD_BYTES);
     f->kind = take_u32(&r);
@@ -85,7 +85,7 @@ static int read_head(frame *f, const unsigned char *head) {
     return 1;
 }
 
-/* Blocks until all the bytes have moved. False if they cannot. */
+/* Blocks until all the bytes have moved. Returns false if they cannot. */
 static int transfer(int descriptor, void *bytes, size_t size, int writing) {
     for (char *at = (char *)bytes; size;) {
         ssize_t moved = writing ? write(descriptor, at, size) : read(descriptor, at, size);

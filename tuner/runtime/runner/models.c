@@ -1,4 +1,4 @@
-/* ---- Trying a whole model, or one step of it, from a bundle. This is a part of worker.c. */
+/* ---- Trying a whole model, or one step of it, from a bundle */
 
 static status bind_guarded(device *d, tuner_rt_model *model, const tuner_rt_tensor *tensor, tuner_rt_error *error) {
     ocl_mem buffer = NULL;

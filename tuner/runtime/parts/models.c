@@ -1,20 +1,6 @@
-/* ---- Whole models. This is a part of tuner_runtime.c, and is not compiled by itself. */
+/* ---- Whole models: reading, finding and running them */
 
 #define PIECE_BYTES ((size_t)1 << 20) /* weights pass through the host in pieces of this size */
-
-typedef struct {
-    uint32_t offset, crc; /* of its values among the bundle's weights, if its role is WEIGHTS */
-    uint32_t last_launch; /* that takes it */
-} buffer_use;
-
-/* Its plan's first buffers are its inputs and then its outputs, as in `tensors`. */
-struct bundled_model {
-    tuner_rt_model_info info;
-    tuner_rt_tensor *tensors;
-    buffer_use *uses;
-    plan plan;
-    uint32_t flags; /* the number of the buffer in whose first word guards note an unfit value; or 0 */
-};
 
 struct tuner_rt_model {
     tuner_rt_bundle *bundle;
@@ -24,14 +10,9 @@ struct tuner_rt_model {
     tuner_rt_model *next;
 };
 
-static status damaged_bundle(tuner_rt_error *error) {
-    return FAIL(error, TUNER_RT_DAMAGED, "the bundle is damaged; export it again");
-}
-
 static tuner_rt_tensor take_tensor(reader *r, const plan_buffer *buffer) {
     static const size_t item_bytes[] = {4, 2, 0, 0, 1, 1, 4};
-    tuner_rt_tensor tensor;
-    memset(&tensor, 0, sizeof tensor);
+    tuner_rt_tensor tensor = {0};
     tensor.name = take_text(r);
     tensor.type = (int)take_below(r, COUNT(item_bytes));
     tensor.rank = take_below(r, TUNER_RT_MAX_RANK + 1);
@@ -57,29 +38,22 @@ static status take_model(reader *r, const tuner_rt_bundle *bundle, bundled_model
     info->input_count = take_below(r, p->buffer_count);
     info->output_count = take_below(r, p->buffer_count - info->input_count + 1);
     tensor_count = info->input_count + info->output_count;
-    m->tensors = (tuner_rt_tensor *)calloc(tensor_count + 1, sizeof *m->tensors);
-    m->uses = (buffer_use *)calloc(p->buffer_count + 1, sizeof *m->uses);
-    if (!m->tensors || !m->uses) return out_of_memory(error);
+    if (!(m->tensors = (tuner_rt_tensor *)calloc(tensor_count + 1, sizeof *m->tensors))) return out_of_memory(error);
     info->inputs = m->tensors;
     info->outputs = m->tensors + info->input_count;
     for (uint32_t i = 0; i < p->buffer_count; i++) {
-        const plan_buffer *buffer = &p->buffers[i];
+        plan_buffer *buffer = &p->buffers[i];
         if (i < tensor_count) {
             m->tensors[i] = take_tensor(r, buffer);
             if (buffer->role != (i < info->input_count ? INPUT : OUTPUT)) r->bad = 1;
         } else if (buffer->role == WEIGHTS) {
             if (!strcmp(buffer->name, "flags")) m->flags = i;
-            m->uses[i].offset = take_u32(r);
-            m->uses[i].crc = take_u32(r);
-            if (m->uses[i].offset + buffer->size_bytes > bundle->weight_bytes) r->bad = 1;
+            buffer->offset = take_u32(r);
+            buffer->crc = take_u32(r);
+            if (buffer->offset + buffer->size_bytes > bundle->weight_bytes) r->bad = 1;
         } else if (buffer->role <= EPILOGUE) {
             r->bad = 1;
         }
-    }
-    for (uint32_t i = 0; i < p->launch_count && !r->bad; i++) {
-        reader args = p->launches[i].args;
-        for (uint32_t arg = 0, number; arg < p->launches[i].arg_count; arg++)
-            if (take_buffer_arg(&args, &number)) m->uses[number].last_launch = i;
     }
     return TUNER_RT_OK;
 }
@@ -102,24 +76,9 @@ static void free_models(tuner_rt_bundle *bundle) {
     for (uint32_t i = 0; bundle->models && i < bundle->model_count; i++) {
         free_plan(&bundle->models[i].plan);
         free(bundle->models[i].tensors);
-        free(bundle->models[i].uses);
     }
     free(bundle->models);
     free(bundle->programs);
-}
-
-/* Adds to the error's message, as far as there is room. */
-#ifdef __GNUC__
-__attribute__((format(printf, 2, 3)))
-#endif
-static void add_to_error(tuner_rt_error *error, const char *format, ...) {
-    va_list args;
-    size_t length;
-    if (!error) return;
-    length = strlen(error->message);
-    va_start(args, format);
-    vsnprintf(error->message + length, sizeof error->message - length, format, args);
-    va_end(args);
 }
 
 static void add_size_to_error(tuner_rt_error *error, const char *name, size_t rank, const size_t *shape) {
@@ -224,7 +183,6 @@ static status read_weights(const tuner_rt_bundle *bundle, uint64_t offset, unsig
 /* Allocates one of the model's own buffers, and if it is for weights, fills it through `piece`. */
 static status load_buffer(tuner_rt_model *model, uint32_t number, unsigned char *piece, tuner_rt_error *error) {
     const plan_buffer *buffer = &model->source->plan.buffers[number];
-    const buffer_use *use = &model->source->uses[number];
     ocl_mem *memory = &model->loaded.memory[number];
     device *d = &model->bundle->device;
     uint32_t crc = 0;
@@ -232,27 +190,11 @@ static status load_buffer(tuner_rt_model *model, uint32_t number, unsigned char 
     if (buffer->role != WEIGHTS) return TUNER_RT_OK;
     for (size_t done = 0, size = (size_t)buffer->size_bytes, part; done < size; done += part) {
         part = size - done < PIECE_BYTES ? size - done : PIECE_BYTES;
-        TRY(read_weights(model->bundle, use->offset + done, piece, part, error));
+        TRY(read_weights(model->bundle, buffer->offset + done, piece, part, error));
         crc = crc32_of(crc, piece, part);
         TRY(write_bytes(d, *memory, done, piece, part, error));
     }
-    return crc == use->crc ? TUNER_RT_OK : damaged_bundle(error);
-}
-
-/* Runs a launch that prepares weights, and drops what no later launch takes. */
-static status prepare_and_drop(tuner_rt_model *model, uint32_t index, tuner_rt_error *error) {
-    device *d = &model->bundle->device;
-    loaded_plan *l = &model->loaded;
-    reader args = l->plan->launches[index].args;
-    TRY(launch_all(d, d->queue, l, index, index + 1, 0, NULL, NULL, error));
-    CALL(clFinish, d->queue); /* a driver frees no buffer that a queued launch takes */
-    d->cl.clReleaseKernel(l->kernels[index]);
-    l->kernels[index] = NULL;
-    for (uint32_t arg = 0, number; arg < l->plan->launches[index].arg_count; arg++)
-        if (take_buffer_arg(&args, &number) && model->source->uses[number].last_launch == index &&
-            only_prepares(&l->plan->buffers[number]))
-            release(d, &l->memory[number]);
-    return TUNER_RT_OK;
+    return crc == buffer->crc ? TUNER_RT_OK : damaged_bundle(error);
 }
 
 /* A buffer is made just before its first launch, so that only one layer's weights are on the device twice. */
@@ -265,10 +207,15 @@ static status load_model(tuner_rt_model *model, unsigned char *piece, tuner_rt_e
     for (uint32_t i = 0; i < p->launch_count; i++) {
         reader args = p->launches[i].args;
         for (uint32_t arg = 0, number; arg < p->launches[i].arg_count; arg++)
-            if (take_buffer_arg(&args, &number) && p->buffers[number].role > OUTPUT && !l->memory[number])
+            if (take_arg(&args, &number) && p->buffers[number].role > OUTPUT && !l->memory[number])
                 TRY(load_buffer(model, number, piece, error));
-        TRY(set_args(d, l, i, i + 1, l->memory, 1, error));
-        if (i < p->prepare_count) TRY(prepare_and_drop(model, i, error));
+        TRY(set_args(d, l, i, i + 1, error));
+        if (i >= p->prepare_count) continue;
+        TRY(launch_all(d, d->queue, l, i, i + 1, 0, NULL, NULL, error));
+        CALL(clFinish, d->queue); /* a driver frees no buffer that a queued launch takes */
+        d->cl.clReleaseKernel(l->kernels[i]);
+        l->kernels[i] = NULL;
+        drop_spent(d, l, i + 1);
     }
     CALL(clFinish, d->queue);
     return TUNER_RT_OK;
@@ -304,16 +251,6 @@ static const char *role_of(const bundled_model *m, size_t tensor) {
     return tensor < m->info.input_count ? "input" : "output";
 }
 
-static status set_buffer_args(device *d, const loaded_plan *l, uint32_t wanted, ocl_mem buffer, tuner_rt_error *error) {
-    for (uint32_t i = l->plan->prepare_count; i < l->plan->launch_count; i++) {
-        reader args = l->plan->launches[i].args;
-        for (uint32_t arg = 0, number; arg < l->plan->launches[i].arg_count; arg++)
-            if (take_buffer_arg(&args, &number) && number == wanted)
-                CALL(clSetKernelArg, l->kernels[i], arg, sizeof buffer, &buffer);
-    }
-    return TUNER_RT_OK;
-}
-
 status tuner_rt_bind(tuner_rt_model *model, const tuner_rt_tensor *tensor, ocl_mem buffer, tuner_rt_error *error) {
     const bundled_model *m;
     uint32_t number = 0;
@@ -340,7 +277,7 @@ status tuner_rt_bind(tuner_rt_model *model, const tuner_rt_tensor *tensor, ocl_m
     return TUNER_RT_OK;
 }
 
-/* Not done while binding, since an input and an output that swap buffers share one in between. */
+/* This is not done while binding, since an input and an output that swap buffers share one in between. */
 static status check_bindings(const tuner_rt_model *model, tuner_rt_error *error) {
     const bundled_model *m = model->source;
     const ocl_mem *memory = model->loaded.memory;
