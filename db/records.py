@@ -56,9 +56,7 @@ class Past:
 
     trials: Mapping[str, list[Trial]]  # by method, oldest first
     finalists: list[Finalist]
-    failures: Mapping[
-        str, list[Outcome]
-    ]  # by UUID, of the trials that failed the last time they were finalists
+    failures: Mapping[str, list[Outcome]]  # by UUID, of the trials that failed when they were last finalists
     stale: list[Finalist]  # of the round that counts now, from other kernels or another driver
 
 

@@ -8,21 +8,7 @@ import json
 import math
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Dialect,
-    Double,
-    ForeignKey,
-    Index,
-    Integer,
-    MetaData,
-    Table,
-    Text,
-    TypeDecorator,
-    UniqueConstraint,
-)
+import sqlalchemy as sa
 
 from tuner.kernels.core.layer import COLUMNS, SHAPE_COLUMNS
 
@@ -30,74 +16,74 @@ REVISION = "0005"
 VERSION_TABLE = "tuner_version"  # under Alembic's usual name, an Optuna study would pass for ours
 
 
-class Measure(TypeDecorator[float]):
+class Measure(sa.TypeDecorator[float]):
     """NaN is stored as infinity. SQLite would make it NULL, which reads as "no error was seen"."""
 
-    impl = Double
+    impl = sa.Double
     cache_ok = True
 
-    def process_bind_param(self, value: float | None, dialect: Dialect) -> float | None:
+    def process_bind_param(self, value: float | None, dialect: sa.Dialect) -> float | None:
         return None if value is None else math.inf if math.isnan(value) else float(value)
 
 
-class Count(TypeDecorator[int]):
+class Count(sa.TypeDecorator[int]):
     """SQLite would store a NumPy integer as a blob."""
 
-    impl = BigInteger
+    impl = sa.BigInteger
     cache_ok = True
 
-    def process_bind_param(self, value: int | None, dialect: Dialect) -> int | None:
+    def process_bind_param(self, value: int | None, dialect: sa.Dialect) -> int | None:
         return None if value is None else min(int(value), 2**63 - 1)
 
 
-class Words(TypeDecorator[str]):
+class Words(sa.TypeDecorator[str]):
     """File names and build logs may hold NULs and lone surrogates, which databases refuse."""
 
-    impl = Text
+    impl = sa.Text
     cache_ok = True
 
-    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
         return value and value.replace("\0", "").encode(errors="backslashreplace").decode()
 
 
-class Document(TypeDecorator[Any]):
+class Document(sa.TypeDecorator[Any]):
     """JSON kept as text, so that key order and infinities survive in every database."""
 
-    impl = Text
+    impl = sa.Text
     cache_ok = True
 
-    def process_bind_param(self, value: Any, dialect: Dialect) -> str:
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str:
         return json.dumps(value, separators=(",", ":"), default=lambda numpy_scalar: numpy_scalar.item())
 
-    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> Any:
         return json.loads(value)
 
 
-def _id() -> Column[int]:
-    return Column("id", Integer, primary_key=True)
+def _id() -> sa.Column[int]:
+    return sa.Column("id", sa.Integer, primary_key=True)
 
 
-def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
-    return Column(name, kind, nullable=False, **options)
+def _required(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, **options)
 
 
-def _link(noun: str, **options: Any) -> Column[int]:
-    return _required(f"{noun}_id", ForeignKey(f"{noun}s.id"), **options)
+def _link(noun: str, **options: Any) -> sa.Column[int]:
+    return _required(f"{noun}_id", sa.ForeignKey(f"{noun}s.id"), **options)
 
 
-def _outcome() -> list[Column[Any]]:
+def _outcome() -> list[sa.Column[Any]]:
     return [
         _required("status", Words),
         _required("message", Words),
-        *(Column(name, Measure) for name in ("time_us", "spread_us", "error", "peak_error")),
-        *(Column(name, Measure) for name in ("device_us", "device_spread_us", "gpu_mhz")),
+        *(sa.Column(name, Measure) for name in ("time_us", "spread_us", "error", "peak_error")),
+        *(sa.Column(name, Measure) for name in ("device_us", "device_spread_us", "gpu_mhz")),
         _required("stage_times_us", Document),
     ]
 
 
-metadata = MetaData()
+metadata = sa.MetaData()
 
-devices = Table(
+devices = sa.Table(
     "devices",
     metadata,
     _id(),
@@ -108,42 +94,42 @@ devices = Table(
     _required("target", Document),
     _required("last_use", Count),  # of one model's drivers, the one with the highest is the present one
     _required("ceilings", Document, server_default="{}"),  # its peak rates
-    UniqueConstraint("name", "vendor", "compute_units", "driver", name="device_identity"),
+    sa.UniqueConstraint("name", "vendor", "compute_units", "driver", name="device_identity"),
 )
 
-layers = Table(
+layers = sa.Table(
     "layers",
     metadata,
     _id(),
-    *(_required(name, Integer) for name in SHAPE_COLUMNS),
+    *(_required(name, sa.Integer) for name in SHAPE_COLUMNS),
     _required("dtype", Words),
     _required("layout", Words),
-    _required("bias", Boolean),
+    _required("bias", sa.Boolean),
     _required("activation", Words),  # empty for none, since NULLs are never equal in a unique key
-    UniqueConstraint(*COLUMNS, name="layer_identity"),
+    sa.UniqueConstraint(*COLUMNS, name="layer_identity"),
 )
 
-networks = Table(
+networks = sa.Table(
     "networks",
     metadata,
     _id(),
     _required("name", Words),
     _required("skipped", Document),
-    UniqueConstraint("name", name="network_name"),
+    sa.UniqueConstraint("name", name="network_name"),
 )
 
-network_layers = Table(
+network_layers = sa.Table(
     "network_layers",
     metadata,
     _link("network", primary_key=True),
-    _required("position", Integer, primary_key=True),
+    _required("position", sa.Integer, primary_key=True),
     _link("layer"),
     _required("name", Words),
     _required("count", Count),
     _required("tiles", Words),
 )
 
-trials = Table(
+trials = sa.Table(
     "trials",
     metadata,
     _id(),
@@ -156,41 +142,41 @@ trials = Table(
     _required("code_hash", Words),
     _required("workspace_bytes", Count),
     _required("operations", Count),
-    _required("is_default", Boolean),
-    _required("cropped", Boolean),
+    _required("is_default", sa.Boolean),
+    _required("cropped", sa.Boolean),
     _required("host", Words),
     _required("unit", Words),
     *_outcome(),
-    _required("stored_at", Double),  # Unix time
+    _required("stored_at", sa.Double),  # Unix time
     _required("origin", Words, server_default=""),
-    UniqueConstraint("uuid", name="trial_uuid"),
-    Index("trials_of_search", "device_id", "layer_id", "method", "is_default"),
+    sa.UniqueConstraint("uuid", name="trial_uuid"),
+    sa.Index("trials_of_search", "device_id", "layer_id", "method", "is_default"),
 )
 
-rounds = Table(
+rounds = sa.Table(
     "rounds",
     metadata,
     _id(),  # the highest of a device and layer is the current round
     _required("uuid", Words),
     _link("device"),
     _link("layer"),
-    _required("stored_at", Double),
-    UniqueConstraint("uuid", name="round_uuid"),
-    Index("rounds_of_layer", "device_id", "layer_id"),
+    _required("stored_at", sa.Double),
+    sa.UniqueConstraint("uuid", name="round_uuid"),
+    sa.Index("rounds_of_layer", "device_id", "layer_id"),
 )
 
-finalists = Table(
+finalists = sa.Table(
     "finalists",
     metadata,
     _link("round", primary_key=True),
-    _required("position", Integer, primary_key=True),
+    _required("position", sa.Integer, primary_key=True),
     _link("trial"),
     *_outcome(),
     _required("host", Words, server_default=""),
     _required("unit", Words, server_default=""),
 )
 
-running = Table(
+running = sa.Table(
     "running",
     metadata,
     _required("host", Words, primary_key=True),
@@ -201,18 +187,18 @@ running = Table(
     _required("boot_id", Words),
 )
 
-imported_times = Table(
+imported_times = sa.Table(
     "imported_times",
     metadata,
     _link("device", primary_key=True),
     _link("layer", primary_key=True),
     _required("method", Words, primary_key=True),
-    _required("time_us", Double),
+    _required("time_us", sa.Double),
     _required("origin", Words, server_default=""),
     _required("params", Document, server_default="{}"),
 )
 
-own_methods = Table(
+own_methods = sa.Table(
     "own_methods",
     metadata,
     _link("device", primary_key=True),
@@ -221,10 +207,10 @@ own_methods = Table(
     _required("applies", Document),  # the conditions that an import declared
 )
 
-rules = Table(
+rules = sa.Table(
     "rules",
     metadata,
     _link("device", primary_key=True),
-    _required("fast_math", Boolean, primary_key=True),
+    _required("fast_math", sa.Boolean, primary_key=True),
     _required("trees", Document),
 )

@@ -3,14 +3,15 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache, partial
-from typing import Any, Self
+from typing import Any
 from uuid import uuid4
 
 import sqlalchemy as sa
 
+from tuner.closing import Closing
 from tuner.db import queries, rows, schema
 from tuner.db.backend.database import Database
 from tuner.db.freshness import OUTDATED, is_current
@@ -30,7 +31,7 @@ from tuner.kernels.methods.registry import find_method, is_ours, loaded_names
 _INSERT_MARK = schema.running.insert()
 
 
-class Store:
+class Store(Closing):
     """A database of results, by path or SQLAlchemy URL. Use it from one thread.
 
     Raises InputError, and leaves the file alone, if it is not ours, is newer than this release, or is
@@ -42,33 +43,33 @@ class Store:
         self._written_ids: dict[Target | Layer, int] = {}
         self._insert_trial = self._database.insert(schema.trials).on_conflict_do_nothing()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
         self._database.close()
 
-    def together(self, *, durable: bool) -> AbstractContextManager[object]:
+    @contextmanager
+    def together(self, *, durable: bool = False) -> Iterator[sa.Connection]:
         """The calls within it are one commit, which costs little more than the commit of one."""
-        return self._writing(durable=durable)
+        try:
+            with self._database.transaction(write=True, durable=durable) as connection:
+                yield connection
+        except BaseException:
+            self._written_ids.clear()  # their rows may have been rolled back
+            raise
 
     def add_network(self, network: Network) -> None:
         """Replaces any network of the same name. Results belong to layers, and stay."""
-        with self._writing() as connection:
+        with self.together() as connection:
             put_network(self._database, network, partial(self._add_layer, connection))
 
     def add_trial(self, target: Target, trial: Trial) -> None:
         """Commits at once, and clears the trial's running mark. A UUID is stored once."""
-        with self._writing() as connection:
+        with self.together() as connection:
             self._add_trial(connection, target, trial)
             _delete(connection, schema.running, trial_uuid=trial.uuid)
 
     def mark_running(self, target: Target, trial: Trial, boot_id: str) -> None:
         """Notes on the disk itself what is about to be launched, in place of that unit's last mark."""
-        with self._writing(durable=True) as connection:
+        with self.together(durable=True) as connection:
             _delete(connection, schema.running, host=trial.host, unit=trial.unit)
             mark = {
                 "host": trial.host,
@@ -82,7 +83,7 @@ class Store:
 
     def take_running(self, target: Target, host: str, unit: str) -> tuple[Trial, str] | None:
         """Removes and returns the trial that a sweep left marked as running, with its boot id."""
-        with self._writing() as connection:
+        with self.together() as connection:
             place = {"device_id": self._add_device(connection, target), "host": host, "unit": unit}
             mark = connection.execute(sa.select(schema.running).filter_by(**place)).first()
             if mark is None:
@@ -93,60 +94,42 @@ class Store:
         return rows.read_trial(stored, Layer.from_columns(mark.trial["layer"])), mark.boot_id
 
     def clear_running(self, host: str, unit: str) -> None:
-        with self._writing() as connection:
+        with self.together() as connection:
             _delete(connection, schema.running, host=host, unit=unit)
 
     def set_finalists(self, target: Target, layer: Layer, finalists: Sequence[Finalist]) -> None:
         """Stores one interleaved round as the layer's current one. Earlier rounds stay as history."""
-        with self._writing() as connection:
+        with self.together() as connection:
             self._database.take_turn()
             for finalist in finalists:
                 self._add_trial(connection, target, finalist.trial)
-            add_round(
-                connection, self._add_owners(connection, target, layer) | {"uuid": str(uuid4())}, finalists
-            )
+            owners = self._add_owners(connection, target, layer)
+            add_round(connection, owners | {"uuid": str(uuid4())}, finalists)
 
     def add_imported(self, times: Iterable[ImportedTime]) -> None:
         """Stores times measured elsewhere, each in place of an earlier one."""
-        with self._writing() as connection:
+        with self.together() as connection:
             for target, layer, method, time_us, params in times:
-                key = {
-                    "device_id": self._add_device(connection, target),
-                    "layer_id": self._add_layer(connection, layer),
-                    "method": method,
-                }
-                _delete(connection, schema.imported_times, **key)
-                connection.execute(
-                    schema.imported_times.insert(), key | {"time_us": time_us, "params": params}
-                )
+                key = {"layer_id": self._add_layer(connection, layer), "method": method}
+                self._replace(schema.imported_times, target, key, {"time_us": time_us, "params": params})
 
     def set_own_method(self, target: Target, name: str, method: OwnMethod) -> None:
-        with self._writing() as connection:
-            self._database.take_turn()
-            key = {"device_id": self._add_device(connection, target), "name": name}
-            _delete(connection, schema.own_methods, **key)
-            connection.execute(schema.own_methods.insert(), key | asdict(method))
+        self._replace(schema.own_methods, target, {"name": name}, asdict(method))
 
     def set_rule(self, target: Target, fast_math: bool, trees: Mapping[str, Any]) -> None:
-        with self._writing() as connection:
-            self._database.take_turn()
-            key = {"device_id": self._add_device(connection, target), "fast_math": fast_math}
-            _delete(connection, schema.rules, **key)
-            connection.execute(schema.rules.insert(), key | {"trees": trees})
+        self._replace(schema.rules, target, {"fast_math": fast_math}, {"trees": trees})
 
     def set_peak_rates(self, target: Target, peak_rates: Mapping[str, float]) -> None:
-        with self._writing() as connection:
+        with self.together() as connection:
             self._database.take_turn()
             device = schema.devices.update().filter_by(id=self._add_device(connection, target))
             connection.execute(device.values(ceilings=dict(peak_rates)))
 
     def peak_rates(self, target: Target) -> dict[str, float]:
         """Of this device under this very driver; empty if none are stored."""
+        query = sa.select(schema.devices.c.ceilings).filter_by(**rows.device_key(target))
         with self._database.transaction() as connection:
-            return (
-                connection.scalar(sa.select(schema.devices.c.ceilings).filter_by(**rows.device_key(target)))
-                or {}
-            )
+            return connection.scalar(query) or {}
 
     def trials(self, target: Target, layer: Layer, method: str) -> list[Trial]:
         """The current ones, oldest first."""
@@ -200,7 +183,7 @@ class Store:
         stored = (one for own in every.values() for one in own)
         if changed := [one.uuid for one in stored if hashes.get(one.uuid, one.code_hash) != one.code_hash]:
             update = schema.trials.update().where(schema.trials.c.uuid == sa.bindparam("changed"))
-            with self._writing() as connection:
+            with self.together() as connection:
                 connection.execute(update, [{"changed": one, "code_hash": hashes[one]} for one in changed])
         return Past(trials, current, failures, stale)
 
@@ -231,14 +214,11 @@ class Store:
     def history(self, target: Target) -> list[tuple[Layer, str, list[PastTrial]]]:
         """The trials of each layer and method under this very driver, stale or not, oldest first."""
         with self._database.transaction() as connection:
-            return searches(connection, connection.scalar(_id_of(schema.devices, **rows.device_key(target))))
+            return searches(connection, _id_of(connection, schema.devices, rows.device_key(target)))
 
     def trial_rows(self, target: Target) -> list[dict[str, Any]]:
-        """See `history.trial_rows`."""
         with self._database.transaction() as connection:
-            return trial_rows(
-                connection, connection.scalar(_id_of(schema.devices, **rows.device_key(target)))
-            )
+            return trial_rows(connection, _id_of(connection, schema.devices, rows.device_key(target)))
 
     def rule(self, target: Target, fast_math: bool) -> Mapping[str, Any]:
         """The trees last stored for this device model; empty if there are none."""
@@ -257,14 +237,13 @@ class Store:
             query = queries.current_finalists(self._owned(connection, schema.rounds, target, layer))
             return [rows.read_finalist(row, layer) for row in connection.execute(query).mappings()]
 
-    @contextmanager
-    def _writing(self, *, durable: bool = False) -> Iterator[sa.Connection]:
-        try:
-            with self._database.transaction(write=True, durable=durable) as connection:
-                yield connection
-        except BaseException:
-            self._written_ids.clear()  # their rows may have been rolled back
-            raise
+    def _replace(self, table: sa.Table, target: Target, key: dict[str, Any], values: dict[str, Any]) -> None:
+        """Stores a row of the device's in place of the one with that key."""
+        with self.together() as connection:
+            self._database.take_turn()
+            key = key | {"device_id": self._add_device(connection, target)}
+            _delete(connection, table, **key)
+            connection.execute(table.insert(), key | values)
 
     def _add_trial(self, connection: sa.Connection, target: Target, trial: Trial) -> None:
         owners = self._add_owners(connection, target, trial.layer)
@@ -296,15 +275,16 @@ class Store:
     ) -> sa.ColumnElement[bool]:
         """The condition for a device's and layer's rows of `table`. It adds neither of them."""
         known = self._written_ids
-        device_id = known.get(target) or connection.scalar(_id_of(schema.devices, **rows.device_key(target)))
-        layer_id = known.get(layer) or connection.scalar(_id_of(schema.layers, **rows.layer_values(layer)))
+        device_id = known.get(target) or _id_of(connection, schema.devices, rows.device_key(target))
+        layer_id = known.get(layer) or _id_of(connection, schema.layers, rows.layer_values(layer))
         if device_id is None or layer_id is None:
             return sa.false()
         return sa.and_(table.c.device_id == device_id, table.c.layer_id == layer_id)
 
 
-def _id_of(table: sa.Table, **key: Any) -> sa.Select[Any]:
-    return sa.select(table.c.id).filter_by(**key)
+def _id_of(connection: sa.Connection, table: sa.Table, key: Mapping[str, Any]) -> int | None:
+    found: int | None = connection.scalar(sa.select(table.c.id).filter_by(**key))
+    return found
 
 
 def _delete(connection: sa.Connection, table: sa.Table, **key: Any) -> None:

@@ -5,7 +5,7 @@ import os
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -61,11 +61,11 @@ def open_devices(places: Places) -> Iterator[Device | Pool]:
             from tuner.farm.cluster import ClusterPool
         except ImportError as error:
             raise InputError(f"--scheduler needs Dask ({error}); the `farm` extra has it") from None
-        with closing(ClusterPool(places.scheduler, places.devices)) as cluster:
+        with ClusterPool(places.scheduler, places.devices) as cluster:
             cluster.wait_for_devices()
             yield cluster
     elif len(devices := places.choose()) > 1:
-        with closing(LocalPool(devices)) as pool:
+        with LocalPool(devices) as pool:
             yield pool
     else:
         yield devices[0]
@@ -106,11 +106,8 @@ def sweep(
     except DeviceError:  # other kinds may have finished, and get their rules
         _tables(store, [kind.target for kind in farm.kinds.values()], settings)
         raise
-    tables, members = (
-        _tables(store, [kind.target for kind in farm.kinds.values()], settings),
-        farm.members.values(),
-    )
-    return Swept(tables, sum(member.trials for member in members), members=list(members))
+    members, targets = list(farm.members.values()), [kind.target for kind in farm.kinds.values()]
+    return Swept(_tables(store, targets, settings), sum(one.trials for one in members), members=members)
 
 
 def _ending_s(layers: int, budget_s: float) -> float:

@@ -10,11 +10,12 @@ from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from tuner.closing import Closing
 from tuner.db.backend import postgres
 from tuner.db.backend.address import is_url
 from tuner.db.backend.location import Location, locate
@@ -42,7 +43,7 @@ _CAUSES = {  # by SQLite's primary result code, or PostgreSQL's SQLSTATE
 }
 
 
-class Database:
+class Database(Closing):
     """SQLite files use a write-ahead log, so that readers and one writer never wait for each other.
 
     An older file that must not be written is read through an up-to-date copy.
@@ -60,12 +61,6 @@ class Database:
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._held.close()

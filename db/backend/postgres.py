@@ -28,9 +28,8 @@ def opening(*, write: bool, durable: bool) -> str:
     """A transaction's first statement. Settings last only as long as it does, which suits a pooler too."""
     if not write:
         return "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
-    return "SET TRANSACTION ISOLATION LEVEL READ COMMITTED" + "; SET LOCAL synchronous_commit = off" * (
-        not durable
-    )
+    commit = "" if durable else "; SET LOCAL synchronous_commit = off"
+    return f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED{commit}"
 
 
 def take_turn(connection: sa.Connection) -> None:

@@ -116,12 +116,7 @@ def _listed(entry: Entry) -> dict[str, Any]:
 def _listed_model(model: BundledModel) -> dict[str, Any]:
     def tensors(buffers: Mapping[str, Buffer]) -> list[dict[str, Any]]:
         return [
-            {
-                "name": name,
-                "type": one.element,
-                "shape": list(map(int, one.shape)),
-                "bytes": int(one.size_bytes),
-            }
+            {"name": name, "type": one.element, "shape": [*map(int, one.shape)], "bytes": int(one.size_bytes)}
             for name, one in buffers.items()
         ]
 

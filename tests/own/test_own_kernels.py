@@ -13,7 +13,7 @@ import pytest
 from tests.own.kernels import before_the_store, plain, reordering, two_launches
 from tests.runtime.native import quick_cpu
 from tuner import Convolution, DeviceError, InputError, Layer, NotApplicable, Table, read_trials, tune
-from tuner.device.first_check import prove
+from tuner.device.opencl.checker import require_right
 from tuner.device.opencl.shared import shared_executor
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.methods.plans import make_plan
@@ -46,7 +46,7 @@ def device():
 def test_each_kind_of_method_matches_the_reference(device, make, layer):
     executor, name = shared_executor(device, None), make().name
     plan = make_plan(layer, name, make_space(layer, name, executor.target).default, executor.target)
-    prove(executor, layer, plan, Limits(), name, whole=True)
+    require_right(executor, layer, plan, Limits(), name, whole=True)
     assert [one.kernel for one in plan.run][1:] == ["add" if make is two_launches else "activate"]
 
 

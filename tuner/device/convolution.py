@@ -11,8 +11,9 @@ import tuner.device.opencl  # noqa: F401 (it may load the user's OpenCL library,
 import numpy as np
 import pyopencl as cl
 
-from tuner.device.first_check import choices, first_working, given_choice, prove
-from tuner.device.opencl.executor import Executor, LoadedPlan
+from tuner.device.first_check import choices, first_working, given_choice
+from tuner.device.opencl.checker import require_right
+from tuner.device.opencl.executor import Executor, LoadedPlan, faults
 from tuner.device.opencl.platforms import use_opencl
 from tuner.device.opencl.shared import shared_executor
 from tuner.errors import InputError
@@ -159,11 +160,13 @@ class Convolution:
         self._bound, self._last = loaded, (x, y, input_pitch, output_pitch)
         return loaded
 
+    @faults()
     def _adopt(self, limits: Limits, choice: Choice, plan: Plan) -> None:
         """A plan that no sweep checked on this driver is first checked: in full if the caller gave it."""
         self.choice = choice
         if choice.stale or not plan.has_digest(choice.plan_hash):
-            prove(self._executor, self.layer, plan, limits, choice.method, whole=choice.source == "given")
+            whole = choice.source == "given"
+            require_right(self._executor, self.layer, plan, limits, choice.method, whole=whole)
         self._load(None, None)
 
     def _plan(self, input_pitch: int | None, output_pitch: int | None) -> Plan:
@@ -174,9 +177,8 @@ class Convolution:
                 raise InputError(f"{name} is in bytes and must be a multiple of {size}, not {pitch!r}")
             pitches[name] = None if pitch is None else int(pitch) // size
         choice, target = self.choice, self._executor.target
-        return at_speed(
-            make_plan(self.layer, choice.method, choice.params, target, **pitches), choice.time_us, target
-        )
+        plan = make_plan(self.layer, choice.method, choice.params, target, **pitches)
+        return at_speed(plan, choice.time_us, target)
 
     def _load(self, input_pitch: int | None, output_pitch: int | None) -> LoadedPlan:
         if (input_pitch, output_pitch) not in self._loaded:

@@ -1,6 +1,5 @@
-"""Choices that no sweep checked: checking them in this process, and what takes the place of a wrong one."""
+"""The choices to offer for a layer that no sweep checked, and what takes the place of a wrong one."""
 
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -9,12 +8,8 @@ from functools import reduce
 import numpy as np
 
 from tuner.device.listing import remedy
-from tuner.device.measure.answers import Answers
-from tuner.device.opencl.checker import Checker
-from tuner.device.opencl.executor import Executor, faults
 from tuner.errors import DeviceError, Fault, InputError, NotApplicable, Status
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
@@ -24,8 +19,6 @@ from tuner.kernels.methods.spaces import admitted, make_space
 from tuner.table.choice import Choice
 from tuner.table.lookup import require_loaded
 from tuner.table.table import Table
-
-_CHECKING = threading.Lock()  # the reference limits the whole process's BLAS threads, and then restores them
 
 
 def choices(table: Table, layer: Layer, method: str | None = None) -> Iterator[Choice]:
@@ -71,8 +64,7 @@ def first_working(
         try:
             if not table.limits.admits(choice.params):
                 raise Fault(Status.INACCURATE, "it keeps values in half, which needs fast math")
-            with faults():
-                attempt(choice, make_plan(layer, choice.method, choice.params, target))
+            attempt(choice, make_plan(layer, choice.method, choice.params, target))
         except (Fault, NotApplicable) as error:
             if choice.source == "given":
                 raise DeviceError(
@@ -88,15 +80,3 @@ def first_working(
     cause = str(failure).strip()
     advice = remedy(target, cause) if ours else ""  # a user's kernel that fails says nothing of the driver
     raise DeviceError(f"{target.name} cannot run {layer.describe()}: {cause}. {advice}".rstrip())
-
-
-def prove(executor: Executor, layer: Layer, plan: Plan, limits: Limits, method: str, *, whole: bool) -> None:
-    """Raises Fault unless the plan is right on random values, in all of its output or in a sample."""
-    guarded = Executor(executor.queue, guarded=True)
-    guarded.build = executor.build
-    with _CHECKING:
-        answers = Answers.compute(layer, 0, whole=whole)
-    error, peak_error = Checker(guarded, answers).check(plan)
-    if not limits.accurate(layer.dtype, error, peak_error):
-        limit = limits.error_limit(layer.dtype)
-        raise Fault(Status.WRONG, f"{method} has an error of {error:.1e}; the limit is {limit:g}")

@@ -10,7 +10,7 @@ import psutil
 
 from tuner.device.address import Remote
 from tuner.device.folders import full_folder
-from tuner.errors import DeviceError, InputError
+from tuner.errors import DeviceError, DeviceGone, InputError
 from tuner.kernels.core.target import Target
 
 
@@ -25,6 +25,14 @@ class Device:
     def host(self) -> str:
         """The name of the machine that holds the device."""
         return self.remote.host if self.remote else socket.gethostname()
+
+
+def position_of(device: Device, listed: Iterable[Device]) -> int:
+    """Finds a device that another process listed, whose free memory may have changed since."""
+    for position, one in enumerate(listed):
+        if (one.target.identity, one.unit) == (device.target.identity, device.unit):
+            return position
+    raise DeviceGone(device.target.name, "the driver does not list it")
 
 
 def usable_cores() -> list[int]:

@@ -1,6 +1,5 @@
 """A Dask cluster as a pool. Dask places the tasks by resource, moves waiting ones, and reruns lost ones."""
 
-import concurrent.futures
 import ipaddress
 import logging
 import operator
@@ -10,6 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import uuid4
@@ -23,7 +23,7 @@ from tuner.errors import DeviceError, InputError
 from tuner.farm import worker
 from tuner.farm.devices import Member, Offer
 from tuner.farm.messages import Letter, Setup, Task
-from tuner.farm.pool import Future, Pool
+from tuner.farm.pool import Pool
 
 CONNECT_S = 5.0
 WORKER_WAIT_S = 5.0  # for workers that were started along with the sweep
@@ -81,9 +81,8 @@ class ClusterPool(Pool):
                 self._take_survey(address, self._surveys.pop(address))
         for member, adding in self._added.items():
             if adding.status == "error":
-                self.letters.put(
-                    Letter(member.name, f"it cannot start a process ({_cause(adding.exception())})")
-                )
+                why = f"it cannot start a process ({_cause(adding.exception())})"
+                self.letters.put(Letter(member.name, why))
         return bool(self._surveys)
 
     def add(self, member: Member, setup: Setup) -> None:
@@ -93,7 +92,7 @@ class ClusterPool(Pool):
     def remove(self, member: Member) -> None:
         self._added.pop(member).release()
 
-    def submit(self, task: Task) -> Future:
+    def submit(self, task: Task) -> Any:
         with annotate(executor=worker.EXECUTOR):
             return self._submit(
                 worker.run, pickle.dumps(task), key=task.name, resources={task.kind: 1}, retries=_RETRIES
@@ -111,11 +110,10 @@ class ClusterPool(Pool):
             self._client.close(timeout=2)
         self._restore_logs()
 
-    def _submit(self, function: Callable[..., object], *args: object, **options: Any) -> Future:
+    def _submit(self, function: Callable[..., object], *args: object, **options: Any) -> Any:
         by_name = DaskTask(None, pkgutil.resolve_name, f"{function.__module__}:{function.__name__}")
         with self._reaching():
-            future: Future = self._client.submit(operator.call, by_name, *args, **options)
-        return future
+            return self._client.submit(operator.call, by_name, *args, **options)
 
     def _receive(self, event: tuple[float, Sequence[Any]]) -> None:
         sweep, *letter = event[1]
@@ -183,13 +181,12 @@ class ClusterPool(Pool):
 
 def _connect(address: str) -> Any:
     """Dask's own timeout does not cover a server that takes the connection and then says nothing."""
-    connected = concurrent.futures.Future[Any]()
+    connected = Future[Any]()
 
     def connect() -> None:
         try:
-            connected.set_result(
-                distributed.Client(address, name="tuner", timeout=CONNECT_S, set_as_default=False)
-            )
+            client = distributed.Client(address, name="tuner", timeout=CONNECT_S, set_as_default=False)
+            connected.set_result(client)
         except Exception as error:
             connected.set_exception(error)
 

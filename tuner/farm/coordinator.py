@@ -5,6 +5,7 @@ import pickle
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from queue import Empty
@@ -12,10 +13,10 @@ from uuid import uuid4
 
 from tuner.db.store import Store
 from tuner.errors import DeviceError
-from tuner.farm import task_sizes as portions
+from tuner.farm import task_sizes
 from tuner.farm.devices import Kind, Member, Offer, common_target, machine_of
 from tuner.farm.messages import Call, Setup, Start, Task
-from tuner.farm.pool import Future, Pool
+from tuner.farm.pool import Pool
 from tuner.farm.recorder import Recorder
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.methods.registry import loaded_names
@@ -32,7 +33,7 @@ _LAST_SHARE = 0.05  # of a time budget: with less left, no layer gets another tu
 class _Submitted:
     task: Task
     kind: Kind
-    future: Future
+    future: Future[None]
     member: Member | None = None  # that is running it
     seconds: float = 0.0
     measures_peak_rates: bool = False
@@ -87,9 +88,9 @@ class Coordinator(Recorder):
             self._review_at = 0.0
             return None
         rest = [*kind.waiting, *(layer for one in others for layer in one.task.layers)]
-        round_s = min(left_s, portions.round_s(self._settings)) if rest else left_s
+        round_s = min(left_s, task_sizes.round_s(self._settings)) if rest else left_s
         submitted.member = member
-        submitted.seconds = portions.seconds_for(layers, rest, kind, round_s, self._settings)
+        submitted.seconds = task_sizes.seconds_for(layers, rest, kind, round_s, self._settings)
         # One task measures the peak rates if there are none, and the last one if its winners beat them.
         peak_rates = self._store.peak_rates(kind.target)
         last = not kind.waiting and all(one.member for one in others)
@@ -109,12 +110,9 @@ class Coordinator(Recorder):
 
     def note_progress(self, member: Member, progress: Progress) -> None:
         member.progress, own = progress, self._task_of(member)
-        if (
-            self._settings.time_s
-            and own.seconds > 0
-            and not any(own.kind.turns[one] for one in own.task.layers)
-        ):
-            round_s = min(self._settings.time_s, portions.round_s(self._settings))
+        first_turn = not any(own.kind.turns[one] for one in own.task.layers)
+        if self._settings.time_s and own.seconds > 0 and first_turn:
+            round_s = min(self._settings.time_s, task_sizes.round_s(self._settings))
             self._first_pass_s = max(self._first_pass_s, round_s * progress.first_pass_s / own.seconds)
 
     def end(self, member: Member, unfinished: Sequence[Layer]) -> None:
@@ -252,14 +250,13 @@ class Coordinator(Recorder):
         elif now > kind.deadline - _LAST_SHARE * (self._settings.time_s or 0):
             owed = (one for one in kind.waiting if now < kind.deadline and not kind.turns[one])
             kind.waiting = list({*owed, *kind.interrupted.intersection(kind.waiting)})
-        room = portions.TASKS_PER_DEVICE * ready - sum(one.kind is kind for one in self._tasks.values())
+        room = task_sizes.TASKS_PER_DEVICE * ready - sum(one.kind is kind for one in self._tasks.values())
         for _ in range(room):
             if not kind.waiting:
                 return
             if self._pool.open_ended or len(kind.members) > 1:
-                layers = sorted(
-                    portions.next_portion(kind, self._layers, self._settings), key=self._order.__getitem__
-                )
+                layers = task_sizes.next_layers(kind, self._layers, self._settings)
+                layers.sort(key=self._order.__getitem__)
             else:  # a time budget is best spent by one sweep that sees all layers
                 layers, kind.waiting = kind.waiting, []
             task = Task(f"tune-{uuid4().hex}", kind.name, layers)

@@ -3,7 +3,6 @@
 import math
 import statistics
 from collections.abc import Mapping
-from typing import TypeVar
 
 from tuner.device.children.processes import DeviceProcesses
 from tuner.device.measure.measurer import Measurer
@@ -12,12 +11,11 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
+from tuner.process.child import T
 from tuner.sweep.trials import slow_run_s
 
 SLOW = 1.5  # times the others' median
 _TIMINGS = 5
-
-Key = TypeVar("Key")
 
 
 def measure_pace(processes: DeviceProcesses) -> float | None:
@@ -39,7 +37,7 @@ def measure_pace(processes: DeviceProcesses) -> float | None:
     return min(filter(None, times_us), default=None)
 
 
-def slow_ones(paces_us: Mapping[Key, float]) -> dict[Key, float]:
+def slow_ones(paces_us: Mapping[T, float]) -> dict[T, float]:
     """Those that are much slower than the median of the others, and by what factor."""
     factors = {
         one: own_us / statistics.median_low(us for other, us in paces_us.items() if other != one)

@@ -1,11 +1,11 @@
 """What runs tasks: the interface, and the pool for devices of this machine. cluster.py has Dask's."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import Protocol
 
+from tuner.closing import Closing
 from tuner.device.listing import Device, strongest_first
 from tuner.farm.devices import Member, Offer, machine_of
 from tuner.farm.messages import Letter, Setup, Task
@@ -13,16 +13,7 @@ from tuner.farm.runner import Runner, run_task
 from tuner.kernels.core.target import Target
 
 
-class Future(Protocol):
-    """What the futures of Dask and of `concurrent.futures` have in common."""
-
-    def done(self) -> bool: ...
-    def cancel(self) -> object: ...
-    def cancelled(self) -> bool: ...
-    def exception(self) -> BaseException | None: ...
-
-
-class Pool(ABC):
+class Pool(Closing):
     open_ended = False  # whether more devices may come
 
     def __init__(self) -> None:
@@ -47,14 +38,11 @@ class Pool(ABC):
     def remove(self, member: Member) -> None: ...
 
     @abstractmethod
-    def submit(self, task: Task) -> Future:
-        """The future raises ConnectionError if the devices that tried the task were lost."""
+    def submit(self, task: Task) -> Future[None]:
+        """The future, which may be Dask's, raises ConnectionError if the devices that tried it were lost."""
 
     @abstractmethod
     def answer(self, member: Member, content: bytes) -> None: ...
-
-    @abstractmethod
-    def close(self) -> None: ...
 
 
 class LocalPool(Pool):
@@ -73,7 +61,7 @@ class LocalPool(Pool):
     def remove(self, member: Member) -> None:
         self._runners.pop(member).close()
 
-    def submit(self, task: Task) -> Future:
+    def submit(self, task: Task) -> Future[None]:
         runners = [runner for runner in self._runners.values() if runner.setup.kind == task.kind]
         if task.kind not in self._executors:
             self._executors[task.kind] = ThreadPoolExecutor(len(runners))

@@ -10,7 +10,7 @@ from tuner.errors import Status
 from tuner.farm.devices import Kind, Member
 from tuner.farm.pace import slow_ones
 from tuner.kernels.core.layer import Layer
-from tuner.sweep.machine_crashes import record_downfall
+from tuner.sweep.machine_crashes import record_crash
 from tuner.sweep.searches import score_us
 from tuner.sweep.store_protocol import Winner
 
@@ -56,9 +56,8 @@ class Recorder:
 
     def compare_pace(self, member: Member, pace_us: float | None) -> None:
         member.pace_us = pace_us
-        for slow, factor in slow_ones(
-            {one: one.pace_us for one in member.kind.members if one.pace_us}
-        ).items():
+        paces_us = {one: one.pace_us for one in member.kind.members if one.pace_us}
+        for slow, factor in slow_ones(paces_us).items():
             if slow.slowness is None:
                 warnings.warn(
                     f"{slow.offer.label} takes {factor:.1f} times as long as identical devices on the same "
@@ -76,4 +75,4 @@ class Recorder:
         """One device lost under a configuration may be chance. After two, it must not go round the rack."""
         self._suspects[kind, trial.layer, trial.plan_hash] += 1
         if self._suspects[kind, trial.layer, trial.plan_hash] > 1:
-            record_downfall(self._store, kind.target, trial)
+            record_crash(self._store, kind.target, trial)

@@ -14,27 +14,27 @@ _BUILDS = {"winograd": 2, "fft": 2}  # about so many of their kernels change in 
 _ROUNDS, _SHORTEST_ROUND_S = 3, 120.0
 
 
-def next_portion(kind: Kind, layers: Sequence[Layer], settings: Settings) -> list[Layer]:
+def next_layers(kind: Kind, layers: Sequence[Layer], settings: Settings) -> list[Layer]:
     """Takes waiting layers, the heaviest first. `layers` are all those of the sweep.
 
-    Without a time budget, portions shrink to one light layer, so that the devices end together. With one,
+    Without a time budget, tasks shrink to one light layer, so that the devices end together. With one,
     they are of equal weight, and layers that have had the fewest turns come first.
     """
     timed, share = settings.time_s is not None, TASKS_PER_DEVICE * len(kind.members)
     kind.waiting.sort(key=lambda layer: (-kind.turns[layer], _weight([layer], settings), layer.operations))
     room = _weight(layers, settings) / share if timed else _weight(kind.waiting, settings) / (1.5 * share)
-    portion = [kind.waiting.pop()]
-    while kind.waiting and _weight([*portion, kind.waiting[-1]], settings) <= room:
-        portion.append(kind.waiting.pop())
-    return portion
+    taken = [kind.waiting.pop()]
+    while kind.waiting and _weight([*taken, kind.waiting[-1]], settings) <= room:
+        taken.append(kind.waiting.pop())
+    return taken
 
 
 def seconds_for(
-    portion: Sequence[Layer], others: Iterable[Layer], kind: Kind, round_s: float, settings: Settings
+    taken: Sequence[Layer], others: Iterable[Layer], kind: Kind, round_s: float, settings: Settings
 ) -> float:
-    """A portion's part of a round, in which it and the `others` that are as far behind get a turn."""
-    turns = min(kind.turns[layer] for layer in portion)
-    own = _weight(portion, settings)
+    """Returns a task's part of a round, in which its layers and the `others` as far behind get a turn."""
+    turns = min(kind.turns[layer] for layer in taken)
+    own = _weight(taken, settings)
     rest = _weight((one for one in others if kind.turns[one] <= turns), settings)
     return round_s * min(1.0, len(kind.members) * own / (own + rest))
 

@@ -75,10 +75,8 @@ def code_versions() -> tuple[str, str]:
     """Of the kernels, and of the code that searches, measures and passes results on."""
     root, digest = Path(__file__).parents[1], hashlib.sha256()
     folders = ("device", "farm", "process", "search", "sweep")
-    for path in [
-        root / "db/records.py",
-        *sorted(path for name in folders for path in (root / name).rglob("*.py")),
-    ]:
+    paths = sorted(path for name in folders for path in (root / name).rglob("*.py"))
+    for path in [root / "db/records.py", *paths]:
         digest.update(path.read_bytes())
     return code_hash(), digest.hexdigest()[:32]
 
@@ -86,11 +84,8 @@ def code_versions() -> tuple[str, str]:
 def survey(kernels: str, rest: str, *texts: str) -> bytes | str:
     """The machine, its name, its devices and any warnings, pickled; or else why it cannot take part."""
     if (own := code_versions()) != (kernels, rest):
-        what = (
-            "search or measuring code"
-            if own[0] == kernels
-            else f"kernel code ({own[0][:8]}, not {kernels[:8]})"
-        )
+        other_kernels = f"kernel code ({own[0][:8]}, not {kernels[:8]})"
+        what = "search or measuring code" if own[0] == kernels else other_kernels
         return f"it has other {what}; install the same release of tuner on both sides"
     try:
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:

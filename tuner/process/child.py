@@ -8,14 +8,14 @@ The parent names the class as text and calls through its base class, so it need 
 
 import os
 import pickle
-import signal
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, cast
+from typing import Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
+from tuner.closing import Closing
 from tuner.errors import Fault, Status
 from tuner.process.start import Process
 
@@ -39,9 +39,8 @@ class Deadline(NamedTuple):
 
     @property
     def fault(self) -> Fault:
-        return Fault(
-            self.status, f"it had not finished after {round(self.seconds, 0 if self.seconds >= 1 else 3):g} s"
-        )
+        seconds = round(self.seconds, 0 if self.seconds >= 1 else 3)
+        return Fault(self.status, f"it had not finished after {seconds:g} s")
 
 
 class Message(NamedTuple):
@@ -51,7 +50,7 @@ class Message(NamedTuple):
     wants_answer: bool
 
 
-class Child(Generic[S]):
+class Child(Closing, Generic[S]):
     """Started by `subprocess`, since forking is unsafe with OpenCL and `multiprocessing` reruns scripts.
 
     If the parent is killed, the child deletes `folders` and ends. `environment` holds defaults.
@@ -66,21 +65,9 @@ class Child(Generic[S]):
         on_message: Callable[[Message], bytes | None] = lambda _: None,
     ) -> None:
         self._on_message = on_message
-        self._process = Process(
-            [sys.executable, "-P", "-m", "tuner.process.serve", service, *map(str, folders)],
-            {
-                "OPENBLAS_NUM_THREADS": "1",
-                **(environment or {}),
-                **os.environ,
-                "PYTHONPATH": os.pathsep.join(sys.path),
-            },
-        )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        command = [sys.executable, "-P", "-m", "tuner.process.serve", service, *map(str, folders)]
+        defaults = {"OPENBLAS_NUM_THREADS": "1", **(environment or {})}
+        self._process = Process(command, {**defaults, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)})
 
     @property
     def alive(self) -> bool:
@@ -106,7 +93,7 @@ class Child(Generic[S]):
                 if reply.wants_answer:
                     self._send(answer)
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise (deadline.fault if expired.is_set() else self._death()) from None
+            raise (deadline.fault if expired.is_set() else self._process.death()) from None
         finally:
             timer.cancel()
         if isinstance(reply, Exception):
@@ -126,14 +113,3 @@ class Child(Generic[S]):
     def _send(self, value: object) -> None:
         pickle.dump(value, self._process.input)
         self._process.input.flush()
-
-    def _death(self) -> Fault:
-        code = self._process.exit_code(5) or 0
-        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        return death(code == -9, str(cause), self._process.last_words())
-
-
-def death(killed: bool, cause: str, words: str) -> Fault:
-    if killed:
-        return Fault(Status.OUT_OF_MEMORY, "the system killed the process, as it does when memory runs out")
-    return Fault(Status.CRASH, f"the process died ({cause}) {words}".strip())

@@ -6,13 +6,22 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
+
+from tuner.errors import Fault, Status
 
 
 class Process:
-    """It leads a session of its own, so Ctrl-C reaches the parent alone. What it prints goes to a log."""
+    """What it prints goes to a log. With `own_session`, Ctrl-C reaches the parent alone."""
 
     def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str] | None = None, *, buffered: bool = True
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str] | None = None,
+        *,
+        folder: Path | None = None,
+        buffered: bool = True,
+        own_session: bool = True,
     ) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
@@ -23,7 +32,8 @@ class Process:
                 stdout=subprocess.PIPE,
                 stderr=self._log,
                 env=environment,
-                start_new_session=True,
+                cwd=folder,
+                start_new_session=own_session,
             )
         except OSError:
             self._log.close()
@@ -41,6 +51,11 @@ class Process:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 300))
         return " ".join(self._log.read().decode(errors="replace").split())
 
+    def death(self) -> Fault:
+        code = self.exit_code(5) or 0
+        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        return death(code == -9, str(cause), self.last_words())
+
     def kill(self) -> None:
         """With the processes that it started. Safe from any thread."""
         with suppress(OSError):
@@ -53,3 +68,9 @@ class Process:
         self.kill()
         self.exit_code(0.1)  # a driver can hold on to a dying process
         self._log.close()
+
+
+def death(killed: bool, cause: str, words: str) -> Fault:
+    if killed:
+        return Fault(Status.OUT_OF_MEMORY, "the system killed the process, as it does when memory runs out")
+    return Fault(Status.CRASH, f"the process died ({cause}) {words}".strip())

@@ -263,11 +263,8 @@ class _Checker:
                 one for one in known[old.method] if one.params == params and plan.has_digest(one.plan_hash)
             ]
             if not same:
-                same = [
-                    replace(
-                        self._trials.new(layer, old.method, params, old.outcome, plan), cropped=old.cropped
-                    )
-                ]
+                new = self._trials.new(layer, old.method, params, old.outcome, plan)
+                same = [replace(new, cropped=old.cropped)]
                 known[old.method] += same
             found.append(next((one for one in same if one.uuid == old.uuid), same[0]))
         return found
@@ -317,10 +314,6 @@ def _advice(
         return notes
     if any(one.verdict is Verdict.INCONCLUSIVE for one in changes):
         sweep += " Run it on a quiet machine if it is the stored times that are noisy."
-    if (
-        not all(one.passed for one in changes)
-        or any(one.stale for one in won)
-        or any(one.overtaker for one in changes)
-    ):
+    if any(not one.passed or one.overtaker for one in changes) or any(one.stale for one in won):
         return [f"Nothing was stored. With --update, today's results become the table's.{sweep}"]
     return []

@@ -25,9 +25,7 @@ from tuner.sweep.settings import Settings
 from tuner.sweep.store_protocol import SweepStore
 from tuner.sweep.trials import Candidate, Trials
 
-_TUNED = (
-    4  # trials, before which a method's best is little more than its default and no good start for others
-)
+_TUNED = 4  # trials, before which a method's best is little more than its default, and no good start
 _LONG_HISTORY = 500  # stored trials of one layer
 _GIVE_UP_AFTER = 40  # proposals that fit neither the device nor the workspace limit, with none that did
 _REVIEW_S = 0.25  # a review looks at every layer, which is too slow for each trial

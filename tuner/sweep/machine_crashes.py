@@ -15,11 +15,11 @@ def recover(store: Store, target: Target, host: str, unit: str, booted: float) -
     mark = store.take_running(target, host, unit)
     if mark is None or abs(float(mark[1]) - booted) < SAME_BOOT_S:
         return False
-    record_downfall(store, target, mark[0])
+    record_crash(store, target, mark[0])
     return True
 
 
-def record_downfall(store: Store, target: Target, trial: Trial) -> None:
+def record_crash(store: Store, target: Target, trial: Trial) -> None:
     """Stores that the machine stopped under a marked trial, unless another device has run it since."""
     past = store.past(target, trial.layer, [trial.method])
     if trial.outcome.status is not Status.MACHINE_DOWN:  # it had passed screening, and was a finalist

@@ -29,9 +29,7 @@ class Settings:
     cooldown_s: float = 2.0
     deadline_s: float = 60.0  # of one build, and of one trial beyond its expected time
     retry_failed: bool = False
-    own: tuple[Method, ...] = field(
-        init=False
-    )  # the user's among `methods`: they travel to a farm's processes
+    own: tuple[Method, ...] = field(init=False)  # the user's among `methods`, to travel to a farm's processes
 
     def __post_init__(self) -> None:
         library = self.library and one_of("library", self.library, library_names())
@@ -63,13 +61,9 @@ class Settings:
 
 def format_duration(seconds: float) -> str:
     """As `parse_duration` reads it, and rounded up past two minutes."""
-    return (
-        f"{math.ceil(seconds / 60)}m"
-        if seconds > 120
-        else f"{seconds:.3g}s"
-        if seconds < 10
-        else f"{seconds:.0f}s"
-    )
+    if seconds > 120:
+        return f"{math.ceil(seconds / 60)}m"
+    return f"{seconds:.3g}s" if seconds < 10 else f"{seconds:.0f}s"
 
 
 def parse_duration(value: str | float) -> float:

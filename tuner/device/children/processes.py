@@ -9,10 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Concatenate, Self
+from typing import Concatenate
 
 import psutil
 
+from tuner.closing import Closing
 from tuner.device.cache import ProgramCache
 from tuner.device.children.child import AnyChild, LocalChild, new_child
 from tuner.device.folders import full_folder
@@ -41,7 +42,7 @@ def default_jobs(device: Device) -> int:
     return max(1, min(cores - spare, available_bytes // 2 // _BUILDER_BYTES, most))
 
 
-class DeviceProcesses:
+class DeviceProcesses(Closing):
     """Each child has a thread that talks to it. A child that faults is replaced."""
 
     def __init__(self, device: Device, jobs: int, deadline_s: float, folder: Path | None = None) -> None:
@@ -66,10 +67,7 @@ class DeviceProcesses:
         sys.setswitchinterval(_SWITCH_S)
         self._measurer.submit(self._child)  # ahead of the builders
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         with self._closing:
             self._closed = True
             for child in list(self._children.values()):
@@ -96,9 +94,8 @@ class DeviceProcesses:
         if not self.device.remote:
             return str(psutil.boot_time())
         self._measurer.submit(self._child).result()
-        return str(
-            max(one.booted for one in list(self._children.values()) if not isinstance(one, LocalChild))
-        )
+        remote = (one for one in list(self._children.values()) if not isinstance(one, LocalChild))
+        return str(max(one.booted for one in remote))
 
     def build(self, plan: Plan) -> list[Future[float]]:
         return self.build_programs(plan.programs)

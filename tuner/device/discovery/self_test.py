@@ -71,7 +71,7 @@ def choose_with_library(text: str | None, library: str, path: Path | None) -> De
     raise DeviceError(f"the library runs on no device here. {'; '.join(failures)}. {remedy()}")
 
 
-def with_proven_features(device: Device, child: "AnyChild | None" = None) -> Device:
+def with_proven_features(device: Device, child: AnyChild | None = None) -> Device:
     """Without the features and the families of kernels that fail. `child`, if given, has it open already."""
     target, tried = device.target, families.families(device.target)
     with ExitStack() as children:
@@ -82,7 +82,7 @@ def with_proven_features(device: Device, child: "AnyChild | None" = None) -> Dev
                     children.callback(child.close)
                     child.call(START_DEADLINE, Measurer.open, device)
                 if found := (families if name in tried else features).probe(name, target):
-                    _prove(child, *found)
+                    _require_right(child, *found)
             except (Fault, NotApplicable) as fault:
                 cause = fault.message if isinstance(fault, Fault) else fault.reason
                 what = f"sets the {name} kernels aside" if name in tried else f"goes without {name}"
@@ -93,7 +93,7 @@ def with_proven_features(device: Device, child: "AnyChild | None" = None) -> Dev
     return replace(device, target=target)
 
 
-def _prove(child: AnyChild, layer: Layer, plan: Plan) -> None:
+def _require_right(child: AnyChild, layer: Layer, plan: Plan) -> None:
     answers = Answers.compute(layer, 0, whole=True)
     outcome = child.call(START_DEADLINE, Measurer.verify, answers, plan, Limits())
     if outcome.status is not Status.OK:

@@ -22,6 +22,8 @@ from tuner.kernels.core.tensor import LayerTensors, Tensor
 from tuner.kernels.reference.convolution import Box
 from tuner.kernels.reference.random_operands import RandomOperands
 
+AnswersKey = tuple[Layer, int, bool]  # with the seed of the operands, and whether the answers are whole
+
 
 class Region(NamedTuple):
     """A box, in elements of the output: `blocks` that are `pitch` apart, each of `rows` runs of `length`."""
@@ -92,7 +94,7 @@ class Answers:
         return cls(layer, seed, whole, [Region.of(box, output) for box in boxes], stored, squares, largest)
 
     @property
-    def key(self) -> tuple[Layer, int, bool]:
+    def key(self) -> AnswersKey:
         return self.layer, self.seed, self.whole
 
     @property
@@ -153,9 +155,8 @@ def _references(problem: RandomOperands, boxes: Sequence[Box], stop: threading.E
         if stop.is_set():
             raise CancelledError
         values = problem.reference(box)
-        return np.ascontiguousarray(
-            np.moveaxis(values, 3, 1) if problem.layer.layout == "nchw" else values, np.float32
-        )
+        laid_out = np.moveaxis(values, 3, 1) if problem.layer.layout == "nchw" else values
+        return np.ascontiguousarray(laid_out, np.float32)
 
     threads = host_threads()
     with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:

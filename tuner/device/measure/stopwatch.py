@@ -8,7 +8,8 @@ queued them all, and are timed by the device's own events, from the end of that 
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -58,16 +59,18 @@ class Stopwatch(ABC):
         self._round_us = 0.01  # of `keep_busy`, as last seen
         self._busy_per_launch_us = 20.0  # follows what the host needs
 
-    @abstractmethod
     def _warm(self, step: Burst) -> None:
         """Has the device repeat `step` for `timing.WARM_UP_S` before it is timed."""
+        warm_at = time.perf_counter() + timing.WARM_UP_S
+        while time.perf_counter() < warm_at:
+            self._time([step])
 
     @abstractmethod
     def _time(self, steps: Sequence[Burst]) -> list[Timed]: ...
 
     @abstractmethod
-    def _profile(self, plan: int) -> dict[str, float]:
-        """One run's microseconds by stage, from events."""
+    def _profile(self, plan: int) -> Iterable[tuple[str, float]]:
+        """Runs it once, and returns each launch's stage and its microseconds by its event."""
 
     def _clocks_shown(self) -> Mapping[str, Sequence[str]]:
         """By the system of the machine that has the device."""
@@ -230,7 +233,9 @@ class Stopwatch(ABC):
         return min(times_us)
 
     def _stage_times_us(self, at: int) -> dict[str, float]:
-        runs = [self._profile(at)]
-        while len(runs) < 3 and sum(runs[0].values()) < 1000:
-            runs.append(self._profile(at))
+        runs: list[dict[str, float]] = []
+        while not runs or (len(runs) < 3 and sum(runs[0].values()) < 1000):
+            runs.append(defaultdict(float))
+            for stage, time_us in self._profile(at):
+                runs[-1][stage] += time_us
         return {stage: min(run[stage] for run in runs) for stage in runs[0]}

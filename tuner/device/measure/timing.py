@@ -85,8 +85,3 @@ def rounds_enough(finalists: Sequence[Samples], spent_s: float, allowed_s: float
         and (not one.device_us or settled(one.device_us, 0.015))
         for one in finalists
     )
-
-
-def drift(earlier_us: Sequence[float], later_us: Sequence[float]) -> float:
-    """How much slower the same plans have become: 0.1 is a tenth."""
-    return statistics.median(later / earlier for earlier, later in zip(earlier_us, later_us, strict=True)) - 1

@@ -1,12 +1,18 @@
 """Checks a plan's output against the reference, through pyopencl."""
 
+import threading
+
 from tuner.device.measure.answers import Answers, Region
 from tuner.device.opencl.executor import Executor, LoadedPlan
+from tuner.errors import Fault, Status
 from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.tensor import LayerTensors
 from tuner.kernels.reference.random_operands import RandomOperands
+
+_CHECKING = threading.Lock()  # the reference limits the whole process's BLAS threads, and then restores them
 
 
 class Checker:
@@ -48,3 +54,17 @@ class Checker:
         self.poison(loaded)
         loaded.launch()
         return self.errors(loaded)
+
+
+def require_right(
+    executor: Executor, layer: Layer, plan: Plan, limits: Limits, method: str, *, whole: bool
+) -> None:
+    """Raises Fault unless the plan is right on random values, in all of its output or in a sample."""
+    guarded = Executor(executor.queue, guarded=True)
+    guarded.build = executor.build
+    with _CHECKING:
+        answers = Answers.compute(layer, 0, whole=whole)
+    error, peak_error = Checker(guarded, answers).check(plan)
+    if not limits.accurate(layer.dtype, error, peak_error):
+        limit = limits.error_limit(layer.dtype)
+        raise Fault(Status.WRONG, f"{method} has an error of {error:.1e}; the limit is {limit:g}")

@@ -2,10 +2,9 @@
 
 import copy
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import starmap
 from operator import length_hint
 from typing import Any
@@ -14,9 +13,9 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.device.cache import ProgramCache
+from tuner.device.driver import describe, explain_error
 from tuner.device.opencl.command_buffer import recorded
 from tuner.device.opencl.direct_calls import built_program, fast_context, launch_arguments, silent_enqueue
-from tuner.device.opencl.platforms import describe
 from tuner.errors import Fault, Status
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Launch, Plan, Program
@@ -25,18 +24,6 @@ GUARD_BYTES = 256
 _GUARD = 0xFF  # NaN in both float types, so that a read past the end shows too
 _FLUSH_EVERY = 16  # launches. Mobile drivers may start no work before a flush. The C runtime does the same.
 _launch = cl.enqueue_nd_range_kernel
-
-_STATUSES = {
-    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE: Status.OUT_OF_MEMORY,
-    cl.status_code.OUT_OF_HOST_MEMORY: Status.OUT_OF_MEMORY,
-    cl.status_code.INVALID_BUFFER_SIZE: Status.OUT_OF_MEMORY,
-    cl.status_code.DEVICE_NOT_AVAILABLE: Status.CONTEXT_LOST,
-    cl.status_code.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST: Status.CONTEXT_LOST,
-    cl.status_code.INVALID_COMMAND_QUEUE: Status.CONTEXT_LOST,
-    cl.status_code.INVALID_CONTEXT: Status.CONTEXT_LOST,
-    cl.status_code.OUT_OF_RESOURCES: Status.CONTEXT_LOST,
-    -9999: Status.CONTEXT_LOST,  # NVIDIA's code for an illegal access
-}
 
 
 @contextmanager
@@ -47,13 +34,7 @@ def faults() -> Iterator[None]:
     except MemoryError:
         raise Fault(Status.OUT_OF_MEMORY, "the host ran out of memory") from None
     except cl.Error as error:
-        raise Fault(error_status(error.code, error.routine), str(error)) from None
-
-
-def error_status(code: int, routine: str) -> Status:
-    if code == cl.status_code.OUT_OF_RESOURCES and "NDRange" in routine:
-        return Status.LAUNCH_REFUSED  # too many registers for the work-group
-    return _STATUSES.get(code, Status.LAUNCH_REFUSED)
+        raise Fault(explain_error(error.code, error.routine)[1], str(error)) from None
 
 
 class Executor:
@@ -70,6 +51,11 @@ class Executor:
     def open(cls, device: cl.Device, *, guarded: bool = False) -> "Executor":
         context = fast_context(device)  # named, because a queue does not keep it alive in Intel's runtime
         return cls(cl.CommandQueue(context), guarded=guarded)
+
+    @cached_property
+    def profiling(self) -> cl.CommandQueue:
+        """Events that tell the time need a queue of their own, since they slow every launch."""
+        return cl.CommandQueue(self.context, self.queue.device, cl.command_queue_properties.PROFILING_ENABLE)
 
     def _build(self, program: Program) -> Any:
         context, device = self.context, self.queue.device
@@ -186,11 +172,8 @@ class LoadedPlan:
                 kernel.set_arg(index, np.int32(arg))
             elif arg in self.memory:
                 kernel.set_arg(index, self.memory[arg])
-        return (
-            kernel,
-            *launch.sizes,
-            (launch.first_group * launch.local_size,) if launch.first_group else None,
-        )
+        offset = (launch.first_group * launch.local_size,) if launch.first_group else None
+        return kernel, *launch.sizes, offset
 
     def bind(self, name: str, memory: Any) -> None:
         """Puts another buffer in the place of `name`."""
@@ -234,14 +217,12 @@ class LoadedPlan:
         other._queue, other._arguments = queue, [launch_arguments(queue, *step) for step in self._steps]
         return other
 
-    def profile(self) -> dict[str, float]:
-        """One run on a profiling queue: each stage's microseconds."""
+    def profile(self) -> list[tuple[str, float]]:
+        """Runs it once on a profiling queue, and returns each launch's stage and microseconds."""
         events = [_launch(self._queue, *step) for step in self._steps]
         self._queue.finish()
-        times_us: dict[str, float] = defaultdict(float)
-        for launch, event in zip(self.plan.run, events, strict=True):
-            times_us[launch.stage] += (event.profile.end - event.profile.start) / 1000
-        return times_us
+        times_us = ((event.profile.end - event.profile.start) / 1000 for event in events)
+        return [(launch.stage, time_us) for launch, time_us in zip(self.plan.run, times_us, strict=True)]
 
     def overrun(self) -> str | None:
         """The name of a buffer whose guard bytes were written to."""

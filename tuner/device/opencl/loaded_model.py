@@ -34,11 +34,8 @@ class LoadedModel:
         self.target, self.sources = executor.target, plan.sources
         self.fallbacks = plan.fallbacks
         self.launches = len(plan.plan.run)
-        self.peak_bytes, self.shared_bytes, self.alive_bytes = (
-            plan.peak_bytes,
-            plan.plan.workspace_bytes,
-            plan.alive_bytes,
-        )
+        self.peak_bytes, self.alive_bytes = plan.peak_bytes, plan.alive_bytes
+        self.shared_bytes = plan.plan.workspace_bytes
         try:
             with faults():
                 shared = (one for one in plan.plan.buffers if one.role in ("input", "output", "workspace"))
@@ -111,9 +108,8 @@ class LoadedModel:
         if rounds_output:
             out = self.memory[str(step.plan.run[-1].args[0])]
             with np.errstate(all="ignore"):
-                executor.write(
-                    out, [executor.read(out, "float32", 0, out.size // 4).astype("f2").astype("f4")]
-                )
+                rounded = executor.read(out, "float32", 0, out.size // 4).astype("f2").astype("f4")
+            executor.write(out, [rounded])
         for later in self._steps[number + 1 :]:
             later.launch()
         return [
@@ -132,10 +128,7 @@ class LoadedModel:
 
     def step_times_us(self, runs: int) -> list[float]:
         """By the device's own timer: each step's median over so many runs of the whole model."""
-        queue = cl.CommandQueue(
-            self._executor.context, self._queue.device, cl.command_queue_properties.PROFILING_ENABLE
-        )
-        steps = [step.on(queue) for step in self._steps]
+        steps = [step.on(self._executor.profiling) for step in self._steps]
         self._queue.finish()
-        samples = [[sum(step.profile().values()) for step in steps] for _ in range(runs)]
+        samples = [[sum(time_us for _, time_us in step.profile()) for step in steps] for _ in range(runs)]
         return [statistics.median(own) for own in zip(*samples, strict=True)]

@@ -10,8 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.device.listing import Device
-from tuner.device.measure import timing
-from tuner.device.measure.answers import Answers
+from tuner.device.measure.answers import Answers, AnswersKey
 from tuner.device.measure.measurer import KEPT_LAYERS, KernelNeeds, Measurer, Sampled
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Burst, Timed
 from tuner.device.opencl.checker import Checker
@@ -20,7 +19,6 @@ from tuner.device.opencl.executor import Executor, LoadedPlan, faults
 from tuner.device.opencl.loaded_model import LoadedModel
 from tuner.device.opencl.platforms import devices, handle_of
 from tuner.errors import DeviceError
-from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan, Program
 from tuner.kernels.steps.model_plan import ModelPlan
@@ -32,7 +30,7 @@ class OpenCLMeasurer(Measurer):
     def __init__(self) -> None:
         super().__init__()
         reuse_launch_code()
-        self._checkers: dict[tuple[Layer, int, bool], Checker] = {}  # the one used longest ago first
+        self._checkers: dict[AnswersKey, Checker] = {}  # the one used longest ago first
         self._loaded: list[LoadedPlan] = []
 
     def around_call(self) -> AbstractContextManager[None]:
@@ -105,14 +103,9 @@ class OpenCLMeasurer(Measurer):
 
     def _kernel_needs(self) -> list[KernelNeeds]:
         device, info = self._executor.queue.device, cl.kernel_work_group_info
+        asks = (kernel.get_work_group_info for kernel in self._loaded[0].kernels)
         return [
-            KernelNeeds(
-                *(
-                    one.get_work_group_info(what, device)
-                    for what in (info.WORK_GROUP_SIZE, info.PRIVATE_MEM_SIZE)
-                )
-            )
-            for one in self._loaded[0].kernels
+            KernelNeeds(ask(info.WORK_GROUP_SIZE, device), ask(info.PRIVATE_MEM_SIZE, device)) for ask in asks
         ]
 
     def _poison(self) -> None:
@@ -121,11 +114,6 @@ class OpenCLMeasurer(Measurer):
 
     def _errors(self) -> tuple[float, float]:
         return self._checker.errors(self._loaded[0])
-
-    def _warm(self, step: Burst) -> None:
-        warm_at = time.perf_counter() + timing.WARM_UP_S
-        while time.perf_counter() < warm_at:
-            self._time([step])
 
     def _time(self, steps: Sequence[Burst]) -> list[Timed]:
         return [
@@ -142,7 +130,7 @@ class OpenCLMeasurer(Measurer):
 
     def _behind_busy_kernel(self, step: Burst) -> Timed:
         """The runs lie between the end of one `keep_busy` and the start of another, which has no rounds."""
-        queue, (kernel, _) = self._profiling, self._busy_kernel
+        queue, (kernel, _) = self._executor.profiling, self._busy_kernel
         launch = self._loaded[step.plan].on(queue).launch
 
         def keep_busy(rounds: int) -> cl.Event:
@@ -165,15 +153,8 @@ class OpenCLMeasurer(Measurer):
             device_us=(after.profile.start - before.profile.end) / 1e3,
         )
 
-    def _profile(self, plan: int) -> dict[str, float]:
-        return self._loaded[plan].on(self._profiling).profile()
-
-    @cached_property
-    def _profiling(self) -> cl.CommandQueue:
-        """Events that tell the time need a queue of their own, since they slow every launch."""
-        return cl.CommandQueue(
-            self._executor.context, properties=cl.command_queue_properties.PROFILING_ENABLE
-        )
+    def _profile(self, plan: int) -> list[tuple[str, float]]:
+        return self._loaded[plan].on(self._executor.profiling).profile()
 
     @cached_property
     def _busy_kernel(self) -> tuple[cl.Kernel, cl.Buffer]:

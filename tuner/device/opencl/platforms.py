@@ -1,7 +1,6 @@
 """The OpenCL devices of this machine."""
 
 import os
-import re
 import threading
 from contextlib import suppress
 from functools import cache
@@ -11,11 +10,10 @@ from pathlib import Path
 import psutil
 import pyopencl as cl
 
-from tuner.device.listing import Device, usable_cores
+from tuner.device.driver import describe
+from tuner.device.listing import Device, position_of, usable_cores
 from tuner.device.opencl import LIBRARY_VARIABLE, named_library
-from tuner.errors import DeviceError, DeviceGone
-from tuner.kernels.core.target import Target
-from tuner.kernels.probes.features import claimed
+from tuner.errors import DeviceError
 
 _LISTING = threading.Lock()  # a driver that one thread is starting may show another no device
 _started = _forked = False
@@ -70,40 +68,6 @@ def opencl_library() -> str | None:
     return next((path for path in mapped if Path(path).name.startswith(wanted)), None)
 
 
-def describe(device: cl.Device) -> Target:
-    # Oclgrind claims every type at once.
-    kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
-    extensions = device.extensions.split()
-    return Target(
-        name=_name(device),
-        vendor=device.vendor.strip(),
-        driver=device.driver_version.strip(),
-        platform=device.platform.name.strip(),
-        kind=kinds.get(device.type & ~cl.device_type.DEFAULT, "other"),  # type: ignore[call-overload]
-        compute_units=device.max_compute_units,
-        max_work_group_size=device.max_work_group_size,
-        max_work_item_sizes=tuple(device.max_work_item_sizes),
-        local_memory_bytes=device.local_mem_size,
-        global_memory_bytes=device.global_mem_size,
-        max_buffer_bytes=device.max_mem_alloc_size,
-        vector_width=device.native_vector_width_float,
-        half_math="cl_khr_fp16" in extensions,
-        max_image_size=(device.image2d_max_width, device.image2d_max_height)
-        if device.image_support
-        else (0, 0),
-        features=claimed(
-            extensions,
-            device.compute_capability_major_nv if "cl_nv_device_attribute_query" in extensions else 0,
-        ),
-    )
-
-
-def _name(device: cl.Device) -> str:
-    """Older Adrenos share one name, and give their model in the version. The C runtime does the same."""
-    name, model = device.name.strip(), re.search(r"Adreno\(TM\)( .+)", device.version.strip())
-    return name + model[1] if name == "QUALCOMM Adreno(TM)" and model else name
-
-
 def _unit(device: cl.Device, index: int) -> str:
     """The physical thing that does the work."""
     extensions = device.extensions.split()
@@ -138,8 +102,4 @@ def listed_as(handle: cl.Device) -> Device:
 
 
 def handle_of(device: Device) -> cl.Device:
-    """For a device that another process listed."""
-    for listed, handle in devices().items():
-        if (listed.target.identity, listed.unit) == (device.target.identity, device.unit):
-            return handle
-    raise DeviceGone(device.target.name, "the driver does not list it")
+    return list(devices().values())[position_of(device, devices())]

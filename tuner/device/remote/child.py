@@ -7,8 +7,9 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Concatenate, Self
+from typing import Concatenate
 
+from tuner.closing import Closing
 from tuner.device.address import CONNECT_S, Remote
 from tuner.device.listing import Device
 from tuner.device.measure.measurer import SAME_BOOT_S, START_DEADLINE, Measurer
@@ -28,7 +29,7 @@ _LAUNCHING = [
 _KEPT = "Every finished result is kept, and the same command goes on from there"
 
 
-class RemoteChild:
+class RemoteChild(Closing):
     """The measurer works in this process, since what can crash is on the other machine."""
 
     def __init__(self, remote: Remote) -> None:
@@ -39,12 +40,6 @@ class RemoteChild:
         self._session, self._fresh = "", False  # fresh: its worker has the device open, and has had no fault
         self._killed = threading.Event()
         self.booted = 0.0  # when the machine started, as of the last connection
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @property
     def alive(self) -> bool:

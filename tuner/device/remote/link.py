@@ -6,8 +6,8 @@ import threading
 import time
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Self
 
+from tuner.closing import Closing
 from tuner.device.address import Address
 from tuner.errors import DeviceError
 from tuner.process.start import Process
@@ -35,7 +35,7 @@ _REMEDIES = {
 }
 
 
-class Link:
+class Link(Closing):
     """Threads do the reading and writing, so that no wait outlasts its limit when the other end is gone."""
 
     def __init__(self, address: Address, script: str) -> None:
@@ -51,12 +51,6 @@ class Link:
         self._unread, self._ended = bytearray(), False
         for work in (self._write_all, self._read_all):
             threading.Thread(target=work, daemon=True).start()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def send(self, data: bytes) -> None:
         """No bytes end the script's input."""

@@ -2,25 +2,25 @@
 
 import itertools
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from tuner.device import gpu_clock
 from tuner.device.address import Remote
 from tuner.device.cache import cache_limit_bytes
-from tuner.device.listing import Device
+from tuner.device.listing import Device, position_of
 from tuner.device.measure import timing
-from tuner.device.measure.answers import Answers
+from tuner.device.measure.answers import Answers, AnswersKey
 from tuner.device.measure.measurer import KEPT_LAYERS, KernelNeeds, Measurer, Sampled
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Burst, Timed
 from tuner.device.remote.link import Link
 from tuner.device.remote.replies import listed_devices, raise_failure
-from tuner.errors import DeviceError, DeviceGone
-from tuner.kernels.core.layer import DTYPES, Layer
+from tuner.errors import DeviceError
+from tuner.kernels.core.layer import DTYPES
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan, Program
 from tuner.kernels.core.tensor import LayerTensors
@@ -37,11 +37,8 @@ _STORED_BYTES = 2 << 30  # of tensors on the device's disk, beside the layer in 
 _DISK_S = 600.0  # for moving tensors to or from that disk, which may be a slow card
 _IDLE_WORKSPACE_BYTES = 32 << 20  # more is given back between calls, since builders share the memory
 
-_Key = tuple[Layer, int, bool]
 
-
-@dataclass(frozen=True)
-class _Stored:
+class _Stored(NamedTuple):
     file: int
     size_bytes: int
 
@@ -64,9 +61,9 @@ class RemoteMeasurer(Measurer):
             remote, host=host, cores=cores, available_bytes=available_bytes, booted=self.booted
         )
         self._room_bytes = min(_STORED_BYTES, disk_bytes // 2)
-        self._stored: dict[_Key, _Stored] = {}  # the one used longest ago first
+        self._stored: dict[AnswersKey, _Stored] = {}  # the one used longest ago first
         self._files = itertools.count()
-        self._held: _Key | None = None
+        self._held: AnswersKey | None = None
         self.device: Device | None = None  # once it is open
         self.allow(Deadline(_DISK_S))
 
@@ -83,12 +80,7 @@ class RemoteMeasurer(Measurer):
         return list(dict.fromkeys(self._listed()))
 
     def open(self, device: Device) -> None:
-        found = [(one.target.identity, one.unit) for one in self._listed()]
-        if (device.target.identity, device.unit) not in found:
-            raise DeviceGone(device.target.name, "the driver does not list it")
-        self._ask(
-            Request.OPEN, u32(found.index((device.target.identity, device.unit))), u64(cache_limit_bytes())
-        )
+        self._ask(Request.OPEN, u32(position_of(device, self._listed())), u64(cache_limit_bytes()))
         self.device, self._target = device, device.target
 
     def build(self, program: Program) -> None:
@@ -96,16 +88,11 @@ class RemoteMeasurer(Measurer):
 
     def sample_model(self, plan: ModelPlan, patterns: Sequence[Array], offsets: Array) -> Sampled:
         """As a bundle, so that the runner takes the very path of a user's program."""
-        bundle, file = (
-            bundle_bytes(self._target, [], [BundledModel(name="", dtype="f32", plan=plan)]),
-            next(self._files),
-        )
-        for start in range(0, len(bundle), _CHUNK_BYTES):
-            self._move(Request.STORE, u32(file), u64(start), bundle[start : start + _CHUNK_BYTES])
+        bundle = bundle_bytes(self._target, [], [BundledModel(name="", dtype="f32", plan=plan)])
+        file = self._send_file([np.frombuffer(bundle, np.uint8)])
         inputs = (u32(pattern.nbytes) + pattern.tobytes() for pattern in patterns)
-        reply = self._ask(
-            Request.SAMPLE_MODEL, u32(file, len(offsets)), offsets.astype("<u4").tobytes(), *inputs
-        )
+        wanted = u32(file, len(offsets)) + offsets.astype("<u4").tobytes()
+        reply = self._ask(Request.SAMPLE_MODEL, wanted, *inputs)
         (unwritten,), element = reply.take("Q"), next(iter(plan.outputs.values())).element
         return Sampled(np.frombuffer(reply.payload, element, len(offsets), reply.at), unwritten)
 
@@ -116,9 +103,8 @@ class RemoteMeasurer(Measurer):
         self._answers, self._dtype = answers, DTYPES.index(layer.dtype)
         if self._held != key:
             self._held = None
-            self._move(
-                Request.HOLD, u32(stored.file), u64(*(b.size_bytes for b in LayerTensors.of(layer).buffers))
-            )
+            sizes = (buffer.size_bytes for buffer in LayerTensors.of(layer).buffers)
+            self._move(Request.HOLD, u32(stored.file), u64(*sizes))
             self._held = key
 
     def _listed(self) -> list[Device]:
@@ -134,17 +120,21 @@ class RemoteMeasurer(Measurer):
             or size_bytes + sum(one.size_bytes for one in self._stored.values()) > self._room_bytes
         ):
             self._move(Request.DROP, u32(self._stored.pop(next(iter(self._stored))).file))
-        file, offset, unsent = next(self._files), 0, bytearray()
         values = (problem.operands.weights, problem.operands.epilogue(layer))
         expected = map(answers.read, answers.starts, (region.size for region in answers.regions))
-        for piece in itertools.chain(problem.input_pieces(), values, expected):
+        return _Stored(self._send_file(itertools.chain(problem.input_pieces(), values, expected)), size_bytes)
+
+    def _send_file(self, pieces: Iterable[Array]) -> int:
+        """Returns the new file's number. Small pieces travel together, to save round trips."""
+        file, offset, unsent = next(self._files), 0, bytearray()
+        for piece in pieces:
             unsent += np.ascontiguousarray(piece).data
-            while unsent and (len(unsent) >= _CHUNK_BYTES or offset + len(unsent) == size_bytes):
-                chunk = bytes(unsent[:_CHUNK_BYTES])
+            while len(unsent) > _CHUNK_BYTES:
+                self._move(Request.STORE, u32(file), u64(offset), bytes(unsent[:_CHUNK_BYTES]))
                 del unsent[:_CHUNK_BYTES]
-                self._move(Request.STORE, u32(file), u64(offset), chunk)
-                offset += len(chunk)
-        return _Stored(file, size_bytes)
+                offset += _CHUNK_BYTES
+        self._move(Request.STORE, u32(file), u64(offset), bytes(unsent))
+        return file
 
     @contextmanager
     def _load(self, answers: Answers, plans: Sequence[Plan]) -> Iterator[None]:
@@ -189,12 +179,9 @@ class RemoteMeasurer(Measurer):
     def _at_once(self, round_us: float) -> int:
         return max(1, min(7, int(200_000 / round_us)))
 
-    def _profile(self, plan: int) -> dict[str, float]:
+    def _profile(self, plan: int) -> list[tuple[str, float]]:
         reply = self._ask(Request.PROFILE, u32(plan))
-        times_us: dict[str, float] = defaultdict(float)
-        for launch in self._plans[plan].run:
-            times_us[launch.stage] += reply.take("d")[0] * 1e6
-        return times_us
+        return [(launch.stage, reply.take("d")[0] * 1e6) for launch in self._plans[plan].run]
 
     def _ask(self, kind: Request, *parts: bytes) -> Frame:
         reply = self._link.ask(kind, b"".join(parts), max(self._left_s, 0))
@@ -207,6 +194,5 @@ class RemoteMeasurer(Measurer):
         """A request that moves tensors, and so takes a time that no configuration answers for."""
         reply = self._link.ask(kind, b"".join(parts), _DISK_S)
         if reply.kind is not Reply.DONE:
-            raise_failure(
-                reply, self._remote, DeviceError(f"the disk of {self._remote.address} does not answer")
-            )
+            late = DeviceError(f"the disk of {self._remote.address} does not answer")
+            raise_failure(reply, self._remote, late)

@@ -1,17 +1,22 @@
 """What the runner's replies mean: the same devices and faults as through pyopencl."""
 
-from typing import Any, NoReturn
-
-import pyopencl as cl
+from types import SimpleNamespace
+from typing import NoReturn
 
 from tuner.device.address import Remote
+from tuner.device.driver import describe, explain_error
 from tuner.device.listing import Device, remedy
-from tuner.device.opencl.executor import error_status
 from tuner.errors import DeviceError, Fault, Status, TunerError
 from tuner.kernels.core.target import Target
-from tuner.kernels.probes.features import claimed
-from tuner.process.child import death
+from tuner.process.start import death
 from tuner.runtime.wire import Failure, Frame, Reply
+
+# pyopencl's names for the properties that `describe_device` in runner/devices.c sends, in its order.
+_TEXTS = ("name", "version", "vendor", "driver_version", "extensions")
+_NUMBERS = (
+    "compute_capability_major_nv type max_compute_units max_work_group_size local_mem_size global_mem_size "
+    "max_mem_alloc_size image_support image2d_max_width image2d_max_height native_vector_width_float"
+)
 
 
 def listed_devices(reply: Frame, remote: Remote) -> list[Device]:
@@ -28,26 +33,10 @@ def listed_devices(reply: Frame, remote: Remote) -> list[Device]:
 
 
 def _target(reply: Frame) -> Target:
-    platform, name, vendor, driver, extensions = (reply.take_text() for _ in range(5))
-    nvidia_major, kind, units, group, local, memory, buffer, images, *size, vector = reply.take("I10Q")
-    kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
-    return Target(
-        name=name,
-        vendor=vendor,
-        driver=driver,
-        platform=platform,
-        kind=kinds.get(kind & ~cl.device_type.DEFAULT, "other"),
-        compute_units=units,
-        max_work_group_size=group,
-        max_work_item_sizes=reply.take(f"{reply.take('I')[0]}Q"),
-        local_memory_bytes=local,
-        global_memory_bytes=memory,
-        max_buffer_bytes=buffer,
-        vector_width=vector,
-        half_math="cl_khr_fp16" in extensions.split(),
-        max_image_size=tuple(size) if images else (0, 0),
-        features=claimed(extensions.split(), nvidia_major),
-    )
+    platform, texts = SimpleNamespace(name=reply.take_text()), {name: reply.take_text() for name in _TEXTS}
+    numbers = dict(zip(_NUMBERS.split(), reply.take("I10Q"), strict=True))
+    sizes = reply.take(f"{reply.take('I')[0]}Q")
+    return describe(SimpleNamespace(platform=platform, max_work_item_sizes=sizes, **texts, **numbers))
 
 
 def raise_failure(reply: Frame, remote: Remote, late: TunerError) -> NoReturn:
@@ -58,9 +47,9 @@ def raise_failure(reply: Frame, remote: Remote, late: TunerError) -> NoReturn:
         raise death(reply.take("I")[0], reply.take_text(), " ".join(reply.take_text().split()))
     (failure, code), message = reply.take("Ii"), reply.take_text()
     if failure == Failure.OPENCL_ERROR:
-        codes: Any = cl.status_code  # its stubs take `to_string` for one of the codes
-        routine, name = message.partition(" ")[0], codes.to_string(code, "<unknown error %d>")
-        raise Fault(error_status(code, routine), f"{routine} failed: {name}")
+        routine = message.partition(" ")[0]
+        name, status = explain_error(code, routine)
+        raise Fault(status, f"{routine} failed: {name}")
     if failure == Failure.BUILD_ERROR:
         raise Fault(Status.BUILD_ERROR, message)
     if failure == Failure.OUT_OF_MEMORY:

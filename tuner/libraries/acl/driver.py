@@ -2,9 +2,6 @@
 
 import os
 import re
-import signal
-import subprocess
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +10,7 @@ from tuner.device.cache import ProgramCache
 from tuner.device.opencl.platforms import opencl_library
 from tuner.errors import Fault, Status
 from tuner.kernels.core.plan import Program
-from tuner.process.child import death
+from tuner.process.start import Process
 
 _NO_MEMORY = re.compile(r"(-4|-6|-61) |.*bad_alloc")  # OpenCL's codes, and C++'s exception
 
@@ -30,17 +27,8 @@ class Driver:
     """It stays in the caller's process group, so it dies with that at a deadline."""
 
     def __init__(self, command: Sequence[str], folder: Path, cache: ProgramCache) -> None:
-        self._cache, self._log = cache, tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._process = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=with_our_opencl(folder),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-        )
-        assert self._process.stdin and self._process.stdout
-        self._input, self._output = self._process.stdin, self._process.stdout
+        self._process = Process(command, with_our_opencl(folder), folder=folder, own_session=False)
+        self._cache, self._input, self._output = cache, self._process.input, self._process.output
         self.greeting = self._reply(Status.CRASH)
 
     def ask(self, *words: object, failure: Status = Status.LAUNCH_REFUSED) -> str:
@@ -70,10 +58,7 @@ class Driver:
                 # ACL starts its messages with the function, the file and the line.
                 message = re.sub(r"^(0 )?((ERROR )?in \S+ \S+:\d+: )?", "", rest)[:1000]
                 raise Fault(Status.NOT_APPLICABLE if kind == "refused" else status, f"ACL: {message}")
-        code = self._process.wait()
-        self._log.seek(max(0, self._log.seek(0, 2) - 300))
-        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        raise death(code == -9, str(cause), " ".join(self._log.read().decode(errors="replace").split()))
+        raise self._process.death()
 
 
 def _key(text: str) -> Program:

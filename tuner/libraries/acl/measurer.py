@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,6 @@ import numpy as np
 from tuner.device.cache import ProgramCache
 from tuner.device.children.child import SCRATCH, LocalChild
 from tuner.device.listing import Device
-from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import START_DEADLINE, Measurer
 from tuner.device.measure.stopwatch import Burst, Timed
@@ -109,11 +107,6 @@ class LibraryMeasurer(Measurer):
         flat = output.reshape(-1)
         return self._answers.errors(None, *self._answers.differences(lambda one: one.view(flat[one.first :])))
 
-    def _warm(self, step: Burst) -> None:
-        spent_us = 0.0
-        while spent_us < 1e6 * timing.WARM_UP_S:
-            spent_us += self._time([step])[0].clock_us
-
     def _time(self, steps: Sequence[Burst]) -> list[Timed]:
         """By the clock alone: ACL's runs are not queued behind a busy kernel."""
         replies = (
@@ -121,10 +114,8 @@ class LibraryMeasurer(Measurer):
         )
         return [Timed(*map(float, reply.split())) for reply in replies]
 
-    def _profile(self, plan: int) -> dict[str, float]:
+    def _profile(self, plan: int) -> Iterator[tuple[str, float]]:
         """Each kernel's ID follows its stage. The exports read the IDs from here."""
         words = self._driver.ask("profile", plan).split()
-        times_us: dict[str, float] = Counter()  # type: ignore[assignment]
         for kernel, time_us in zip(words[::2], words[1::2], strict=True):
-            times_us[f"{stage_of(kernel)}.{kernel}"] += float(time_us)
-        return dict(times_us)
+            yield f"{stage_of(kernel)}.{kernel}", float(time_us)

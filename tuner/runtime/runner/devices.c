@@ -1,7 +1,8 @@
 /* ---- Devices, their clocks, and programs */
 
 static status describe_device(device *d, ocl_platform platform, uint32_t index, frame *reply, tuner_rt_error *error) {
-    static const uint32_t texts[] = {OCL_DEVICE_VENDOR, OCL_DRIVER_VERSION, OCL_DEVICE_EXTENSIONS};
+    static const uint32_t texts[] = {OCL_DEVICE_NAME, OCL_DEVICE_VERSION, OCL_DEVICE_VENDOR, OCL_DRIVER_VERSION,
+                                     OCL_DEVICE_EXTENSIONS};
     static const uint32_t numbers[] = {
         OCL_DEVICE_TYPE,           OCL_DEVICE_MAX_COMPUTE_UNITS, OCL_DEVICE_MAX_WORK_GROUP_SIZE,
         OCL_DEVICE_LOCAL_MEM_SIZE, OCL_DEVICE_GLOBAL_MEM_SIZE,   OCL_DEVICE_MAX_MEM_ALLOC_SIZE,
@@ -12,8 +13,6 @@ static status describe_device(device *d, ocl_platform platform, uint32_t index, 
     uint32_t nvidia_major = 0;
     TRY(info_text(d, platform, OCL_PLATFORM_NAME, text, sizeof text, error));
     put_u32(reply, index);
-    put_text(reply, text);
-    TRY(device_name(d, text, sizeof text, error));
     put_text(reply, text);
     for (size_t i = 0; i < COUNT(texts); i++) {
         TRY(info_text(d, NULL, texts[i], text, sizeof text, error));

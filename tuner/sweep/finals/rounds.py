@@ -1,6 +1,7 @@
 """A layer's finalists are checked on every element, with inputs that no trial has seen, and timed in turn."""
 
 import secrets
+import statistics
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,6 @@ from time import sleep
 
 from tuner.db.records import Finalist, Trial
 from tuner.device.measure.measurer import Measurer
-from tuner.device.measure.timing import drift
 from tuner.errors import Fault
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan
@@ -115,12 +115,13 @@ def impossible_rate(trial: Trial, outcome: Outcome, target: Target) -> str | Non
 
 
 def _slowdown(trials: Sequence[Trial], outcomes: Sequence[Outcome]) -> float:
-    pairs = [
-        (trial.outcome.time_us, outcome.time_us)
+    """Returns how much slower they are than when they were screened: 0.1 is a tenth."""
+    ratios = [
+        outcome.time_us / trial.outcome.time_us
         for trial, outcome in zip(trials, outcomes, strict=True)
         if trial.outcome.time_us
         and outcome.time_us
         and not trial.cropped
         and outcome.time_us > SHORT_US  # a shorter run says more about the host than about the device
     ]
-    return drift([pair[0] for pair in pairs], [pair[1] for pair in pairs]) if pairs else 0.0
+    return statistics.median(ratios) - 1 if ratios else 0.0

@@ -114,10 +114,8 @@ class Schedule:
             guessed_s, began = _guess_s(search, trials), time.monotonic()
             checked = {uuid: one.outcome for uuid, one in search.finalists.items() if one.outcome.ran}
             finalists = self._unless_slowed(search, self._finals.hold(trials, checked, until))
-            self._guessed_s, self._taken_s = (
-                self._guessed_s + guessed_s,
-                self._taken_s + time.monotonic() - began,
-            )
+            self._guessed_s += guessed_s
+            self._taken_s += time.monotonic() - began
             self._store.set_finalists(self._target, search.layer, [*finalists, *search.not_loaded])
             for name in {one.trial.method for one in search.not_loaded}:
                 warnings.warn(f"{name} keeps its earlier times, since its file was not named", stacklevel=1)
