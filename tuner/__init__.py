@@ -14,6 +14,8 @@ if any(Path(__file__).with_name(link).is_file() for link in ("db", "kernels", "r
         "`git checkout -- tuner/db tuner/kernels tuner/reports`. On Windows, turn on Developer Mode first."
     )
 
+import_module("tuner.libraries")  # they enter themselves in the registry that the packages below them read
+
 if TYPE_CHECKING:
     from tuner.device.convolution import Convolution as Convolution
     from tuner.errors import DeviceError as DeviceError

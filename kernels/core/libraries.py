@@ -1,20 +1,33 @@
-"""Finds the folders of tuner/libraries/, whose opening says what each must hold."""
+"""What another's library offers in the place of our kernels. Each one enters itself in `LIBRARIES`."""
 
-from functools import cache
-from importlib import import_module
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from tuner.kernels.core.layer import one_of
-
-_PACKAGE = Path(__file__).parents[2]  # not resolved, so that it stays on this side of the link in tuner/
-
-
-@cache
-def library_names() -> tuple[str, ...]:
-    return tuple(sorted(path.parent.name for path in _PACKAGE.glob("libraries/*/methods.py")))
+if TYPE_CHECKING:  # every program imports this module, so it loads nothing
+    from tuner.kernels.core.method import Method
 
 
-def library_module(library: str, name: str) -> ModuleType:
-    """A database or a table may name the library, so only the package's own folders are taken."""
-    return import_module(f"tuner.libraries.{one_of('library', library, library_names())}.{name}")
+class Library:
+    """A subclass imports each part when it is first asked for. The base stands for having no library."""
+
+    measurer = ""  # the `module:class` that measures its plans in a child process
+
+    def methods(self) -> "dict[str, Method]":
+        """Returns them by name, with the library's own choice first. A plan is a request to the library."""
+        return {}
+
+    def attach(self, device: Any, path: Path | None) -> Any:
+        """Returns the device as "NAME with LIBRARY VERSION". Raises Fault if the library cannot open it."""
+        return device
+
+    def formats(self) -> Mapping[str, Callable[[Any], str]]:
+        """Returns, for each file that the library reads, a function from a device's results to its text."""
+        return {}
+
+    def summary(self, results: Any) -> Iterable[str]:
+        """Returns what a report says of the library's own choices."""
+        return ()
+
+
+LIBRARIES: dict[str, Library] = {}

@@ -4,7 +4,7 @@ from tuner.errors import NotApplicable
 from tuner.kernels.choosing.conditions import OwnMethods
 from tuner.kernels.choosing.decision import features, leaf_at
 from tuner.kernels.core.layer import Layer, one_of
-from tuner.kernels.core.libraries import library_module
+from tuner.kernels.core.libraries import LIBRARIES, Library
 from tuner.kernels.core.method import Method
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import direct, fft, gemm, implicit_gemm, winograd
@@ -20,9 +20,14 @@ def register(method: Method) -> None:
     _OWN[method.name] = method
 
 
+def find_library(name: str) -> Library:
+    """A database or a table may name a library that this release lacks."""
+    return LIBRARIES[one_of("library", name, tuple(LIBRARIES))] if name else Library()
+
+
 def loaded_methods(library: str = "") -> dict[str, Method]:
     """Those that plans can be made for: ours and then the user's, or else a library's."""
-    return library_module(library, "methods").METHODS if library else METHODS | _OWN
+    return find_library(library).methods() if library else METHODS | _OWN
 
 
 def loaded_names(library: str = "") -> tuple[str, ...]:

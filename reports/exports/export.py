@@ -10,7 +10,7 @@ from tuner.db.devices import IMPORTED_SET, device_label, one_device
 from tuner.db.store import Store
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer, one_of
-from tuner.kernels.core.libraries import library_module, library_names
+from tuner.kernels.core.libraries import LIBRARIES
 from tuner.kernels.methods.registry import loaded_names
 from tuner.reports.exports import code, t4
 from tuner.reports.exports.bundle import Check, write_bundle
@@ -25,7 +25,7 @@ FORMATS = ("json", "python", "c", "t4", "bundle", "optuna", "runner")
 
 def library_formats() -> dict[str, str]:
     """The library that reads each such format."""
-    return {name: one for one in library_names() for name in library_module(one, "exports").FORMATS}
+    return {name: one for one, library in LIBRARIES.items() for name in library.formats()}
 
 
 def export_for_library(db: str | os.PathLike[str], scope: Scope, format_: str) -> str:
@@ -37,7 +37,7 @@ def export_for_library(db: str | os.PathLike[str], scope: Scope, format_: str) -
             )
         name = device_label(one_device(swept, scope.device), store.targets())
         (results,) = _with_winners(store, replace(scope, device=name))
-    return str(library_module(library, "exports").FORMATS[format_](results))
+    return LIBRARIES[library].formats()[format_](results)
 
 
 def export_text(db: str | os.PathLike[str], scope: Scope, format_: str) -> str:

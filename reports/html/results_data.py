@@ -9,10 +9,10 @@ from tuner.db.records import Finalist
 from tuner.errors import Status
 from tuner.escape import terminal_text
 from tuner.kernels.core.layer import DTYPES, Layer
-from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import distinct
 from tuner.kernels.core.space import format_params
+from tuner.kernels.methods.registry import find_library
 from tuner.reports.analysis.bounds import summarise
 from tuner.reports.analysis.disagreement import disagreements
 from tuner.reports.analysis.names import first_name, names_of, without_repeats
@@ -38,7 +38,7 @@ def results_data(results: DeviceResults, searches: Sequence[Search]) -> dict[str
         for layer in distinct(network.layers):
             uses[layer].append((number, layer.count))
     dtypes = sorted({result.layer.dtype for result in results.by_layer})
-    summary = library_module(target.library, "exports").summary(results) if target.library else ()
+    summary = find_library(target.library).summary(results)
     return {
         "label": terminal_text(results.label),
         "driver": terminal_text(target.driver),

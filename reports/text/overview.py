@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.network import Network
-from tuner.kernels.methods.registry import METHOD_NAMES
+from tuner.kernels.methods.registry import METHOD_NAMES, find_library
 from tuner.reports.analysis.frames import network_frame, network_totals, spent_us
 from tuner.reports.analysis.names import Labeller
 from tuner.reports.text import doubts, rule_words, sections
@@ -99,7 +98,7 @@ def _next_steps(
     if retime:
         yield command("check", "--update"), "time the winners again"
     if any(result.winner for result in results.by_layer):
-        formats = library_module(target.library, "exports").FORMATS if target.library else ()
+        formats = find_library(target.library).formats()
         for name in formats:
             yield command("export", "--format", name, "-o", f"tuned.{name}"), "for the library to read"
         if not formats:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from tuner.errors import Status
 from tuner.kernels.choosing.conditions import joined
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.limits import Limits, format_size
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
+from tuner.kernels.methods.registry import find_library
 from tuner.kernels.probes.peak_rates import PeakRates, describe
 from tuner.paths import file_label
 from tuner.reports.analysis.bounds import summarise
@@ -77,8 +77,7 @@ def headline(results: DeviceResults) -> Iterator[str]:
         ties = sum(bool(result.tied) for result in won)
         shares = ", ".join(f"{method} {count}" for method, count in wins.most_common())
         yield f"Wins: {shares}." + f" On {counted(ties, 'layer')}, another method is tied." * bool(ties)
-    if target.library:
-        yield from library_module(target.library, "exports").summary(results)
+    yield from find_library(target.library).summary(results)
 
 
 def bounds_text(peak_rates: PeakRates, shares: Mapping[Layer, Share]) -> str:

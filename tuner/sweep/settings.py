@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tuner.errors import InputError
 from tuner.kernels.core.layer import one_of
-from tuner.kernels.core.libraries import library_names
+from tuner.kernels.core.libraries import LIBRARIES
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.method import Method
 from tuner.kernels.methods.registry import METHOD_NAMES, find_method, loaded_names
@@ -32,7 +32,7 @@ class Settings:
     own: tuple[Method, ...] = field(init=False)  # the user's among `methods`, to travel to a farm's processes
 
     def __post_init__(self) -> None:
-        library = self.library and one_of("library", self.library, library_names())
+        library = self.library and one_of("library", self.library, tuple(LIBRARIES))
         known = loaded_names(library)
         given = () if set(self.methods) == set(METHOD_NAMES) else self.methods
         named = [one_of("method", method, known) for method in given] or (known if library else METHOD_NAMES)

@@ -7,6 +7,7 @@ from tuner.device.address import Remote
 from tuner.device.cache import cache_folder
 from tuner.device.measure.measurer import Measurer
 from tuner.device.remote.child import RemoteChild
+from tuner.kernels.methods.registry import find_library
 from tuner.process.child import Child, S
 
 SCRATCH = "TUNER_CHILD_FOLDER"  # the variable that names a folder which lasts as long as the child
@@ -39,8 +40,7 @@ class LocalChild(OpenCLChild[Measurer]):
     service = "tuner.device.opencl.measurer:OpenCLMeasurer"
 
     def __init__(self, *folders: Path, library: str = "") -> None:
-        service = f"tuner.libraries.{library}.measurer:LibraryMeasurer" if library else self.service
-        super().__init__(service, *folders)
+        super().__init__(find_library(library).measurer or self.service, *folders)
 
 
 AnyChild = LocalChild | RemoteChild
@@ -48,6 +48,4 @@ AnyChild = LocalChild | RemoteChild
 
 def new_child(remote: Remote | None, *folders: Path, library: str = "") -> AnyChild:
     """A local one deletes `folders` if this process is killed."""
-    if remote is None:
-        return LocalChild(*folders, library=library)
-    return RemoteChild(remote)
+    return RemoteChild(remote) if remote else LocalChild(*folders, library=library)

@@ -13,9 +13,9 @@ from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import START_DEADLINE, Measurer
 from tuner.errors import DeviceError, Fault, NotApplicable, Status
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.plan import Plan
+from tuner.kernels.methods.registry import find_library
 from tuner.kernels.probes import families, features
 
 
@@ -58,7 +58,7 @@ def choose_with_library(text: str | None, library: str, path: Path | None) -> De
     failures = []
     for listed in candidates(list_devices(), text):
         try:
-            device: Device = library_module(library, "measurer").attach(listed, path)
+            device: Device = find_library(library).attach(listed, path)
             with LocalChild(library=library) as child:
                 child.call(START_DEADLINE, Measurer.open, device)
                 child.call(START_DEADLINE, Measurer.self_test)

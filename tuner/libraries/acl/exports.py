@@ -67,6 +67,3 @@ def summary(results: DeviceResults) -> Iterator[str]:
             f"its picks take {duration(ruled_us)} in all and the winners {duration(best_us)}, so the rule "
             f"costs {loss_text}. The defaults are CLConvolutionLayer with no files."
         )
-
-
-FORMATS = {"mlgo": mlgo_file, "acl-tuner": tuner_file}

@@ -33,14 +33,14 @@ def attach(device: Device, path: Path | None) -> Device:
     command = (str(built_driver(path)), target.platform, target.name, target.driver)
     device = replace(device, target=replace(target, library="acl"), command=command)
     with LocalChild(library="acl") as child:
-        gpu, images, about = child.call(START_DEADLINE, LibraryMeasurer.greeting, device).split(" ", 2)  # type: ignore[arg-type]
+        gpu, images, about = child.call(START_DEADLINE, AclMeasurer.greeting, device).split(" ", 2)  # type: ignore[arg-type]
     version = re.search(r"arm_compute_version=v?(\S+)", about)
     name = f"{target.name} with ACL {version[1] if version else 'of an unknown version'}"
     features = (TARGET + gpu, *[IMAGES] * int(images))
     return replace(device, target=replace(device.target, name=name, features=features))
 
 
-class LibraryMeasurer(Measurer):
+class AclMeasurer(Measurer):
     def __init__(self) -> None:
         super().__init__()
         self._folder = Path(os.environ[SCRATCH])
