@@ -48,5 +48,11 @@ def one_device(targets: Sequence[Target], text: str | None) -> Target:
     return found[0]
 
 
+def device_to_bundle(targets: Sequence[Target], text: str | None) -> Target:
+    if not (target := one_device(targets, text)).runs_ours:
+        raise InputError("imported times and a library's come with no kernels, so there is nothing to bundle")
+    return target
+
+
 def _listed(targets: Sequence[Target], among: Sequence[Target]) -> str:
     return ", ".join(repr(device_label(target, among)) for target in targets)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.db.devices import IMPORTED_SET, device_label, one_device
+from tuner.db.devices import IMPORTED_SET, device_label, device_to_bundle, one_device
 from tuner.db.store import Store
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer, one_of
@@ -65,10 +65,7 @@ def export_bundle(
 ) -> None:
     """The winners of the scope's sets, and the layers `wanted`. Predictions draw on every set."""
     with Store(db) as store:
-        if not one_device(store.targets(), scope.device).runs_ours:
-            raise InputError(
-                "imported times and a library's come with no kernels, so there is nothing to bundle"
-            )
+        device_to_bundle(store.targets(), scope.device)
         (everything,) = _with_winners(store, replace(scope, sets=()))
         (chosen,) = _with_winners(store, scope) if scope.sets else (everything,)
     table = _table(everything, scope)

@@ -62,9 +62,13 @@ class Lookups:
             choice = self._recall(layer) if layer in self._table.measured else self._predict(layer)
             if len(self._answers) >= _REMEMBERED:
                 self._answers.clear()
-            if not self._table.own or not self._target.runs_ours:  # else loading a file may change it
+            if self._is_settled:
                 self._answers[layer] = choice
         return choice
+
+    @property
+    def _is_settled(self) -> bool:
+        return not self._table.own  # else loading a file may change an answer
 
     @cached_property
     def _neighbours(self) -> Neighbours:
@@ -81,15 +85,13 @@ class Lookups:
     @cached_property
     def _stale(self) -> bool:
         """Whether predictions rest mostly on stale results, going by a few from across the table."""
-        if self._table.foreign or not self._target.runs_ours:
-            return self._table.foreign
+        if self._table.foreign:
+            return True
         sample = list(self._table.measured)[:: len(self._table.measured) // 3 + 1]
         return 2 * sum(self._recall(layer).stale for layer in sample) > len(sample)
 
     def _recall(self, layer: Layer) -> Choice:
         results = self._table.measured[layer]
-        if not self._target.runs_ours:
-            return results[0]
         # The first release let plans that keep values in half win under strict limits.
         choice = next((one for one in results if self._table.limits.admits(one.params)), None)
         if choice is None:
@@ -120,12 +122,12 @@ class Lookups:
             return replace(choice, expected_slowdown=None if self._table.foreign else tree.slowdown)
         guess = self._default(layer)
         neighbours = self._neighbours.nearest(layer, guess.method)
-        close = bool(neighbours) and neighbours[0][0] <= _CLOSE and self._target.runs_ours
+        close = bool(neighbours) and neighbours[0][0] <= _CLOSE
         return (close and self._first(layer, [guess.method], "predicted")) or guess
 
     def _default(self, layer: Layer) -> Choice:
-        ours = default_methods(layer, self._target) if self._target.runs_ours else []
-        asked = [name for name in self._table.methods if name in loaded_names() and self._target.runs_ours]
+        ours = default_methods(layer, self._target)
+        asked = [name for name in self._table.methods if name in loaded_names()]
         choice = (
             self._first(layer, ours, "default")
             or self._first(layer, self._last_resort, "predicted")
@@ -134,10 +136,6 @@ class Lookups:
         if choice := choice or self._without_file(layer):
             return choice
         methods, shape = ", ".join(self._table.methods) or "every method", layer.describe()
-        if not self._target.runs_ours:
-            raise NotApplicable(
-                "every method", "lookup", f"none was declared for, or timed on, a layer like {shape}"
-            )
         for name in self._table.methods:
             if name not in loaded_names():
                 advice = not_loaded(name, self._table.own.get(name, OwnMethod()).file)
@@ -180,7 +178,29 @@ class Lookups:
         return method in self._table.methods or not self._table.methods
 
     def _params(self, layer: Layer, method: str, *, warm_start: bool) -> Mapping[str, Any] | None:
-        if not self._target.runs_ours or method not in loaded_names():
-            return None if self._target.runs_ours else {}
+        if method not in loaded_names():
+            return None
         neighbours = self._neighbours.nearest(layer, method) if warm_start else []
         return usable_params(layer, method, neighbours, self._target, self._table.limits)
+
+
+class NameLookups(Lookups):
+    """Answers for imported times and a library's, which name methods but give no plan that we can make."""
+
+    _is_settled = True
+
+    @cached_property
+    def _stale(self) -> bool:
+        return self._table.foreign
+
+    def _recall(self, layer: Layer) -> Choice:
+        return self._table.measured[layer][0]
+
+    def _default(self, layer: Layer) -> Choice:
+        if choice := self._first(layer, self._last_resort, "predicted"):
+            return choice
+        reason = f"none was declared for, or timed on, a layer like {layer.describe()}"
+        raise NotApplicable("every method", "lookup", reason)
+
+    def _params(self, layer: Layer, method: str, *, warm_start: bool) -> Mapping[str, Any] | None:
+        return {}

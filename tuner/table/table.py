@@ -144,9 +144,12 @@ class Table:
 
     @cached_property
     def _lookups(self) -> "Lookups":
-        from tuner.table.lookup import Lookups  # and with it the methods, which loading a table does not need
+        from tuner.table.lookup import (  # and with it the methods, which loading a table does not need
+            Lookups,
+            NameLookups,
+        )
 
-        return Lookups(self)
+        return Lookups(self) if self.target.runs_ours else NameLookups(self)
 
 
 def shipped_table(target: Target) -> Table | None:

@@ -9,7 +9,7 @@ from tuner.cli.models.tables import untuned_table
 from tuner.cli.models.variants import Variant
 from tuner.compiler.lowering import by_shape
 from tuner.compiler.planning import final_steps
-from tuner.db.devices import one_device
+from tuner.db.devices import device_to_bundle
 from tuner.db.store import Store
 from tuner.device.discovery.self_test import absent, list_devices
 from tuner.device.listing import Device, candidates
@@ -65,11 +65,7 @@ def export_models(
 
 def _stored_table(db: str, device: str | None, limits: Limits) -> Table:
     with Store(db) as store:
-        if not (target := one_device(store.targets(), device)).runs_ours:
-            raise InputError(
-                "imported times and a library's come with no kernels, so there is nothing to bundle"
-            )
-        return Table.from_store(store, target, limits)
+        return Table.from_store(store, device_to_bundle(store.targets(), device), limits)
 
 
 def _like(table: Table, devices: Sequence[Device], remote: str | None) -> Device:
