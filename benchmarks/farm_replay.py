@@ -41,7 +41,7 @@ from tuner.device.discovery.self_test import choose_device
 from tuner.device.listing import Device
 from tuner.device.measure.measurer import Measurer
 from tuner.errors import Status
-from tuner.farm import runner, sweeper, worker
+from tuner.farm import sweep_process, sweeper, worker
 from tuner.farm.coordinator import Coordinator
 from tuner.farm.devices import Machine
 from tuner.kernels.core.layer import Layer
@@ -170,7 +170,7 @@ def run_worker(number: int, address: str, folder: str, device: Device, busy_s: A
             await started.finished()
 
     ReplayedProcesses.count_busy = count_busy
-    sweeper.DeviceProcesses, runner.Child = ReplayedProcesses, InThisProcess
+    sweeper.DeviceProcesses, sweep_process.Child = ReplayedProcesses, InThisProcess
     worker.on_a_worker = lambda _: [replace(device, unit=f"replay:{number}")]
     worker.machine_of = lambda: Machine(f"board {number}", frozenset({0}), 0.0)
     with dask.config.set(_QUIET):

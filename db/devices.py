@@ -20,7 +20,7 @@ def networks_of(target: Target, networks: Iterable[Network]) -> list[Network]:
 
 
 def device_label(target: Target, among: Sequence[Target] = ()) -> str:
-    """The device's name, with what sets it apart from the others."""
+    """Returns the device's name, with what sets it apart from the others."""
     if target.imported:
         return f"{target.name} (imported)"
     namesakes = [t for t in among if t.name == target.name and t.model != target.model and not t.imported]
@@ -28,7 +28,7 @@ def device_label(target: Target, among: Sequence[Target] = ()) -> str:
 
 
 def matching_devices(targets: Sequence[Target], text: str | None) -> list[Target]:
-    """Those whose label is `text`, or else contains it, in any case. All of them for None."""
+    """Returns the devices whose label is `text`, or else contains it, in any case. None matches all."""
     if text is None or not targets:
         return list(targets)
     labels = {target: device_label(target, targets).lower() for target in targets}

@@ -12,7 +12,7 @@ from tuner.kernels.core.layer import Layer
 
 
 class PastTrial(NamedTuple):
-    """A trial. There may be a million, so `params` stay as their JSON text."""
+    """There may be a million of these trials, so `params` stay as their JSON text."""
 
     status: str
     message: str
@@ -38,7 +38,7 @@ def searches(connection: sa.Connection, device_id: int | None) -> list[tuple[Lay
 
 
 def trial_rows(connection: sa.Connection, device_id: int | None) -> list[dict[str, Any]]:
-    """Oldest first, each with its `layer`. One that failed as a finalist has that failure's status."""
+    """Returns the trials, oldest first, with their `layer`. A failed finalist has that failure's status."""
     trials, finalists, layers = schema.trials.c, schema.finalists.c, layers_by_id(connection)
     finals = (
         sa.select(finalists.trial_id, finalists.status, finalists.message)

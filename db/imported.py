@@ -71,7 +71,7 @@ def _device(cell: str) -> Target:
 
 
 def _method(cell: str) -> str:
-    """One of our names however it is spelt, or a name of the user's that can also be an identifier in C."""
+    """Returns our method's name however it is spelt, or a user's name that can be an identifier in C."""
     with suppress(InputError):
         return one_of("method", cell, METHOD_NAMES)
     name = re.sub(r"[-_ ]+", "-", cell.lower())
@@ -88,7 +88,7 @@ def _time_us(cell: str) -> float:
 
 
 def _params(cell: str | None) -> Params:
-    """Exports write them exactly as they came. Only `name=value` pairs between spaces are taken apart."""
+    """Exports write parameters as they came. Only `name=value` pairs between spaces are taken apart."""
     pairs = re.findall(r"(\w+)=([^\s=]+)", cell or "")
     params = {
         name: int(value) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value) else value for name, value in pairs

@@ -24,7 +24,7 @@ _trials, _rounds, _finalists = schema.trials.c, schema.rounds.c, schema.finalist
 
 @dataclass(frozen=True)
 class Evidence:
-    """What one driver of one device has stored about a layer. The mappings are by method."""
+    """Holds what one driver of one device has stored about a layer. The mappings are by method."""
 
     layer: Layer
     target: Target
@@ -36,7 +36,7 @@ class Evidence:
     own: OwnMethods = field(default_factory=dict)  # the device's methods that are not ours
 
     def own_tried(self) -> Iterator[tuple[str, Layer, bool]]:
-        """Each such method that was tried on the layer, and whether it ran."""
+        """Yields each method that is not ours and was tried on the layer, and whether it ran."""
         results = [(one.trial.method, one.outcome) for one in self.finalists]
         results += [(method, trial.outcome) for method, trial in self.nearest_misses.items()]
         for method in dict(results):
@@ -45,7 +45,7 @@ class Evidence:
 
 
 def current_finalists(*conditions: sa.ColumnElement[bool]) -> "sa.Select[*tuple[Any, ...]]":
-    """Rows for `read_finalist`, from the last of each layer's rounds that meet the conditions."""
+    """Selects rows for `read_finalist`, from the last of each layer's rounds that meet the conditions."""
     last = sa.select(sa.func.max(_rounds.id)).where(*conditions).group_by(_rounds.device_id, _rounds.layer_id)
     return (
         sa.select(*FINALIST_COLUMNS)
@@ -61,7 +61,7 @@ def layers_by_id(connection: sa.Connection) -> dict[int, Layer]:
 
 
 def targets_by_id(connection: sa.Connection) -> dict[int, Target]:
-    """The most recently used last."""
+    """The most recently used target comes last."""
     devices = schema.devices.c
     rows = connection.execute(sa.select(devices.id, devices.target).order_by(devices.last_use, devices.id))
     known = {one.name for one in fields(Target)}  # another release may have stored more
@@ -119,7 +119,7 @@ def winners(connection: sa.Connection) -> list[tuple[Target, Layer, str, Params]
 
 
 def evidence(connection: sa.Connection, target: Target) -> list[Evidence]:
-    """For each layer, that of `target`'s driver, or else of the last other driver that finished a round."""
+    """Returns each layer's evidence under `target`'s driver, or else the last that finished a round."""
     layers = layers_by_id(connection)
     drivers = {key: other for key, other in targets_by_id(connection).items() if other.model == target.model}
     chosen: dict[Layer, Evidence] = {}

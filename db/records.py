@@ -36,7 +36,7 @@ class Trial:
     uuid: str = field(default_factory=lambda: str(uuid4()))
 
     def status(self, limits: Limits) -> Status:
-        """Of its screening, under these limits."""
+        """Judges the trial's screening under these limits."""
         return limits.judge(self.layer.dtype, self.outcome, self.workspace_bytes, self.params)
 
 
@@ -52,7 +52,7 @@ class Finalist:
 
 @dataclass(frozen=True)
 class Past:
-    """What a sweep goes on from, for one device and layer. Only `stale` holds anything stale."""
+    """Holds what a sweep goes on from, for one device and layer. Only `stale` holds anything stale."""
 
     trials: Mapping[str, list[Trial]]  # by method, oldest first
     finalists: list[Finalist]

@@ -11,7 +11,7 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
 
-Row = Mapping[Any, Any]
+StoredRow = Mapping[Any, Any]
 
 DEVICE_KEY = ("name", "vendor", "compute_units", "driver")
 
@@ -47,16 +47,16 @@ def finalist_values(finalist: Finalist) -> dict[str, Any]:
     return outcome_values(finalist.outcome) | {"host": finalist.host, "unit": finalist.unit}
 
 
-def read_trial(row: Row, layer: Layer) -> Trial:
+def read_trial(row: StoredRow, layer: Layer) -> Trial:
     return Trial(layer=layer, outcome=_read_outcome(row), **{name: row[name] for name in _TRIAL})
 
 
-def read_finalist(row: Row, layer: Layer) -> Finalist:
+def read_finalist(row: StoredRow, layer: Layer) -> Finalist:
     return Finalist(
         read_trial(row, layer), _read_outcome(row, "final_"), row["final_host"], row["final_unit"]
     )
 
 
-def _read_outcome(row: Row, prefix: str = "") -> Outcome:
+def _read_outcome(row: StoredRow, prefix: str = "") -> Outcome:
     values = {name: row[prefix + name] for name in _OUTCOME}
     return Outcome(status=Status(values.pop("status")), **values)

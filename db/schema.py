@@ -47,7 +47,7 @@ class Words(sa.TypeDecorator[str]):
 
 
 class Document(sa.TypeDecorator[Any]):
-    """JSON kept as text, so that key order and infinities survive in every database."""
+    """JSON is kept as text, so that key order and infinities survive in every database."""
 
     impl = sa.Text
     cache_ok = True

@@ -126,13 +126,13 @@ class Store(Closing):
             connection.execute(device.values(ceilings=dict(peak_rates)))
 
     def peak_rates(self, target: Target) -> dict[str, float]:
-        """Of this device under this very driver; empty if none are stored."""
+        """Returns the rates of this device under this very driver, or nothing if none are stored."""
         query = sa.select(schema.devices.c.ceilings).filter_by(**rows.device_key(target))
         with self._database.transaction() as connection:
             return connection.scalar(query) or {}
 
     def trials(self, target: Target, layer: Layer, method: str) -> list[Trial]:
-        """The current ones, oldest first."""
+        """Returns the trials that are not stale, oldest first."""
         return [trial for trial in self.every_trial(target, layer, method) if is_current(trial, target)]
 
     def every_trial(self, target: Target, layer: Layer, method: str) -> list[Trial]:
@@ -142,11 +142,11 @@ class Store(Closing):
             return [rows.read_trial(row, layer) for row in connection.execute(query).mappings()]
 
     def finalists(self, target: Target, layer: Layer) -> list[Finalist]:
-        """Those of the current round that are not stale."""
+        """Returns the finalists of the current round that are not stale."""
         return [finalist for finalist in self._round(target, layer) if is_current(finalist.trial, target)]
 
     def failed_finalists(self, target: Target, layer: Layer) -> dict[str, list[Outcome]]:
-        """By UUID, how trials failed as finalists since they last ran. Being inaccurate is no failure."""
+        """Returns, by UUID, how finalists failed since they last ran. Being inaccurate is no failure."""
         finalists = schema.finalists.c
         failures: dict[str, list[Outcome]] = {}
         with self._database.transaction() as connection:
@@ -188,17 +188,17 @@ class Store(Closing):
         return Past(trials, current, failures, stale)
 
     def winners(self) -> list[tuple[Target, Layer, str, Params]]:
-        """Each method's fastest passing finalist, for every device and layer. Stale ones are included."""
+        """Returns each method's fastest passing finalist for every device and layer, stale or not."""
         with self._database.transaction() as connection:
             return queries.winners(connection)
 
     def targets(self) -> list[Target]:
-        """Each device model that has results, under the driver that it was last swept with."""
+        """Returns each device model that has results, under the driver that it was last swept with."""
         with self._database.transaction() as connection:
             return queries.present_targets(connection)
 
     def drivers(self) -> list[Target]:
-        """Each device model under each driver that has results, the most recently used last."""
+        """Returns each device model under each driver that has results, the most recently used last."""
         with self._database.transaction() as connection:
             return queries.used_targets(connection)
 
@@ -207,12 +207,12 @@ class Store(Closing):
             return queries.networks(connection)
 
     def evidence(self, target: Target) -> list[queries.Evidence]:
-        """What is known of each layer on this device model, stale or not."""
+        """Returns what is known of each layer on this device model, stale or not."""
         with self._database.transaction() as connection:
             return queries.evidence(connection, target)
 
     def history(self, target: Target) -> list[tuple[Layer, str, list[PastTrial]]]:
-        """The trials of each layer and method under this very driver, stale or not, oldest first."""
+        """Returns the trials of each layer and method under this very driver, stale or not, oldest first."""
         with self._database.transaction() as connection:
             return searches(connection, _id_of(connection, schema.devices, rows.device_key(target)))
 
@@ -221,7 +221,7 @@ class Store(Closing):
             return trial_rows(connection, _id_of(connection, schema.devices, rows.device_key(target)))
 
     def rule(self, target: Target, fast_math: bool) -> Mapping[str, Any]:
-        """The trees last stored for this device model; empty if there are none."""
+        """Returns the trees last stored for this device model; empty if there are none."""
         query = (
             sa.select(schema.rules.c.trees)
             .filter_by(fast_math=fast_math)
@@ -273,7 +273,7 @@ class Store(Closing):
     def _owned(
         self, connection: sa.Connection, table: sa.Table, target: Target, layer: Layer
     ) -> sa.ColumnElement[bool]:
-        """The condition for a device's and layer's rows of `table`. It adds neither of them."""
+        """Returns the condition for a device's and layer's rows of `table`. It adds neither of them."""
         known = self._written_ids
         device_id = known.get(target) or _id_of(connection, schema.devices, rows.device_key(target))
         layer_id = known.get(layer) or _id_of(connection, schema.layers, rows.layer_values(layer))

@@ -16,7 +16,7 @@ _TRIAL_ID = sa.select(schema.trials.c.id).where(schema.trials.c.uuid == sa.bindp
 
 
 def put_network(database: Database, network: Network, layer_id: Callable[[Layer], int]) -> None:
-    """In place of any of the same name."""
+    """Stores the network in place of any of the same name."""
     with database.transaction(write=True) as connection:
         skipped = [asdict(one) for one in network.skipped]
         network_id = database.put(schema.networks, {"name": network.name}, skipped=skipped)

@@ -111,7 +111,7 @@ def sweep(
 
 
 def _ending_s(layers: int, budget_s: float) -> float:
-    """What follows the last trial. The import that fitting a rule needs shows how fast this machine is."""
+    """Guesses the time after the last trial. The import that a rule needs shows this machine's speed."""
     fitting_s = 0.0
     if layers >= MIN_TO_FIT and budget_s < math.inf:
         started = monotonic()
@@ -166,7 +166,7 @@ def tune(
     name: str | None = None,
     progress: bool = False,
 ) -> Table:
-    """What `tuner sweep` does; the options are its flags. Returns the (strongest) device's table.
+    """Does what `tuner sweep` does; the options are its flags. Returns the (strongest) device's table.
 
     `methods` may hold `KernelMethod` objects, and `sampler` may be any of Optuna's.
     Results go into `db`, else $TUNER_DB, else tuner.db. With a `name`, reports show the layers as a network.

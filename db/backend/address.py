@@ -26,7 +26,7 @@ def has_password(text: str) -> bool:
 
 
 def masked(text: str) -> str:
-    """One address, with stars for each password in it."""
+    """Returns one address, with stars for each password in it."""
 
     def stars(match: re.Match[str]) -> str:
         start, end = (at - match.start() for at in match.span(match.lastgroup or 0))

@@ -67,7 +67,7 @@ class Database(Closing):
 
     @contextmanager
     def transaction(self, *, write: bool = False, durable: bool = False) -> Iterator[sa.Connection]:
-        """A snapshot to read, or changes made all or not at all. One inside another joins it.
+        """Gives a snapshot to read, or makes changes all or not at all. One inside another joins it.
 
         Any commit outlives the process. A `durable` one waits for the disk, and outlives a power cut.
         """
@@ -91,11 +91,11 @@ class Database(Closing):
             self._has_turn = True
 
     def insert(self, table: sa.Table) -> Any:
-        """An INSERT that can take an ON CONFLICT clause."""
+        """Returns an INSERT that can take an ON CONFLICT clause."""
         return import_module(f"sqlalchemy.dialects.{self._connection.dialect.name}").insert(table)
 
     def put(self, table: sa.Table, key: dict[str, Any], **values: Any) -> int:
-        """The id of the row with this natural key, which is added if need be and given `values`."""
+        """Returns the id of the row with this natural key, which is added if need be and given `values`."""
         self.take_turn()
         self._connection.execute(self.insert(table).on_conflict_do_nothing(), key | values)
         if values:

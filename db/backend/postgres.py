@@ -25,7 +25,7 @@ def connect_options(url: sa.URL) -> dict[str, Any]:
 
 
 def opening(*, write: bool, durable: bool) -> str:
-    """A transaction's first statement. Settings last only as long as it does, which suits a pooler too."""
+    """Returns a transaction's first statement. Its settings end with it, which suits a pooler too."""
     if not write:
         return "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
     commit = "" if durable else "; SET LOCAL synchronous_commit = off"

@@ -20,7 +20,7 @@ _BATCH = 500  # trials in memory at once
 
 @dataclass
 class Added:
-    """What one source brought."""
+    """Counts what one source brought to a merge."""
 
     source: str
     trials: int = 0
@@ -31,7 +31,7 @@ class Added:
 
 
 def merge(db: str | os.PathLike[str], sources: Sequence[str | os.PathLike[str]], pick: Pick) -> list[Added]:
-    """All of the sources or, after an error, none. A source that is `db` itself is passed over."""
+    """Folds in all of the sources or, after an error, none. A source that is `db` itself is passed over."""
     home = locate(os.fspath(db), create=True).path
     others = [one for one in sources if home is None or locate(os.fspath(one)).path != home]
     for source in others:  # before `db` is made
@@ -158,7 +158,7 @@ class _Fold:
         for row in self._reading.execute(schema.own_methods.select()).mappings().all():
             self._writing.execute(insert, {**row, "device_id": self._device_ids[row["device_id"]]})
 
-    def _moved(self, row: rows.Row) -> dict[str, Any]:
+    def _moved(self, row: rows.StoredRow) -> dict[str, Any]:
         return {name: value for name, value in row.items() if name != "id"} | {
             "device_id": self._device_ids[row["device_id"]],
             "layer_id": self._layer_ids[row["layer_id"]],

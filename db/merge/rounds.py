@@ -25,7 +25,7 @@ class Round:
 
 
 class Rounds:
-    """Those of one device and layer in one database."""
+    """Reads and adds the rounds of one device and layer in one database."""
 
     def __init__(self, connection: sa.Connection, device_id: int, layer_id: int, layer: Layer) -> None:
         self._connection, self._layer = connection, layer
@@ -66,7 +66,7 @@ class Rounds:
 
 
 def reconcile(a: Round, b: Round, target: Target, pick: Pick) -> Round:
-    """The round with the better winner, whichever of the two is given first.
+    """Returns the round with the better winner, whichever of the two is given first.
 
     It takes from the other the methods that it lacks, and the failures: what was wrong once cannot win.
     """

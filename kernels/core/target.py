@@ -52,47 +52,47 @@ class Target:
 
     @property
     def model(self) -> tuple[str, str, int]:
-        """What stays the same when the driver is updated."""
+        """Returns what stays the same when the driver is updated."""
         return self.name, self.vendor, self.compute_units
 
     @property
     def identity(self) -> tuple[str, str, int, str]:
-        """What a result belongs to."""
+        """Returns what a result belongs to."""
         return *self.model, self.driver
 
     @property
     def imported(self) -> bool:
-        """Whether it stands for times that were measured elsewhere, with other kernels."""
+        """Returns whether it stands for times that were measured elsewhere, with other kernels."""
         return self.vendor == IMPORTED_VENDOR
 
     @property
     def runs_ours(self) -> bool:
-        """Whether its results are of plans that we can run ourselves."""
+        """Returns whether its results are of plans that we can run ourselves."""
         return not self.imported and not self.library
 
     @property
     def is_mesa(self) -> bool:
-        """Whether its compiler is Mesa's, which does not optimise with LLVM as the vendors' do."""
+        """Returns whether its compiler is Mesa's, which does not optimise with LLVM as the vendors' do."""
         return self.platform.lower() == "rusticl"
 
     @property
     def untried(self) -> bool:
-        """Whether its driver is of a kind that the project's everyday tests do not run on."""
+        """Returns whether its driver is of a kind that the project's everyday tests do not run on."""
         return self.is_mesa or (self.kind == "gpu" and self.family != "nvidia")
 
     @property
     def fast_local_memory(self) -> bool:
-        """Whether tiles in local memory are the better first guess. The search tries both ways."""
+        """Returns whether tiles in local memory are the better first guess. The search tries both ways."""
         return self.family in ("nvidia", "amd", "intel", "apple")
 
     @property
     def mobile(self) -> bool:
-        """Whether to treat it as the GPU of a phone or a board, as we do any GPU that we do not know."""
+        """Returns whether to treat it as the GPU of a phone or a board, as we do any that we do not know."""
         return self.kind == "gpu" and not self.fast_local_memory
 
     @property
     def float_lanes(self) -> int:
-        """The most float32 multiply-adds that a compute unit of this family does in a cycle."""
+        """Returns the most float32 multiply-adds that a compute unit of this family does in a cycle."""
         known = {"cpu": 2 * max(self.vector_width, 8), "nvidia": 128, "amd": 256, "intel": 16}
         return known.get(self.family, 128 if "mali" in self.family else 1024)
 
@@ -108,7 +108,7 @@ class Target:
 
 
 def mali_model(name: str) -> str | None:
-    """The whole model number in a device name: `G710` for `Mali-G710 r0p0`, never `G71`."""
+    """Returns the whole model number in a device name: `G710` for `Mali-G710 r0p0`, never `G71`."""
     match = re.search(r"MALI[- ]?([GT]\d+(?:AE)?|LODX)(?![A-Z0-9])", name.upper())
     return match[1] if match else None
 

@@ -26,7 +26,7 @@ def find_library(name: str) -> Library:
 
 
 def loaded_methods(library: str = "") -> dict[str, Method]:
-    """Those that plans can be made for: ours and then the user's, or else a library's."""
+    """Returns the methods that plans can be made for: ours and then the user's, or else a library's."""
     return find_library(library).methods() if library else METHODS | _OWN
 
 
@@ -44,7 +44,7 @@ def find_method(name: str, library: str = "") -> Method:
 
 
 def not_loaded(name: str, file: str) -> str:
-    """What to tell a user who asks to run a stored result of their own method, without naming its file."""
+    """Returns advice for a user who asks to run a result of their own method without naming its file."""
     if not file:
         return f"the method {name} is yours, and is not loaded: make its KernelMethod first"
     return (
@@ -75,12 +75,12 @@ def applies(layer: Layer, method: str, library: str = "") -> bool:
 
 
 def may_choose(layer: Layer, method: str, own: OwnMethods) -> bool:
-    """For a layer that was not measured. A method that is not ours needs evidence that it takes it."""
+    """Says if an unmeasured layer may get the method. One that is not ours needs evidence for that."""
     return own[method].takes(layer) if method in own else method in METHODS and applies(layer, method)
 
 
 def default_methods(layer: Layer, target: Target) -> list[str]:
-    """The methods that apply, by a guess of which is fastest untuned. A library's own choice leads."""
+    """Returns the methods that apply, the likely fastest first. A library's own choice leads."""
     if library := target.library:
         return [name for name in loaded_names(library) if applies(layer, name, library)]
     order = leaf_at(default_tree(target, layer.dtype), features(layer)).methods

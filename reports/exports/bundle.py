@@ -15,7 +15,7 @@ from tuner.kernels.core.watchdog import at_speed
 from tuner.kernels.methods.plans import make_plan
 from tuner.reports.output import json_text, write_files
 from tuner.reports.wording import counted
-from tuner.runtime.bundle import VERSION, Entry, bundle_bytes
+from tuner.runtime.bundle import VERSION, BundledLayer, bundle_bytes
 from tuner.runtime.models import BundledModel
 from tuner.runtime.sources import runtime_files
 from tuner.table.choice import Choice
@@ -25,10 +25,12 @@ from tuner.table.table import Table
 PLANS, MANIFEST = "plans.bin", "manifest.json"
 
 # Gives checked choices for those of the layers that it can run on the table's device.
-Check = Callable[[Table, Sequence[Layer]], Mapping[Layer, Choice]]
+CheckChoices = Callable[[Table, Sequence[Layer]], Mapping[Layer, Choice]]
 
 
-def write_bundle(table: Table, layers: Iterable[Layer], folder: Path, check: Check | None = None) -> None:
+def write_bundle(
+    table: Table, layers: Iterable[Layer], folder: Path, check: CheckChoices | None = None
+) -> None:
     """Equal layers become one entry, with all their names. An unmeasured one gets a predicted plan."""
     check_folder(folder)
     names: dict[Layer, list[str]] = {}
@@ -61,7 +63,11 @@ def check_folder(folder: Path) -> None:
 
 
 def _write(
-    folder: Path, target: Target, limits: Limits, entries: Collection[Entry], models: Sequence[BundledModel]
+    folder: Path,
+    target: Target,
+    limits: Limits,
+    entries: Collection[BundledLayer],
+    models: Sequence[BundledModel],
 ) -> None:
     manifest = {
         "format": "tuner-bundle",
@@ -75,7 +81,7 @@ def _write(
     write_files(folder, [*runtime_files(), (MANIFEST, json_text(manifest)), (PLANS, plans)])
 
 
-def _warn(entries: Collection[Entry], target: Target) -> None:
+def _warn(entries: Collection[BundledLayer], target: Target) -> None:
     if guessed := sum(entry.source != "measured" for entry in entries):
         checked = ", though checked on the device" * all(entry.checked for entry in entries)
         warnings.warn(
@@ -89,7 +95,7 @@ def _warn(entries: Collection[Entry], target: Target) -> None:
         )
 
 
-def _entry(layer: Layer, names: Iterable[str], choice: Choice, target: Target) -> Entry:
+def _entry(layer: Layer, names: Iterable[str], choice: Choice, target: Target) -> BundledLayer:
     plan = make_plan(layer, choice.method, choice.params, target)
     if plan.workspace_bytes > target.max_buffer_bytes:
         needs, most = format_size(plan.workspace_bytes), format_size(target.max_buffer_bytes)
@@ -97,7 +103,7 @@ def _entry(layer: Layer, names: Iterable[str], choice: Choice, target: Target) -
             f"{layer.label} needs {needs} of workspace, which a bundle keeps in one buffer; "
             f"the device allows {most}. Give that as --max-workspace"
         )
-    return Entry(
+    return BundledLayer(
         layer=layer,
         names=tuple(filter(None, dict.fromkeys(names))),
         method=choice.method,
@@ -108,7 +114,7 @@ def _entry(layer: Layer, names: Iterable[str], choice: Choice, target: Target) -
     )
 
 
-def _listed(entry: Entry) -> dict[str, Any]:
+def _listed(entry: BundledLayer) -> dict[str, Any]:
     facts = {name: getattr(entry, name) for name in ("names", "method", "source", "checked", "time_us")}
     return facts | {"layer": entry.layer.to_columns(), "workspace_bytes": entry.plan.workspace_bytes}
 

@@ -13,7 +13,7 @@ from tuner.kernels.core.layer import Layer, one_of
 from tuner.kernels.core.libraries import LIBRARIES
 from tuner.kernels.methods.registry import loaded_names
 from tuner.reports.exports import code, t4
-from tuner.reports.exports.bundle import Check, write_bundle
+from tuner.reports.exports.bundle import CheckChoices, write_bundle
 from tuner.reports.output import write_files
 from tuner.reports.wording import counted
 from tuner.results.devices import DeviceResults, Scope, gather
@@ -61,7 +61,7 @@ def export_bundle(
     scope: Scope,
     wanted: Sequence[Layer],
     folder: Path,
-    check: Check | None = None,
+    check: CheckChoices | None = None,
 ) -> None:
     """The winners of the scope's sets, and the layers `wanted`. Predictions draw on every set."""
     with Store(db) as store:

@@ -81,13 +81,13 @@ def test_stopping_rules():
     assert not timing.screened_enough([10.0, 14.0, 9.0], 0, best_us=10)
     assert timing.screened_enough([10.0, 10.1, 10.0], 0, best_us=10)
     steady, noisy = (
-        timing.Samples([10.0, 10.05, 30.0, 10.1] * 2),
-        timing.Samples([10.0, 12.0, 14.0, 30.0] * 2),
+        timing.TimeSamples([10.0, 10.05, 30.0, 10.1] * 2),
+        timing.TimeSamples([10.0, 12.0, 14.0, 30.0] * 2),
     )
-    assert not timing.rounds_enough([timing.Samples(steady.clock_us[:4])], 0, 1)
+    assert not timing.rounds_enough([timing.TimeSamples(steady.clock_us[:4])], 0, 1)
     assert not timing.rounds_enough([steady, noisy], 0, 1)
     assert timing.rounds_enough([steady], 0, 1)
     assert timing.rounds_enough([steady, noisy], 2, 1)
-    behind, disturbed = timing.Samples([20.0] * 3), timing.Samples([20.0, 50.0, 90.0])
+    behind, disturbed = timing.TimeSamples([20.0] * 3), timing.TimeSamples([20.0, 50.0, 90.0])
     assert timing.still_close([steady, behind, disturbed]) == [True, False, True]
     assert timing.runs_per_sample(0.1, 4, 2000) * 4 == timing.MAX_LAUNCHES

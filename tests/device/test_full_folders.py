@@ -12,7 +12,7 @@ import pytest
 
 from tests.commands import TINY, tuner
 from tuner import cli
-from tuner.device.address import Remote
+from tuner.device.address import RemoteMachine
 from tuner.device.cache import ProgramCache
 from tuner.device.listing import remedy
 from tuner.kernels.core.plan import Program
@@ -74,7 +74,7 @@ def test_pocls_cache_is_named_only_for_pocl_on_this_machine(tmp_path, monkeypatc
     monkeypatch.setattr(tempfile, "TemporaryFile", temporary_file)
     assert remedy(pocl, "linking failed").startswith(f"PoCL's cache {tmp_path}/pocl is full")
     assert "Install" in remedy(Target(kind="cpu"))
-    assert "Install" in remedy(pocl, remote=Remote.named("ssh://board", None))
+    assert "Install" in remedy(pocl, remote=RemoteMachine.named("ssh://board", None))
     monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path))
     assert remedy().startswith(f"PoCL's cache {tmp_path} is full")
 

@@ -20,7 +20,7 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
 from tuner.libraries.acl.kernels import kernels_of
-from tuner.libraries.acl.methods import Request
+from tuner.libraries.acl.methods import FunctionRequest
 
 pytestmark = [pytest.mark.acl, pytest.mark.slow]
 PATH = os.environ.get("TUNER_LIBRARY_PATH")
@@ -119,7 +119,7 @@ def test_with_the_exported_file_acl_runs_the_very_kernels_that_won(swept, proces
     ]
     for one in (one for one in best if one.trial.method in ("gemm", "winograd")):
         plan = plan_of(processes, one.trial.layer, one.trial.method, form="default")
-        program = Request.of(plan.programs[0])._replace(mlgo=mlgo).program
+        program = FunctionRequest.of(plan.programs[0])._replace(mlgo=mlgo).program
         plan = replace(plan, run=tuple(replace(launch, program=program) for launch in plan.run))
         found = screened(processes, one.trial.layer, plan)
         assert (found.status, kernels_of(found)) == (Status.OK, kernels_of(one.outcome))

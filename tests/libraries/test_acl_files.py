@@ -20,7 +20,7 @@ from tuner.kernels.methods.registry import default_methods
 from tuner.kernels.methods.spaces import make_space
 from tuner.libraries.acl.install import built_driver
 from tuner.libraries.acl.kernels import gemm_of
-from tuner.libraries.acl.methods import Request
+from tuner.libraries.acl.methods import FunctionRequest
 from tuner.libraries.acl.mlgo import BLOCKS, GemmConfig, GemmShape, mlgo_text
 
 MALI = Target(name="Mali-G77 with ACL 24.11", library="acl", features=("acl-target-g77", "acl-images"))
@@ -97,10 +97,10 @@ def test_every_configuration_is_one_that_a_file_can_hold():
     rng, space = random.Random(0), make_space(LAYER, "winograd", MALI)
     assert default_methods(LAYER, MALI) == ["default", "gemm", "winograd", "direct", "fft"]
     assert default_methods(replace(LAYER, dilation=2), MALI) == ["default", "gemm"]
-    assert Request.of(make_plan(LAYER, "winograd", space.default, MALI).programs[0]).mlgo == ""
+    assert FunctionRequest.of(make_plan(LAYER, "winograd", space.default, MALI).programs[0]).mlgo == ""
     for params in (space.draw(rng, {"form": kind}) for kind in BLOCKS for _ in range(20)):
         (program,) = make_plan(LAYER, "winograd", params, MALI).programs
-        kind, blocks = ask(Request.of(program).mlgo, "f32", GemmShape(196, 64, 64, 36))
+        kind, blocks = ask(FunctionRequest.of(program).mlgo, "f32", GemmShape(196, 64, 64, 36))
         assert {"form": kind, **dict(zip(BLOCKS[kind], blocks, strict=True))}.items() <= params.items()
         assert make_plan(LAYER, "winograd", {**params, "gemm_x": 2, "gemm_y": 1}, MALI).programs == [program]
 

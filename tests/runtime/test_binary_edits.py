@@ -11,7 +11,7 @@ from tuner import Layer
 from tuner.device.opencl.executor import Executor
 from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
 from tuner.kernels.core.tensor import LayerTensors
-from tuner.runtime.bundle import Entry
+from tuner.runtime.bundle import BundledLayer
 
 pytestmark = pytest.mark.slow
 LAYER = Layer(1, 24, 1, 1, 1)
@@ -51,7 +51,7 @@ def test_the_executor_edits_it_and_caches_the_result_apart(executor):
 
 
 def test_the_c_runtime_does_the_same_from_a_bundle_that_older_ones_refuse(harness, tmp_path):
-    lay_out(tmp_path, [Entry(layer=LAYER, method="direct", plan=plan_of(SPELLING))])
+    lay_out(tmp_path, [BundledLayer(layer=LAYER, method="direct", plan=plan_of(SPELLING))])
     for builds in (1, 0):
         assert len(harness("run", tmp_path, TUNER_CACHE=str(tmp_path / "cache"))) == builds
         assert spelled(np.fromfile(tmp_path / "0.output", np.float32)) == "was-edited was-edited ok"

@@ -16,7 +16,7 @@ from tuner.kernels.core.plan import Program
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
-from tuner.runtime.bundle import Entry, bundle_bytes
+from tuner.runtime.bundle import BundledLayer, bundle_bytes
 from tuner.runtime.encoding import plan_bytes, program_bytes, text, u32, u64
 from tuner.runtime.wire import Frame, LinkError, Reply, Request, frame_bytes, read_frame
 
@@ -40,7 +40,9 @@ def test_a_seeded_fuzz_of_both_parsers_finds_nothing(tmp_path):
         (Layer(4, 4, 2, 2, 3, dtype="qasymm8"), "gemm"),
         (replace(layer, dtype="f16"), "direct"),
     ]
-    entries = [Entry(layer=one, names=("a", "b"), method=m, plan=bare_plan(one, m)) for one, m in cases]
+    entries = [
+        BundledLayer(layer=one, names=("a", "b"), method=m, plan=bare_plan(one, m)) for one, m in cases
+    ]
     (tmp_path / "plans.bin").write_bytes(bundle_bytes(Target(), entries))
     (tmp_path / "models.bin").write_bytes(bundle_bytes(Target(), [], [toy_model(2), toy_model(3)]))
     plans = [bare_plan(layer, method) for method in ("winograd", "gemm")]

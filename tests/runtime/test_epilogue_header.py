@@ -9,7 +9,7 @@ from tuner.kernels.core.source import HEADER_WORDS
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
-from tuner.runtime.bundle import Entry, bundle_bytes
+from tuner.runtime.bundle import BundledLayer, bundle_bytes
 
 READER = """
 #include "tuner_runtime.c"
@@ -41,7 +41,7 @@ def test_a_bundle_whose_epilogue_has_no_room_for_its_layer_is_refused(tmp_path):
     cases = {"sound": (layer, plan)} | {f"{size}-bytes": (layer, resized(size)) for size in sizes}
     cases |= {f"{count}-channels": (replace(layer, out_channels=count), plan) for count in (11, 99)}
     for name, (its_layer, its_plan) in cases.items():
-        entry = Entry(layer=its_layer, method="direct", plan=its_plan)
+        entry = BundledLayer(layer=its_layer, method="direct", plan=its_plan)
         (tmp_path / name).write_bytes(bundle_bytes(target, [entry]))
     (tmp_path / "reader.c").write_text(READER)
     reader = compiled(tmp_path / "reader.c", tmp_path / "reader", *SANITIZED)

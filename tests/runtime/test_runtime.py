@@ -24,7 +24,7 @@ from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.reference.convolution import convolve
 from tuner.kernels.reference.random_operands import RandomOperands
 from tuner.runtime import bundle, models, wire
-from tuner.runtime.bundle import Entry, bundle_bytes
+from tuner.runtime.bundle import BundledLayer, bundle_bytes
 from tuner.runtime.sources import FOLDER, runner_source
 
 pytestmark = pytest.mark.slow
@@ -34,7 +34,7 @@ def entry(layer, method, target=None, **wanted):
     target = target or quick_cpu().target
     space = make_space(layer, method, target)
     params = space.nearest(wanted) if wanted else space.default
-    return Entry(layer=layer, method=method, plan=make_plan(layer, method, params, target))
+    return BundledLayer(layer=layer, method=method, plan=make_plan(layer, method, params, target))
 
 
 def lay_out(folder, entries, operands=None):
@@ -259,7 +259,7 @@ def test_its_declarations_agree_with_opencls_header_and_with_python(tmp_path):
     same = [(name, name[1:]) for name in sorted(set(re.findall(r"\bOCL_\w+", source)))]
     assert len(same) > 30
     same += [(one.name, one.value) for one in (*wire.Request, *wire.Reply)]
-    same += [(f"TUNER_RT_{one.name}", one.value) for one in wire.Failure]
+    same += [(f"TUNER_RT_{one.name}", one.value) for one in wire.RuntimeStatus]
     same += [("TUNER_RT_BUNDLE_VERSION", bundle.VERSION), ("MAX_PAYLOAD_BYTES", wire.MAX_PAYLOAD_BYTES)]
     same += [("MAX_WEIGHT_BYTES", models.MAX_WEIGHT_BYTES), ("TUNER_RT_MAX_RANK", models.MAX_RANK)]
     same += [(f"TUNER_RT_{name.upper().replace('FLOAT', 'F')}", n) for name, n in models.TYPES.items()]

@@ -42,7 +42,7 @@ DbIfAny = Annotated[
     str | None,
     typer.Option("--db", envvar=address.VARIABLE, help="Use its results. tuner.db, if there is one."),
 ]
-Device = Annotated[str | None, typer.Option("--device", metavar="TEXT", help="Part of a device's name.")]
+DeviceName = Annotated[str | None, typer.Option("--device", metavar="TEXT", help="Part of a device's name.")]
 Remote = Annotated[
     str | None, typer.Option("--remote", metavar="ssh:HOST|adb:SERIAL", help="A board or a phone.")
 ]

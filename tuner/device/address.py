@@ -46,7 +46,7 @@ class Address:
 
     @property
     def machine(self) -> str:
-        """The same whoever logs in."""
+        """Returns the address without the user, which is the same whoever logs in."""
         return f"{self.tool}:{self.name.rpartition('@')[2]}"
 
     def command(self, script: str) -> list[str]:
@@ -62,7 +62,7 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteMachine:
     """Another machine, with all that is needed to reach it again."""
 
     address: Address
@@ -73,8 +73,8 @@ class Remote:
     booted: float = field(default=0.0, compare=False)  # in seconds since the epoch
 
     @classmethod
-    def named(cls, remote: str | None, runner: str | Path | None) -> "Remote | None":
-        """From the values of `--remote` and `--runner`."""
+    def named(cls, remote: str | None, runner: str | Path | None) -> "RemoteMachine | None":
+        """Reads the values of `--remote` and `--runner`."""
         if remote is None:
             if runner is not None:
                 raise InputError("--runner goes with --remote")

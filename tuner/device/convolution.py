@@ -91,7 +91,7 @@ class Convolution:
         self.choice = first_working(table, layer, offered, partial(self._adopt, table.limits))
 
     def __call__(self, x: Any) -> Array:
-        """NumPy in, NumPy out, in the layer's layout and type."""
+        """Takes and returns NumPy arrays, in the layer's layout and type."""
         x = checked_array("the input", x, self.layer.input_shape, self._element)
         y = np.empty(self.layer.output_shape, self._element)
         use_opencl()

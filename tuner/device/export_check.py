@@ -24,7 +24,7 @@ _USUAL_PER_S = 1e10  # operations; a deadline leaves room for a hundredth of tha
 def checked_choices(
     table: Table, layers: Iterable[Layer], *, remote: str | None = None, runner: Path | None = None
 ) -> dict[Layer, Choice]:
-    """A choice for each layer that has just passed the full check.
+    """Returns a choice for each layer that has just passed the full check.
 
     Without the device there are none. That is an error unless every layer has a winner, whose parameters
     have passed on that device before.

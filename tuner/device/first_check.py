@@ -22,7 +22,7 @@ from tuner.table.table import Table
 
 
 def choices(table: Table, layer: Layer, method: str | None = None) -> Iterator[Choice]:
-    """The table's answer, and then defaults."""
+    """Returns the table's answer, and then defaults."""
     target = table.target
     if method is None:
         yield table.lookup(layer)
@@ -57,7 +57,7 @@ def given_choice(layer: Layer, method: str | None, params: Params, target: Targe
 def first_working(
     table: Table, layer: Layer, offered: Iterable[Choice], attempt: Callable[[Choice, Plan], None]
 ) -> Choice:
-    """The first choice that the table's limits admit, and for which `attempt` raises no fault."""
+    """Returns the first choice that the table's limits admit, and for which `attempt` raises no fault."""
     target, failure, ours = table.target, None, False
     for choice in offered:
         require_loaded(table, choice)

@@ -13,7 +13,7 @@ _ROOM_BYTES = 16 << 20  # a failed build has removed its files, so its disk is s
 
 
 def full_folder(target: Target | None = None) -> str | None:
-    """A sentence on the folder that leaves the target's compiler no room, if one does."""
+    """Returns a sentence on the folder that leaves the target's compiler no room, if one does."""
     folders = {"TMPDIR": ("The temporary folder", Path(temporary_folder()))}
     pocl = "portable" in target.platform.lower() if target else "POCL_CACHE_DIR" in os.environ
     if pocl:
@@ -36,7 +36,7 @@ def temporary_folder() -> str:
 
 
 def _has_room(folder: Path) -> bool:
-    """By writing, since a disk's free bytes show neither a quota nor a lack of inodes."""
+    """Tries by writing, since a disk's free bytes show neither a quota nor a lack of inodes."""
     try:
         existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         with tempfile.TemporaryFile(dir=existing) as file:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from tuner.device.address import Remote
+from tuner.device.address import RemoteMachine
 from tuner.device.folders import full_folder
 from tuner.errors import DeviceError, DeviceGone, InputError
 from tuner.kernels.core.target import Target
@@ -18,12 +18,12 @@ from tuner.kernels.core.target import Target
 class Device:
     target: Target
     unit: str  # a PCI address, or a set of CPU cores; on another machine, it starts with that one's address
-    remote: Remote | None = None
+    remote: RemoteMachine | None = None
     command: tuple[str, ...] = ()  # that starts the program which drives `target.library` on it
 
     @property
     def host(self) -> str:
-        """The name of the machine that holds the device."""
+        """Returns the name of the machine that holds the device."""
         return self.remote.host if self.remote else socket.gethostname()
 
 
@@ -41,7 +41,7 @@ def usable_cores() -> list[int]:
 
 
 def strongest_first(devices: Iterable[Device]) -> list[Device]:
-    """GPUs, then CPU runtimes, then the rest, such as simulators."""
+    """Puts GPUs first, then CPU runtimes, then the rest, such as simulators."""
 
     def rank(device: Device) -> tuple[int, int, bool]:
         target = device.target
@@ -55,7 +55,7 @@ def strongest_first(devices: Iterable[Device]) -> list[Device]:
 
 
 def candidates(devices: Iterable[Device], text: str | int | None) -> list[Device]:
-    """The devices that `text` may mean, strongest first: part of a name, vendor or platform, or a number."""
+    """Returns what `text` may mean, strongest first: a number, or part of a name, vendor or platform."""
     ranked = strongest_first(devices)
     if not ranked:
         raise DeviceError(f"no OpenCL device was found. {remedy()}")
@@ -75,8 +75,8 @@ def candidates(devices: Iterable[Device], text: str | int | None) -> list[Device
     return found
 
 
-def remedy(target: Target | None = None, failure: str = "", remote: Remote | None = None) -> str:
-    """What to do about a device that fails its self-test, or about having none."""
+def remedy(target: Target | None = None, failure: str = "", remote: RemoteMachine | None = None) -> str:
+    """Returns what to do about a device that fails its self-test, or about having none."""
     pocl = target is not None and "portable" in target.platform.lower()
     if not remote and (full := full_folder(target)):
         return full

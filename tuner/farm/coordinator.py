@@ -14,10 +14,10 @@ from uuid import uuid4
 from tuner.db.store import Store
 from tuner.errors import DeviceError
 from tuner.farm import task_sizes
-from tuner.farm.devices import Kind, Member, Offer, common_target, machine_of
+from tuner.farm.devices import DeviceKind, Member, Offer, common_target, machine_of
 from tuner.farm.messages import Call, Setup, Start, Task
 from tuner.farm.pool import Pool
-from tuner.farm.recorder import Recorder
+from tuner.farm.recorder import FarmRecorder
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.methods.registry import loaded_names
 from tuner.sweep.machine_crashes import recover
@@ -32,20 +32,20 @@ _LAST_SHARE = 0.05  # of a time budget: with less left, no layer gets another tu
 @dataclass(eq=False)
 class _Submitted:
     task: Task
-    kind: Kind
+    kind: DeviceKind
     future: Future[None]
     member: Member | None = None  # that is running it
     seconds: float = 0.0
     measures_peak_rates: bool = False
 
 
-class Coordinator(Recorder):
+class Coordinator(FarmRecorder):
     def __init__(self, layers: Sequence[Layer], pool: Pool, store: Store, settings: Settings) -> None:
         super().__init__(store)
         self._layers, self._pool, self._settings = layers, pool, settings
         self._order = {layer: at for at, layer in enumerate(layers)}
         self._home = machine_of().identity
-        self.kinds: dict[object, Kind] = {}  # by identity, the strongest first
+        self.kinds: dict[object, DeviceKind] = {}  # by identity, the strongest first
         self.members: dict[str, Member] = {}  # by name, lost ones too
         self._seen: set[Offer] = set()
         self._tasks: dict[str, _Submitted] = {}
@@ -73,7 +73,7 @@ class Coordinator(Recorder):
             )
 
     def begin(self, member: Member, name: str) -> Start | None:
-        """None for a task that was withdrawn, or for which no time is left."""
+        """Returns None for a task that was withdrawn, or for which no time is left."""
         if (submitted := self._tasks.get(name)) is None:
             return None
         kind, layers = submitted.kind, submitted.task.layers
@@ -127,7 +127,7 @@ class Coordinator(Recorder):
         return next(one for one in self._tasks.values() if one.member is member)
 
     def _read_letters(self) -> None:
-        """One commit for all that came meanwhile, so the busier the sweep, the less each trial costs."""
+        """All that came meanwhile is one commit, so the busier the sweep, the less each trial costs."""
         letters = []
         with suppress(Empty):
             letters.append(self._pool.letters.get(timeout=_REVIEW_S))
@@ -169,7 +169,7 @@ class Coordinator(Recorder):
                     warnings.warn(
                         f"{target.name} runs under more than one driver; each gets all layers", stacklevel=1
                     )
-                self.kinds[identity] = Kind(target, list(self._layers))
+                self.kinds[identity] = DeviceKind(target, list(self._layers))
         taken = {member.offer.place for member in self._present()}
         for offer in self._pool.offers:
             kind = self.kinds.get(offer.device.target.identity)
@@ -237,7 +237,7 @@ class Coordinator(Recorder):
         del self._tasks[submitted.task.name]
         submitted.kind.waiting += submitted.task.layers
 
-    def _submit(self, kind: Kind, now: float) -> None:
+    def _submit(self, kind: DeviceKind, now: float) -> None:
         ready = sum(member.ready for member in kind.members)
         if not ready or any(not one.ready and now < one.joined_at + _READY_S for one in kind.members):
             return
@@ -266,7 +266,7 @@ class Coordinator(Recorder):
         return [member for kind in self.kinds.values() for member in kind.members]
 
     def _waits_for_devices(self, now: float) -> bool:
-        """Whether layers wait for a device that is starting, or for one that may yet join."""
+        """Returns whether layers wait for a device that is starting, or for one that may yet join."""
         patient = self._pool.open_ended and now < self._deadline
         return any(
             kind.members or (patient and now < kind.lost_at + self._settings.deadline_s)

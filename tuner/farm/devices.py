@@ -28,7 +28,7 @@ class Machine:
 
 
 def machine_of(device: Device | None = None) -> Machine:
-    """The one that holds the device, or this one."""
+    """Returns the machine that holds the device, or else this one."""
     if device and device.remote:
         return Machine(device.remote.address.machine, frozenset({0}), device.remote.booted)
     try:
@@ -54,7 +54,7 @@ class Offer:
 
     @property
     def place(self) -> tuple[object, ...]:
-        """The same for two workers that see one device."""
+        """Two workers that see one device have the same place."""
         return self.machine.identity, self.device.unit, self.device.target.identity
 
     def shares_cores(self, other: "Offer") -> bool:
@@ -63,14 +63,14 @@ class Offer:
         )
 
     def disturbs(self, other: "Offer") -> bool:
-        """Whether the two must take turns. A CPU device is loaded by any builder on its cores."""
+        """Returns whether the two must take turns. A CPU device is loaded by any builder on its cores."""
         if self.place[:2] == other.place[:2]:
             return True
         return "cpu" in (self.device.target.kind, other.device.target.kind) and self.shares_cores(other)
 
 
 @dataclass(eq=False)
-class Kind:
+class DeviceKind:
     """Devices of one model under one driver. All make their plans for `target`."""
 
     target: Target
@@ -83,11 +83,11 @@ class Kind:
     lost_at: float = -math.inf  # when it last lost a device
 
     def differences(self, target: Target) -> list[str]:
-        """In what a device of this identity would not run this kind's plans as the others do."""
+        """Lists the properties in which a device of this identity would not run plans as the others do."""
         ours, theirs = asdict(self.target), asdict(target)
         return [name for name in ours if ours[name] != theirs[name] and name not in (*_MEMORY, "platform")]
 
-    def disturbs(self, other: "Kind") -> bool:
+    def disturbs(self, other: "DeviceKind") -> bool:
         return other is not self and any(
             a.offer.disturbs(b.offer) for a in self.members for b in other.members
         )
@@ -98,7 +98,7 @@ class Member:
     """A device that takes part in the sweep."""
 
     offer: Offer
-    kind: Kind
+    kind: DeviceKind
     joined_at: float
     name: str = field(default_factory=lambda: f"tuner-{uuid4().hex}")
     ready: bool = False
@@ -113,6 +113,6 @@ class Member:
 
 
 def common_target(identical: Sequence[Target]) -> Target:
-    """What most of them report, with the least memory that any has."""
+    """Returns what most of them report, with the least memory that any has."""
     least = {name: min(getattr(one, name) for one in identical) for name in _MEMORY}
     return Counter(replace(one, **least) for one in identical).most_common(1)[0][0]

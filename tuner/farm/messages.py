@@ -16,7 +16,7 @@ from tuner.sweep.store_protocol import Winner
 
 @dataclass(frozen=True)
 class Setup:
-    """How one device is to work, in all its tasks."""
+    """Says how one device is to work, in all its tasks."""
 
     name: str  # of the device, unique among all sweeps
     kind: str  # the same for identical devices of one sweep
@@ -29,7 +29,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Task:
-    """These layers, on any device of this kind. For how long is settled when a device begins it."""
+    """Any device of the kind may sweep these layers. For how long is settled when a device begins."""
 
     name: str
     kind: str
@@ -38,7 +38,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Start:
-    """What a device needs to begin a task. It asks then, since a task that is run again has more to go on."""
+    """A device asks for this as it begins a task, since a task that is run again has more to go on."""
 
     seconds: float
     most_seconds: float  # for a first trial, if that takes longer
@@ -51,14 +51,14 @@ class Start:
 
 
 class Call(NamedTuple):
-    """Of a method of the coordinator, which gets the calling device as its first argument."""
+    """Names a method of the coordinator, which gets the calling device as its first argument."""
 
     method: Callable[..., Any]
     args: tuple[Any, ...]
 
 
 class Letter(NamedTuple):
-    """From a device: a pickled `Call`, or as text why it is lost, or None once it is ready for tasks."""
+    """A device sends a pickled `Call`, or as text why it is lost, or None once it is ready for tasks."""
 
     device: str
     content: bytes | str | None

@@ -19,7 +19,7 @@ _TIMINGS = 5
 
 
 def measure_pace(processes: DeviceProcesses) -> float | None:
-    """The best of a few times of a layer that fills the device, in us. None if it cannot be run."""
+    """Returns the best of a few times of a layer that fills the device, or None if it cannot be run."""
     target = processes.device.target
     layer = Layer(32, 32, 64, 64, (3, 3), batch=max(1, target.compute_units))
     try:
@@ -38,7 +38,7 @@ def measure_pace(processes: DeviceProcesses) -> float | None:
 
 
 def slow_ones(paces_us: Mapping[T, float]) -> dict[T, float]:
-    """Those that are much slower than the median of the others, and by what factor."""
+    """Returns the devices that are much slower than the median of the others, and by what factor."""
     factors = {
         one: own_us / statistics.median_low(us for other, us in paces_us.items() if other != one)
         for one, own_us in paces_us.items()

@@ -9,7 +9,7 @@ from tuner.closing import Closing
 from tuner.device.listing import Device, strongest_first
 from tuner.farm.devices import Member, Offer, machine_of
 from tuner.farm.messages import Letter, Setup, Task
-from tuner.farm.runner import Runner, run_task
+from tuner.farm.sweep_process import SweepProcess, run_task
 from tuner.kernels.core.target import Target
 
 
@@ -22,7 +22,7 @@ class Pool(Closing):
 
     @property
     def targets(self) -> list[Target]:
-        """One for each device, the strongest first."""
+        """Returns each device's target, the strongest first."""
         devices = {offer.place: offer.device for offer in self.offers}
         return [device.target for device in strongest_first(devices.values())]
 
@@ -51,27 +51,27 @@ class LocalPool(Pool):
     def __init__(self, devices: Sequence[Device]) -> None:
         super().__init__()
         self.offers = [Offer(device, machine_of(device), device.host) for device in devices]
-        self._runners: dict[Member, Runner] = {}
+        self._processes: dict[Member, SweepProcess] = {}
         self._executors: dict[str, ThreadPoolExecutor] = {}  # by kind, with a thread for each device
 
     def add(self, member: Member, setup: Setup) -> None:
-        self._runners[member] = Runner(setup, self.letters.put)
+        self._processes[member] = SweepProcess(setup, self.letters.put)
         self.letters.put(Letter(setup.name, None))
 
     def remove(self, member: Member) -> None:
-        self._runners.pop(member).close()
+        self._processes.pop(member).close()
 
     def submit(self, task: Task) -> Future[None]:
-        runners = [runner for runner in self._runners.values() if runner.setup.kind == task.kind]
+        processes = [process for process in self._processes.values() if process.setup.kind == task.kind]
         if task.kind not in self._executors:
-            self._executors[task.kind] = ThreadPoolExecutor(len(runners))
-        return self._executors[task.kind].submit(run_task, runners, task)
+            self._executors[task.kind] = ThreadPoolExecutor(len(processes))
+        return self._executors[task.kind].submit(run_task, processes, task)
 
     def answer(self, member: Member, content: bytes) -> None:
-        self._runners[member].answers.put(content)
+        self._processes[member].answers.put(content)
 
     def close(self) -> None:
-        for runner in self._runners.values():
-            runner.close()
+        for process in self._processes.values():
+            process.close()
         for executor in self._executors.values():
             executor.shutdown(cancel_futures=True)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
 from tuner.errors import Status
-from tuner.farm.devices import Kind, Member
+from tuner.farm.devices import DeviceKind, Member
 from tuner.farm.pace import slow_ones
 from tuner.kernels.core.layer import Layer
 from tuner.sweep.machine_crashes import record_crash
@@ -15,12 +15,12 @@ from tuner.sweep.searches import score_us
 from tuner.sweep.store_protocol import Winner
 
 
-class Recorder:
+class FarmRecorder:
     """A device calls the public methods, through `tell` and `ask` in sweeper.py."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._winners = store, store.winners()
-        self._suspects: Counter[tuple[Kind, Layer, str]] = Counter()  # by plan
+        self._suspects: Counter[tuple[DeviceKind, Layer, str]] = Counter()  # by plan
 
     def add_trial(self, member: Member, trial: Trial) -> None:
         self._store.add_trial(member.kind.target, trial)
@@ -71,7 +71,7 @@ class Recorder:
         sent, member.winners_sent = member.winners_sent, len(self._winners)
         return self._winners[sent:]
 
-    def _suspect(self, kind: Kind, trial: Trial) -> None:
+    def _suspect(self, kind: DeviceKind, trial: Trial) -> None:
         """One device lost under a configuration may be chance. After two, it must not go round the rack."""
         self._suspects[kind, trial.layer, trial.plan_hash] += 1
         if self._suspects[kind, trial.layer, trial.plan_hash] > 1:

@@ -74,7 +74,7 @@ class DeviceSweeper(Sweeper):
 
 
 class _FarStore:
-    """The coordinator's database, as a `SweepStore`. Nothing else writes a task's layers while it runs."""
+    """Stands for the coordinator's database. Nothing else writes a task's layers while it runs."""
 
     def __init__(self, start: Start, winners: list[Winner]) -> None:
         self._start, self._winners, self._peak_rates = start, winners, start.peak_rates

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from tuner.farm.devices import Kind
+from tuner.farm.devices import DeviceKind
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.methods.registry import applies
 from tuner.sweep.settings import Settings
@@ -14,7 +14,7 @@ _BUILDS = {"winograd": 2, "fft": 2}  # about so many of their kernels change in 
 _ROUNDS, _SHORTEST_ROUND_S = 3, 120.0
 
 
-def next_layers(kind: Kind, layers: Sequence[Layer], settings: Settings) -> list[Layer]:
+def next_layers(kind: DeviceKind, layers: Sequence[Layer], settings: Settings) -> list[Layer]:
     """Takes waiting layers, the heaviest first. `layers` are all those of the sweep.
 
     Without a time budget, tasks shrink to one light layer, so that the devices end together. With one,
@@ -30,7 +30,7 @@ def next_layers(kind: Kind, layers: Sequence[Layer], settings: Settings) -> list
 
 
 def seconds_for(
-    taken: Sequence[Layer], others: Iterable[Layer], kind: Kind, round_s: float, settings: Settings
+    taken: Sequence[Layer], others: Iterable[Layer], kind: DeviceKind, round_s: float, settings: Settings
 ) -> float:
     """Returns a task's part of a round, in which its layers and the `others` as far behind get a turn."""
     turns = min(kind.turns[layer] for layer in taken)
@@ -45,7 +45,7 @@ def round_s(settings: Settings) -> float:
 
 
 def _weight(layers: Iterable[Layer], settings: Settings) -> float:
-    """Under a time budget, what there is to win. Else the builds of one trial of each method."""
+    """Weighs what there is to win under a time budget, and else the builds of one trial of each method."""
     if settings.time_s is not None:
         return sum(math.sqrt(layer.count * layer.operations) for layer in layers)
     return sum(_builds(layer, settings.methods) for layer in layers)

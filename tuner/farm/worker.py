@@ -20,7 +20,7 @@ from tuner.device.discovery.places import on_a_worker
 from tuner.errors import TunerError
 from tuner.farm.devices import machine_of
 from tuner.farm.messages import Letter, Setup
-from tuner.farm.runner import Runner, run_task
+from tuner.farm.sweep_process import SweepProcess, run_task
 from tuner.kernels.methods.plans import code_hash
 
 TOPIC = EXECUTOR = "tuner"
@@ -39,7 +39,7 @@ class DevicePlugin(distributed.WorkerPlugin):
 
     async def setup(self, worker: Any) -> None:
         self._worker, self._loop = worker, asyncio.get_running_loop()
-        self.runner = Runner(self._setup, self._send, self._withdraw)
+        self.process = SweepProcess(self._setup, self._send, self._withdraw)
         # The device gets a thread of its own, so that a worker with one thread works all its GPUs at once.
         worker.executors.setdefault(EXECUTOR, ThreadPoolExecutor(_MOST_DEVICES))
         worker.state.nthreads += 1
@@ -53,14 +53,14 @@ class DevicePlugin(distributed.WorkerPlugin):
 
     async def teardown(self, worker: Any) -> None:
         worker.state.nthreads -= 1
-        await asyncio.to_thread(self.runner.close)
+        await asyncio.to_thread(self.process.close)
         if worker.status == distributed.Status.running:
             with suppress(OSError):
                 await self._declare()
 
     async def _declare(self) -> None:
         kind = self._setup.kind
-        count = sum(one.setup.kind == kind and not one.stopped for one in _runners(self._worker))
+        count = sum(one.setup.kind == kind and not one.stopped for one in _processes(self._worker))
         await self._worker.set_resources(**{kind: count})
 
     def _withdraw(self) -> None:
@@ -72,7 +72,7 @@ class DevicePlugin(distributed.WorkerPlugin):
 
 @cache
 def code_versions() -> tuple[str, str]:
-    """Of the kernels, and of the code that searches, measures and passes results on."""
+    """Returns hashes of the kernels, and of the code that searches, measures and passes results on."""
     root, digest = Path(__file__).parents[1], hashlib.sha256()
     folders = ("device", "farm", "process", "search", "sweep")
     paths = sorted(path for name in folders for path in (root / name).rglob("*.py"))
@@ -82,7 +82,7 @@ def code_versions() -> tuple[str, str]:
 
 
 def survey(kernels: str, rest: str, *texts: str) -> bytes | str:
-    """The machine, its name, its devices and any warnings, pickled; or else why it cannot take part."""
+    """Returns the machine, its name, its devices and any warnings, pickled; or why it cannot take part."""
     if (own := code_versions()) != (kernels, rest):
         other_kernels = f"kernel code ({own[0][:8]}, not {kernels[:8]})"
         what = "search or measuring code" if own[0] == kernels else other_kernels
@@ -103,13 +103,13 @@ def add_device(setup: bytes, sweep: str) -> None:
 
 
 def run(task: bytes) -> None:
-    run_task(_runners(distributed.get_worker()), pickle.loads(task))
+    run_task(_processes(distributed.get_worker()), pickle.loads(task))
 
 
 def answer(device: str, content: bytes, dask_worker: Any) -> None:
-    dask_worker.plugins[device].runner.answers.put(content)
+    dask_worker.plugins[device].process.answers.put(content)
 
 
-def _runners(worker: Any) -> list[Runner]:
+def _processes(worker: Any) -> list[SweepProcess]:
     plugins = list(worker.plugins.values())
-    return [one.runner for one in plugins if isinstance(one, DevicePlugin) and hasattr(one, "runner")]
+    return [one.process for one in plugins if isinstance(one, DevicePlugin) and hasattr(one, "process")]

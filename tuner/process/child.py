@@ -44,14 +44,14 @@ class Deadline(NamedTuple):
 
 
 class Message(NamedTuple):
-    """What a child sends to its parent in the middle of a call."""
+    """A child sends this to its parent in the middle of a call."""
 
     content: bytes
     wants_answer: bool
 
 
 class Child(Closing, Generic[S]):
-    """Started by `subprocess`, since forking is unsafe with OpenCL and `multiprocessing` reruns scripts.
+    """`subprocess` starts it, since forking is unsafe with OpenCL and `multiprocessing` reruns scripts.
 
     If the parent is killed, the child deletes `folders` and ends. `environment` holds defaults.
     """
@@ -101,7 +101,7 @@ class Child(Closing, Generic[S]):
         return cast(T, reply)
 
     def kill(self) -> None:
-        """Safe from any thread."""
+        """Any thread may call this."""
         self._process.kill()
 
     def close(self) -> None:

@@ -20,12 +20,12 @@ _outgoing: IO[bytes]
 
 
 def tell_parent(content: bytes) -> None:
-    """During a call, from any thread."""
+    """Any thread may call this during a call from the parent."""
     _send(Message(content, False))
 
 
 def ask_parent(content: bytes) -> bytes:
-    """During a call, from its own thread."""
+    """Only the thread that serves the parent's call may call this."""
     _send(Message(content, True))
     answer: bytes = _incoming.get()
     return answer

@@ -42,7 +42,7 @@ class Process:
         self.input, self.output = self._popen.stdin, self._popen.stdout
 
     def exit_code(self, within_s: float = 0) -> int | None:
-        """None if it is still running by then. A signal's number is negative."""
+        """Returns None if it is still running by then. A signal's number is negative."""
         with suppress(subprocess.TimeoutExpired):
             return self._popen.wait(within_s)
         return None
@@ -57,7 +57,7 @@ class Process:
         return death(code == -9, str(cause), self.last_words())
 
     def kill(self) -> None:
-        """With the processes that it started. Safe from any thread."""
+        """Kills the processes that it started too. Any thread may call this."""
         with suppress(OSError):
             if self._popen.returncode is None and hasattr(os, "killpg"):
                 os.killpg(self._popen.pid, signal.SIGKILL)

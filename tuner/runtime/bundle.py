@@ -20,7 +20,7 @@ _SOURCES = ("measured", "predicted", "default")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class BundledLayer:
     layer: Layer
     names: tuple[str, ...] = ()
     method: str
@@ -30,7 +30,9 @@ class Entry:
     plan: Plan
 
 
-def bundle_bytes(target: Target, entries: Collection[Entry], models: Sequence[BundledModel] = ()) -> bytes:
+def bundle_bytes(
+    target: Target, entries: Collection[BundledLayer], models: Sequence[BundledModel] = ()
+) -> bytes:
     described, weights = models_bytes(models)
     body = bytearray().join(map(text, (target.name, target.vendor, target.driver)))
     body += u32(target.compute_units, len(entries))
@@ -43,7 +45,7 @@ def bundle_bytes(target: Target, entries: Collection[Entry], models: Sequence[Bu
     return b"".join([b"TUNERBND", u32(VERSION, zlib.crc32(body)), body, *weights])
 
 
-def _entry_bytes(entry: Entry) -> bytes:
+def _entry_bytes(entry: BundledLayer) -> bytes:
     layer, columns = entry.layer, entry.layer.to_columns()
     activation = (None, *ACTIVATIONS).index(layer.activation)
     parts = [u32(*(columns[name] for name in SHAPE_COLUMNS))]

@@ -21,7 +21,7 @@ def u64(*values: int) -> bytes:
 
 
 def text(*values: str) -> bytes:
-    """C would take a zero inside one for its end."""
+    """Replaces any zero inside a value, which C would take for its end."""
     clean = (value.replace("\0", "\N{REPLACEMENT CHARACTER}") for value in values)
     encoded = "\0".join(clean).encode(errors="replace")
     return u32(len(encoded)) + encoded + b"\0"

@@ -37,11 +37,11 @@ def check_weight_bytes(size_bytes: int) -> None:
 
 
 def models_bytes(models: Sequence[BundledModel]) -> tuple[bytes, list[memoryview]]:
-    """Their programs and plans, and then the weights that end the file. Equal ones are stored once."""
+    """Returns their programs and plans, and the weights that end the file. Equal ones are stored once."""
     every = dict.fromkeys(program for model in models for program in model.plan.plan.programs)
     kept = {program.digest: program for program in every}
     numbers = {digest: number for number, digest in enumerate(kept)}
-    shared, weights = {program: numbers[program.digest] for program in every}, _Weights()
+    shared, weights = {program: numbers[program.digest] for program in every}, _WeightsSection()
     parts = [u32(len(kept)), *map(program_bytes, kept.values()), u32(len(models))]
     for model in models:
         whole, buffers = model.plan, model.plan.plan.buffers
@@ -58,14 +58,14 @@ def _tensor_bytes(name: str, buffer: Buffer) -> bytes:
     return text(name) + u32(TYPES[buffer.element], len(buffer.shape), *buffer.shape)
 
 
-class _Weights:
+class _WeightsSection:
     def __init__(self) -> None:
         self.pieces: list[memoryview] = []
         self._places: dict[bytes, bytes] = {}
         self._size_bytes = 0
 
     def place(self, values: Array) -> bytes:
-        """Their offset among the weights, and their checksum."""
+        """Returns the values' offset among the weights, and their checksum."""
         piece = np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
         if (key := hashlib.sha256(piece).digest()) not in self._places:
             self._places[key] = u32(self._size_bytes, zlib.crc32(piece))

@@ -14,23 +14,23 @@ def text_of(name: str) -> str:
 
 
 def runtime_files() -> list[tuple[str, str]]:
-    """A bundle's names and texts. Users compile one file, so it has the others in it."""
+    """Returns a bundle's names and texts. Users compile one file, so it has the others in it."""
     source = _joined("tuner_runtime.c", r".+\.c")
     return [("tuner_runtime.c", source), *((n, text_of(n)) for n in ("tuner_runtime.h", "CMakeLists.txt"))]
 
 
 @cache
 def runner_greeting() -> str:
-    """The first line that a runner prints. Its version changes with any of its sources."""
+    """Returns the first line that a runner prints. Its version changes with any of its sources."""
     return GREETING_START + hashlib.sha256(_joined("runner.c").encode()).hexdigest()[:16]
 
 
 def runner_source() -> str:
-    """One file, which needs no option but the library that has `dlopen`."""
+    """Returns one file, which needs no option but the library that has `dlopen`."""
     return f'#define RUNNER_GREETING "{runner_greeting()}"\n' + _joined("runner.c")
 
 
 def _joined(name: str, included: str = ".+") -> str:
-    """With each file that the pattern `included` matches in the place of its `#include`."""
+    """Returns the text with each file that the pattern `included` matches in the place of its `#include`."""
     line = re.compile(rf'^#include "({included})"\n', re.MULTILINE)
     return line.sub(lambda found: _joined(found[1], included) + "\n", text_of(name))

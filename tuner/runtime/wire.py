@@ -21,8 +21,8 @@ Request = IntEnum(
 Reply = IntEnum("Reply", "DONE FAILED BEAT LATE DIED REFUSED", start=0)
 
 
-class Failure(IntEnum):
-    """Those of `tuner_rt_status` that the tuner tells apart."""
+class RuntimeStatus(IntEnum):
+    """Lists the values of `tuner_rt_status` that the tuner tells apart."""
 
     FILE_ERROR = 3
     NO_OPENCL = 7

@@ -11,7 +11,7 @@ _IN_FLIGHT = 4  # a search learns nothing from trials that are still being built
 
 
 def chance(method_us: float, layer_us: float, trials: int) -> float:
-    """That a method ends up the layer's best. Tuning closes less of a gap the longer it has gone on."""
+    """Returns the chance that a method ends up the layer's best. Later trials close less of a gap."""
     if math.isinf(method_us):
         return 1.0 if math.isinf(layer_us) else 0.3 / (1 + trials) ** 2
     reach = 0.9 / (1 + trials) ** 0.4
@@ -19,14 +19,14 @@ def chance(method_us: float, layer_us: float, trials: int) -> float:
 
 
 def likely_gain(trials: int, since_gain: int) -> float:
-    """The share of its time that a search's next trial may save."""
+    """Returns the share of its time that a search's next trial may save."""
     return float((trials + 3) ** -1.5 / (1 + since_gain / 20))
 
 
 def next_search(
     layers: Iterable[LayerSearch], cap: float, *, timed: bool, jobs: int
 ) -> tuple[LayerSearch, MethodSearch] | None:
-    """Without a time budget, all searches advance together. With one, the most time won per second spent."""
+    """Without a time budget, all searches advance together. With one, the best gain per second goes first."""
     best, best_rank = None, -math.inf
     for layer in layers:
         layer_us = layer.best_us

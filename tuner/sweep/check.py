@@ -99,7 +99,7 @@ def recheck(
             Store("sqlite://", create=True) as notes,
             Bar(shown=True) as bar,
         ):
-            checker, done = _Checker(Trials(processes, notes, settings), store, max_slowdown), 0
+            checker, done = _Rechecker(Trials(processes, notes, settings), store, max_slowdown), 0
             winners, stored = [], False
             for result in won:
                 reruns = checker.rerun(result, _baseline(evidence[result.layer]) if update else [])
@@ -149,14 +149,14 @@ def _device(
     return device
 
 
-class _Checker:
+class _Rechecker:
     def __init__(self, trials: Trials, store: Store, max_slowdown: float) -> None:
         self._trials, self._store, self._max_slowdown = trials, store, max_slowdown
         self._target, self._finals = trials.target, Finals(trials)
         self.slowed: dict[Layer, str] = {}  # why some of a layer's times were not stored
 
     def rerun(self, result: LayerResult, extra: Sequence[Finalist]) -> list[_Rerun]:
-        """The winner first. What had already failed is not run again: it may have hung the device."""
+        """Reruns the winner first. What had already failed is not run again: it may have hung the device."""
         listed = {one.trial.uuid: one for one in (result.ranking[0], *result.finalists, *extra)}
         stored = [
             one
@@ -234,7 +234,7 @@ class _Checker:
         return True
 
     def _blames_device(self, evidence: Evidence, reruns: Sequence[_Rerun]) -> bool:
-        """Whether finalists with a new driver or kernel are slower because the device is, just now."""
+        """Says if finalists with a new driver or kernel are slower because the device is, just now."""
         slower = [
             (old, new)
             for old, new in reruns
@@ -271,7 +271,7 @@ class _Checker:
 
 
 def _not_loaded(own: OwnMethods) -> list[str]:
-    """The user's methods whose files were not named."""
+    """Returns the user's methods whose files were not named."""
     return [name for name, one in own.items() if one.file and name not in loaded_names()]
 
 
@@ -286,7 +286,7 @@ def _still_too_large(trial: Trial, target: Target) -> bool:
 
 
 def _baseline(evidence: Evidence) -> list[Finalist]:
-    """The untuned default where it was too slow to be a finalist, so that the gain is still known."""
+    """Returns the untuned default where it was too slow to be a finalist, so that the gain is still known."""
     methods = default_methods(evidence.layer, evidence.target)
     listed = {one.trial.uuid for one in evidence.finalists}
     defaults = [evidence.defaults[method] for method in methods if method in evidence.defaults]

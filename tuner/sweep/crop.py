@@ -10,7 +10,7 @@ _LEAST_LENGTH = 48  # of output kept along an axis: a whole number of most tiles
 
 
 def crop(layer: Layer, target: Target) -> Layer:
-    """Fewer images, then fewer rows, then fewer columns. A layer that is quick enough is its own crop."""
+    """Drops images, then rows, then columns. A layer that is quick enough is its own crop."""
     most = _OPERATIONS_PER_UNIT * target.compute_units
     if layer.operations <= most:
         return layer

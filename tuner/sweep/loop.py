@@ -17,7 +17,7 @@ from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.probes.peak_rates import units
 from tuner.search import warm_starts
 from tuner.sweep.budget import next_search
-from tuner.sweep.finals.schedule import Schedule
+from tuner.sweep.finals.schedule import FinalsSchedule
 from tuner.sweep.peak_rates import update_peak_rates
 from tuner.sweep.progress import Progress
 from tuner.sweep.searches import LayerSearch, MethodSearch
@@ -54,7 +54,7 @@ class Sweep:
         self._methods = loaded_names(self._target.library)
         self.searches: list[LayerSearch] = []  # of the layers that are read so far
         self.trials = Trials(processes, store, settings, host)
-        self.finals = Schedule(self.trials, self.searches)
+        self.finals = FinalsSchedule(self.trials, self.searches)
         # The first pass: a queue for each layer's likeliest method, one for the next likeliest, and so on.
         self._owed: list[deque[Proposal]] = [deque() for _ in self._methods]
         self._pending: dict[Candidate, Proposal] = {}  # being built, or waiting to be measured
@@ -95,7 +95,7 @@ class Sweep:
                 return
 
     def unfinished(self) -> list[Layer]:
-        """The layers on which more time would be spent."""
+        """Returns the layers on which more time would be spent."""
         owing = {proposal.layer for queue in self._owed for proposal in queue}
         cap, unread = self._settings.trial_cap, self._layers[len(self.searches) :]
         open_ = (one for one in self.searches if one in owing or not all(s.done(cap) for s in one.searches))
@@ -185,7 +185,7 @@ class Sweep:
         return shared + warm_starts(layer, self._target, known)
 
     def _next_built(self, *, alone: bool) -> Candidate | None:
-        """None after a short wait. If it must be measured `alone`, all other builds have ended too."""
+        """Returns None after a short wait. If it must be measured `alone`, all other builds have ended."""
         building = [
             future for candidate in self._pending for future in candidate.futures if not future.done()
         ]
@@ -217,16 +217,16 @@ class Sweep:
         return self.finals.reserve_s(budget_s, self._deadline - time.monotonic() + _LEEWAY * budget_s)
 
     def _peak_rates_s(self) -> float:
-        """About what measuring them takes. The first time, each of their kernels is built, as for a trial."""
+        """Guesses the time to measure peak rates. The first time, each kernel is built, as for a trial."""
         return 0.7 + (len(units(self._target)) + 2) * self.trials.mean_s * self._lacks_peak_rates
 
     def _closing_at(self) -> float:
-        """When the closing finals must end. A short budget leaves the peak rates to a later sweep."""
+        """Returns when the closing finals must end. A short budget leaves peak rates to a later sweep."""
         affordable = self._peak_rates_s() < _PEAK_RATES_SHARE * (self._settings.time_s or math.inf)
         return self._deadline - self._peak_rates_s() * (affordable and self._lacks_peak_rates)
 
     def _first_pass_s(self, finals_s: float) -> float:
-        """The budget that trying every method once on every layer needs, while some of that is owed."""
+        """Returns the budget that trying every method once on every layer needs, while some is owed."""
         owed = sum(map(len, self._owed))
         if not owed or self._out_of_time or not self._settings.time_s or not self.searches:
             return 0.0

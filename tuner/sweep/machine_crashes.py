@@ -11,7 +11,7 @@ MACHINE_DOWN = Outcome(status=Status.MACHINE_DOWN, message="the machine stopped 
 
 
 def recover(store: Store, target: Target, host: str, unit: str, booted: float) -> bool:
-    """Whether a trial left marked took the machine down, which is stored. After a mere kill it is retried."""
+    """Stores and returns whether a marked trial took the machine down. After a mere kill it is retried."""
     mark = store.take_running(target, host, unit)
     if mark is None or abs(float(mark[1]) - booted) < SAME_BOOT_S:
         return False

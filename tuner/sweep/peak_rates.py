@@ -66,7 +66,7 @@ def _beats(winner: Finalist, peak_rates: PeakRates, target: Target) -> bool:
 
 
 def measure_peak_rates(processes: DeviceProcesses) -> dict[str, float]:
-    """See `tuner.kernels.probes.peak_rates`. Raises Fault if the device fails."""
+    """Returns the rates of `tuner.kernels.probes.peak_rates`. Raises Fault if the device fails."""
     target = processes.device.target
     # More than most devices' caches. A simulator gets less, since it takes seconds for a megabyte.
     size_bytes = min(target.compute_units << (16 if target.kind == "other" else 23), 256 << 20)

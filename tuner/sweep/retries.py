@@ -34,7 +34,7 @@ def worth_retrying(attempts: Sequence[Outcome], *, forced: bool) -> bool:
 
 
 def sort_out(trials: Iterable[Trial], *, forced: bool) -> tuple[list[Trial], list[Trial]]:
-    """The last trial of each configuration of one search: those that stand, and those to try again."""
+    """Returns each configuration's last trial in one search: those that stand, and those to try again."""
     by_params = defaultdict[object, list[Trial]](list)
     for trial in trials:
         by_params[key(trial.params)].append(trial)

@@ -26,7 +26,7 @@ _DISPROVING = (Status.WRONG, Status.BUILD_ERROR, Status.CRASH, Status.TIMEOUT)
 
 
 def score_us(outcome: Outcome, target: Target) -> float:
-    """The time that steers the search: on a GPU, what the device does.
+    """Returns the time that steers the search: on a GPU, what the device does.
 
     Several short launches cost the host more than they cost the device, and would lose the finals by the
     clock. So there the clock counts, and the device's time settles near ties.
@@ -39,8 +39,6 @@ def score_us(outcome: Outcome, target: Target) -> float:
 
 @dataclass(eq=False)
 class MethodSearch:
-    """One method on one layer."""
-
     layer: Layer
     method: str
     target: Target
@@ -65,9 +63,9 @@ class MethodSearch:
         return len(self.trials) + self.in_flight
 
     def owed(self) -> list[Params]:
-        """What is measured whatever the budget of trials: the default, the layer's named tiles, and retries.
+        """Returns what is measured whatever the budget: the default, the layer's named tiles, and retries.
 
-        Also the first guess under these limits, or a method swept strictly might never get to try tf32.
+        The first guess under these limits is too, or a method swept strictly might never get to try tf32.
         """
         space = make_space(self.layer, self.method, self.target)
         by_tile = {start.get("tile"): start for start in reversed(space.starts)}
@@ -81,7 +79,7 @@ class MethodSearch:
 
     @cached_property
     def search(self) -> AnySearch:
-        """Made on first use, since refilling it is the slow part of going on with a sweep."""
+        """It is made on first use, since refilling it is the slow part of going on with a sweep."""
         seed = zlib.crc32(f"{self.settings.seed} {self.layer.describe()} {self.method}".encode())
         space = search_space(self.layer, self.method, self.target, self.settings.limits)
         search = new_search(space, self.settings.sampler, seed, self.warm_starts)
@@ -196,7 +194,7 @@ class LayerSearch:
 
     @property
     def best_us(self) -> float:
-        """The best score of the methods that are searched."""
+        """Returns the best score of the methods that are searched."""
         return min(search.best_us for search in self.wanted)
 
     @property
@@ -204,7 +202,7 @@ class LayerSearch:
         return pick(self.finalists.values(), self.limits, self.target)
 
     def corrected_round(self) -> list[Finalist]:
-        """If a method with a stale result now fails every trial: the last round, with that failure."""
+        """Returns the last round with the failure of any stale method that now fails every trial."""
         stale = {one.trial.method for one in self.stale_round if one.outcome.ran}
         failed = {
             own.method: Finalist(own.trials[-1], own.trials[-1].outcome)
@@ -217,7 +215,7 @@ class LayerSearch:
         return [*self.finalists.values(), *self.not_loaded, *kept, *failed.values()] if failed else []
 
     def _stale_winners(self, stale: Sequence[Finalist]) -> Iterator[tuple[MethodSearch, Params]]:
-        """Each method's best parameters for other kernels or another driver, which are the best guess now."""
+        """Yields each method's best parameters for other kernels or another driver: the best guess now."""
         for search in self.searches:
             own = [one for one in stale if one.trial.method == search.method]
             best = (

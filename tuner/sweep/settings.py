@@ -55,19 +55,19 @@ class Settings:
         return self.trials or (math.inf if self.time_s else DEFAULT_TRIALS)
 
     def trials_of(self, layers: int) -> float:
-        """The most that so many layers get, for the progress bar."""
+        """Returns the most that so many layers get, for the progress bar."""
         return layers * len(self.methods) * min(self.trial_cap, 1e9)
 
 
 def format_duration(seconds: float) -> str:
-    """As `parse_duration` reads it, and rounded up past two minutes."""
+    """Writes it as `parse_duration` reads it, rounded up past two minutes."""
     if seconds > 120:
         return f"{math.ceil(seconds / 60)}m"
     return f"{seconds:.3g}s" if seconds < 10 else f"{seconds:.0f}s"
 
 
 def parse_duration(value: str | float) -> float:
-    """Seconds in `90`, `45s`, `10m` or `1h30m`."""
+    """Returns the seconds in `90`, `45s`, `10m` or `1h30m`."""
     text = str(value).lower().replace(" ", "")
     part = r"(\d{1,9}(?:\.\d+)?)(?:([hms])(?:ours?|rs?|in|ins|inutes?|ec|ecs|econds?)?|$)"
     if not re.fullmatch(f"(?:{part})+", text):

@@ -12,7 +12,7 @@ Winner = tuple[Target, Layer, str, Params]
 
 
 class SweepStore(Protocol):
-    """These methods of `Store`."""
+    """`Store` has these methods."""
 
     def add_trial(self, target: Target, trial: Trial) -> None: ...
     def mark_running(self, target: Target, trial: Trial, boot_id: str) -> None: ...

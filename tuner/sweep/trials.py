@@ -60,7 +60,7 @@ class Trials:
 
     @property
     def mean_s(self) -> float:
-        """What a trial adds to the sweep. The longest is left out, as the first waits for the processes."""
+        """Returns what a trial adds to the sweep, leaving out the longest: the first waits for processes."""
         return max((self._spent_s - self._longest_s) / max(self.stored - 1, 1), _QUICKEST_S)
 
     def mark(self, trial: Trial) -> None:
@@ -142,7 +142,7 @@ class Trials:
     def new(
         self, layer: Layer, method: str, params: Params, outcome: Outcome, plan: Plan | None = None
     ) -> Trial:
-        """A trial on this device with today's kernels."""
+        """Returns a trial on this device with today's kernels."""
         return Trial(
             layer=layer,
             method=method,
@@ -164,12 +164,12 @@ class Trials:
 
 
 def slow_run_s(layer: Layer) -> float:
-    """One run on a slow device, for deadlines when nothing has been measured."""
+    """Guesses one run on a slow device, for deadlines when nothing has been measured."""
     return layer.operations / 2e9
 
 
 def moving_s(layer: Layer) -> float:
-    """Making the input and comparing the output on a slow host, for deadlines."""
+    """Guesses the time to make the input and compare the output on a slow host, for deadlines."""
     return (math.prod(layer.input_shape) + math.prod(layer.output_shape)) / 1e8
 
 

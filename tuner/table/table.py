@@ -144,10 +144,7 @@ class Table:
 
     @cached_property
     def _lookups(self) -> "Lookups":
-        from tuner.table.lookup import (  # and with it the methods, which loading a table does not need
-            Lookups,
-            NameLookups,
-        )
+        from tuner.table.lookup import Lookups, NameLookups  # with the methods, which loading does not need
 
         return Lookups(self) if self.target.runs_ours else NameLookups(self)
 

@@ -21,7 +21,7 @@ from tuner.db.store import Store
 from tuner.device.children.processes import DeviceProcesses
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import Measurer
-from tuner.device.opencl.checker import Checker
+from tuner.device.opencl.checker import LayerChecker
 from tuner.device.opencl.measurer import OpenCLMeasurer
 from tuner.device.remote import child, link, measurer
 from tuner.errors import Fault
@@ -197,7 +197,7 @@ def test_each_fault_is_the_local_one_and_the_tensors_cross_once(far, board, monk
         processes._deadline_s = 3
         assert str(screen(processes, endless, layer)) == "timeout: it had not finished after 3 s"
         assert screen(processes, plan, layer).status == "ok"
-    assert 1 < (board.cable.sent_bytes - sent) / Checker.size_bytes(layer) < 1.5
+    assert 1 < (board.cable.sent_bytes - sent) / LayerChecker.size_bytes(layer) < 1.5
 
 
 def test_the_device_finds_the_same_errors_as_the_local_checker(far, board, monkeypatch):

@@ -16,7 +16,7 @@ def check(
         str | None, typer.Argument(help="An exported table, or a database, to check in the place of --db.")
     ] = None,
     db: options.Db = options.DEFAULT_DB,
-    device: options.Device = None,
+    device: options.DeviceName = None,
     remote: options.Remote = None,
     runner: options.Runner = None,
     library_path: options.LibraryPath = None,

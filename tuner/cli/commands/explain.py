@@ -13,7 +13,7 @@ def explain(
     sources: options.Sources = None,
     format_: Annotated[str, typer.Option("--format", help="text or json.")] = "text",
     db: options.DbIfAny = None,
-    device: options.Device = None,
+    device: options.DeviceName = None,
     target: Annotated[
         str | None, typer.Option("--target", help="The GPU for ACL's rules, such as G77 or a device's name.")
     ] = None,

@@ -20,7 +20,7 @@ def export(
     context: typer.Context,
     sources: options.Sources = None,
     db: options.Db = options.DEFAULT_DB,
-    device: options.Device = None,
+    device: options.DeviceName = None,
     remote: options.Remote = None,
     runner: options.Runner = None,
     format_: Annotated[

@@ -19,7 +19,7 @@ Sets = Annotated[list[str] | None, typer.Option("--set", help="Only a swept set 
 
 def report(
     db: options.Db = options.DEFAULT_DB,
-    device: options.Device = None,
+    device: options.DeviceName = None,
     format_: Annotated[str, typer.Option("--format", help="text, csv, json, markdown or html.")] = "text",
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Write to this file.")] = None,
     detail: Annotated[

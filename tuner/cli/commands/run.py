@@ -13,7 +13,7 @@ from tuner.paths import file_label
 def run(
     model: Annotated[str, typer.Argument(help="An ONNX or a TFLite file.")],
     db: options.DbIfAny = None,
-    device: options.Device = None,
+    device: options.DeviceName = None,
     dtype: Annotated[str | None, typer.Option(help="f32 or f16. [the file's]")] = None,
     inputs: options.Inputs = None,
     fast_math: options.FastMath = False,

@@ -13,7 +13,7 @@ def selftest(
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="Write every check to this file, as JSON.")
     ] = None,
-    device: options.Device = None,
+    device: options.DeviceName = None,
     remote: options.Remote = None,
     runner: options.Runner = None,
 ) -> None:

@@ -12,7 +12,7 @@ from tuner.cli.commands.validate import named_layers
 def source(
     sources: options.Sources = None,
     db: options.DbIfAny = None,
-    device: options.Device = None,
+    device: options.DeviceName = None,
     methods: options.Methods = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="Write the files in this folder.")

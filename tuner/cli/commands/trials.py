@@ -11,7 +11,7 @@ from tuner.kernels.core.layer import one_of
 
 def trials(
     db: options.Db = options.DEFAULT_DB,
-    device: options.Device = None,
+    device: options.DeviceName = None,
     methods: options.Methods = None,
     format_: Annotated[str, typer.Option("--format", help="text or csv.")] = "text",
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Write to this file.")] = None,

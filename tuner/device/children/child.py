@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from tuner.device.address import Remote
+from tuner.device.address import RemoteMachine
 from tuner.device.cache import cache_folder
 from tuner.device.measure.measurer import Measurer
 from tuner.device.remote.child import RemoteChild
@@ -46,6 +46,6 @@ class LocalChild(OpenCLChild[Measurer]):
 AnyChild = LocalChild | RemoteChild
 
 
-def new_child(remote: Remote | None, *folders: Path, library: str = "") -> AnyChild:
-    """A local one deletes `folders` if this process is killed."""
+def new_child(remote: RemoteMachine | None, *folders: Path, library: str = "") -> AnyChild:
+    """A local child deletes `folders` if this process is killed."""
     return RemoteChild(remote) if remote else LocalChild(*folders, library=library)

@@ -33,7 +33,7 @@ _OPENING_AT_ONCE = 3
 
 
 def default_jobs(device: Device) -> int:
-    """As many builders as cores and memory allow. A GPU is timed meanwhile, which needs a core."""
+    """Returns as many builders as cores and memory allow. A GPU is timed meanwhile, which needs a core."""
     if remote := device.remote:
         cores, available_bytes, most = remote.cores, remote.available_bytes, _MAX_REMOTE_JOBS
     else:
@@ -82,12 +82,12 @@ class DeviceProcesses(Closing):
         sys.setswitchinterval(self._switch_s)
 
     def start_builders(self) -> None:
-        """Opens them now, which takes seconds, instead of with their first programs."""
+        """Opens the builders now, which takes seconds, instead of with their first programs."""
         for _ in range(self.jobs):
             self._builders.submit(self._child)
 
     def boot(self) -> str:
-        """When the machine that holds the device started, in seconds since the epoch.
+        """Returns when the machine that holds the device started, in seconds since the epoch.
 
         Ask each time: a remote machine can restart while this object lives.
         """
@@ -124,7 +124,7 @@ class DeviceProcesses(Closing):
         *args: P.args,
         **keywords: P.kwargs,
     ) -> Future[T]:
-        """A call to the measuring process. The deadline leaves room for a very slow configuration."""
+        """Queues a call to the measuring process. The deadline leaves room for a very slow configuration."""
         deadline = Deadline(self._deadline_s + 100 * expected_s)
         return self._measurer.submit(partial(self._measure, deadline, method, *args, **keywords))
 
@@ -201,7 +201,7 @@ class DeviceProcesses(Closing):
             child.retire()
 
     def _child(self, attempts: int = 2) -> AnyChild:
-        """This thread's child, started if there is none, or if something has killed it meanwhile."""
+        """Returns this thread's child, started if there is none, or if something has killed it meanwhile."""
         thread = threading.get_ident()
         if thread in self._children and not self._children[thread].alive:
             self._retire()

@@ -11,7 +11,7 @@ from tuner.kernels.core.limits import format_size
 
 
 def take_inventory(remote: str | None = None, runner: Path | None = None) -> list[dict[str, Any]]:
-    """Strongest first. The default is the first that passes its self-test."""
+    """Lists the devices, strongest first. The default is the first that passes its self-test."""
     entries: list[dict[str, Any]] = []
     for index, device in enumerate(candidates(list_devices(remote, runner), None)):
         failure = self_test(device)

@@ -13,7 +13,7 @@ _LIBRARY_FOLDERS = ("usr/lib/*-linux-gnu*", "usr/lib64", "usr/lib", "vendor/lib6
 
 
 def missing_gpu_cause(root: Path = Path("/")) -> str | None:
-    """None on a machine with no sign of such a GPU."""
+    """Returns None on a machine with no sign of such a GPU."""
     for node, patterns in _VENDOR_DRIVERS.items():
         if (root / node).exists():
             return _vendor_cause(root, root / node, patterns)

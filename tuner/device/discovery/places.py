@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from tuner.device.address import Remote
+from tuner.device.address import RemoteMachine
 from tuner.device.discovery.self_test import (
     choose_device,
     choose_with_library,
@@ -41,7 +41,7 @@ class Places:
                 "a library is tuned on one device of this machine; run tuner on the board itself"
             )
         for remote in self.remotes or (None,):
-            Remote.named(remote, self.runner)
+            RemoteMachine.named(remote, self.runner)
         if self.scheduler is not None and not self.scheduler.strip():
             raise InputError("--scheduler takes an address, such as tcp://HOST:8786")
         if self.scheduler and self.remotes:
@@ -67,7 +67,7 @@ class Places:
         )
 
     def choose(self) -> list[Device]:
-        """Here, or on each remote machine. Every machine must give a device."""
+        """Chooses devices here, or on each remote machine. Every machine must give one."""
         if self.library:
             return [choose_with_library(next(iter(self.devices), None), self.library, self.library_path)]
         if len(self.remotes) < 2:
@@ -78,7 +78,7 @@ class Places:
 
 
 def on_a_worker(texts: Sequence[str]) -> list[Device]:
-    """All that match, or with no text all GPUs and else the strongest. Only `all` gives two of one unit."""
+    """Returns all matches, or with no text all GPUs, else the strongest. Only `all` gives two of a unit."""
     listed = candidates(list_devices(), None)
     if not texts:
         wanted = [[device] for device in listed if device.target.kind == "gpu"]
@@ -117,7 +117,7 @@ def _matches(listed: list[Device], texts: Sequence[str], *, strict: bool) -> lis
 
 
 def _working(choices: Sequence[Sequence[Device]]) -> list[Device]:
-    """Of each choice, the first that passes the self-test."""
+    """Returns the first device of each choice that passes the self-test."""
     failures: list[str] = []
 
     def first(devices: Sequence[Device]) -> Device | None:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.device.address import Remote
+from tuner.device.address import RemoteMachine
 from tuner.device.children.child import AnyChild, LocalChild, new_child
 from tuner.device.discovery.missing_gpu import missing_gpu_cause
 from tuner.device.listing import Device, candidates, remedy, strongest_first
@@ -20,28 +20,28 @@ from tuner.kernels.probes import families, features
 
 
 def list_devices(remote: str | None = None, runner: str | Path | None = None) -> list[Device]:
-    """Of this machine, or of the one that `remote` names. The arguments are `--remote` and `--runner`."""
-    machine = Remote.named(remote, runner)
+    """Lists the devices of this machine, or of `remote`. The arguments are `--remote` and `--runner`."""
+    machine = RemoteMachine.named(remote, runner)
     with new_child(machine) as child:
         return _list(child, machine)
 
 
 def absent(device: str, remote: str | None) -> str:
-    """The end of a message on a device that an export needs, with the way out."""
+    """Returns the end of a message on a device that an export needs, with the way out."""
     advice = "" if remote else "; export where it is, or name its machine with --remote"
     return f"{remote or 'this machine'} has no {device}{advice}"
 
 
 def self_test(device: Device) -> str | None:
-    """Why the device cannot compute a small convolution, and the remedy; None if it can."""
+    """Returns why the device cannot compute a small convolution, and the remedy; None if it can."""
     with new_child(device.remote) as child:
         return _self_test(child, device)
 
 
 def choose_device(text: str | None, remote: str | None = None, runner: str | Path | None = None) -> Device:
-    """The strongest device that matches `text` and passes the self-test."""
+    """Returns the strongest device that matches `text` and passes the self-test."""
     failures: list[str] = []
-    machine = Remote.named(remote, runner)
+    machine = RemoteMachine.named(remote, runner)
     with new_child(machine) as lister:
         for device in candidates(_list(lister, machine), text):
             failure = self_test(device) if failures else _self_test(lister, device)
@@ -54,7 +54,7 @@ def choose_device(text: str | None, remote: str | None = None, runner: str | Pat
 
 
 def choose_with_library(text: str | None, library: str, path: Path | None) -> Device:
-    """The strongest device that matches `text`, and on which the library computes a small convolution."""
+    """Returns the strongest device that matches `text` and on which the library passes the self-test."""
     failures = []
     for listed in candidates(list_devices(), text):
         try:
@@ -72,7 +72,7 @@ def choose_with_library(text: str | None, library: str, path: Path | None) -> De
 
 
 def with_proven_features(device: Device, child: AnyChild | None = None) -> Device:
-    """Without the features and the families of kernels that fail. `child`, if given, has it open already."""
+    """Drops the features and families of kernels that fail. `child`, if given, has the device open."""
     target, tried = device.target, families.families(device.target)
     with ExitStack() as children:
         for name in (*tried, *target.features):
@@ -100,7 +100,7 @@ def _require_right(child: AnyChild, layer: Layer, plan: Plan) -> None:
         raise Fault(outcome.status, outcome.message)
 
 
-def _list(child: AnyChild, remote: Remote | None) -> list[Device]:
+def _list(child: AnyChild, remote: RemoteMachine | None) -> list[Device]:
     try:
         found = strongest_first(child.call(START_DEADLINE, Measurer.devices))
     except Fault as fault:

@@ -26,7 +26,7 @@ AnswersKey = tuple[Layer, int, bool]  # with the seed of the operands, and wheth
 
 
 class Region(NamedTuple):
-    """A box, in elements of the output: `blocks` that are `pitch` apart, each of `rows` runs of `length`."""
+    """A region is `blocks` that are `pitch` output elements apart, each of `rows` runs of `length`."""
 
     first: int
     blocks: int
@@ -45,7 +45,7 @@ class Region(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """From a block's first element to past its last."""
+        """Counts the elements from a block's first to past its last."""
         return (self.rows - 1) * self.row_pitch + self.length
 
     @property
@@ -53,14 +53,14 @@ class Region(NamedTuple):
         return self.blocks * self.rows * self.length
 
     def view(self, values: Array) -> Array:
-        """Of dense values that start at its first element."""
+        """Returns the region as a view of dense values that start at its first element."""
         strides = (step * values.itemsize for step in (self.pitch, self.row_pitch, 1))
         return as_strided(values, (self.blocks, self.rows, self.length), tuple(strides))
 
 
 @dataclass(frozen=True)
 class Answers:
-    """For all of the output or for a sample. They are rounded to float32, which adds 3e-8 to an error."""
+    """Answers cover all of the output or a sample. Rounding them to float32 adds 3e-8 to an error."""
 
     layer: Layer
     seed: int  # of the operands
@@ -80,12 +80,12 @@ class Answers:
         path: Path | None = None,
         stop: threading.Event | None = None,
     ) -> "Answers":
-        """Into the file `path`, or else into memory. Raises CancelledError soon after `stop` is set."""
-        problem = RandomOperands(layer, seed)
-        boxes = problem.strips() if whole else problem.sample()
+        """Writes to the file `path`, or else to memory. Raises CancelledError soon after `stop` is set."""
+        randoms = RandomOperands(layer, seed)
+        boxes = randoms.strips() if whole else randoms.sample()
         squares = largest = 0.0
         with path.open("wb") if path else io.BytesIO() as file:
-            for values in _references(problem, boxes, stop or threading.Event()):
+            for values in _references(randoms, boxes, stop or threading.Event()):
                 squares += float(np.vdot(values, values))
                 largest = max(largest, float(values.max()), -float(values.min()))
                 file.write(values.data)
@@ -99,22 +99,22 @@ class Answers:
 
     @property
     def poison(self) -> int:
-        """A byte to fill the output with. Both are NaN or huge as floats. An 8-bit answer may equal one."""
+        """Returns a byte to fill outputs with. Both are NaN or huge as floats; an 8-bit answer may be one."""
         return 0x7F if self.whole else 0xFF
 
     @property
     def starts(self) -> list[int]:
-        """Where each region's answers begin among the values."""
+        """Returns where each region's answers begin among the values."""
         return [0, *itertools.accumulate(region.size for region in self.regions[:-1])]
 
     def read(self, start: int, count: int) -> Array:
-        """Safe from any thread."""
+        """Any thread may call this."""
         if isinstance(self.values, bytes):
             return np.frombuffer(self.values, np.float32, count, 4 * start)
         return np.fromfile(self.values, np.float32, count, offset=4 * start)
 
     def differences(self, read: Callable[[Region], Array]) -> tuple[float, float]:
-        """Of an output that `read` gives region by region: the sum of their squares, and the largest."""
+        """Returns the sum of squared differences from the output that `read` gives, and the largest one."""
         regions, starts, threads = self.regions, self.starts, host_threads()
         found: list[tuple[float, float]] = []
         with ThreadPoolExecutor(threads) as pool:
@@ -132,7 +132,7 @@ class Answers:
             return float(np.vdot(difference, difference)), largest
 
     def errors(self, overrun: str | None, squares: float, worst: float) -> tuple[float, float]:
-        """A run's error in the norm and at its worst element, from its differences from the answers.
+        """Returns a run's error in the norm and at its worst element, given its `differences`.
 
         Raises Fault if `overrun` names a buffer.
         """
@@ -144,18 +144,18 @@ class Answers:
 
 
 def host_threads() -> int:
-    """For work on a layer's strips. Each thread holds some tens of megabytes."""
+    """Returns how many threads work on a layer's strips. Each holds some tens of megabytes."""
     return min(len(usable_cores()), 16)
 
 
-def _references(problem: RandomOperands, boxes: Sequence[Box], stop: threading.Event) -> Iterator[Array]:
+def _references(randoms: RandomOperands, boxes: Sequence[Box], stop: threading.Event) -> Iterator[Array]:
     """Threads take a box each, which scales better than threads within BLAS."""
 
     def answer(box: Box) -> Array:
         if stop.is_set():
             raise CancelledError
-        values = problem.reference(box)
-        laid_out = np.moveaxis(values, 3, 1) if problem.layer.layout == "nchw" else values
+        values = randoms.reference(box)
+        laid_out = np.moveaxis(values, 3, 1) if randoms.layer.layout == "nchw" else values
         return np.ascontiguousarray(laid_out, np.float32)
 
     threads = host_threads()

@@ -28,14 +28,14 @@ _SELF_TEST = Layer(5, 7, 3, 4, (3, 3), padding=(1, 1, 1, 1), bias=True)
 
 
 class KernelNeeds(NamedTuple):
-    """What the driver says of a kernel that it has built."""
+    """Holds what the driver says of a kernel that it has built."""
 
     most_items: int
     private_bytes: int
 
 
 class Sampled(NamedTuple):
-    """What a run of a model left in its first output."""
+    """Holds what a run of a model left in its first output."""
 
     values: Array  # at the offsets that were asked for
     unwritten: int  # elements
@@ -64,10 +64,10 @@ class Measurer(Stopwatch, Service):
 
     @abstractmethod
     def _errors(self) -> tuple[float, float]:
-        """Of the first plan's last run, as `Answers.errors` gives them."""
+        """Returns the errors of the first plan's last run, as `Answers.errors` gives them."""
 
     def _kernel_needs(self) -> list[KernelNeeds]:
-        """For each launch of the first plan's run."""
+        """Returns the needs of each launch of the first plan's run."""
         return []
 
     def sample_model(self, plan: ModelPlan, patterns: Sequence[Array], offsets: Array) -> Sampled:
@@ -112,7 +112,7 @@ class Measurer(Stopwatch, Service):
             return self._time_finalists(Outcome(status=Status.OK), allowed_s)
 
     def _paced(self, answers: Answers, plan: Plan, best_us: float = math.inf) -> Plan:
-        """Cut into launches that a watchdog allows, by the speed of a sample of its work-groups."""
+        """Cuts the plan into launches that a watchdog allows, by the speed of a sample of its work-groups."""
         if not watchdog.may_take_long(plan, self._target):
             return plan
         with self._load(answers, [watchdog.speed_sample(plan)]):
@@ -122,7 +122,7 @@ class Measurer(Stopwatch, Service):
         return watchdog.at_speed(plan, watchdog.SAMPLE_SHARE * sample_us, self._target)
 
     def _refusal(self, best_us: float) -> Outcome | None:
-        """Why the loaded plan is not worth a run. One that spills is still run while nothing else has been.
+        """Says why the loaded plan is not worth a run. One that spills is run while nothing else has been.
 
         Only mobile GPUs are asked. NVIDIA's driver allows more work-items than it says, and CPU runtimes
         count a work-item's stack as private memory.

@@ -16,7 +16,7 @@ from tuner.device.measure.answers import Answers, host_threads
 from tuner.errors import Fault, Status
 from tuner.kernels.core.layer import Layer
 
-_Key = tuple[Layer, int]  # with the seed of the operands
+_SeededLayer = tuple[Layer, int]  # with the seed of the operands
 
 
 class References:
@@ -26,8 +26,8 @@ class References:
         self._folder, self._numbers = folder, itertools.count()
         # The temporary folder of a small board is often in its memory.
         self._room_bytes = min(shutil.disk_usage(folder).free, psutil.virtual_memory().available) // 8
-        self._samples: dict[_Key, Future[Answers]] = {}
-        self._wholes: dict[_Key, Future[Answers]] = {}  # the one used longest ago first
+        self._samples: dict[_SeededLayer, Future[Answers]] = {}
+        self._wholes: dict[_SeededLayer, Future[Answers]] = {}  # the one used longest ago first
         self._pools = {False: ThreadPoolExecutor(1), True: ThreadPoolExecutor(1)}  # a sample must not wait
         self._stop = threading.Event()
         self._guessed_s = self._taken_s = 0.5  # summed over whole answers, to correct later guesses
@@ -64,7 +64,7 @@ class References:
         return (layer, seed) in self._wholes and not self._wholes[layer, seed].done()
 
     def expected_s(self, layer: Layer, seed: int) -> float:
-        """How long `whole` will take."""
+        """Returns how long `whole` will take."""
         ready = (layer, seed) in self._wholes and self._wholes[layer, seed].done()
         return 0.0 if ready else _guess_s(layer) * self._taken_s / self._guessed_s
 

@@ -17,20 +17,20 @@ _LEAST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 3, 8, 32
 
 
 @dataclass
-class Samples:
-    """The times of one run of one plan, in microseconds. Only a short run has samples on the device."""
+class TimeSamples:
+    """Holds the times of one run of one plan, in microseconds. Only a short run has any on the device."""
 
     clock_us: list[float] = field(default_factory=list)
     device_us: list[float] = field(default_factory=list)
 
 
 def low(samples: Sequence[float]) -> float:
-    """The value that an eighth of the samples lie under."""
+    """Returns the value that an eighth of the samples lie under."""
     return sorted(samples)[len(samples) // 8]
 
 
 def spread(samples: Sequence[float]) -> float:
-    """The interquartile range."""
+    """Returns the interquartile range."""
     if len(samples) < 2:
         return 0.0
     first, _, third = statistics.quantiles(samples, method="inclusive")
@@ -38,19 +38,19 @@ def spread(samples: Sequence[float]) -> float:
 
 
 def settled(samples: Sequence[float], tolerance: float, count: int = 3) -> bool:
-    """Whether the `count` fastest samples agree."""
+    """Returns whether the `count` fastest samples agree."""
     return len(samples) >= count and sorted(samples)[count - 1] <= (1 + tolerance) * min(samples)
 
 
 def warm_enough(periods_us: Sequence[float]) -> bool:
-    """From the fastest run in each of a governor's periods: whether the clock has stopped rising."""
+    """Returns whether the clock has stopped rising, given the fastest run in each of a governor's periods."""
     return len(periods_us) >= 20 or (
         len(periods_us) >= 3 and min(periods_us[-2:]) > 0.97 * min(periods_us[:-2])
     )
 
 
 def runs_per_sample(run_us: float, launches: int, sample_us: float) -> int:
-    """Enough back-to-back runs that waiting for the queue is a small part of a sample."""
+    """Returns enough back-to-back runs that waiting for the queue is a small part of a sample."""
     return max(1, min(round(sample_us / run_us), MAX_LAUNCHES // launches))
 
 
@@ -62,8 +62,8 @@ def screened_enough(samples_us: Sequence[float], spent_s: float, best_us: float)
     return settled(samples_us, 0.02) or (len(samples_us) >= 3 and spent_s > 0.02)
 
 
-def still_close(finalists: Sequence[Samples]) -> list[bool]:
-    """Which finalists need more samples. One that is far behind drops out, unless noise may be the cause."""
+def still_close(finalists: Sequence[TimeSamples]) -> list[bool]:
+    """Says which finalists need more samples. One far behind drops out, unless noise may be the cause."""
     best_us = min(min(one.clock_us) for one in finalists)
 
     def beaten(samples_us: Sequence[float]) -> bool:
@@ -75,7 +75,7 @@ def still_close(finalists: Sequence[Samples]) -> list[bool]:
     return [not beaten(one.clock_us) for one in finalists]
 
 
-def rounds_enough(finalists: Sequence[Samples], spent_s: float, allowed_s: float) -> bool:
+def rounds_enough(finalists: Sequence[TimeSamples], spent_s: float, allowed_s: float) -> bool:
     """`finalists` are those that are still close."""
     rounds = max(len(one.clock_us) for one in finalists)
     if rounds >= _MOST_ROUNDS or (rounds >= _LEAST_ROUNDS and spent_s > allowed_s):

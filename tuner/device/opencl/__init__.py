@@ -12,7 +12,7 @@ LIBRARY_VARIABLE = "TUNER_OPENCL_LIBRARY"
 
 @cache
 def named_library() -> ctypes.CDLL | None:
-    """The user's own OpenCL library, for a driver that the loader in pyopencl's wheel misses.
+    """Returns the user's own OpenCL library, for a driver that the loader in pyopencl's wheel misses.
 
     Its functions take the place of that loader's only if it is loaded first. Importing this package does so.
     """

@@ -15,20 +15,20 @@ from tuner.kernels.reference.random_operands import RandomOperands
 _CHECKING = threading.Lock()  # the reference limits the whole process's BLAS threads, and then restores them
 
 
-class Checker:
-    """The random operands that `answers` belong to, on the device."""
+class LayerChecker:
+    """Holds the random operands that `answers` belong to on the device, and checks plans on them."""
 
     def __init__(self, executor: Executor, answers: Answers) -> None:
-        self._executor, self._task, self.answers = executor, LayerTensors.of(answers.layer), answers
-        problem = RandomOperands(answers.layer, answers.seed)
-        self.memory = {buffer.name: executor.allocate(buffer) for buffer in self._task.buffers}
-        executor.write(self.memory["input"], problem.input_pieces())
-        executor.write(self.memory["weights"], [problem.operands.weights])
-        executor.write(self.memory["epilogue"], [problem.operands.epilogue(answers.layer)])
+        self._executor, self._tensors, self.answers = executor, LayerTensors.of(answers.layer), answers
+        randoms = RandomOperands(answers.layer, answers.seed)
+        self.memory = {buffer.name: executor.allocate(buffer) for buffer in self._tensors.buffers}
+        executor.write(self.memory["input"], randoms.input_pieces())
+        executor.write(self.memory["weights"], [randoms.operands.weights])
+        executor.write(self.memory["epilogue"], [randoms.operands.epilogue(answers.layer)])
 
     @staticmethod
     def size_bytes(layer: Layer) -> int:
-        """Of its buffers on the device."""
+        """Returns the size of a layer's buffers on the device."""
         return sum(buffer.size_bytes for buffer in LayerTensors.of(layer).buffers)
 
     def load(self, plan: Plan) -> LoadedPlan:
@@ -40,12 +40,17 @@ class Checker:
                 self._executor.fill(loaded.memory[buffer.name], self.answers.poison, buffer.size_bytes)
 
     def errors(self, loaded: LoadedPlan) -> tuple[float, float]:
-        """The last run's error in the norm and at its worst element. Raises Fault for a stray write."""
+        """Returns the last run's error in the norm and at its worst. Raises Fault for a stray write."""
         return self.answers.errors(loaded.overrun(), *self.answers.differences(self._read))
 
     def _read(self, region: Region) -> Array:
         blocks = self._executor.read(
-            self.memory["output"], self._task.element, region.first, region.reach, region.blocks, region.pitch
+            self.memory["output"],
+            self._tensors.element,
+            region.first,
+            region.reach,
+            region.blocks,
+            region.pitch,
         )
         return region._replace(pitch=region.reach).view(blocks)
 
@@ -64,7 +69,7 @@ def require_right(
     guarded.build = executor.build
     with _CHECKING:
         answers = Answers.compute(layer, 0, whole=whole)
-    error, peak_error = Checker(guarded, answers).check(plan)
+    error, peak_error = LayerChecker(guarded, answers).check(plan)
     if not limits.accurate(layer.dtype, error, peak_error):
         limit = limits.error_limit(layer.dtype)
         raise Fault(Status.WRONG, f"{method} has an error of {error:.1e}; the limit is {limit:g}")

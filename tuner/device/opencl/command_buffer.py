@@ -26,9 +26,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 
 def recorded(queue: cl.CommandQueue, launches: Sequence[tuple[Any, ...]]) -> Callable[[], int] | None:
-    """A call that queues them all and returns OpenCL's code. Each run must end before the next is queued.
+    """Returns a call that queues them all and gives OpenCL's code. A run must end before the next is queued.
 
-    Each launch is a kernel with its global size, local size and offset. None if they cannot be recorded.
+    Each launch is a kernel with its global size, local size and offset. It is None if recording fails.
     """
     find = loader_routine("clGetExtensionFunctionAddressForPlatform")
     if not find or "cl_khr_command_buffer" not in queue.device.extensions.split():

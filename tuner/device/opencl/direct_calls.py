@@ -19,7 +19,7 @@ _HIGH_PERFORMANCE = (0x40C2, 0x40C3)  # CL_CONTEXT_PERF_HINT_QCOM and CL_PERF_HI
 
 
 def built_program(context: cl.Context, device: cl.Device, code: str | bytes, options: str) -> Any:
-    """From source or from a binary. Raises Fault, with the compiler's errors, if it does not build."""
+    """Builds from source or from a binary. Raises Fault, with the compiler's errors, if that fails."""
     given: Any = (code,) if isinstance(code, str) else ([device], [code])
     # The public Program adds its own include path and, on some drivers, a second cache without a size limit.
     with suppress(AttributeError, TypeError):
@@ -60,7 +60,7 @@ def reuse_launch_code() -> None:
 
 
 def silent_enqueue() -> Callable[..., int]:
-    """A launch that makes no event. pyopencl always asks for one, and drivers take microseconds over it.
+    """Returns a launch that makes no event. pyopencl always asks for one, which costs microseconds.
 
     It takes `launch_arguments`, and returns zero once the launch is queued. Otherwise pyopencl must make the
     launch, or say why not.
@@ -71,7 +71,7 @@ def silent_enqueue() -> Callable[..., int]:
 def launch_arguments(
     queue: cl.CommandQueue, kernel: cl.Kernel, size: WorkSize, local_size: WorkSize, offset: WorkSize | None
 ) -> tuple[Any, ...]:
-    """Converted once. The caller keeps the queue and the kernel alive."""
+    """Converts a launch's arguments once. The caller keeps the queue and the kernel alive."""
     sizes = (
         value and ctypes.byref((ctypes.c_size_t * len(value))(*value)) for value in (offset, size, local_size)
     )
@@ -81,7 +81,7 @@ def launch_arguments(
 
 @cache
 def loader_routine(name: str) -> Any:
-    """Found among the libraries that pyopencl is linked to, so it is the same loader. Not so on Windows."""
+    """Finds it among the libraries that pyopencl is linked to, so in the same loader. Windows finds none."""
     with suppress(AttributeError, OSError):
         return (named_library() or ctypes.CDLL(cl._cl.__file__))[name]
     return None

@@ -84,7 +84,7 @@ class Executor:
         return memory
 
     def pinned(self, shape: tuple[int, ...], element: str) -> Array:
-        """Zeros in the host's memory, to which the device can copy without keeping the host waiting."""
+        """Returns zeros in host memory, to which the device can copy without keeping the host waiting."""
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
         memory = cl.Buffer(self.context, flags, math.prod(shape) * ITEM_BYTES[element])
         access: Any = cl.map_flags.READ | cl.map_flags.WRITE
@@ -150,7 +150,7 @@ class LoadedPlan:
 
     @staticmethod
     def joined(parts: Sequence["LoadedPlan"]) -> "LoadedPlan":
-        """For launching only: the runs of all the parts, in order. The caller keeps the parts."""
+        """Returns a plan that can only launch the parts' runs, in order. The caller keeps the parts."""
         whole = copy.copy(parts[0])
         whole._steps = [step for part in parts for step in part._steps]
         whole._arguments = [arguments for part in parts for arguments in part._arguments]
@@ -158,11 +158,11 @@ class LoadedPlan:
 
     @property
     def kernels(self) -> list[cl.Kernel]:
-        """One for each launch of a run."""
+        """Returns the kernel of each launch of a run."""
         return [kernel for kernel, *_ in self._steps]
 
     def recorded(self) -> Callable[[], int] | None:
-        """One run as a command buffer, where the device has those."""
+        """Returns one run as a command buffer, where the device has those."""
         return recorded(self._queue, self._steps)
 
     def _step(self, launch: Launch) -> tuple[Any, ...]:
@@ -184,7 +184,7 @@ class LoadedPlan:
                     kernel.set_arg(launch.args.index(name), memory)
 
     def launch(self) -> None:
-        """One run, on an in-order queue."""
+        """Queues one run, on an in-order queue."""
         if self._flushes:
             for step, arguments in zip(self._steps, self._arguments, strict=True):
                 if self._enqueue(*arguments):
@@ -196,7 +196,7 @@ class LoadedPlan:
             _launch(self._queue, *self._steps[-1 - length_hint(waiting)])
 
     def enqueue(self, wait_for: Sequence[cl.Event] | None = None) -> cl.Event:
-        """One run after `wait_for`. Returns the last launch's event."""
+        """Queues one run after `wait_for`, and returns the last launch's event."""
         last = len(self._steps) - 1
         for index, (kernel, size, local_size, offset) in enumerate(self._steps):
             if wait_for or index == last or self._enqueue(*self._arguments[index]):
@@ -212,7 +212,7 @@ class LoadedPlan:
             self._queue.flush()
 
     def on(self, queue: cl.CommandQueue) -> "LoadedPlan":
-        """The same kernels and buffers, run on another queue of the context."""
+        """Returns the same kernels and buffers, run on another queue of the context."""
         other = copy.copy(self)
         other._queue, other._arguments = queue, [launch_arguments(queue, *step) for step in self._steps]
         return other
@@ -225,7 +225,7 @@ class LoadedPlan:
         return [(launch.stage, time_us) for launch, time_us in zip(self.plan.run, times_us, strict=True)]
 
     def overrun(self) -> str | None:
-        """The name of a buffer whose guard bytes were written to."""
+        """Returns the name of a buffer whose guard bytes were written to."""
         return self._overrun or self._find_overrun("output", "prepared", "workspace")
 
     def _find_overrun(self, *roles: str) -> str | None:

@@ -94,13 +94,13 @@ class LoadedModel:
 
     @property
     def flags(self) -> list[int]:
-        """What the guards of each step had noted by the end of the last `run`. It is empty if none did."""
+        """Returns what each step's guards had noted by the end of the last `run`, or nothing if none did."""
         return self._flags[1:].tolist() if self._flags[0] else []
 
     def run_rounding(
         self, feed: Mapping[str, Array], number: int, step: StepPlan, *, rounds_output: bool
     ) -> list[Array]:
-        """One run with `step` in the place of that number's. Its float32 output may be rounded to halves."""
+        """Runs once with `step` in place of that number's. Its float32 output may be rounded to halves."""
         executor, other = self._executor, self._load(step)
         for name, x in feed.items():
             executor.write(self.memory[self.inputs[name].name], [x])
@@ -127,7 +127,7 @@ class LoadedModel:
         self._queue.finish()
 
     def step_times_us(self, runs: int) -> list[float]:
-        """By the device's own timer: each step's median over so many runs of the whole model."""
+        """Returns each step's median over so many runs of the whole model, by the device's own timer."""
         steps = [step.on(self._executor.profiling) for step in self._steps]
         self._queue.finish()
         samples = [[sum(time_us for _, time_us in step.profile()) for step in steps] for _ in range(runs)]

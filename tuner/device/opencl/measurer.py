@@ -13,7 +13,7 @@ from tuner.device.listing import Device
 from tuner.device.measure.answers import Answers, AnswersKey
 from tuner.device.measure.measurer import KEPT_LAYERS, KernelNeeds, Measurer, Sampled
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Burst, Timed
-from tuner.device.opencl.checker import Checker
+from tuner.device.opencl.checker import LayerChecker
 from tuner.device.opencl.direct_calls import reuse_launch_code
 from tuner.device.opencl.executor import Executor, LoadedPlan, faults
 from tuner.device.opencl.loaded_model import LoadedModel
@@ -30,7 +30,7 @@ class OpenCLMeasurer(Measurer):
     def __init__(self) -> None:
         super().__init__()
         reuse_launch_code()
-        self._checkers: dict[AnswersKey, Checker] = {}  # the one used longest ago first
+        self._checkers: dict[AnswersKey, LayerChecker] = {}  # the one used longest ago first
         self._loaded: list[LoadedPlan] = []
 
     def around_call(self) -> AbstractContextManager[None]:
@@ -73,19 +73,19 @@ class OpenCLMeasurer(Measurer):
         """Layers stay loaded while they take a small part of the device's memory."""
         checker = self._checkers.pop(answers.key, None)
         if checker is None:
-            room = self._target.global_memory_bytes // 16 - Checker.size_bytes(answers.layer)
+            room = self._target.global_memory_bytes // 16 - LayerChecker.size_bytes(answers.layer)
             for old in reversed(list(self._checkers)):
-                room -= Checker.size_bytes(old[0])
+                room -= LayerChecker.size_bytes(old[0])
                 if room < 0:
                     del self._checkers[old]
             for old in list(self._checkers)[:-KEPT_LAYERS]:
                 del self._checkers[old]
-            checker = Checker(self._executor, answers)
+            checker = LayerChecker(self._executor, answers)
         checker.answers = answers  # they may have been computed again, into another file
         self._checkers[answers.key] = checker
 
     @property
-    def _checker(self) -> Checker:
+    def _checker(self) -> LayerChecker:
         return next(reversed(self._checkers.values()))
 
     @contextmanager
@@ -115,23 +115,24 @@ class OpenCLMeasurer(Measurer):
     def _errors(self) -> tuple[float, float]:
         return self._checker.errors(self._loaded[0])
 
-    def _time(self, steps: Sequence[Burst]) -> list[Timed]:
+    def _time(self, bursts: Sequence[Burst]) -> list[Timed]:
         return [
-            self._behind_busy_kernel(step) if step.busy_rounds else self._by_clock(step) for step in steps
+            self._behind_busy_kernel(burst) if burst.busy_rounds else self._by_clock(burst)
+            for burst in bursts
         ]
 
-    def _by_clock(self, step: Burst) -> Timed:
-        launch, started = self._loaded[step.plan].launch, time.perf_counter()
-        for _ in range(step.runs):
+    def _by_clock(self, burst: Burst) -> Timed:
+        launch, started = self._loaded[burst.plan].launch, time.perf_counter()
+        for _ in range(burst.runs):
             launch()
         queued = time.perf_counter()
         self._executor.queue.finish()
         return Timed((time.perf_counter() - started) * 1e6, (queued - started) * 1e6)
 
-    def _behind_busy_kernel(self, step: Burst) -> Timed:
+    def _behind_busy_kernel(self, burst: Burst) -> Timed:
         """The runs lie between the end of one `keep_busy` and the start of another, which has no rounds."""
         queue, (kernel, _) = self._executor.profiling, self._busy_kernel
-        launch = self._loaded[step.plan].on(queue).launch
+        launch = self._loaded[burst.plan].on(queue).launch
 
         def keep_busy(rounds: int) -> cl.Event:
             kernel.set_arg(1, np.int32(rounds))
@@ -140,8 +141,8 @@ class OpenCLMeasurer(Measurer):
             return event
 
         started = time.perf_counter()
-        before = keep_busy(step.busy_rounds)
-        for _ in range(step.runs):
+        before = keep_busy(burst.busy_rounds)
+        for _ in range(burst.runs):
             launch()
         after = keep_busy(0)
         queued = time.perf_counter()

@@ -42,7 +42,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def devices() -> dict[Device, cl.Device]:
-    """Each device once, although a platform can be listed twice."""
+    """Returns each device once, although a platform can be listed twice."""
     use_opencl()
     with _LISTING:
         return _devices()
@@ -61,7 +61,7 @@ def _devices() -> dict[Device, cl.Device]:
 
 
 def opencl_library() -> str | None:
-    """The file through which pyopencl finds its devices. A process started after this finds the same."""
+    """Returns the file through which pyopencl finds devices. A process started after this finds the same."""
     _announce_intel_runtime()
     wanted = Path(os.environ[LIBRARY_VARIABLE]).resolve().name if named_library() else "libOpenCL"
     mapped = (one.path for one in psutil.Process().memory_maps())
@@ -69,7 +69,7 @@ def opencl_library() -> str | None:
 
 
 def _unit(device: cl.Device, index: int) -> str:
-    """The physical thing that does the work."""
+    """Returns the physical thing that does the work."""
     extensions = device.extensions.split()
     if device.type & cl.device_type.CPU:
         return "cpu:" + ",".join(map(str, usable_cores()))
@@ -90,7 +90,7 @@ def _announce_intel_runtime() -> None:
 
 
 def listed_as(handle: cl.Device) -> Device:
-    """As another process can find it. A part of a device stands for the whole."""
+    """Returns the device as another process can find it. A part of a device stands for the whole."""
     listed = {one: device for device, one in devices().items()}
     if handle in listed:
         return listed[handle]

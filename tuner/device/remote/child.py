@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Concatenate
 
 from tuner.closing import Closing
-from tuner.device.address import CONNECT_S, Remote
+from tuner.device.address import CONNECT_S, RemoteMachine
 from tuner.device.listing import Device
 from tuner.device.measure.measurer import SAME_BOOT_S, START_DEADLINE, Measurer
 from tuner.device.remote.link import Link
@@ -32,7 +32,7 @@ _KEPT = "Every finished result is kept, and the same command goes on from there"
 class RemoteChild(Closing):
     """The measurer works in this process, since what can crash is on the other machine."""
 
-    def __init__(self, remote: Remote) -> None:
+    def __init__(self, remote: RemoteMachine) -> None:
         self._remote = remote
         self._device: Device | None = None
         self._link: Link | None = None
@@ -52,7 +52,7 @@ class RemoteChild(Closing):
         *args: P.args,
         **keywords: P.kwargs,
     ) -> T:
-        """As `Child.call`. Raises DeviceError if the link cannot be made again."""
+        """Works as `Child.call` does. Raises DeviceError if the link cannot be made again."""
         restarts, lost = 0, None
         for _ in range(_ATTEMPTS):
             earlier = self.booted
@@ -79,7 +79,7 @@ class RemoteChild(Closing):
         self._fresh = False
 
     def kill(self) -> None:
-        """Safe from any thread."""
+        """Any thread may call this."""
         self._killed.set()
         if link := self._link:
             link.kill()

@@ -53,11 +53,11 @@ class Link(Closing):
             threading.Thread(target=work, daemon=True).start()
 
     def send(self, data: bytes) -> None:
-        """No bytes end the script's input."""
+        """Sending no bytes ends the script's input."""
         self._outgoing.put(data)
 
     def line(self, start: str, within_s: float) -> str | None:
-        """From `start` to its line's end, or None if none comes in time. Login scripts may print others."""
+        """Returns the line from `start` on, or None if none comes in time. Login scripts may print others."""
         pattern, until = re.compile(rf"({re.escape(start)}.*)\n".encode()), time.monotonic() + within_s
         while not (found := pattern.search(bytes(self._unread))):
             if len(self._unread) > _MAX_CHATTER_BYTES or not self._receive(until - time.monotonic()):
@@ -73,7 +73,7 @@ class Link(Closing):
         return frame
 
     def cause(self) -> str:
-        """Why nothing more comes."""
+        """Returns why nothing more comes."""
         self._process.exit_code(1 if self._ended else 0)
         silent = "the connection was closed" if self._ended else "there was no answer in time"
         return self._process.last_words().rstrip(".") or silent
@@ -84,7 +84,7 @@ class Link(Closing):
         return LinkError(f"cannot reach {self.address}: {cause}. {remedy}")
 
     def kill(self) -> None:
-        """Safe from any thread. The runner ends when its input does."""
+        """Any thread may call this. The runner ends when its input does."""
         self._process.kill()
         self._outgoing.put(b"")
         self._incoming.put(b"")

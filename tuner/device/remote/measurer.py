@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tuner.device import gpu_clock
-from tuner.device.address import Remote
+from tuner.device.address import RemoteMachine
 from tuner.device.cache import cache_limit_bytes
 from tuner.device.listing import Device, position_of
 from tuner.device.measure import timing
@@ -44,11 +44,11 @@ class _Stored(NamedTuple):
 
 
 class RemoteMeasurer(Measurer):
-    """Lasts as long as its link. So do the tensors that it has sent, even when a kernel crashes."""
+    """It lasts as long as its link. So do the tensors that it has sent, even when a kernel crashes."""
 
     _rested_s = 0.0  # the device idles whenever a message travels
 
-    def __init__(self, link: Link, remote: Remote, lost_session: str) -> None:
+    def __init__(self, link: Link, remote: RemoteMachine, lost_session: str) -> None:
         super().__init__()
         self._link = link
         hello = link.ask(Request.HELLO, text(lost_session), 0)
@@ -68,7 +68,7 @@ class RemoteMeasurer(Measurer):
         self.allow(Deadline(_DISK_S))
 
     def allow(self, deadline: Deadline) -> None:
-        """The device's own time for the requests to come, all together."""
+        """Sets the device's own time for the requests to come, all together."""
         self._left_s, self._late = deadline.seconds, deadline.fault
 
     def restart(self) -> None:
@@ -87,7 +87,7 @@ class RemoteMeasurer(Measurer):
         self._ask(Request.BUILD, program_bytes(program))
 
     def sample_model(self, plan: ModelPlan, patterns: Sequence[Array], offsets: Array) -> Sampled:
-        """As a bundle, so that the runner takes the very path of a user's program."""
+        """Sends the model as a bundle, so that the runner takes the very path of a user's program."""
         bundle = bundle_bytes(self._target, [], [BundledModel(name="", dtype="f32", plan=plan)])
         file = self._send_file([np.frombuffer(bundle, np.uint8)])
         inputs = (u32(pattern.nbytes) + pattern.tobytes() for pattern in patterns)
@@ -112,17 +112,17 @@ class RemoteMeasurer(Measurer):
 
     def _store(self, answers: Answers) -> _Stored:
         layer = answers.layer
-        problem, task = RandomOperands(layer, answers.seed), LayerTensors.of(layer)
-        size_bytes = sum(buffer.size_bytes for buffer in task.buffers if buffer.role != "output")
+        randoms, tensors = RandomOperands(layer, answers.seed), LayerTensors.of(layer)
+        size_bytes = sum(buffer.size_bytes for buffer in tensors.buffers if buffer.role != "output")
         size_bytes += sum(4 * one.size for one in answers.regions)
         while self._stored and (
             len(self._stored) >= KEPT_LAYERS
             or size_bytes + sum(one.size_bytes for one in self._stored.values()) > self._room_bytes
         ):
             self._move(Request.DROP, u32(self._stored.pop(next(iter(self._stored))).file))
-        values = (problem.operands.weights, problem.operands.epilogue(layer))
+        values = (randoms.operands.weights, randoms.operands.epilogue(layer))
         expected = map(answers.read, answers.starts, (region.size for region in answers.regions))
-        return _Stored(self._send_file(itertools.chain(problem.input_pieces(), values, expected)), size_bytes)
+        return _Stored(self._send_file(itertools.chain(randoms.input_pieces(), values, expected)), size_bytes)
 
     def _send_file(self, pieces: Iterable[Array]) -> int:
         """Returns the new file's number. Small pieces travel together, to save round trips."""
@@ -140,7 +140,7 @@ class RemoteMeasurer(Measurer):
     def _load(self, answers: Answers, plans: Sequence[Plan]) -> Iterator[None]:
         self._hold(answers)
         self._plans = plans
-        self._warm_step: Burst | None = None
+        self._warm_burst: Burst | None = None
         self._ask(Request.LOAD_PLANS, u32(len(plans)), *map(plan_bytes, plans))
         yield
         if max(plan.workspace_bytes for plan in plans) > _IDLE_WORKSPACE_BYTES:
@@ -165,14 +165,14 @@ class RemoteMeasurer(Measurer):
         reply = self._ask(Request.COMPARE, u32(self._dtype, len(regions)), *(u32(*one) for one in regions))
         return self._answers.errors(reply.take_text(), *reply.take("dd"))
 
-    def _warm(self, step: Burst) -> None:
-        self._warm_step = step
+    def _warm(self, burst: Burst) -> None:
+        self._warm_burst = burst
 
-    def _time(self, steps: Sequence[Burst]) -> list[Timed]:
-        warm_us = round(timing.WARM_UP_S * 1e6) if self._warm_step else 0
-        numbers = itertools.chain(self._warm_step or steps[0], *steps)
-        reply = self._ask(Request.TIME, program_bytes(BUSY_PROGRAM), u32(warm_us, 1 + len(steps), *numbers))
-        times = [Timed(*(1e6 * time_s for time_s in reply.take("4d"))) for _ in steps]
+    def _time(self, bursts: Sequence[Burst]) -> list[Timed]:
+        warm_us = round(timing.WARM_UP_S * 1e6) if self._warm_burst else 0
+        numbers = itertools.chain(self._warm_burst or bursts[0], *bursts)
+        reply = self._ask(Request.TIME, program_bytes(BUSY_PROGRAM), u32(warm_us, 1 + len(bursts), *numbers))
+        times = [Timed(*(1e6 * time_s for time_s in reply.take("4d"))) for _ in bursts]
         # A coarse clock can show no time at all.
         return [timed._replace(clock_us=max(timed.clock_us, 0.001)) for timed in times]
 
@@ -191,7 +191,7 @@ class RemoteMeasurer(Measurer):
         return reply
 
     def _move(self, kind: Request, *parts: bytes) -> None:
-        """A request that moves tensors, and so takes a time that no configuration answers for."""
+        """Sends a request that moves tensors, and so takes a time that no configuration answers for."""
         reply = self._link.ask(kind, b"".join(parts), _DISK_S)
         if reply.kind is not Reply.DONE:
             late = DeviceError(f"the disk of {self._remote.address} does not answer")

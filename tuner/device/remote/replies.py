@@ -3,13 +3,13 @@
 from types import SimpleNamespace
 from typing import NoReturn
 
-from tuner.device.address import Remote
+from tuner.device.address import RemoteMachine
 from tuner.device.driver import describe, explain_error
 from tuner.device.listing import Device, remedy
 from tuner.errors import DeviceError, Fault, Status, TunerError
 from tuner.kernels.core.target import Target
 from tuner.process.start import death
-from tuner.runtime.wire import Failure, Frame, Reply
+from tuner.runtime.wire import Frame, Reply, RuntimeStatus
 
 # pyopencl's names for the properties that `describe_device` in runner/devices.c sends, in its order.
 _TEXTS = ("name", "version", "vendor", "driver_version", "extensions")
@@ -19,8 +19,8 @@ _NUMBERS = (
 )
 
 
-def listed_devices(reply: Frame, remote: Remote) -> list[Device]:
-    """In the runner's order, which repeats a device whose platform is listed twice."""
+def listed_devices(reply: Frame, remote: RemoteMachine) -> list[Device]:
+    """Keeps the runner's order, which repeats a device whose platform is listed twice."""
     found = []
     while reply.more:
         (index,) = reply.take("I")
@@ -39,23 +39,23 @@ def _target(reply: Frame) -> Target:
     return describe(SimpleNamespace(platform=platform, max_work_item_sizes=sizes, **texts, **numbers))
 
 
-def raise_failure(reply: Frame, remote: Remote, late: TunerError) -> NoReturn:
-    """Fault for what a configuration can cause, and DeviceError for the rest."""
+def raise_failure(reply: Frame, remote: RemoteMachine, late: TunerError) -> NoReturn:
+    """Raises Fault for what a configuration can cause, and DeviceError for the rest."""
     if reply.kind is Reply.LATE:
         raise late
     if reply.kind is Reply.DIED:
         raise death(reply.take("I")[0], reply.take_text(), " ".join(reply.take_text().split()))
     (failure, code), message = reply.take("Ii"), reply.take_text()
-    if failure == Failure.OPENCL_ERROR:
+    if failure == RuntimeStatus.OPENCL_ERROR:
         routine = message.partition(" ")[0]
         name, status = explain_error(code, routine)
         raise Fault(status, f"{routine} failed: {name}")
-    if failure == Failure.BUILD_ERROR:
+    if failure == RuntimeStatus.BUILD_ERROR:
         raise Fault(Status.BUILD_ERROR, message)
-    if failure == Failure.OUT_OF_MEMORY:
+    if failure == RuntimeStatus.OUT_OF_MEMORY:
         raise Fault(Status.OUT_OF_MEMORY, message)
     advice = {
-        Failure.NO_OPENCL: f". {remedy(remote=remote)}",
-        Failure.FILE_ERROR: ". Make room there, or set TUNER_CACHE there to a folder that has some",
+        RuntimeStatus.NO_OPENCL: f". {remedy(remote=remote)}",
+        RuntimeStatus.FILE_ERROR: ". Make room there, or set TUNER_CACHE there to a folder that has some",
     }
     raise DeviceError(f"on {remote.address}, {message}{advice.get(failure, '')}")

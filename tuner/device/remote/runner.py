@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from tuner.device.address import CONNECT_S, Remote
+from tuner.device.address import CONNECT_S, RemoteMachine
 from tuner.device.remote.link import Link
 from tuner.errors import DeviceError, InputError
 from tuner.kernels.core.limits import format_size
@@ -45,8 +45,8 @@ _ANDROID_API = 24  # Android 7, the first whose adb shell leaves binary streams 
 _installing = threading.Lock()
 
 
-def start_runner(remote: Remote, watch: Callable[[Link], Link]) -> Link:
-    """A link whose runner has greeted. Every link goes through `watch`, so that the caller can end it."""
+def start_runner(remote: RemoteMachine, watch: Callable[[Link], Link]) -> Link:
+    """Returns a link whose runner has greeted. Every link goes through `watch`, so the caller can end it."""
     ready = _ready_runner(remote.runner) if remote.runner else None
 
     def install(make: str, data: bytes) -> None:
@@ -102,7 +102,7 @@ def _ready_runner(path: Path) -> bytes:
     return program
 
 
-def _built_for_android(remote: Remote, abi: str) -> bytes:
+def _built_for_android(remote: RemoteMachine, abi: str) -> bytes:
     otherwise = f"or build the runner yourself and give --runner: {_HOW_TO_BUILD}"
     if abi not in _TRIPLES:
         raise DeviceError(f"{remote.address} has no C compiler. Install one there, {otherwise}")
@@ -120,7 +120,7 @@ def _built_for_android(remote: Remote, abi: str) -> bytes:
 
 
 def _ndk_clang() -> str | None:
-    """Of the NDK that a variable names, else of the newest in the SDK."""
+    """Returns the compiler of the NDK that a variable names, else of the newest in the SDK."""
     named = [os.environ.get(name) for name in ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT", "ANDROID_NDK")]
     sdks = [os.environ.get(name) for name in ("ANDROID_HOME", "ANDROID_SDK_ROOT")]
     sdks += [os.path.expanduser(usual) for usual in ("~/Android/Sdk", "~/Library/Android/sdk")]  # noqa: PTH111

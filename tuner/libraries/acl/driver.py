@@ -16,7 +16,7 @@ _NO_MEMORY = re.compile(r"(-4|-6|-61) |.*bad_alloc")  # OpenCL's codes, and C++'
 
 
 def with_our_opencl(folder: Path) -> dict[str, str]:
-    """An environment in which ACL finds the devices that we list. It loads the file libOpenCL.so."""
+    """Returns an environment in which ACL finds the devices that we list. It loads the file libOpenCL.so."""
     if (library := opencl_library()) and not (folder / "libOpenCL.so").exists():
         (folder / "libOpenCL.so").symlink_to(library)
     searched = filter(None, [str(folder.absolute()), os.environ.get("LD_LIBRARY_PATH")])
@@ -62,5 +62,5 @@ class Driver:
 
 
 def _key(text: str) -> Program:
-    """The hash of a program's source, and its build options."""
+    """Returns the hash of a program's source, and its build options."""
     return Program("", text)

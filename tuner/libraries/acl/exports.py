@@ -39,7 +39,7 @@ def tuner_file(results: DeviceResults) -> str:
 
 
 def _by_importance(results: DeviceResults) -> list[tuple[LayerResult, Finalist]]:
-    """Each method's best on each layer, since the user's program may choose any of them.
+    """Returns each method's best on each layer, since the user's program may choose any of them.
 
     Layers can share a product's shape or a kernel's ID. Then a winner counts first, and the costlier layer.
     """
@@ -50,7 +50,7 @@ def _by_importance(results: DeviceResults) -> list[tuple[LayerResult, Finalist]]
 
 
 def summary(results: DeviceResults) -> Iterator[str]:
-    """What ACL's choice of function loses once every function is tuned."""
+    """Returns what ACL's choice of function loses once every function is tuned."""
     ruled_us = best_us = wrong = judged = 0.0
     for result in results.by_layer:
         default = result.entries.get(DEFAULT)

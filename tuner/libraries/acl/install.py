@@ -25,7 +25,7 @@ _INSTALL = (
 
 
 def compile_command(path: Path | None, source: Path) -> list[str]:
-    """All but the output's name. $CXX, $CXXFLAGS and $LDFLAGS are honoured."""
+    """Returns the command without the output's name. $CXX, $CXXFLAGS and $LDFLAGS are honoured."""
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     roots = [Path(one).expanduser().absolute() for one in ([path] if path else _USUAL)]
     found = (
@@ -49,7 +49,7 @@ def compile_command(path: Path | None, source: Path) -> list[str]:
 
 
 def built_driver(path: Path | None) -> Path:
-    """It is kept in the cache until its source, the command or the library changes."""
+    """The driver is kept in the cache until its source, the command or the library changes."""
     command = compile_command(path, SOURCE)
     changed = [Path(word).stat().st_mtime_ns for word in command if word.endswith("libarm_compute.so")]
     digest = hashlib.sha256(repr((command, changed, SOURCE.read_bytes())).encode()).hexdigest()[:16]

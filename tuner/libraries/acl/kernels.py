@@ -43,7 +43,7 @@ def kernels_of(outcome: Outcome) -> list[str]:
 
 
 def function_of(outcome: Outcome) -> str | None:
-    """The method that `CLConvolutionLayer` chose, if it is one that we measure."""
+    """Returns the method that `CLConvolutionLayer` chose, if it is one that we measure."""
     marks = {"winograd": "winograd", "fft": "fft", "gemm": "gemm", "direct": "direct", "dwc": "direct"}
     kernels = kernels_of(outcome)
     return next(
@@ -52,7 +52,7 @@ def function_of(outcome: Outcome) -> str | None:
 
 
 def gemm_of(outcome: Outcome, layer: Layer) -> Gemm | None:
-    """The matrix product that ran, as ACL would ask an MLGO file about it."""
+    """Returns the matrix product that ran, as ACL would ask an MLGO file about it."""
     found = next(filter(None, map(_GEMM.fullmatch, kernels_of(outcome))), None)
     if found is None:
         return None

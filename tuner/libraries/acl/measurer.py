@@ -24,11 +24,11 @@ from tuner.kernels.reference.random_operands import RandomOperands
 from tuner.libraries.acl.driver import Driver
 from tuner.libraries.acl.install import built_driver
 from tuner.libraries.acl.kernels import IMAGES, TARGET, stage_of
-from tuner.libraries.acl.methods import Request
+from tuner.libraries.acl.methods import FunctionRequest
 
 
 def attach(device: Device, path: Path | None) -> Device:
-    """The device under a name that has ACL's version. Raises Fault if ACL cannot open it."""
+    """Returns the device under a name that has ACL's version. Raises Fault if ACL cannot open it."""
     target = device.target
     command = (str(built_driver(path)), target.platform, target.name, target.driver)
     device = replace(device, target=replace(target, library="acl"), command=command)
@@ -59,19 +59,19 @@ class AclMeasurer(Measurer):
 
     def build(self, program: Program) -> None:
         """ACL builds its kernels as a function is configured."""
-        self._driver.ask("layer", Request.of(program).layer, 0)
+        self._driver.ask("layer", FunctionRequest.of(program).layer, 0)
         self._add(program, ())
         self._cache.put(program, b"built")
 
     def _add(self, program: Program, launches: Sequence[Launch]) -> None:
-        request = Request.of(program)
+        request = FunctionRequest.of(program)
         (self._folder / "mlgo").write_text(request.mlgo, encoding="ascii")
         sizes = (word for one in launches if any(one.args[1:]) for word in (one.kernel, *one.args[1:]))
         self._driver.ask("add", request.function, int(bool(request.mlgo)), *sizes, failure=Status.BUILD_ERROR)
 
     @contextmanager
     def _load(self, answers: Answers, plans: Sequence[Plan]) -> Iterator[None]:
-        self._answers, self._plans, request = answers, plans, Request.of(plans[0].run[0].program)
+        self._answers, self._plans, request = answers, plans, FunctionRequest.of(plans[0].run[0].program)
         if self._held != (answers.layer, answers.seed):
             self._held = None
             self._slopes = self._write_operands(RandomOperands(answers.layer, answers.seed), request.function)
@@ -82,11 +82,11 @@ class AclMeasurer(Measurer):
         self._driver.ask("prepare")
         yield
 
-    def _write_operands(self, problem: RandomOperands, function: str) -> Array | None:
+    def _write_operands(self, randoms: RandomOperands, function: str) -> Array | None:
         """Returns the slopes."""
-        layer, operands = problem.layer, problem.operands
+        layer, operands = randoms.layer, randoms.operands
         with (self._folder / "input").open("wb") as file:
-            file.writelines(np.ascontiguousarray(piece).data for piece in problem.input_pieces())
+            file.writelines(np.ascontiguousarray(piece).data for piece in randoms.input_pieces())
         weights = operands.weights.swapaxes(0, 1) if function == "depthwise" else operands.weights
         (weights if layer.layout == "nchw" else np.moveaxis(weights, 1, 3)).tofile(self._folder / "weights")
         operands.epilogue(layer)[0].astype(weights.dtype).tofile(self._folder / "bias")
@@ -107,10 +107,10 @@ class AclMeasurer(Measurer):
         flat = output.reshape(-1)
         return self._answers.errors(None, *self._answers.differences(lambda one: one.view(flat[one.first :])))
 
-    def _time(self, steps: Sequence[Burst]) -> list[Timed]:
-        """By the clock alone: ACL's runs are not queued behind a busy kernel."""
+    def _time(self, bursts: Sequence[Burst]) -> list[Timed]:
+        """Times by the clock alone: ACL's runs are not queued behind a busy kernel."""
         replies = (
-            "0 0" if one.busy_rounds else self._driver.ask("time", one.plan, one.runs) for one in steps
+            "0 0" if one.busy_rounds else self._driver.ask("time", one.plan, one.runs) for one in bursts
         )
         return [Timed(*map(float, reply.split())) for reply in replies]
 

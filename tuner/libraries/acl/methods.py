@@ -31,15 +31,15 @@ _BLOCKS_FOR_A_CPU = {"m0": 4, "n0": 16, "k0": 4, "h0": 2, "interleave_rhs": 1, "
 _BLOCKS_FOR_A_GPU = {"m0": 4, "n0": 4, "k0": 4, "h0": 4, "interleave_rhs": 1, "transpose_rhs": 0, "image": 1}
 
 
-class Request(NamedTuple):
-    """What decides the kernels that ACL builds. It travels, and is cached, as a program."""
+class FunctionRequest(NamedTuple):
+    """Holds what decides the kernels that ACL builds. It travels, and is cached, as a program."""
 
     layer: str  # as the driver reads it
     function: str
     mlgo: str  # a file's text, or nothing
 
     @classmethod
-    def of(cls, program: Program) -> "Request":
+    def of(cls, program: Program) -> "FunctionRequest":
         return cls(*program.options.split("\n", 2))
 
     @property
@@ -52,7 +52,7 @@ def gpu_name(target: Target) -> str:
 
 
 def work_group(params: Params, stage: str) -> tuple[int, ...]:
-    """All zeros where it is left to ACL."""
+    """Returns all zeros where the size is left to ACL."""
     size = tuple(params.get(f"{stage}_{axis}", own) for axis, own in _OWN_SIZE.items())
     return size if size[0] else (0, 0, 0)
 
@@ -62,7 +62,7 @@ def _is_depthwise(layer: Layer) -> bool:
 
 
 def _stages(method: str, layer: Layer) -> dict[str, str]:
-    """Those whose work-group sizes are tuned, each with the axes along which it has several work-items."""
+    """Returns the stages whose work-groups are tuned, each with the axes that have several work-items."""
     planar = layer.layout == "nchw"
     deep = "xyz" if planar or layer.batch > 1 else "xy"
     if method == "gemm":
@@ -74,8 +74,8 @@ def _stages(method: str, layer: Layer) -> dict[str, str]:
     return {"depthwise" if _is_depthwise(layer) else "direct": deep} if method == "direct" else {}
 
 
-def _space(method: str, task: LayerTensors, target: Target) -> Space:
-    stages = _stages(method, task.layer)
+def _space(method: str, tensors: LayerTensors, target: Target) -> Space:
+    stages = _stages(method, tensors.layer)
     lengths = {"x": (0, 1, 2, 4, 8, 16, 32, 64), "y": (1, 2, 4, 8, 16, 32), "z": (1, 2, 4, 8)}
     sizes = [Parameter(f"{stage}_{axis}", lengths[axis], stage) for stage in stages for axis in stages[stage]]
     own = {one.name: _OWN_SIZE[one.name[-1]] for one in sizes} | {"form": DEFAULT}
@@ -117,8 +117,8 @@ def _product_parameters(target: Target) -> list[Parameter]:
     ]
 
 
-def _plan(method: str, task: LayerTensors, params: Params, target: Target) -> Plan:
-    layer, mlgo = task.layer, ""
+def _plan(method: str, tensors: LayerTensors, params: Params, target: Target) -> Plan:
+    layer, mlgo = tensors.layer, ""
     if (kind := params["form"]) != DEFAULT:
         config = GemmConfig(kind, tuple(params[name] for name in BLOCKS[kind]))
         mlgo = mlgo_text(
@@ -126,7 +126,7 @@ def _plan(method: str, task: LayerTensors, params: Params, target: Target) -> Pl
         )
     columns = layer.to_columns() | {"bias": int(layer.bias), "activation": layer.activation or "none"}
     function = "depthwise" if _is_depthwise(layer) and method in (DEFAULT, "direct") else method
-    request = Request(
+    request = FunctionRequest(
         " ".join(map(str, [*columns.values(), layer.out_height, layer.out_width])), function, mlgo
     )
     launches = [
@@ -134,11 +134,13 @@ def _plan(method: str, task: LayerTensors, params: Params, target: Target) -> Pl
         for stage in _stages(method, layer) or [method]
     ]
     size = _workspace_elements(method, layer)
-    return Plan((Buffer("workspace", "workspace", (size,), task.element),) * bool(size), run=tuple(launches))
+    return Plan(
+        (Buffer("workspace", "workspace", (size,), tensors.element),) * bool(size), run=tuple(launches)
+    )
 
 
 def _workspace_elements(method: str, layer: Layer) -> int:
-    """An estimate of the largest part, since ACL allocates its own and does not say how much."""
+    """Returns an estimate of the largest part, since ACL allocates its own and does not say how much."""
     if "im2col" in _stages(method, layer):
         return layer.batch * layer.out_height * layer.out_width * math.prod(layer.kernel) * layer.in_channels
     if method == "winograd":

@@ -29,7 +29,7 @@ class GemmConfig(NamedTuple):
 
     @property
     def tree(self) -> str:
-        """The kind whose tree holds its blocks."""
+        """Returns the kind whose tree holds its blocks."""
         return "reshaped-only-rhs" if self.kind == NATIVE else self.kind
 
 
@@ -70,7 +70,7 @@ def _lines(node: TreeNode, name: str, number: int, numbers: Iterator[int]) -> It
 
 
 def _part(node: _Branch | GemmConfig, kind: str) -> TreeNode | None:
-    """The tree of one kind's blocks, or with no kind, of the kinds, with no more branches than it needs."""
+    """Returns the tree of one kind's blocks, or with no kind, of the kinds, without needless branches."""
     if isinstance(node, GemmConfig):
         text = str(list(node.blocks)).replace(" ", "") if kind else node.kind
         return Leaf((text,)) if kind in ("", node.tree) else None
@@ -81,7 +81,7 @@ def _part(node: _Branch | GemmConfig, kind: str) -> TreeNode | None:
 
 
 def _fitted(configs: Mapping[GemmShape, GemmConfig]) -> _Branch | GemmConfig:
-    """A tree that is grown until each leaf has one configuration. It first parts those that differ most."""
+    """Grows a tree until each leaf has one configuration. It first parts those that differ most."""
     shapes = sorted(configs)
     if len(set(configs.values())) == 1:
         return configs[shapes[0]]

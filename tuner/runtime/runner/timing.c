@@ -35,10 +35,10 @@ static status seconds_between(device *d, ocl_event first, uint32_t from, ocl_eve
     return TUNER_RT_OK;
 }
 
-static status repeat_into(worker *w, reader step, ocl_event *events, double *times_s, tuner_rt_error *error) {
+static status repeat_into(worker *w, reader burst, ocl_event *events, double *times_s, tuner_rt_error *error) {
     device *d = &w->device;
-    const loaded_plan *l = &w->loaded[take_u32(&step)];
-    uint32_t runs = take_u32(&step), busy_rounds = take_u32(&step);
+    const loaded_plan *l = &w->loaded[take_u32(&burst)];
+    uint32_t runs = take_u32(&burst), busy_rounds = take_u32(&burst);
     ocl_queue queue = busy_rounds ? w->profiling : d->queue;
     double started = now_s();
     if (busy_rounds) TRY(keep_busy(w, busy_rounds, &events[0], error));
@@ -53,21 +53,21 @@ static status repeat_into(worker *w, reader step, ocl_event *events, double *tim
     return seconds_between(d, events[0], OCL_PROFILING_COMMAND_END, events[1], OCL_PROFILING_COMMAND_START, &times_s[3], error);
 }
 
-/* `step` and the four `times_s` are a `Burst` and a `Timed` of stopwatch.py. */
-static status repeat(worker *w, reader step, double *times_s, tuner_rt_error *error) {
+/* `burst` and the four `times_s` are a `Burst` and a `Timed` of stopwatch.py. */
+static status repeat(worker *w, reader burst, double *times_s, tuner_rt_error *error) {
     ocl_event events[2] = {NULL, NULL};
-    status result = repeat_into(w, step, events, times_s, error);
+    status result = repeat_into(w, burst, events, times_s, error);
     for (size_t i = 0; i < COUNT(events); i++)
         if (events[i]) w->device.cl.clReleaseEvent(events[i]);
     return result;
 }
 
-/* The first step warms the device up. The others follow with no pause in which it could lower its clock. */
-HANDLER(time_steps) {
+/* The first burst warms the device up. The others follow with no pause in which it could lower its clock. */
+HANDLER(time_bursts) {
     plan_program busy_program = take_program(r);
     double warm_s = take_below(r, 100000) / 1e6, warm_at, times_s[4];
     uint32_t count = take_count(r, 12), any_busy = 0;
-    reader steps = *r;
+    reader bursts = *r;
     for (uint32_t i = 0; i < count; i++) {
         take_below(r, w->plan_count);
         take_below(r, 1 << 12);
@@ -76,9 +76,9 @@ HANDLER(time_steps) {
     WHOLE(count);
     (void)d;
     if (any_busy && !w->keep_busy) TRY(make_busy_kernel(w, &busy_program, error));
-    for (warm_at = now_s() + warm_s; now_s() < warm_at;) TRY(repeat(w, steps, times_s, error));
-    while (take(&steps, 12) && --count) {
-        TRY(repeat(w, steps, times_s, error));
+    for (warm_at = now_s() + warm_s; now_s() < warm_at;) TRY(repeat(w, bursts, times_s, error));
+    while (take(&bursts, 12) && --count) {
+        TRY(repeat(w, bursts, times_s, error));
         for (size_t i = 0; i < COUNT(times_s); i++) put_double(reply, times_s[i]);
     }
     return TUNER_RT_OK;

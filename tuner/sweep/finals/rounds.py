@@ -31,7 +31,7 @@ class Finals:
         self._cooling = self._settings.cooldown_s > 0
 
     def hold(self, trials: Sequence[Trial], checked: Mapping[str, Outcome], until: float) -> list[Finalist]:
-        """Those in `checked`, by UUID, are only timed. Timing is cut short at `until`, a monotonic time."""
+        """Trials in `checked`, by UUID, are only timed. Timing is cut short at `until`, a monotonic time."""
         plans = {one.uuid: make_plan(one.layer, one.method, one.params, self._target) for one in trials}
         builds = [self._processes.build(plans[trial.uuid]) for trial in trials]
         outcomes = {}
@@ -104,7 +104,7 @@ class Finals:
 
 
 def impossible_rate(trial: Trial, outcome: Outcome, target: Target) -> str | None:
-    """A warning if the plan's own operations cannot be done in the time measured, at any clock rate made."""
+    """Returns a warning if the plan's operations cannot be done in the time measured, at any clock rate."""
     peak = highest_rate(target, trial.layer)
     if not outcome.time_us or trial.operations / outcome.time_us * 1e6 <= peak:
         return None

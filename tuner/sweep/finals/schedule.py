@@ -24,13 +24,13 @@ _CLEARLY_BETTER = 0.9
 
 
 class Cost(NamedTuple):
-    """The seconds that a layer's finals are expected to take."""
+    """Holds the seconds that a layer's finals are expected to take."""
 
     least_s: float  # zero if they can be left out
     full_s: float
 
 
-class Schedule:
+class FinalsSchedule:
     """Early finals are small, and let a sweep that is stopped leave a table. The closing ones are in full."""
 
     def __init__(self, trials: Trials, layers: Sequence[LayerSearch]) -> None:
@@ -50,13 +50,13 @@ class Schedule:
             self._references.prepare(search.layer, self._finals.seed)
 
     def reserve_s(self, budget_s: float, left_s: float) -> float:
-        """The time to set aside for the closing finals. A layer that is too large for `left_s` gets none."""
+        """Returns the time to set aside for the closing finals. A layer too large for `left_s` gets none."""
         costs = [cost for cost in map(self._cost, self._layers) if cost.least_s < left_s]
         least_s, full_s = sum(cost.least_s for cost in costs), sum(cost.full_s for cost in costs)
         return max(least_s, min(full_s, _CLOSING_SHARE * budget_s))
 
     def hold_early(self, until: float) -> None:
-        """The finals of layers that have no winner yet, or a clearly better trial, within their share."""
+        """Holds the finals of layers with no winner yet, or a clearly better trial, within their share."""
         began = time.monotonic()
         if began < self._started + _FIRST_AFTER_S:
             return
@@ -169,7 +169,7 @@ class Schedule:
 
 
 def _guess_s(search: LayerSearch, trials: Sequence[Trial]) -> float:
-    """Each is loaded and run twice and its output is compared, unless that is done. Then come the rounds."""
+    """Each trial is loaded, run twice and compared, unless that is done. Then come the rounds."""
     layer, total_s = search.layer, 0.005
     for trial in trials:
         run_s = (trial.outcome.time_us or 0.0) / 1e6
@@ -180,7 +180,7 @@ def _guess_s(search: LayerSearch, trials: Sequence[Trial]) -> float:
 
 
 def _failed(finalist: Finalist, search: LayerSearch) -> bool:
-    """Whether it did not run, or turned out less accurate than its sample was."""
+    """Returns whether it did not run, or turned out less accurate than its sample was."""
     passed = finalist.trial.status(search.limits) is Status.OK
     return not finalist.outcome.ran or (passed and judge(finalist, search.limits) is not Status.OK)
 

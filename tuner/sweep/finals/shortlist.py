@@ -21,7 +21,7 @@ class Shortlist(NamedTuple):
 
 
 def shortlist(search: LayerSearch) -> Shortlist:
-    """Needed are the best trial, the default, the last winner, and the best of each method that had a place.
+    """The finals need the best trial, the default, the last winner, and each placed method's best.
 
     The others are close runners-up, each method's and tile's best, what would win under other limits on
     error or workspace, and the other methods' defaults.
@@ -65,7 +65,7 @@ def shortlist(search: LayerSearch) -> Shortlist:
 
 
 def _trade_offs(ranked: Sequence[Trial]) -> list[Trial]:
-    """Those with clearly less error or workspace than every faster one that is kept."""
+    """Returns those with clearly less error or workspace than every faster one that is kept."""
     kept = list(ranked[:1])
     for trial in ranked[1:]:
         error, workspace = trial.outcome.error or 0.0, trial.workspace_bytes

@@ -15,7 +15,7 @@ from tuner.process.child import Child, Deadline, Message
 SWEEPER = "tuner.farm.sweeper:DeviceSweeper"
 
 
-class Runner:
+class SweepProcess:
     """The sweep runs in a child process. A search would hold a Dask worker's event loop up, and its memory
     would count against the worker's limit.
     """
@@ -42,7 +42,7 @@ class Runner:
             raise ConnectionError(str(error)) from None
 
     def close(self) -> None:
-        """Safe from any thread, also during a task."""
+        """Any thread may call this, also during a task."""
         self.stopped = True
         self._child.kill()
         self.answers.put(None)
@@ -55,15 +55,15 @@ class Runner:
         return self.answers.get() if message.wants_answer else None
 
 
-def run_task(runners: Iterable[Runner], task: Task) -> None:
-    """On the first device of the task's kind that is free."""
-    own = [runner for runner in runners if runner.setup.kind == task.kind]
-    while own := [runner for runner in own if not runner.stopped]:
-        for runner in own:
-            if runner.busy.acquire(timeout=0.02):
+def run_task(processes: Iterable[SweepProcess], task: Task) -> None:
+    """Runs the task on the first device of its kind that is free."""
+    own = [process for process in processes if process.setup.kind == task.kind]
+    while own := [process for process in own if not process.stopped]:
+        for process in own:
+            if process.busy.acquire(timeout=0.02):
                 try:
-                    if not runner.stopped:
-                        return runner.run(task)
+                    if not process.stopped:
+                        return process.run(task)
                 finally:
-                    runner.busy.release()
+                    process.busy.release()
     raise ConnectionError("no device of the task's kind is left here")
