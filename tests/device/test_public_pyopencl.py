@@ -12,6 +12,7 @@ import pyopencl
 import pytest
 
 from tuner import Convolution, Layer
+from tuner.device import driver
 from tuner.device.cache import ProgramCache
 from tuner.device.opencl import direct_calls
 from tuner.device.opencl.executor import Executor
@@ -20,7 +21,7 @@ from tuner.errors import Fault, Status
 from tuner.kernels.core.operands import checked_operands
 from tuner.kernels.core.plan import Program
 from tuner.kernels.reference.convolution import convolve
-from tuner.runtime.wire import Failure
+from tuner.runtime.wire import RuntimeStatus
 
 PRIVATE = {
     "missing": {},
@@ -73,16 +74,29 @@ def test_programs_are_cached_and_a_compilers_error_is_a_fault(queue, monkeypatch
 )
 def test_a_runners_error_reads_as_pyopencls(routine, code, expected):
     reply = SimpleNamespace(
-        kind=None, take=lambda _: (Failure.OPENCL_ERROR, code), take_text=lambda: f"{routine} gave {code}"
+        kind=None,
+        take=lambda _: (RuntimeStatus.OPENCL_ERROR, code),
+        take_text=lambda: f"{routine} gave {code}",
     )
     with pytest.raises(Fault) as caught:
         raise_failure(reply, None, None)
     assert str(caught.value) == expected
 
 
+@pytest.mark.parametrize("code", driver._ERRORS)
+def test_the_error_codes_have_pyopencls_names(code):
+    assert driver.explain_error(code, "clFinish")[0] == cl.status_code.to_string(code, "<unknown error %d>")
+
+
+def test_reaching_another_machine_needs_no_pyopencl():
+    script = "import sys, tuner.device.export_check; print('pyopencl' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
 def test_kernels_share_their_launch_code_in_a_measuring_process():
     script = """
 import pyopencl as cl
+from tuner.device import driver
 from tuner.device.opencl.measurer import OpenCLMeasurer
 OpenCLMeasurer()
 program = cl.Program(cl.create_some_context(False), "__kernel void one(__global int *p) { *p = 1; }").build()

@@ -20,13 +20,13 @@ _ERRORS = {
     -54: ("INVALID_WORK_GROUP_SIZE", Status.LAUNCH_REFUSED),
     -55: ("INVALID_WORK_ITEM_SIZE", Status.LAUNCH_REFUSED),
     -61: ("INVALID_BUFFER_SIZE", Status.OUT_OF_MEMORY),
-    -9999: ("an illegal access", Status.CONTEXT_LOST),  # NVIDIA's own code
+    -9999: ("<unknown error -9999>", Status.CONTEXT_LOST),  # NVIDIA's code for an illegal access
 }
 
 
 def explain_error(code: int, routine: str) -> tuple[str, Status]:
     """Returns the name of an OpenCL routine's error code, and the status that a sweep stores for it."""
-    name, status = _ERRORS.get(code, (f"OpenCL error {code}", Status.LAUNCH_REFUSED))
+    name, status = _ERRORS.get(code, (f"<unknown error {code}>", Status.LAUNCH_REFUSED))
     too_many_registers = code == _OUT_OF_RESOURCES and "NDRange" in routine
     return name, Status.LAUNCH_REFUSED if too_many_registers else status
 
