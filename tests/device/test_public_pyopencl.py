@@ -85,7 +85,8 @@ def test_a_runners_error_reads_as_pyopencls(routine, code, expected):
 
 @pytest.mark.parametrize("code", driver._ERRORS)
 def test_the_error_codes_have_pyopencls_names(code):
-    assert driver.explain_error(code, "clFinish")[0] == cl.status_code.to_string(code, "<unknown error %d>")
+    name, _ = driver.explain_error(code, "clFinish")
+    assert name == pyopencl.status_code.to_string(code, "<unknown error %d>")
 
 
 def test_reaching_another_machine_needs_no_pyopencl():
@@ -96,7 +97,6 @@ def test_reaching_another_machine_needs_no_pyopencl():
 def test_kernels_share_their_launch_code_in_a_measuring_process():
     script = """
 import pyopencl as cl
-from tuner.device import driver
 from tuner.device.opencl.measurer import OpenCLMeasurer
 OpenCLMeasurer()
 program = cl.Program(cl.create_some_context(False), "__kernel void one(__global int *p) { *p = 1; }").build()

@@ -79,7 +79,7 @@ def test_a_compiler_that_hangs(cpu, tmp_path, monkeypatch):
 def test_exhausted_memory(cpu, tmp_path, monkeypatch):
     """The device claims more memory than it will hand out."""
     boastful = replace(cpu, target=replace(cpu.target, max_buffer_bytes=2**50, global_memory_bytes=2**50))
-    monkeypatch.setattr("tuner.kernels.methods._MAX_ELEMENTS", 2**50)
+    monkeypatch.setattr("tuner.kernels.methods.plans._MAX_ELEMENTS", 2**50)
     huge = (Buffer("huge", "workspace", (2**40,), "float32"),)
     sabotage(monkeypatch, "direct", lambda p, is_default: replace(p, buffers=p.buffers + huge * is_default))
     assert_stored_and_passed_over(swept(boastful, tmp_path / "a.db"), "out-of-memory", "")
