@@ -5,7 +5,7 @@ import os
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -61,11 +61,11 @@ def open_devices(places: Places) -> Iterator[Device | Pool]:
             from tuner.farm.cluster import ClusterPool
         except ImportError as error:
             raise InputError(f"--scheduler needs Dask ({error}); the `farm` extra has it") from None
-        with closing(ClusterPool(places.scheduler, places.devices)) as cluster:
+        with ClusterPool(places.scheduler, places.devices) as cluster:
             cluster.wait_for_devices()
             yield cluster
     elif len(devices := places.choose()) > 1:
-        with closing(LocalPool(devices)) as pool:
+        with LocalPool(devices) as pool:
             yield pool
     else:
         yield devices[0]
@@ -106,15 +106,12 @@ def sweep(
     except DeviceError:  # other kinds may have finished, and get their rules
         _tables(store, [kind.target for kind in farm.kinds.values()], settings)
         raise
-    tables, members = (
-        _tables(store, [kind.target for kind in farm.kinds.values()], settings),
-        farm.members.values(),
-    )
-    return Swept(tables, sum(member.trials for member in members), members=list(members))
+    members, targets = list(farm.members.values()), [kind.target for kind in farm.kinds.values()]
+    return Swept(_tables(store, targets, settings), sum(one.trials for one in members), members=members)
 
 
 def _ending_s(layers: int, budget_s: float) -> float:
-    """What follows the last trial. The import that fitting a rule needs shows how fast this machine is."""
+    """Guesses the time after the last trial. The import that a rule needs shows this machine's speed."""
     fitting_s = 0.0
     if layers >= MIN_TO_FIT and budget_s < math.inf:
         started = monotonic()
@@ -169,7 +166,7 @@ def tune(
     name: str | None = None,
     progress: bool = False,
 ) -> Table:
-    """What `tuner sweep` does; the options are its flags. Returns the (strongest) device's table.
+    """Does what `tuner sweep` does; the options are its flags. Returns the (strongest) device's table.
 
     `methods` may hold `KernelMethod` objects, and `sampler` may be any of Optuna's.
     Results go into `db`, else $TUNER_DB, else tuner.db. With a `name`, reports show the layers as a network.

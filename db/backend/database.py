@@ -10,11 +10,12 @@ from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from tuner.closing import Closing
 from tuner.db.backend import postgres
 from tuner.db.backend.address import is_url
 from tuner.db.backend.location import Location, locate
@@ -42,7 +43,7 @@ _CAUSES = {  # by SQLite's primary result code, or PostgreSQL's SQLSTATE
 }
 
 
-class Database:
+class Database(Closing):
     """SQLite files use a write-ahead log, so that readers and one writer never wait for each other.
 
     An older file that must not be written is read through an up-to-date copy.
@@ -61,18 +62,12 @@ class Database:
             self.close()
             raise
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
         self._held.close()
 
     @contextmanager
     def transaction(self, *, write: bool = False, durable: bool = False) -> Iterator[sa.Connection]:
-        """A snapshot to read, or changes made all or not at all. One inside another joins it.
+        """Gives a snapshot to read, or makes changes all or not at all. One inside another joins it.
 
         Any commit outlives the process. A `durable` one waits for the disk, and outlives a power cut.
         """
@@ -96,11 +91,11 @@ class Database:
             self._has_turn = True
 
     def insert(self, table: sa.Table) -> Any:
-        """An INSERT that can take an ON CONFLICT clause."""
+        """Returns an INSERT that can take an ON CONFLICT clause."""
         return import_module(f"sqlalchemy.dialects.{self._connection.dialect.name}").insert(table)
 
     def put(self, table: sa.Table, key: dict[str, Any], **values: Any) -> int:
-        """The id of the row with this natural key, which is added if need be and given `values`."""
+        """Returns the id of the row with this natural key, which is added if need be and given `values`."""
         self.take_turn()
         self._connection.execute(self.insert(table).on_conflict_do_nothing(), key | values)
         if values:

@@ -4,7 +4,7 @@ from tuner.errors import NotApplicable
 from tuner.kernels.choosing.conditions import OwnMethods
 from tuner.kernels.choosing.decision import features, leaf_at
 from tuner.kernels.core.layer import Layer, one_of
-from tuner.kernels.core.libraries import library_module
+from tuner.kernels.core.libraries import LIBRARIES, Library
 from tuner.kernels.core.method import Method
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import direct, fft, gemm, implicit_gemm, winograd
@@ -20,9 +20,14 @@ def register(method: Method) -> None:
     _OWN[method.name] = method
 
 
+def find_library(name: str) -> Library:
+    """A database or a table may name a library that this release lacks."""
+    return LIBRARIES[one_of("library", name, tuple(LIBRARIES))] if name else Library()
+
+
 def loaded_methods(library: str = "") -> dict[str, Method]:
-    """Those that plans can be made for: ours and then the user's, or else a library's."""
-    return library_module(library, "methods").METHODS if library else METHODS | _OWN
+    """Returns the methods that plans can be made for: ours and then the user's, or else a library's."""
+    return find_library(library).methods() if library else METHODS | _OWN
 
 
 def loaded_names(library: str = "") -> tuple[str, ...]:
@@ -39,7 +44,7 @@ def find_method(name: str, library: str = "") -> Method:
 
 
 def not_loaded(name: str, file: str) -> str:
-    """What to tell a user who asks to run a stored result of their own method, without naming its file."""
+    """Returns advice for a user who asks to run a result of their own method without naming its file."""
     if not file:
         return f"the method {name} is yours, and is not loaded: make its KernelMethod first"
     return (
@@ -70,12 +75,12 @@ def applies(layer: Layer, method: str, library: str = "") -> bool:
 
 
 def may_choose(layer: Layer, method: str, own: OwnMethods) -> bool:
-    """For a layer that was not measured. A method that is not ours needs evidence that it takes it."""
+    """Says if an unmeasured layer may get the method. One that is not ours needs evidence for that."""
     return own[method].takes(layer) if method in own else method in METHODS and applies(layer, method)
 
 
 def default_methods(layer: Layer, target: Target) -> list[str]:
-    """The methods that apply, by a guess of which is fastest untuned. A library's own choice leads."""
+    """Returns the methods that apply, the likely fastest first. A library's own choice leads."""
     if library := target.library:
         return [name for name in loaded_names(library) if applies(layer, name, library)]
     order = leaf_at(default_tree(target, layer.dtype), features(layer)).methods

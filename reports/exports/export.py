@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.db.devices import IMPORTED_SET, device_label, one_device
+from tuner.db.devices import IMPORTED_SET, device_label, device_to_bundle, one_device
 from tuner.db.store import Store
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer, one_of
-from tuner.kernels.core.libraries import library_module, library_names
+from tuner.kernels.core.libraries import LIBRARIES
 from tuner.kernels.methods.registry import loaded_names
 from tuner.reports.exports import code, t4
-from tuner.reports.exports.bundle import Check, write_bundle
+from tuner.reports.exports.bundle import CheckChoices, write_bundle
 from tuner.reports.output import write_files
 from tuner.reports.wording import counted
 from tuner.results.devices import DeviceResults, Scope, gather
@@ -25,7 +25,7 @@ FORMATS = ("json", "python", "c", "t4", "bundle", "optuna", "runner")
 
 def library_formats() -> dict[str, str]:
     """The library that reads each such format."""
-    return {name: one for one in library_names() for name in library_module(one, "exports").FORMATS}
+    return {name: one for one, library in LIBRARIES.items() for name in library.formats()}
 
 
 def export_for_library(db: str | os.PathLike[str], scope: Scope, format_: str) -> str:
@@ -37,7 +37,7 @@ def export_for_library(db: str | os.PathLike[str], scope: Scope, format_: str) -
             )
         name = device_label(one_device(swept, scope.device), store.targets())
         (results,) = _with_winners(store, replace(scope, device=name))
-    return str(library_module(library, "exports").FORMATS[format_](results))
+    return LIBRARIES[library].formats()[format_](results)
 
 
 def export_text(db: str | os.PathLike[str], scope: Scope, format_: str) -> str:
@@ -61,14 +61,11 @@ def export_bundle(
     scope: Scope,
     wanted: Sequence[Layer],
     folder: Path,
-    check: Check | None = None,
+    check: CheckChoices | None = None,
 ) -> None:
     """The winners of the scope's sets, and the layers `wanted`. Predictions draw on every set."""
     with Store(db) as store:
-        if not one_device(store.targets(), scope.device).runs_ours:
-            raise InputError(
-                "imported times and a library's come with no kernels, so there is nothing to bundle"
-            )
+        device_to_bundle(store.targets(), scope.device)
         (everything,) = _with_winners(store, replace(scope, sets=()))
         (chosen,) = _with_winners(store, scope) if scope.sets else (everything,)
     table = _table(everything, scope)

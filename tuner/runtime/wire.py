@@ -1,4 +1,4 @@
-"""The messages between the tuner and the runner. frame.c is the other end, and says what a frame is."""
+"""The messages between the tuner and the runner. runner/frame.c is the other end, and describes a frame."""
 
 import struct
 import zlib
@@ -21,8 +21,8 @@ Request = IntEnum(
 Reply = IntEnum("Reply", "DONE FAILED BEAT LATE DIED REFUSED", start=0)
 
 
-class Failure(IntEnum):
-    """Those of `tuner_rt_status` that the tuner tells apart."""
+class RuntimeStatus(IntEnum):
+    """Lists the values of `tuner_rt_status` that the tuner tells apart."""
 
     FILE_ERROR = 3
     NO_OPENCL = 7

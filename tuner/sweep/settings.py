@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tuner.errors import InputError
 from tuner.kernels.core.layer import one_of
-from tuner.kernels.core.libraries import library_names
+from tuner.kernels.core.libraries import LIBRARIES
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.method import Method
 from tuner.kernels.methods.registry import METHOD_NAMES, find_method, loaded_names
@@ -29,12 +29,10 @@ class Settings:
     cooldown_s: float = 2.0
     deadline_s: float = 60.0  # of one build, and of one trial beyond its expected time
     retry_failed: bool = False
-    own: tuple[Method, ...] = field(
-        init=False
-    )  # the user's among `methods`: they travel to a farm's processes
+    own: tuple[Method, ...] = field(init=False)  # the user's among `methods`, to travel to a farm's processes
 
     def __post_init__(self) -> None:
-        library = self.library and one_of("library", self.library, library_names())
+        library = self.library and one_of("library", self.library, tuple(LIBRARIES))
         known = loaded_names(library)
         given = () if set(self.methods) == set(METHOD_NAMES) else self.methods
         named = [one_of("method", method, known) for method in given] or (known if library else METHOD_NAMES)
@@ -57,23 +55,19 @@ class Settings:
         return self.trials or (math.inf if self.time_s else DEFAULT_TRIALS)
 
     def trials_of(self, layers: int) -> float:
-        """The most that so many layers get, for the progress bar."""
+        """Returns the most that so many layers get, for the progress bar."""
         return layers * len(self.methods) * min(self.trial_cap, 1e9)
 
 
 def format_duration(seconds: float) -> str:
-    """As `parse_duration` reads it, and rounded up past two minutes."""
-    return (
-        f"{math.ceil(seconds / 60)}m"
-        if seconds > 120
-        else f"{seconds:.3g}s"
-        if seconds < 10
-        else f"{seconds:.0f}s"
-    )
+    """Writes it as `parse_duration` reads it, rounded up past two minutes."""
+    if seconds > 120:
+        return f"{math.ceil(seconds / 60)}m"
+    return f"{seconds:.3g}s" if seconds < 10 else f"{seconds:.0f}s"
 
 
 def parse_duration(value: str | float) -> float:
-    """Seconds in `90`, `45s`, `10m` or `1h30m`."""
+    """Returns the seconds in `90`, `45s`, `10m` or `1h30m`."""
     text = str(value).lower().replace(" ", "")
     part = r"(\d{1,9}(?:\.\d+)?)(?:([hms])(?:ours?|rs?|in|ins|inutes?|ec|ecs|econds?)?|$)"
     if not re.fullmatch(f"(?:{part})+", text):

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from tuner.db.devices import one_device
+from tuner.db.devices import device_to_bundle
 from tuner.db.store import Store
 from tuner.device.listing import candidates
 from tuner.device.opencl.platforms import devices
-from tuner.errors import InputError
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target
 from tuner.table.table import Table, shipped_table
@@ -32,8 +31,4 @@ def untuned_table(target: Target, limits: Limits) -> Table:
 
 def stored_table(db: str, device: str | None, limits: Limits) -> Table:
     with Store(db) as store:
-        if not (target := one_device(store.targets(), device)).runs_ours:
-            raise InputError(
-                "imported times and a library's come with no kernels, so there is nothing to bundle"
-            )
-        return Table.from_store(store, target, limits)
+        return Table.from_store(store, device_to_bundle(store.targets(), device), limits)

@@ -9,10 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Concatenate, Self
+from typing import Concatenate
 
 import psutil
 
+from tuner.closing import Closing
 from tuner.device.cache import ProgramCache
 from tuner.device.children.child import AnyChild, LocalChild, new_child
 from tuner.device.folders import full_folder
@@ -32,7 +33,7 @@ _OPENING_AT_ONCE = 3
 
 
 def default_jobs(device: Device) -> int:
-    """As many builders as cores and memory allow. A GPU is timed meanwhile, which needs a core."""
+    """Returns as many builders as cores and memory allow. A GPU is timed meanwhile, which needs a core."""
     if remote := device.remote:
         cores, available_bytes, most = remote.cores, remote.available_bytes, _MAX_REMOTE_JOBS
     else:
@@ -41,7 +42,7 @@ def default_jobs(device: Device) -> int:
     return max(1, min(cores - spare, available_bytes // 2 // _BUILDER_BYTES, most))
 
 
-class DeviceProcesses:
+class DeviceProcesses(Closing):
     """Each child has a thread that talks to it. A child that faults is replaced."""
 
     def __init__(self, device: Device, jobs: int, deadline_s: float, folder: Path | None = None) -> None:
@@ -66,10 +67,7 @@ class DeviceProcesses:
         sys.setswitchinterval(_SWITCH_S)
         self._measurer.submit(self._child)  # ahead of the builders
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         with self._closing:
             self._closed = True
             for child in list(self._children.values()):
@@ -84,21 +82,20 @@ class DeviceProcesses:
         sys.setswitchinterval(self._switch_s)
 
     def start_builders(self) -> None:
-        """Opens them now, which takes seconds, instead of with their first programs."""
+        """Opens the builders now, which takes seconds, instead of with their first programs."""
         for _ in range(self.jobs):
             self._builders.submit(self._child)
 
     def boot(self) -> str:
-        """When the machine that holds the device started, in seconds since the epoch.
+        """Returns when the machine that holds the device started, in seconds since the epoch.
 
         Ask each time: a remote machine can restart while this object lives.
         """
         if not self.device.remote:
             return str(psutil.boot_time())
         self._measurer.submit(self._child).result()
-        return str(
-            max(one.booted for one in list(self._children.values()) if not isinstance(one, LocalChild))
-        )
+        remote = (one for one in list(self._children.values()) if not isinstance(one, LocalChild))
+        return str(max(one.booted for one in remote))
 
     def build(self, plan: Plan) -> list[Future[float]]:
         return self.build_programs(plan.programs)
@@ -127,7 +124,7 @@ class DeviceProcesses:
         *args: P.args,
         **keywords: P.kwargs,
     ) -> Future[T]:
-        """A call to the measuring process. The deadline leaves room for a very slow configuration."""
+        """Queues a call to the measuring process. The deadline leaves room for a very slow configuration."""
         deadline = Deadline(self._deadline_s + 100 * expected_s)
         return self._measurer.submit(partial(self._measure, deadline, method, *args, **keywords))
 
@@ -204,7 +201,7 @@ class DeviceProcesses:
             child.retire()
 
     def _child(self, attempts: int = 2) -> AnyChild:
-        """This thread's child, started if there is none, or if something has killed it meanwhile."""
+        """Returns this thread's child, started if there is none, or if something has killed it meanwhile."""
         thread = threading.get_ident()
         if thread in self._children and not self._children[thread].alive:
             self._retire()

@@ -2,10 +2,9 @@
 
 import copy
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import starmap
 from operator import length_hint
 from typing import Any
@@ -14,29 +13,17 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.device.cache import ProgramCache
+from tuner.device.driver import describe, explain_error
 from tuner.device.opencl.command_buffer import recorded
 from tuner.device.opencl.direct_calls import built_program, fast_context, launch_arguments, silent_enqueue
-from tuner.device.opencl.platforms import describe
 from tuner.errors import Fault, Status
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Launch, Plan, Program
 
 GUARD_BYTES = 256
 _GUARD = 0xFF  # NaN in both float types, so that a read past the end shows too
-_FLUSH_EVERY = 16  # launches. Mobile drivers may start no work before a flush. tuner_runtime.c does the same.
+_FLUSH_EVERY = 16  # launches. Mobile drivers may start no work before a flush. The C runtime does the same.
 _launch = cl.enqueue_nd_range_kernel
-
-_STATUSES = {
-    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE: Status.OUT_OF_MEMORY,
-    cl.status_code.OUT_OF_HOST_MEMORY: Status.OUT_OF_MEMORY,
-    cl.status_code.INVALID_BUFFER_SIZE: Status.OUT_OF_MEMORY,
-    cl.status_code.DEVICE_NOT_AVAILABLE: Status.CONTEXT_LOST,
-    cl.status_code.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST: Status.CONTEXT_LOST,
-    cl.status_code.INVALID_COMMAND_QUEUE: Status.CONTEXT_LOST,
-    cl.status_code.INVALID_CONTEXT: Status.CONTEXT_LOST,
-    cl.status_code.OUT_OF_RESOURCES: Status.CONTEXT_LOST,
-    -9999: Status.CONTEXT_LOST,  # NVIDIA's code for an illegal access
-}
 
 
 @contextmanager
@@ -47,13 +34,7 @@ def faults() -> Iterator[None]:
     except MemoryError:
         raise Fault(Status.OUT_OF_MEMORY, "the host ran out of memory") from None
     except cl.Error as error:
-        raise Fault(error_status(error.code, error.routine), str(error)) from None
-
-
-def error_status(code: int, routine: str) -> Status:
-    if code == cl.status_code.OUT_OF_RESOURCES and "NDRange" in routine:
-        return Status.LAUNCH_REFUSED  # too many registers for the work-group
-    return _STATUSES.get(code, Status.LAUNCH_REFUSED)
+        raise Fault(explain_error(error.code, error.routine)[1], str(error)) from None
 
 
 class Executor:
@@ -70,6 +51,11 @@ class Executor:
     def open(cls, device: cl.Device, *, guarded: bool = False) -> "Executor":
         context = fast_context(device)  # named, because a queue does not keep it alive in Intel's runtime
         return cls(cl.CommandQueue(context), guarded=guarded)
+
+    @cached_property
+    def profiling(self) -> cl.CommandQueue:
+        """Events that tell the time need a queue of their own, since they slow every launch."""
+        return cl.CommandQueue(self.context, self.queue.device, cl.command_queue_properties.PROFILING_ENABLE)
 
     def _build(self, program: Program) -> Any:
         context, device = self.context, self.queue.device
@@ -98,7 +84,7 @@ class Executor:
         return memory
 
     def pinned(self, shape: tuple[int, ...], element: str) -> Array:
-        """Zeros in the host's memory, to which the device can copy without keeping the host waiting."""
+        """Returns zeros in host memory, to which the device can copy without keeping the host waiting."""
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
         memory = cl.Buffer(self.context, flags, math.prod(shape) * ITEM_BYTES[element])
         access: Any = cl.map_flags.READ | cl.map_flags.WRITE
@@ -164,7 +150,7 @@ class LoadedPlan:
 
     @staticmethod
     def joined(parts: Sequence["LoadedPlan"]) -> "LoadedPlan":
-        """For launching only: the runs of all the parts, in order. The caller keeps the parts."""
+        """Returns a plan that can only launch the parts' runs, in order. The caller keeps the parts."""
         whole = copy.copy(parts[0])
         whole._steps = [step for part in parts for step in part._steps]
         whole._arguments = [arguments for part in parts for arguments in part._arguments]
@@ -172,11 +158,11 @@ class LoadedPlan:
 
     @property
     def kernels(self) -> list[cl.Kernel]:
-        """One for each launch of a run."""
+        """Returns the kernel of each launch of a run."""
         return [kernel for kernel, *_ in self._steps]
 
     def recorded(self) -> Callable[[], int] | None:
-        """One run as a command buffer, where the device has those."""
+        """Returns one run as a command buffer, where the device has those."""
         return recorded(self._queue, self._steps)
 
     def _step(self, launch: Launch) -> tuple[Any, ...]:
@@ -186,11 +172,8 @@ class LoadedPlan:
                 kernel.set_arg(index, np.int32(arg))
             elif arg in self.memory:
                 kernel.set_arg(index, self.memory[arg])
-        return (
-            kernel,
-            *launch.sizes,
-            (launch.first_group * launch.local_size,) if launch.first_group else None,
-        )
+        offset = (launch.first_group * launch.local_size,) if launch.first_group else None
+        return kernel, *launch.sizes, offset
 
     def bind(self, name: str, memory: Any) -> None:
         """Puts another buffer in the place of `name`."""
@@ -201,7 +184,7 @@ class LoadedPlan:
                     kernel.set_arg(launch.args.index(name), memory)
 
     def launch(self) -> None:
-        """One run, on an in-order queue."""
+        """Queues one run, on an in-order queue."""
         if self._flushes:
             for step, arguments in zip(self._steps, self._arguments, strict=True):
                 if self._enqueue(*arguments):
@@ -213,7 +196,7 @@ class LoadedPlan:
             _launch(self._queue, *self._steps[-1 - length_hint(waiting)])
 
     def enqueue(self, wait_for: Sequence[cl.Event] | None = None) -> cl.Event:
-        """One run after `wait_for`. Returns the last launch's event."""
+        """Queues one run after `wait_for`, and returns the last launch's event."""
         last = len(self._steps) - 1
         for index, (kernel, size, local_size, offset) in enumerate(self._steps):
             if wait_for or index == last or self._enqueue(*self._arguments[index]):
@@ -229,22 +212,20 @@ class LoadedPlan:
             self._queue.flush()
 
     def on(self, queue: cl.CommandQueue) -> "LoadedPlan":
-        """The same kernels and buffers, run on another queue of the context."""
+        """Returns the same kernels and buffers, run on another queue of the context."""
         other = copy.copy(self)
         other._queue, other._arguments = queue, [launch_arguments(queue, *step) for step in self._steps]
         return other
 
-    def profile(self) -> dict[str, float]:
-        """One run on a profiling queue: each stage's microseconds."""
+    def profile(self) -> list[tuple[str, float]]:
+        """Runs it once on a profiling queue, and returns each launch's stage and microseconds."""
         events = [_launch(self._queue, *step) for step in self._steps]
         self._queue.finish()
-        times_us: dict[str, float] = defaultdict(float)
-        for launch, event in zip(self.plan.run, events, strict=True):
-            times_us[launch.stage] += (event.profile.end - event.profile.start) / 1000
-        return times_us
+        times_us = ((event.profile.end - event.profile.start) / 1000 for event in events)
+        return [(launch.stage, time_us) for launch, time_us in zip(self.plan.run, times_us, strict=True)]
 
     def overrun(self) -> str | None:
-        """The name of a buffer whose guard bytes were written to."""
+        """Returns the name of a buffer whose guard bytes were written to."""
         return self._overrun or self._find_overrun("output", "prepared", "workspace")
 
     def _find_overrun(self, *roles: str) -> str | None:

@@ -34,11 +34,8 @@ class LoadedModel:
         self.target, self.sources = executor.target, plan.sources
         self.fallbacks = plan.fallbacks
         self.launches = len(plan.plan.run)
-        self.peak_bytes, self.shared_bytes, self.alive_bytes = (
-            plan.peak_bytes,
-            plan.plan.workspace_bytes,
-            plan.alive_bytes,
-        )
+        self.peak_bytes, self.alive_bytes = plan.peak_bytes, plan.alive_bytes
+        self.shared_bytes = plan.plan.workspace_bytes
         try:
             with faults():
                 shared = (one for one in plan.plan.buffers if one.role in ("input", "output", "workspace"))
@@ -97,13 +94,13 @@ class LoadedModel:
 
     @property
     def flags(self) -> list[int]:
-        """What the guards of each step had noted by the end of the last `run`. It is empty if none did."""
+        """Returns what each step's guards had noted by the end of the last `run`, or nothing if none did."""
         return self._flags[1:].tolist() if self._flags[0] else []
 
     def run_rounding(
         self, feed: Mapping[str, Array], number: int, step: StepPlan, *, rounds_output: bool
     ) -> list[Array]:
-        """One run with `step` in the place of that number's. Its float32 output may be rounded to halves."""
+        """Runs once with `step` in place of that number's. Its float32 output may be rounded to halves."""
         executor, other = self._executor, self._load(step)
         for name, x in feed.items():
             executor.write(self.memory[self.inputs[name].name], [x])
@@ -111,9 +108,8 @@ class LoadedModel:
         if rounds_output:
             out = self.memory[str(step.plan.run[-1].args[0])]
             with np.errstate(all="ignore"):
-                executor.write(
-                    out, [executor.read(out, "float32", 0, out.size // 4).astype("f2").astype("f4")]
-                )
+                rounded = executor.read(out, "float32", 0, out.size // 4).astype("f2").astype("f4")
+            executor.write(out, [rounded])
         for later in self._steps[number + 1 :]:
             later.launch()
         return [
@@ -131,11 +127,8 @@ class LoadedModel:
         self._queue.finish()
 
     def step_times_us(self, runs: int) -> list[float]:
-        """By the device's own timer: each step's median over so many runs of the whole model."""
-        queue = cl.CommandQueue(
-            self._executor.context, self._queue.device, cl.command_queue_properties.PROFILING_ENABLE
-        )
-        steps = [step.on(queue) for step in self._steps]
+        """Returns each step's median over so many runs of the whole model, by the device's own timer."""
+        steps = [step.on(self._executor.profiling) for step in self._steps]
         self._queue.finish()
-        samples = [[sum(step.profile().values()) for step in steps] for _ in range(runs)]
+        samples = [[sum(time_us for _, time_us in step.profile()) for step in steps] for _ in range(runs)]
         return [statistics.median(own) for own in zip(*samples, strict=True)]

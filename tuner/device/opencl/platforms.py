@@ -1,7 +1,6 @@
 """The OpenCL devices of this machine."""
 
 import os
-import re
 import threading
 from contextlib import suppress
 from functools import cache
@@ -11,11 +10,10 @@ from pathlib import Path
 import psutil
 import pyopencl as cl
 
-from tuner.device.listing import Device, usable_cores
+from tuner.device.driver import describe
+from tuner.device.listing import Device, position_of, usable_cores
 from tuner.device.opencl import LIBRARY_VARIABLE, named_library
-from tuner.errors import DeviceError, DeviceGone
-from tuner.kernels.core.target import Target
-from tuner.kernels.probes.features import claimed
+from tuner.errors import DeviceError
 
 _LISTING = threading.Lock()  # a driver that one thread is starting may show another no device
 _started = _forked = False
@@ -44,7 +42,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def devices() -> dict[Device, cl.Device]:
-    """Each device once, although a platform can be listed twice."""
+    """Returns each device once, although a platform can be listed twice."""
     use_opencl()
     with _LISTING:
         return _devices()
@@ -63,49 +61,15 @@ def _devices() -> dict[Device, cl.Device]:
 
 
 def opencl_library() -> str | None:
-    """The file through which pyopencl finds its devices. A process started after this finds the same."""
+    """Returns the file through which pyopencl finds devices. A process started after this finds the same."""
     _announce_intel_runtime()
     wanted = Path(os.environ[LIBRARY_VARIABLE]).resolve().name if named_library() else "libOpenCL"
     mapped = (one.path for one in psutil.Process().memory_maps())
     return next((path for path in mapped if Path(path).name.startswith(wanted)), None)
 
 
-def describe(device: cl.Device) -> Target:
-    # Oclgrind claims every type at once.
-    kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
-    extensions = device.extensions.split()
-    return Target(
-        name=_name(device),
-        vendor=device.vendor.strip(),
-        driver=device.driver_version.strip(),
-        platform=device.platform.name.strip(),
-        kind=kinds.get(device.type & ~cl.device_type.DEFAULT, "other"),  # type: ignore[call-overload]
-        compute_units=device.max_compute_units,
-        max_work_group_size=device.max_work_group_size,
-        max_work_item_sizes=tuple(device.max_work_item_sizes),
-        local_memory_bytes=device.local_mem_size,
-        global_memory_bytes=device.global_mem_size,
-        max_buffer_bytes=device.max_mem_alloc_size,
-        vector_width=device.native_vector_width_float,
-        half_math="cl_khr_fp16" in extensions,
-        max_image_size=(device.image2d_max_width, device.image2d_max_height)
-        if device.image_support
-        else (0, 0),
-        features=claimed(
-            extensions,
-            device.compute_capability_major_nv if "cl_nv_device_attribute_query" in extensions else 0,
-        ),
-    )
-
-
-def _name(device: cl.Device) -> str:
-    """Older Adrenos share one name, and give their model in the version. tuner_runtime.c does the same."""
-    name, model = device.name.strip(), re.search(r"Adreno\(TM\)( .+)", device.version.strip())
-    return name + model[1] if name == "QUALCOMM Adreno(TM)" and model else name
-
-
 def _unit(device: cl.Device, index: int) -> str:
-    """The physical thing that does the work."""
+    """Returns the physical thing that does the work."""
     extensions = device.extensions.split()
     if device.type & cl.device_type.CPU:
         return "cpu:" + ",".join(map(str, usable_cores()))
@@ -126,7 +90,7 @@ def _announce_intel_runtime() -> None:
 
 
 def listed_as(handle: cl.Device) -> Device:
-    """As another process can find it. A part of a device stands for the whole."""
+    """Returns the device as another process can find it. A part of a device stands for the whole."""
     listed = {one: device for device, one in devices().items()}
     if handle in listed:
         return listed[handle]
@@ -138,8 +102,4 @@ def listed_as(handle: cl.Device) -> Device:
 
 
 def handle_of(device: Device) -> cl.Device:
-    """For a device that another process listed."""
-    for listed, handle in devices().items():
-        if (listed.target.identity, listed.unit) == (device.target.identity, device.unit):
-            return handle
-    raise DeviceGone(device.target.name, "the driver does not list it")
+    return list(devices().values())[position_of(device, devices())]

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,6 @@ import numpy as np
 from tuner.device.cache import ProgramCache
 from tuner.device.children.child import SCRATCH, LocalChild
 from tuner.device.listing import Device
-from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import START_DEADLINE, Measurer
 from tuner.device.measure.stopwatch import Burst, Timed
@@ -26,23 +24,23 @@ from tuner.kernels.reference.random_operands import RandomOperands
 from tuner.libraries.acl.driver import Driver
 from tuner.libraries.acl.install import built_driver
 from tuner.libraries.acl.kernels import IMAGES, TARGET, stage_of
-from tuner.libraries.acl.methods import Request
+from tuner.libraries.acl.methods import FunctionRequest
 
 
 def attach(device: Device, path: Path | None) -> Device:
-    """The device under a name that has ACL's version. Raises Fault if ACL cannot open it."""
+    """Returns the device under a name that has ACL's version. Raises Fault if ACL cannot open it."""
     target = device.target
     command = (str(built_driver(path)), target.platform, target.name, target.driver)
     device = replace(device, target=replace(target, library="acl"), command=command)
     with LocalChild(library="acl") as child:
-        gpu, images, about = child.call(START_DEADLINE, LibraryMeasurer.greeting, device).split(" ", 2)  # type: ignore[arg-type]
+        gpu, images, about = child.call(START_DEADLINE, AclMeasurer.greeting, device).split(" ", 2)  # type: ignore[arg-type]
     version = re.search(r"arm_compute_version=v?(\S+)", about)
     name = f"{target.name} with ACL {version[1] if version else 'of an unknown version'}"
     features = (TARGET + gpu, *[IMAGES] * int(images))
     return replace(device, target=replace(device.target, name=name, features=features))
 
 
-class LibraryMeasurer(Measurer):
+class AclMeasurer(Measurer):
     def __init__(self) -> None:
         super().__init__()
         self._folder = Path(os.environ[SCRATCH])
@@ -61,19 +59,19 @@ class LibraryMeasurer(Measurer):
 
     def build(self, program: Program) -> None:
         """ACL builds its kernels as a function is configured."""
-        self._driver.ask("layer", Request.of(program).layer, 0)
+        self._driver.ask("layer", FunctionRequest.of(program).layer, 0)
         self._add(program, ())
         self._cache.put(program, b"built")
 
     def _add(self, program: Program, launches: Sequence[Launch]) -> None:
-        request = Request.of(program)
+        request = FunctionRequest.of(program)
         (self._folder / "mlgo").write_text(request.mlgo, encoding="ascii")
         sizes = (word for one in launches if any(one.args[1:]) for word in (one.kernel, *one.args[1:]))
         self._driver.ask("add", request.function, int(bool(request.mlgo)), *sizes, failure=Status.BUILD_ERROR)
 
     @contextmanager
     def _load(self, answers: Answers, plans: Sequence[Plan]) -> Iterator[None]:
-        self._answers, self._plans, request = answers, plans, Request.of(plans[0].run[0].program)
+        self._answers, self._plans, request = answers, plans, FunctionRequest.of(plans[0].run[0].program)
         if self._held != (answers.layer, answers.seed):
             self._held = None
             self._slopes = self._write_operands(RandomOperands(answers.layer, answers.seed), request.function)
@@ -84,11 +82,11 @@ class LibraryMeasurer(Measurer):
         self._driver.ask("prepare")
         yield
 
-    def _write_operands(self, problem: RandomOperands, function: str) -> Array | None:
+    def _write_operands(self, randoms: RandomOperands, function: str) -> Array | None:
         """Returns the slopes."""
-        layer, operands = problem.layer, problem.operands
+        layer, operands = randoms.layer, randoms.operands
         with (self._folder / "input").open("wb") as file:
-            file.writelines(np.ascontiguousarray(piece).data for piece in problem.input_pieces())
+            file.writelines(np.ascontiguousarray(piece).data for piece in randoms.input_pieces())
         weights = operands.weights.swapaxes(0, 1) if function == "depthwise" else operands.weights
         (weights if layer.layout == "nchw" else np.moveaxis(weights, 1, 3)).tofile(self._folder / "weights")
         operands.epilogue(layer)[0].astype(weights.dtype).tofile(self._folder / "bias")
@@ -109,22 +107,15 @@ class LibraryMeasurer(Measurer):
         flat = output.reshape(-1)
         return self._answers.errors(None, *self._answers.differences(lambda one: one.view(flat[one.first :])))
 
-    def _warm(self, step: Burst) -> None:
-        spent_us = 0.0
-        while spent_us < 1e6 * timing.WARM_UP_S:
-            spent_us += self._time([step])[0].clock_us
-
-    def _time(self, steps: Sequence[Burst]) -> list[Timed]:
-        """By the clock alone: ACL's runs are not queued behind a busy kernel."""
+    def _time(self, bursts: Sequence[Burst]) -> list[Timed]:
+        """Times by the clock alone: ACL's runs are not queued behind a busy kernel."""
         replies = (
-            "0 0" if one.busy_rounds else self._driver.ask("time", one.plan, one.runs) for one in steps
+            "0 0" if one.busy_rounds else self._driver.ask("time", one.plan, one.runs) for one in bursts
         )
         return [Timed(*map(float, reply.split())) for reply in replies]
 
-    def _profile(self, plan: int) -> dict[str, float]:
+    def _profile(self, plan: int) -> Iterator[tuple[str, float]]:
         """Each kernel's ID follows its stage. The exports read the IDs from here."""
         words = self._driver.ask("profile", plan).split()
-        times_us: dict[str, float] = Counter()  # type: ignore[assignment]
         for kernel, time_us in zip(words[::2], words[1::2], strict=True):
-            times_us[f"{stage_of(kernel)}.{kernel}"] += float(time_us)
-        return dict(times_us)
+            yield f"{stage_of(kernel)}.{kernel}", float(time_us)
