@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.plan import Arguments, Launch, Plan
+from tuner.kernels.core.source import Defines, program
 from tuner.kernels.core.space import Bound, Params, Space
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import LayerTensors
+from tuner.kernels.core.tensor import LayerTensors, ceil_div
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,15 @@ def work_group_bound(items: int, target: Target) -> Bound:
 
 def largest_work_group(target: Target) -> int:
     return min(target.max_work_group_size, target.max_work_item_sizes[0], 1024)
+
+
+def untuned_launch(
+    stage: str, kernel: str, args: Arguments, count: int, target: Target, defines: Defines, *files: str
+) -> Launch:
+    """Launches `count` work-items of a kernel that has no parameters, such as one that prepares weights."""
+    items = min(64, largest_work_group(target))
+    code = program(target, {**defines, "ITEMS": items}, *files)
+    return Launch(stage, code, kernel, args, ceil_div(count, items), items)
 
 
 def local_memory_bound(size_bytes: int, target: Target) -> Bound:

@@ -15,6 +15,7 @@ ITEM_BYTES = {"float32": 4, "int32": 4, "float16": 2, "int16": 2, "uint8": 1, "i
 # The caller fills `input` and `given` buffers. `prepared` ones are written by the plan's `prepare` launches
 # and kept, `temporary` ones dropped after them. `workspace` holds nothing from one run to the next.
 Role = Literal["input", "output", "given", "temporary", "prepared", "workspace"]
+Arguments = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Launch:
     stage: str
     program: Program
     kernel: str
-    args: tuple[str | int, ...]
+    args: Arguments
     groups: int
     local_size: int
     operations: int = 0  # multiplies plus adds that the result needs, padding left out

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from tuner.kernels.core.method import largest_work_group
-from tuner.kernels.core.plan import Buffer, Launch, Plan
-from tuner.kernels.core.source import C_TYPES, arithmetic, program
+from tuner.kernels.core.method import untuned_launch
+from tuner.kernels.core.plan import Buffer, Plan
+from tuner.kernels.core.source import C_TYPES, arithmetic
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, ceil_div
 
@@ -80,20 +80,17 @@ def pack(
         shape = (quads // image_width, image_width, 4)
     elif math.prod(shape) != quads * 4:
         shape = (quads * 4,)
-    items = min(64, largest_work_group(target))
     defines = arithmetic(element) | {
-        "ITEMS": items,
         "IN_TYPE": C_TYPES[weights.element],
         "OUT_TYPE": C_TYPES[element],
         "IMAGE": image_width > 0,
         "AS_STORED": element.endswith("int8"),
     }
     fastest_first = [*reversed(digits), *[PackedAxis(Axis.GROUP, 1)] * (_DIGITS - len(digits))]
-    args: tuple[str | int, ...] = (
+    args = (
         *("packed", weights.buffer, "epilogue", quads, image_width, pitch),
         *(weights.taps, weights.channels, weights.columns, *weights.strides),
         *(number for digit in fastest_first for number in (digit.size, int(digit.axis), digit.step)),
     )
-    code = program(target, defines, "weights/pack.cl")
-    launch = Launch("pack", code, "pack_weights", args, ceil_div(quads, items), items)
+    launch = untuned_launch("pack", "pack_weights", args, quads, target, defines, "weights/pack.cl")
     return Plan((Buffer("packed", "prepared", shape, element, image=image_width > 0),), (launch,))

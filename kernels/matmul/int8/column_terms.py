@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from tuner.kernels.core.method import largest_work_group
-from tuner.kernels.core.plan import Launch, Plan
-from tuner.kernels.core.source import C_TYPES, arithmetic, program
+from tuner.kernels.core.method import untuned_launch
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.source import C_TYPES, arithmetic
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.matmul.product import Product
 
 DOTS = ("dot_nvidia", "dot_khr", "dot_arm")  # the features, in the order of DOT in dot.cl
@@ -27,10 +26,9 @@ def with_column_terms(
     ints: int = 1,
 ) -> Plan:
     """`packing` with `ints` for each of a group's `pitch` columns at its buffer's end, made by `file`."""
-    (packed,), weights, items = packing.buffers, product.weights, min(64, largest_work_group(target))
-    defines = arithmetic(weights.element) | {"ITEMS": items, "IN_TYPE": C_TYPES[weights.element]}
-    code, count = program(target, defines, f"matmul/{file}.cl"), product.groups * pitch
+    (packed,), weights, count = packing.buffers, product.weights, product.groups * pitch
+    defines = arithmetic(weights.element) | {"IN_TYPE": C_TYPES[weights.element]}
     first, depth = packed.size_bytes // 4, weights.taps * weights.channels
     args = ("packed", weights.buffer, "epilogue", first, product.groups, pitch, weights.columns, depth)
-    launch = Launch("pack", code, file.partition("/")[2], args, ceil_div(count, items), items)
+    launch = untuned_launch("pack", file.partition("/")[2], args, count, target, defines, f"matmul/{file}.cl")
     return Plan((replace(packed, shape=(packed.size_bytes + 4 * ints * count,)),), (*packing.prepare, launch))

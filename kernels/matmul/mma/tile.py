@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, fields
 from functools import cached_property
 
-from tuner.kernels.core.method import largest_work_group
-from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Launch, Plan, Program
-from tuner.kernels.core.source import C_TYPES, Defines, arithmetic, program
+from tuner.kernels.core.method import untuned_launch
+from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Plan, Program
+from tuner.kernels.core.source import C_TYPES, Defines, arithmetic
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
@@ -80,12 +80,11 @@ class Tile:
         return 2 if self.shape.staged else max(2, self._write_width)
 
     def _packing(self) -> Plan:
-        product, shape, element, weights = self.product, self.shape, self._element, self.product.weights
+        product, shape, target = self.product, self.shape, self.target
+        element, weights = self._element, product.weights
         steps, blocks_n = self.params["parts"] * shape.steps, ceil_div(product.columns, shape.block_n)
         count = product.groups * blocks_n * steps * shape.rhs_bytes // ITEM_BYTES[element]
-        items = min(64, largest_work_group(self.target))
         defines = arithmetic(element) | {
-            "ITEMS": items,
             "IN_TYPE": C_TYPES[weights.element],
             "OUT_TYPE": C_TYPES[element],
             "ELEMENT_BYTES": ITEM_BYTES[element],
@@ -104,10 +103,9 @@ class Tile:
             4 * self._run_columns if shape.narrow else blocks_n * shape.block_n,
             *(weights.taps, product.lhs.size.channel, weights.channels, weights.columns, *weights.strides),
         )
-        code = program(self.target, defines, "matmul/mma/pack.cl")
-        launch = Launch("pack", code, "pack_fragments", args, ceil_div(count, items), items)
+        launch = untuned_launch("pack", "pack_fragments", args, count, target, defines, "matmul/mma/pack.cl")
         packing = Plan((Buffer("packed", "prepared", (count,), element),), (launch,))
         if "int" in element:
             pitch = blocks_n * shape.block_n
-            return with_column_terms(packing, product, pitch, self.target, "mma/pack_scalings", ints=2)
+            return with_column_terms(packing, product, pitch, target, "mma/pack_scalings", ints=2)
         return packing

@@ -7,9 +7,9 @@ image, since mobile GPUs read those through a cache of their own.
 
 from collections.abc import Iterator
 
-from tuner.kernels.core.method import largest_work_group, work_group_bound
+from tuner.kernels.core.method import untuned_launch, work_group_bound
 from tuner.kernels.core.plan import Buffer, Launch, Plan
-from tuner.kernels.core.source import arithmetic, own_vectors, plain_unit, program
+from tuner.kernels.core.source import arithmetic, own_vectors, plain_unit
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import aligned_width, ceil_div
@@ -19,6 +19,7 @@ from tuner.kernels.weights.pack import Axis, PackedAxis, pack
 FORMS = ("native", "reshaped_rhs", "reshaped", "images")
 _BLOCKED = FORMS[1:]
 _SIZES = (1, 2, 3, 4, 8, 16)
+_TO_IMAGE = "matmul/portable/to_image.cl"
 _IMAGE_ROW = 1 << 16  # elements, which gives the widest image that devices have
 
 
@@ -185,15 +186,11 @@ def _image(product: Product) -> Buffer:
 
 
 def _to_image(product: Product, target: Target) -> Plan:
-    image, lhs, items = _image(product), product.lhs, min(64, largest_work_group(target))
-    defines = (
-        arithmetic(image.element) | lhs.defines("IN") | {"ITEMS": items, "LOAD_WIDTH": lhs.channel_width(4)}
-    )
-    code = program(target, defines, "matmul/portable/to_image.cl")
-    groups = ceil_div(image.shape[0] * image.shape[1], items)
-    return Plan(
-        (image,), run=(Launch("gemm.image", code, "to_image", ("image", lhs.buffer.name), groups, items),)
-    )
+    image, lhs = _image(product), product.lhs
+    defines = arithmetic(image.element) | lhs.defines("IN") | {"LOAD_WIDTH": lhs.channel_width(4)}
+    args, texels = ("image", lhs.buffer.name), image.shape[0] * image.shape[1]
+    copy = untuned_launch("gemm.image", "to_image", args, texels, target, defines, _TO_IMAGE)
+    return Plan((image,), run=(copy,))
 
 
 def _steps(product: Product, k0: int) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from tuner.kernels import matmul
@@ -9,8 +10,8 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.method import (
     Method,
     Requirement,
-    largest_work_group,
     local_memory_bound,
+    untuned_launch,
     work_group_bound,
 )
 from tuner.kernels.core.plan import Launch, Plan
@@ -21,6 +22,7 @@ from tuner.kernels.core.tensor import LayerTensors, ceil_div
 from tuner.kernels.methods.tiling import OUTLIERS, REQUIREMENTS, Tiling, modest_pass_mb
 
 _SIZES = (4, 8, 16, 32, 64)
+_LINE, _FILTER, _TILES = "methods/fft/line.cl", "methods/fft/filter.cl", "methods/fft/tiles.cl"
 
 
 @lru_cache(maxsize=256)
@@ -90,18 +92,11 @@ def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
     cosines = ", ".join(float_literal(round(math.cos(2 * math.pi * step / size), 12)) for step in range(size))
     line = arithmetic("float32") | {"SIZE": size, "LEVELS": size.bit_length() - 1, "COSINES": cosines}
 
-    items = min(64, largest_work_group(target))
-    code = program(
-        target,
-        line | {"ITEMS": items, "IN_TYPE": C_TYPES[task.element]},
-        "methods/fft/line.cl",
-        "methods/fft/filter.cl",
-    )
+    defines = line | {"IN_TYPE": C_TYPES[task.element]}
     args = ("filters", "weights", layer.in_channels, layer.out_channels, *layer.kernel, *layer.dilation)
     count = tiling.elements * layer.in_channels * layer.out_channels
-    filters = Launch(
-        "filter", code, "fft_filter", args, ceil_div(count, items), items, 4 * count * math.prod(layer.kernel)
-    )
+    filters = untuned_launch("filter", "fft_filter", args, count, target, defines, _LINE, _FILTER)
+    filters = replace(filters, operations=4 * count * math.prod(layer.kernel))
 
     def transform(stage: str, total: int, own: dict[str, int | str], *args: str) -> Launch:
         channels = params[f"{stage}_channels"]
@@ -109,7 +104,7 @@ def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         defines = line | task.window_defines() | tiling.defines() | own
         defines |= {"ITEMS": items, "CHANNELS": channels, "PLANAR": task.input.planar}
         defines |= {"TILE_Y": size - layer.span[0] + 1, "TILE_X": size - layer.span[1] + 1}
-        files = ["methods/fft/line.cl", "methods/fft/tiles.cl"]
+        files = [_LINE, _TILES]
         if stage == "output":
             code = task.epilogue.program(target, defines, OUTLIERS, *files)
             args += task.epilogue.arguments

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from tuner.kernels import matmul
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.method import largest_work_group
+from tuner.kernels.core.method import untuned_launch
 from tuner.kernels.core.plan import Launch, Plan
 from tuner.kernels.core.source import C_TYPES, arithmetic, own_vectors, program
 from tuner.kernels.core.space import Params
@@ -47,18 +47,11 @@ def transform_defines(layer: Layer, tile: str, matrix: str, prefix: str = "ALONG
 
 
 def filter_transform(task: LayerTensors, tile: str, target: Target) -> Launch:
-    layer, items = task.layer, min(64, largest_work_group(target))
-    defines = transform_defines(layer, tile, "filter") | {"ITEMS": items, "IN_TYPE": C_TYPES[task.element]}
+    layer, file = task.layer, "methods/winograd/filter.cl"
+    defines = transform_defines(layer, tile, "filter") | {"IN_TYPE": C_TYPES[task.element]}
     args = ("filters", "weights", layer.in_channels, layer.out_channels)
-    groups = ceil_div(layer.in_channels * layer.out_channels, items)
-    return Launch(
-        "filter",
-        program(target, defines, "methods/winograd/filter.cl"),
-        "winograd_filter",
-        args,
-        groups,
-        items,
-    )
+    pairs = layer.in_channels * layer.out_channels
+    return untuned_launch("filter", "winograd_filter", args, pairs, target, defines, file)
 
 
 def written_pixels(task: LayerTensors, tile: str) -> int:
