@@ -9,14 +9,14 @@ from functools import cached_property
 
 from tuner.kernels.core.layer import FLOAT_DTYPES, Layer
 from tuner.kernels.core.method import Requirement
-from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Launch, Plan
+from tuner.kernels.core.plan import ITEM_BYTES, Arguments, Buffer, Launch, Plan, Program
+from tuner.kernels.core.source import Defines, program
 from tuner.kernels.core.space import Parameter, covering
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import ceil_div, matrices, round_up
+from tuner.kernels.core.tensor import LayerTensors, ceil_div, matrices, round_up
 from tuner.kernels.matmul.product import Product
 from tuner.kernels.weights.pack import Weights
 
-OUTLIERS = "methods/outliers.cl"  # for the kernel that transforms back, with the input defined as IMAGE
 REQUIREMENTS = (
     Requirement("filter transform", "it needs a float type", ("dtype",), tuple((t,) for t in FLOAT_DTYPES)),
     Requirement("filter transform", "it needs a single group", ("groups",), at_most=1),
@@ -77,6 +77,20 @@ class Tiling:
         total_mb = ceil_div(self.tiles * self.tile_bytes, 1 << 20)
         return Parameter("pass_mb", covering((4, 16, 32, 64, 256, 1024, 4096), total_mb))
 
+    def transform(
+        self, task: LayerTensors, kernel: str, groups: int, target: Target, own: Defines, *files: str
+    ) -> Launch:
+        """Launches a `kernel` whose name ends in its stage, `input` or `output`. `own` must define ITEMS."""
+        stage = kernel.partition("_")[2]
+        defines = {**task.window_defines(), **self.defines(), "PLANAR": task.input.planar, **own}
+        if stage == "input":
+            code = program(target, defines | task.input.defines("IN") | {"FORWARD": True}, *files)
+            args: Arguments = ("tiles", "input")
+        else:
+            code = storing_program(task, target, defines, *files)
+            args = ("output", "products", "input", "weights", *task.epilogue.arguments)
+        return Launch(stage, code, kernel, args, groups, own["ITEMS"])
+
     def plan(self, filters: Launch, forward: Launch, multiply: Plan, backward: Launch) -> Plan:
         """Both transforms get the number of the pass's first tile as a last argument."""
         run: list[Launch] = []
@@ -85,6 +99,12 @@ class Tiling:
             run += [before, *multiply.run, after]
         buffers = (self.filters, self.product.lhs.buffer, self.product.out.buffer, *multiply.buffers)
         return Plan(buffers, (filters, *multiply.prepare), tuple(run))
+
+
+def storing_program(task: LayerTensors, target: Target, own: Defines, *files: str) -> Program:
+    """Makes the program that transforms back. It also sees the input, as IMAGE, to get round outliers."""
+    defines = {**task.input.defines("IMAGE"), **task.output.defines("OUT"), **task.epilogue.defines, **own}
+    return task.epilogue.program(target, defines, "methods/outliers.cl", *files)
 
 
 def modest_pass_mb(target: Target) -> int:

@@ -15,11 +15,11 @@ from tuner.kernels.core.method import (
     work_group_bound,
 )
 from tuner.kernels.core.plan import Launch, Plan
-from tuner.kernels.core.source import C_TYPES, arithmetic, float_literal, program
+from tuner.kernels.core.source import C_TYPES, Defines, arithmetic, float_literal
 from tuner.kernels.core.space import Bound, Parameter, Params, Space, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, ceil_div
-from tuner.kernels.methods.tiling import OUTLIERS, REQUIREMENTS, Tiling, modest_pass_mb
+from tuner.kernels.methods.tiling import REQUIREMENTS, Tiling, modest_pass_mb
 
 _SIZES = (4, 8, 16, 32, 64)
 _LINE, _FILTER, _TILES = "methods/fft/line.cl", "methods/fft/filter.cl", "methods/fft/tiles.cl"
@@ -98,26 +98,15 @@ def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
     filters = untuned_launch("filter", "fft_filter", args, count, target, defines, _LINE, _FILTER)
     filters = replace(filters, operations=4 * count * math.prod(layer.kernel))
 
-    def transform(stage: str, total: int, own: dict[str, int | str], *args: str) -> Launch:
+    def transform(stage: str, total: int, own: Defines) -> Launch:
         channels = params[f"{stage}_channels"]
-        items = channels * params[f"{stage}_lines"]
-        defines = line | task.window_defines() | tiling.defines() | own
-        defines |= {"ITEMS": items, "CHANNELS": channels, "PLANAR": task.input.planar}
+        defines = {**line, **own, "ITEMS": channels * params[f"{stage}_lines"], "CHANNELS": channels}
         defines |= {"TILE_Y": size - layer.span[0] + 1, "TILE_X": size - layer.span[1] + 1}
-        files = [_LINE, _TILES]
-        if stage == "output":
-            code = task.epilogue.program(target, defines, OUTLIERS, *files)
-            args += task.epilogue.arguments
-        else:
-            code = program(target, defines, *files)
-        return Launch(stage, code, f"fft_{stage}", args, tiling.pass_tiles * ceil_div(total, channels), items)
+        groups = tiling.pass_tiles * ceil_div(total, channels)
+        return tiling.transform(task, f"fft_{stage}", groups, target, defines, _LINE, _TILES)
 
-    forward = transform(
-        "input", layer.in_channels, task.input.defines("IN") | {"FORWARD": True}, "tiles", "input"
-    )
-    writing = task.input.defines("IMAGE") | task.output.defines("OUT") | task.epilogue.defines
-    writing |= {"WRITE_WIDTH": 1, "WRITE_CHANNELS": False}
-    backward = transform("output", layer.out_channels, writing, "output", "products", "input", "weights")
+    forward = transform("input", layer.in_channels, {})
+    backward = transform("output", layer.out_channels, {"WRITE_WIDTH": 1, "WRITE_CHANNELS": False})
     return tiling.plan(filters, forward, matmul.plan(tiling.product, params, target), backward)
 
 

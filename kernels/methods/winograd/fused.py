@@ -9,8 +9,8 @@ from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, ceil_div, round_up
 from tuner.kernels.matmul.product import native_width
-from tuner.kernels.methods.tiling import OUTLIERS
-from tuner.kernels.methods.winograd.stages import filter_transform, tiling, transform_defines, written_pixels
+from tuner.kernels.methods.tiling import storing_program
+from tuner.kernels.methods.winograd.stages import filter_transform, tiling, transform_defines, write_defines
 from tuner.kernels.weights.pack import Axis, PackedAxis, Weights, pack
 
 FORM = "fused"
@@ -95,12 +95,10 @@ def plan(task: LayerTensors, params: Params, target: Target) -> Plan:
     defines = {
         **task.window_defines(),
         **task.input.defines("IN"),
-        **task.input.defines("IMAGE"),
-        **task.output.defines("OUT"),
-        **task.epilogue.defines,
         **tiles.defines(),
         **transform_defines(layer, tile, "input", "INPUT"),
         **transform_defines(layer, tile, "output", "OUTPUT"),
+        **write_defines(task, tile, width),
         **own_vectors(target, vector),
         **{name.upper(): params[name] for name in _COMPILED_IN},
         **dict(zip(("ELEMENT_STRIDE", "CHANNEL_STRIDE", "VECTOR_STRIDE"), strides, strict=True)),
@@ -112,12 +110,8 @@ def plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         "READ_C": 1 if cpu else 4,
         "PITCH": pitch,
         "PLANE": plane,
-        "WRITE_WIDTH": width * written_pixels(task, tile),
-        "WRITE_CHANNELS": not tiles.planar,
     }
-    code = task.epilogue.program(
-        target, defines, OUTLIERS, "methods/winograd/tile.cl", "methods/winograd/fused.cl"
-    )
+    code = storing_program(task, target, defines, "methods/winograd/tile.cl", "methods/winograd/fused.cl")
     groups = ceil_div(tiles.tiles, block_m) * blocks_n
     operations = 2 * tiles.elements * tiles.tiles * layer.in_channels * layer.out_channels
     args = ("output", "input", "weights", "packed", *task.epilogue.arguments)

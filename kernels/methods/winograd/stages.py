@@ -6,11 +6,11 @@ from tuner.kernels import matmul
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.method import untuned_launch
 from tuner.kernels.core.plan import Launch, Plan
-from tuner.kernels.core.source import C_TYPES, arithmetic, own_vectors, program
+from tuner.kernels.core.source import C_TYPES, Defines, arithmetic, own_vectors
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, aligned_width, ceil_div
-from tuner.kernels.methods.tiling import OUTLIERS, Tiling
+from tuner.kernels.methods.tiling import Tiling
 from tuner.kernels.methods.winograd.transforms import as_statements, transforms
 
 _FILES = ("methods/winograd/tile.cl", "methods/winograd/tiles.cl")
@@ -54,44 +54,30 @@ def filter_transform(task: LayerTensors, tile: str, target: Target) -> Launch:
     return untuned_launch("filter", "winograd_filter", args, pairs, target, defines, file)
 
 
-def written_pixels(task: LayerTensors, tile: str) -> int:
-    """Counts the pixels of a tile's row that one store writes, which is one except in NCHW."""
-    return task.output.row_width(aligned_width(tile_size(tile)[1])) if task.layer.dilation[1] == 1 else 1
+def write_defines(task: LayerTensors, tile: str, width: int) -> dict[str, int | str]:
+    """One store writes `width` channels of a pixel or, in NCHW, pixels of a tile's row."""
+    pixels = task.output.row_width(aligned_width(tile_size(tile)[1])) if task.layer.dilation[1] == 1 else 1
+    return {"WRITE_WIDTH": width * pixels, "WRITE_CHANNELS": not task.output.planar}
 
 
 def plan(task: LayerTensors, params: Params, target: Target) -> Plan:
-    layer = task.layer
-    tiles = tiling(layer, params["tile"], params["pass_mb"], params.get("half_tiles", 0))
-    product = tiles.product
-    common = task.window_defines() | tiles.defines() | {"PLANAR": tiles.planar}
+    layer, tile = task.layer, params["tile"]
+    tiles = tiling(layer, tile, params["pass_mb"], params.get("half_tiles", 0))
 
-    width, items = task.input.channel_width(params["input_vector"]), params["input_items"]
-    defines = common | transform_defines(layer, params["tile"], "input", "INPUT") | task.input.defines("IN")
-    defines |= product.lhs.defines("OUT") | {"FORWARD": True, "WIDTH": width, "ITEMS": items}
-    defines |= own_vectors(target, width)
-    groups = ceil_div(tiles.pass_tiles * layer.in_channels // width, items)
-    code = program(target, defines, *_FILES)
-    forward = Launch("input", code, "winograd_input", ("tiles", "input"), groups, items)
+    def transform(stage: str, channels: int, width: int, own: Defines) -> Launch:
+        items = params[f"{stage}_items"]
+        defines = transform_defines(layer, tile, stage, stage.upper()) | own_vectors(target, width)
+        defines |= {**own, "WIDTH": width, "ITEMS": items}
+        groups = ceil_div(tiles.pass_tiles * channels // width, items)
+        return tiles.transform(task, f"winograd_{stage}", groups, target, defines, *_FILES)
 
-    width, items = task.output.channel_width(params["output_vector"]), params["output_items"]
-    defines = (
-        common | transform_defines(layer, params["tile"], "output", "OUTPUT") | product.out.defines("IN")
-    )
-    defines |= task.input.defines("IMAGE") | task.output.defines("OUT") | task.epilogue.defines
-    defines |= {
-        "WIDTH": width,
-        "ITEMS": items,
-        "WRITE_WIDTH": width * written_pixels(task, params["tile"]),
-        "WRITE_CHANNELS": not tiles.planar,
-    }
-    defines |= own_vectors(target, width)
-    groups = ceil_div(tiles.pass_tiles * layer.out_channels // width, items)
-    code = task.epilogue.program(target, defines, OUTLIERS, *_FILES)
-    args = ("products", "input", "weights", *task.epilogue.arguments)
-    backward = Launch("output", code, "winograd_output", ("output", *args), groups, items)
-
-    filters = filter_transform(task, params["tile"], target)
-    return tiles.plan(filters, forward, matmul.plan(product, params, target), backward)
+    width = task.input.channel_width(params["input_vector"])
+    forward = transform("input", layer.in_channels, width, tiles.product.lhs.defines("OUT"))
+    width = task.output.channel_width(params["output_vector"])
+    writing = tiles.product.out.defines("IN") | write_defines(task, tile, width)
+    backward = transform("output", layer.out_channels, width, writing)
+    filters = filter_transform(task, tile, target)
+    return tiles.plan(filters, forward, matmul.plan(tiles.product, params, target), backward)
 
 
 def _tiles_along(outputs: int, tile: int, dilation: int) -> int:
