@@ -49,6 +49,11 @@ def macros(defines: Defines) -> str:
     return "".join(f"#define {name} {v if isinstance(v, str) else int(v)}\n" for name, v in defines.items())
 
 
+def compiled_in(values: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    """Returns a define for each of these `values`, under its name in capitals."""
+    return {name.upper(): values[name] for name in names}
+
+
 def arithmetic(element: str, half_math: bool = False) -> dict[str, Any]:
     """Returns the defines that choose what sums of `element` values are kept in."""
     quantised = "int" in element

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tuner.kernels.core.method import work_group_bound
 from tuner.kernels.core.plan import Launch, Plan
+from tuner.kernels.core.source import compiled_in
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
@@ -41,7 +42,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     lanes, items = params["lanes"], params["lanes"] * params["subgroups"]
     block_n, pitch = params["n0"] * lanes, ceil_div(product.lhs.size.channel, lanes) * lanes
     defines = product.defines(params) | {"ITEMS": items, "WRITE_WIDTH": 1}
-    defines |= {name.upper(): params[name] for name in ("lanes", "m0", "n0", "subgroups")}
+    defines |= compiled_in(params, "lanes", "m0", "n0", "subgroups")
     code = product.epilogue.program(target, defines, "matmul/operand.cl", "matmul/shuffled.cl")
     blocks_n = ceil_div(product.columns, block_n)
     digits = [

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tuner.kernels.core.method import work_group_bound
 from tuner.kernels.core.plan import Launch, Plan
+from tuner.kernels.core.source import compiled_in
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import aligned_width, ceil_div
@@ -58,7 +59,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     defines = product.defines(params) | dot_defines(target, element)
     if params["form"] in VENDORS:
         defines |= {"DOT": VENDORS[params["form"]][1], "SIGNED": element == "int8"}
-    defines |= {name.upper(): params[name] for name in ("m0", "n0", "words", "items_m", "items_n")}
+    defines |= compiled_in(params, "m0", "n0", "words", "items_m", "items_n")
     defines |= {
         "ITEMS": items,
         "LOAD_WIDTH": product.lhs.channel_width(depth),

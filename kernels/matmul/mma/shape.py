@@ -1,7 +1,6 @@
 """The sizes that follow from the parameters of the matrix-unit forms."""
 
 import math
-from dataclasses import dataclass
 
 from tuner.kernels.core.plan import ITEM_BYTES
 from tuner.kernels.core.space import Params
@@ -40,75 +39,39 @@ def is_corrected(product: Product, params: Params) -> bool:
     return element_bytes(product) == 4 and not params.get("tf32")
 
 
-@dataclass(slots=True)
 class TileShape:
-    """The fields are the macros of tile.cl and gather.cl."""
+    """The attributes are the macros of tile.cl and gather.cl."""
 
-    halo: bool
-    narrow: bool
-    warpgroups: bool
-    corrected: bool
-    warps_m: int
-    warps_n: int
-    warps_k: int
-    frags_m: int
-    frags_n: int
-    block_m: int = 0
-    block_n: int = 0
-    staged: bool = False
-    stage_pitch: int = 0
-    blocks_m: int = 0
-    fold: int = 1
-    chunk_pieces: int = 0
-    chunks: int = 0
-    chunk_steps: int = 1
-    step_taps: int = 1
-    step_pieces: int = 0
-    strip: int = 0
-    halo_h: int = 0
-    halo_w: int = 0
-    line_pitch: int = 0
-    line_items: int = 0
-    loaders: int = 0
-    lhs_bytes: int = 0
-    rhs_bytes: int = 0
-    ahead: int = 0
-    lhs_buffers: int = 0
-    rhs_buffers: int = 0
-    local_bytes: int = 0
-
-    @classmethod
-    def of_tile(cls, product: Product, params: Params) -> "TileShape":
-        """Leaves out the buffers, which each kernel arranges in its own way."""
+    def __init__(self, product: Product, params: Params) -> None:
         family, _, kind = params["form"].partition("_")
-        self = cls(
-            halo=bool(kind),
-            narrow=kind == "narrow",
-            warpgroups=family == "wgmma",
-            corrected=is_corrected(product, params),
-            warps_m=params.get("warps_m") or 4 * params["warpgroups"],
-            warps_n=params.get("warps_n", 1),
-            warps_k=params.get("warps_k", 1),
-            frags_m=params["frags_m"],
-            frags_n=params.get("frags_n") or narrow_frags(product),
-        )
+        self.halo, self.narrow, self.warpgroups = bool(kind), kind == "narrow", family == "wgmma"
+        self.corrected = is_corrected(product, params)
+        self.warps_m: int = params.get("warps_m") or 4 * params["warpgroups"]
+        self.warps_n: int = params.get("warps_n", 1)
+        self.warps_k: int = params.get("warps_k", 1)
+        self.frags_m: int = params["frags_m"]
+        self.frags_n: int = params.get("frags_n") or narrow_frags(product)
         self.block_m, self.block_n = 16 * self.warps_m * self.frags_m, 8 * self.warps_n * self.frags_n
         self.loaders = 128 if self.warpgroups else self.items
         if self.halo:
             self._fit_halo(product, params)
         else:
+            self.fold = self.chunk_steps = self.step_taps = 1
+            self.strip = self.halo_h = self.halo_w = self.line_pitch = self.line_items = 0
             self.blocks_m = ceil_div(product.rows, self.block_m)
-            self.chunk_pieces = 2 * self.warps_k * params["rounds"]
+            self.chunk_pieces: int = 2 * self.warps_k * params["rounds"]
             self.lhs_bytes = self.block_m * self.chunk_pieces * 16
         self.chunks = ceil_div(self.depth_pieces(product), self.chunk_pieces * params["parts"])
         self.step_pieces = round_up(self.step_taps * self.chunk_pieces, 2 * self.warps_k)
         self.rhs_bytes = self.step_pieces * 16 * self.block_n * (1 + self.packs_rests)
-        return self
+        # Each kernel arranges its buffers in its own way: see `of`, and wgmma/schedule.py.
+        self.staged = False
+        self.stage_pitch = self.ahead = self.lhs_buffers = self.rhs_buffers = self.local_bytes = 0
 
     @classmethod
     def of(cls, product: Product, params: Params) -> "TileShape":
         """Includes the buffers of gemm_mma."""
-        self, planar = cls.of_tile(product, params), product.out.planar
+        self, planar = cls(product, params), product.out.planar
         self.staged = self.warps_k > 1 or bool(params.get("staged"))
         # These pitches put the lanes that write a fragment's sums in different banks.
         self.stage_pitch = self.block_m + 4 if planar else self.block_n | 8

@@ -1,7 +1,7 @@
 """The program, the packed weights and the launches of a tile on matrix units. See tile.cl."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 
 from tuner.kernels.core.method import untuned_launch
@@ -40,7 +40,7 @@ class Tile:
         """The files `first` and `last` are the kernel's own, ahead of the shared ones and after them."""
         product, shape, size = self.product, self.shape, element_bytes(self.product)
         defines = product.defines({}) | self.parts.defines()
-        defines |= {field.name.upper(): getattr(shape, field.name) for field in fields(shape)}
+        defines |= {name.upper(): value for name, value in vars(shape).items()}
         defines |= {
             "ELEMENT_BYTES": size,
             "COPY_BYTES": size * product.lhs.channel_width((16 if shape.fold == 1 else 4) // size),

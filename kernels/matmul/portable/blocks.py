@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from tuner.kernels.core.method import untuned_launch, work_group_bound
 from tuner.kernels.core.plan import Buffer, Launch, Plan
-from tuner.kernels.core.source import arithmetic, own_vectors, plain_unit
+from tuner.kernels.core.source import arithmetic, compiled_in, own_vectors, plain_unit
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import aligned_width, ceil_div
@@ -122,7 +122,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     defines = product.defines(params) | {
         **own_vectors(target, n_width),
         "ZERO_ROW": zero_row,
-        **{name.upper(): params[name] for name in ("m0", "n0", "k0", "items_m", "items_n")},
+        **compiled_in(params, "m0", "n0", "k0", "items_m", "items_n"),
         "ITEMS": items,
         "H0": h0,
         "V0": v0,

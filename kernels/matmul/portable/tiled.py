@@ -1,11 +1,10 @@
 """The form `tiled`: blocks of both matrices pass through local memory. It suits desktop GPUs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tuner.kernels.core.method import local_memory_bound, register_bound, work_group_bound
 from tuner.kernels.core.plan import Plan
-from tuner.kernels.core.source import own_vectors, plain_unit
+from tuner.kernels.core.source import compiled_in, own_vectors, plain_unit
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import aligned_width, ceil_div, round_up
@@ -82,7 +81,7 @@ def hints(product: Product, target: Target) -> list[Params]:
 
 
 def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
-    tiling = _Tiling.of(product, params)
+    tiling = _Tiling(product, params)
     sums = params["item_m"] * params["item_n"]
     staged = ceil_div((tiling.block_m + tiling.block_n) * tiling.block_k, tiling.items)
     yield work_group_bound(tiling.items, target)
@@ -102,7 +101,7 @@ def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
 
 
 def plan(product: Product, params: Params, target: Target) -> Plan:
-    tiling = _Tiling.of(product, params)
+    tiling = _Tiling(product, params)
     vector, split = params["vector"], params["split"]
     m_width = aligned_width(vector, params["item_m"]) if tiling.k_major else 1
     n_width = aligned_width(vector, params["item_n"])
@@ -127,17 +126,9 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     defines = product.defines(params) | {
         **parts.defines(),
         **own_vectors(target, n_width),
-        **{
-            name.upper(): params[name]
-            for name in ("group_m", "group_n", "item_m", "item_n", "step_k", "slices")
-        },
-        "STEPS": tiling.steps,
-        "BUFFERS": tiling.buffers,
-        "K_MAJOR": tiling.k_major,
-        "LHS_PITCH": tiling.lhs_pitch,
-        "LHS_SIZE": tiling.lhs_size,
-        "TILES_SIZE": tiling.tiles_size,
-        "LOCAL_SIZE": tiling.local_size,
+        **compiled_in(params, "group_m", "group_n", "item_m", "item_n", "step_k", "slices"),
+        **compiled_in(vars(tiling), "steps", "buffers", "k_major"),
+        **compiled_in(vars(tiling), "lhs_pitch", "lhs_size", "tiles_size", "local_size"),
         "LOCAL_ALIGNMENT": 4 * vector,
         "LOAD_WIDTH": load_width,
         "RHS_WIDTH": aligned_width(vector, tiling.block_k * tiling.block_n),
@@ -160,38 +151,22 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     return packing + parts.plan(product, code, "gemm_tiled", sums, plain_unit(sums))
 
 
-@dataclass(slots=True)
 class _Tiling:
     """Sizes that follow from the parameters. Those of local memory are in elements."""
 
-    items: int
-    block_m: int
-    block_n: int
-    block_k: int
-    tiles: int
-    steps: int
-    k_major: bool
-    buffers: int
-    lhs_pitch: int
-    lhs_size: int
-    tiles_size: int
-    local_size: int
-
-    @classmethod
-    def of(cls, product: Product, params: Params) -> "_Tiling":
-        block_m, block_n = params["group_m"] * params["item_m"], params["group_n"] * params["item_n"]
+    def __init__(self, product: Product, params: Params) -> None:
         slices, vector = params["slices"], params["vector"]
-        block_k = params["step_k"] * slices
-        items = params["group_m"] * params["group_n"] * slices
-        tiles = product.groups * ceil_div(product.rows, block_m) * ceil_div(product.columns, block_n)
-        steps = ceil_div(product.depth, block_k * params["split"])
-        k_major = bool(params.get("k_major", 1))
+        self.block_m = block_m = params["group_m"] * params["item_m"]
+        self.block_n = block_n = params["group_n"] * params["item_n"]
+        self.block_k = block_k = params["step_k"] * slices
+        self.items = params["group_m"] * params["group_n"] * slices
+        self.tiles = product.groups * ceil_div(product.rows, block_m) * ceil_div(product.columns, block_n)
+        self.steps = ceil_div(product.depth, block_k * params["split"])
+        self.k_major = bool(params.get("k_major", 1))
         # One vector of padding spreads the rows over the banks of local memory.
-        line, lines = (block_m, block_k) if k_major else (block_k, block_m)
-        lhs_pitch = round_up(line, vector) + (0 if product.lhs.planar else vector)
-        lhs_size = lhs_pitch * lines
-        tiles_size = lhs_size + round_up(block_k * block_n, vector)
-        buffers = min(params["buffers"], steps)
-        local_size = max(buffers * tiles_size, slices * block_m * block_n if slices > 1 else 0)
-        sizes = (lhs_pitch, lhs_size, tiles_size, local_size)
-        return cls(items, block_m, block_n, block_k, tiles, steps, k_major, buffers, *sizes)
+        line, lines = (block_m, block_k) if self.k_major else (block_k, block_m)
+        self.lhs_pitch = round_up(line, vector) + (0 if product.lhs.planar else vector)
+        self.lhs_size = self.lhs_pitch * lines
+        self.tiles_size = self.lhs_size + round_up(block_k * block_n, vector)
+        self.buffers = min(params["buffers"], self.steps)
+        self.local_size = max(self.buffers * self.tiles_size, slices * block_m * block_n if slices > 1 else 0)

@@ -16,7 +16,7 @@ __all__ = ["FORMS", "bounds", "forms", "hints", "is_likely_best", "parameters", 
 
 
 def plan(product: Product, params: Params, target: Target) -> Plan:
-    schedule = WarpgroupSchedule.of(product, params, target)
+    schedule = WarpgroupSchedule(product, params, target)
     shape, registers = schedule.shape, REGISTERS[params["warpgroups"]]
     trades = schedule.registers + 24 > registers.at_start > registers.loading
     tile = Tile(product, params, shape, target)

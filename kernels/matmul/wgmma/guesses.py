@@ -101,14 +101,14 @@ def _steps(product: Product, hint: Params) -> Params:
 
 def _costed(product: Product, tile: Params, target: Target) -> tuple[float, Params]:
     hint = {**tile, **_steps(product, tile)}
-    schedule = WarpgroupSchedule.of(product, hint, target)
+    schedule = WarpgroupSchedule(product, hint, target)
     shape = schedule.shape
     # The left matrix gives up a buffer if the right one then fits whole, or has too few.
     fits_whole = (hint["buffers"] - 1) * shape.lhs_bytes + shape.steps * (shape.rhs_bytes + 32) < LOCAL_BYTES
     cramped = shape.rhs_buffers < shape.steps and (fits_whole or shape.rhs_buffers < 3)
     if cramped or shape.local_bytes > LOCAL_BYTES:
         hint["buffers"] -= 1
-        schedule = WarpgroupSchedule.of(product, hint, target)
+        schedule = WarpgroupSchedule(product, hint, target)
     hint["buffers"] = schedule.shape.lhs_buffers
     hint["batch"] = min(hint["batch"], 1 << (shape.step_pieces // 2).bit_length() - 1)
     hint["stagger"] = int(schedule.passes > 3 and hint["warpgroups"] > 2)

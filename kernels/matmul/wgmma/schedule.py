@@ -1,6 +1,5 @@
 """How gemm_wgmma deals tiles to work-groups, and divides their local memory."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tuner.kernels.core.space import Params
@@ -32,30 +31,23 @@ REGISTERS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
 class WarpgroupSchedule:
     """wgmma.cl describes it. A panel is one block of columns and one part of the reduction."""
 
-    shape: TileShape
-    panels: int
-    workers: int
-    passes: int
-    registers: int  # that a summing work-item needs, roughly
-
-    @classmethod
-    def of(cls, product: Product, params: Params, target: Target) -> "WarpgroupSchedule":
-        shape, parts = TileShape.of_tile(product, params), params["parts"]
-        panels = shape.column_blocks(product) * parts
-        workers = shape.blocks_m if parts > 1 else _workers(panels, shape.blocks_m, target.compute_units)
-        passes = ceil_div(shape.blocks_m, workers)
-        shape.lhs_buffers = min(params["buffers"], passes * shape.chunks)
+    def __init__(self, product: Product, params: Params, target: Target) -> None:
+        self.shape = shape = TileShape(product, params)
+        parts, units = params["parts"], target.compute_units
+        self.panels = shape.column_blocks(product) * parts
+        self.workers = shape.blocks_m if parts > 1 else _workers(self.panels, shape.blocks_m, units)
+        self.passes = ceil_div(shape.blocks_m, self.workers)
+        shape.lhs_buffers = min(params["buffers"], self.passes * shape.chunks)
         left_bytes = shape.lhs_buffers * (shape.lhs_bytes + _GATE_BYTES)
         step_bytes = shape.rhs_bytes + _GATE_BYTES
         shape.rhs_buffers = min(shape.steps, max(2, (LOCAL_BYTES - left_bytes) // step_bytes), _MOST_BUFFERS)
         shape.local_bytes = left_bytes + shape.rhs_buffers * step_bytes
         operands = 4 * shape.frags_m * min(shape.step_pieces // 2, 2 * params["batch"])
-        registers = (4 * shape.frags_m * shape.frags_n + operands) * (1 + shape.corrected) + 20
-        return cls(shape, panels, workers, passes, registers)
+        # A summing work-item needs roughly so many.
+        self.registers = (4 * shape.frags_m * shape.frags_n + operands) * (1 + shape.corrected) + 20
 
 
 def _workers(panels: int, tiles: int, units: int) -> int:

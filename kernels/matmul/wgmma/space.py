@@ -38,7 +38,7 @@ def widths(product: Product) -> tuple[int, ...]:
 
 
 def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
-    return schedule_bounds(product, params, WarpgroupSchedule.of(product, params, target), target)
+    return schedule_bounds(product, params, WarpgroupSchedule(product, params, target), target)
 
 
 def schedule_bounds(

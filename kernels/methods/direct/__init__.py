@@ -2,7 +2,7 @@
 
 from tuner.kernels.core.method import Method
 from tuner.kernels.core.plan import Launch, Plan
-from tuner.kernels.core.source import C_TYPES, arithmetic, own_vectors, plain_unit
+from tuner.kernels.core.source import C_TYPES, arithmetic, compiled_in, own_vectors, plain_unit
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, aligned_width, ceil_div, round_up
@@ -14,7 +14,7 @@ _COMPILED_IN = ("group_y", "group_x", "group_k", "item_y", "item_x", "item_k", "
 
 
 def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
-    layer, out, blocking = task.layer, task.output, Blocking.of(task, params)
+    layer, out, blocking = task.layer, task.output, Blocking(task, params)
     vector, item_k, k_width = params["vector"], params["item_k"], blocking.k_width
     halo, stage = params["form"] == "halo", params.get("stage", 0)
     # Taking whole vectors in turn lets neighbouring work-items write neighbouring channels.
@@ -34,32 +34,24 @@ def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         **out.defines("OUT"),
         **task.window_defines(),
         **task.epilogue.defines,
-        **{name.upper(): params[name] for name in _COMPILED_IN},
-        "ITEMS": blocking.items,
+        **compiled_in(params, *_COMPILED_IN),
+        **compiled_in(vars(blocking), "items", "depthwise", "k_width", "row_width", "local_size"),
+        **compiled_in(vars(blocking), "tile_h", "tile_w", "tile_pitch", "tile_plane", "tile_size"),
         "RHS_TYPE": C_TYPES[element],
         "IN_PLANAR": task.input.planar,
         "HALO": halo,
-        "DEPTHWISE": blocking.depthwise,
         "STAGE": stage,
         "INTERIOR": params.get("interior", 0),
         "TAPS_X": unrolled_columns(layer, params),
         "ITEM_STRIDE": item_stride,
         "VECTOR_STRIDE": vector_stride,
-        "K_WIDTH": k_width,
         "LOAD_WIDTH": load_width,
-        "ROW_WIDTH": blocking.row_width,
         "COPY_WIDTH": aligned_width(vector, blocking.chunk_weights),
         "WRITE_WIDTH": write_width,
         "WRITE_CHANNELS": not out.planar,
         "BURST": 1
         if target.kind == "cpu" or not halo
         else ceil_div(tile_loads, ceil_div(tile_loads, 4 if load_width > 2 else 8)),
-        "TILE_H": blocking.tile_h,
-        "TILE_W": blocking.tile_w,
-        "TILE_PITCH": blocking.tile_pitch,
-        "TILE_PLANE": blocking.tile_plane,
-        "TILE_SIZE": blocking.tile_size,
-        "LOCAL_SIZE": blocking.local_size,
         "LOCAL_ALIGNMENT": 4 * vector,
     }
     weights = Weights.given(task, grouped=False)

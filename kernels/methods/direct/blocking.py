@@ -1,7 +1,5 @@
 """The sizes that follow from the direct method's parameters."""
 
-from dataclasses import dataclass
-
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.tensor import LayerTensors, aligned_width, ceil_div, round_up
@@ -23,46 +21,26 @@ def unrolled_columns(layer: Layer, params: Params) -> int:
     return columns
 
 
-@dataclass(slots=True)
 class Blocking:
     """Sizes of local memory are in elements, and zero without a halo."""
 
-    items: int
-    block_y: int
-    block_x: int
-    block_k: int
-    depthwise: bool
-    k_width: int
-    vectors: int  # of sums, for one pixel of one work-item
-    chunk_weights: int
-    row_width: int = 1
-    tile_h: int = 0
-    tile_w: int = 0
-    tile_pitch: int = 0
-    tile_plane: int = 0
-    tile_size: int = 0
-    local_size: int = 0
-
-    @classmethod
-    def of(cls, task: LayerTensors, params: Params) -> "Blocking":
+    def __init__(self, task: LayerTensors, params: Params) -> None:
         layer, vector, item_k = task.layer, params["vector"], params["item_k"]
         halo = params["form"] == "halo"
-        depthwise = is_depthwise(task) and not halo
+        self.items = params["group_y"] * params["group_x"] * params["group_k"]
+        self.block_y = params["group_y"] * params["item_y"]
+        self.block_x = params["group_x"] * params["item_x"]
+        self.block_k = params["group_k"] * item_k
+        self.depthwise = is_depthwise(task) and not halo
         # Lanes past item_k are never stored, so compilers for scalar GPUs drop them.
-        k_width = min(vector, 1 << (item_k - 1).bit_length())
-        if depthwise:
-            k_width = aligned_width(vector, item_k, *task.input.stride[:3])
-        vectors = ceil_div(item_k, k_width)
-        self = cls(
-            params["group_y"] * params["group_x"] * params["group_k"],
-            params["group_y"] * params["item_y"],
-            params["group_x"] * params["item_x"],
-            params["group_k"] * item_k,
-            depthwise,
-            k_width,
-            vectors,
-            params["step_c"] * layer.kernel[0] * layer.kernel[1] * vectors * params["group_k"] * k_width,
-        )
+        self.k_width = min(vector, 1 << (item_k - 1).bit_length())
+        if self.depthwise:
+            self.k_width = aligned_width(vector, item_k, *task.input.stride[:3])
+        self.vectors = ceil_div(item_k, self.k_width)  # of sums, for one pixel of one work-item
+        tap_weights = self.vectors * params["group_k"] * self.k_width
+        self.chunk_weights = params["step_c"] * layer.kernel[0] * layer.kernel[1] * tap_weights
+        self.row_width = 1
+        self.tile_h = self.tile_w = self.tile_pitch = self.tile_plane = self.tile_size = self.local_size = 0
         if halo:
             if unrolled_columns(layer, params) == layer.kernel[1]:
                 self.row_width = aligned_width(4, vector, params["item_x"] * layer.stride[1])
@@ -74,4 +52,3 @@ class Blocking:
             self.tile_size = round_up(params["step_c"] * self.tile_plane, vector)
             staged = params.get("stage", 0) * params["group_y"] * self.block_x * self.block_k
             self.local_size = max(self.tile_size + self.chunk_weights, staged)
-        return self

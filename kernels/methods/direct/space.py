@@ -56,7 +56,7 @@ def _parameters(task: LayerTensors, target: Target) -> list[Parameter]:
 
 
 def _bounds(task: LayerTensors, params: Params, target: Target) -> Iterator[Bound]:
-    layer, blocking = task.layer, Blocking.of(task, params)
+    layer, blocking = task.layer, Blocking(task, params)
     halo, cpu = params["form"] == "halo", target.kind == "cpu"
     sums = params["item_y"] * params["item_x"] * params["item_k"]
     inner_c = 1 if halo else params["step_c"]

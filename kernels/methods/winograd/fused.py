@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tuner.kernels.core.method import local_memory_bound, register_bound, work_group_bound
 from tuner.kernels.core.plan import Launch, Plan
-from tuner.kernels.core.source import own_vectors
+from tuner.kernels.core.source import compiled_in, own_vectors
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, ceil_div, round_up
@@ -14,7 +14,6 @@ from tuner.kernels.methods.winograd.stages import filter_transform, tiling, tran
 from tuner.kernels.weights.pack import Axis, PackedAxis, Weights, pack
 
 FORM = "fused"
-_COMPILED_IN = ("item_m", "item_n", "group_m", "group_n", "step_c")
 
 
 def is_offered(target: Target) -> bool:
@@ -100,7 +99,7 @@ def plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         **transform_defines(layer, tile, "output", "OUTPUT"),
         **write_defines(task, tile, width),
         **own_vectors(target, vector),
-        **{name.upper(): params[name] for name in _COMPILED_IN},
+        **compiled_in(params, "item_m", "item_n", "group_m", "group_n", "step_c"),
         **dict(zip(("ELEMENT_STRIDE", "CHANNEL_STRIDE", "VECTOR_STRIDE"), strides, strict=True)),
         "ITEMS": items,
         "PASS_TILES": block_m,
