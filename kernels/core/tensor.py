@@ -105,9 +105,9 @@ class LayerTensors:
             Buffer("epilogue", "given", *epilogue),
         )
 
-    def window_defines(self) -> dict[str, int | str]:
+    def window_defines(self) -> dict[str, int]:
         layer = self.layer
-        values: dict[str, int | str] = {"PADDED": any(layer.padding)}
+        values: dict[str, int] = {"PADDED": any(layer.padding)}
         pairs = {
             "KERNEL": layer.kernel,
             "STEP": layer.stride,

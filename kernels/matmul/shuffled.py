@@ -43,15 +43,10 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     block_n, pitch = params["n0"] * lanes, ceil_div(product.lhs.size.channel, lanes) * lanes
     defines = product.defines(params) | {"ITEMS": items, "WRITE_WIDTH": 1}
     defines |= compiled_in(params, "lanes", "m0", "n0", "subgroups")
-    code = product.epilogue.program(target, defines, "matmul/operand.cl", "matmul/shuffled.cl")
-    blocks_n = ceil_div(product.columns, block_n)
-    digits = [
-        PackedAxis(Axis.GROUP, product.groups),
-        PackedAxis(Axis.COLUMN, blocks_n, block_n),
-        PackedAxis(Axis.ROW, product.taps * pitch),
-        PackedAxis(Axis.COLUMN, block_n),
-    ]
-    count = product.groups * blocks_n * ceil_div(product.rows, params["m0"] * params["subgroups"])
+    code = product.program(target, defines, "shuffled")
+    rows, columns = PackedAxis(Axis.ROW, product.taps * pitch), PackedAxis(Axis.COLUMN, block_n)
+    digits = [*product.panels(block_n), rows, columns]
+    count = product.tiles(params["m0"] * params["subgroups"], block_n)
     args = (product.out.buffer.name, product.lhs.buffer.name, "packed", *product.epilogue.arguments)
     launch = Launch("gemm", code, "gemm_shuffled", args, count, items, product.operations)
     return pack(product.weights, digits, product.tap_pitch(pitch), "float32", target) + Plan(run=(launch,))

@@ -65,19 +65,16 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         "LOAD_WIDTH": product.lhs.channel_width(depth),
         "WRITE_WIDTH": product.out.channel_width(aligned_width(8, n0)),
     }
-    code = product.epilogue.program(
-        target, defines, "matmul/operand.cl", "matmul/int8/dot.cl", "matmul/int8/dots.cl"
-    )
+    code = product.program(target, defines, "int8/dot", "int8/dots")
     digits = [
-        PackedAxis(Axis.GROUP, product.groups),
-        PackedAxis(Axis.COLUMN, across, n0 * items_n),
+        *product.panels(n0 * items_n),
         PackedAxis(Axis.ROW, product.taps * tap_steps, depth),
         PackedAxis(Axis.COLUMN, n0),
         PackedAxis(Axis.COLUMN, items_n, n0),
         PackedAxis(Axis.ROW, depth),
     ]
     packing = pack(product.weights, digits, product.tap_pitch(tap_steps * depth), element, target)
-    count = product.groups * across * ceil_div(product.rows, params["m0"] * params["items_m"])
+    count = product.tiles(params["m0"] * params["items_m"], n0 * items_n)
     args = (product.out.buffer.name, product.lhs.buffer.name, "packed", *product.epilogue.arguments)
     launch = Launch("gemm", code, "gemm_dots", args, count, items, product.operations, unit="dot_int8")
     return with_column_terms(packing, product, across * items_n * n0, target) + Plan(run=(launch,))

@@ -2,41 +2,36 @@
 
 import math
 
-from tuner.kernels.core.plan import ITEM_BYTES
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.tensor import ceil_div, round_up
 from tuner.kernels.matmul.product import Product
 
 
-def element_bytes(product: Product) -> int:
-    return ITEM_BYTES[product.lhs.buffer.element]
-
-
 def pixel_pieces(product: Product) -> int:
-    return ceil_div(product.lhs.size.channel * element_bytes(product), 16)
+    return ceil_div(product.lhs.size.channel * product.element_bytes, 16)
 
 
 def halo_taps(product: Product, narrow: bool = False) -> tuple[int, int, int]:
     """Returns the taps that share a piece in a halo, and the taps that are then left, down and across."""
-    down, across = int(product.window["KERNEL_Y"]), 1 if narrow else int(product.window["KERNEL_X"])
-    most = max(1, 16 // (product.lhs.size.channel * element_bytes(product)))
+    down, across = product.window["KERNEL_Y"], 1 if narrow else product.window["KERNEL_X"]
+    most = max(1, 16 // (product.lhs.size.channel * product.element_bytes))
     fold = ceil_div(across, ceil_div(across, most))
     return fold, down, ceil_div(across, fold)
 
 
 def narrow_frags(product: Product) -> int:
     """Counts the fragments that hold every channel for each tap of a row. Four lanes share them."""
-    frags = ceil_div(int(product.window["KERNEL_X"]) * ceil_div(product.columns, 4), 2)
-    return round_up(frags, 2) if element_bytes(product) == 1 and frags > 4 else frags  # as `wgmma` needs
+    frags = ceil_div(product.window["KERNEL_X"] * ceil_div(product.columns, 4), 2)
+    return round_up(frags, 2) if product.element_bytes == 1 and frags > 4 else frags  # as `wgmma` needs
 
 
 def window_overhang(product: Product) -> int:
     """Returns the columns of input that a window reads beyond its first."""
-    return (int(product.window["KERNEL_X"]) - 1) * int(product.window["DILATION_X"])
+    return (product.window["KERNEL_X"] - 1) * product.window["DILATION_X"]
 
 
 def is_corrected(product: Product, params: Params) -> bool:
-    return element_bytes(product) == 4 and not params.get("tf32")
+    return product.element_bytes == 4 and not params.get("tf32")
 
 
 class TileShape:
@@ -117,18 +112,18 @@ class TileShape:
         self.chunk_steps = down * across // self.step_taps
         outputs = max(1, strip - self.narrow * window_overhang(product))
         self.blocks_m = ceil_div(size.x, outputs) * ceil_div(size.batch * size.y * strip, self.block_m)
-        stride_y, stride_x = int(window["STEP_Y"]), int(window["STEP_X"])
-        span_y = (down - 1) * int(window["DILATION_Y"]) + 1
+        stride_y, stride_x = window["STEP_Y"], window["STEP_X"]
+        span_y = (down - 1) * window["DILATION_Y"] + 1
         rows = min(_touched(self.block_m, strip), size.batch * size.y)
         images = min(_touched(self.block_m, size.y * strip), size.batch)
         self.halo_h = (rows - 1) * stride_y + span_y + (images - 1) * max(0, span_y - stride_y)
-        self.halo_w = (strip - 1) * stride_x + (across - 1) * self.fold * int(window["DILATION_X"]) + 1
+        self.halo_w = (strip - 1) * stride_x + (across - 1) * self.fold * window["DILATION_X"] + 1
         # A fragment that runs on into the next row meets the banks that it would have met in this one.
         pitch = self.chunk_pieces | 1
         self.line_pitch = 16 * (self.halo_w * pitch + (strip - self.halo_w) * pitch % 8)
         self.lhs_bytes = self.halo_h * self.line_pitch
         # Loads that pass through registers, and those of planes, need neighbours to take neighbouring pixels.
-        copied = self.fold == 1 and product.lhs.channel_width(4) * element_bytes(product) >= 4
+        copied = self.fold == 1 and product.lhs.channel_width(4) * product.element_bytes >= 4
         shares = [share for share in (1, 2, 4, 8, 16) if self.halo_w <= 20 * share < 20 * self.halo_w]
         self.line_items = min(
             [self.halo_w, *shares * (copied and not product.lhs.planar)], key=self._load_cost

@@ -7,14 +7,7 @@ from tuner.kernels.core.method import local_memory_bound, register_bound, work_g
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
-from tuner.kernels.matmul.mma.shape import (
-    TileShape,
-    element_bytes,
-    halo_taps,
-    narrow_frags,
-    pixel_pieces,
-    window_overhang,
-)
+from tuner.kernels.matmul.mma.shape import TileShape, halo_taps, narrow_frags, pixel_pieces, window_overhang
 from tuner.kernels.matmul.parts import split_bound
 from tuner.kernels.matmul.product import Product
 
@@ -72,9 +65,9 @@ def shared_parameters(product: Product, family: tuple[str, ...]) -> Iterator[Par
     plain, halo, narrow = ((form,) for form in family)
     depth = pieces * product.taps
     yield Parameter("parts", covering((1, 2, 3, 4, 6, 8), depth // 16), "gemm", family)
-    if product.lhs.channel_width(16 // element_bytes(product)) * element_bytes(product) == 16:
+    if product.lhs.channel_width(16 // product.element_bytes) * product.element_bytes == 16:
         yield Parameter("cached", (0, 1), "gemm", family)
-    if element_bytes(product) == 4:
+    if product.element_bytes == 4:
         yield Parameter("tf32", (0, 1), "gemm", family)
     yield Parameter("rounds", covering((1, 2, 4, 8), ceil_div(depth, 2)), "gemm", plain)
     yield Parameter("chunk", chunks(product), "gemm", halo + narrow)
@@ -139,7 +132,7 @@ def _hint(product: Product, form: str, tile: Sequence[int], target: Target) -> t
     warps_m, warps_n, frags_m, frags_n = tile
     warps, frags = warps_m * warps_n, frags_m * frags_n
     block_m, block_n = 16 * warps_m * frags_m, 8 * warps_n * frags_n
-    count = product.groups * ceil_div(product.rows, block_m) * ceil_div(product.columns, block_n)
+    count = product.tiles(block_m, block_n)
     depth, slices, parts = pieces * product.taps, 1, 1
     while warps * slices < (8 if count <= units else 4) and depth >= 16 * slices and frags <= 16:
         slices *= 2
@@ -168,7 +161,7 @@ def _cycles(product: Product, params: Params, target: Target) -> float:
     warps, frags_m, frags_n = shape.items // 32, shape.frags_m, shape.frags_n
     rounds = shape.steps * shape.step_pieces / 2 * shape.warps_m * shape.warps_n
     copied = shape.chunks * shape.lhs_bytes + shape.steps * shape.rhs_bytes
-    busy = rounds * frags_m * frags_n * (2.5 if element_bytes(product) == 4 else 0.5)
+    busy = rounds * frags_m * frags_n * (2.5 if product.element_bytes == 4 else 0.5)
     busy += 0.6 * rounds * (4 * frags_m + 2 * frags_n) + copied / 110
     busy += 0.15 * shape.block_m * shape.block_n * (shape.warps_k + parts - 1)
     groups = ceil_div(shape.tiles(product) * parts, target.compute_units)
@@ -180,7 +173,7 @@ def _cycles(product: Product, params: Params, target: Target) -> float:
 
 
 def narrow_steps(product: Product) -> tuple[int, ...]:
-    return tuple(taps for taps in range(1, 12) if int(product.window["KERNEL_Y"]) % taps == 0)
+    return tuple(taps for taps in range(1, 12) if product.window["KERNEL_Y"] % taps == 0)
 
 
 def chunks(product: Product) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.matmul.int8.column_terms import dot_defines, with_column_terms
-from tuner.kernels.matmul.mma.shape import TileShape, element_bytes, halo_taps, pixel_pieces
+from tuner.kernels.matmul.mma.shape import TileShape, halo_taps, pixel_pieces
 from tuner.kernels.matmul.parts import Parts
 from tuner.kernels.matmul.product import Product
 
@@ -38,7 +38,7 @@ class Tile:
 
     def program(self, more: Defines, *first: str, last: str) -> Program:
         """The files `first` and `last` are the kernel's own, ahead of the shared ones and after them."""
-        product, shape, size = self.product, self.shape, element_bytes(self.product)
+        product, shape, size = self.product, self.shape, self.product.element_bytes
         defines = product.defines({}) | self.parts.defines()
         defines |= {name.upper(): value for name, value in vars(shape).items()}
         defines |= {
@@ -50,12 +50,12 @@ class Tile:
             **dot_defines(self.target, self._element),
             **more,
         }
-        files = ["operand", "mma/ptx", *first, "parts", *["int8/dot"] * ("DOT" in defines), "mma/gather"]
+        files = ["mma/ptx", *first, "parts", *["int8/dot"] * ("DOT" in defines), "mma/gather"]
         files += [*["mma/scaling"] * (size == 1), "mma/tile", last]
-        return product.epilogue.program(self.target, defines, *(f"matmul/{name}.cl" for name in files))
+        return product.program(self.target, defines, *files)
 
     def plan(self, code: Program, kernel: str, parts: Parts) -> Plan:
-        unit = {1: "mma_int8", 2: "mma_f16", 4: "mma_tf32"}[element_bytes(self.product)]
+        unit = {1: "mma_int8", 2: "mma_f16", 4: "mma_tf32"}[self.product.element_bytes]
         unit, sums = "mma_f32" if self.shape.corrected else unit, arithmetic(self._element)["ACC"]
         return self._packing() + parts.plan(self.product, code, kernel, sums, unit)
 
@@ -93,7 +93,7 @@ class Tile:
             "GAP": "WEIGHT_ZERO" if "int" in element else 0,
             "ROUND_TO_TF32": element == "float32" and not shape.corrected,
         }
-        kernel_x = int(product.window["KERNEL_X"])
+        kernel_x = product.window["KERNEL_X"]
         args = (
             *("packed", weights.buffer, "epilogue", count, shape.frags_n, self._run_columns, shape.warps_n),
             *(shape.step_pieces, shape.step_taps * shape.chunk_pieces),

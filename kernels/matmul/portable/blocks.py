@@ -98,27 +98,16 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     m0, n0, k0 = params["m0"], params["n0"], params["k0"]
     blocks_m, blocks_n, steps = ceil_div(product.rows, m0), ceil_div(product.columns, n0), _steps(product, k0)
     h0, v0 = params.get("h0", blocks_n), params.get("v0", 1)
-    interleave, transpose, image = (
-        params.get("interleave_rhs", 1),
-        params.get("transpose_rhs", 0),
-        params.get("image", 0),
-    )
-    reshape = params["form"] == "reshaped"
+    interleave, transpose = params.get("interleave_rhs", 1), params.get("transpose_rhs", 0)
+    image, reshape = params.get("image", 0), params["form"] == "reshaped"
     items = params["items_m"] * params["items_n"]
     vector = native_width(target)
     # A CPU broadcasts a left value from memory for free, but pays to take it out of a vector.
     left = 1 if target.kind == "cpu" else vector
-    if product.lhs.planar:
-        load_width = product.lhs.pixel_width(aligned_width(left, m0)) if product.is_matrix else 1
-    else:
-        load_width = product.lhs.channel_width(aligned_width(left, k0))
     n_width = aligned_width(vector, n0)
-    out = product.out
     # A CPU cannot skip a load without a branch, so padding is read from zeros after the weights.
-    zero_row = (
-        target.kind == "cpu" and product.window["PADDED"] and not (image or reshape or product.lhs.planar)
-    )
-    zero_row = zero_row and "float" in product.rhs_element
+    reads_padding = product.window["PADDED"] and not (image or reshape or product.lhs.planar)
+    zero_row = target.kind == "cpu" and reads_padding and "float" in product.rhs_element
     defines = product.defines(params) | {
         **own_vectors(target, n_width),
         "ZERO_ROW": zero_row,
@@ -132,31 +121,24 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         "INTERLEAVE_LHS": params.get("interleave_lhs", 0),
         "TRANSPOSE_LHS": not transpose,  # exactly one side is transposed, so both run along the same index
         "IMAGE": image,
-        "LOAD_WIDTH": load_width,
+        "LOAD_WIDTH": product.load_width(aligned_width(left, m0), aligned_width(left, k0)),
         "LINE_WIDTH": aligned_width(left, k0 if transpose else m0),
         "RHS_WIDTH": 4 if image else aligned_width(vector, k0 if transpose else n0),
         "N_WIDTH": n_width,
-        "WRITE_WIDTH": out.pixel_width(aligned_width(vector, m0))
-        if out.planar
-        else out.channel_width(n_width),
+        "WRITE_WIDTH": product.write_width(aligned_width(vector, m0), n_width),
     }
     if params["form"] == "images":
         size = product.lhs.size
         strides = {"N": size.y * _IMAGE_ROW, "H": _IMAGE_ROW, "W": size.group * size.channel}
         defines |= {"LHS_IMAGE": True, **{f"IN_STRIDE_{axis}": stride for axis, stride in strides.items()}}
-    code = product.epilogue.program(target, defines, "matmul/operand.cl", "matmul/portable/blocks.cl")
+    code = product.program(target, defines, "portable/blocks")
 
     line, within = PackedAxis(Axis.ROW, k0), PackedAxis(Axis.COLUMN, n0)
     if transpose:
         line, within = within, line
     abreast = PackedAxis(Axis.COLUMN, h0, n0)
-    digits = [
-        PackedAxis(Axis.GROUP, product.groups),
-        PackedAxis(Axis.COLUMN, ceil_div(blocks_n, h0), h0 * n0),
-        PackedAxis(Axis.ROW, steps, k0),
-        *((line, abreast) if interleave else (abreast, line)),
-        within,
-    ]
+    step = (line, abreast, within) if interleave else (abreast, line, within)
+    digits = [*product.panels(h0 * n0), PackedAxis(Axis.ROW, steps, k0), *step]
     pitch = product.tap_pitch(steps // product.taps * k0)
     sizes = {"image_width": image * steps * h0 * n0 * k0 // 4, "zeros": zero_row * product.lhs.size.channel}
     result = pack(product.weights, digits, pitch, product.rhs_element, target, **sizes)
@@ -172,8 +154,8 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         lhs = "reshaped"
     if params["form"] == "images":
         result, lhs = result + _to_image(product, target), "image"
-    count = product.groups * ceil_div(blocks_m, params["items_m"]) * ceil_div(blocks_n, params["items_n"])
-    args = (out.buffer.name, lhs, "packed", *product.epilogue.arguments)
+    count = product.tiles(m0 * params["items_m"], n0 * params["items_n"])
+    args = (product.out.buffer.name, lhs, "packed", *product.epilogue.arguments)
     unit = plain_unit(defines["ACC"])
     multiply = Launch("gemm", code, "gemm_blocks", args, count, items, product.operations, unit=unit)
     return result + Plan(run=(multiply,))

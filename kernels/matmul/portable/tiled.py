@@ -50,8 +50,7 @@ def hints(product: Product, target: Target) -> list[Params]:
         (32, 2, 4, 4),
         (64, 1, 2, 4),
     ):
-        tiles = ceil_div(product.rows, group_m * item_m) * ceil_div(product.columns, group_n * item_n)
-        tiles *= product.groups
+        tiles = product.tiles(group_m * item_m, group_n * item_n)
         items, slices, split = group_m * group_n, 1, 1
         while (
             tiles * items * slices * split < 256 * target.compute_units
@@ -106,15 +105,8 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     m_width = aligned_width(vector, params["item_m"]) if tiling.k_major else 1
     n_width = aligned_width(vector, params["item_n"])
     k_width = 1 if tiling.k_major else aligned_width(vector, params["step_k"])
-    if product.lhs.planar:
-        load_width = (
-            product.lhs.pixel_width(aligned_width(vector, tiling.block_m)) if product.is_matrix else 1
-        )
-    else:
-        load_width = product.lhs.channel_width(aligned_width(vector, tiling.block_k))
-    write_width = (
-        product.out.pixel_width(m_width) if product.out.planar else product.out.channel_width(n_width)
-    )
+    most_m, most_k = aligned_width(vector, tiling.block_m), aligned_width(vector, tiling.block_k)
+    write_width = product.write_width(m_width, n_width)
     parts = Parts(
         tiles=tiling.tiles,
         split=split,
@@ -130,22 +122,16 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         **compiled_in(vars(tiling), "steps", "buffers", "k_major"),
         **compiled_in(vars(tiling), "lhs_pitch", "lhs_size", "tiles_size", "local_size"),
         "LOCAL_ALIGNMENT": 4 * vector,
-        "LOAD_WIDTH": load_width,
+        "LOAD_WIDTH": product.load_width(most_m, most_k),
         "RHS_WIDTH": aligned_width(vector, tiling.block_k * tiling.block_n),
         "LHS_WIDTH": m_width * k_width,
         "M_WIDTH": m_width,
         "N_WIDTH": n_width,
         "K_WIDTH": k_width,
     }
-    code = product.epilogue.program(
-        target, defines, "matmul/operand.cl", "matmul/parts.cl", "matmul/portable/tiled.cl"
-    )
-    digits = [
-        PackedAxis(Axis.GROUP, product.groups),
-        PackedAxis(Axis.COLUMN, ceil_div(product.columns, tiling.block_n), tiling.block_n),
-        PackedAxis(Axis.ROW, split * tiling.steps * tiling.block_k),
-        PackedAxis(Axis.COLUMN, tiling.block_n),
-    ]
+    code = product.program(target, defines, "parts", "portable/tiled")
+    rows = PackedAxis(Axis.ROW, split * tiling.steps * tiling.block_k)
+    digits = [*product.panels(tiling.block_n), rows, PackedAxis(Axis.COLUMN, tiling.block_n)]
     packing = pack(product.weights, digits, product.weights.channels, product.rhs_element, target)
     sums = str(defines["ACC"])
     return packing + parts.plan(product, code, "gemm_tiled", sums, plain_unit(sums))
@@ -160,7 +146,7 @@ class _Tiling:
         self.block_n = block_n = params["group_n"] * params["item_n"]
         self.block_k = block_k = params["step_k"] * slices
         self.items = params["group_m"] * params["group_n"] * slices
-        self.tiles = product.groups * ceil_div(product.rows, block_m) * ceil_div(product.columns, block_n)
+        self.tiles = product.tiles(block_m, block_n)
         self.steps = ceil_div(product.depth, block_k * params["split"])
         self.k_major = bool(params.get("k_major", 1))
         # One vector of padding spreads the rows over the banks of local memory.

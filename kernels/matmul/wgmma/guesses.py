@@ -7,7 +7,7 @@ from typing import Any
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
-from tuner.kernels.matmul.mma.shape import element_bytes, halo_taps, is_corrected, narrow_frags, pixel_pieces
+from tuner.kernels.matmul.mma.shape import halo_taps, is_corrected, narrow_frags, pixel_pieces
 from tuner.kernels.matmul.mma.space import chunks, narrow_steps, strip_cost, strips
 from tuner.kernels.matmul.product import Product
 from tuner.kernels.matmul.wgmma.schedule import LOCAL_BYTES, WarpgroupSchedule
@@ -18,14 +18,14 @@ _STEP_BYTES = 50 << 10  # of the right matrix; a larger step delays the start, a
 
 def is_likely_best(product: Product, target: Target) -> bool:
     """In a small product, `mma` has the advantage that it can use smaller tiles."""
-    return product.operations * element_bytes(product) ** 2 > 24_000_000 * target.compute_units
+    return product.operations * product.element_bytes**2 > 24_000_000 * target.compute_units
 
 
 def hints(product: Product, target: Target) -> Iterator[Params]:
     """For float32, the second is the best with tf32, whose sums need fewer registers."""
     ranked = _ranked(product, 0, target)
     yield from ranked[:1]
-    if element_bytes(product) == 4:
+    if product.element_bytes == 4:
         yield from _ranked(product, 1, target)[:1]
     yield from ranked[1:]
 
@@ -121,7 +121,7 @@ def _cycles(product: Product, schedule: WarpgroupSchedule, parts: int, target: T
     warpgroups, width = shape.warps_m // 4, shape.frags_n * (1 + shape.corrected)
     # A narrow product is bound by reading local memory, and a lone warpgroup by its own waits.
     product_cycles = max(warpgroups * max(4.2 * width, 20 + 3 * width), 28 + 4 * width)
-    storing = shape.frags_m * shape.frags_n * warpgroups * (60 if element_bytes(product) == 1 else 20)
+    storing = shape.frags_m * shape.frags_n * warpgroups * (60 if product.element_bytes == 1 else 20)
     summing = shape.steps * (shape.step_pieces / 2 * shape.frags_m * product_cycles + 150 / warpgroups)
     copied = passes * shape.chunks * shape.lhs_bytes
     copied += shape.steps * shape.rhs_bytes * (1 if shape.rhs_buffers == shape.steps else passes)
