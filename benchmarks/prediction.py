@@ -20,8 +20,8 @@ from statistics import geometric_mean
 import numpy as np
 
 from benchmarks.clock import Resident
+from tests.answers import convolve
 from tuner import Layer, Table, read_layers, tune
-from tuner.kernels.reference.convolution import convolve
 
 ROUNDS = 5  # in turn, since launches are slow for a while after the host has computed a reference
 

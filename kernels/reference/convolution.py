@@ -109,12 +109,3 @@ def rescale(sums: Array, multipliers: Array) -> Array:
     divisor = 1 << np.maximum(-exponent, 0)
     rounded: Array = np.sign(nudged) * ((np.abs(nudged) // 2**31 + divisor // 2) // divisor)
     return rounded
-
-
-def convolve(layer: Layer, operands: Operands, x: Array) -> Array:
-    """Returns the whole output, with `x` and the result in the layer's layout."""
-    planar = layer.layout == "nchw"
-    pixels = np.moveaxis(x, 1, 3) if planar else x
-    reference = Reference(layer, operands, lambda box: pixels[tuple(slice(r.start, r.stop) for r in box)])
-    y = reference(Box(range(layer.batch), range(layer.out_height), range(layer.out_width)))
-    return np.moveaxis(y, 3, 1) if planar else y

@@ -13,12 +13,12 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
+from tests.answers import convolve
 from tests.compatibility.conftest import first_release_only
 from tests.runtime.native import compiled, needed, opencl_environment, quick_cpu
 from tuner import Convolution, Layer, Table, read_layers
 from tuner.kernels.core.operands import checked_operands
 from tuner.kernels.methods.stored_params import params_today
-from tuner.kernels.reference.convolution import convolve
 from tuner.reports.exports.bundle import write_bundle
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("old")]

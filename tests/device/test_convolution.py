@@ -9,6 +9,7 @@ import pytest
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
+from tests.answers import convolve
 from tests.sweep.sabotage import edited, sabotage
 from tuner import Choice, Convolution, InputError, Layer, NotApplicable, Table
 from tuner.device.listing import strongest_first
@@ -17,7 +18,6 @@ from tuner.kernels.core.operands import Operands
 from tuner.kernels.methods.plans import code_hash
 from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.kernels.methods.spaces import make_space
-from tuner.kernels.reference.convolution import convolve
 from tuner.kernels.reference.random_operands import RandomOperands
 
 pytestmark = pytest.mark.slow

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.answers import convolve
 from tests.kernels.test_layer_and_space import TARGETS
 from tuner import Choice, Convolution, Layer, Table
 from tuner.errors import Status
@@ -15,7 +16,6 @@ from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.kernels.methods.spaces import make_space, search_space
-from tuner.kernels.reference.convolution import convolve
 from tuner.table.prediction import usable_params
 
 pytestmark = pytest.mark.slow

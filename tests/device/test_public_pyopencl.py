@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl
 import pytest
 
+from tests.answers import convolve
 from tuner import Convolution, Layer
 from tuner.device.cache import ProgramCache
 from tuner.device.opencl import direct_calls
@@ -19,7 +20,6 @@ from tuner.device.remote.replies import raise_failure
 from tuner.errors import Fault, Status
 from tuner.kernels.core.operands import checked_operands
 from tuner.kernels.core.plan import Program
-from tuner.kernels.reference.convolution import convolve
 from tuner.runtime.wire import Failure
 
 PRIVATE = {

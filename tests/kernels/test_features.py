@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.answers import convolve
 from tests.kernels.emulation import SMALL_TILE, emulated
 from tests.layers import error_limit, random_case
 from tuner import Convolution, Layer
@@ -18,7 +19,6 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space, search_space
 from tuner.kernels.probes import features
-from tuner.kernels.reference.convolution import convolve
 from tuner.sweep.searches import MethodSearch
 from tuner.sweep.settings import Settings
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.answers import convolve
 from tests.kernels.emulation import SMALL_TILE, emulated
 from tests.layers import random_case
 from tuner import Convolution, Layer
 from tuner.kernels.core.operands import Operands
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
-from tuner.kernels.reference.convolution import convolve
 
 pytestmark = pytest.mark.slow
 MARKS = (np.nan, np.inf, -np.inf, np.finfo(np.float32).min, 1e30, -1e20, 1e10)

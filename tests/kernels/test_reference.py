@@ -6,10 +6,11 @@ import random
 import numpy as np
 import pytest
 
+from tests.answers import convolve
 from tests.layers import random_layer
 from tuner import Layer
 from tuner.kernels.core.operands import Operands
-from tuner.kernels.reference.convolution import convolve, rescale
+from tuner.kernels.reference.convolution import rescale
 from tuner.kernels.reference.random_operands import RandomOperands
 
 

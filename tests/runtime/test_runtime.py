@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.answers import convolve
 from tests.layers import KINDS, error_limit, random_layer
 from tests.own.kernels import plain, reordering, two_launches
 from tests.runtime.native import STRICT, compiled, needed, quick_cpu
@@ -21,7 +22,6 @@ from tuner.kernels.core.plan import Program
 from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
-from tuner.kernels.reference.convolution import convolve
 from tuner.kernels.reference.random_operands import RandomOperands
 from tuner.runtime import bundle, models, wire
 from tuner.runtime.bundle import Entry, bundle_bytes
