@@ -15,7 +15,7 @@ from tuner.errors import InputError, NotApplicable
 from tuner.kernels.core.layer import FLOAT_DTYPES, SHAPE_COLUMNS, Layer
 from tuner.kernels.core.method import Method, Requirement
 from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
-from tuner.kernels.core.source import C_TYPES, macros
+from tuner.kernels.core.source import C_TYPES, compiled_in, macros
 from tuner.kernels.core.space import Bound, Params, Space, format_params, key
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, ceil_div
@@ -145,7 +145,8 @@ class KernelMethod:
         activates = layer.activation in _ACTIVATIONS and re.search(
             r"\bACTIVATE\s*\(", essential_text(self._source)
         )
-        defines = {name.upper(): (layer.to_columns() | _output_size(layer))[name] for name in _LAYER_MACROS}
+        output = {"out_height": layer.out_height, "out_width": layer.out_width}
+        defines = compiled_in(layer.to_columns() | output, *_LAYER_MACROS)
         defines |= {"ELEMENT": C_TYPES[task.element], "NCHW": layer.layout == "nchw"}
         defines["ACTIVATE(x)"] = _ACTIVATIONS.get(layer.activation or "", "(x)")
         program = Program(macros(defines | dict(params)) + self._source)
@@ -218,7 +219,3 @@ def _received(pickled: bytes) -> KernelMethod:
     vars(method).update(cloudpickle.loads(pickled))
     method.register()
     return method
-
-
-def _output_size(layer: Layer) -> dict[str, int]:
-    return {"out_height": layer.out_height, "out_width": layer.out_width}

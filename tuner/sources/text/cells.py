@@ -43,26 +43,20 @@ def parse_layer(cells: Mapping[str, str]) -> Layer:
 def _settings(texts: tuple[str | None, ...], same_for: tuple[int, int] | None) -> Mapping[str, Any]:
     """Returns the fields that the `_SETTINGS` cells give, which many rows of a table share."""
     cells = {column: text for column, text in zip(_SETTINGS, texts, strict=True) if text}
-    fields: dict[str, Any] = {column: _whole(column, cells.get(column, "1")) for column in _COUNTS}
-    dtype, layout, bias, activation = (
-        cells.get("dtype", "f32"),
-        cells.get("layout", "nhwc"),
-        cells.get("bias", "0"),
-        cells.get("activation", "none"),
-    )
-    if bias.lower() not in _FLAGS:
+    counts = {column: _whole(column, cells.get(column, "1")) for column in _COUNTS}
+    if (bias := cells.get("bias", "0")).lower() not in _FLAGS:
         raise InputError(f"bias is 1 or 0, true or false, not {bias!r}")
-    return (
-        fields
-        | _window(cells, same_for)
-        | {
-            "dtype": DTYPE_NAMES.get(dtype.lower(), dtype),
-            "layout": _KERAS_LAYOUTS.get(layout.lower(), layout),
-            "bias": _FLAGS[bias.lower()],
-            "activation": None if activation.lower() in _NO_ACTIVATION else activation,
-            "tiles": re.sub(r"[,;]", " ", cells.get("tiles", "").replace("\N{MULTIPLICATION SIGN}", "x")),
-        }
-    )
+    dtype, layout = cells.get("dtype", "f32"), cells.get("layout", "nhwc")
+    activation = cells.get("activation", "none")
+    return {
+        **counts,
+        **_window(cells, same_for),
+        "dtype": DTYPE_NAMES.get(dtype.lower(), dtype),
+        "layout": _KERAS_LAYOUTS.get(layout.lower(), layout),
+        "bias": _FLAGS[bias.lower()],
+        "activation": None if activation.lower() in _NO_ACTIVATION else activation,
+        "tiles": re.sub(r"[,;]", " ", cells.get("tiles", "").replace("\N{MULTIPLICATION SIGN}", "x")),
+    }
 
 
 def _window(cells: Mapping[str, str], same_for: tuple[int, int] | None) -> dict[str, Any]:

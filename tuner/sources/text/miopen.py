@@ -11,7 +11,7 @@ from typing import Any
 from tuner.entries import DTYPE_NAMES, GRADIENT, THREE_D, TRANSPOSED, Entry, note, typed
 from tuner.errors import InputError
 from tuner.files import at, check_count
-from tuner.kernels.core.layer import LAYOUTS, Layer, one_of, same_padding
+from tuner.kernels.core.layer import LAYOUTS, Layer, one_of
 from tuner.kernels.core.network import Skipped
 
 _FLAGS = {  # short name: long name, default
@@ -186,12 +186,7 @@ def _entries(problem: _Problem, name: str, count: int) -> Iterator[Entry]:
         yield Skipped(name, TRANSPOSED, count)
         return
     size, kernel, stride, dilation = [(value[h], value[w]) for h, w in ("HW", "yx", "uv", "lj")]
-    rows, columns = (value["p"], value["q"]) if value["z"] == "default" else (0, 0)
-    top, bottom, left, right = (
-        same_padding(size, kernel, stride, dilation)
-        if value["z"] == "same"
-        else (rows, rows, columns, columns)
-    )
+    padding: Any = (value["p"], value["p"], value["q"], value["q"]) if value["z"] == "default" else value["z"]
     dtype = driver.removeprefix("conv") or "f32"
     layer = Layer(
         *size,
@@ -200,7 +195,7 @@ def _entries(problem: _Problem, name: str, count: int) -> Iterator[Entry]:
         kernel=kernel,
         batch=value["n"],
         stride=stride,
-        padding=(top, bottom, left, right),
+        padding=padding,
         dilation=dilation,
         groups=value["g"],
         dtype=DTYPE_NAMES.get(dtype, "f32"),
