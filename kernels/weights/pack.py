@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from tuner.kernels.core.method import untuned_launch
-from tuner.kernels.core.plan import Buffer, Plan
+from tuner.kernels.core.plan import Arguments, Buffer, Plan
 from tuner.kernels.core.source import C_TYPES, arithmetic
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, ceil_div
@@ -87,7 +87,7 @@ def pack(
         "AS_STORED": element.endswith("int8"),
     }
     fastest_first = [*reversed(digits), *[PackedAxis(Axis.GROUP, 1)] * (_DIGITS - len(digits))]
-    args = (
+    args: Arguments = (
         *("packed", weights.buffer, "epilogue", quads, image_width, pitch),
         *(weights.taps, weights.channels, weights.columns, *weights.strides),
         *(number for digit in fastest_first for number in (digit.size, int(digit.axis), digit.step)),
