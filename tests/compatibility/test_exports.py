@@ -10,11 +10,11 @@ import onnxruntime
 import pyopencl as cl
 import pytest
 
+from tests.answers import convolve
 from tests.runtime.native import compiled, opencl_environment
 from tuner import Convolution, Table, read_layers
 from tuner.kernels.core.operands import checked_operands
 from tuner.kernels.methods.stored_params import params_today
-from tuner.kernels.reference.convolution import convolve
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("old")]
 

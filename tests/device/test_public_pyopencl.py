@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl
 import pytest
 
+from tests.answers import convolve
 from tuner import Convolution, Layer
 from tuner.device import driver
 from tuner.device.cache import ProgramCache
@@ -20,7 +21,6 @@ from tuner.device.remote.replies import raise_failure
 from tuner.errors import Fault, Status
 from tuner.kernels.core.operands import checked_operands
 from tuner.kernels.core.plan import Program
-from tuner.kernels.reference.convolution import convolve
 from tuner.runtime.wire import RuntimeStatus
 
 PRIVATE = {

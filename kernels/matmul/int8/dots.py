@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tuner.kernels.core.method import work_group_bound
 from tuner.kernels.core.plan import Launch, Plan
+from tuner.kernels.core.source import compiled_in
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import aligned_width, ceil_div
@@ -58,25 +59,22 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     defines = product.defines(params) | dot_defines(target, element)
     if params["form"] in VENDORS:
         defines |= {"DOT": VENDORS[params["form"]][1], "SIGNED": element == "int8"}
-    defines |= {name.upper(): params[name] for name in ("m0", "n0", "words", "items_m", "items_n")}
+    defines |= compiled_in(params, "m0", "n0", "words", "items_m", "items_n")
     defines |= {
         "ITEMS": items,
         "LOAD_WIDTH": product.lhs.channel_width(depth),
         "WRITE_WIDTH": product.out.channel_width(aligned_width(8, n0)),
     }
-    code = product.epilogue.program(
-        target, defines, "matmul/operand.cl", "matmul/int8/dot.cl", "matmul/int8/dots.cl"
-    )
+    code = product.program(target, defines, "int8/dot", "int8/dots")
     digits = [
-        PackedAxis(Axis.GROUP, product.groups),
-        PackedAxis(Axis.COLUMN, across, n0 * items_n),
+        *product.panels(n0 * items_n),
         PackedAxis(Axis.ROW, product.taps * tap_steps, depth),
         PackedAxis(Axis.COLUMN, n0),
         PackedAxis(Axis.COLUMN, items_n, n0),
         PackedAxis(Axis.ROW, depth),
     ]
     packing = pack(product.weights, digits, product.tap_pitch(tap_steps * depth), element, target)
-    count = product.groups * across * ceil_div(product.rows, params["m0"] * params["items_m"])
+    count = product.tiles(params["m0"] * params["items_m"], n0 * items_n)
     args = (product.out.buffer.name, product.lhs.buffer.name, "packed", *product.epilogue.arguments)
     launch = Launch("gemm", code, "gemm_dots", args, count, items, product.operations, unit="dot_int8")
     return with_column_terms(packing, product, across * items_n * n0, target) + Plan(run=(launch,))
