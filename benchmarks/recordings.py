@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tuner.errors import InputError
 from tuner.kernels.core.layer import COLUMNS, SHAPE_COLUMNS, Layer
 from tuner.kernels.core.space import Bound, Parameter, Params, Space, distance, key
-from tuner.search.result import KINDS, Key, kind_of
+from tuner.search.result import KINDS, Identity, kind_of
 
 _KIND_DISTANCE = 100  # so that the nearest point keeps its form and tile if it can
 
@@ -26,7 +26,7 @@ class RecordedSpace(Space):
     """Its valid configurations are those that were recorded, which may be a thin sample of the grid."""
 
     points: Sequence[Params] = ()
-    _matching: dict[Key, list[Params]] = field(default_factory=dict, compare=False)
+    _matching: dict[Identity, list[Params]] = field(default_factory=dict, compare=False)
     _distances: dict[tuple[str, Any], NDArray[np.float64]] = field(default_factory=dict, compare=False)
 
     def __iter__(self) -> Iterator[Params]:
@@ -56,7 +56,7 @@ class Recording:
     """One layer's space. A failed configuration has an infinite time."""
 
     layer: Layer
-    times_us: Mapping[Key, float]
+    times_us: Mapping[Identity, float]
 
     @cached_property
     def winner(self) -> Params:
@@ -104,7 +104,7 @@ def read_recordings(path: Path, shapes: Mapping[str, Layer]) -> list[Recording]:
     A layer's shape comes from the file's own shape columns, or else from `shapes` by its name.
     """
     layers: dict[str, Layer] = {}
-    times_us: dict[str, dict[Key, float]] = defaultdict(dict)
+    times_us: dict[str, dict[Identity, float]] = defaultdict(dict)
     with path.open(newline="") as file:
         reader = csv.DictReader(file)
         columns = reader.fieldnames or ()

@@ -1,5 +1,6 @@
 """A search under Optuna's own samplers."""
 
+import math
 import warnings
 
 import pytest
@@ -7,7 +8,7 @@ from optuna import samplers
 
 from tuner import InputError
 from tuner.kernels.core.space import Bound, Parameter, Space, key
-from tuner.search import checked_sampler, new_search
+from tuner.search import Search
 
 SPACE = Space(
     [
@@ -23,7 +24,7 @@ SPACE = Space(
 
 def proposals(sampler):
     """With three in flight, as in a sweep."""
-    search, found = new_search(SPACE, checked_sampler(sampler), 0, tuple), [SPACE.default]
+    search, found = Search(SPACE, sampler=sampler), [SPACE.default]
     search.claim(SPACE.default)
     with warnings.catch_warnings(action="ignore"):
         while params := search.ask():
@@ -49,3 +50,18 @@ def test_a_grid_and_fixed_parameters_are_in_real_values():
     assert [one["size"] for one in proposals(fixed)] == [8] * 5
     with pytest.raises(InputError, match="form, size, depth"):
         proposals(samplers.GridSampler({"size": [1]}))
+
+
+def test_the_sampler_hears_of_every_result_and_of_a_failure_as_an_endless_run():
+    heard = []
+
+    class Listener(samplers.RandomSampler):
+        def before_trial(self, study, trial):
+            heard[:] = [one.value for one in study.trials[: trial.number]]
+
+    search = Search(SPACE, sampler=Listener(0))
+    search.claim(SPACE.default)
+    search.tell(SPACE.default, 2.0)
+    search.tell(SPACE.default | {"size": 4}, None)
+    search.ask()
+    assert heard[:2] == [2.0, math.inf]

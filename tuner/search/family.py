@@ -4,7 +4,7 @@ import random
 from collections.abc import Container, Iterator, Sequence
 
 from tuner.kernels.core.space import Params, Space, key
-from tuner.search.result import KINDS, Key, Result, kind_of, kind_values
+from tuner.search.result import KINDS, Identity, Result, kind_of, kind_values
 from tuner.search.stage import StageSearch
 
 _WORTH_COMBINING = 0.01  # the saving, as a share of the best time
@@ -18,15 +18,15 @@ class Family:
     are compared only among trials that agree on it.
     """
 
-    def __init__(self, space: Space, anchor: Params, tried: Container[Key], rng: random.Random) -> None:
+    def __init__(self, space: Space, anchor: Params, tried: Container[Identity], rng: random.Random) -> None:
         self._space, self._tried, self._rng = space, tried, rng
         active = space.active(anchor.get("form"))
         self._tunable = [p for p in active if p.name not in KINDS and len(p.values) > 1]
         self._shared = [p for p in self._tunable if not p.stage]
-        self._results: dict[Key, Result] = {}
+        self._results: dict[Identity, Result] = {}
         self._whole: StageSearch | None = None
-        self._stages: dict[Key, dict[str, StageSearch]] = {}  # by the shared values
-        self._settings_met: set[Key] = set()
+        self._stages: dict[Identity, dict[str, StageSearch]] = {}  # by the shared values
+        self._settings_met: set[Identity] = set()
         self._combined_at = 0
         self.best = Result(anchor, in_flight=True)
 
@@ -64,7 +64,7 @@ class Family:
                 self._whole.learn(identity, result)
         yield self._whole.advance(self.best.params, warm_starts)
 
-    def _setting(self, params: Params) -> Key:
+    def _setting(self, params: Params) -> Identity:
         return tuple([(p.name, params[p.name]) for p in self._shared])
 
     def _new_settings(self) -> Iterator[Params]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tuner.kernels.core.space import Params, Space, key
 from tuner.search.family import Family
-from tuner.search.result import KINDS, Key, Kind, Result, kind_of
+from tuner.search.result import KINDS, FormAndTile, Identity, Result, kind_of
 
 _OPENING_WARM_STARTS = 6  # warm starts tried before the model has a say
 _WARM_START_EVERY = 5  # trials, after that
@@ -25,13 +25,13 @@ class Guide:
     def __init__(
         self,
         space: Space,
-        tried: Collection[Key],
+        tried: Collection[Identity],
         rng: random.Random,
         warm_starts: Callable[[], Sequence[Params]],
     ) -> None:
         self._space, self._tried, self._rng, self._warm_starts = space, tried, rng, warm_starts
-        self._families: dict[Kind, Family] = {}
-        self._fitted: dict[Key, Params | None] = {}
+        self._families: dict[FormAndTile, Family] = {}
+        self._fitted: dict[Identity, Params | None] = {}
         self._fitting: list[Params] = []
         self._warm_starts_tried = 0
         self._next_warm_start_at = 0
@@ -83,7 +83,7 @@ class Guide:
         results = (family.best for family in self._families.values() if family.best.params.get(name) == value)
         return min(results, key=lambda result: result.time_us)
 
-    def _hopeless(self, kind: Kind) -> bool:
+    def _hopeless(self, kind: FormAndTile) -> bool:
         family = self._families.get(kind)
         return family is not None and _HOPELESS * self._leader().time_us < family.best.time_us < math.inf
 
@@ -110,10 +110,10 @@ class Guide:
         alive = any(family.best.works or family.best.in_flight for family in self._families.values())
         return alive and len(votes) >= _AGREEMENT and set(votes) == {leader.params.get(name)}
 
-    def _by_promise(self) -> list[Kind]:
+    def _by_promise(self) -> list[FormAndTile]:
         """Families by the time that they may yet reach; also pairings of a form and a tile only met apart."""
         best_us = self._leader().time_us
-        hopes: dict[Kind, float] = {}
+        hopes: dict[FormAndTile, float] = {}
         forms: dict[str | None, float] = {}
         tiles: dict[str | None, float] = {}
         for (form, tile), family in self._families.items():
@@ -126,7 +126,7 @@ class Guide:
                 hopes.setdefault((form, tile), form_gap + tile_gap - _headroom(_HALVING_TRIALS))
         return sorted(hopes, key=hopes.__getitem__)
 
-    def _starts_of(self, kind: Kind) -> list[Params]:
+    def _starts_of(self, kind: FormAndTile) -> list[Params]:
         return [start for start in self._space.starts if kind_of(start) == kind]
 
     def _cross(self, form_donor: Params, tile_donor: Params) -> Params | None:

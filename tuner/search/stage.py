@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tuner.kernels.core.space import Parameter, Params, Space
-from tuner.search.grid import Grid, Row, Rows
+from tuner.search.lattice import Lattice, PositionRows, Positions
 from tuner.search.model import MAX_POINTS, SpeedModel
-from tuner.search.result import Key, Result, kind_values
+from tuner.search.result import Identity, Result, kind_values
 
 _MOVES_PER_PARAMETER = 30
 _LEADERS = 12
@@ -32,20 +32,20 @@ class StageSearch:
     ) -> None:
         self._space, self._stage, self._rng = space, stage, rng
         self._generator = np.random.default_rng(rng.getrandbits(64))
-        self._grid = grid = Grid(space, parameters, anchor)
-        self._model = SpeedModel(grid.feature_count)
-        self._samples_us: dict[Row, dict[Key, float]] = {}
-        self._times_us: dict[Row, float] = {}
-        self._in_flight: dict[Row, None] = {}
+        self._lattice = lattice = Lattice(space, parameters, anchor)
+        self._model = SpeedModel(lattice.feature_count)
+        self._samples_us: dict[Positions, dict[Identity, float]] = {}
+        self._times_us: dict[Positions, float] = {}
+        self._in_flight: dict[Positions, None] = {}
         self._closed: set[int] = set()  # the codes of rows that were tried or found invalid
-        self._drawn: dict[Row, None] = {}
-        moves = grid.moves(grid.stack([grid.row(anchor)] * _PROBES), self._generator)
-        probes = ({**anchor, **grid.values(row)} for row in moves.tolist())
+        self._drawn: dict[Positions, None] = {}
+        moves = lattice.moves(lattice.stack([lattice.row(anchor)] * _PROBES), self._generator)
+        probes = ({**anchor, **lattice.values(row)} for row in moves.tolist())
         self._sparse = sum(probe != anchor and space.fits(probe) for probe in probes) < _MIN_VALID_PROBES
 
-    def learn(self, identity: Key, result: Result) -> None:
-        row = self._grid.row(result.params)
-        self._closed.add(self._grid.code(row))
+    def learn(self, identity: Identity, result: Result) -> None:
+        row = self._lattice.row(result.params)
+        self._closed.add(self._lattice.code(row))
         if result.in_flight:
             if row not in self._times_us:
                 self._in_flight[row] = None
@@ -60,57 +60,58 @@ class StageSearch:
             self._times_us[row] = statistics.fmean(working) if working else math.inf
 
     def best(self) -> Params:
-        return self._grid.values(min(self._times_us, key=self._times_us.__getitem__))
+        return self._lattice.values(min(self._times_us, key=self._times_us.__getitem__))
 
     def time_us(self, params: Params) -> float:
-        return self._times_us.get(self._grid.row(params), math.inf)
+        return self._times_us.get(self._lattice.row(params), math.inf)
 
     def advance(self, base: Params, warm_starts: Sequence[Params]) -> Params | None:
         """`base` with the most promising untried values of these parameters that are valid, if any."""
-        grid = self._grid
-        if len(self._closed) == grid.size:
+        lattice = self._lattice
+        if len(self._closed) == lattice.size:
             return None
         ranked = sorted(self._times_us, key=self._times_us.__getitem__)
-        leaders = grid.stack(ranked[:_LEADERS] or [grid.row(base)])
-        candidates = self._candidates(leaders, [*map(grid.row, warm_starts), *self._draw(base)])
+        leaders = lattice.stack(ranked[:_LEADERS] or [lattice.row(base)])
+        candidates = self._candidates(leaders, [*map(lattice.row, warm_starts), *self._draw(base)])
         if not len(candidates):
             return None
         order = self._rank(candidates, ranked) if ranked else self._generator.permutation(len(candidates))
         # Checking the bounds costs more than predicting, so only the best candidates are checked.
         for index in order:
             row = candidates[index].tolist()
-            if self._space.fits(params := {**base, **grid.values(row)}):
+            if self._space.fits(params := {**base, **lattice.values(row)}):
                 return params
-            self._closed.add(grid.code(row))
+            self._closed.add(lattice.code(row))
         return None
 
-    def _draw(self, base: Params) -> list[Row]:
+    def _draw(self, base: Params) -> list[Positions]:
         if self._sparse and len(self._drawn) < _MAX_DRAWN:
             kind = kind_values(base)
             for _ in range(_DRAWS):
                 if params := self._space.draw(self._rng, kind):
-                    self._drawn[self._grid.row(params)] = None
+                    self._drawn[self._lattice.row(params)] = None
         return list(self._drawn)
 
-    def _candidates(self, leaders: Rows, others: list[Row]) -> Rows:
-        grid = self._grid
-        count = _MOVES_PER_PARAMETER * len(grid.parameters)
+    def _candidates(self, leaders: PositionRows, others: list[Positions]) -> PositionRows:
+        lattice = self._lattice
+        count = _MOVES_PER_PARAMETER * len(lattice.parameters)
         ranks = (self._generator.geometric(_FROM_THE_BEST, count) - 1) % len(leaders)
-        moves = grid.moves(leaders[ranks], self._generator)
-        rows = np.concatenate([grid.single_changes(leaders[0]), moves, grid.stack(others)])
-        places = {code: place for place, code in enumerate(grid.codes(rows)) if code not in self._closed}
+        moves = lattice.moves(leaders[ranks], self._generator)
+        rows = np.concatenate([lattice.single_changes(leaders[0]), moves, lattice.stack(others)])
+        places = {code: place for place, code in enumerate(lattice.codes(rows)) if code not in self._closed}
         return rows[list(places.values())]
 
-    def _rank(self, candidates: Rows, ranked: list[Row]) -> Rows:
-        grid = self._grid
+    def _rank(self, candidates: PositionRows, ranked: list[Positions]) -> PositionRows:
+        lattice = self._lattice
         in_flight = list(self._in_flight)[-_MAX_IN_FLIGHT:]
         rows = _informative(ranked, list(self._times_us), MAX_POINTS - len(in_flight))
         times_us = np.array([self._times_us[row] for row in rows])
         speeds = times_us[0] / times_us if times_us[0] < math.inf else np.zeros(len(rows))
-        seen, flying = (grid.features(grid.stack(some)) for some in (rows, in_flight))
-        return np.argsort(-self._model.gains(seen, speeds, flying, grid.features(candidates)), kind="stable")
+        seen, flying = (lattice.features(lattice.stack(some)) for some in (rows, in_flight))
+        gains = self._model.gains(seen, speeds, flying, lattice.features(candidates))
+        return np.argsort(-gains, kind="stable")
 
 
-def _informative(ranked: list[Row], in_order: list[Row], count: int) -> list[Row]:
+def _informative(ranked: list[Positions], in_order: list[Positions], count: int) -> list[Positions]:
     """The best rows, fastest first, then the latest: those show where the search has just been wrong."""
     return list(dict.fromkeys([*ranked[: count * 5 // 8], *reversed(in_order)]))[:count]

@@ -18,7 +18,7 @@ from tuner.kernels.methods.registry import default_methods, loaded_names
 from tuner.kernels.methods.spaces import make_space, search_space
 from tuner.kernels.methods.stored_params import params_today
 from tuner.results.picking import pick
-from tuner.search import AnySearch, new_search
+from tuner.search import Search
 from tuner.sweep.retries import sort_out, worth_retrying
 from tuner.sweep.settings import Settings
 
@@ -80,11 +80,11 @@ class MethodSearch:
         return [params for identity, params in {key(p): p for p in wanted}.items() if identity not in tried]
 
     @cached_property
-    def search(self) -> AnySearch:
+    def search(self) -> Search:
         """Made on first use, since refilling it is the slow part of going on with a sweep."""
         seed = zlib.crc32(f"{self.settings.seed} {self.layer.describe()} {self.method}".encode())
         space = search_space(self.layer, self.method, self.target, self.settings.limits)
-        search = new_search(space, self.settings.sampler, seed, self.warm_starts)
+        search = Search(space, sampler=self.settings.sampler, seed=seed, warm_starts=self.warm_starts)
         for trial in self.trials:
             search.tell(trial.params, *self._score(trial))
         return search

@@ -58,7 +58,7 @@ def test_the_seed_decides_the_proposals(sampler):
 
 def test_a_new_process_proposes_the_same_and_loads_no_heavy_library():
     program = (
-        "import sys; from tests.search.test_study import _proposals; print(_proposals());"
+        "import sys; from tests.search.test_search import _proposals; print(_proposals());"
         "assert not {'scipy', 'sklearn'} & set(sys.modules)"
     )
     child = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
@@ -69,22 +69,11 @@ def _proposals():
     return drive(Search(TILES, seed=3), Landscape.at_random(TILES, 0).run, 25, 3)
 
 
-def test_results_are_trials_of_the_study():
-    search = Search(FORMS)
-    search.claim(TILED)
-    asked = search.ask()
-    search.tell(asked, 3.0)
-    search.tell(TILED, 2.0)
-    search.tell(TILED | {"item_m": 8}, 4.0)
-    assert [trial.value for trial in search.study.trials] == [2.0, 3.0, 4.0]
-
-
 @pytest.mark.parametrize("stale", [TILED | {"item_m": 5}, TILED | {"gone": 1}, {"form": "gone"}, {}])
 def test_a_result_from_another_space_is_ignored(stale):
     search = Search(FORMS)
     search.claim(stale)
     search.tell(stale, 1.0)
-    assert search.study.trials == []
     assert search.ask() == FORMS.default
 
 
@@ -105,5 +94,5 @@ def test_an_unknown_sampler_is_refused():
 
 def test_optunas_verbosity_is_left_alone():
     before = optuna.logging.get_verbosity()
-    Search(TINY)
+    Search(TINY, sampler="tpe").ask()
     assert optuna.logging.get_verbosity() == before < optuna.logging.WARNING

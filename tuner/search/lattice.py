@@ -9,51 +9,50 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.kernels.core.space import Parameter, Params, Space
-from tuner.search.axes import is_choice
 from tuner.search.model import MAX_POINTS, Floats
 
-Row = tuple[int, ...]
-Rows = NDArray[np.int64]
+Positions = tuple[int, ...]
+PositionRows = NDArray[np.int64]
 
 _PRODUCT_SCALE = 0.6  # a step in one parameter moves several products, which would outweigh it
 _STEPS = np.array([-1, 1] * 5 + [-2, 2])
 
 
-class Grid:
+class Lattice:
     """`anchor` is any valid configuration that has the `parameters`."""
 
     def __init__(self, space: Space, parameters: Sequence[Parameter], anchor: Params) -> None:
         self.parameters = parameters
         self.size = math.prod(len(p.values) for p in parameters)
         self._counts = np.array([len(p.values) for p in parameters])
-        self._choices = np.array([is_choice(p) for p in parameters])
+        self._choices = np.array([_is_choice(p) for p in parameters])
         self._offsets = np.cumsum(self._counts) - self._counts
         self._radix = [math.prod(len(p.values) for p in parameters[:end]) for end in range(len(parameters))]
         self._table = _feature_table(space, parameters, anchor)
         self.feature_count: int = self._table.shape[1]
 
-    def row(self, params: Params) -> Row:
+    def row(self, params: Params) -> Positions:
         return tuple([p.values.index(params[p.name]) for p in self.parameters])
 
     def values(self, row: Sequence[int]) -> Params:
         return {p.name: p.values[position] for p, position in zip(self.parameters, row, strict=True)}
 
-    def stack(self, rows: Sequence[Row]) -> Rows:
+    def stack(self, rows: Sequence[Positions]) -> PositionRows:
         return np.array(rows, dtype=np.int64).reshape(len(rows), len(self.parameters))
 
     def code(self, row: Sequence[int]) -> int:
         """One number for each distinct row."""
         return sum(map(operator.mul, row, self._radix))
 
-    def codes(self, rows: Rows) -> list[int]:
+    def codes(self, rows: PositionRows) -> list[int]:
         codes: list[int] = (rows @ self._radix).tolist()
         return codes
 
-    def features(self, rows: Rows) -> Floats:
+    def features(self, rows: PositionRows) -> Floats:
         features: Floats = self._table[(rows + self._offsets).T].sum(axis=0)
         return features
 
-    def single_changes(self, row: Rows) -> Rows:
+    def single_changes(self, row: PositionRows) -> PositionRows:
         """Every row that differs from `row` in at most one parameter."""
         columns = np.repeat(np.arange(len(row)), self._counts)
         rows = np.tile(row, (len(columns), 1))
@@ -61,7 +60,7 @@ class Grid:
         rows[everyone, columns] = everyone - self._offsets[columns]
         return rows
 
-    def moves(self, centres: Rows, rng: np.random.Generator) -> Rows:
+    def moves(self, centres: PositionRows, rng: np.random.Generator) -> PositionRows:
         """Each centre with up to four parameters stepped.
 
         The second step mostly opposes the first, as in doubling an item while halving its group.
@@ -76,9 +75,14 @@ class Grid:
             rows[np.arange(count), columns] += step
         # A step off the end of a parameter turns back; an unordered one has no ends.
         last = self._counts - 1
-        turned: Rows = np.maximum(last - np.abs(last - np.abs(rows)), 0)
+        turned: PositionRows = np.maximum(last - np.abs(last - np.abs(rows)), 0)
         np.remainder(rows, self._counts, out=turned, where=self._choices)
         return turned
+
+
+def _is_choice(parameter: Parameter) -> bool:
+    """Tells whether the values have no order."""
+    return isinstance(parameter.values[0], str)
 
 
 def _feature_table(space: Space, parameters: Sequence[Parameter], anchor: Params) -> Floats:
@@ -92,7 +96,7 @@ def _feature_table(space: Space, parameters: Sequence[Parameter], anchor: Params
     amounts = _log_amounts(space, anchor)
     for parameter, start in zip(parameters, starts, strict=False):
         lines = slice(start, start + len(parameter.values))
-        if is_choice(parameter):
+        if _is_choice(parameter):
             columns.extend(np.eye(starts[-1])[lines])
             continue
         sizes = np.zeros(starts[-1])
