@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.kernels.core.space import Parameter, Params, Space
-from tuner.search.model import MAX_POINTS, Floats
+from tuner.search.model import MAX_POINTS, Reals
 
 Positions = tuple[int, ...]
 PositionRows = NDArray[np.int64]
@@ -48,8 +48,8 @@ class Lattice:
         codes: list[int] = (rows @ self._radix).tolist()
         return codes
 
-    def features(self, rows: PositionRows) -> Floats:
-        features: Floats = self._table[(rows + self._offsets).T].sum(axis=0)
+    def features(self, rows: PositionRows) -> Reals:
+        features: Reals = self._table[(rows + self._offsets).T].sum(axis=0)
         return features
 
     def single_changes(self, row: PositionRows) -> PositionRows:
@@ -85,14 +85,14 @@ def _is_choice(parameter: Parameter) -> bool:
     return isinstance(parameter.values[0], str)
 
 
-def _feature_table(space: Space, parameters: Sequence[Parameter], anchor: Params) -> Floats:
+def _feature_table(space: Space, parameters: Sequence[Parameter], anchor: Params) -> Reals:
     """A line for each value of each parameter. A configuration's features are the sum of its values' lines.
 
     The features are the logarithms of the sizes and of their telling products, and a flag for each choice.
     """
     starts = np.cumsum([0, *(len(p.values) for p in parameters)])
-    columns: list[Floats] = []
-    products: dict[object, Floats] = defaultdict(lambda: np.zeros(starts[-1]))
+    columns: list[Reals] = []
+    products: dict[object, Reals] = defaultdict(lambda: np.zeros(starts[-1]))
     amounts = _log_amounts(space, anchor)
     for parameter, start in zip(parameters, starts, strict=False):
         lines = slice(start, start + len(parameter.values))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating]
+Reals = NDArray[np.floating]
 
 # OpenBLAS keeps a product of up to 64 x 64 x 64 on one thread. Its pool would spin against the builders.
 MAX_POINTS = 64
@@ -31,7 +31,7 @@ class SpeedModel:
         self._prior = math.log(_WEIGHT / features)
         self._log_weights = np.full(features, self._prior)
 
-    def gains(self, seen: Floats, speeds: Floats, in_flight: Floats, candidates: Floats) -> Floats:
+    def gains(self, seen: Reals, speeds: Reals, in_flight: Reals, candidates: Reals) -> Reals:
         """The expected improvement of each candidate, in no particular unit. Rows are features."""
         spread = max(float(speeds.std()), _MIN_SPREAD)
         targets = (speeds - speeds.mean()) / spread + _PESSIMISM
@@ -54,10 +54,10 @@ class SpeedModel:
         variance = 1 - np.einsum("ij,ij->i", _product(cross, precision), cross)
         deviation = _BOLDNESS * np.sqrt(np.maximum(variance, 1e-9))
         # Softplus stands in for the normal integral, which NumPy lacks; it has a slightly heavier tail.
-        gains: Floats = deviation * np.logaddexp(0, 1.75 * (mean - best) / deviation)
+        gains: Reals = deviation * np.logaddexp(0, 1.75 * (mean - best) / deviation)
         return gains
 
-    def _fit(self, points: Floats, distances: Floats, precision: Floats, coefficients: Floats) -> None:
+    def _fit(self, points: Reals, distances: Reals, precision: Reals, coefficients: Reals) -> None:
         """One step along the gradient of the log marginal likelihood plus the log prior."""
         pull = (precision - np.outer(coefficients, coefficients)) * np.exp(-distances) / 2
         gradient = pull.sum(axis=1) @ points**2 - np.einsum("ij,ij->j", points, pull @ points)
@@ -65,14 +65,14 @@ class SpeedModel:
         self._log_weights += np.clip(_FIT_STEP * gradient, -0.5, 0.5)
 
 
-def _matern(distances: Floats) -> Floats:
+def _matern(distances: Reals) -> Reals:
     return (1 + distances) * np.exp(-distances)
 
 
-def _distances(a: Floats, b: Floats) -> Floats:
-    squares: Floats = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * _product(a, b.T)
+def _distances(a: Reals, b: Reals) -> Reals:
+    squares: Reals = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * _product(a, b.T)
     return np.sqrt(np.maximum(squares, 0))
 
 
-def _product(a: Floats, b: Floats) -> Floats:
+def _product(a: Reals, b: Reals) -> Reals:
     return np.concatenate([a[row : row + MAX_POINTS] @ b for row in range(0, len(a), MAX_POINTS)])

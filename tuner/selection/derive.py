@@ -24,7 +24,7 @@ from tuner.results.layers import LayerResult, layer_results
 from tuner.selection import fitting, surrogate
 from tuner.selection.acl import RULES, acl_pick
 from tuner.selection.holdout import Folds, make_folds
-from tuner.selection.samples import Floats, Samples, samples_by_kind
+from tuner.selection.samples import Floats, LayerSamples, samples_by_kind
 from tuner.selection.scoring import Chooser, Score, score
 from tuner.table.rule import Tree, rule_from_data, rule_to_data
 
@@ -125,11 +125,11 @@ def assess(results: DeviceResults, own_rules: Mapping[str, Chooser]) -> list[Sel
     return selections
 
 
-def _fittable(found: Iterable[LayerResult]) -> dict[str, Samples]:
+def _fittable(found: Iterable[LayerResult]) -> dict[str, LayerSamples]:
     return {name: one for name, one in samples_by_kind(found).items() if len(one.layers) >= MIN_TO_FIT}
 
 
-def _folds(samples: Samples, networks: Sequence[Network]) -> Folds | None:
+def _folds(samples: LayerSamples, networks: Sequence[Network]) -> Folds | None:
     return make_folds(samples.layers, networks) if len(samples.layers) >= MIN_TO_SCORE else None
 
 
@@ -143,7 +143,7 @@ def _stored_fits(data: Mapping[str, Any]) -> list[_Fit]:
     return fits
 
 
-def _fit(samples: Samples, folds: Folds | None, target: Target, known: Iterable[_Fit]) -> _Fit:
+def _fit(samples: LayerSamples, folds: Folds | None, target: Target, known: Iterable[_Fit]) -> _Fit:
     masks = (mask for split in (folds.splits if folds else ()) for mask in split)
     arrays = *samples.sizes.values(), samples.best_us, samples.slowdowns, samples.regrets, *masks
     code = [inspect.getsource(fitting), inspect.getsource(surrogate), inspect.getsource(default_methods)]
@@ -157,7 +157,7 @@ def _fit(samples: Samples, folds: Folds | None, target: Target, known: Iterable[
     root = _root(samples, target)
     if folds is None:
         return _Fit(Tree(root), Tree(root), digest, [])
-    picks = _held_out_picks(samples, folds, target)
+    picks = held_out_picks(samples, folds, target)
     ours = score(DERIVED, picks, samples)
     derived = used = Tree(root, _stored_slowdown(ours))
     if target.runs_ours:
@@ -180,13 +180,13 @@ def _limited_to(node: TreeNode, methods: Sequence[str]) -> TreeNode:
     return then if then == otherwise else Split(node.feature, node.at_most, then, otherwise)
 
 
-def _root(samples: Samples, target: Target) -> TreeNode:
+def _root(samples: LayerSamples, target: Target) -> TreeNode:
     """Our defaults say nothing of imported kernels, so their tree has to speak for every layer."""
     root = fitting.fit_tree(samples)
     return root if target.imported else fitting.within_experience(root, samples)
 
 
-def _held_out_picks(samples: Samples, folds: Folds, target: Target) -> list[str]:
+def held_out_picks(samples: LayerSamples, folds: Folds, target: Target) -> list[str]:
     """Where neither the tree nor the default offers a method, the pick is the layer's worst."""
     picks, values = [""] * len(samples.layers), samples.features.tolist()
     for train, test in folds.splits:
@@ -202,7 +202,7 @@ def _held_out_picks(samples: Samples, folds: Folds, target: Target) -> list[str]
     return picks
 
 
-def _default_score(samples: Samples, target: Target) -> Score:
+def _default_score(samples: LayerSamples, target: Target) -> Score:
     """As in a lookup, a method that is too large for the device gives way to the next."""
 
     def pick(layer: Layer, regrets: Floats) -> str | None:
@@ -213,7 +213,7 @@ def _default_score(samples: Samples, target: Target) -> Score:
 
 
 def _rivals(
-    samples: Samples, target: Target, limits: Limits, own_rules: Mapping[str, Chooser]
+    samples: LayerSamples, target: Target, limits: Limits, own_rules: Mapping[str, Chooser]
 ) -> list[Score]:
     layers = samples.layers
     scores = [score(name, list(map(choose, layers)), samples) for name, choose in own_rules.items()]

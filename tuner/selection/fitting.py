@@ -13,15 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.kernels.choosing.decision import FEATURES, Leaf, Split, TreeNode
-from tuner.selection.samples import Floats, Samples
+from tuner.selection.samples import Floats, LayerSamples
 from tuner.selection.surrogate import made_up_layers
 
-Rows = NDArray[np.intp]
+RowNumbers = NDArray[np.intp]
 
 _MAX_DEPTH = 6
-_MENDING_DEPTH = 4
-_MENDING_TURNS = 3
-_MENDING_LOSS = 0.3  # in log slowdown. Where a method loses, it matters little by how much.
 _MIN_LEAF_ROWS = 10
 _MEASURED_WEIGHT = 2.0  # against a made-up layer
 _TOLERANCES = (0.15, 0.5, 1.5)  # a tree is grown for each: the log slowdown at which a method counts as bad
@@ -38,7 +35,7 @@ class _Pruned:
     cost: float  # summed log slowdown, plus the price of the leaves
 
 
-def fit_tree(samples: Samples) -> TreeNode:
+def fit_tree(samples: LayerSamples) -> TreeNode:
     """The same samples always give the same tree."""
     from sklearn import config_context  # type: ignore[import-untyped]
 
@@ -49,7 +46,7 @@ def fit_tree(samples: Samples) -> TreeNode:
 class _Fitter:
     """Its rows are the measured layers and then the made-up ones, which together weigh as the measured."""
 
-    def __init__(self, samples: Samples) -> None:
+    def __init__(self, samples: LayerSamples) -> None:
         features, regrets = made_up_layers(samples)
         self._methods, self._measured = samples.methods, len(samples.layers)
         self._features = np.vstack([samples.features, features])
@@ -59,7 +56,7 @@ class _Fitter:
         weights = np.repeat([_MEASURED_WEIGHT, 1.0], [self._measured, len(features)])
         self._weights = weights * self._measured / weights.sum()
         self._weighted = np.nan_to_num(self._regrets) * self._weights[:, None]
-        # Rows on which the same methods run get the same pick from any ranking, so they are summed first.
+        # RowNumbers on which the same methods run get the same pick from any ranking, so they are summed first.
         runs = ~np.isnan(self._regrets)
         cases: dict[bytes, int] = {}
         self._case = np.array([cases.setdefault(row.tobytes(), len(cases)) for row in runs])
@@ -69,16 +66,16 @@ class _Fitter:
     def fit(self) -> TreeNode:
         rows = np.arange(len(self._points))
         views = (np.nan_to_num(np.exp(-self._regrets / tolerance)) for tolerance in _TOLERANCES)
-        trees = (self._prune(self._grow(rows, view, _MAX_DEPTH), 0, rows) for view in views)
-        return self._mend(min(trees, key=lambda pruned: pruned.cost).node, rows)
+        trees = (self._prune(self._grow(view), 0, rows) for view in views)
+        return min(trees, key=lambda pruned: pruned.cost).node
 
-    def _grow(self, rows: Rows, targets: Floats, depth: int) -> Any:
+    def _grow(self, targets: Floats) -> Any:
         from sklearn.tree import DecisionTreeRegressor  # type: ignore[import-untyped]
 
-        model = DecisionTreeRegressor(max_depth=depth, min_samples_leaf=_MIN_LEAF_ROWS, random_state=0)
-        return model.fit(self._points[rows], targets, self._weights[rows], check_input=False).tree_
+        model = DecisionTreeRegressor(max_depth=_MAX_DEPTH, min_samples_leaf=_MIN_LEAF_ROWS, random_state=0)
+        return model.fit(self._points, targets, self._weights, check_input=False).tree_
 
-    def _prune(self, grown: Any, index: int, rows: Rows) -> _Pruned:
+    def _prune(self, grown: Any, index: int, rows: RowNumbers) -> _Pruned:
         if (key := rows.tobytes()) not in self._leaves:
             self._leaves[key] = self._leaf(rows)
         leaf = self._leaves[key]
@@ -101,22 +98,7 @@ class _Fitter:
             return leaf
         return _Pruned(Split(_NAMES[feature], at_most, then.node, otherwise.node), then.cost + otherwise.cost)
 
-    def _mend(self, node: TreeNode, rows: Rows, turns: int = _MENDING_TURNS) -> TreeNode:
-        """Splits each leaf by where one other method would gain, which fences off rare but large losses."""
-        if isinstance(node, Split):
-            low = self._features[rows, _NAMES.index(node.feature)] <= node.at_most
-            sides = self._mend(node.then, rows[low], turns), self._mend(node.otherwise, rows[~low], turns)
-            return Split(node.feature, node.at_most, *sides)
-        losses = self._losses(rows, [self._methods.index(method) for method in node.methods])
-        gains = np.nan_to_num(losses[:, None] - self._regrets[rows])  # of ranking each method first
-        worthy = gains.T[self._weights[rows] @ np.maximum(gains, 0) > self._price]
-        if not turns or not len(worthy):
-            return node
-        grown = (self._grow(rows, np.maximum(view, -_MENDING_LOSS), _MENDING_DEPTH) for view in worthy)
-        best = min((self._prune(tree, 0, rows) for tree in grown), key=lambda pruned: pruned.cost).node
-        return self._mend(best, rows, turns - 1) if isinstance(best, Split) else best
-
-    def _leaf(self, rows: Rows) -> _Pruned:
+    def _leaf(self, rows: RowNumbers) -> _Pruned:
         """Starts from the order of mean regret, and moves each method to where the leaf loses least."""
         cases, count = self._case[rows], len(self._runs)
         sums = np.column_stack([np.bincount(cases, column, count) for column in self._weighted[rows].T])
@@ -144,26 +126,17 @@ class _Fitter:
         for end in range(len(order) - 1, 0, -1):
             for at in range(end):
                 first, second = order[at : at + 2]
-                if (
-                    sum(
-                        total[first] - total[second] for total in totals if first in total and second in total
-                    )
-                    > 0
-                ):
+                both_run = (total for total in totals if first in total and second in total)
+                if sum(total[first] - total[second] for total in both_run) > 0:
                     swapped = [*order[:at], second, first, *order[at + 2 :]]
                     order = swapped if loss(swapped) <= least + 1e-9 else order
-        measured = self._losses(rows[rows < self._measured], order)
+        ranked = self._regrets[rows[rows < self._measured]][:, order]
+        measured = ranked[np.arange(len(ranked)), np.isnan(ranked).argmin(axis=1)]  # the first that runs
         ranking = tuple(self._methods[method] for method in order)
         return _Pruned(Leaf(ranking, len(measured), round(math.exp(measured.mean()), 4)), least + self._price)
 
-    def _losses(self, rows: Rows, order: list[int]) -> Floats:
-        """The regret of taking, on each row, the first method that runs."""
-        ranked = self._regrets[rows][:, order]
-        losses: Floats = ranked[np.arange(len(ranked)), np.isnan(ranked).argmin(axis=1)]
-        return losses
 
-
-def within_experience(node: TreeNode, samples: Samples) -> TreeNode:
+def within_experience(node: TreeNode, samples: LayerSamples) -> TreeNode:
     """The tree, with layers unlike any that it has seen left to the default."""
     groups, macs = (samples.features[:, _NAMES.index(name)] for name in ("groups", "macs"))
     if groups.max() == 1:

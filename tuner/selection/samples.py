@@ -22,7 +22,7 @@ _PASSED_OVER = (Status.NOT_APPLICABLE, Status.TOO_LARGE, Status.OVER_WORKSPACE)
 
 
 @dataclass(frozen=True)
-class Samples:
+class LayerSamples:
     """A row for each layer. `slowdowns` and `regrets` have a column for each of `methods`."""
 
     layers: Sequence[Layer]
@@ -38,11 +38,11 @@ class Samples:
     def features(self) -> Floats:
         return feature_rows(self.sizes)
 
-    def take(self, rows: Mask) -> "Samples":
+    def take(self, rows: Mask) -> "LayerSamples":
         layers = list(compress(self.layers, rows))
         kept = {name: column[rows] for name, column in self.sizes.items()}
         arrays = self.best_us[rows], self.slowdowns[rows], self.regrets[rows], self.equal_search[rows]
-        return Samples(layers, self.methods, kept, *arrays, self.own)
+        return LayerSamples(layers, self.methods, kept, *arrays, self.own)
 
 
 def feature_rows(known: Mapping[str, Floats]) -> Floats:
@@ -50,7 +50,7 @@ def feature_rows(known: Mapping[str, Floats]) -> Floats:
     return np.column_stack([np.prod([known[name] for name in names], axis=0) for names in FEATURES.values()])
 
 
-def samples_by_kind(by_layer: Iterable[LayerResult]) -> dict[str, Samples]:
+def samples_by_kind(by_layer: Iterable[LayerResult]) -> dict[str, LayerSamples]:
     """Of the layers that have a winner. Those of several devices may be pooled."""
     groups: dict[str, list[LayerResult]] = {}
     for result in by_layer:
@@ -59,7 +59,7 @@ def samples_by_kind(by_layer: Iterable[LayerResult]) -> dict[str, Samples]:
     return {name: _samples(groups[name]) for name in sorted(groups)}
 
 
-def _samples(by_layer: list[LayerResult]) -> Samples:
+def _samples(by_layer: list[LayerResult]) -> LayerSamples:
     tried = (entry for one in by_layer for entry in one.entries.values() if entry.status != UNMEASURED)
     methods = in_order(entry.method for entry in tried)
     by_layer = [one for one in by_layer if _complete(one, methods)]
@@ -81,7 +81,7 @@ def _samples(by_layer: list[LayerResult]) -> Samples:
     columns = {name: np.array([row[name] for row in rows], float) for name in _SIZES}
     equal = np.array([_equal_search(row, one.own) for one, row in zip(by_layer, entries, strict=True)], bool)
     layers = [one.layer for one in by_layer]
-    return Samples(
+    return LayerSamples(
         layers, methods, columns, best_us, slowdowns, regrets, equal, joined(one.own for one in by_layer)
     )
 

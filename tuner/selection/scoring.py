@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from tuner.kernels.core.layer import Layer
-from tuner.selection.samples import Samples
+from tuner.selection.samples import LayerSamples
 
 Chooser = Callable[[Layer], str | None]
 
@@ -37,7 +37,7 @@ def stand_ins(pick: str | None, methods: Sequence[str], *, generous: bool) -> li
     return [pick, "implicit-gemm"] if generous and pick in ("direct", "gemm", "indirect") else [pick]
 
 
-def score(name: str, picks: Sequence[str | None], samples: Samples, *, generous: bool = False) -> Score:
+def score(name: str, picks: Sequence[str | None], samples: LayerSamples, *, generous: bool = False) -> Score:
     losses = []
     for layer, pick, row in zip(samples.layers, picks, samples.slowdowns.tolist(), strict=True):
         times = {

@@ -11,7 +11,7 @@ import numpy as np
 
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.methods.registry import applies
-from tuner.selection.samples import Floats, Mask, Samples, feature_rows
+from tuner.selection.samples import Floats, Mask, LayerSamples, feature_rows
 
 Sizes = Mapping[str, Floats]  # by name, for each of several layers
 
@@ -28,7 +28,7 @@ _SEED = 0
 _OF_THE_WINDOW = tuple(f"{name}_{axis}" for name in ("kernel", "stride", "dilation") for axis in "hw")
 
 
-def made_up_layers(samples: Samples) -> tuple[Floats, Floats]:
+def made_up_layers(samples: LayerSamples) -> tuple[Floats, Floats]:
     """The features and predicted regrets of layers like the measured ones, but of other sizes and shapes."""
     rng = np.random.default_rng(_SEED)
     count = len(samples.layers)
@@ -67,7 +67,7 @@ def _reshaped(sizes: Sizes, rng: np.random.Generator) -> Sizes:
     return new
 
 
-def _applicable(samples: Samples, sizes: Sizes) -> Mask:
+def _applicable(samples: LayerSamples, sizes: Sizes) -> Mask:
     """By each layer's window, and whether it has groups."""
     columns = [sizes[name] for name in _OF_THE_WINDOW]
     windows = np.column_stack([*columns, np.minimum(sizes["groups"], 2)]).astype(int).tolist()
@@ -120,7 +120,7 @@ def _resized(sizes: Sizes, rng: np.random.Generator) -> Sizes:
     return resized
 
 
-def _log_times(samples: Samples, sizes: Sizes, features: Floats) -> Floats:
+def _log_times(samples: LayerSamples, sizes: Sizes, features: Floats) -> Floats:
     """A column for each method. Only the differences within a row mean anything."""
     from sklearn.ensemble import ExtraTreesRegressor  # type: ignore[import-untyped]
     from sklearn.linear_model import LinearRegression  # type: ignore[import-untyped]
