@@ -56,7 +56,7 @@ def main() -> None:
         evidence = store.evidence(table.target)
     every = {choice.method for choices in table.measured.values() for choice in choices}
     ((leader, _),) = Counter(choices[0].method for choices in table.measured.values()).most_common(1)
-    print("| methods | layers | fitted to | with made-up layers | without | standard error of the difference |")
+    print("| methods | layers | fitted to | with made-up layers | without | standard error of the gap |")
     print("|---|---|--:|--:|--:|--:|")
     for name, methods in (("all", every), (f"all but `{leader}`", every - {leader})):
         found = layer_results(evidence, table.target, table.limits, methods)

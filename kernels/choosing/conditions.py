@@ -31,7 +31,7 @@ _MOST_ALTERNATIVES = 256
 
 class Condition(NamedTuple):
     column: str
-    relation: str  # ==, <=, >=, or % for "is a multiple of"
+    relation: str  # ==, <=, >=, or % for "is a multiple of"; exported code also has !=
     value: int | str | None
 
 

@@ -26,12 +26,6 @@ def default_tree(target: Target, dtype: str) -> TreeNode:
     return Split("group_out_channels", 2, narrow, _USUAL)
 
 
-def default_name(target: Target) -> str:
-    """Of the function in exported code. Targets that share it have the same trees."""
-    suffix = "".join(f"_{feature}" for feature in ("mma", "wgmma") if feature in target.features)
-    return f"default_{target.compute_units}_units{suffix}"
-
-
 def _narrow(compute_units: int) -> TreeNode:
     """Direct, unless the layer is a plain matrix product: 1x1 and without groups."""
     # Direct does not split a sum among work items, so long sums on few pixels leave the device idle.

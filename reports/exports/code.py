@@ -13,12 +13,10 @@ import jinja2
 
 from tuner.errors import InputError
 from tuner.kernels.choosing.conditions import Alternative
-from tuner.kernels.choosing.decision import FEATURES
 from tuner.kernels.core import layer
-from tuner.kernels.core.method import Requirement
 from tuner.kernels.core.space import format_params
-from tuner.kernels.methods.defaults import default_name, default_tree
-from tuner.kernels.methods.registry import METHOD_NAMES, METHODS
+from tuner.kernels.methods.registry import METHOD_NAMES
+from tuner.reports.analysis.lookup_logic import PRODUCTS, SIZES, Demand
 from tuner.reports.exports.dispatch import make_dispatch
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import in_order
@@ -33,7 +31,6 @@ class _Language:
     template: str
     both: str
     either: str
-    negation: str
     member: str  # comes before the name of one of the layer's sizes
     constant: Callable[[str | None], str]  # spells a type, a layout or an activation
     string: Callable[[str], str]
@@ -50,8 +47,8 @@ def _c_constant(name: str | None) -> str:
 
 
 _LANGUAGES = {
-    "python": _Language("table.py.jinja", " and ", " or ", "not ", "s.", ascii, ascii),
-    "c": _Language("table.h.jinja", " && ", " || ", "!", "s->", _c_constant, c_string),
+    "python": _Language("table.py.jinja", " and ", " or ", "s.", ascii, ascii),
+    "c": _Language("table.h.jinja", " && ", " || ", "s->", _c_constant, c_string),
 }
 
 
@@ -67,18 +64,14 @@ def generate(format_: str, devices: Sequence[DeviceResults], tables: Sequence[Ta
     environment.filters |= {
         "string": language.string,
         "constant": language.constant,
-        "condition": partial(_condition, language=language),
+        "met": partial(_met, language=language),
         "alternative": partial(_alternative, language=language),
         "params": format_params,
         "literal": ascii,
-        "default_name": default_name,
     }
-    dispatch = make_dispatch(devices, tables)
-    targets = [function.default for function in dispatch.functions if function.default]
     methods = in_order([*METHOD_NAMES, *(method for results in devices for method in results.methods)])
     if len(set(map(_c_constant, methods))) < len(methods):
         raise InputError(f"two of {', '.join(methods)} differ only in spelling; leave one out with --method")
-    allowed = tables[0].methods
     return environment.get_template(language.template).render(
         version=VERSION,
         limits=tables[0].limits,
@@ -93,13 +86,10 @@ def generate(format_: str, devices: Sequence[DeviceResults], tables: Sequence[Ta
             }
             for results, table in zip(devices, tables, strict=True)
         ],
-        dispatch=dispatch,
-        defaults={default_name(one): (default_tree(one, "f32"), default_tree(one, "f16")) for one in targets},
-        ours=METHOD_NAMES,
+        dispatch=make_dispatch(devices, tables),
         methods=methods,
-        offered=lambda names: [name for name in names if name in allowed or not allowed],
-        requirements={name: method.requirements for name, method in METHODS.items() if method.requirements},
-        features={name: factors for name, factors in FEATURES.items() if len(factors) > 1},
+        sizes=SIZES,
+        products=PRODUCTS,
         layer=layer,
     )
 
@@ -118,18 +108,8 @@ def _alternative(conditions: Alternative, language: _Language) -> str:
     return f"({language.both.join(test(*one) for one in conditions) or 1})"
 
 
-def _condition(need: Requirement, language: _Language) -> str:
-    def equals(column: str, value: int | str) -> str:
-        return f"{language.member}{column} == {language.constant(value) if isinstance(value, str) else value}"
-
-    def any_of(options: Sequence[tuple[int | str, ...]]) -> str:
-        tests = [language.both.join(map(equals, need.columns, values)) for values in options]
-        several = len(need.columns) > 1 and len(tests) > 1
-        return "(" + f"\n{' ' * 15}{language.either}".join(f"({t})" if several else t for t in tests) + ")"
-
-    parts = [any_of(need.allowed)] if need.allowed else []
-    if need.refused:
-        parts.append(language.negation + any_of(need.refused))
-    if need.at_most is not None:
-        parts += [f"{language.member}{column} <= {need.at_most}" for column in need.columns]
-    return language.both.join(parts)
+def _met(demands: Sequence[Demand], language: _Language) -> str:
+    """Spells the test that a layer meets every demand, with each alternative on a line of its own."""
+    either, both = f"\n{' ' * 15}{language.either}", f"\n{' ' * 11}{language.both}"
+    tests = (either.join(_alternative(one, language) for one in demand.alternatives) for demand in demands)
+    return both.join(f"({test or 0})" for test in tests) or "1"

@@ -1,71 +1,47 @@
-"""Which rule exported code uses for a target: the device's own, else its family's, else that of all."""
+"""Exported code gives a target its device's own rule, else its family's, else that of all devices."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from tuner.kernels.choosing.conditions import OwnMethods, joined
 from tuner.kernels.core.target import Target, mali_family
+from tuner.reports.analysis.lookup_logic import LookupLogic, lookup_logic
 from tuner.results.devices import DeviceResults
 from tuner.selection.derive import pooled_rule
-from tuner.table.lookup import last_resort
 from tuner.table.rule import Rule
 from tuner.table.table import Table
 
 _OTHER_WORDS = {"mali-midgard": ["mali-t"], "amd": ["radeon"], "cpu": ["pthread"]}
 
 
-@dataclass(frozen=True)
-class Function:
-    """A rule in generated code. `parent` names the one that takes the types and layouts it lacks."""
-
-    name: str
-    rule: Rule
-    parent: str | None
-    default: Target | None  # whose untuned guess follows the rule; only our own kernels have one
-    own: OwnMethods
-    last_resort: Sequence[str]
-
-    @classmethod
-    def of(
-        cls, name: str, rule: Rule, parent: str | None, tables: Sequence[Table], default: Target
-    ) -> "Function":
-        last = [*dict.fromkeys(method for table in tables for method in last_resort(table))]
-        own = joined(table.own for table in tables)
-        return cls(name, rule, parent, default if tables[0].target.runs_ours else None, own, last)
-
-
-@dataclass
-class Dispatch:
-    functions: list[Function] = field(default_factory=list)  # each after its parent
-    by_word: list[tuple[str, str]] = field(default_factory=list)  # a word of a target's name, and a function
-    otherwise: str = "device_0"
+class Dispatch(NamedTuple):
+    functions: dict[str, LookupLogic]  # by their names in the code
+    by_word: list[tuple[str, str]]  # a word of a target's name, and a function
+    otherwise: str
 
 
 def make_dispatch(devices: Sequence[DeviceResults], tables: Sequence[Table]) -> Dispatch:
     """Times of other kernels than ours are pooled only where there is nothing else."""
-    dispatch, parents = Dispatch(), {}
+    functions, by_word = {}, []
     by_label = {results.label: table for results, table in zip(devices, tables, strict=True)}
+    wider: dict[str, Rule] = {label: {} for label in by_label}  # for the types and layouts that a rule lacks
 
-    def pooled(name: str, members: Sequence[DeviceResults], parent: str | None) -> Function:
-        return Function.of(name, pooled_rule(members), parent, [by_label[m.label] for m in members], Target())
+    def pool(name: str, members: Sequence[DeviceResults]) -> None:
+        rule = {**wider[members[0].label], **pooled_rule(members)}
+        functions[name] = lookup_logic(rule, [by_label[one.label] for one in members], Target())
+        wider.update((one.label, rule) for one in members)
 
     if len(devices) > 1:
         members = [one for one in devices if one.target.runs_ours] or list(devices)
-        dispatch.functions.append(pooled("all_devices", members, None))
-        dispatch.otherwise = "all_devices"
-        parents = {one.label: "all_devices" for one in members}
+        pool("all_devices", members)
         for family in sorted({one.target.family for one in members} - {"other", "mali"}):
             name = "family_" + family.replace("-", "_")
             kin = [one for one in members if one.target.family == family]
             if len(kin) < len(members):
-                dispatch.functions.append(pooled(name, kin, "all_devices"))
-                dispatch.by_word += [(word, name) for word in family_words(family)]
-                parents |= {one.label: name for one in kin}
+                pool(name, kin)
+                by_word += [(word, name) for word in family_words(family)]
     for number, (label, table) in enumerate(by_label.items()):
-        dispatch.functions.append(
-            Function.of(f"device_{number}", table.rule, parents.get(label), [table], table.target)
-        )
-    return dispatch
+        functions[f"device_{number}"] = lookup_logic({**wider[label], **table.rule}, [table], table.target)
+    return Dispatch(functions, by_word, "all_devices" if len(devices) > 1 else "device_0")
 
 
 def family_words(family: str) -> list[str]:

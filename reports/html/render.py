@@ -9,6 +9,7 @@ from tuner.escape import terminal_text
 from tuner.kernels.choosing.decision import FEATURES
 from tuner.kernels.core import layer
 from tuner.kernels.methods.registry import METHOD_NAMES
+from tuner.reports.analysis.lookup_logic import PRODUCTS, SIZES
 from tuner.reports.analysis.searches import FEW_TRIALS, MIN_TRIALS, Search
 from tuner.reports.html.results_data import results_data
 from tuner.reports.html.rule_data import lookup_data, selection_data
@@ -46,7 +47,7 @@ def render_page(
     data = {
         "colours": [(method, _COLOURS[at % len(_COLOURS)]) for at, method in enumerate(methods)],
         "columns": layer.COLUMNS,
-        "features": FEATURES,
+        "features": list(FEATURES),
         "maxSize": layer.MAX_SIZE,
         "maxElements": layer.MAX_ELEMENTS,
         "aclRules": RULES,
@@ -61,6 +62,5 @@ def render_page(
             for results, selections, searches in devices
         ],
     }
-    return environment.get_template("page.html.jinja").render(
-        data=data, layer=layer, nothing=nothing, plotly=get_plotlyjs() if devices else ""
-    )
+    page, plotly = environment.get_template("page.html.jinja"), get_plotlyjs() if devices else ""
+    return page.render(data=data, layer=layer, sizes=SIZES | PRODUCTS, nothing=nothing, plotly=plotly)

@@ -7,17 +7,15 @@ from typing import Any
 
 from tuner.errors import NotApplicable
 from tuner.escape import terminal_text
-from tuner.kernels.choosing.decision import Leaf, TreeNode
-from tuner.kernels.core.layer import DTYPES, Layer
+from tuner.kernels.choosing.decision import Leaf
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods.defaults import default_tree
-from tuner.kernels.methods.registry import METHODS
 from tuner.paths import file_label
+from tuner.reports.analysis.lookup_logic import lookup_logic
 from tuner.reports.html.results_data import ELEMENT_BYTES, rounded
 from tuner.reports.text import rule_words
 from tuner.results.devices import DeviceResults
 from tuner.selection.derive import Selection, derive_rule
-from tuner.table.lookup import last_resort
 from tuner.table.rule import Range, leaves
 from tuner.table.table import Table
 
@@ -28,27 +26,14 @@ def lookup_data(results: DeviceResults, only_these_methods: bool) -> dict[str, A
     """Of the table that `tuner export` makes of these results. `scripts/lookup.js` reads it."""
     target, only = results.target, results.methods if only_these_methods else ()
     table = Table.from_results(results.by_layer, target, results.limits, derive_rule(results), only)
+    logic = lookup_logic(table.rule, [table], target)
     return {
         "measured": [_measured(table, result.layer) for result in results.by_layer],
-        "rules": {kind: _regions(tree.root) for kind, tree in table.rule.items()},
-        "defaults": {dtype: _regions(default_tree(target, dtype)) for dtype in DTYPES if target.runs_ours},
-        "lastResort": last_resort(table),
-        "only": only,
-        "setAside": target.set_aside,
+        "rankings": [(source, where, asdict(tree)) for source, where, tree in logic.rankings],
+        "demands": list(logic.demands.items()),
         "mostIndexed": _MOST_INDEXED,
         "mostElements": {dtype: target.max_buffer_bytes // size for dtype, size in ELEMENT_BYTES.items()},
-        "requirements": [(name, list(map(asdict, one.requirements))) for name, one in METHODS.items()],
-        "own": [
-            (
-                name,
-                {
-                    "file": terminal_text(file_label(own.file)),
-                    "text": own.applies,
-                    "alternatives": own.alternatives,
-                },
-            )
-            for name, own in table.own.items()
-        ],
+        "own": [(name, terminal_text(file_label(own.file)), own.applies) for name, own in table.own.items()],
     }
 
 
@@ -98,10 +83,6 @@ def _measured(table: Table, layer: Layer) -> str | None:
 def _ranking(leaf: Leaf, target: Target) -> tuple[str, ...]:
     """As many of the leaf's methods as the text report lists."""
     return leaf.methods[: rule_words.ranking_text(leaf, target).count(", ") + 1]
-
-
-def _regions(root: TreeNode) -> list[dict[str, Any]]:
-    return [{"ranges": _ranges(ranges), "methods": leaf.methods} for ranges, leaf in leaves(root)]
 
 
 def _ranges(ranges: dict[str, Range]) -> list[tuple[str, int, float | None]]:

@@ -110,7 +110,14 @@ def test_the_module_and_the_header_agree_with_the_table(planted_db, tuner, langu
 
 
 @pytest.mark.parametrize(
-    "change", [{}, {"compute_units": 132}, {"features": ("mma",)}, {"features": ("mma", "wgmma")}]
+    "change",
+    [
+        {},
+        {"compute_units": 132},
+        {"features": ("mma",)},
+        {"features": ("mma", "wgmma")},
+        {"set_aside": ("implicit-gemm",)},
+    ],
 )
 def test_exported_code_makes_the_same_guess_as_default_methods(store, tuner, change):
     rng, target = random.Random(1), replace(GPU, **change)

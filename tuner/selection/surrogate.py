@@ -11,7 +11,7 @@ import numpy as np
 
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.methods.registry import applies
-from tuner.selection.samples import Floats, Mask, LayerSamples, feature_rows
+from tuner.selection.samples import Floats, LayerSamples, Mask, feature_rows
 
 Sizes = Mapping[str, Floats]  # by name, for each of several layers
 

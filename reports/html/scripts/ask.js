@@ -66,7 +66,7 @@ function askSection(view) {
 
   const [table, selection] = [device.lookup, device.selections[kindOf(sizes)]];
   const refused = device.methods.map((method) => [method, refusal(table, method, sizes)]).filter(([, reason]) => reason);
-  const file = first && device.ours && new Map(table.own).get(first.method)?.file;
+  const file = first && device.ours && table.own.find(([name]) => name === first.method)?.[1];
   const alike = !found.layer && device.layers.find((layer) =>
     layer.winner && DATA.columns.every((column) => ["bias", "activation"].includes(column) || layer.sizes[column] === sizes[column]));
   return [

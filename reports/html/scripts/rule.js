@@ -18,8 +18,8 @@ function ruleSection(view) {
   // The map opens on the two features that the rule tests most.
   const tested = [...regions.flatMap((region) => region.ranges.map(([feature]) => feature)), "macs", "reduction"];
   const usual = largestFirst(grouped(tested, String), ([, uses]) => uses.length).map(([feature]) => feature);
-  const [x, xControl] = chooser(view, "rule.x", "Across", Object.keys(DATA.features), usual[0]);
-  const [y, yControl] = chooser(view, "rule.y", "Up", Object.keys(DATA.features), usual[1]);
+  const [x, xControl] = chooser(view, "rule.x", "Across", DATA.features, usual[0]);
+  const [y, yControl] = chooser(view, "rule.y", "Up", DATA.features, usual[1]);
   const [acl, aclControl] = chooser(view, "rule.acl", "Rings", [...DATA.aclRules].reverse());
   return [
     make("div.controls", kinds.length > 1 && kindControl, xControl, yControl, aclControl),
@@ -73,7 +73,7 @@ function ruleTable(view, rule, layers) {
       number("layers", "count", matching, whole),
     ], rule.regions),
     note(rule.range, rule.used && rule.reach.length > 0 && [" It is applied only where ", conditions(rule.reach), ", and other layers get the default."]),
-    view.device.ours && view.device.lookup.own.map(([name, { text }]) => note(`Beyond the measured layers, ${name} may be chosen `,
+    view.device.ours && view.device.lookup.own.map(([name, , text]) => note(`Beyond the measured layers, ${name} may be chosen `,
       text.length ? ["only where ", joined(text.map(code), " or ")] : "nowhere", ".")),
   ];
 }
