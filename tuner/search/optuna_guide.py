@@ -19,6 +19,7 @@ from tuner.search.result import Identity, Result, untried_at_random
 from tuner.search.studies import distributions, quiet
 
 _ATTEMPTS = 12  # in a row that are invalid or tried, after which a stand-in is drawn
+_REPAIRED_ATTEMPTS = 3  # likewise, where even a repair gave nothing new
 
 
 class OptunaGuide:
@@ -43,7 +44,7 @@ class OptunaGuide:
 
     def propose(self) -> Params | None:
         """Returns None once the sampler has stopped, or has nothing new to suggest."""
-        for _ in range(_ATTEMPTS):
+        for _ in range(_REPAIRED_ATTEMPTS if self._repairs else _ATTEMPTS):
             if self._stopped:
                 return None
             trial, params = self._suggestion()
