@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from tuner.errors import InputError
 from tuner.kernels.choosing.conditions import OwnMethod, OwnMethods, joined, like
@@ -14,10 +14,8 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target
 from tuner.paths import file_label
 from tuner.table.choice import Choice
+from tuner.table.contents import TableContents
 from tuner.table.rule import rule_from_data, rule_to_data
-
-if TYPE_CHECKING:
-    from tuner.table.table import Table
 
 FORMAT = "tuner-table"
 VERSION = 1
@@ -36,7 +34,7 @@ _PARAMETER_TYPES = {int, str}
 _T = TypeVar("_T")
 
 
-def write(table: "Table") -> str:
+def write(table: TableContents) -> str:
     """One line an entry, so that two tables compare well line by line."""
     own = {name: asdict(one) | {"file": file_label(one.file)} for name, one in table.own.items()}
     head = {

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tuner.errors import InputError, NotApplicable, Status
 from tuner.kernels.choosing.conditions import OwnMethod
@@ -23,23 +23,21 @@ from tuner.kernels.methods.registry import (
 from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.methods.stored_params import plan_today
 from tuner.table.choice import Choice
+from tuner.table.contents import TableContents
 from tuner.table.prediction import Neighbours, usable_params
 from tuner.table.rule import kind
-
-if TYPE_CHECKING:
-    from tuner.table.table import Table
 
 _CLOSE = 3.0  # doublings. With no rule to go by, only a layer this similar lends its parameters.
 _REMEMBERED = 4096  # answers; a server that sees endless new shapes must not grow without bound
 
 
-def require_loaded(table: "Table", choice: Choice) -> None:
+def require_loaded(table: TableContents, choice: Choice) -> None:
     """For a caller that is about to make the choice's plan."""
     if choice.method in table.own and choice.method not in loaded_names():
         raise InputError(not_loaded(choice.method, table.own[choice.method].file))
 
 
-def last_resort(table: "Table") -> list[str]:
+def last_resort(table: TableContents) -> list[str]:
     """The methods that are not ours, the one that loses least on its own measured layers first.
 
     They follow the rule and our defaults. For imported times, they take the place of those defaults.
@@ -52,7 +50,7 @@ def last_resort(table: "Table") -> list[str]:
 
 
 class Lookups:
-    def __init__(self, table: "Table") -> None:
+    def __init__(self, table: TableContents) -> None:
         self._table, self._target = table, table.target
         self._answers: dict[Layer, Choice] = {}
 

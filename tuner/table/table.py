@@ -1,19 +1,20 @@
 """`Table`: one device's results in read-only form. Loading and looking up need only the standard library."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.errors import InputError
-from tuner.kernels.choosing.conditions import OwnMethods, joined
+from tuner.kernels.choosing.conditions import joined
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits, limits_from
 from tuner.kernels.core.target import Target
 from tuner.table import json_format
 from tuner.table.choice import Choice
+from tuner.table.contents import TableContents
 from tuner.table.rule import Rule, rule_from_data
 
 if TYPE_CHECKING:
@@ -25,21 +26,11 @@ SHIPPED = Path(__file__).with_name("shipped")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Table:
+class Table(TableContents):
     """Which method and parameters to use for a layer on `target`, within `limits`.
 
     `Table(target)` holds no results, and gives the defaults.
     """
-
-    target: Target = field(default_factory=Target)
-    limits: Limits = field(default_factory=Limits)
-    measured: Mapping[Layer, Sequence[Choice]] = field(default_factory=dict)  # by method, the winner first
-    rule: Rule = field(default_factory=dict)
-    methods: tuple[str, ...] = ()  # the only ones that a lookup may give; empty for all
-    code_hash: str = ""  # of the kernel code that `measured` was last compared with
-    foreign: bool = False  # the results are another device model's
-    own: OwnMethods = field(default_factory=dict)  # the methods that are not ours
-    networks: Mapping[Layer, Sequence[str]] = field(default_factory=dict)  # that an imported layer came in
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Table":
