@@ -1,22 +1,12 @@
-"""`tuner merge`: the merge itself, the rules that it makes out of date, and what it says."""
+"""`tuner merge` prints what each source added."""
 
 from collections.abc import Sequence
 
-from tuner.db.merge import merge
-from tuner.db.store import Store
+from tuner.db.merge import Added
 from tuner.reports.text.blocks import Grid, as_text
-from tuner.results.picking import pick
 
 
-def merge_and_refit(db: str, sources: Sequence[str]) -> str:
-    added = merge(db, sources, pick)
-    if changed := {model for one in added for model in one.models}:
-        from tuner.selection.derive import refit
-
-        with Store(db) as store:
-            for target in store.targets():
-                if target.model in changed:
-                    refit(store, target)
+def merged_text(added: Sequence[Added]) -> str:
     rows = [
         (one.source, *(f"{count:,}" for count in (one.trials, one.known, one.rounds, one.imported_times)))
         for one in added

@@ -12,6 +12,15 @@ def merge(
     db: options.Db = options.DEFAULT_DB,
 ) -> None:
     """Fold other databases into --db."""
-    from tuner.reports.text.merging import merge_and_refit
+    from tuner.db import merge as merging
+    from tuner.db.store import Store
+    from tuner.reports.text.merging import merged_text
+    from tuner.results.picking import pick
+    from tuner.selection.derive import refit
 
-    print(merge_and_refit(db, sources), end="")
+    added = merging.merge(db, sources, pick)
+    with Store(db) as store:
+        for target in store.targets():
+            if any(target.model in one.models for one in added):
+                refit(store, target)
+    print(merged_text(added), end="")
