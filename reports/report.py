@@ -13,7 +13,7 @@ from tuner.db.store import Store
 from tuner.errors import InputError
 from tuner.kernels.core.layer import one_of
 from tuner.paths import file_labels
-from tuner.reports.analysis.frames import JSON_COLUMNS, network_frame, network_totals, results_frame, spent_us
+from tuner.reports.analysis.frames import JSON_COLUMNS, network_total, results_frame, spent_us
 from tuner.reports.analysis.layer_filter import EVERY_LAYER, LayerFilter
 from tuner.reports.analysis.names import Labeller, labeller, short_label
 from tuner.reports.analysis.searches import read_searches
@@ -90,9 +90,8 @@ def _narrowed(results: DeviceResults, wanted: LayerFilter) -> DeviceResults:
     """It has no networks, since their totals need every layer."""
     if not wanted:
         return results
-    by_layer = {result.layer: result for result in results.by_layer}
-    chosen = wanted.choose(by_layer, lambda layer: spent_us(by_layer[layer]))
-    return replace(results, by_layer=[by_layer[layer] for layer in chosen], networks=())
+    chosen = wanted.choose(results.result_of, lambda layer: spent_us(results.result_of[layer]))
+    return replace(results, by_layer=[results.result_of[layer] for layer in chosen], networks=())
 
 
 def _on_sets(command: Command, sets: Sequence[str], name: str, *words: str) -> str:
@@ -149,20 +148,18 @@ def _as_json(
     rules: Sequence[Sequence[Selection]],
     scope: Scope,
 ) -> str:
-    devices = []
-    for results, chosen, selections in zip(found, shown, rules, strict=True):
-        by_layer = {result.layer: result for result in results.by_layer}
-        devices.append(
-            {
-                "label": results.label,
-                "device": asdict(results.target),
-                "imported": results.target.imported,
-                "ceilings": dict(results.peak_rates),
-                "networks": [network_totals(one, network_frame(one, by_layer)) for one in results.networks],
-                "results": results_frame([chosen], JSON_COLUMNS).to_dict("records"),
-                "rules": [_selection_data(selection) for selection in selections],
-            }
-        )
+    devices = [
+        {
+            "label": results.label,
+            "device": asdict(results.target),
+            "imported": results.target.imported,
+            "ceilings": dict(results.peak_rates),
+            "networks": [network_total(results, one)._asdict() for one in results.networks],
+            "results": results_frame([chosen], JSON_COLUMNS).to_dict("records"),
+            "rules": [_selection_data(selection) for selection in selections],
+        }
+        for results, chosen, selections in zip(found, shown, rules, strict=True)
+    ]
     head = {"format": "tuner-report", "version": JSON_VERSION, "limits": asdict(scope.limits)}
     return json_text(head | {"devices": devices})
 

@@ -16,13 +16,19 @@ def digits(value: float | None) -> str:
     return f"{value:.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
 
 
-def duration(time_us: float) -> str:
+def duration(time_us: float | None) -> str:
+    if time_us is None:
+        return "-"
     unit, scale = ("s", 1e6) if time_us >= 1e6 else ("ms", 1e3) if time_us >= 1e3 else ("us", 1.0)
     return f"{digits(time_us / scale)} {unit}"
 
 
 def ratio(value: float | None) -> str:
     return "-" if value is None else f"{digits(value)}x"
+
+
+def gain(default_us: float | None, tuned_us: float | None) -> str:
+    return ratio(default_us / tuned_us if default_us and tuned_us else None)
 
 
 def slowdown(value: float | None) -> str:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from tuner.search import Study
     from tuner.search.studies import StoredSearch
 
-Row = dict[str, Any]
+TrialRow = dict[str, Any]
 
 _TIMES = ("time_us", "spread_us", "device_us", "error", "gpu_mhz")
 _FACTS = ("status", *_TIMES, "workspace_bytes", "is_default", "cropped", "outdated", "message")
@@ -84,7 +84,7 @@ def optuna_storage(db: str, scope: Scope) -> bytes:
         return Path(folder, "studies.db").read_bytes()
 
 
-def _within(store: Store, scope: Scope, *, every_driver: bool) -> Iterator[tuple[Target, list[Row]]]:
+def _within(store: Store, scope: Scope, *, every_driver: bool) -> Iterator[tuple[Target, list[TrialRow]]]:
     present = matching_devices(store.targets(), scope.device)
     models = {target.model for target in present}
     found = {
@@ -98,7 +98,7 @@ def _within(store: Store, scope: Scope, *, every_driver: bool) -> Iterator[tuple
         yield target, [row for row in rows if row["method"] in methods]
 
 
-def _rows(store: Store, target: Target) -> list[Row]:
+def _rows(store: Store, target: Target) -> list[TrialRow]:
     """A trial is `outdated` if a later sweep of its layer and method found that its kernel had changed."""
     networks = networks_of(target, store.networks())
     names = {layer: layer.name for layer in distinct(one for network in networks for one in network.layers)}
@@ -114,7 +114,7 @@ def _rows(store: Store, target: Target) -> list[Row]:
     return rows
 
 
-def _search(target: Target, rows: list[Row]) -> "StoredSearch":
+def _search(target: Target, rows: list[TrialRow]) -> "StoredSearch":
     """On a GPU, the clock time of a small layer is that of its launch, so the device's time is the value."""
     from tuner.search.studies import StoredSearch, StoredTrial
 

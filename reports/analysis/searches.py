@@ -22,14 +22,14 @@ _MAX_TRIALS = 100  # of one search, that are read for its parameters
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedTrials:
     status: str
     trials: int
     example: str  # the first line of a message
 
 
 @dataclass(frozen=True)
-class Search:
+class PastSearch:
     """Of one method on one layer. `variation` is the sum of squares of its log times about their mean.
 
     The last record need not be the method's reported time. That comes from the final round, which times
@@ -43,12 +43,12 @@ class Search:
     retimed_us: float | None  # the last record's time in the final round; None unless it passed that round
     variation: float
     explained: dict[str, float]  # of that, by each parameter alone
-    failures: Sequence[Failure]
+    failures: Sequence[FailedTrials]
 
 
-def read_searches(store: Store, results: DeviceResults) -> list[Search]:
+def read_searches(store: Store, results: DeviceResults) -> list[PastSearch]:
     """Each layer's trials are those of the driver that its result is from."""
-    by_layer = {result.layer: result for result in results.by_layer}
+    by_layer = results.result_of
     return [
         _search(by_layer[layer], method, steps, results.limits)
         for driver in sorted({result.driver for result in results.by_layer})
@@ -63,7 +63,7 @@ def is_short(result: LayerResult) -> bool:
     return entry is not None and 0 < entry.trials < FEW_TRIALS and entry.method not in result.own
 
 
-def _search(result: LayerResult, method: str, steps: Sequence[PastTrial], limits: Limits) -> Search:
+def _search(result: LayerResult, method: str, steps: Sequence[PastTrial], limits: Limits) -> PastSearch:
     records: list[tuple[int, float]] = []
     messages = defaultdict[str, list[str]](list)  # of the failures, by status
     for number, step in enumerate(steps, 1):
@@ -81,11 +81,11 @@ def _search(result: LayerResult, method: str, steps: Sequence[PastTrial], limits
             messages[status].append(one.outcome.message)
 
     failures = [
-        Failure(status, len(own), brief(next(filter(None, own), ""))) for status, own in messages.items()
+        FailedTrials(status, len(own), brief(next(filter(None, own), ""))) for status, own in messages.items()
     ]
     timed = [(step.params, math.log(step.time_us)) for step in steps[:_MAX_TRIALS] if step.time_us]
     variation, explained = _explain(timed) if len(timed) >= MIN_TRIALS else (0.0, {})
-    return Search(result.layer, method, len(steps), records, retimed_us, variation, explained, failures)
+    return PastSearch(result.layer, method, len(steps), records, retimed_us, variation, explained, failures)
 
 
 def _status(step: PastTrial, dtype: str, limits: Limits) -> str:

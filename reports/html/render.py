@@ -10,7 +10,7 @@ from tuner.kernels.choosing.decision import FEATURES
 from tuner.kernels.core import layer
 from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.reports.analysis.lookup_logic import PRODUCTS, SIZES
-from tuner.reports.analysis.searches import FEW_TRIALS, MIN_TRIALS, Search
+from tuner.reports.analysis.searches import FEW_TRIALS, MIN_TRIALS, PastSearch
 from tuner.reports.html.results_data import results_data
 from tuner.reports.html.rule_data import lookup_data, selection_data
 from tuner.results.devices import DeviceResults
@@ -23,7 +23,7 @@ _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#
 
 
 def render_page(
-    devices: Sequence[tuple[DeviceResults, Sequence[Selection], Sequence[Search]]],
+    devices: Sequence[tuple[DeviceResults, Sequence[Selection], Sequence[PastSearch]]],
     nothing: str,
     *,
     only_these_methods: bool,

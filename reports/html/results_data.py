@@ -13,16 +13,17 @@ from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import distinct
 from tuner.kernels.core.space import format_params
-from tuner.reports.analysis.bounds import summarise
-from tuner.reports.analysis.disagreement import disagreements
 from tuner.reports.analysis.names import first_name, names_of, without_repeats
-from tuner.reports.analysis.searches import Search, is_short
+from tuner.reports.analysis.searches import PastSearch, is_short
 from tuner.reports.text.doubts import failed
 from tuner.reports.text.winners import gflops
 from tuner.reports.wording import cause, method_text
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult
+from tuner.results.lower_bounds import summarise
 from tuner.results.picking import judge, time_us
+from tuner.selection.acl import RULES, acl_pick
+from tuner.selection.scoring import stand_ins
 
 ELEMENT_BYTES = dict.fromkeys(DTYPES, 1) | {"f32": 4, "f16": 2}
 # The peak rates of the arithmetic that a type's kernels may use.
@@ -30,7 +31,7 @@ _UNITS = {"f32": ("f32", "mma_f32"), "f16": ("f32", "f16", "mma_f16")}
 _QUANTISED_UNITS = ("int32", "dot_int8", "mma_int8")
 
 
-def results_data(results: DeviceResults, searches: Sequence[Search]) -> dict[str, Any]:
+def results_data(results: DeviceResults, searches: Sequence[PastSearch]) -> dict[str, Any]:
     target, limits = results.target, results.limits
     by_method = {(search.layer, search.method): search for search in searches}
     uses = defaultdict[Layer, list[tuple[int, int]]](list)
@@ -74,7 +75,7 @@ def _fastest_unit(results: DeviceResults, dtype: str) -> str:
 
 
 def _layer(
-    results: DeviceResults, result: LayerResult, searches: Mapping[tuple[Layer, str], Search]
+    results: DeviceResults, result: LayerResult, searches: Mapping[tuple[Layer, str], PastSearch]
 ) -> dict[str, Any]:
     layer, winner, share = result.layer, result.winner, results.lower_bounds.get(result.layer)
     elements = sum(map(math.prod, (layer.input_shape, layer.weight_shape, layer.output_shape)))
@@ -103,7 +104,7 @@ def _layer(
         intensity=rounded(layer.operations / elements / ELEMENT_BYTES[layer.dtype]),
         ofBound=share and rounded(share.of_bound, 3),
         bound=share and share.bound,
-        acl={rule: (one.pick, rounded(one.slowdown)) for rule, one in disagreements(results, result).items()},
+        acl=dict(_disagreements(results, result)) if winner else {},
         methods=[
             _method(results, result, entry, searches.get((layer, method)))
             for method, entry in result.entries.items()
@@ -112,8 +113,22 @@ def _layer(
     )
 
 
+def _disagreements(results: DeviceResults, result: LayerResult) -> Iterator[tuple[str, object]]:
+    """Yields each of ACL's rules that picks a slower method, with that pick and any slowdown that it has.
+
+    As in the scores, a pick stands for the better of itself and implicit-gemm, and a tie agrees.
+    """
+    leaders = {result.ranking[0].trial.method, *result.tied}
+    for rule in RULES:
+        pick = acl_pick(result.layer, rule, results.target.name, results.limits.fast_math)
+        options = stand_ins(pick, results.methods, generous=True)
+        if leaders.isdisjoint(options):
+            slowdowns = (slowdown for method, slowdown in result.slowdowns.items() if method in options)
+            yield rule, (pick, rounded(min(slowdowns, default=None)))
+
+
 def _method(
-    results: DeviceResults, result: LayerResult, entry: MethodResult, search: Search | None
+    results: DeviceResults, result: LayerResult, entry: MethodResult, search: PastSearch | None
 ) -> dict[str, Any]:
     timed = entry.status in (Status.OK, UNCONFIRMED)
     data = _present(
@@ -142,7 +157,7 @@ def _method(
     )
 
 
-def _search(search: Search) -> dict[str, Any]:
+def _search(search: PastSearch) -> dict[str, Any]:
     return _present(
         trials=search.trials,
         records=[(number, rounded(best_us)) for number, best_us in search.records],

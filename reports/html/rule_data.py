@@ -7,7 +7,6 @@ from typing import Any
 
 from tuner.errors import NotApplicable
 from tuner.escape import terminal_text
-from tuner.kernels.choosing.decision import Leaf
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.target import Target
 from tuner.paths import file_label
@@ -57,7 +56,8 @@ def selection_data(selection: Selection, target: Target) -> dict[str, Any]:
         "uneven": rule_words.uneven_text(uneven) if uneven else "",
         "reach": _ranges(reach),
         "regions": [
-            {"ranges": _ranges(ranges), "methods": _ranking(leaf, target)} for ranges, leaf in leaves(root)
+            {"ranges": _ranges(ranges), "methods": rule_words.shown_methods(leaf, target)}
+            for ranges, leaf in leaves(root)
         ],
         "scores": [
             {
@@ -78,11 +78,6 @@ def _measured(table: Table, layer: Layer) -> str | None:
         return table.lookup(layer).method if layer in table.measured else None
     except NotApplicable:
         return None
-
-
-def _ranking(leaf: Leaf, target: Target) -> tuple[str, ...]:
-    """As many of the leaf's methods as the text report lists."""
-    return leaf.methods[: rule_words.ranking_text(leaf, target).count(", ") + 1]
 
 
 def _ranges(ranges: dict[str, Range]) -> list[tuple[str, int, float | None]]:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
-from tuner.reports.analysis.bounds import summarise
 from tuner.reports.analysis.searches import FEW_TRIALS, is_short
 from tuner.reports.wording import counted
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult
-from tuner.results.lower_bounds import Share
+from tuner.results.lower_bounds import Share, summarise
 
 
 class Doubt(NamedTuple):

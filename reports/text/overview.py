@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from tuner.kernels.core.libraries import library_module
 from tuner.kernels.core.network import Network
 from tuner.kernels.methods.registry import METHOD_NAMES
-from tuner.reports.analysis.frames import network_frame, network_totals, spent_us
+from tuner.reports.analysis.frames import network_total, spent_us
 from tuner.reports.analysis.names import Labeller
 from tuner.reports.text import doubts, rule_words, sections
 from tuner.reports.text.blocks import Block, Bullets, Commands, Grid, Heading
 from tuner.reports.text.winners import why_no_winner
-from tuner.reports.wording import counted, duration, ratio
+from tuner.reports.wording import counted, duration, gain
 from tuner.results.devices import DeviceResults
 from tuner.selection.derive import Selection
 
@@ -50,31 +50,24 @@ def overview(
 
 
 def _totals(results: DeviceResults) -> Iterator[Block]:
-    by_layer = {result.layer: result for result in results.by_layer}
-    networks = results.networks or [Network("all layers", tuple(by_layer))]
-    totals = [network_totals(one, network_frame(one, by_layer)) for one in networks[:_LISTED_NETWORKS]]
-    columns = {"network": [one["name"] for one in totals]}
-    columns["layers"] = [f"{one['layers']:,}" for one in totals]
-    times = {("default", "tuned", "gain"): ("default_us", "time_us")}
-    on_device = results.target.kind != "cpu" and any(one["device_us"] for one in totals)
-    if on_device:
-        times["device default", "device tuned", "device gain"] = "default_device_us", "device_us"
-    for (before_title, after_title, gain_title), (before, after) in times.items():
-        columns[before_title] = [_time(one[before]) for one in totals]
-        columns[after_title] = [_time(one[after]) for one in totals]
-        columns[gain_title] = [ratio(one[before] and one[before] / one[after]) for one in totals]
+    networks = results.networks or [Network("all layers", tuple(results.result_of))]
+    totals = [network_total(results, one) for one in networks[:_LISTED_NETWORKS]]
+    on_device = results.target.kind != "cpu" and any(one.device_us for one in totals)
+    titles = ["network", "layers", "default", "tuned", "gain"]
+    titles += [f"device {title}" for title in titles[2:] if on_device]
+    rows = []
+    for one in totals:
+        pairs = [(one.default_us, one.time_us), *[(one.default_device_us, one.device_us)] * on_device]
+        cells = [cell for pair in pairs for cell in (*map(duration, pair), gain(*pair))]
+        rows.append([one.name, f"{one.layers:,}", *cells])
     if results.target.imported:
-        columns = {"network": columns["network"], "layers": columns["layers"], "time": columns["tuned"]}
-    yield Grid(list(columns), "<" + ">" * (len(columns) - 1), list(zip(*columns.values(), strict=True)))
+        titles, rows = ["network", "layers", "time"], [[*row[:2], row[3]] for row in rows]
+    yield Grid(titles, "<" + ">" * (len(titles) - 1), rows)
     notes = ["Each time is the sum over a network's tuned convolutions."]
     notes += ["The device times leave out the wait for the host to launch kernels."] * on_device
     if more := len(networks) - len(totals):
         notes.append(f"--detail has {counted(more, 'more network')}.")
     yield " ".join(notes)
-
-
-def _time(time_us: float | None) -> str:
-    return duration(time_us) if time_us else "-"
 
 
 def _doubts(results: DeviceResults, selections: Sequence[Selection]) -> Iterator[doubts.Doubt]:

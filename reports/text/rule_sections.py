@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from tuner.kernels.core.target import Target
-from tuner.reports.analysis.names import Labeller, short_label
+from tuner.reports.analysis.names import Labeller
 from tuner.reports.text import rule_words
 from tuner.reports.text.blocks import Block, Grid
 from tuner.reports.text.rule_words import ranking_text
@@ -17,9 +17,7 @@ from tuner.table.rule import Range, leaves
 _LOSSES_SHOWN = 3
 
 
-def rule(
-    selection: Selection, target: Target, *, detail: bool, label: Labeller = short_label
-) -> Iterator[Block]:
+def rule(selection: Selection, target: Target, *, detail: bool, label: Labeller) -> Iterator[Block]:
     yield rule_words.heading(selection)
     remedy = f"`tuner sweep {shlex.join(rule_words.survey(selection, target))}` measures enough."
     if target.imported:

@@ -73,12 +73,16 @@ def within_reach(root: TreeNode) -> tuple[TreeNode, dict[str, Range]]:
 
 
 def ranking_text(leaf: Leaf, target: Target) -> str:
+    return ", ".join(shown_methods(leaf, target))
+
+
+def shown_methods(leaf: Leaf, target: Target) -> tuple[str, ...]:
     """Up to the first method that takes any layer and needs no large buffer."""
     if not target.runs_ours:
-        return ", ".join(leaf.methods)
+        return leaf.methods
     final = (at for at, name in enumerate(leaf.methods) if name in METHODS and name != "gemm")
     last = next((at for at in final if not METHODS[leaf.methods[at]].requirements), len(leaf.methods))
-    return ", ".join(leaf.methods[: last + 1])
+    return leaf.methods[: last + 1]
 
 
 def no_rule_text(selection: Selection) -> str:

@@ -12,9 +12,8 @@ from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
 from tuner.kernels.probes.peak_rates import PeakRates, describe
 from tuner.paths import file_label
-from tuner.reports.analysis.bounds import summarise
-from tuner.reports.analysis.frames import network_frame, network_totals, spent_us
-from tuner.reports.analysis.names import Labeller, names_of, short_label
+from tuner.reports.analysis.frames import network_results, network_total, spent_us
+from tuner.reports.analysis.names import Labeller, names_of
 from tuner.reports.text import doubts
 from tuner.reports.text.blocks import Block, Grid, Heading
 from tuner.reports.text.winners import BY_DEVICE, flags, gain_text, gflops, winner_text
@@ -23,6 +22,7 @@ from tuner.reports.wording import (
     counted,
     digits,
     duration,
+    gain,
     listed,
     method_text,
     ratio,
@@ -30,7 +30,7 @@ from tuner.reports.wording import (
 )
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult
-from tuner.results.lower_bounds import Share
+from tuner.results.lower_bounds import Share, summarise
 from tuner.results.picking import judge, pick, time_us
 
 IMPORTED = "These times were imported, and are unchecked."
@@ -127,28 +127,23 @@ def limits_text(limits: Limits, dtypes: Sequence[str]) -> str:
     return f"error {errors}; {room}"
 
 
-def networks(results: DeviceResults, label: Labeller = short_label) -> Iterator[Block]:
-    by_layer = {result.layer: result for result in results.by_layer}
+def networks(results: DeviceResults, label: Labeller) -> Iterator[Block]:
     totals, costliest, left_out = [], [], []
     for network in results.networks:
-        name, frame = network.name, network_frame(network, by_layer)
-        total = network_totals(network, frame)
-        tuned, default, lost = total["time_us"], total["default_us"], total["without_winner"]
-        times = [duration(time) if time else "-" for time in (tuned, default)]
-        gain = ratio(default and default / tuned)
-        totals.append((name, f"{total['layers']:,}", *times, gain, f"{lost + total['skipped']:,}"))
-        if (own := total["device_us"]) and results.target.kind != "cpu":
-            untuned = total["default_device_us"]
-            times = [duration(own), duration(untuned) if untuned else "-"]
-            totals.append((f"{name}, on the device", "", *times, ratio(untuned and untuned / own), ""))
+        found, total = network_results(results, network), network_total(results, network)
+        name, lost = network.name, total.without_winner
+        times = duration(total.time_us), duration(total.default_us), gain(total.default_us, total.time_us)
+        totals.append((name, f"{total.layers:,}", *times, f"{lost + total.skipped:,}"))
+        if total.device_us and results.target.kind != "cpu":
+            tuned_us, default_us = total.device_us, total.default_device_us
+            times = duration(tuned_us), duration(default_us), gain(default_us, tuned_us)
+            totals.append((f"{name}, on the device", "", *times, ""))
 
-        timed = frame.dropna(subset="time_us")
-        if len(timed) > 1:
-            for layer, time in timed.head(_LISTED)[["layer", "time_us"]].to_numpy():
-                cost = f"{layer.count:,}", duration(time), f"{time / tuned:.0%}"
-                costliest.append((name, label(layer), winner_text(by_layer[layer]), *cost))
+        won = [one for one in found if one.winner]
+        for one in won[:_LISTED] if len(won) > 1 else ():
+            costliest.append((name, *_cost_cells(one, sum(map(spent_us, won)), label)))
         if lost:
-            names = _some_names(list(map(label, frame["layer"].drop(timed.index))))
+            names = _some_names([label(one.layer) for one in found if not one.winner])
             left_out.append((name, names, f"{lost:,}", "no winner"))
         left_out += [(name, one.name, f"{one.count:,}", one.reason) for one in network.skipped]
     if totals:
@@ -162,11 +157,14 @@ def networks(results: DeviceResults, label: Labeller = short_label) -> Iterator[
 
 def costs(results: DeviceResults, shown: Sequence[LayerResult], label: Labeller) -> Grid:
     """A share is of the time of all the device's layers, with every use of each."""
-    total_us, rows = sum(map(spent_us, results.by_layer)), []
-    for one in shown:
-        time = (duration(spent_us(one)), f"{spent_us(one) / total_us:.0%}") if one.winner else ("-", "-")
-        rows.append((label(one.layer), winner_text(one), f"{one.layer.count:,}", *time, ratio(one.gain)))
+    total_us = sum(map(spent_us, results.by_layer))
+    rows = [(*_cost_cells(one, total_us, label), ratio(one.gain)) for one in shown]
     return Grid(("layer", "winner", "uses", "time", "share", "gain"), "<<>>>>", rows)
+
+
+def _cost_cells(result: LayerResult, total_us: float, label: Labeller) -> tuple[str, ...]:
+    time = (duration(spent_us(result)), f"{spent_us(result) / total_us:.0%}") if result.winner else ("-", "-")
+    return label(result.layer), winner_text(result), f"{result.layer.count:,}", *time
 
 
 def full_names(results: DeviceResults, label: Labeller) -> Iterator[Block]:
@@ -182,7 +180,7 @@ def full_names(results: DeviceResults, label: Labeller) -> Iterator[Block]:
         yield Grid(("layer", "stands for"), "<<", rows)
 
 
-def methods(results: DeviceResults, label: Labeller = short_label) -> Iterator[Block]:
+def methods(results: DeviceResults, label: Labeller) -> Iterator[Block]:
     on_device = any(one.winner and one.winner.outcome.device_us for one in results.by_layer)
     rows = [
         (
@@ -205,7 +203,7 @@ def methods(results: DeviceResults, label: Labeller = short_label) -> Iterator[B
     )
 
 
-def winners(results: DeviceResults, label: Labeller = short_label) -> Iterator[Block]:
+def winners(results: DeviceResults, label: Labeller) -> Iterator[Block]:
     rows = []
     for result in results.by_layer:
         if (best := result.winner) and best.trial.params:
@@ -233,7 +231,7 @@ def bound_cell(results: DeviceResults, layer: Layer) -> list[str]:
     return [str(results.lower_bounds.get(layer, "-"))] if results.lower_bounds else []
 
 
-def failures(results: DeviceResults, label: Labeller = short_label) -> Iterator[Block]:
+def failures(results: DeviceResults, label: Labeller) -> Iterator[Block]:
     rows = [
         (label(result.layer), entry.method, cause(entry, results.limits))
         for result in results.by_layer
@@ -244,7 +242,7 @@ def failures(results: DeviceResults, label: Labeller = short_label) -> Iterator[
         yield Grid(("layer", "method", "cause"), "<<<", rows)
 
 
-def details(results: DeviceResults, label: Labeller = short_label) -> Iterator[Block]:
+def details(results: DeviceResults, label: Labeller) -> Iterator[Block]:
     tiles = [
         (label(result.layer), *row)
         for result in results.by_layer

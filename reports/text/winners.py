@@ -14,7 +14,6 @@ from tuner.kernels.core.network import distinct
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import METHOD_NAMES, applies
 from tuner.reports.analysis.names import Labeller, labeller
-from tuner.reports.analysis.names import short_label as short_label
 from tuner.reports.text.blocks import Block, Commands, Grid, as_text, terminal_width
 from tuner.reports.wording import cause, counted, digits, method_text, ratio
 from tuner.results.layers import UNMEASURED, LayerResult, layer_results

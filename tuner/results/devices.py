@@ -48,6 +48,10 @@ class DeviceResults:
     peak_rates: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
+    def result_of(self) -> dict[Layer, LayerResult]:
+        return {result.layer: result for result in self.by_layer}
+
+    @cached_property
     def lower_bounds(self) -> dict[Layer, Share]:
         """On first use, since each takes a plan to be made."""
         return bound_shares(self.by_layer, self.target, self.peak_rates)

@@ -1,12 +1,14 @@
 """How close each winner comes to the least time that the device's peak rates allow its plan."""
 
-from collections.abc import Iterable
+import statistics
+from collections import Counter
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.stored_params import plan_today
-from tuner.kernels.probes.peak_rates import PeakRates, lower_bound
+from tuner.kernels.probes.peak_rates import BEATEN, PeakRates, lower_bound
 from tuner.results.layers import LayerResult
 
 
@@ -31,3 +33,19 @@ def bound_shares(
                 bound_us, bound = lower_bound(peak_rates, result.layer, plan)
                 shares[result.layer] = Share(bound_us, bound_us / result.best_us, bound)
     return shares
+
+
+class Bounds(NamedTuple):
+    of_bound: float  # the median winner's lower bound over its time
+    set_by: list[tuple[str, int]]  # layers by what sets their bound, the commonest first
+    beaten: int  # winners faster than the peak rates allow. A cache can beat the memory's, so not those.
+
+
+def summarise(shares: Collection[Share]) -> Bounds | None:
+    if not shares:
+        return None
+    return Bounds(
+        statistics.median(share.of_bound for share in shares),
+        Counter(share.bound for share in shares).most_common(),
+        sum(share.of_bound > BEATEN and share.bound != "memory" for share in shares),
+    )

@@ -56,7 +56,7 @@ class _Fitter:
         weights = np.repeat([_MEASURED_WEIGHT, 1.0], [self._measured, len(features)])
         self._weights = weights * self._measured / weights.sum()
         self._weighted = np.nan_to_num(self._regrets) * self._weights[:, None]
-        # RowNumbers on which the same methods run get the same pick from any ranking, so they are summed first.
+        # Rows on which the same methods run get the same pick from any ranking, so they are summed first.
         runs = ~np.isnan(self._regrets)
         cases: dict[bytes, int] = {}
         self._case = np.array([cases.setdefault(row.tobytes(), len(cases)) for row in runs])
