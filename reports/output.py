@@ -1,4 +1,4 @@
-"""Writing a report or an export so that a failure leaves the old file as it was."""
+"""Writes a report or an export so that a failure leaves the old file as it was."""
 
 import json
 import math
@@ -49,7 +49,7 @@ def csv_text(frame: "pd.DataFrame") -> str:
 
 
 def slug(text: str) -> str:
-    """For a file's name."""
+    """Makes text fit for a file's name."""
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
 
 
@@ -66,7 +66,7 @@ def check_output(path: Path | None) -> None:
 
 
 def deliver(text: str | bytes, path: Path | None) -> None:
-    """To standard output, or else to the file."""
+    """Writes to the file, or to standard output if there is none."""
     check_output(path)
     if path is None:
         print(text, end="")
@@ -77,7 +77,7 @@ def deliver(text: str | bytes, path: Path | None) -> None:
 
 
 def _is_stream(path: Path) -> bool:
-    """A pipe or a device, which must not be replaced."""
+    """Tells whether the path is a pipe or a device, which must not be replaced."""
     return path.exists() and not path.is_file() and not path.is_dir()
 
 

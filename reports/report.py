@@ -1,4 +1,4 @@
-"""`tuner report`: stored results as text, Markdown, CSV, JSON or a web page."""
+"""`tuner report` shows stored results as text, Markdown, CSV, JSON or a web page."""
 
 import os
 import shlex
@@ -87,7 +87,7 @@ def make_report(
 
 
 def _narrowed(results: DeviceResults, wanted: LayerFilter) -> DeviceResults:
-    """It has no networks, since their totals need every layer."""
+    """Keeps the wanted layers and no networks, since their totals need every layer."""
     if not wanted:
         return results
     chosen = wanted.choose(results.result_of, lambda layer: spent_us(results.result_of[layer]))

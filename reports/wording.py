@@ -1,4 +1,4 @@
-"""Numbers and results as short text, the same in every report."""
+"""Words numbers and results as short text, the same in every report."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from tuner.results.layers import MethodResult
 
 
 def digits(value: float | None) -> str:
-    """At least three significant digits and no exponent."""
+    """Gives at least three significant digits and no exponent."""
     if value is None:
         return "-"
     return f"{value:.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
@@ -40,7 +40,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def large(number: int, *, exactly: bool = False) -> str:
-    """As in `4.1 billion`. If that would round it and it is wanted `exactly`, it has all its digits."""
+    """Words a number as in `4.1 billion`. One that is wanted `exactly` is never rounded."""
     for word, scale in (("trillion", 10**12), ("billion", 10**9), ("million", 10**6)):
         if number >= scale:
             rounded = float(f"{number / scale:.3g}")
@@ -54,7 +54,7 @@ def listed(items: Sequence[str]) -> str:
 
 
 def winograd_tile(trial: Trial) -> str:
-    """Empty unless it is of our Winograd. A user's `tile` is a parameter like any other."""
+    """Returns the tile of our Winograd, or else nothing. A user's `tile` is a parameter like any other."""
     ours = trial.method == "winograd" and trial.plan_hash
     return str(trial.params.get("tile", "")) if ours else ""
 
@@ -64,7 +64,7 @@ def method_text(finalist: Finalist) -> str:
 
 
 def cause(entry: MethodResult, limits: Limits) -> str:
-    """Why a method has no usable result, with any figure beside its limit."""
+    """Says why a method has no usable result, with any figure beside its limit."""
     if entry.trial is None or entry.outcome is None:
         return entry.status
     if entry.status == Status.INACCURATE:
@@ -82,6 +82,6 @@ def cause(entry: MethodResult, limits: Limits) -> str:
 
 
 def brief(message: str) -> str:
-    """The start of a driver's message, without the folders of its paths."""
+    """Returns the start of a driver's message, without the folders of its paths."""
     first_line = without_folders(message.strip().partition("\n")[0])
     return first_line if len(first_line) <= 200 else first_line[:200].rsplit(" ", 1)[0] + " ..."

@@ -1,4 +1,4 @@
-"""Every stored trial, for pandas and for Optuna."""
+"""Reads every stored trial, for pandas and for Optuna."""
 
 import os
 import tempfile
@@ -34,14 +34,14 @@ _COLUMNS = ("device", "driver", "name", *COLUMNS, "method", "number", *_FACTS, "
 
 
 def read_trials(db: str | os.PathLike[str] | None = None, device: str | None = None) -> pd.DataFrame:
-    """One row for each trial, the oldest first. Each parameter has a column `params_NAME`."""
+    """Returns one row for each trial, the oldest first. Each parameter has a column `params_NAME`."""
     return trial_frame(db, Scope(device=device))
 
 
 def read_study(
     db: str | os.PathLike[str] | None, layer: Layer, method: "str | KernelMethod", device: str | None = None
 ) -> "Study":
-    """The search of one method on one layer, as a study in memory. `device` chooses among several."""
+    """Returns the search of one method on one layer, as a study in memory. `device` picks among several."""
     from tuner.search.studies import as_study
 
     if not isinstance(layer, Layer):
@@ -67,7 +67,7 @@ def trial_frame(db: str | os.PathLike[str] | None, scope: Scope) -> pd.DataFrame
 
 
 def optuna_storage(db: str, scope: Scope) -> bytes:
-    """A SQLite file with a study for each device, layer and method."""
+    """Returns a SQLite file with a study for each device, layer and method."""
     from tuner.search.studies import write_storage
 
     searches = []

@@ -1,1 +1,1 @@
-"""What rules and lookups know of a layer: its features, its likeness to others, and conditions on it."""
+"""Rules and lookups know a layer by its features, its likeness to others, and conditions on it."""

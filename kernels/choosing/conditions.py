@@ -1,4 +1,4 @@
-"""Where a method that is not ours may be chosen, as text that tables keep and exported code repeats.
+"""Conditions say where a method that is not ours may be chosen. Tables and exported code repeat them.
 
 `kernel=3x3|5x5 stride=1 in_channels%4=0 height<=224` is four conditions, all of which must hold.
 """
@@ -40,7 +40,7 @@ Alternative = tuple[Condition, ...]  # all of which must hold
 
 @dataclass(frozen=True)
 class OwnMethod:
-    """What is stored about a user's method: a `KernelMethod`, or one whose times were imported."""
+    """This is stored about a user's method: a `KernelMethod`, or one whose times were imported."""
 
     file: str = ""  # that defines it, if it is a `KernelMethod`
     applies: tuple[str, ...] = ()  # it is chosen for a layer that was not measured only if one of these holds
@@ -77,7 +77,7 @@ def joined(parts: Iterable[OwnMethods]) -> dict[str, OwnMethod]:
 
 
 def like(layer: Layer) -> str:
-    """The layers that a kernel is taken to run on once it has run on this one. Their sizes are free."""
+    """Describes the layers, of any size, that a kernel is taken to run on once it has run on this one."""
     window = " ".join(f"{name}={'{}x{}'.format(*getattr(layer, name))}" for name in _WINDOW)
     groups = f"groups={layer.groups}"
     if layer.groups > 1 and layer.group_in_channels == 1:
@@ -86,7 +86,7 @@ def like(layer: Layer) -> str:
 
 
 def declared(text: str, layer: Layer) -> str:
-    """The user's conditions, kept to the layer's type and layout unless they name their own."""
+    """Returns the user's conditions, kept to the layer's type and layout unless they name their own."""
     named = {condition.column for condition in parse_conditions(text)[0]}
     kind = [f"{name}={getattr(layer, name)}" for name in ("dtype", "layout") if name not in named]
     return " ".join([*kind, *_words(text)])
@@ -105,7 +105,7 @@ def _words(text: str) -> list[str]:
 
 
 def _choices(word: str) -> list[Alternative]:
-    """One for each of the values between `|`."""
+    """Returns an alternative for each of the values between `|`."""
     if multiple := re.fullmatch(r"(\w+)%([1-9]\d{0,8})==?0", word):
         name, relation, values = multiple[1], "%", multiple[2]
     elif compared := re.fullmatch(r"(\w+)(<=|>=|==?)([\w|]+)", word):

@@ -1,4 +1,4 @@
-"""Decision trees over a layer's features, as data. The default method and the fitted rules are such trees."""
+"""The default method and the fitted rules are decision trees over a layer's features, held as data."""
 
 import math
 from collections.abc import Mapping
@@ -51,7 +51,7 @@ TreeNode = Leaf | Split
 
 
 def sizes(layer: Layer) -> dict[str, Any]:
-    """The layer's columns, and what follows from them."""
+    """Returns the layer's columns, and what follows from them."""
     span_h, span_w = layer.span
     of_kernel = {"span_h": span_h, "span_w": span_w, "kernel_side": min(layer.kernel)}
     return layer.to_columns() | of_kernel | {name: getattr(layer, name) for name in DERIVED}

@@ -1,4 +1,4 @@
-"""How alike two layers are, for starting one from the other's tuned parameters."""
+"""Measures how alike two layers are, for starting one from the other's tuned parameters."""
 
 import math
 from functools import lru_cache
@@ -8,7 +8,7 @@ from tuner.kernels.core.layer import Layer
 
 @lru_cache(maxsize=8192)
 def coordinates(layer: Layer) -> tuple[float, ...]:
-    """A point whose Euclidean distance from another layer's is about the doublings that separate them."""
+    """Returns a point whose distance from another layer's is about the doublings that separate them."""
     depthwise = layer.groups > 1 and layer.group_in_channels == 1
     return (
         math.log2(layer.batch * layer.out_height * layer.out_width),

@@ -1,1 +1,1 @@
-"""The figures that the renderers share, with no layout."""
+"""This package makes the figures that the renderers share, with no layout."""

@@ -1,4 +1,4 @@
-"""What changed between two measurements of a layer, and whether that fails `tuner check` or `compare`."""
+"""Judges what changed between two measurements of a layer, for `tuner check` and `tuner compare`."""
 
 import math
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Breakage:
-    """A result that was usable and no longer is."""
+    """A breakage is a result that was usable and no longer is."""
 
     method: str
     status: str
@@ -51,7 +51,7 @@ class Breakage:
 
 
 class Times(NamedTuple):
-    """One kind of time, before and after, each with its spread."""
+    """Holds one kind of time, before and after, each with its spread."""
 
     before_us: float
     after_us: float
@@ -63,11 +63,11 @@ class Times(NamedTuple):
         return list(map(min, self.spreads_us, (_MOST_NOISE * self.before_us, _MOST_NOISE * self.after_us)))
 
     def slower_than(self, factor: float) -> bool:
-        """Whether the time has grown past `factor` by more than noise explains."""
+        """Tells whether the time has grown past `factor` by more than noise explains."""
         return self.after_us - self.drift_us - sum(self._noise_us) > factor * self.before_us
 
     def within(self, factor: float) -> bool:
-        """Whether it is within `factor` even if noise has hidden some of its growth."""
+        """Tells whether the time is within `factor` even if noise has hidden some of its growth."""
         return self.after_us - self.drift_us + max(self._noise_us) <= factor * self.before_us
 
     @property
@@ -91,7 +91,7 @@ class Change:
 
     @property
     def ratio(self) -> float | None:
-        """The time after over the time before."""
+        """Returns the time after over the time before."""
         return time_us(self.after) / time_us(self.before) if self.before and self.after else None
 
     @property
@@ -131,7 +131,7 @@ class Change:
 
     @property
     def _times(self) -> list[Times]:
-        """By the clock and, since launches can hide a small layer's kernel from that, on a GPU itself."""
+        """Gives the clock's times and, since launches can hide a small kernel from that, a GPU's own."""
         if not (self.before and self.after):
             return []
         old, new = self.before.outcome, self.after.outcome

@@ -1,4 +1,4 @@
-"""`tuner compare`: the winners of two databases, devices or drivers, layer by layer."""
+"""`tuner compare` sets the winners of two databases, devices or drivers side by side."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ _NOT_TRIED = (UNMEASURED, UNCONFIRMED)
 def compare(
     a: str, b: str, db: str, scope: Scope, max_slowdown: float, devices: Sequence[str] = ()
 ) -> Comparison:
-    """A side is a database or a table, or names a device or driver of `db`. `devices`: one, or one each."""
+    """A side is a database or a table, or names a device or driver of `db`. `devices` has up to two."""
     check_max_slowdown(max_slowdown)
     if len(devices) > 2:
         raise InputError("give --device once for both sides, or twice: for A and then for B")
@@ -105,7 +105,7 @@ def _is_database(text: str) -> bool:
 
 
 def _named(store: Store, text: str, device: str | None) -> tuple[Target, bool]:
-    """The device or driver that `text` means, and whether only that driver's own results count."""
+    """Returns the device or driver that `text` means, and whether only that driver's own results count."""
     present, wanted = store.targets(), text.lower()
     models = [one_device(present, device)] if device or not present else present
     names = {one: device_label(one, present) for one in models}
@@ -153,7 +153,7 @@ def _change(
 
 
 def _breakages(before: LayerResult, after: LayerResult, limits: Limits) -> Iterator[Breakage]:
-    """What was right and is wrong. Any other failure counts only if it leaves the layer with no winner."""
+    """Yields what was right and is wrong. Another failure counts only if it leaves no winner."""
     usable = [
         (one.trial.method, one.trial.params) for one in before.finalists if judge(one, limits) is Status.OK
     ]

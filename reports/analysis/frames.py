@@ -1,4 +1,4 @@
-"""Results as pandas frames: a row for each result, and the totals of networks."""
+"""Makes a row for each result, and the totals of networks."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -37,7 +37,7 @@ class NetworkTotal(NamedTuple):
 
 
 def results_frame(devices: Iterable[DeviceResults], columns: Sequence[str] = RESULT_COLUMNS) -> pd.DataFrame:
-    """One row for each device, layer and method. Cells keep their Python types, with None for no value."""
+    """Makes a row for each device, layer and method. Cells keep their Python types, None included."""
     rows = []
     for results in devices:
         for result in results.by_layer:
@@ -77,7 +77,7 @@ def network_total(results: DeviceResults, network: Network) -> NetworkTotal:
 
 
 def spent_us(result: LayerResult) -> float:
-    """The winner's time over all the layer's uses, or none with no winner."""
+    """Returns the winner's time over all the layer's uses, or 0 with no winner."""
     return result.layer.count * (result.best_us or 0.0)
 
 

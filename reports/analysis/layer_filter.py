@@ -1,4 +1,4 @@
-"""The layers that `--layer` and `--top` ask for."""
+"""Chooses the layers that `--layer` and `--top` ask for."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class LayerFilter:
         return self.text is not None or self.top is not None
 
     def choose(self, layers: Collection[Layer], cost: Callable[[Layer], float]) -> list[Layer]:
-        """In the given order, or with `top`, the costliest first."""
+        """Keeps the given order, or with `top`, puts the costliest first."""
         chosen = list(layers)
         if self.text is not None:
             label, text = labeller(layers), self.text.lower()
@@ -37,5 +37,5 @@ EVERY_LAYER = LayerFilter()
 
 
 def operations(layer: Layer) -> int:
-    """Of all its uses. It is a layer's cost where there are no times."""
+    """Counts the operations of all the layer's uses, which are its cost where there are no times."""
     return layer.count * layer.operations

@@ -1,4 +1,4 @@
-"""How a lookup chooses a method for a layer that was not measured, as data.
+"""Describes, as data, how a lookup chooses a method for a layer that was not measured.
 
 The C header, the Python module and the web page are all generated from this one description. A lookup works
 out the `SIZES`, goes through the rankings in turn, and keeps each method whose demands the layer meets.

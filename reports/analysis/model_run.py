@@ -1,4 +1,4 @@
-"""The figures of `tuner run`. Their names are the keys of its JSON."""
+"""These are the figures of `tuner run`. Their names are the keys of its JSON."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

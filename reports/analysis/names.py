@@ -1,4 +1,4 @@
-"""Short names for layers and networks, which stay distinct and which `--layer` finds again."""
+"""Makes short names for layers and networks, which stay distinct and which `--layer` finds again."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -20,7 +20,7 @@ def names_of(layer: Layer) -> list[str]:
 
 
 def short_label(layer: Layer, shorten: Callable[[str], str] = str) -> str:
-    """The first of a merged layer's names, or else its shape. Other types and layouts share names."""
+    """Returns a merged layer's first name, or else its shape. Other types and layouts share names."""
     if not layer.name:
         return layer.describe()
     variant = [word for word in (layer.dtype, layer.layout) if word not in ("f32", "nhwc")]
@@ -64,7 +64,7 @@ def shortener(layers: Iterable[Layer]) -> Callable[[str], str]:
 
 
 def has_name(layer: Layer, text: str) -> bool:
-    """Whether a name holds the text, in any case and as given or as shortened. `...` stands for any text."""
+    """Tells whether a name, as given or as shortened, holds the text in any case. `...` is any text."""
     for name in names_of(layer):
         for spelling in (name.lower(), without_repeats(name).lower()):
             if all(part in spelling for part in text.lower().split(GAP)):
@@ -81,7 +81,7 @@ def without_repeats(name: str) -> str:
 
 
 def _cuts(name: str) -> Iterator[tuple[str, str, str]]:
-    """What to keep of the name's start, middle and end. The easiest to read come first."""
+    """Yields what to keep of the name's start, middle and end. The easiest to read come first."""
     kept = _LENGTH - len(GAP)
     for head in (kept // 2, kept, 0):
         yield name[:head], "", name[len(name) - kept + head :]

@@ -1,4 +1,4 @@
-"""How a device's searches went: their progress, the parameters that mattered, and the trials that failed."""
+"""Sums up a device's searches: their progress, the parameters that mattered, and the trials that failed."""
 
 import json
 import math
@@ -30,7 +30,7 @@ class FailedTrials:
 
 @dataclass(frozen=True)
 class PastSearch:
-    """Of one method on one layer. `variation` is the sum of squares of its log times about their mean.
+    """One method was searched on one layer. `variation` sums the squared deviations of its log times.
 
     The last record need not be the method's reported time. That comes from the final round, which times
     its finalists again, and which the fastest trial may never have reached.
@@ -58,7 +58,7 @@ def read_searches(store: Store, results: DeviceResults) -> list[PastSearch]:
 
 
 def is_short(result: LayerResult) -> bool:
-    """Of the winner's search. A method that is not ours may have only one configuration, so it never is."""
+    """Judges the winner's search. A method that is not ours may have one configuration, so is never short."""
     entry = result.entries[result.winner.trial.method] if result.winner else None
     return entry is not None and 0 < entry.trials < FEW_TRIALS and entry.method not in result.own
 
@@ -99,7 +99,7 @@ def _status(step: PastTrial, dtype: str, limits: Limits) -> str:
 
 
 def _explain(timed: Sequence[tuple[str, float]]) -> tuple[float, dict[str, float]]:
-    """A one-way analysis of variance for each parameter.
+    """Makes a one-way analysis of variance for each parameter.
 
     Splitting a few trials into many groups explains much by chance, so that much is taken off.
     """

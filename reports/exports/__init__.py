@@ -1,1 +1,1 @@
-"""Results in forms that other programs read: a JSON table, Python, C and T4."""
+"""This package writes results for other programs: as a JSON table, Python, C and T4."""

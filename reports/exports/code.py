@@ -1,4 +1,4 @@
-"""Tables as a Python module or a C header that needs nothing of ours.
+"""Writes tables as a Python module or a C header that needs nothing of ours.
 
 Text from users and drivers reaches the templates only through the `string` filter, and never a comment.
 """
@@ -37,7 +37,7 @@ class _Language:
 
 
 def c_string(text: str) -> str:
-    """Octal escapes for all but plain characters, so no quote, trigraph or comment mark can act."""
+    """Escapes all but plain characters in octal, so no quote, trigraph or comment mark can act."""
     plain = re.compile(r"[A-Za-z0-9 _=.,:()+-]")
     return '"' + "".join(chr(b) if plain.match(chr(b)) else f"\\{b:03o}" for b in text.encode()) + '"'
 
@@ -95,7 +95,7 @@ def generate(format_: str, devices: Sequence[DeviceResults], tables: Sequence[Ta
 
 
 def _choices(table: Table, measured: layer.Layer) -> list[Choice]:
-    """The table's answer, and then the other methods that worked on the layer, the fastest first."""
+    """Lists the table's answer, and then the other methods that worked on the layer, the fastest first."""
     first = table.lookup(measured)
     return [first, *(one for one in table.measured[measured] if one.method != first.method)]
 

@@ -45,7 +45,7 @@ def make_dispatch(devices: Sequence[DeviceResults], tables: Sequence[Table]) -> 
 
 
 def family_words(family: str) -> list[str]:
-    """What a device's name, in lower case, holds if it is of this family. No digit may follow a digit."""
+    """Lists what the lower-case names of this family's devices hold. No digit may follow a digit."""
     models = ("LODX", *(f"G{number}" for number in range(1000)))
     words = [f"mali-{model.lower()}" for model in models if mali_family(model) == family]
     return [family, *words, *_OTHER_WORDS.get(family, [])]

@@ -1,4 +1,4 @@
-"""`tuner export`."""
+"""`tuner export` gathers the results here, and hands them to the format's writer."""
 
 import os
 import warnings
@@ -24,7 +24,7 @@ FORMATS = ("json", "python", "c", "t4", "bundle", "optuna", "runner")
 
 
 def library_formats() -> dict[str, str]:
-    """The library that reads each such format."""
+    """Maps each format that a library reads to that library."""
     return {name: one for one in library_names() for name in library_module(one, "exports").FORMATS}
 
 
@@ -41,7 +41,7 @@ def export_for_library(db: str | os.PathLike[str], scope: Scope, format_: str) -
 
 
 def export_text(db: str | os.PathLike[str], scope: Scope, format_: str) -> str:
-    """A table as `json`, `python` or `c`. Its rule is fitted to the scope's limits and methods."""
+    """Writes a table as `json`, `python` or `c`. Its rule is fitted to the scope's limits and methods."""
     format_ = one_of("format", format_, FORMATS[:3])
     with Store(db) as store:
         if format_ == "json":
@@ -63,7 +63,7 @@ def export_bundle(
     folder: Path,
     check: Check | None = None,
 ) -> None:
-    """The winners of the scope's sets, and the layers `wanted`. Predictions draw on every set."""
+    """Bundles the winners of the scope's sets, and the layers `wanted`. Predictions draw on every set."""
     with Store(db) as store:
         if not one_device(store.targets(), scope.device).runs_ours:
             raise InputError(
@@ -78,7 +78,7 @@ def export_bundle(
 
 
 def kernel_table(db: str | os.PathLike[str], scope: Scope) -> Table:
-    """Of one device, whatever it has measured. A method with no result there gets its default."""
+    """Returns one device's table, whatever it has measured. A method with no result gets its default."""
     with Store(db) as store:
         ours = [one for one in store.targets() if one.runs_ours]
         if store.targets() and not ours:

@@ -1,4 +1,4 @@
-"""`tuner source`: a configuration's kernels with their comments, and all that is needed to launch them."""
+"""`tuner source` gives a configuration's kernels, with their comments and what their launches need."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -33,7 +33,7 @@ _GIVEN = {
 
 
 def source_files(table: Table, layers: Iterable[Layer]) -> Iterator[tuple[str, str]]:
-    """The name and text of each program of each layer, and last of the index."""
+    """Yields the name and text of each program of each layer, and last of the index."""
     entries, taken = [], Counter[str]()
     for layer in layers:
         choice = table.lookup(layer)

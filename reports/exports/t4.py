@@ -1,4 +1,4 @@
-"""Trials in the T4 results format of the autotuning community, version 1.0.0."""
+"""Writes trials in the T4 results format of the autotuning community, version 1.0.0."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -28,7 +28,7 @@ _OVERHEADS = ("compilation_time", "compilation", "framework", "search_algorithm"
 
 
 def files(store: Store, devices: Sequence[DeviceResults]) -> Iterator[tuple[str, str]]:
-    """The name and text of a file for each device, layer and method with current trials."""
+    """Yields the name and text of a file for each device, layer and method with current trials."""
     found = False
     for number, results in enumerate(devices, 1):
         target, limits = results.target, results.limits

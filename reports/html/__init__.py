@@ -1,1 +1,1 @@
-"""The HTML report: one file with its style, its scripts and Plotly inside."""
+"""The HTML report is one file with its style, its scripts and Plotly inside."""

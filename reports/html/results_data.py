@@ -1,4 +1,4 @@
-"""A device's results as the page's JSON. Figures are by layer, so that the page can total any of them."""
+"""Makes the page's JSON of a device's results. Figures are by layer, so the page can total any of them."""
 
 import math
 from collections import defaultdict
@@ -169,7 +169,7 @@ def _search(search: PastSearch) -> dict[str, Any]:
 
 
 def _finalists(result: LayerResult, limits: Limits) -> Iterator[tuple[object, ...]]:
-    """The fastest of each method and tile, within the limits and outside them."""
+    """Yields the fastest of each method and tile, within the limits and outside them."""
     fastest: dict[tuple[str, bool], Finalist] = {}
     for one in sorted(result.finalists, key=time_us):
         if one.outcome.time_us:

@@ -1,4 +1,4 @@
-"""How a device's table chooses a method, and how its rule scores, as the page's JSON."""
+"""Makes the page's JSON of how a device's table chooses a method, and how its rule scores."""
 
 import math
 import shlex
@@ -22,7 +22,7 @@ _MOST_INDEXED = 2**31 - 1  # elements, since our kernels' indices have 32 bits
 
 
 def lookup_data(results: DeviceResults, only_these_methods: bool) -> dict[str, Any]:
-    """Of the table that `tuner export` makes of these results. `scripts/lookup.js` reads it."""
+    """Describes the table that `tuner export` makes of these results, for `scripts/lookup.js`."""
     target, only = results.target, results.methods if only_these_methods else ()
     table = Table.from_results(results.by_layer, target, results.limits, derive_rule(results), only)
     logic = lookup_logic(table.rule, [table], target)
@@ -37,7 +37,7 @@ def lookup_data(results: DeviceResults, only_these_methods: bool) -> dict[str, A
 
 
 def selection_data(selection: Selection, target: Target) -> dict[str, Any]:
-    """The derived rule of one type and layout, with the text report's words for it."""
+    """Describes the derived rule of one type and layout, with the text report's words for it."""
     data: dict[str, Any] = {
         "heading": rule_words.heading(selection).text,
         "used": selection.used,
@@ -73,7 +73,7 @@ def selection_data(selection: Selection, target: Target) -> dict[str, Any]:
 
 
 def _measured(table: Table, layer: Layer) -> str | None:
-    """The winner's method, unless today's kernels can no longer run it. None with no winner."""
+    """Returns the winner's method, or a stand-in if today's kernels cannot run it, or None with no winner."""
     try:
         return table.lookup(layer).method if layer in table.measured else None
     except NotApplicable:

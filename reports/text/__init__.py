@@ -1,1 +1,1 @@
-"""Reports for a terminal, and as Markdown."""
+"""This package words the reports for a terminal, and as Markdown."""

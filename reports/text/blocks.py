@@ -1,4 +1,4 @@
-"""The blocks of a report, laid out for a terminal or as Markdown."""
+"""Lays out the blocks of a report for a terminal, or as Markdown."""
 
 import shutil
 import sys
@@ -41,7 +41,7 @@ class Bullets:
 
 @dataclass(frozen=True)
 class Commands:
-    """Each command with what it is for. None is ever wrapped, so that it can be pasted."""
+    """Each command comes with what it is for. None is ever wrapped, so that it can be pasted."""
 
     rows: Sequence[tuple[str, str]]
 
@@ -50,7 +50,7 @@ Block = Heading | Grid | Bullets | Commands | str  # a string is a paragraph
 
 
 def terminal_width() -> int:
-    """`WIDTH`, unless standard output is a narrower terminal."""
+    """Returns `WIDTH`, unless standard output is a narrower terminal."""
     columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDTH
     return max(_LEAST_WIDTH, min(columns, WIDTH))
 

@@ -1,4 +1,4 @@
-"""What `tuner check` and `tuner compare` print."""
+"""Words what `tuner check` and `tuner compare` print."""
 
 import statistics
 from collections import Counter
@@ -21,7 +21,7 @@ JSON_VERSION = 1
 
 @dataclass(frozen=True)
 class Total:
-    """Of the layers that both sides have a time for."""
+    """A total covers the layers that both sides have a time for."""
 
     name: str
     layers: int
@@ -38,7 +38,7 @@ def render(comparison: Comparison, format_: str, width: int = WIDTH) -> str:
 
 
 def _totals(comparison: Comparison) -> Iterator[Total]:
-    """Every distinct layer once, and then each network with every use of its layers."""
+    """Totals every distinct layer once, and then each network with every use of its layers."""
     times_us = {
         one.layer: (time_us(one.before), time_us(one.after))
         for one in comparison.changes

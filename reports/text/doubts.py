@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a device's figures, and the command that settles each doubt."""
+"""A doubt is what a reader must know before trusting a device's figures. Some have a remedy."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -62,6 +62,6 @@ def about_search(results: DeviceResults) -> Iterator[Doubt]:
 
 
 def failed(result: LayerResult) -> Iterator[MethodResult]:
-    """The methods that were tried and have no usable result, other than for being slow."""
+    """Yields the methods that were tried and have no usable result, other than for being slow."""
     fine = Status.OK, Status.NOT_APPLICABLE, UNMEASURED, *[UNCONFIRMED] * bool(result.winner)
     return (entry for entry in result.entries.values() if entry.status not in fine)

@@ -1,4 +1,4 @@
-"""What `tuner layers` prints."""
+"""Words what `tuner layers` prints."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

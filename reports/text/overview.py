@@ -1,4 +1,4 @@
-"""The default text report of one device, which fits a screen or two."""
+"""The default text report of one device fits a screen or two."""
 
 from collections.abc import Callable, Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""The part of the full report that shows a selection rule and its score."""
+"""This part of the full report shows a selection rule and its score."""
 
 import math
 import shlex

@@ -1,4 +1,4 @@
-"""A selection rule in words, with what the evidence says of it."""
+"""Puts a selection rule in words, with what the evidence says of it."""
 
 import math
 from collections.abc import Iterator
@@ -63,7 +63,7 @@ def heading(selection: Selection) -> Heading:
 
 
 def within_reach(root: TreeNode) -> tuple[TreeNode, dict[str, Range]]:
-    """The tree without its first tests, which leave some layers to the default, and what passes those."""
+    """Returns the tree without the first tests, which leave some layers to the default, and their ranges."""
     reach = {}
     while isinstance(root, Split) and Leaf(()) in (root.then, root.otherwise):
         low = root.otherwise == Leaf(())
@@ -77,7 +77,7 @@ def ranking_text(leaf: Leaf, target: Target) -> str:
 
 
 def shown_methods(leaf: Leaf, target: Target) -> tuple[str, ...]:
-    """Up to the first method that takes any layer and needs no large buffer."""
+    """Lists the leaf's methods up to the first that takes any layer and needs no large buffer."""
     if not target.runs_ours:
         return leaf.methods
     final = (at for at, name in enumerate(leaf.methods) if name in METHODS and name != "gemm")
@@ -93,7 +93,7 @@ def no_rule_text(selection: Selection) -> str:
 
 
 def verdict_text(selection: Selection) -> str:
-    """Whether the rule was tested, and what lookups go by."""
+    """Says whether the rule was tested, and what lookups go by."""
     scores = {one.name: one for one in selection.scores}
     if DERIVED not in scores:
         why = f"a test takes {MIN_TO_SCORE} layers, and this device has {selection.layers}"
@@ -120,7 +120,7 @@ def uneven_text(layers: int) -> str:
 
 
 def survey(selection: Selection, target: Target) -> list[str]:
-    """The arguments of a sweep that measures enough layers of this type and layout."""
+    """Returns the arguments of a sweep that measures enough layers of this type and layout."""
     dtype, layout = selection.kind.split()
     flags = {"--dtype": (dtype, "f32"), "--layout": (layout, "nhwc"), "--library": (target.library, "")}
     changed = ((flag, value) for flag, (value, usual) in flags.items() if value != usual)
@@ -133,7 +133,7 @@ def _phrase(feature: str, most: int) -> str:
 
 
 def _losses_text(selection: Selection) -> str:
-    """Of the derived rule, the default, ACL's latest and the user's own."""
+    """Words the losses of the derived rule, the default, ACL's latest and the user's own."""
     names = {DERIVED: "this rule", DEFAULT: "the default method", RULES[-1]: "ACL's rule on these kernels"}
     shown = (one for one in selection.scores if one.name not in RULES[:-1])
     losses = [

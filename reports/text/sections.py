@@ -1,4 +1,4 @@
-"""The full text and Markdown report of one device, as blocks."""
+"""Makes the full text and Markdown report of one device, as blocks."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -87,7 +87,7 @@ def bounds_text(peak_rates: PeakRates, shares: Mapping[Layer, Share]) -> str:
 
 
 def nearness_text(shares: Mapping[Layer, Share]) -> str:
-    """How near the winners are to their lower bounds. Empty if none has one, or if some beat theirs."""
+    """Says how near the winners are to their lower bounds, unless none has one or some beat theirs."""
     if (bounds := summarise(shares.values())) is None or bounds.beaten:
         return ""
     text = f"The typical winner takes {ratio(1 / bounds.of_bound)} the least time that the device's peak "
@@ -99,7 +99,7 @@ def nearness_text(shares: Mapping[Layer, Share]) -> str:
 
 
 def caveats(results: DeviceResults) -> Iterator[str]:
-    """The limits that the winners keep to, and then what to doubt."""
+    """Yields the limits that the winners keep to, and then what to doubt."""
     found = results.by_layer
     if results.target.imported:
         yield IMPORTED
@@ -168,7 +168,7 @@ def _cost_cells(result: LayerResult, total_us: float, label: Labeller) -> tuple[
 
 
 def full_names(results: DeviceResults, label: Labeller) -> Iterator[Block]:
-    """Of the layers whose labels leave something out."""
+    """Lists the names of the layers whose labels leave something out."""
     rows = [
         ("" if at else label(layer), name)
         for layer in (result.layer for result in results.by_layer)
@@ -227,7 +227,7 @@ def winners(results: DeviceResults, label: Labeller) -> Iterator[Block]:
 
 
 def bound_cell(results: DeviceResults, layer: Layer) -> list[str]:
-    """None at all where no winner has a lower bound."""
+    """Returns no cell at all where no winner has a lower bound."""
     return [str(results.lower_bounds.get(layer, "-"))] if results.lower_bounds else []
 
 

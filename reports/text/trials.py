@@ -1,4 +1,4 @@
-"""`tuner trials` as text: a table for each device and layer."""
+"""`tuner trials` prints a table for each device and layer."""
 
 import pandas as pd
 

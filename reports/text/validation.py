@@ -1,4 +1,4 @@
-"""`tuner validate`: which methods accept which layers."""
+"""`tuner validate` says which methods accept which layers."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,7 +9,7 @@ from tuner.kernels.methods.registry import METHOD_NAMES, find_method, validate
 
 
 def validation_lines(layers: Iterable[Layer], methods: Sequence[str]) -> tuple[list[str], bool]:
-    """A line for each layer and method, and whether every one of `methods` accepts every layer."""
+    """Returns a line for each layer and method, and whether all of `methods` accept every layer."""
     names = dict.fromkeys(find_method(name).name for name in methods or METHOD_NAMES)
     lines, accepted = [], True
     for layer in layers:

@@ -1,4 +1,4 @@
-"""The winners of a sweep and their gain over the defaults."""
+"""Words the winners of a sweep and their gain over the defaults."""
 
 import statistics
 from collections import defaultdict
@@ -24,7 +24,7 @@ BY_DEVICE = "Where the clock cannot tell two results apart, that time decides."
 def stored_results(
     store: Store, target: Target, layers: Iterable[Layer], limits: Limits
 ) -> list[LayerResult]:
-    """One for each distinct layer, in the given order and under the given names."""
+    """Returns a result for each distinct layer, in the given order and under the given names."""
     stored = {one.layer: one for one in store.evidence(target)}
     layers = distinct(layers)
     evidence = [replace(stored.get(layer) or Evidence(layer, target), layer=layer) for layer in layers]
@@ -39,7 +39,7 @@ def format_winners(
     library: str = "",
     retime: str = "tuner check --update",
 ) -> str:
-    """What a sweep prints last, with no line end. `retime` is the command that times its winners again."""
+    """Returns what a sweep prints last, with no line end. The command `retime` times its winners again."""
     rows, causes, labels = [], [], labeller([result.layer for result in found])
     for result in found:
         label = labels(result.layer)
@@ -70,7 +70,7 @@ def format_winners(
 def _beaten_own(
     result: LayerResult, limits: Limits, methods: Collection[str], label: Labeller
 ) -> Iterator[tuple[str, str, str]]:
-    """The user's methods among those that were asked for, where another method won."""
+    """Yields the user's methods among those that were asked for, where another method won."""
     for name, entry in result.entries.items():
         if result.winner and name in methods and name not in (*METHOD_NAMES, result.winner.trial.method):
             slower = f"{ratio(result.slowdowns.get(name))} the winner's time"

@@ -1,1 +1,1 @@
-"""What the stored finalists say under given limits: each layer's winner, and how the methods compare."""
+"""This package picks each layer's winner from the stored finalists, and compares the methods."""

@@ -1,4 +1,4 @@
-"""What a report or an export is about: each device's results, with the networks that they belong to."""
+"""Gathers what a report or an export is about: each device's results, with their networks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ from tuner.results.lower_bounds import Share, bound_shares
 
 @dataclass(frozen=True, kw_only=True)
 class Scope:
-    """Which results count. An empty list leaves nothing out."""
+    """A scope says which results count. An empty list leaves nothing out."""
 
     device: str | None = None
     sets: Sequence[str] = ()
@@ -33,7 +33,7 @@ class Scope:
 
 @dataclass(frozen=True)
 class DeviceResults:
-    """Of one device. The results' layers carry their names, and include its networks' unmeasured ones.
+    """One device's layers carry their names here, and include its networks' unmeasured ones.
 
     The networks bear their labels, so no report or export sees the folders in their stored names.
     """
@@ -53,7 +53,7 @@ class DeviceResults:
 
     @cached_property
     def lower_bounds(self) -> dict[Layer, Share]:
-        """On first use, since each takes a plan to be made."""
+        """These are worked out on first use, since each takes a plan to be made."""
         return bound_shares(self.by_layer, self.target, self.peak_rates)
 
     @cached_property
@@ -72,7 +72,7 @@ def gather(store: Store, scope: Scope) -> list[DeviceResults]:
 def results_from(
     store: Store, scope: Scope, evidence: Mapping[Target, Sequence[Evidence]]
 ) -> list[DeviceResults]:
-    """As `gather`, for a caller that chooses the devices and drivers itself."""
+    """Works as `gather` does, for a caller that chooses the devices and drivers itself."""
     dtypes = [one_of("type", dtype, DTYPES) for dtype in scope.dtypes] or list(DTYPES)
     layouts = [one_of("layout", layout, LAYOUTS) for layout in scope.layouts] or list(LAYOUTS)
     targets, networks = store.targets(), labelled(store.networks(), scope.sets)

@@ -1,4 +1,4 @@
-"""How the methods stand on each layer of one device, under given limits."""
+"""Says how the methods stand on each layer of one device, under given limits."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ UNMEASURED = "unmeasured"
 
 @dataclass(frozen=True)
 class MethodResult:
-    """A method's best result on a layer, or the one that best tells why it has none."""
+    """Holds a method's best result on a layer, or the one that best tells why it has none."""
 
     method: str
     status: str  # a Status, UNCONFIRMED or UNMEASURED
@@ -60,21 +60,21 @@ class LayerResult:
 
     @property
     def slowdowns(self) -> dict[str, float]:
-        """Of each working method against the winner, which has 1."""
+        """Maps each working method to its slowdown against the winner, which has 1."""
         return {one.trial.method: self.slowdown(one.outcome) for one in self.ranking}
 
     def slowdown(self, outcome: Outcome) -> float:
-        """By the order that picked the winner, so a result that lost a tie is no faster than it."""
+        """Goes by the order that picked the winner, so a result that lost a tie is no faster than it."""
         return max(1.0, self.order.slowdown(outcome)) if self.order else 1.0
 
     @property
     def tied(self) -> tuple[str, ...]:
-        """The other methods that are as fast as the winner."""
+        """Lists the other methods that are as fast as the winner."""
         return tuple(one.trial.method for one in self.ranking[1:] if self.slowdown(one.outcome) <= TIE)
 
     @property
     def noisy(self) -> bool:
-        """Whether noise leaves it open which finalist is the fastest."""
+        """Tells whether noise leaves it open which finalist is the fastest."""
         return self.order is not None and self.order.open
 
     @property
@@ -83,7 +83,7 @@ class LayerResult:
 
     @property
     def margin(self) -> float | None:
-        """The next method's time over the winner's."""
+        """Returns the next method's time over the winner's."""
         return self.slowdown(self.ranking[1].outcome) if len(self.ranking) > 1 else None
 
     @property
@@ -94,7 +94,7 @@ class LayerResult:
 def layer_results(
     evidence: Iterable[Evidence], target: Target, limits: Limits, methods: Collection[str] = ()
 ) -> list[LayerResult]:
-    """In an order that depends on the layers alone. Entries are for `methods`, or else all those tried."""
+    """The order depends on the layers alone. Entries are for `methods`, or else all those tried."""
     evidence = sorted(evidence, key=lambda one: layer_order(one.layer))
     tried = {method for one in evidence for method in one.trial_counts}
     tried |= {finalist.trial.method for one in evidence for finalist in one.finalists}
@@ -104,7 +104,7 @@ def layer_results(
 
 
 def in_order(methods: Iterable[str]) -> list[str]:
-    """Ours in their usual order, then the user's."""
+    """Puts ours in their usual order, then the user's."""
     given = set(methods)
     return [method for method in METHOD_NAMES if method in given] + sorted(given - set(METHOD_NAMES))
 
@@ -172,7 +172,7 @@ def _shortfall(finalist: Finalist, limits: Limits) -> tuple[int, float]:
 def _default(
     evidence: Evidence, winner: Finalist, target: Target, limits: Limits, methods: list[str]
 ) -> Outcome | None:
-    """From the final round where the default took part, since only those times compare fairly.
+    """Takes the default's time from the final round if it took part, since only those compare fairly.
 
     One that was too slow for that has the time of its screening. Unless that is far behind the winner's
     final time, the two cannot be compared.

@@ -1,4 +1,4 @@
-"""How close each winner comes to the least time that the device's peak rates allow its plan."""
+"""Says how close each winner comes to the least time that the device's peak rates allow its plan."""
 
 import statistics
 from collections import Counter

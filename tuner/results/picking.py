@@ -1,4 +1,4 @@
-"""Which finalist wins under given limits, and by how much the others lose.
+"""Says which finalist wins under given limits, and by how much the others lose.
 
 The winner is the fastest by the clock and, among those that the clock cannot tell apart, on the device.
 Every margin here is fixed: noise never widens a tie.
@@ -28,7 +28,7 @@ def judge(finalist: Finalist, limits: Limits) -> Status:
 
 
 def time_us(finalist: Finalist) -> float:
-    """By the clock. Infinite for one that has no usable time."""
+    """Returns the time by the clock, which is infinite for a finalist with no usable time."""
     return _usable(finalist.outcome.time_us)
 
 
@@ -39,14 +39,14 @@ def pick(finalists: Iterable[Finalist], limits: Limits, target: Target) -> Final
 
 @dataclass(frozen=True)
 class Order:
-    """Of one layer's finalists within the limits."""
+    """An order ranks those of one layer's finalists that are within the limits."""
 
     finalists: Sequence[Finalist]
     on_cpu: bool  # launches take the device's own cores, so the clock has the last word
 
     @classmethod
     def of(cls, finalists: Iterable[Finalist], limits: Limits, target: Target) -> "Order | None":
-        """None if no finalist is within the limits."""
+        """Returns None if no finalist is within the limits."""
         allowed = [one for one in finalists if judge(one, limits) is Status.OK and time_us(one) < math.inf]
         return cls(allowed, target.kind == "cpu") if allowed else None
 
@@ -61,7 +61,7 @@ class Order:
         return _twice_as_good(close, lambda one: one.trial.workspace_bytes)[0]
 
     def slowdown(self, outcome: Outcome) -> float:
-        """A time over the winner's: on the device where the clock cannot tell them apart."""
+        """Returns a time over the winner's: on the device where the clock cannot tell them apart."""
         best = self.winner.outcome
         if self._by_device(outcome):
             return _usable(outcome.device_us) / _usable(best.device_us)
@@ -69,7 +69,7 @@ class Order:
 
     @property
     def open(self) -> bool:
-        """Whether another finalist may be clearly faster. Noise only adds time, by up to the spread."""
+        """Tells whether another finalist may be clearly faster. Noise only adds time, by up to the spread."""
         best = self.winner.outcome
         for other in (one.outcome for one in self.finalists if one is not self.winner):
             if self._by_device(other):
@@ -128,7 +128,7 @@ def _identity(finalist: Finalist) -> tuple[float, str, str]:
 
 
 def _twice_as_good(ranked: list[Finalist], cost: Callable[[Finalist], float]) -> list[Finalist]:
-    """Keeps those with at most half the cost of the first, for as long as there are any."""
+    """Keeps the finalists with at most half the cost of the first, for as long as there are any."""
     while better := [one for one in ranked if 2 * cost(one) <= cost(ranked[0]) > 0]:
         ranked = better
     return ranked

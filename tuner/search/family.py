@@ -1,4 +1,4 @@
-"""The search among configurations that share a form and a tile."""
+"""A family is searched among the configurations that share a form and a tile."""
 
 import random
 from collections.abc import Container, Iterator, Sequence
@@ -47,7 +47,7 @@ class Family:
             search.learn(identity, result)
 
     def proposals(self, warm_starts: Sequence[Params]) -> Iterator[Params | None]:
-        """In order of preference; some may have been tried. `bets` are of this family, and valid."""
+        """Yields configurations in order of preference, some perhaps tried. `warm_starts` must be valid."""
         if not self._tunable:
             return
         if not (self.best.works or self.best.in_flight):  # nothing here to stay close to
@@ -68,7 +68,7 @@ class Family:
         return tuple([(p.name, params[p.name]) for p in self._shared])
 
     def _new_settings(self) -> Iterator[Params]:
-        """The best with a shared parameter one step on, where no trial has had those shared values."""
+        """Yields the best with a shared parameter one step on, where no trial has had those shared values."""
         for parameter in self._shared:
             here = parameter.values.index(self.best.params[parameter.name])
             for value in parameter.values[max(here - 1, 0) : here + 2]:

@@ -1,4 +1,4 @@
-"""What the guided sampler tries next: a warm start, another form or tile, or a step near the best."""
+"""The guided sampler tries a warm start, another form or tile, or a step near the best."""
 
 import math
 import random
@@ -44,7 +44,7 @@ class Guide:
         self._families[kind].learn(result)
 
     def propose(self) -> Params | None:
-        """None when nothing untried turns up near any family's best."""
+        """Returns None when nothing untried turns up near any family's best."""
         return next((params for params in self._options() if params and key(params) not in self._tried), None)
 
     def _options(self) -> Iterator[Params | None]:
@@ -79,7 +79,7 @@ class Guide:
         return self._fitted[identity]
 
     def _leader(self, name: str = "", value: str | None = None) -> Result:
-        """The best result, or the best in which the parameter `name` has `value`."""
+        """Returns the best result, or the best in which the parameter `name` has `value`."""
         results = (family.best for family in self._families.values() if family.best.params.get(name) == value)
         return min(results, key=lambda result: result.time_us)
 
@@ -88,7 +88,7 @@ class Guide:
         return family is not None and _HOPELESS * self._leader().time_us < family.best.time_us < math.inf
 
     def _newcomers(self) -> Iterator[Params | None]:
-        """A start for each form and tile that has had no trial. It is paired with the leader's tile or form,
+        """Yields a start for each untried form and tile. It is paired with the leader's tile or form,
         so that its time tells of the one thing that is new."""
         leader = self._leader()
         for axis, name in reversed(list(enumerate(KINDS))):
@@ -105,13 +105,13 @@ class Guide:
             yield starts[0]
 
     def _agreed(self, name: str, leader: Result) -> bool:
-        """Whether the warm starts all have the leader's value of `name`, and it has not failed here."""
+        """Tells whether the warm starts all have the leader's value of `name`, and it has not failed here."""
         votes = [params.get(name) for params in self._fitting]
         alive = any(family.best.works or family.best.in_flight for family in self._families.values())
         return alive and len(votes) >= _AGREEMENT and set(votes) == {leader.params.get(name)}
 
     def _by_promise(self) -> list[FormAndTile]:
-        """Families by the time that they may yet reach; also pairings of a form and a tile only met apart."""
+        """Orders families by the time that they may reach, with pairs of a form and a tile met only apart."""
         best_us = self._leader().time_us
         hopes: dict[FormAndTile, float] = {}
         forms: dict[str | None, float] = {}
@@ -130,7 +130,7 @@ class Guide:
         return [start for start in self._space.starts if kind_of(start) == kind]
 
     def _cross(self, form_donor: Params, tile_donor: Params) -> Params | None:
-        """One's form and the values of the stage that it decides, with the other's tile and other stages."""
+        """Joins one's form, and the stage that it decides, to the other's tile and other stages."""
         active = self._space.active(form_donor.get("form"))
         stage = next((p.stage for p in active if p.name == "form"), "")
         kept = [p.name for p in active if p.name == "tile" or p.stage != stage]
@@ -140,5 +140,5 @@ class Guide:
 
 
 def _headroom(trials: int) -> float:
-    """The logarithm of what tuning may still gain a family: 2.5 times after one trial, 1.3 after thirty."""
+    """Returns the log of what tuning may gain a family: 2.5 times after one trial, 1.3 after thirty."""
     return 1 / (1 + trials / _HALVING_TRIALS)

@@ -1,4 +1,4 @@
-"""Some parameters of a space as rows of positions: the moves between rows, and their features."""
+"""A lattice holds some parameters as rows of positions, and gives moves between rows and their features."""
 
 import math
 import operator
@@ -41,7 +41,7 @@ class Lattice:
         return np.array(rows, dtype=np.int64).reshape(len(rows), len(self.parameters))
 
     def code(self, row: Sequence[int]) -> int:
-        """One number for each distinct row."""
+        """Returns one number for each distinct row."""
         return sum(map(operator.mul, row, self._radix))
 
     def codes(self, rows: PositionRows) -> list[int]:
@@ -53,7 +53,7 @@ class Lattice:
         return features
 
     def single_changes(self, row: PositionRows) -> PositionRows:
-        """Every row that differs from `row` in at most one parameter."""
+        """Returns every row that differs from `row` in at most one parameter."""
         columns = np.repeat(np.arange(len(row)), self._counts)
         rows = np.tile(row, (len(columns), 1))
         everyone = np.arange(len(columns))
@@ -61,7 +61,7 @@ class Lattice:
         return rows
 
     def moves(self, centres: PositionRows, rng: np.random.Generator) -> PositionRows:
-        """Each centre with up to four parameters stepped.
+        """Returns each centre with up to four parameters stepped.
 
         The second step mostly opposes the first, as in doubling an item while halving its group.
         """
@@ -86,7 +86,7 @@ def _is_choice(parameter: Parameter) -> bool:
 
 
 def _feature_table(space: Space, parameters: Sequence[Parameter], anchor: Params) -> Reals:
-    """A line for each value of each parameter. A configuration's features are the sum of its values' lines.
+    """Returns a line for each value of each parameter. A configuration's features sum its values' lines.
 
     The features are the logarithms of the sizes and of their telling products, and a flag for each choice.
     """

@@ -1,4 +1,4 @@
-"""A small Gaussian process that says which candidates are most likely to beat the best so far."""
+"""A small Gaussian process says which candidates are most likely to beat the best so far."""
 
 import math
 
@@ -32,7 +32,7 @@ class SpeedModel:
         self._log_weights = np.full(features, self._prior)
 
     def gains(self, seen: Reals, speeds: Reals, in_flight: Reals, candidates: Reals) -> Reals:
-        """The expected improvement of each candidate, in no particular unit. Rows are features."""
+        """Returns the expected improvement of each candidate, in no particular unit. Rows are features."""
         spread = max(float(speeds.std()), _MIN_SPREAD)
         targets = (speeds - speeds.mean()) / spread + _PESSIMISM
         scale = np.exp(self._log_weights / 2)
@@ -58,7 +58,7 @@ class SpeedModel:
         return gains
 
     def _fit(self, points: Reals, distances: Reals, precision: Reals, coefficients: Reals) -> None:
-        """One step along the gradient of the log marginal likelihood plus the log prior."""
+        """Takes one step along the gradient of the log marginal likelihood plus the log prior."""
         pull = (precision - np.outer(coefficients, coefficients)) * np.exp(-distances) / 2
         gradient = pull.sum(axis=1) @ points**2 - np.einsum("ij,ij->j", points, pull @ points)
         gradient -= self._log_weights - self._prior

@@ -1,4 +1,4 @@
-"""The search over the parameters that decide one time: a stage's, or the whole plan's."""
+"""A stage search tunes the parameters that decide one time: a stage's, or the whole plan's."""
 
 import math
 import random
@@ -66,7 +66,7 @@ class StageSearch:
         return self._times_us.get(self._lattice.row(params), math.inf)
 
     def advance(self, base: Params, warm_starts: Sequence[Params]) -> Params | None:
-        """`base` with the most promising untried values of these parameters that are valid, if any."""
+        """Returns `base` with the most promising valid and untried values of these parameters, if any."""
         lattice = self._lattice
         if len(self._closed) == lattice.size:
             return None
@@ -113,5 +113,5 @@ class StageSearch:
 
 
 def _informative(ranked: list[Positions], in_order: list[Positions], count: int) -> list[Positions]:
-    """The best rows, fastest first, then the latest: those show where the search has just been wrong."""
+    """Picks the best rows, fastest first, then the latest, which show where the search was just wrong."""
     return list(dict.fromkeys([*ranked[: count * 5 // 8], *reversed(in_order)]))[:count]

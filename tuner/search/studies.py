@@ -1,4 +1,4 @@
-"""Optuna studies as a user meets them, in which each parameter has its own name and its real values."""
+"""In the Optuna studies that a user meets, each parameter has its own name and its real values."""
 
 import math
 from collections import defaultdict
@@ -30,7 +30,7 @@ class StoredSearch(NamedTuple):
 
 
 def distributions(values: Iterable[tuple[str, Any]]) -> dict[str, BaseDistribution]:
-    """From every (name, value). Numbers get a range, so that samplers and plots know their order."""
+    """Takes every (name, value). Numbers get a range, so that samplers and plots know their order."""
     by_name = defaultdict[str, dict[Any, None]](dict)
     for name, value in values:
         by_name[name][value] = None
@@ -67,7 +67,7 @@ def as_study(search: StoredSearch, storage: optuna.storages.BaseStorage | None =
 
 
 def write_storage(path: Path, searches: Iterable[StoredSearch]) -> None:
-    """A new SQLite file. It is filled in memory, since Optuna commits each trial on its own."""
+    """Writes a new SQLite file. It is filled in memory, since Optuna commits each trial on its own."""
     with quiet():
         storage = optuna.storages.RDBStorage("sqlite:///:memory:")
     try:

@@ -1,4 +1,4 @@
-"""Which of the winners found elsewhere are worth trying on a layer."""
+"""Picks the winners found elsewhere that are worth trying on a layer."""
 
 import math
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from tuner.kernels.core.target import Target
 def warm_starts(
     layer: Layer, target: Target, known: Iterable[tuple[Target, Layer, Params]], count: int = 8
 ) -> list[Params]:
-    """Up to `count` distinct winners, those of the most alike layers and devices first."""
+    """Returns up to `count` distinct winners, those of the most alike layers and devices first."""
     here = coordinates(layer)
     remoteness: dict[int, float] = {}
     ranked = []
@@ -30,7 +30,7 @@ def warm_starts(
 
 
 def _device_distance(a: Target, b: Target) -> float:
-    """In the unit of layer distances, doublings."""
+    """The unit is that of layer distances, doublings."""
     if a.model == b.model:
         return 0.0 if a.driver == b.driver else 0.25
     size = 0.5 * abs(math.log2(max(a.compute_units, 1) / max(b.compute_units, 1)))

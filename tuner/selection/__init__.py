@@ -1,1 +1,1 @@
-"""Rules that choose a method: fitting ours, scoring any, and those of Arm Compute Library."""
+"""This package fits our rules for choosing a method, scores any, and repeats Arm Compute Library's."""

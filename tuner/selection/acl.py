@@ -1,4 +1,4 @@
-"""How Arm Compute Library (ACL) chooses an OpenCL convolution method: the baseline for our rules.
+"""Arm Compute Library (ACL) chooses an OpenCL convolution method by these rules, our baseline.
 
 The facts are from ACL's source (MIT licence): commit 8266ae50 of June 2021, its parent, and v24.11. A pick
 is judged by what ACL's own kernels accept, not ours.
@@ -24,7 +24,7 @@ _KNOWN_LAYERS = {
 def reference_method(
     layer: Layer, rule: str = "acl-2021", target: str = "G77", fast_math: bool = False
 ) -> str:
-    """What ACL would pick: "direct", "gemm", "winograd", "fft" or "indirect".
+    """Returns what ACL would pick: "direct", "gemm", "winograd", "fft" or "indirect".
 
     `target` is one of ACL's names ("G77", "BIFROST", "MIDGARD") or a device's. As in ACL, a device that is
     not a Mali counts as Midgard.
@@ -49,7 +49,7 @@ def reference_method(
 
 
 def acl_pick(layer: Layer, rule: str, target: str, fast_math: bool) -> str:
-    """As `reference_method`, but a depthwise layer never meets the rule: ACL has a direct kernel for it."""
+    """Picks as `reference_method` does, but for a depthwise layer ACL takes its direct kernel unasked."""
     return (
         "direct"
         if 1 < layer.groups == layer.in_channels
@@ -58,7 +58,7 @@ def acl_pick(layer: Layer, rule: str, target: str, fast_math: bool) -> str:
 
 
 def acl_target(name: str) -> str:
-    """A whole Mali model number, or the name of an architecture."""
+    """Returns a whole Mali model number, or the name of an architecture."""
     if not isinstance(name, str):
         raise InputError(f"a target is a name such as 'G77' or 'Mali-G76 r0p0', not {name!r}")
     word = re.sub(r"^MALI[- ]?", "", name.strip().upper())

@@ -1,4 +1,4 @@
-"""Deriving a device's selection rule from its results, and judging it beside other rules."""
+"""Derives a device's selection rule from its results, and judges it beside other rules."""
 
 import hashlib
 import inspect
@@ -36,7 +36,7 @@ DEFAULT = "default method"
 
 @dataclass(frozen=True)
 class Selection:
-    """For one type and layout."""
+    """A selection holds the rule of one type and layout, and its scores."""
 
     kind: str
     layers: int  # with a result for every method
@@ -51,7 +51,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class _Fit:
-    """Stored with a digest of all that went into it, so that unchanged results are not fitted again."""
+    """A fit is stored with a digest of its inputs, so that unchanged results are not fitted again."""
 
     derived: Tree
     used: Tree  # by lookups: the derived tree, or the default method's if that scores better
@@ -81,7 +81,7 @@ def refit(store: Store, target: Target) -> None:
 
 
 def derive_rule(results: DeviceResults) -> dict[str, Tree]:
-    """The trees for lookups to go by."""
+    """Returns the trees for lookups to go by."""
     known = _stored_fits(results.stored_rule)
     return {
         name: _fit(samples, _folds(samples, results.networks), results.target, known).used
@@ -90,13 +90,13 @@ def derive_rule(results: DeviceResults) -> dict[str, Tree]:
 
 
 def pooled_rule(devices: Sequence[DeviceResults]) -> dict[str, Tree]:
-    """One rule over the layers of several devices. Nothing says how well it does on another."""
+    """Fits one rule over the layers of several devices. Nothing says how well it does on another."""
     pooled = _fittable(result for results in devices for result in results.by_layer)
     return {name: Tree(_root(samples, devices[0].target)) for name, samples in pooled.items()}
 
 
 def assess(results: DeviceResults, own_rules: Mapping[str, Chooser]) -> list[Selection]:
-    """Each type and layout's rule, scored beside the user's, ACL's, the defaults and each single method."""
+    """Scores each type and layout's rule beside the user's, ACL's, the defaults and each single method."""
     selections, known = [], _stored_fits(results.stored_rule)
     for name, samples in samples_by_kind(results.by_layer).items():
         count = len(samples.layers)

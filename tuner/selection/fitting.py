@@ -1,4 +1,4 @@
-"""Fitting a tree that loses the least time, which is not the one that is right most often.
+"""Fits the tree that loses the least time, which is not the one that is right most often.
 
 scikit-learn grows trees whose leaves hold layers, measured and made up, on which the methods do alike. Each
 leaf then gets the ranking that loses least, and a split stays only if it saves more than the price of a leaf.
@@ -137,7 +137,7 @@ class _Fitter:
 
 
 def within_experience(node: TreeNode, samples: LayerSamples) -> TreeNode:
-    """The tree, with layers unlike any that it has seen left to the default."""
+    """Returns the tree, with layers unlike any that it has seen left to the default."""
     groups, macs = (samples.features[:, _NAMES.index(name)] for name in ("groups", "macs"))
     if groups.max() == 1:
         node = Split("groups", 1, node, Leaf(()))
@@ -148,7 +148,7 @@ def within_experience(node: TreeNode, samples: LayerSamples) -> TreeNode:
 
 
 def round_between(low: int, high: int) -> int:
-    """A number from `low` up to but not including `high`: near their geometric mean, and short to write."""
+    """Returns a short number near the geometric mean, from `low` up to but not including `high`."""
     middle = math.isqrt(low * high)
     rounded = (round(middle, -zeros) for zeros in range(len(str(middle)) - 1, -1, -1))
     return next((number for number in rounded if low <= number < high), low)

@@ -1,4 +1,4 @@
-"""Cross-validation folds that hold out whole networks, or else whole families of shapes."""
+"""Cross-validation folds hold out whole networks, or else whole families of shapes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -21,7 +21,7 @@ class Folds:
 
 
 def make_folds(layers: Sequence[Layer], networks: Iterable[Network]) -> Folds | None:
-    """None where the layers are too alike. No fold is fitted on a shape that it tests."""
+    """Returns None where the layers are too alike. No fold is fitted on a shape that it tests."""
     homes = _homes(networks)
     groups: list[set[Hashable]] = [set(homes.get(layer) or [""]) for layer in layers]
     held_out = "networks"

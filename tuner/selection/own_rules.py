@@ -1,4 +1,4 @@
-"""A user's own way of choosing methods, to be scored like ours."""
+"""Reads a user's own way of choosing methods, so that it can be scored like ours."""
 
 import inspect
 import runpy
@@ -40,7 +40,7 @@ def python_rule(path: Path) -> Chooser:
 
 
 def listed_rule(path: Path, choices: Iterable[tuple[int, Layer, str]]) -> Chooser:
-    """From (line, layer, method). It has no pick for a layer that it does not list."""
+    """Makes a rule of (line, layer, method). It has no pick for a layer that it does not list."""
     methods: dict[Layer, str] = {}
     for line, layer, method in choices:
         if not method:

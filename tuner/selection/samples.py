@@ -1,4 +1,4 @@
-"""Measured layers as arrays, for fitting a rule and for scoring one."""
+"""Holds measured layers as arrays, for fitting a rule and for scoring one."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _PASSED_OVER = (Status.NOT_APPLICABLE, Status.TOO_LARGE, Status.OVER_WORKSPACE)
 
 @dataclass(frozen=True)
 class LayerSamples:
-    """A row for each layer. `slowdowns` and `regrets` have a column for each of `methods`."""
+    """Each layer has a row. `slowdowns` and `regrets` have a column for each of `methods`."""
 
     layers: Sequence[Layer]
     methods: Sequence[str]
@@ -46,12 +46,12 @@ class LayerSamples:
 
 
 def feature_rows(known: Mapping[str, Floats]) -> Floats:
-    """From layers' sizes, with a column for each of `FEATURES`."""
+    """Turns layers' sizes into a column for each of `FEATURES`."""
     return np.column_stack([np.prod([known[name] for name in names], axis=0) for names in FEATURES.values()])
 
 
 def samples_by_kind(by_layer: Iterable[LayerResult]) -> dict[str, LayerSamples]:
-    """Of the layers that have a winner. Those of several devices may be pooled."""
+    """Takes the layers that have a winner. Those of several devices may be pooled."""
     groups: dict[str, list[LayerResult]] = {}
     for result in by_layer:
         if result.winner:
@@ -101,7 +101,7 @@ def _slowdown(result: LayerResult, entry: MethodResult) -> float:
 
 
 def _equal_search(entries: list[MethodResult], own: OwnMethods) -> bool:
-    """Whether each of our methods that ran had at least half the trials of the one searched most.
+    """Tells whether each of our methods that ran had at least half the trials of the one searched most.
 
     Another's method may have few configurations, or only one.
     """

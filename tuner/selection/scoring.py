@@ -1,4 +1,4 @@
-"""How much time a way of choosing methods loses against the best measured method."""
+"""Scores how much time a way of choosing methods loses against the best measured method."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""A model of each method's time, too large to read, that labels made-up layers for a small tree to learn.
+"""A model of each method's time, too large to read, labels made-up layers for a small tree to learn.
 
 A few hundred layers leave wide gaps, in which a tree's thresholds would fall by chance. The model is a sum of
 costs that grow with the layer, which extrapolates sensibly, corrected by a forest of randomised trees.
@@ -29,7 +29,7 @@ _OF_THE_WINDOW = tuple(f"{name}_{axis}" for name in ("kernel", "stride", "dilati
 
 
 def made_up_layers(samples: LayerSamples) -> tuple[Floats, Floats]:
-    """The features and predicted regrets of layers like the measured ones, but of other sizes and shapes."""
+    """Returns the features and predicted regrets of layers like the measured, in other sizes and shapes."""
     rng = np.random.default_rng(_SEED)
     count = len(samples.layers)
     parents = np.resize(rng.permutation(count), min(_PER_LAYER * count, _share(_MOST_LAYERS, count)))
@@ -45,7 +45,7 @@ def _share(most: int, measured: int) -> int:
 
 
 def _reshaped(sizes: Sizes, rng: np.random.Generator) -> Sizes:
-    """Some layers laid out along one axis, some dilated, some strided: the same work, but other winners.
+    """Makes some layers 1-D, some dilated and some strided, which keeps the work but changes the winners.
 
     Few networks have such layers, so without these a leaf would not show what its ranking does on them.
     """
@@ -68,7 +68,7 @@ def _reshaped(sizes: Sizes, rng: np.random.Generator) -> Sizes:
 
 
 def _applicable(samples: LayerSamples, sizes: Sizes) -> Mask:
-    """By each layer's window, and whether it has groups."""
+    """Tells which methods apply, by each layer's window and whether it has groups."""
     columns = [sizes[name] for name in _OF_THE_WINDOW]
     windows = np.column_stack([*columns, np.minimum(sizes["groups"], 2)]).astype(int).tolist()
     dtype, layout = samples.layers[0].dtype, samples.layers[0].layout
@@ -121,7 +121,7 @@ def _resized(sizes: Sizes, rng: np.random.Generator) -> Sizes:
 
 
 def _log_times(samples: LayerSamples, sizes: Sizes, features: Floats) -> Floats:
-    """A column for each method. Only the differences within a row mean anything."""
+    """Returns a column for each method. Only the differences within a row mean anything."""
     from sklearn.ensemble import ExtraTreesRegressor  # type: ignore[import-untyped]
     from sklearn.linear_model import LinearRegression  # type: ignore[import-untyped]
 
@@ -153,7 +153,7 @@ def _log_times(samples: LayerSamples, sizes: Sizes, features: Floats) -> Floats:
 
 
 def _costs(sizes: Sizes) -> Floats:
-    """What the time of any convolution kernel may be in proportion to."""
+    """Returns what the time of any convolution kernel may be in proportion to."""
     inputs, outputs, groups = sizes["group_in_channels"], sizes["group_out_channels"], sizes["groups"]
     taps, span = sizes["kernel_h"] * sizes["kernel_w"], np.maximum(sizes["span_h"], sizes["span_w"])
     images = sizes["batch"] * groups

@@ -1,1 +1,1 @@
-"""`Table`, its lookups and its JSON. Loading one and looking a layer up need only the standard library."""
+"""This package holds `Table`. Loading one and looking a layer up need only the standard library."""

@@ -1,4 +1,4 @@
-"""An exported table in the place of a database, as the baseline of `tuner check` and `tuner compare`."""
+"""An exported table can stand for a database, as the baseline of `tuner check` and `tuner compare`."""
 
 import os
 from dataclasses import replace
@@ -18,7 +18,7 @@ from tuner.table.table import Table
 
 
 def is_table(name: str | os.PathLike[str]) -> bool:
-    """Any file that is no database and not empty. Reading it tells what is wrong with it."""
+    """Accepts any file that is no database and not empty. Reading it tells what is wrong with it."""
     path = Path(name)
     return (
         not is_url(os.fspath(name)) and path.is_file() and path.stat().st_size > 0 and not is_database(path)

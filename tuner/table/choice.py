@@ -1,4 +1,4 @@
-"""What a table holds for a measured layer, and what a lookup returns."""
+"""A table holds choices for each measured layer, and a lookup returns one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class Choice:
-    """How to run a layer. `params` are opaque, and may change between releases."""
+    """A choice says how to run a layer. `params` are opaque, and may change between releases."""
 
     method: str
     params: Mapping[str, Any]
@@ -24,5 +24,5 @@ class Choice:
 
     @property
     def checked(self) -> bool:
-        """Whether this very plan passed the full check on this device and driver."""
+        """Tells whether this very plan passed the full check on this device and driver."""
         return bool(self.plan_hash) and not self.stale

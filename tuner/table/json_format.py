@@ -1,4 +1,4 @@
-"""The JSON form of a table. docs/formats.md describes it."""
+"""Writes and reads a table's JSON, which docs/formats.md describes."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -35,7 +35,7 @@ _T = TypeVar("_T")
 
 
 def write(table: TableContents) -> str:
-    """One line an entry, so that two tables compare well line by line."""
+    """Writes one line an entry, so that two tables compare well line by line."""
     own = {name: asdict(one) | {"file": file_label(one.file)} for name, one in table.own.items()}
     head = {
         "format": FORMAT,
@@ -63,7 +63,7 @@ def write(table: TableContents) -> str:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """The fields of a `Table`. Keys that we do not know are ignored, so a release may add some."""
+    """Returns the fields of a `Table`. Unknown keys are ignored, so a release may add some."""
     try:
         with path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
@@ -145,7 +145,7 @@ def _choice(result: Mapping[str, Any]) -> Choice:
 
 
 def _record(cls: type[_T], data: Mapping[str, Any]) -> _T:
-    """A dataclass whose values each have the type of their default, where that is not None."""
+    """Makes a dataclass whose values each have the type of their default, where that is not None."""
     values = {}
     for field in fields(cls):  # type: ignore[arg-type]
         if field.name in data.keys():  # noqa: SIM118 (a list or a string is no record)

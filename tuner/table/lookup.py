@@ -1,4 +1,4 @@
-"""How a table answers: with a measured winner, else by its rule, else with the default."""
+"""A table answers with a measured winner, else by its rule, else with the default."""
 
 import math
 from collections import defaultdict
@@ -32,13 +32,13 @@ _REMEMBERED = 4096  # answers; a server that sees endless new shapes must not gr
 
 
 def require_loaded(table: TableContents, choice: Choice) -> None:
-    """For a caller that is about to make the choice's plan."""
+    """Raises InputError unless the choice's method is loaded, as it must be to make its plan."""
     if choice.method in table.own and choice.method not in loaded_names():
         raise InputError(not_loaded(choice.method, table.own[choice.method].file))
 
 
 def last_resort(table: TableContents) -> list[str]:
-    """The methods that are not ours, the one that loses least on its own measured layers first.
+    """Lists the methods that are not ours, the one that loses least on its own measured layers first.
 
     They follow the rule and our defaults. For imported times, they take the place of those defaults.
     """
@@ -78,7 +78,7 @@ class Lookups:
 
     @cached_property
     def _stale(self) -> bool:
-        """Whether predictions rest mostly on stale results, going by a few from across the table."""
+        """Tells whether predictions rest mostly on stale results, going by a few from across the table."""
         if self._table.foreign or not self._target.runs_ours:
             return self._table.foreign
         sample = list(self._table.measured)[:: len(self._table.measured) // 3 + 1]
@@ -105,7 +105,7 @@ class Lookups:
         return self._nearest(layer)
 
     def _nearest(self, layer: Layer) -> Choice:
-        """For a measured layer whose results cannot be used as they are. It is its own nearest neighbour."""
+        """Answers for a measured layer whose results cannot be used. It is its own nearest neighbour."""
         methods = [other.method for other in self._table.measured[layer]]
         for method in filter(self._allows, methods):
             if params := self._params(layer, method, warm_start=True):

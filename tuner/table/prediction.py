@@ -1,4 +1,4 @@
-"""Parameters for a layer that was never measured, taken from the most similar layers that were."""
+"""A layer that was never measured takes its parameters from the most similar layers that were."""
 
 import heapq
 import math
@@ -23,7 +23,7 @@ _NEARLY_THE_SAME = 0.5  # doublings
 
 
 class Neighbours:
-    """Measured layers and their best parameters, by method."""
+    """Holds measured layers and their best parameters, by method."""
 
     def __init__(self, measured: Mapping[Layer, Sequence[Choice]]) -> None:
         self._groups: dict[tuple[object, ...], list[tuple[tuple[float, ...], Params]]] = {}
@@ -33,7 +33,7 @@ class Neighbours:
                 group.append((coordinates(layer), choice.params))
 
     def nearest(self, layer: Layer, method: str) -> list[tuple[float, Params]]:
-        """With their distances, the closest first."""
+        """Returns the nearest layers' distances and parameters, the closest first."""
         here, group = coordinates(layer), self._groups.get(_group(layer, method), ())
         apart = [(math.dist(here, there), params) for there, params in group]
         return heapq.nsmallest(_NEIGHBOURS, apart, key=itemgetter(0))
@@ -47,7 +47,7 @@ def _group(layer: Layer, method: str) -> tuple[object, ...]:
 def usable_params(
     layer: Layer, method: str, neighbours: Sequence[tuple[float, Params]], target: Target, limits: Limits
 ) -> Params | None:
-    """The first that fits the device and the limits, of the neighbours' and then the method's own."""
+    """Returns the first that fit the device and the limits: the neighbours', and then the method's own."""
     with suppress(NotApplicable):
         space = admitted(bare_space(layer, method, target), limits)
         if neighbours and _does_not_carry_over(method, *neighbours[0]):

@@ -1,4 +1,4 @@
-"""A selection rule as data: for each type and layout, a small decision tree whose leaves rank the methods."""
+"""A selection rule has a small decision tree for each type and layout, whose leaves rank the methods."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,7 @@ from tuner.kernels.core.layer import Layer
 
 
 class Range(NamedTuple):
-    """Of a feature, with both ends included."""
+    """A feature's range includes both its ends."""
 
     least: int = 1
     most: float = math.inf
@@ -29,14 +29,14 @@ Rule = Mapping[str, Tree]  # by `kind`
 
 
 def kind(layer: Layer) -> str:
-    """The layers that share a tree, as in `f32 nhwc`."""
+    """Names the layers that share a tree, as in `f32 nhwc`."""
     return f"{layer.dtype} {layer.layout}"
 
 
 def leaves(
     node: TreeNode, ranges: Mapping[str, Range] | None = None
 ) -> Iterator[tuple[dict[str, Range], Leaf]]:
-    """Each leaf with the ranges of features that lead to it."""
+    """Yields each leaf with the ranges of features that lead to it."""
     ranges = dict(ranges or {})
     if isinstance(node, Leaf):
         yield ranges, node

@@ -1,4 +1,4 @@
-"""`Table`: one device's results in read-only form. Loading and looking up need only the standard library."""
+"""A `Table` holds one device's results in read-only form."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -27,7 +27,7 @@ SHIPPED = Path(__file__).with_name("shipped")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table(TableContents):
-    """Which method and parameters to use for a layer on `target`, within `limits`.
+    """A table says which method and parameters to use for a layer on `target`, within `limits`.
 
     `Table(target)` holds no results, and gives the defaults.
     """
@@ -98,7 +98,7 @@ class Table(TableContents):
         return json_format.write(self)
 
     def on(self, target: Target) -> "Table":
-        """This table for use on `target`. Under another driver or model, its choices are marked stale."""
+        """Returns this table for use on `target`. Under another driver or model, its choices are stale."""
         if target.identity == self.target.identity:
             target = replace(target, set_aside=self.target.set_aside)
         if target == self.target:
@@ -118,7 +118,7 @@ class Table(TableContents):
         return replace(self, target=target, measured=measured, code_hash="", foreign=foreign)
 
     def limited_to(self, methods: Collection[str]) -> "Table":
-        """With only these methods, or all of them if none is named. Not public."""
+        """Keeps only these methods, or all of them if none is named. This is not public."""
         kept = {layer: [c for c in found if c.method in methods] for layer, found in self.measured.items()}
         own = {name: one for name, one in self.own.items() if name in methods}
         measured = {layer: found for layer, found in kept.items() if found}
@@ -141,7 +141,7 @@ class Table(TableContents):
 
 
 def shipped_table(target: Target) -> Table | None:
-    """The table that comes with the package for this device model, if there is one."""
+    """Returns the table that comes with the package for this device model, if there is one."""
     for path in sorted(SHIPPED.glob("*.json")):
         table = Table.load(path)
         if table.target.model == target.model:
