@@ -292,3 +292,10 @@ def test_a_rule_keeps_an_imported_method_to_the_layers_it_has_times_for(tuner, t
     tuner("import", "theirs.csv")
     table = Table.from_db("tuner.db")
     assert [table.lookup(Layer(30, 30, 48, 48, size)).method for size in (1, 3)] == ["pointwise", "gemm"]
+
+
+def test_a_method_that_only_another_device_has_does_not_stop_the_fitting(store, tuner, tmp_path):
+    fill(store, 12)
+    write_csv(tmp_path / "theirs.csv", [(LAYER, {"device": "board", "method": "mine", "time_us": 5})])
+    tuner("import", "theirs.csv")
+    assert "Lookups use this rule" in report(tuner, "--method", "gemm", "--method", "mine")

@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.methods.registry import applies
+from tuner.kernels.methods.registry import METHODS, applies
 from tuner.selection.samples import Floats, LayerSamples, Mask, feature_rows
 
 Sizes = Mapping[str, Floats]  # by name, for each of several layers
@@ -79,7 +79,7 @@ def _applicable(samples: LayerSamples, sizes: Sizes) -> Mask:
         return [
             samples.own[method].takes(layer, _OF_THE_WINDOW)
             if method in samples.own
-            else applies(layer, method)
+            else method in METHODS and applies(layer, method)
             for method in samples.methods
         ]
 
