@@ -23,15 +23,19 @@ _REPAIRED_ATTEMPTS = 3  # likewise, where even a repair gave nothing new
 
 
 class OptunaGuide:
-    """The sampler sees real values, and a number goes to the nearest that is allowed.
+    """A user's sampler sees real values, and a number goes to the nearest that is allowed.
 
-    If the guide `repairs`, an invalid suggestion gives way to the nearest valid configuration. A user's
-    sampler is not repaired, since that could leave its grid or move a parameter that it holds fixed.
+    The `built_in` TPE sees each number's rank among the allowed ones, with which it finds faster
+    configurations. Its invalid suggestions are also repaired, which could take a user's off its grid.
     """
 
-    def __init__(self, space: Space, sampler: BaseSampler, rng: random.Random, *, repairs: bool) -> None:
-        self._space, self._rng, self._repairs, self._stopped = space, rng, repairs, False
-        self._ranges = distributions((one.name, value) for one in space.parameters for value in one.values)
+    def __init__(self, space: Space, sampler: BaseSampler, rng: random.Random, *, built_in: bool) -> None:
+        self._space, self._rng, self._built_in, self._stopped = space, rng, built_in, False
+        pairs = [(one.name, value) for one in space.parameters for value in one.values]
+        self._ranked = defaultdict[str, list[int]](list)
+        for name, value in sorted({pair for pair in pairs if built_in and isinstance(pair[1], int)}):
+            self._ranked[name].append(value)
+        self._ranges = distributions((name, self._as_seen(name, value)) for name, value in pairs)
         self._times_us: dict[Identity, float] = {}  # infinite while in flight, and after a failure
         self._in_flight: dict[Identity, optuna.Trial] = {}
         self._proposed = defaultdict[str, set[Any]](set)  # the values that the sampler has chosen
@@ -44,7 +48,7 @@ class OptunaGuide:
 
     def propose(self) -> Params | None:
         """Returns None once the sampler has stopped, or has nothing new to suggest."""
-        for _ in range(_REPAIRED_ATTEMPTS if self._repairs else _ATTEMPTS):
+        for _ in range(_REPAIRED_ATTEMPTS if self._built_in else _ATTEMPTS):
             if self._stopped:
                 return None
             trial, params = self._suggestion()
@@ -56,22 +60,26 @@ class OptunaGuide:
                 self._study.tell(trial, state=TrialState.FAIL)
             else:
                 self._study.tell(trial, self._times_us.get(identity, math.inf))
-            repaired = self._space.nearest(params) if self._repairs else None
+            repaired = self._space.nearest(params) if self._built_in else None
             if repaired and key(repaired) not in self._times_us:
                 return repaired
         return self._stand_in()
 
     def learn(self, result: Result) -> None:
         """A failure is told as an endless run and not as a failed trial, which samplers would overlook."""
-        params, time_us = dict(result.params), result.time_us
+        params, time_us = result.params, result.time_us
         self._times_us[key(params)] = time_us
         if result.in_flight:
             return
         if trial := self._in_flight.pop(key(params), None):
             self._study.tell(trial, time_us)
         else:
+            seen = {name: self._as_seen(name, value) for name, value in params.items()}
             ranges = {name: self._ranges[name] for name in params}
-            self._study.add_trial(optuna.create_trial(value=time_us, params=params, distributions=ranges))
+            self._study.add_trial(optuna.create_trial(value=time_us, params=seen, distributions=ranges))
+
+    def _as_seen(self, name: str, value: Any) -> Any:
+        return self._ranked[name].index(value) if name in self._ranked else value
 
     def _suggestion(self) -> tuple[optuna.Trial, Params]:
         try:
@@ -91,7 +99,8 @@ class OptunaGuide:
         if isinstance(own, CategoricalDistribution):
             return trial.suggest_categorical(name, own.choices)
         assert isinstance(own, IntDistribution)
-        return trial.suggest_int(name, own.low, own.high, step=own.step, log=own.log)
+        number = trial.suggest_int(name, own.low, own.high, step=own.step, log=own.log)
+        return self._ranked[name][number] if name in self._ranked else number
 
     def _stand_in(self) -> Params | None:
         """Draws from the values that the sampler has chosen, so that a grid or a fixed value still holds."""

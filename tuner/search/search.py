@@ -45,9 +45,9 @@ class Search:
         if self._sampler == "guided":
             self._guide = Guide(space, self._tried, self._rng, warm_starts)
         elif self._sampler == "tpe":
-            self._guide = OptunaGuide(space, TPESampler(seed=seed % 2**32), self._rng, repairs=True)
+            self._guide = OptunaGuide(space, TPESampler(seed=seed % 2**32), self._rng, built_in=True)
         elif isinstance(self._sampler, BaseSampler):
-            self._guide = OptunaGuide(space, self._sampler, self._rng, repairs=False)
+            self._guide = OptunaGuide(space, self._sampler, self._rng, built_in=False)
 
     def claim(self, params: Params) -> None:
         """Never proposes `params` from now on: the caller is running it, and will tell its result."""
