@@ -1,4 +1,4 @@
-"""Every stored trial, for pandas and for Optuna."""
+"""Reads every stored trial, for pandas and for Optuna."""
 
 import os
 import tempfile
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from tuner.search import Study
     from tuner.search.studies import StoredSearch
 
-Row = dict[str, Any]
+TrialRow = dict[str, Any]
 
 _TIMES = ("time_us", "spread_us", "device_us", "error", "gpu_mhz")
 _FACTS = ("status", *_TIMES, "workspace_bytes", "is_default", "cropped", "outdated", "message")
@@ -34,14 +34,14 @@ _COLUMNS = ("device", "driver", "name", *COLUMNS, "method", "number", *_FACTS, "
 
 
 def read_trials(db: str | os.PathLike[str] | None = None, device: str | None = None) -> pd.DataFrame:
-    """One row for each trial, the oldest first. Each parameter has a column `params_NAME`."""
+    """Returns one row for each trial, the oldest first. Each parameter has a column `params_NAME`."""
     return trial_frame(db, Scope(device=device))
 
 
 def read_study(
     db: str | os.PathLike[str] | None, layer: Layer, method: "str | KernelMethod", device: str | None = None
 ) -> "Study":
-    """The search of one method on one layer, as a study in memory. `device` chooses among several."""
+    """Returns the search of one method on one layer, as a study in memory. `device` picks among several."""
     from tuner.search.studies import as_study
 
     if not isinstance(layer, Layer):
@@ -67,7 +67,7 @@ def trial_frame(db: str | os.PathLike[str] | None, scope: Scope) -> pd.DataFrame
 
 
 def optuna_storage(db: str, scope: Scope) -> bytes:
-    """A SQLite file with a study for each device, layer and method."""
+    """Returns a SQLite file with a study for each device, layer and method."""
     from tuner.search.studies import write_storage
 
     searches = []
@@ -84,7 +84,7 @@ def optuna_storage(db: str, scope: Scope) -> bytes:
         return Path(folder, "studies.db").read_bytes()
 
 
-def _within(store: Store, scope: Scope, *, every_driver: bool) -> Iterator[tuple[Target, list[Row]]]:
+def _within(store: Store, scope: Scope, *, every_driver: bool) -> Iterator[tuple[Target, list[TrialRow]]]:
     present = matching_devices(store.targets(), scope.device)
     models = {target.model for target in present}
     found = {
@@ -98,7 +98,7 @@ def _within(store: Store, scope: Scope, *, every_driver: bool) -> Iterator[tuple
         yield target, [row for row in rows if row["method"] in methods]
 
 
-def _rows(store: Store, target: Target) -> list[Row]:
+def _rows(store: Store, target: Target) -> list[TrialRow]:
     """A trial is `outdated` if a later sweep of its layer and method found that its kernel had changed."""
     networks = networks_of(target, store.networks())
     names = {layer: layer.name for layer in distinct(one for network in networks for one in network.layers)}
@@ -114,7 +114,7 @@ def _rows(store: Store, target: Target) -> list[Row]:
     return rows
 
 
-def _search(target: Target, rows: list[Row]) -> "StoredSearch":
+def _search(target: Target, rows: list[TrialRow]) -> "StoredSearch":
     """On a GPU, the clock time of a small layer is that of its launch, so the device's time is the value."""
     from tuner.search.studies import StoredSearch, StoredTrial
 

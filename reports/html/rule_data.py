@@ -1,4 +1,4 @@
-"""How a device's table chooses a method, and how its rule scores, as the page's JSON."""
+"""Makes the page's JSON of how a device's table chooses a method, and how its rule scores."""
 
 import math
 import shlex
@@ -7,17 +7,14 @@ from typing import Any
 
 from tuner.errors import NotApplicable
 from tuner.escape import terminal_text
-from tuner.kernels.choosing.decision import Leaf, TreeNode
-from tuner.kernels.core.layer import DTYPES, Layer
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods.defaults import default_tree
-from tuner.kernels.methods.registry import METHODS
 from tuner.paths import file_label
+from tuner.reports.analysis.lookup_logic import lookup_logic
 from tuner.reports.html.results_data import ELEMENT_BYTES, rounded
 from tuner.reports.text import rule_words
 from tuner.results.devices import DeviceResults
 from tuner.selection.derive import Selection, derive_rule
-from tuner.table.lookup import last_resort
 from tuner.table.rule import Range, leaves
 from tuner.table.table import Table
 
@@ -25,35 +22,22 @@ _MOST_INDEXED = 2**31 - 1  # elements, since our kernels' indices have 32 bits
 
 
 def lookup_data(results: DeviceResults, only_these_methods: bool) -> dict[str, Any]:
-    """Of the table that `tuner export` makes of these results. `scripts/lookup.js` reads it."""
+    """Describes the table that `tuner export` makes of these results, for `scripts/lookup.js`."""
     target, only = results.target, results.methods if only_these_methods else ()
     table = Table.from_results(results.by_layer, target, results.limits, derive_rule(results), only)
+    logic = lookup_logic(table.rule, [table], target)
     return {
         "measured": [_measured(table, result.layer) for result in results.by_layer],
-        "rules": {kind: _regions(tree.root) for kind, tree in table.rule.items()},
-        "defaults": {dtype: _regions(default_tree(target, dtype)) for dtype in DTYPES if target.runs_ours},
-        "lastResort": last_resort(table),
-        "only": only,
-        "setAside": target.set_aside,
+        "rankings": [(source, where, asdict(tree)) for source, where, tree in logic.rankings],
+        "demands": list(logic.demands.items()),
         "mostIndexed": _MOST_INDEXED,
         "mostElements": {dtype: target.max_buffer_bytes // size for dtype, size in ELEMENT_BYTES.items()},
-        "requirements": [(name, list(map(asdict, one.requirements))) for name, one in METHODS.items()],
-        "own": [
-            (
-                name,
-                {
-                    "file": terminal_text(file_label(own.file)),
-                    "text": own.applies,
-                    "alternatives": own.alternatives,
-                },
-            )
-            for name, own in table.own.items()
-        ],
+        "own": [(name, terminal_text(file_label(own.file)), own.applies) for name, own in table.own.items()],
     }
 
 
 def selection_data(selection: Selection, target: Target) -> dict[str, Any]:
-    """The derived rule of one type and layout, with the text report's words for it."""
+    """Describes the derived rule of one type and layout, with the text report's words for it."""
     data: dict[str, Any] = {
         "heading": rule_words.heading(selection).text,
         "used": selection.used,
@@ -72,7 +56,8 @@ def selection_data(selection: Selection, target: Target) -> dict[str, Any]:
         "uneven": rule_words.uneven_text(uneven) if uneven else "",
         "reach": _ranges(reach),
         "regions": [
-            {"ranges": _ranges(ranges), "methods": _ranking(leaf, target)} for ranges, leaf in leaves(root)
+            {"ranges": _ranges(ranges), "methods": rule_words.shown_methods(leaf, target)}
+            for ranges, leaf in leaves(root)
         ],
         "scores": [
             {
@@ -88,20 +73,11 @@ def selection_data(selection: Selection, target: Target) -> dict[str, Any]:
 
 
 def _measured(table: Table, layer: Layer) -> str | None:
-    """The winner's method, unless today's kernels can no longer run it. None with no winner."""
+    """Returns the winner's method, or a stand-in if today's kernels cannot run it, or None with no winner."""
     try:
         return table.lookup(layer).method if layer in table.measured else None
     except NotApplicable:
         return None
-
-
-def _ranking(leaf: Leaf, target: Target) -> tuple[str, ...]:
-    """As many of the leaf's methods as the text report lists."""
-    return leaf.methods[: rule_words.ranking_text(leaf, target).count(", ") + 1]
-
-
-def _regions(root: TreeNode) -> list[dict[str, Any]]:
-    return [{"ranges": _ranges(ranges), "methods": leaf.methods} for ranges, leaf in leaves(root)]
 
 
 def _ranges(ranges: dict[str, Range]) -> list[tuple[str, int, float | None]]:

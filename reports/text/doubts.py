@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a device's figures, and the command that settles each doubt."""
+"""A doubt is what a reader must know before trusting a device's figures. Some have a remedy."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
-from tuner.reports.analysis.bounds import summarise
 from tuner.reports.analysis.searches import FEW_TRIALS, is_short
 from tuner.reports.wording import counted
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult
-from tuner.results.lower_bounds import Share
+from tuner.results.lower_bounds import Share, summarise
 
 
 class Doubt(NamedTuple):
@@ -63,6 +62,6 @@ def about_search(results: DeviceResults) -> Iterator[Doubt]:
 
 
 def failed(result: LayerResult) -> Iterator[MethodResult]:
-    """The methods that were tried and have no usable result, other than for being slow."""
+    """Yields the methods that were tried and have no usable result, other than for being slow."""
     fine = Status.OK, Status.NOT_APPLICABLE, UNMEASURED, *[UNCONFIRMED] * bool(result.winner)
     return (entry for entry in result.entries.values() if entry.status not in fine)

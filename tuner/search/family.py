@@ -1,10 +1,10 @@
-"""The search among configurations that share a form and a tile."""
+"""A family is searched among the configurations that share a form and a tile."""
 
 import random
 from collections.abc import Container, Iterator, Sequence
 
 from tuner.kernels.core.space import Params, Space, key
-from tuner.search.result import KINDS, Key, Result, kind_of, kind_values
+from tuner.search.result import KINDS, Identity, Result, kind_of, kind_values
 from tuner.search.stage import StageSearch
 
 _WORTH_COMBINING = 0.01  # the saving, as a share of the best time
@@ -18,15 +18,15 @@ class Family:
     are compared only among trials that agree on it.
     """
 
-    def __init__(self, space: Space, anchor: Params, tried: Container[Key], rng: random.Random) -> None:
+    def __init__(self, space: Space, anchor: Params, tried: Container[Identity], rng: random.Random) -> None:
         self._space, self._tried, self._rng = space, tried, rng
         active = space.active(anchor.get("form"))
         self._tunable = [p for p in active if p.name not in KINDS and len(p.values) > 1]
         self._shared = [p for p in self._tunable if not p.stage]
-        self._results: dict[Key, Result] = {}
+        self._results: dict[Identity, Result] = {}
         self._whole: StageSearch | None = None
-        self._stages: dict[Key, dict[str, StageSearch]] = {}  # by the shared values
-        self._settings_met: set[Key] = set()
+        self._stages: dict[Identity, dict[str, StageSearch]] = {}  # by the shared values
+        self._settings_met: set[Identity] = set()
         self._combined_at = 0
         self.best = Result(anchor, in_flight=True)
 
@@ -47,7 +47,7 @@ class Family:
             search.learn(identity, result)
 
     def proposals(self, warm_starts: Sequence[Params]) -> Iterator[Params | None]:
-        """In order of preference; some may have been tried. `bets` are of this family, and valid."""
+        """Yields configurations in order of preference, some perhaps tried. `warm_starts` must be valid."""
         if not self._tunable:
             return
         if not (self.best.works or self.best.in_flight):  # nothing here to stay close to
@@ -64,11 +64,11 @@ class Family:
                 self._whole.learn(identity, result)
         yield self._whole.advance(self.best.params, warm_starts)
 
-    def _setting(self, params: Params) -> Key:
+    def _setting(self, params: Params) -> Identity:
         return tuple([(p.name, params[p.name]) for p in self._shared])
 
     def _new_settings(self) -> Iterator[Params]:
-        """The best with a shared parameter one step on, where no trial has had those shared values."""
+        """Yields the best with a shared parameter one step on, where no trial has had those shared values."""
         for parameter in self._shared:
             here = parameter.values.index(self.best.params[parameter.name])
             for value in parameter.values[max(here - 1, 0) : here + 2]:

@@ -1,11 +1,11 @@
-"""The JSON form of a table. docs/formats.md describes it."""
+"""Writes and reads a table's JSON, which docs/formats.md describes."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from tuner.errors import InputError
 from tuner.kernels.choosing.conditions import OwnMethod, OwnMethods, joined, like
@@ -14,10 +14,8 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target
 from tuner.paths import file_label
 from tuner.table.choice import Choice
+from tuner.table.contents import TableContents
 from tuner.table.rule import rule_from_data, rule_to_data
-
-if TYPE_CHECKING:
-    from tuner.table.table import Table
 
 FORMAT = "tuner-table"
 VERSION = 1
@@ -36,8 +34,8 @@ _PARAMETER_TYPES = {int, str}
 _T = TypeVar("_T")
 
 
-def write(table: "Table") -> str:
-    """One line an entry, so that two tables compare well line by line."""
+def write(table: TableContents) -> str:
+    """Writes one line an entry, so that two tables compare well line by line."""
     own = {name: asdict(one) | {"file": file_label(one.file)} for name, one in table.own.items()}
     head = {
         "format": FORMAT,
@@ -65,7 +63,7 @@ def write(table: "Table") -> str:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """The fields of a `Table`. Keys that we do not know are ignored, so a release may add some."""
+    """Returns the fields of a `Table`. Unknown keys are ignored, so a release may add some."""
     try:
         with path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
@@ -147,7 +145,7 @@ def _choice(result: Mapping[str, Any]) -> Choice:
 
 
 def _record(cls: type[_T], data: Mapping[str, Any]) -> _T:
-    """A dataclass whose values each have the type of their default, where that is not None."""
+    """Makes a dataclass whose values each have the type of their default, where that is not None."""
     values = {}
     for field in fields(cls):  # type: ignore[arg-type]
         if field.name in data.keys():  # noqa: SIM118 (a list or a string is no record)

@@ -1,19 +1,20 @@
-"""`Table`: one device's results in read-only form. Loading and looking up need only the standard library."""
+"""A `Table` holds one device's results in read-only form."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.errors import InputError
-from tuner.kernels.choosing.conditions import OwnMethods, joined
+from tuner.kernels.choosing.conditions import joined
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits, limits_from
 from tuner.kernels.core.target import Target
 from tuner.table import json_format
 from tuner.table.choice import Choice
+from tuner.table.contents import TableContents
 from tuner.table.rule import Rule, rule_from_data
 
 if TYPE_CHECKING:
@@ -25,21 +26,11 @@ SHIPPED = Path(__file__).with_name("shipped")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Table:
-    """Which method and parameters to use for a layer on `target`, within `limits`.
+class Table(TableContents):
+    """A table says which method and parameters to use for a layer on `target`, within `limits`.
 
     `Table(target)` holds no results, and gives the defaults.
     """
-
-    target: Target = field(default_factory=Target)
-    limits: Limits = field(default_factory=Limits)
-    measured: Mapping[Layer, Sequence[Choice]] = field(default_factory=dict)  # by method, the winner first
-    rule: Rule = field(default_factory=dict)
-    methods: tuple[str, ...] = ()  # the only ones that a lookup may give; empty for all
-    code_hash: str = ""  # of the kernel code that `measured` was last compared with
-    foreign: bool = False  # the results are another device model's
-    own: OwnMethods = field(default_factory=dict)  # the methods that are not ours
-    networks: Mapping[Layer, Sequence[str]] = field(default_factory=dict)  # that an imported layer came in
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Table":
@@ -107,7 +98,7 @@ class Table:
         return json_format.write(self)
 
     def on(self, target: Target) -> "Table":
-        """This table for use on `target`. Under another driver or model, its choices are marked stale."""
+        """Returns this table for use on `target`. Under another driver or model, its choices are stale."""
         if target.identity == self.target.identity:
             target = replace(target, set_aside=self.target.set_aside)
         if target == self.target:
@@ -127,7 +118,7 @@ class Table:
         return replace(self, target=target, measured=measured, code_hash="", foreign=foreign)
 
     def limited_to(self, methods: Collection[str]) -> "Table":
-        """With only these methods, or all of them if none is named. Not public."""
+        """Keeps only these methods, or all of them if none is named. This is not public."""
         kept = {layer: [c for c in found if c.method in methods] for layer, found in self.measured.items()}
         own = {name: one for name, one in self.own.items() if name in methods}
         measured = {layer: found for layer, found in kept.items() if found}
@@ -150,7 +141,7 @@ class Table:
 
 
 def shipped_table(target: Target) -> Table | None:
-    """The table that comes with the package for this device model, if there is one."""
+    """Returns the table that comes with the package for this device model, if there is one."""
     for path in sorted(SHIPPED.glob("*.json")):
         table = Table.load(path)
         if table.target.model == target.model:
