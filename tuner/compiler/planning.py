@@ -52,9 +52,11 @@ def plan_model(graph: Graph, steps: Sequence[LoweredStep], target: Target) -> Mo
 
 def plan_alone(one: LoweredStep) -> ModelPlan:
     """Makes the step a model of its own, whose inputs are the tensors that it reads, in their order."""
-    reads, out = enumerate(one.step.reads), one.step.out.storage
+    reads, written = enumerate(one.step.reads), one.step.out.storage
+    out = Storage(written.size)  # apart from its inputs, since it may read another part of the same tensor
+    one = one._replace(launches=one.launches._replace(tensors={**one.launches.tensors, "output": out}))
     inputs = {storage: (str(number), (storage.size,), one.elements[storage]) for number, storage in reads}
-    return _joined([one], inputs, {out: ("0", (out.size + SPARE_ELEMENTS,), one.elements[out])})
+    return _joined([one], inputs, {out: ("0", (out.size + SPARE_ELEMENTS,), one.elements[written])})
 
 
 _Ports = Mapping[Storage, tuple[str, tuple[int, ...], str]]  # each one's name, shape and type

@@ -14,14 +14,20 @@ def faults(steps: Sequence[Step]) -> Iterator[str]:
     """Yields a sentence for each thing that is wrong."""
     written, outputs = Counter[Storage](), {step.out.storage for step in steps}
     for step in steps:
-        for storage in step.reads:
-            if written[storage] != storage.size and (storage in outputs or not storage.name):
+        for storage in (one for one in step.reads if one in outputs or not one.name):
+            if written[storage] < _least_written(step, storage):
                 yield f"{step.name} reads a tensor of which {written[storage]} of {storage.size} are written"
         yield from (f"{step.name} {fault}" for fault in _own_faults(step))
         written[step.out.storage] += step.out.size
     for storage, count in written.items():
         if count != storage.size:
             yield f"{count} elements are written to {storage.name or 'a tensor'}, which has {storage.size}"
+
+
+def _least_written(step: Step, storage: Storage) -> int:
+    """A step may read one piece of a concatenation before the others exist."""
+    views = [view for formula in (step.formula, *step.source.formulas) for view in formula.reading(storage)]
+    return storage.size if storage is step.source.input or any(view.whole for view in views) else 1
 
 
 def _own_faults(step: Step) -> Iterator[str]:

@@ -14,6 +14,7 @@ from tuner.kernels.steps.step import Step
 
 PASSES = [
     "drop_unused",
+    "share_concatenations",
     "merge_formulas",
     "fuse_epilogues",
     "order_filters",

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuner.compiler.passes.uses import Uses, only_view
+from tuner.compiler.passes.uses import Uses, only_view, reading_formula, with_reading_formula
 from tuner.kernels.core.target import Target
 from tuner.kernels.steps.formula import Formula
-from tuner.kernels.steps.reduction import ELEMENTWISE, Reduction
+from tuner.kernels.steps.reduction import ELEMENTWISE
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Index
 
@@ -39,8 +39,7 @@ def _small_enough(step: Step) -> bool:
 
 def _inlined(writers: Sequence[Step], reader: Step) -> list[Step]:
     """The reader computes the writer's formula wherever it read the tensor."""
-    writer, reduction = writers[0], reader.source if isinstance(reader.source, Reduction) else None
-    formula = reduction.terms.formula if reduction else reader.formula
+    writer, formula = writers[0], reading_formula(reader)
     repeats = np.prod(formula.shape) > writer.out.size and len(writer.formula.terms) > 1
     if len(writers) > 1 or repeats:
         return []
@@ -49,10 +48,7 @@ def _inlined(writers: Sequence[Step], reader: Step) -> list[Step]:
         if not view.plain or not (moved := _through(writer.formula, writer.out.index, view.index)):
             return []
         inner[view] = moved
-    formula = formula.substituted(formula.shape, inner)
-    if reduction:
-        return [replace(reader, source=replace(reduction, terms=reduction.terms._replace(formula=formula)))]
-    return [replace(reader, formula=formula)]
+    return [with_reading_formula(reader, formula.substituted(formula.shape, inner))]
 
 
 def _appended(writers: Sequence[Step], reader: Step) -> list[Step]:

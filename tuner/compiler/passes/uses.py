@@ -1,9 +1,11 @@
-"""What the passes share: who writes and reads each tensor, and two small rewrites."""
+"""What the passes share: who writes and reads each tensor, and a few small rewrites."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from tuner.kernels.steps.formula import Formula
+from tuner.kernels.steps.reduction import Reduction
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Storage, View
 
@@ -48,6 +50,17 @@ def only_view(reader: Step, storage: Storage) -> View | None:
     """Returns the reader's view of the tensor, if it takes each element once."""
     views = set(reader.formula.reading(storage))
     return next((view for view in views if view.whole and len(views) == 1), None)
+
+
+def reading_formula(step: Step) -> Formula:
+    """Returns a reduction's terms, or else the step's own formula. Until steps fuse, only that reads."""
+    return step.source.terms.formula if isinstance(step.source, Reduction) else step.formula
+
+
+def with_reading_formula(step: Step, formula: Formula) -> Step:
+    if isinstance(source := step.source, Reduction):
+        return replace(step, source=replace(source, terms=source.terms._replace(formula=formula)))
+    return replace(step, formula=formula)
 
 
 def transposed(step: Step, order: Sequence[int]) -> Step:
