@@ -7,6 +7,7 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,9 +19,20 @@ from tuner.sweep.settings import Settings
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = [page for page in PAGES if "tutorial" not in page.name]  # test_tutorials.py runs the others
 SHORT = ["--device=cpu", "--time=0.01s", "--cooldown=0"]  # one configuration
+# What each page's Python must leave behind. A window of ones over ones adds up to its number of elements.
+RESULTS = {
+    "README.md": lambda left: np.allclose(left.y[0, 1:-1, 1:-1], 9 * 16, rtol=1e-4),
+    "architecture.md": lambda left: len(left.plan.run) == 3,
+    "models.md": lambda left: left.model.dtype == "f16" and np.allclose(left.model(left.x + 1), 27),
+    "reports.md": lambda left: left.select_method(left.layer) == "winograd",
+    "trials.md": lambda left: left.conv.choice.params == left.study.best_params,
+    "tuning-your-model.md": lambda left: left.table.lookup(left.layers[0]).source == "measured",
+    "using-the-table.md": lambda left: np.allclose(left.out.get()[0, 1:-1, 1:-1], 9 * 64, rtol=1e-4),
+    "your-kernels.md": lambda left: [method.name for method in left.METHODS] == ["mine"],
+}
 
 
 def blocks(page, language):
@@ -68,7 +80,7 @@ def test_commands(folder, page):
 @pytest.mark.parametrize(
     "page", [page for page in REFERENCE if blocks(page, "python")], ids=lambda page: page.name
 )
-def test_python(folder, page, monkeypatch):
+def test_python(folder, page, monkeypatch, capsys):
     code, names = "\n".join(blocks(page, "python")), {}
     if "import torch" in code:
         names["module"] = pytest.importorskip("torch").nn.Conv2d(3, 2, 1)
@@ -79,8 +91,12 @@ def test_python(folder, page, monkeypatch):
     monkeypatch.syspath_prepend(folder)
     (folder / "snippet.py").write_text(code)
     with warnings.catch_warnings(action="ignore"):
-        assert runpy.run_path("snippet.py", names).keys() & {"layer", "layers", "model", "METHODS"}
+        left = SimpleNamespace(**runpy.run_path("snippet.py", names))
     sys.modules.pop("table", None)
+    assert RESULTS[page.name](left)
+    assert set(re.findall(r"^print\(.*\)  # (.*)", code, re.MULTILINE)) <= set(
+        capsys.readouterr().out.splitlines()
+    )
 
 
 def test_c_and_csv(folder):

@@ -18,11 +18,11 @@ from tuner.sources.builtin import SETS, set_named, set_path
 from tuner.sources.formats import read_file
 from tuner.sources.text.benchdnn import looks_like_benchdnn, read_argument
 
-Source = str | os.PathLike[str]
+SourceName = str | os.PathLike[str]
 
 
 def load_networks(
-    sources: Sequence[Source],
+    sources: Sequence[SourceName],
     *,
     dtypes: Sequence[str] = (),
     layouts: Sequence[str] = (),
@@ -58,7 +58,7 @@ def load_networks(
 
 
 def read_layers(
-    source: Source, *, dtype: str | None = None, layout: str | None = None, inputs: Sequence[str] = ()
+    source: SourceName, *, dtype: str | None = None, layout: str | None = None, inputs: Sequence[str] = ()
 ) -> list[Layer]:
     """Returns the layers of a built-in set, a file or a benchdnn descriptor, in order, as `tune` takes them.
 
@@ -92,7 +92,7 @@ def layers_from_torch(
     ]
 
 
-def _read(source: Source, sizes: InputSizes) -> tuple[str, Iterable[Entry]]:
+def _read(source: SourceName, sizes: InputSizes) -> tuple[str, Iterable[Entry]]:
     text = os.fspath(source)
     if isinstance(source, str) and (name := set_named(text)):
         return name, read_file(set_path(name), sizes)
