@@ -128,7 +128,8 @@ def test_bad_request(source, options, cause):
 @pytest.mark.parametrize("extra", ["onnx", "tflite"])
 def test_missing_reader_gives_its_install_command(save, monkeypatch, extra):
     monkeypatch.setitem(sys.modules, extra, None)
-    monkeypatch.delitem(sys.modules, f"tuner.compiler.readers.{extra}.file", raising=False)
+    for name in [name for name in sys.modules if name.startswith(f"tuner.compiler.readers.{extra}.")]:
+        monkeypatch.delitem(sys.modules, name)
     with pytest.raises(InputError, match=rf"pip install 'conv-tuner\[{extra}\]'"):
         read_layers(save("model", f"model.{extra}"))
 
