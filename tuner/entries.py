@@ -22,10 +22,6 @@ DTYPE_NAMES = {  # what other tools call our types
 _NAMES_IN_A_WARNING = 12
 
 
-class NoConvolution(InputError):
-    """A source is sound, but has no layer to tune."""
-
-
 @dataclass(frozen=True)
 class OtherType:
     """We have no kernels for this layer's type, so it is tuned only under another type."""
@@ -48,7 +44,9 @@ def note(message: str) -> None:
     warnings.warn(terminal_text(message), stacklevel=2)
 
 
-def gather(name: str, entries: Iterable[Entry], *, retyped: bool = False) -> Network:
+def gather(
+    name: str, entries: Iterable[Entry], *, retyped: bool = False, may_be_empty: bool = False
+) -> Network:
     """Sorts entries into layers and skipped convolutions, and warns of the latter.
 
     `retyped` says that the caller replaces every type, so that no layer is lost for its own.
@@ -64,8 +62,8 @@ def gather(name: str, entries: Iterable[Entry], *, retyped: bool = False) -> Net
         else:
             reason = f"a layer of type {entry.dtype} (--dtype tunes the shape in one of ours)"
             skipped.append(Skipped(entry.layer.label, reason, entry.layer.count))
-    if not layers:
-        raise NoConvolution("; ".join(["no convolution to tune", *_by_reason(skipped)]))
+    if not layers and not may_be_empty:
+        raise InputError("; ".join(["no convolution to tune", *_by_reason(skipped)]))
     for line in _by_reason(skipped):
         note(f"{name}: {line}")
     return Network(name, tuple(layers), tuple(skipped))

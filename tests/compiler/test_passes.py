@@ -82,7 +82,7 @@ def test_explain_shows_each_step_and_the_passes_behind_it(tuner, tmp_path):
     ]
     assert model["steps"][2]["lines"] == [
         "result = convolution of t2, 6x6x4->4 k3x3 p1 f32",
-        f"{y}[1:0, 6:6, 6:1, 4:36] = max(add(add(result, c2[1:0, 6:0, 6:0, 4:1]), t2), 0)",
+        f'"{y}"[1:0, 6:6, 6:1, 4:36] = max(add(add(result, c2[1:0, 6:0, 6:0, 4:1]), t2), 0)',
     ]
     assert len(explained["layers"]) == 1
     text = tuner("explain", "net.onnx").out
@@ -96,6 +96,13 @@ def test_explain_takes_a_model_that_has_only_steps_or_only_layers(tuner, tmp_pat
     net.save(tmp_path, net.add("Softmax", net.input(2, 9)))
     assert "maximum of each 9 terms" in tuner("explain", "net.onnx").out
     assert "layout" in tuner("explain", "net.onnx", "--layout=odd", code=2).err
+    assert "name one of the inputs: x" in tuner("explain", "net.onnx", "--input=z=2x9", code=2).err
+    (tmp_path / "net.onnx").rename(tmp_path / "rows.onnx")
+    net = Net()
+    net.save(tmp_path, net.conv(net.input(1, 4, 6, 6, name="image"), 4))
+    both = json.loads(tuner("explain", "rows.onnx", "net.onnx", "--input=image=1x4x6x6", "--format=json").out)
+    assert ([len(one["steps"]) for one in both["models"]], len(both["layers"])) == ([3, 2], 1)
+    assert json.loads(tuner("explain", "net.onnx", "--dtype=qasymm8", "--format=json").out)["models"] == []
     net = Net()
     net.save(tmp_path, net.add("LRN", net.conv(net.input(1, 4, 6, 6), 4), size=3))
     text = " ".join(tuner("explain", "net.onnx").out.split())

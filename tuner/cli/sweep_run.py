@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from tuner.cli import options
 from tuner.cli.models.variants import Variant, read_variants
@@ -43,7 +44,7 @@ def run_sweep(
     started: float,
     *,
     whole: bool,
-    **reading: Sequence[str],
+    **reading: Any,
 ) -> bool:
     """Prints the winners, and returns whether every layer has one. `reading` is for `load_networks`."""
     if whole and settings.library:

@@ -29,7 +29,7 @@ def explained_steps(graph: Graph, table: Table) -> list[ExplainedStep]:
 
     def named(storage: Storage) -> str:
         if storage in results or storage.name:
-            return storage.name or "result"
+            return f'"{storage.name}"' if storage.name else "result"
         if storage not in names:
             letter = "t" if storage.values is None else "c"
             counts[letter] += 1

@@ -27,11 +27,13 @@ def load_networks(
     dtypes: Sequence[str] = (),
     layouts: Sequence[str] = (),
     inputs: Sequence[str] = (),
+    empty_models: bool = False,
 ) -> list[Network]:
     """Reads and checks every source, and returns one network for each source, type and layout.
 
     A source's own types and layouts hold unless `dtypes` or `layouts` replace them. `inputs` fix the sizes
     of models, each as `NAME=1x3x224x224`. Bad input raises `InputError`; what is left out is warned of.
+    With `empty_models`, a model may have no convolution.
     """
     dtypes = [one_of("type", dtype, DTYPES) for dtype in dtypes]
     layouts = [one_of("layout", layout, LAYOUTS) for layout in layouts]
@@ -42,7 +44,9 @@ def load_networks(
         sizes = InputSizes(given, os.fspath(source))
         with located(sizes.source or "''"):
             name, entries = _read(source, sizes)
-            network = gather(name, entries, retyped=bool(dtypes))
+            network = gather(
+                name, entries, retyped=bool(dtypes), may_be_empty=empty_models and bool(sizes.names)
+            )
         models.append(sizes)
         for dtype, layout in itertools.product(dtypes or [""], layouts or [""]):
             variant = _variant(network, sizes, dtype=dtype, layout=layout)

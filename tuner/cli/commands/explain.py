@@ -6,7 +6,6 @@ import typer
 
 from tuner.cli import options
 from tuner.cli.commands.validate import named_layers
-from tuner.errors import InputError
 from tuner.kernels.core.layer import one_of
 
 
@@ -28,7 +27,6 @@ def explain(
 ) -> None:
     """Show a model's steps, what each method would do with a layer, and what was measured."""
     from tuner.cli.models.explaining import explained_models
-    from tuner.entries import NoConvolution
     from tuner.reports.analysis.layer_filter import LayerFilter, operations
     from tuner.reports.analysis.names import labeller
     from tuner.reports.output import json_text
@@ -42,16 +40,7 @@ def explain(
     wanted = LayerFilter(layer, top)
     given = () if wanted else sources or ()
     models = list(explained_models(given, dtypes or (), inputs or (), db, device, scope.limits))
-    try:
-        layers = named_layers(sources, dtypes, layouts, inputs)
-    except InputError as error:
-        if (
-            not isinstance(error.__cause__, NoConvolution)
-            or len(given) > 1
-            or not any(one["steps"] for one in models)
-        ):
-            raise
-        layers = []
+    layers = named_layers(sources, dtypes, layouts, inputs, empty_models=any(one["steps"] for one in models))
     chosen = wanted.choose(layers, operations)
     if layer is not None and not chosen:
         raise wanted.no_match()

@@ -24,7 +24,12 @@ def validate(
 
 
 def named_layers(
-    sources: list[str] | None, dtypes: list[str] | None, layouts: list[str] | None, inputs: list[str] | None
+    sources: list[str] | None,
+    dtypes: list[str] | None,
+    layouts: list[str] | None,
+    inputs: list[str] | None,
+    *,
+    empty_models: bool = False,
 ) -> list[Layer]:
     from tuner.sources import load_networks
 
@@ -32,5 +37,7 @@ def named_layers(
         raise InputError(
             "name a built-in set, a file or a benchdnn descriptor; `tuner layers` lists the sets"
         )
-    networks = load_networks(sources, dtypes=dtypes or (), layouts=layouts or (), inputs=inputs or ())
+    networks = load_networks(
+        sources, dtypes=dtypes or (), layouts=layouts or (), inputs=inputs or (), empty_models=empty_models
+    )
     return distinct(layer for network in networks for layer in network.layers)

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from tuner.cli.models.tables import local_table, stored_table
-from tuner.cli.models.variants import read_variants
+from tuner.cli.models.variants import variants_of
 from tuner.compiler.explanation import explained_steps
 from tuner.compiler.lowering import by_shape
 from tuner.errors import DeviceError, InputError
 from tuner.files import read_source
+from tuner.kernels.core.layer import DTYPES, FLOAT_DTYPES, one_of
 from tuner.kernels.core.limits import Limits
 from tuner.paths import file_label, without_folders
 from tuner.table.table import Table
@@ -24,12 +25,13 @@ def explained_models(
     device: str | None,
     limits: Limits,
 ) -> Iterator[dict[str, Any]]:
-    """Other sources are passed over. A model that cannot be run whole has a `refusal` and no steps."""
-    for source in filter(_is_model, sources):
+    """It passes over other sources and 8-bit types. A model that cannot be run whole has a `refusal`."""
+    floats = [dtype for dtype in dtypes if one_of("type", dtype, DTYPES) in FLOAT_DTYPES]
+    for source in filter(_is_model, sources if floats or not dtypes else ()):
         table = by_shape(_table(db, device, limits))
         head = {"name": file_label(source), "device": table.target.name, "refusal": None}
         try:
-            for variant in read_variants([source], dtypes, inputs):
+            for variant in variants_of(source, floats, inputs, shared_inputs=True):
                 steps = [one._asdict() for one in explained_steps(variant.graph, table)]
                 yield head | {"name": without_folders(variant.name), "steps": steps}
         except InputError as error:

@@ -36,7 +36,7 @@ def read_variants(sources: Sequence[str], dtypes: Sequence[str], inputs: Sequenc
     """`inputs` are as `--input` takes them. Each further size for the same input makes another variant."""
     if not sources:
         raise InputError("--whole needs a model: an ONNX or a TFLite file")
-    return [variant for source in sources for variant in _variants(source, dtypes, inputs)]
+    return [variant for source in sources for variant in variants_of(source, dtypes, inputs)]
 
 
 def flagged_sizes(file: ModelFile, source: str, inputs: Sequence[str]) -> list[InputShapes]:
@@ -65,7 +65,10 @@ def flagged_sizes(file: ModelFile, source: str, inputs: Sequence[str]) -> list[I
     return found
 
 
-def _variants(source: str, dtypes: Sequence[str], inputs: Sequence[str]) -> Iterator[Variant]:
+def variants_of(
+    source: str, dtypes: Sequence[str], inputs: Sequence[str], *, shared_inputs: bool = False
+) -> Iterator[Variant]:
+    """With `shared_inputs`, some of the `inputs` may be those of other models."""
     path = Path(os.path.expanduser(source))  # noqa: PTH111
     if not path.exists():
         raise InputError(
@@ -73,6 +76,8 @@ def _variants(source: str, dtypes: Sequence[str], inputs: Sequence[str]) -> Iter
         )
     with located(source):
         file = open_model(path)
+        if shared_inputs:
+            inputs = [flag for flag in inputs if parse_inputs([flag]).keys() <= {"", *file.inputs}]
         for sizes in flagged_sizes(file, source, inputs):
             labels = [f"{name}={format_shape(shape)}" for name, shape in sizes.items() if inputs]
             for dtype in [*dict.fromkeys(one_of("type", one, FLOAT_DTYPES) for one in dtypes)] or [""]:
