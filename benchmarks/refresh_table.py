@@ -4,11 +4,13 @@
 
 Where a layer's winner has another plan today, all its results are checked and timed again, with the
 parameters that they had. In the other layers, a runner-up with another plan is only marked stale.
+After Ctrl-C the table keeps what was done, and the same command goes on.
 """
 
 import math
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
@@ -26,6 +28,8 @@ from tuner.results.picking import pick
 from tuner.sweep.finals.rounds import Finals
 from tuner.sweep.settings import Settings
 from tuner.sweep.trials import Trials
+
+_AHEAD = 8  # layers whose references are computed while the device works
 
 
 def marked(table: Table, layer: Layer, choice: Choice) -> Choice:
@@ -69,18 +73,24 @@ def main(path: Path) -> None:
     changed, ratios = [layer for layer, found in measured.items() if found[0].stale], []
     settings = Settings(cooldown_s=0)
     with (
+        suppress(KeyboardInterrupt),
         DeviceProcesses(device, default_jobs(device), settings.deadline_s) as processes,
         Store("sqlite://", create=True) as notes,
     ):
         trials = Trials(processes, notes, settings)
-        finals = Finals(trials)
-        for layer, own in {layer: list(started(trials, layer, measured[layer])) for layer in changed}.items():
+        finals, building = Finals(trials), [list(started(trials, one, measured[one])) for one in changed]
+        for number, (layer, own) in enumerate(zip(changed, building, strict=True)):
+            for later in changed[number : number + _AHEAD]:
+                processes.references.prepare(later, finals.seed)
             old, measured[layer] = measured[layer][0], list(ranked(table, finals.hold(own, {}, math.inf)))
             new = measured[layer][0]
             ratios.append((new.device_us or new.time_us) / (old.device_us or old.time_us))
             print(f"{ratios[-1]:.2f} {layer.describe()}: {old.method}, now {new.method}", flush=True)
     path.write_text(replace(table, measured=measured, code_hash=code_hash()).to_json())
-    print(f"{len(changed)} layers, whose winners take {geometric_mean(ratios or [1]):.3f} of their old time")
+    share = geometric_mean(ratios or [1])
+    print(
+        f"{len(ratios)} of {len(changed)} layers were done; their winners take {share:.3f} of their old time"
+    )
 
 
 if __name__ == "__main__":
