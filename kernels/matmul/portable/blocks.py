@@ -60,6 +60,10 @@ def hints(product: Product, target: Target) -> list[Params]:
             "h0": 1,
             "v0": 1,
         }
+        if product.rhs_element == "float16":
+            # Halves are read in pairs. A single one is inserted into a register that may hold a sum, and
+            # then waits for that sum, which made some kernels three times as slow.
+            sizes |= {"m0": 5, "k0": 2}
     else:
         items_n = min(8, ceil_div(product.columns, 4))
         sizes = {
