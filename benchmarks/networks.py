@@ -40,12 +40,101 @@ def srgan() -> nn.Module:
     return network.extend([same(64, 3, 9), nn.Tanh()])
 
 
+def unit(inputs: int, outputs: int, size: int, stride: int = 1, after: type = nn.SiLU) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs), after())
+
+
+class UNet(nn.Module):
+    """The network of Ronneberger and others (arXiv 1505.04597), padded, and with a quarter of its channels."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+        def twice(inputs: int, outputs: int) -> nn.Module:
+            return nn.Sequential(*(unit(one, outputs, 3, after=nn.ReLU) for one in (inputs, outputs)))
+
+        widths = [16, 32, 64, 128, 256]
+        self.down = nn.ModuleList(twice(*pair) for pair in pairwise([3, *widths]))
+        self.enlarge = nn.ModuleList(nn.ConvTranspose2d(*pair, 2, 2) for pair in pairwise(widths[::-1]))
+        self.up = nn.ModuleList(twice(*pair) for pair in pairwise(widths[::-1]))
+        self.last = nn.Conv2d(widths[0], 2, 1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        skips = [self.down[0](x)]
+        for down in self.down[1:]:
+            skips.append(down(nn.functional.max_pool2d(skips[-1], 2)))
+        x = skips.pop()
+        for enlarge, up in zip(self.enlarge, self.up, strict=True):
+            x = up(torch.cat([skips.pop(), enlarge(x)], 1))
+        return self.last(x)
+
+
+class CrossStage(nn.Module):
+    """Half of the channels pass through `depth` blocks, and every block's output is joined at the end."""
+
+    def __init__(self, inputs: int, outputs: int, depth: int, block: type = Skip) -> None:
+        super().__init__()
+        half = outputs // 2
+        self.first, self.last = unit(inputs, outputs, 1), unit((2 + depth) * half, outputs, 1)
+        self.blocks = nn.ModuleList(block(unit(half, half, 3), unit(half, half, 3)) for _ in range(depth))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        pieces = list(self.first(x).chunk(2, 1))
+        for block in self.blocks:
+            pieces.append(block(pieces[-1]))
+        return self.last(torch.cat(pieces, 1))
+
+
+class Yolo(nn.Module):
+    """A detector with the layers of Ultralytics' YOLOv8n. It gives each cell's four distances and 80 scores."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        widths, plain = (64, 128, 256), nn.Sequential
+        self.stem = plain(unit(3, 16, 3, 2), unit(16, 32, 3, 2), CrossStage(32, 32, 1))
+        self.stages = nn.ModuleList(
+            plain(unit(one // 2, one, 3, 2), CrossStage(one, one, 1 + (one < 256))) for one in widths
+        )
+        self.narrow, self.pooled = unit(256, 128, 1), unit(512, 256, 1)
+        self.up = nn.ModuleList(CrossStage(3 * one, one, 1, plain) for one in widths[:2])
+        self.shrink = nn.ModuleList(unit(one, one, 3, 2) for one in widths[:2])
+        self.down = nn.ModuleList(CrossStage(3 * one, 2 * one, 1, plain) for one in widths[:2])
+        self.boxes, self.scores = (
+            nn.ModuleList(plain(unit(one, n, 3), unit(n, n, 3), nn.Conv2d(n, n, 1)) for one in widths)
+            for n in (64, 80)
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.stem(x)
+        maps = [x := stage(x) for stage in self.stages]
+        pools = [self.narrow(x)]
+        for _ in range(3):
+            pools.append(nn.functional.max_pool2d(pools[-1], 5, 1, 2))
+        maps[2] = self.pooled(torch.cat(pools, 1))
+        for at in (1, 0):
+            enlarged = nn.functional.interpolate(maps[at + 1], scale_factor=2)
+            maps[at] = self.up[at](torch.cat([enlarged, maps[at]], 1))
+        for at in (0, 1):
+            maps[at + 1] = self.down[at](torch.cat([self.shrink[at](maps[at]), maps[at + 1]], 1))
+        boxes, scores = (
+            torch.cat([head(one).flatten(2) for head, one in zip(heads, maps, strict=True)], 2)
+            for heads in (self.boxes, self.scores)
+        )
+        shares = boxes.view(1, 4, 16, -1).transpose(1, 2).softmax(1)
+        distances = nn.functional.conv2d(shares, torch.arange(16.0).view(1, 16, 1, 1)).view(1, 4, -1)
+        return torch.cat([distances, scores.sigmoid()], 1)
+
+
 NETWORKS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "resnet50": (models.resnet50, (1, 3, 224, 224)),
     "resnet50-b32": (models.resnet50, (32, 3, 224, 224)),
     "mobilenet-v2": (models.mobilenet_v2, (1, 3, 224, 224)),
     "efficientnet-b0": (models.efficientnet_b0, (1, 3, 224, 224)),
     "srgan": (srgan, (1, 3, 270, 480)),
+    "densenet121": (models.densenet121, (1, 3, 224, 224)),
+    "unet": (UNet, (1, 3, 256, 256)),
+    "yolo": (Yolo, (1, 3, 320, 320)),
 }
 
 
