@@ -22,7 +22,7 @@ from tests.layers import KINDS, error_limit, random_case, random_layer
 from tuner import Layer, TunerError, read_layers
 from tuner.device.listing import candidates
 from tuner.device.measure.answers import Answers
-from tuner.device.opencl.checker import LayerChecker
+from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor, faults
 from tuner.device.opencl.platforms import devices
 from tuner.kernels.core.layer import DTYPES
@@ -87,7 +87,7 @@ def check(case: Case) -> tuple[str, float, str]:
     faulthandler.dump_traceback_later(_PATIENCE_S - 5)
     try:
         with faults():
-            checker = LayerChecker(executor(device), Answers.compute(layer, abs(seed), whole=True))
+            checker = Checker(executor(device), Answers.compute(layer, abs(seed), whole=True))
             loaded = checker.load(make_plan(layer, method, params, target))
             for _ in range(3):  # a run must leave its counters ready for the next
                 checker.poison(loaded)

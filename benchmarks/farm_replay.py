@@ -116,7 +116,7 @@ class ReplayedProcesses:
 
     def sample(self, layer: Layer, seed: int) -> Future[Any]:
         ready: Future[Any] = Future()
-        ready.set_result(SimpleNamespace(layer=layer))
+        ready.set_result(SimpleNamespace(problem=layer))
         return ready
 
     def _nothing(self, *_: Any) -> float:

@@ -127,10 +127,10 @@ def record(device: Device, path: Path) -> None:
     with path.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["name", *SHAPE_COLUMNS, *VARIED, "time_us"])
-        for t in sorted(trials, key=lambda trial: (LAYERS.index(trial.layer), key(trial.params))):
-            shape, time_us = t.layer.to_columns(), t.outcome.device_us and round(t.outcome.device_us, 2)
+        for t in sorted(trials, key=lambda trial: (LAYERS.index(trial.problem), key(trial.params))):
+            shape, time_us = t.problem.to_columns(), t.outcome.device_us and round(t.outcome.device_us, 2)
             writer.writerow(
-                [t.layer.name, *map(shape.get, SHAPE_COLUMNS), *map(t.params.get, VARIED), time_us]
+                [t.problem.name, *map(shape.get, SHAPE_COLUMNS), *map(t.params.get, VARIED), time_us]
             )
 
 
@@ -141,9 +141,9 @@ def ours(device: Device, truth: Truth, seed: int) -> Run:
     def see(sweep: Sweep, trial: Trial) -> None:
         nonlocal last
         last = time.perf_counter()
-        referees[trial.layer].see(trial.params, trial.outcome.device_us)
+        referees[trial.problem].see(trial.params, trial.outcome.device_us)
         for search in sweep.searches:
-            search.wanted[0].closed |= referees[search.layer].arrived
+            search.wanted[0].closed |= referees[search.problem].arrived
         if all(referee.arrived for referee in referees.values()):
             raise Finished
 

@@ -90,7 +90,7 @@ def _synthetic_trial(target: Target, layer: Layer, method: str, rng: random.Rand
     )
     time_us = 8 + layer.operations / 2e7 * slow * rng.lognormvariate(0, 0.1)
     return Trial(
-        layer=layer,
+        problem=layer,
         method=method,
         params=starts[start % len(starts)],
         outcome=Outcome(status=Status.OK, time_us=time_us, spread_us=0.1, error=1e-7, peak_error=1e-7),

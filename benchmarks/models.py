@@ -27,7 +27,7 @@ from benchmarks.runtime import Driver, is_pyopencls_loader
 from tuner import Model, Table
 from tuner.cli.models.profiling import in_turn_us
 from tuner.cli.models.variants import read_variants
-from tuner.compiler.lowering import by_shape
+from tuner.compiler.choosing import for_models
 from tuner.compiler.planning import unchecked_plan
 from tuner.device.opencl.shared import shared_executor
 from tuner.model.model import loaded_at
@@ -137,7 +137,7 @@ def main() -> None:
     models = {(name, dtype): Model(paths[name], table, dtype) for name in NAMES for dtype in ("f32", "f16")}
     for name in NAMES:
         (variant,) = read_variants([str(paths[name])], ["f16"], [])
-        plan = unchecked_plan(variant.graph, by_shape(table.on(executor.target)))
+        plan = unchecked_plan(variant.graph, for_models(table.on(executor.target)))
         write_models(executor.target, [BundledModel(name=name, dtype="f16", plan=plan)], bundles / name)
     options = ["-std=c99", "-O2", "-shared", "-fPIC", f"-I{bundles / NAMES[0]}", "-o", bundles / "driver.so"]
     subprocess.run(["cc", Path(__file__).with_name("model_driver.c"), *options, "-ldl"], check=True)

@@ -46,7 +46,7 @@ def unit(inputs: int, outputs: int, size: int, stride: int = 1, after: type = nn
 
 
 class UNet(nn.Module):
-    """The network of Ronneberger and others (arXiv 1505.04597), padded, and with a quarter of its channels."""
+    """The network of Ronneberger and others (arXiv 1505.04597), padded, with a quarter of its channels."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -87,7 +87,7 @@ class CrossStage(nn.Module):
 
 
 class Yolo(nn.Module):
-    """A detector with the layers of Ultralytics' YOLOv8n. It gives each cell's four distances and 80 scores."""
+    """A detector with the layers of Ultralytics' YOLOv8n. Each cell has 4 distances and 80 scores."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -59,7 +59,7 @@ def ranked(table: Table, finalists: list[Finalist]) -> Iterator[Choice]:
             **{name: getattr(best.outcome, name) for name in times},
         )
     for failed in finalists:
-        print("FAILED", failed.trial.layer.describe(), failed.trial.method, failed.outcome.message)
+        print("FAILED", failed.trial.problem.describe(), failed.trial.method, failed.outcome.message)
 
 
 def main(path: Path) -> None:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from tuner.db import schema
-from tuner.db.queries import layers_by_id
+from tuner.db.queries import problems_by_id
 from tuner.errors import Status
-from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.problem import Problem
 
 
 class PastTrial(NamedTuple):
@@ -23,23 +23,23 @@ class PastTrial(NamedTuple):
     params: str
 
 
-def searches(connection: sa.Connection, device_id: int | None) -> list[tuple[Layer, str, list[PastTrial]]]:
-    trials, layers = schema.trials.c, layers_by_id(connection)
+def searches(connection: sa.Connection, device_id: int | None) -> list[tuple[Problem, str, list[PastTrial]]]:
+    trials, problems = schema.trials.c, problems_by_id(connection)
     figures = (trials[name] for name in PastTrial._fields[:-1])
     query = (
-        sa.select(trials.layer_id, trials.method, *figures, sa.type_coerce(trials.params, sa.Text))
+        sa.select(trials.problem_id, trials.method, *figures, sa.type_coerce(trials.params, sa.Text))
         .where(trials.device_id == device_id, trials.status != Status.NOT_APPLICABLE)
         .order_by(trials.id)
     )
     found: dict[tuple[int, str], list[PastTrial]] = defaultdict(list)
     for row in connection.execute(query):
         found[row[:2]].append(PastTrial._make(row[2:]))
-    return [(layers[layer_id], method, steps) for (layer_id, method), steps in found.items()]
+    return [(problems[problem_id], method, steps) for (problem_id, method), steps in found.items()]
 
 
 def trial_rows(connection: sa.Connection, device_id: int | None) -> list[dict[str, Any]]:
-    """Returns the trials, oldest first, with their `layer`. A failed finalist has that failure's status."""
-    trials, finalists, layers = schema.trials.c, schema.finalists.c, layers_by_id(connection)
+    """Returns the trials, oldest first, with their `problem`. A failed finalist has that failure's status."""
+    trials, finalists, problems = schema.trials.c, schema.finalists.c, problems_by_id(connection)
     finals = (
         sa.select(finalists.trial_id, finalists.status, finalists.message)
         .join_from(schema.finalists, schema.rounds)
@@ -54,6 +54,6 @@ def trial_rows(connection: sa.Connection, device_id: int | None) -> list[dict[st
         trials.device_id == device_id, trials.status != Status.NOT_APPLICABLE
     )
     return [
-        {**row, **failed.get(row["id"], {}), "layer": layers[row["layer_id"]]}
+        {**row, **failed.get(row["id"], {}), "problem": problems[row["problem_id"]]}
         for row in connection.execute(query.order_by(trials.id)).mappings()
     ]

@@ -9,6 +9,7 @@ from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.problem import Problem
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 
@@ -17,10 +18,10 @@ from tuner.kernels.core.target import Target
 class Trial:
     """One configuration, screened on a sample of its output.
 
-    A method that refuses the layer altogether has one trial with empty `params` and no `plan_hash`.
+    A method that refuses the problem altogether has one trial with empty `params` and no `plan_hash`.
     """
 
-    layer: Layer
+    problem: Problem
     method: str
     params: Params
     outcome: Outcome
@@ -29,7 +30,7 @@ class Trial:
     workspace_bytes: int = 0
     operations: int = 0  # the plan's own count
     is_default: bool = False
-    cropped: bool = False  # timed on a crop of the layer and scaled up
+    cropped: bool = False  # timed on a crop of the problem and scaled up
     host: str = ""
     unit: str = ""  # a PCI address, or a set of CPU cores
     origin: str = ""  # the database that it was first stored in, if it was merged from another
@@ -37,12 +38,12 @@ class Trial:
 
     def status(self, limits: Limits) -> Status:
         """Judges the trial's screening under these limits."""
-        return limits.judge(self.layer.dtype, self.outcome, self.workspace_bytes, self.params)
+        return limits.judge(self.problem.dtype, self.outcome, self.workspace_bytes, self.params)
 
 
 @dataclass(frozen=True)
 class Finalist:
-    """A trial checked on every element with fresh inputs, and timed in turn with its layer's others."""
+    """A trial checked on every element with fresh inputs, and timed in turn with its problem's others."""
 
     trial: Trial
     outcome: Outcome
@@ -52,7 +53,7 @@ class Finalist:
 
 @dataclass(frozen=True)
 class Past:
-    """Holds what a sweep goes on from, for one device and layer. Only `stale` holds anything stale."""
+    """Holds what a sweep goes on from, for one device and problem. Only `stale` holds anything stale."""
 
     trials: Mapping[str, list[Trial]]  # by method, oldest first
     finalists: list[Finalist]

@@ -9,6 +9,7 @@ from tuner.db.records import Finalist, Trial
 from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.problem import Problem
 from tuner.kernels.core.target import Target
 
 StoredRow = Mapping[Any, Any]
@@ -16,7 +17,7 @@ StoredRow = Mapping[Any, Any]
 DEVICE_KEY = ("name", "vendor", "compute_units", "driver")
 
 _OUTCOME = [field.name for field in fields(Outcome)]
-_TRIAL = [field.name for field in fields(Trial) if field.name not in ("layer", "outcome")]
+_TRIAL = [field.name for field in fields(Trial) if field.name not in ("problem", "outcome")]
 
 # What `read_finalist` needs of a join of finalists and trials.
 FINALIST_COLUMNS = (
@@ -33,6 +34,14 @@ def layer_values(layer: Layer) -> dict[str, Any]:
     return layer.to_columns() | {"activation": layer.activation or ""}
 
 
+def problem_key(problem: Problem) -> dict[str, str]:
+    return {
+        "key": " ".join(map(str, layer_values(problem).values()))
+        if isinstance(problem, Layer)
+        else problem.key
+    }
+
+
 def outcome_values(outcome: Outcome) -> dict[str, Any]:
     values = {name: getattr(outcome, name) for name in _OUTCOME}
     return values | {"stage_times_us": dict(outcome.stage_times_us)}
@@ -47,13 +56,13 @@ def finalist_values(finalist: Finalist) -> dict[str, Any]:
     return outcome_values(finalist.outcome) | {"host": finalist.host, "unit": finalist.unit}
 
 
-def read_trial(row: StoredRow, layer: Layer) -> Trial:
-    return Trial(layer=layer, outcome=_read_outcome(row), **{name: row[name] for name in _TRIAL})
+def read_trial(row: StoredRow, problem: Problem) -> Trial:
+    return Trial(problem=problem, outcome=_read_outcome(row), **{name: row[name] for name in _TRIAL})
 
 
-def read_finalist(row: StoredRow, layer: Layer) -> Finalist:
+def read_finalist(row: StoredRow, problem: Problem) -> Finalist:
     return Finalist(
-        read_trial(row, layer), _read_outcome(row, "final_"), row["final_host"], row["final_unit"]
+        read_trial(row, problem), _read_outcome(row, "final_"), row["final_host"], row["final_unit"]
     )
 
 

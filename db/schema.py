@@ -1,6 +1,6 @@
 """The tables. A change here needs a migration in migrations/versions/ and a new `REVISION`.
 
-Row ids mean nothing outside their database. Trials and rounds have UUIDs, devices and layers have natural
+Row ids mean nothing outside their database. Trials and rounds have UUIDs, devices and problems have natural
 keys, and nothing is ordered by the clock, which many boards lose when they are switched off.
 """
 
@@ -10,9 +10,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tuner.kernels.core.layer import COLUMNS, SHAPE_COLUMNS
+from tuner.kernels.core.layer import SHAPE_COLUMNS
 
-REVISION = "0005"
+REVISION = "0006"
 VERSION_TABLE = "tuner_version"  # under Alembic's usual name, an Optuna study would pass for ours
 
 
@@ -97,16 +97,25 @@ devices = sa.Table(
     sa.UniqueConstraint("name", "vendor", "compute_units", "driver", name="device_identity"),
 )
 
+problems = sa.Table(
+    "problems",
+    metadata,
+    _id(),
+    _required("kind", Words),  # "layer", or a kind of step
+    _required("key", Words),
+    _required("spec", Document),  # of a step; a layer has a row in `layers` instead
+    sa.UniqueConstraint("key", name="problem_key"),
+)
+
 layers = sa.Table(
     "layers",
     metadata,
-    _id(),
+    sa.Column("id", sa.ForeignKey("problems.id"), primary_key=True, autoincrement=False),
     *(_required(name, sa.Integer) for name in SHAPE_COLUMNS),
     _required("dtype", Words),
     _required("layout", Words),
     _required("bias", sa.Boolean),
-    _required("activation", Words),  # empty for none, since NULLs are never equal in a unique key
-    sa.UniqueConstraint(*COLUMNS, name="layer_identity"),
+    _required("activation", Words),  # empty for none
 )
 
 networks = sa.Table(
@@ -123,7 +132,7 @@ network_layers = sa.Table(
     metadata,
     _link("network", primary_key=True),
     _required("position", sa.Integer, primary_key=True),
-    _link("layer"),
+    _link("problem"),
     _required("name", Words),
     _required("count", Count),
     _required("tiles", Words),
@@ -135,7 +144,7 @@ trials = sa.Table(
     _id(),
     _required("uuid", Words),
     _link("device"),
-    _link("layer"),
+    _link("problem"),
     _required("method", Words),
     _required("params", Document),
     _required("plan_hash", Words),
@@ -150,19 +159,19 @@ trials = sa.Table(
     _required("stored_at", sa.Double),  # Unix time
     _required("origin", Words, server_default=""),
     sa.UniqueConstraint("uuid", name="trial_uuid"),
-    sa.Index("trials_of_search", "device_id", "layer_id", "method", "is_default"),
+    sa.Index("trials_of_search", "device_id", "problem_id", "method", "is_default"),
 )
 
 rounds = sa.Table(
     "rounds",
     metadata,
-    _id(),  # the highest of a device and layer is the current round
+    _id(),  # the highest of a device and problem is the current round
     _required("uuid", Words),
     _link("device"),
-    _link("layer"),
+    _link("problem"),
     _required("stored_at", sa.Double),
     sa.UniqueConstraint("uuid", name="round_uuid"),
-    sa.Index("rounds_of_layer", "device_id", "layer_id"),
+    sa.Index("rounds_of_layer", "device_id", "problem_id"),
 )
 
 finalists = sa.Table(
@@ -191,7 +200,7 @@ imported_times = sa.Table(
     "imported_times",
     metadata,
     _link("device", primary_key=True),
-    _link("layer", primary_key=True),
+    _link("problem", primary_key=True),
     _required("method", Words, primary_key=True),
     _required("time_us", sa.Double),
     _required("origin", Words, server_default=""),
@@ -205,6 +214,15 @@ own_methods = sa.Table(
     _required("name", Words, primary_key=True),
     _required("file", Words),  # only ever shown, so that the user can name it
     _required("applies", Document),  # the conditions that an import declared
+)
+
+model_timings = sa.Table(
+    "model_timings",
+    metadata,
+    _link("device", primary_key=True),
+    _required("key", Words, primary_key=True),
+    _required("limits", Document, primary_key=True),
+    _required("timing", Document),
 )
 
 rules = sa.Table(

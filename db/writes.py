@@ -11,19 +11,38 @@ from tuner.db.backend.database import Database
 from tuner.db.records import Finalist
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.network import Network
+from tuner.kernels.core.problem import Problem
 
 _TRIAL_ID = sa.select(schema.trials.c.id).where(schema.trials.c.uuid == sa.bindparam("uuid"))
 
 
-def put_network(database: Database, network: Network, layer_id: Callable[[Layer], int]) -> None:
+def put_problem(database: Database, problem: Problem) -> int:
+    """Returns its id. A step keeps its first spec, from which the plans of its trials were made."""
+    key = rows.problem_key(problem)
+    own = (
+        {"kind": "layer", "spec": {}}
+        if isinstance(problem, Layer)
+        else {"kind": problem.kind, "spec": problem.to_data()}
+    )
+    with database.transaction(write=True) as connection:
+        database.take_turn()
+        connection.execute(database.insert(schema.problems).on_conflict_do_nothing(), key | own)
+        problem_id: int = connection.execute(sa.select(schema.problems.c.id).filter_by(**key)).scalar_one()
+        if isinstance(problem, Layer):
+            columns = {"id": problem_id, **rows.layer_values(problem)}
+            connection.execute(database.insert(schema.layers).on_conflict_do_nothing(), columns)
+    return problem_id
+
+
+def put_network(database: Database, network: Network, problem_id: Callable[[Problem], int]) -> None:
     """Stores the network in place of any of the same name."""
     with database.transaction(write=True) as connection:
         skipped = [asdict(one) for one in network.skipped]
         network_id = database.put(schema.networks, {"name": network.name}, skipped=skipped)
         connection.execute(schema.network_layers.delete().filter_by(network_id=network_id))
-        for position, layer in enumerate(network.layers):
-            place = {"network_id": network_id, "position": position, "layer_id": layer_id(layer)}
-            labels = {"name": layer.name, "count": layer.count, "tiles": " ".join(layer.tiles)}
+        for position, problem in enumerate(network.problems):
+            place = {"network_id": network_id, "position": position, "problem_id": problem_id(problem)}
+            labels = {"name": problem.name, "count": problem.count, "tiles": " ".join(problem.tiles)}
             connection.execute(schema.network_layers.insert(), place | labels)
 
 

@@ -70,7 +70,7 @@ def cause(entry: MethodResult, limits: Limits) -> str:
     if entry.status == Status.INACCURATE:
         if not limits.admits(entry.trial.params):
             return "inaccurate, keeps values in half (needs --fast-math)"
-        limit, error = limits.error_limit(entry.trial.layer.dtype), entry.outcome.error or 0.0
+        limit, error = limits.error_limit(entry.trial.problem.dtype), entry.outcome.error or 0.0
         if error <= limit and entry.outcome.peak_error:
             peak = entry.outcome.peak_error
             return f"inaccurate, one element off by {peak:.1e} (limit {PEAK_FACTOR * limit:g})"

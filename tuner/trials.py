@@ -48,7 +48,7 @@ def read_study(
         raise InputError(f"read_study takes a Layer, not {type(layer).__name__}")
     with Store(or_default(db)) as store:
         target = one_device([one for one in store.targets() if not one.imported], device)
-        rows = [row for row in _rows(store, target) if row["layer"] == layer]
+        rows = [row for row in _rows(store, target) if row["problem"] == layer]
     if not rows:
         raise InputError(f"{target.name} has no trial of {layer.describe()}")
     name = one_of("method", getattr(method, "name", method), [*dict.fromkeys(row["method"] for row in rows)])
@@ -58,8 +58,8 @@ def read_study(
 def trial_frame(db: str | os.PathLike[str] | None, scope: Scope) -> pd.DataFrame:
     with Store(or_default(db)) as store:
         rows = [row for _, own in _within(store, scope, every_driver=True) for row in own]
-    columns = {layer: layer.to_columns() for layer in {row["layer"] for row in rows}}
-    frame = pd.DataFrame([row | columns[row["layer"]] for row in rows], columns=list(_COLUMNS))
+    columns = {layer: layer.to_columns() for layer in {row["problem"] for row in rows}}
+    frame = pd.DataFrame([row | columns[row["problem"]] for row in rows], columns=list(_COLUMNS))
     frame = frame.astype(dict.fromkeys(_TIMES, float))
     frame["stored_at"] = pd.to_datetime(frame["stored_at"], unit="s", utc=True).dt.round("ms")
     params = pd.DataFrame([row["params"] for row in rows], index=frame.index).add_prefix("params_")
@@ -75,7 +75,7 @@ def optuna_storage(db: str, scope: Scope) -> bytes:
         for target, rows in _within(store, scope, every_driver=False):
             by_search = defaultdict(list)
             for row in rows:
-                by_search[row["layer"], row["method"]].append(row)
+                by_search[row["problem"], row["method"]].append(row)
             searches += [_search(target, own) for own in by_search.values()]
     if not searches:
         raise InputError("there is no trial to export; `tuner sweep` measures some")
@@ -104,10 +104,12 @@ def _rows(store: Store, target: Target) -> list[TrialRow]:
     names = {layer: layer.name for layer in distinct(one for network in networks for one in network.layers)}
     about = {"device": device_label(target, store.targets()), "driver": target.driver}
     rows, counts = store.trial_rows(target), defaultdict[object, int](int)
-    latest = {(row["layer"], row["method"]): row["code_hash"] for row in rows if row["code_hash"] != OUTDATED}
+    latest = {
+        (row["problem"], row["method"]): row["code_hash"] for row in rows if row["code_hash"] != OUTDATED
+    }
     for row in rows:
-        search = row["layer"], row["method"]
-        row |= about | {"name": names.get(row["layer"], ""), "number": counts[search]}
+        search = row["problem"], row["method"]
+        row |= about | {"name": names.get(row["problem"], ""), "number": counts[search]}
         row["message"] = without_folders(row["message"])
         row["outdated"] = row["code_hash"] != latest.get(search)
         counts[search] += 1
@@ -131,7 +133,7 @@ def _search(target: Target, rows: list[TrialRow]) -> "StoredSearch":
         )
         for row in rows
     ]
-    layer = first["layer"]
+    layer = first["problem"]
     about = {name: first[name] for name in ("device", "driver", "name", "method")} | layer.to_columns()
     return StoredSearch(f"{first['method']}, {layer.describe()}, {first['device']}", objective, about, trials)
 

@@ -4,15 +4,16 @@ import math
 import os
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from time import monotonic
 
 from tuner.db.backend.address import or_default
 from tuner.db.backend.database import reach
+from tuner.db.model_timing import ModelTiming
 from tuner.db.store import Store
 from tuner.device.children.processes import DeviceProcesses, default_jobs
 from tuner.device.discovery.places import Places
@@ -25,13 +26,16 @@ from tuner.farm.pool import LocalPool, Pool
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import limits_from
 from tuner.kernels.core.network import Network, distinct
+from tuner.kernels.core.problem import Problem
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods import winograd
 from tuner.kernels.own.files import Named, method_names
 from tuner.search import Sampler
 from tuner.selection.derive import MIN_TO_FIT, refit
+from tuner.sweep.finals.whole_model import WholeModel
 from tuner.sweep.loop import Sweep
 from tuner.sweep.machine_crashes import recover
+from tuner.sweep.models import ModelSweep, NamedGraph
 from tuner.sweep.progress import Bar, Progress
 from tuner.sweep.settings import Settings, format_duration, parse_duration
 from tuner.table.table import Table
@@ -45,6 +49,8 @@ _TOO_SHORT = 1.08  # a first pass that needs this many times the budget gets a w
 class Swept:
     tables: list[Table]  # one for each kind of device, the strongest first
     trials: int  # new in this sweep
+    problems: Sequence[Problem]
+    timings: Sequence[tuple[Target, ModelTiming]]  # of the models that could be timed whole
     finals_s: float | None = None  # of a single device
     members: Sequence[Member] = ()  # of a farm
 
@@ -79,6 +85,7 @@ def sweep(
     *,
     progress: bool,
     started: float | None = None,
+    models: Sequence[NamedGraph] = (),
 ) -> Swept:
     """The time budget counts from `started`, on the monotonic clock, or else from now."""
     started, budget_s = started or monotonic(), settings.time_s or math.inf
@@ -87,6 +94,10 @@ def sweep(
         missing = [tile for tile in layer.tiles if tile not in winograd.tiles(layer)]
         if missing and not settings.library:
             warnings.warn(f"{layer.describe()} has no Winograd tile {', '.join(missing)}", stacklevel=1)
+    targets = [devices.target] if isinstance(devices, Device) else devices.targets
+    wholes = ModelSweep(models, targets, store, settings)
+    networks = [*networks, *wholes.networks]
+    problems = distinct(problem for network in networks for problem in network.problems)
     for network in networks:
         store.add_network(network)
     if isinstance(devices, Device):
@@ -95,19 +106,37 @@ def sweep(
             started += monotonic() - asked  # waiting for another sweep does not count
             if settings.time_s:  # they open during the import that follows
                 processes.start_builders()
-            deadline = started + budget_s - _ending_s(len(layers), budget_s)
+            deadline = started + budget_s - _ending_s(len(layers), budget_s) - wholes.timing_s
             recover(store, devices.target, devices.host, devices.unit, float(processes.boot()))
-            work = Sweep(layers, processes, store, settings)
-            _follow(work.run(deadline), budget_s, shown=progress)
-        return Swept(_tables(store, [devices.target], settings), work.trials.stored, work.finals.spent_s)
-    farm = Coordinator(layers, devices, store, settings)
+            work = Sweep(problems, processes, store, settings)
+            _follow(work.run(deadline, peak_rates=bool(layers)), budget_s, shown=progress)
+            tables = _tables(store, targets, settings)
+            timings = _time_whole(wholes, tables, store, lambda whole: whole.time(processes))
+        return Swept(tables, work.trials.stored, problems, timings, work.finals.spent_s)
+    farm = Coordinator(problems, devices, store, settings)
     try:
-        _follow(farm.run(started + budget_s - _ending_s(len(layers), budget_s)), budget_s, shown=progress)
+        deadline = started + budget_s - _ending_s(len(layers), budget_s) - wholes.timing_s * len(set(targets))
+        _follow(farm.run(deadline), budget_s, shown=progress)
     except DeviceError:  # other kinds may have finished, and get their rules
         _tables(store, [kind.target for kind in farm.kinds.values()], settings)
         raise
     members, targets = list(farm.members.values()), [kind.target for kind in farm.kinds.values()]
-    return Swept(_tables(store, targets, settings), sum(one.trials for one in members), members=members)
+    tables = _tables(store, targets, settings)
+    timings = _time_whole(wholes, tables, store, farm.time_whole)
+    return Swept(tables, sum(one.trials for one in members), problems, timings, members=members)
+
+
+def _time_whole(
+    wholes: ModelSweep, tables: list[Table], store: Store, time: Callable[[WholeModel], ModelTiming | None]
+) -> list[tuple[Target, ModelTiming]]:
+    """Stores each model's timing on each kind of device, and adds it to that device's table."""
+    timings = []
+    for at, table in enumerate(tables):
+        for timing in filter(None, map(time, wholes.to_time(table))):
+            store.set_model_timing(table.target, timing)
+            tables[at] = replace(tables[at], models={**tables[at].models, timing.key: timing})
+            timings.append((table.target, timing))
+    return timings
 
 
 def _ending_s(layers: int, budget_s: float) -> float:

@@ -11,7 +11,7 @@ from tuner.db import queries, rows, schema
 from tuner.db.backend.database import Database
 from tuner.db.backend.location import locate
 from tuner.db.merge.rounds import Pick, Rounds
-from tuner.db.writes import put_network
+from tuner.db.writes import put_network, put_problem
 from tuner.errors import InputError
 from tuner.kernels.core.network import Network
 
@@ -58,19 +58,18 @@ class _Fold:
     def __init__(self, reading: sa.Connection, into: Database, writing: sa.Connection, origin: str) -> None:
         self._reading, self._into, self._writing, self._origin = reading, into, writing, origin
         self._targets = queries.targets_by_id(reading)
-        self._layers = queries.layers_by_id(reading)
+        self._problems = queries.problems_by_id(reading)
         # The ids here, by the source's.
         self._device_ids = self._devices()
-        self._layer_ids = {
-            key: into.put(schema.layers, rows.layer_values(layer)) for key, layer in self._layers.items()
-        }
+        self._problem_ids = {key: put_problem(into, problem) for key, problem in self._problems.items()}
 
     def run(self, added: Added, pick: Pick) -> Added:
         self._networks()
         self._trials(added)
         self._rounds(added, pick)
         self._imported_times(added)
-        self._own_methods()
+        self._add_lacking(schema.own_methods)
+        self._add_lacking(schema.model_timings)
         return added
 
     def _devices(self) -> dict[int, int]:
@@ -103,16 +102,16 @@ class _Fold:
         return ids
 
     def _networks(self) -> None:
-        """Where a name stands for other layers here, the source's network gets its origin added to it."""
+        """Where a name stands for other problems here, the source's network gets its origin added to it."""
         ours = {network.name: network for network in queries.networks(self._writing)}
-        layer_ids = {layer: self._layer_ids[key] for key, layer in self._layers.items()}
+        problem_ids = {problem: self._problem_ids[key] for key, problem in self._problems.items()}
         for network in queries.networks(self._reading):
             namesakes = (
                 one for name, one in ours.items() if f"{name} (from ".startswith(f"{network.name} (from ")
             )
             if all(_contents(one) != _contents(network) for one in namesakes):
                 name = f"{network.name} (from {self._origin})" if network.name in ours else network.name
-                put_network(self._into, replace(network, name=name), layer_ids.__getitem__)
+                put_network(self._into, replace(network, name=name), problem_ids.__getitem__)
 
     def _trials(self, added: Added) -> None:
         trials = schema.trials.c
@@ -129,22 +128,22 @@ class _Fold:
             added.models |= {self._targets[row["device_id"]].model for row in new}
 
     def _rounds(self, added: Added, pick: Pick) -> None:
-        owners = sa.select(schema.rounds.c.device_id, schema.rounds.c.layer_id).distinct()
-        for device, layer in self._reading.execute(owners.order_by("device_id", "layer_id")).all():
-            theirs = Rounds(self._reading, device, layer, self._layers[layer])
+        owners = sa.select(schema.rounds.c.device_id, schema.rounds.c.problem_id).distinct()
+        for device, problem in self._reading.execute(owners.order_by("device_id", "problem_id")).all():
+            theirs = Rounds(self._reading, device, problem, self._problems[problem])
             ours = Rounds(
-                self._writing, self._device_ids[device], self._layer_ids[layer], self._layers[layer]
+                self._writing, self._device_ids[device], self._problem_ids[problem], self._problems[problem]
             )
             if count := ours.absorb(theirs, self._targets[device], pick):
                 added.rounds += count
                 added.models.add(self._targets[device].model)
 
     def _imported_times(self, added: Added) -> None:
-        """Of two times for one device, layer and method, the faster is kept, as in an import."""
+        """Of two times for one device, problem and method, the faster is kept, as in an import."""
         table = schema.imported_times
         for row in self._reading.execute(sa.select(table)).mappings().all():
             moved = self._moved(row)
-            key = {name: moved[name] for name in ("device_id", "layer_id", "method")}
+            key = {name: moved[name] for name in ("device_id", "problem_id", "method")}
             ours_us = self._writing.scalar(sa.select(table.c.time_us).filter_by(**key))
             if ours_us is None or row["time_us"] < ours_us:
                 self._writing.execute(table.delete().filter_by(**key))
@@ -152,16 +151,16 @@ class _Fold:
                 added.imported_times += 1
                 added.models.add(self._targets[row["device_id"]].model)
 
-    def _own_methods(self) -> None:
-        """What is known here of a method stays."""
-        insert = self._into.insert(schema.own_methods).on_conflict_do_nothing()
-        for row in self._reading.execute(schema.own_methods.select()).mappings().all():
+    def _add_lacking(self, table: sa.Table) -> None:
+        """What is known here of a device's method or model stays."""
+        insert = self._into.insert(table).on_conflict_do_nothing()
+        for row in self._reading.execute(table.select()).mappings().all():
             self._writing.execute(insert, {**row, "device_id": self._device_ids[row["device_id"]]})
 
     def _moved(self, row: rows.StoredRow) -> dict[str, Any]:
         return {name: value for name, value in row.items() if name != "id"} | {
             "device_id": self._device_ids[row["device_id"]],
-            "layer_id": self._layer_ids[row["layer_id"]],
+            "problem_id": self._problem_ids[row["problem_id"]],
             "origin": row["origin"] or self._origin,
         }
 
@@ -172,4 +171,4 @@ def _last_stored(connection: sa.Connection, device_id: int) -> float:
 
 
 def _contents(network: Network) -> object:
-    return [asdict(layer) for layer in network.layers], network.skipped
+    return [asdict(problem) for problem in network.problems], network.skipped

@@ -1,4 +1,4 @@
-"""Which final round counts, once two databases' rounds for a device and layer stand in one."""
+"""Which final round counts, once two databases' rounds for a device and problem stand in one."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from tuner.db import queries, rows, schema
 from tuner.db.freshness import is_current
 from tuner.db.records import Finalist
 from tuner.db.writes import add_round
-from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.problem import Problem
 from tuner.kernels.core.target import Target
 
 Pick = Callable[[Iterable[Finalist], Limits, Target], Finalist | None]  # gives the winner
@@ -25,11 +25,11 @@ class Round:
 
 
 class Rounds:
-    """Reads and adds the rounds of one device and layer in one database."""
+    """Reads and adds the rounds of one device and problem in one database."""
 
-    def __init__(self, connection: sa.Connection, device_id: int, layer_id: int, layer: Layer) -> None:
-        self._connection, self._layer = connection, layer
-        self._owners = {"device_id": device_id, "layer_id": layer_id}
+    def __init__(self, connection: sa.Connection, device_id: int, problem_id: int, problem: Problem) -> None:
+        self._connection, self._problem = connection, problem
+        self._owners = {"device_id": device_id, "problem_id": problem_id}
         found = connection.execute(sa.select(schema.rounds).filter_by(**self._owners).order_by("id"))
         self._rows = {row.uuid: row for row in found}  # the one that counts is last
 
@@ -58,7 +58,7 @@ class Rounds:
     def _read(self, uuid: str) -> Round:
         row = self._rows[uuid]
         found = self._connection.execute(queries.current_finalists(schema.rounds.c.id == row.id)).mappings()
-        return Round(uuid, row.stored_at, [rows.read_finalist(one, self._layer) for one in found])
+        return Round(uuid, row.stored_at, [rows.read_finalist(one, self._problem) for one in found])
 
     def _append(self, one: Round) -> None:
         values = self._owners | {"uuid": one.uuid, "stored_at": one.stored_at}

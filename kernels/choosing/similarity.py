@@ -1,14 +1,16 @@
-"""Measures how alike two layers are, for starting one from the other's tuned parameters."""
+"""Measures how alike two problems are, for starting one from the other's tuned parameters."""
 
 import math
 from functools import lru_cache
 
-from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.problem import Problem, layer_of
 
 
 @lru_cache(maxsize=8192)
-def coordinates(layer: Layer) -> tuple[float, ...]:
-    """Returns a point whose distance from another layer's is about the doublings that separate them."""
+def coordinates(problem: Problem) -> tuple[float, ...]:
+    """Returns a point that lies about as far from another of its kind as the doublings that separate them."""
+    if not (layer := layer_of(problem)):
+        return math.log2(problem.output_size), 2 * math.log2(problem.operations / problem.output_size)
     depthwise = layer.groups > 1 and layer.group_in_channels == 1
     return (
         math.log2(layer.batch * layer.out_height * layer.out_width),

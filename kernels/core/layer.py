@@ -148,6 +148,14 @@ class Layer:
         return self._in_layout(self.out_height, self.out_width, self.out_channels)
 
     @property
+    def input_size(self) -> int:
+        return math.prod(self.input_shape)
+
+    @property
+    def output_size(self) -> int:
+        return math.prod(self.output_shape)
+
+    @property
     def weight_shape(self) -> tuple[int, int, int, int]:
         return self.out_channels, self.group_in_channels, *self.kernel
 

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.problem import Problem, StepProblem
+
+P = TypeVar("P", Layer, StepProblem, Problem)
 
 
 @dataclass(frozen=True)
@@ -17,25 +21,33 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Network:
-    """`layers` are in the source's order with their own names and counts, so equal ones may recur."""
+    """`layers` are in the source's order with their own names and counts, so equal ones may recur.
+
+    A model that is tuned as it will run has `steps` instead. Among them is each pair that two steps could be.
+    """
 
     name: str
     layers: tuple[Layer, ...]
     skipped: tuple[Skipped, ...] = ()
+    steps: tuple[StepProblem, ...] = ()
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return *self.layers, *self.steps
 
 
-def distinct(layers: Iterable[Layer]) -> list[Layer]:
-    """Joins equal layers, in order of first use, with every name and tile and the summed count."""
-    uses: dict[Layer, list[Layer]] = {}
-    for layer in layers:
-        uses.setdefault(layer, []).append(layer)
+def distinct(problems: Iterable[P]) -> list[P]:
+    """Joins equal problems, in order of first use, with every name and tile and the summed count."""
+    uses: dict[P, list[P]] = {}
+    for problem in problems:
+        uses.setdefault(problem, []).append(problem)
     return [same[0] if len(same) == 1 else _merge(same) for same in uses.values()]
 
 
-def _merge(same: list[Layer]) -> Layer:
+def _merge(same: list[P]) -> P:
     return replace(
         same[0],
-        name=" | ".join(dict.fromkeys(layer.name for layer in same if layer.name)),
-        count=sum(layer.count for layer in same),
-        tiles=tuple(dict.fromkeys(tile for layer in same for tile in layer.tiles)),
+        name=" | ".join(dict.fromkeys(one.name for one in same if one.name)),
+        count=sum(one.count for one in same),
+        tiles=tuple(dict.fromkeys(tile for one in same for tile in one.tiles)),
     )

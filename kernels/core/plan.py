@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Literal
@@ -118,6 +118,20 @@ class Plan:
 
     def buffer(self, name: str) -> Buffer:
         return next(buffer for buffer in self.buffers if buffer.name == name)
+
+    def with_buffers(self, buffers: Mapping[str, Buffer], numbers: Mapping[str, int] | None = None) -> "Plan":
+        """Puts these buffers, and these numbers, in the place of the arguments of those names."""
+        args: dict[str | int, str | int] = {name: one.name for name, one in buffers.items()}
+        args.update((numbers or {}).items())
+
+        def renamed(launch: Launch) -> Launch:
+            return replace(launch, args=tuple(args.get(arg, arg) for arg in launch.args))
+
+        every = {**buffers, **{one.name: one for one in self.buffers if one.name not in buffers}}
+        return Plan(
+            tuple(dict.fromkeys(every.values())),
+            *(tuple(map(renamed, own)) for own in (self.prepare, self.run)),
+        )
 
     @property
     def programs(self) -> list[Program]:

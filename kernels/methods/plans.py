@@ -43,10 +43,10 @@ def make_plan(
 
 @cache
 def code_hash() -> str:
-    """Hashes all the code that the plans of layers are made from."""
+    """Hashes all the code that the plans of layers and steps are made from."""
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parents[1].rglob("*")):
-        if path.suffix in (".py", ".cl") and not {"steps", "own"} & set(path.parts[-3:-1]):
+        if path.suffix in (".py", ".cl") and path.parent.name != "own":
             digest.update(path.read_bytes())
     return digest.hexdigest()[:32]
 

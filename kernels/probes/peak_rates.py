@@ -61,10 +61,10 @@ def describe(peak_rates: PeakRates) -> str:
     return f"{rates} GFLOP/s; memory {memory:,.0f} GB/s; a launch {launch:.1f} us"
 
 
-def highest_rate(target: Target, layer: Layer) -> float:
+def highest_rate(target: Target, dtype: str) -> float:
     """Operations a second that no device of this family and size reaches, at any clock rate made."""
     hertz = 6e9 if target.kind == "cpu" else 3.2e9
-    lanes = target.float_lanes * (1 if layer.dtype == "f32" else 4) * (8 if "mma" in target.features else 1)
+    lanes = target.float_lanes * (1 if dtype == "f32" else 4) * (8 if "mma" in target.features else 1)
     return 2 * lanes * target.compute_units * hertz
 
 

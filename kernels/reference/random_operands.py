@@ -13,7 +13,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.operands import Array, Operands, Quantisation
-from tuner.kernels.core.tensor import ELEMENTS
+from tuner.kernels.core.plan import Buffer
+from tuner.kernels.core.tensor import ELEMENTS, LayerTensors
 from tuner.kernels.reference.convolution import Box, Reference
 
 STRIP_ELEMENTS = 2**20
@@ -21,7 +22,7 @@ STRIP_ELEMENTS = 2**20
 
 class RandomOperands:
     def __init__(self, layer: Layer, seed: int) -> None:
-        self.layer = layer
+        self.layer, self.buffers = layer, LayerTensors.of(layer).buffers
         self._element = np.dtype(ELEMENTS[layer.dtype])
         # A handful of outputs can cancel or be clamped to nearly nothing, and relative error then means
         # nothing. Such values are drawn again.
@@ -88,6 +89,14 @@ class RandomOperands:
         starts = self._starts[images, rows] + box.columns.start * channels
         values: Array = sliding_window_view(self._pool, len(box.columns) * channels)[starts]
         return values.reshape(*box.shape, channels)
+
+    def pieces(self, buffer: Buffer) -> Iterator[Array]:
+        """Returns what fills one of the `buffers` other than the output."""
+        if buffer.name == "input":
+            return self.input_pieces()
+        return iter(
+            [self.operands.weights if buffer.name == "weights" else self.operands.epilogue(self.layer)]
+        )
 
     def input_pieces(self) -> Iterator[Array]:
         """Returns the input in memory order."""

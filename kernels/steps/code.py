@@ -8,6 +8,7 @@ A guarded store looks at what it stores. It raises flags for a value that is unf
 that no later clip can turn that value into a plausible one. model_plan.py says where the flags are.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
@@ -37,12 +38,13 @@ class Unfit(IntEnum):
 
 
 class Code:
-    """Collects the generated part of one kernel. `elements` has the type of each tensor that is in memory."""
+    """Collects the generated part of a step's kernel.
 
-    def __init__(self, elements: Mapping[Storage, str]) -> None:
-        self._elements = elements
-        self._constants: dict[Storage, int] = {}  # where each starts in the buffer `constants`
-        self._length = 0
+    `elements` has the type of each tensor that is in memory, and `formulas` are all of the step's.
+    """
+
+    def __init__(self, elements: Mapping[Storage, str], formulas: Iterable[Formula]) -> None:
+        self._elements, self._constants = elements, _constant_starts(formulas)
         self._names: dict[Storage, str] = {}  # of the other buffers, in the order of their arguments
         self.guarded = False  # the kernel's constants then follow the flags
         self.text = ""
@@ -127,12 +129,6 @@ class Code:
             "tensors": ", ".join(name for _, name in arguments),
         }
 
-    def constants(self) -> Array:
-        values = np.zeros(max(self._length, WIDEST), np.float32)
-        for storage, start in self._constants.items():
-            values[start : start + storage.size] = storage.values
-        return values
-
     def _function(
         self, name: str, formula: Formula, given: Mapping[Storage | None, str], positions: "_Positions"
     ) -> None:
@@ -172,10 +168,24 @@ class Code:
     def _pointer(self, storage: Storage) -> str:
         if storage.values is None:
             return self._names.setdefault(storage, f"tensor{len(self._names)}")
-        if storage not in self._constants:
-            self._constants[storage] = self._length
-            self._length += round_up(storage.size, WIDEST)
         return f"CONSTANTS + {self._constants[storage]}"
+
+
+def constants_of(formulas: Iterable[Formula]) -> Array:
+    """Returns the values of the buffer `constants`, which are the same however the step is run."""
+    starts = _constant_starts(formulas)
+    values = np.zeros(max(sum(round_up(one.size, WIDEST) for one in starts), WIDEST), np.float32)
+    for storage, start in starts.items():
+        values[start : start + storage.size] = storage.values
+    return values
+
+
+def _constant_starts(formulas: Iterable[Formula]) -> dict[Storage, int]:
+    views = (view for formula in formulas for view in formula.views)
+    read = (one for view in views for one in (*(lookup.table for lookup in view.lookups), view.storage))
+    constants = dict.fromkeys(one for one in read if one.values is not None)
+    starts = itertools.accumulate((round_up(one.size, WIDEST) for one in constants), initial=0)
+    return dict(zip(constants, starts, strict=False))
 
 
 def widest(most: int, views: Iterable[View], tap_axes: int = 0) -> int:

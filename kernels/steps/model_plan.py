@@ -21,6 +21,8 @@ class StepPlan:
     work: str  # what it does, in a few words
     plan: Plan
     values: Mapping[str, Array]
+    dtype: str = "f32"  # is f16 if its weights or its output are halves
+    tuned: bool = False  # its parameters were measured on this device
 
 
 @dataclass(frozen=True, eq=False)

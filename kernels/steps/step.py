@@ -1,24 +1,26 @@
 """A step is a source of values, such as a convolution, and a formula that finishes them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan
-from tuner.kernels.core.space import Params
+from tuner.kernels.core.space import Params, Space
 from tuner.kernels.core.target import Target
-from tuner.kernels.steps.code import Code
+from tuner.kernels.steps.code import Code, constants_of
 from tuner.kernels.steps.estimates import Estimate, Read, evaluated
 from tuner.kernels.steps.formula import Formula
+from tuner.kernels.steps.spec import SpecReader, SpecWriter
 from tuner.kernels.steps.view import Storage, View
 
 
 class Configuration(Protocol):
-    """A table chooses one of these for a layer."""
+    """A table chooses one of these for a step."""
 
     @property
     def method(self) -> str: ...
@@ -33,7 +35,6 @@ class Lowering(NamedTuple):
 
     target: Target
     elements: Mapping[Storage, str]  # the type that each tensor is stored in
-    choose: Callable[[Layer, bool], Configuration]  # with True, only the direct method may be chosen
 
 
 class Launches(NamedTuple):
@@ -42,21 +43,39 @@ class Launches(NamedTuple):
     plan: Plan
     tensors: Mapping[str, Storage]
     values: Mapping[str, Array]
-    method: str = ""  # that the table chose
 
     @classmethod
     def of(cls, plan: Plan, step: "Step", code: Code, **values: Array) -> "Launches":
-        return cls(
-            plan, {"output": step.out.storage, **code.tensors}, {"epilogue": code.constants(), **values}
-        )
+        tensors = {"output": step.out.storage, **code.tensors}
+        return cls(plan, tensors, {"epilogue": constants_of(step.formulas), **values})
+
+
+class Terms(NamedTuple):
+    """A reduction adds up `formula` over its last `axes`, or takes the largest."""
+
+    operation: str  # add or max
+    formula: Formula
+    axes: int
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.formula.shape[len(self.formula.shape) - self.axes :])
+
+    @property
+    def near(self) -> bool:
+        """Says whether, in the largest tensor that it reads, the next term is nearer than the next result."""
+        index = max(self.formula.views, key=lambda view: view.storage.size).index
+        return bool(index.order) and index.order[-1] >= len(index.shape) - self.axes
 
 
 class Source(ABC):
     """Each kind of step has one of these. Only a pass that looks for a pattern asks which kind it is."""
 
+    kind: ClassVar[str]  # names it in a database, and names its method unless it is a convolution
     result: Storage | None = None  # stands for its values in the step's formula, and is never stored
     layer: Layer | None = None  # the convolution that it computes
     input: Storage | None = None  # which a tuned method reads, in the layer's type
+    terms: Terms | None = None  # that it reduces
 
     @property
     def formulas(self) -> tuple[Formula, ...]:
@@ -67,8 +86,29 @@ class Source(ABC):
     def reads(self) -> list[Storage]:
         return [storage for formula in self.formulas for storage in formula.reads]
 
+    @property
+    def given(self) -> dict[str, Array]:
+        """Returns what its kernels read besides tensors and constants, by the buffer's name."""
+        return {}
+
+    def space(self, step: "Step", target: Target) -> Space:
+        """Returns the parameters of its launches. A convolution has those of its layer's methods instead."""
+        raise NotImplementedError
+
     @abstractmethod
-    def launches(self, step: "Step", lowering: Lowering) -> Launches: ...
+    def launches(self, step: "Step", lowering: Lowering, chosen: Configuration) -> Launches: ...
+
+    @abstractmethod
+    def operations(self, step: "Step") -> int:
+        """Counts its multiplies and adds, or else its terms."""
+
+    @abstractmethod
+    def spec(self, writer: SpecWriter) -> dict[str, Any]:
+        """Returns what `from_spec` makes it from again. Later releases must be able to read that."""
+
+    @classmethod
+    @abstractmethod
+    def from_spec(cls, data: Mapping[str, Any], reader: SpecReader, step: "StepReader") -> "Source": ...
 
     @abstractmethod
     def estimate(self, at: Array, read: Read, limits: Limits) -> Mapping[Storage, Estimate]:
@@ -90,7 +130,7 @@ class Source(ABC):
     def plainer(self, step: "Step") -> "list[Step]":
         """Returns the same work in the next plainer form, if any, for a driver that got it wrong."""
 
-    def in_float32(self, input: Storage | None) -> "Source":
+    def in_float32(self, input: Storage) -> "Source":
         """Returns it with its layer in float32, reading this input."""
         return self
 
@@ -109,10 +149,15 @@ class Step:
     source: Source
     wide: bool = False  # it computes and stores in float32, whatever the model's type
     retries: int = 0  # how many forms of it a driver got wrong; each is plainer than the last
+    unpaired: bool = False  # it must not share its launch with another step
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return *self.source.formulas, self.formula
 
     @property
     def operations(self) -> set[str]:
-        return {name for formula in (self.formula, *self.source.formulas) for name in formula.operations}
+        return {name for formula in self.formulas for name in formula.operations}
 
     @property
     def reads(self) -> list[Storage]:
@@ -126,3 +171,14 @@ class Step:
 
     def printed(self, name: Callable[[Storage], str]) -> list[str]:
         return self.source.printed(name) + self.formula.printed(self.out.printed(name), name)
+
+    def spec(self, writer: SpecWriter) -> dict[str, Any]:
+        own = {
+            "kind": self.source.kind,
+            "out": writer.view(self.out),
+            "formula": writer.formula(self.formula),
+        }
+        return own | self.source.spec(writer)
+
+
+StepReader = Callable[[Mapping[str, Any]], Step]  # undoes `Step.spec`

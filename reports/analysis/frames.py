@@ -50,7 +50,7 @@ def results_frame(devices: Iterable[DeviceResults], columns: Sequence[str] = RES
 
 def network_results(results: DeviceResults, network: Network) -> list[LayerResult]:
     """Returns a result for each distinct layer, the costliest first, with its name and uses in `network`."""
-    found = (replace(results.result_of[layer], layer=layer) for layer in distinct(network.layers))
+    found = (replace(results.result_of[layer], problem=layer) for layer in distinct(network.layers))
     return sorted(found, key=spent_us, reverse=True)
 
 

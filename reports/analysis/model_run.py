@@ -10,6 +10,8 @@ ERROR_LIMITS = {"f32": 1e-4, "f16": 1e-2}  # what a whole model's outputs usuall
 class StepTime:
     name: str
     work: str
+    dtype: str
+    tuned: bool  # its parameters were measured on this device
     time_us: float
 
 
@@ -34,6 +36,7 @@ class ModelRun:
     activation_bytes: int
     layers: int  # distinct ones that can be tuned
     measured_layers: int
+    untuned_steps: int
     fallbacks: Sequence[str]  # a sentence on each step that the driver gets wrong in its usual form
     steps: Sequence[StepTime]  # in order; empty without --profile
     comparison: PeerComparison | None

@@ -6,33 +6,35 @@ from functools import cache
 from itertools import pairwise
 
 from tuner.db.network_names import network_labels as network_labels
-from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.problem import Problem
 
-Labeller = Callable[[Layer], str]
+Labeller = Callable[[Problem], str]
 
 GAP = "..."
 _LENGTH = 30
 
 
-def names_of(layer: Layer) -> list[str]:
+def names_of(layer: Problem) -> list[str]:
     """Equal layers are merged into one, which keeps all their names."""
     return layer.name.split(" | ") if layer.name else []
 
 
-def short_label(layer: Layer, shorten: Callable[[str], str] = str) -> str:
+def short_label(layer: Problem, shorten: Callable[[str], str] = str) -> str:
     """Returns a merged layer's first name, or else its shape. Other types and layouts share names."""
     if not layer.name:
         return layer.describe()
-    variant = [word for word in (layer.dtype, layer.layout) if word not in ("f32", "nhwc")]
+    variant = [
+        word for word in (layer.dtype, getattr(layer, "layout", "nhwc")) if word not in ("f32", "nhwc")
+    ]
     return " ".join([first_name(layer, shorten), *variant])
 
 
-def first_name(layer: Layer, shorten: Callable[[str], str]) -> str:
+def first_name(layer: Problem, shorten: Callable[[str], str]) -> str:
     first, *others = layer.name.split(" | ")
     return shorten(first) + f" (+{len(others)})" * bool(others)
 
 
-def labeller(layers: Collection[Layer]) -> Labeller:
+def labeller(layers: Collection[Problem]) -> Labeller:
     """Each of these distinct layers gets a label of its own. Namesakes add what sets their shapes apart."""
     shorten = shortener(layers)
     namesakes = defaultdict(list)
@@ -47,7 +49,7 @@ def labeller(layers: Collection[Layer]) -> Labeller:
     return labels.__getitem__
 
 
-def shortener(layers: Iterable[Layer]) -> Callable[[str], str]:
+def shortener(layers: Iterable[Problem]) -> Callable[[str], str]:
     """A name is cut only in a way that fits no other of these layers' first names, or else stays long."""
     names = {without_repeats(name) for layer in layers for name in names_of(layer)[:1]}
 
@@ -63,7 +65,7 @@ def shortener(layers: Iterable[Layer]) -> Callable[[str], str]:
     return shorten
 
 
-def has_name(layer: Layer, text: str) -> bool:
+def has_name(layer: Problem, text: str) -> bool:
     """Tells whether a name, as given or as shortened, holds the text in any case. `...` is any text."""
     for name in names_of(layer):
         for spelling in (name.lower(), without_repeats(name).lower()):

@@ -13,7 +13,7 @@ _NAME_LENGTH = 36
 
 
 def run_text(run: ModelRun, flags: Sequence[str]) -> str:
-    """`flags` are those that a sweep of the same layers needs."""
+    """`flags` are those that a sweep of the same steps needs."""
     sizes = ", ".join(f"{name}={'x'.join(map(str, shape))}" for name, shape in run.inputs.items())
     memory = f"{format_size(run.peak_bytes)} on the device, of which {format_size(run.activation_bytes)}"
     rows = [
@@ -28,9 +28,9 @@ def run_text(run: ModelRun, flags: Sequence[str]) -> str:
     if run.steps:
         blocks += _profile(run.steps)
     text = as_text(blocks, terminal_width())
-    if untuned := run.layers - run.measured_layers:
-        command = shlex.join(["tuner", "sweep", run.model, "--whole", *flags])
-        text += f"\nNot tuned on this device: {untuned:,} of {counted(run.layers, 'layer')}. Run: {command}\n"
+    if run.untuned_steps:
+        command = shlex.join(["tuner", "sweep", run.model, *flags])
+        text += f"\nNot tuned on this device: {counted(run.untuned_steps, 'step')}. Run: {command}\n"
     return text
 
 
@@ -51,7 +51,12 @@ def _profile(steps: Sequence[StepTime]) -> list[Block]:
     total_us = sum(step.time_us for step in steps) or 1
     costliest = sorted(steps, key=lambda step: -step.time_us)[:_LISTED_STEPS]
     rows = [
-        (_shortened(step.name, steps), step.work, duration(step.time_us), f"{step.time_us / total_us:.1%}")
+        (
+            _shortened(step.name, steps),
+            step.work + " (untuned)" * (not step.tuned),
+            duration(step.time_us),
+            f"{step.time_us / total_us:.1%}",
+        )
         for step in costliest
     ]
     return [

@@ -29,7 +29,7 @@ def trial(method="direct", time_us=10.0, *, layer=LAYER, target=GPU, params=None
     if "plan_hash" not in fields:
         fields["plan_hash"] = make_plan(layer, method, params, target).digest
     fields.setdefault("code_hash", code_hash())
-    return Trial(layer=layer, method=method, params=params, outcome=result or outcome(time_us), **fields)
+    return Trial(problem=layer, method=method, params=params, outcome=result or outcome(time_us), **fields)
 
 
 def finalist(*args, **kwargs):

@@ -44,7 +44,11 @@ def test_after_a_code_change_only_trials_with_the_same_plan_are_current(store):
         trial(code_hash="old", plan_hash="another plan"),
         trial(code_hash="old", plan_hash="x", params={"renamed": 1}),
         Trial(
-            layer=LAYER, method="direct", params={}, outcome=Outcome(status=Status.TOO_LARGE), code_hash="old"
+            problem=LAYER,
+            method="direct",
+            params={},
+            outcome=Outcome(status=Status.TOO_LARGE),
+            code_hash="old",
         ),
     ):
         store.add_trial(GPU, one)

@@ -61,7 +61,7 @@ def test_a_worker_is_killed_another_joins_and_the_table_is_whole(cluster, postgr
 
     def stored():
         with suppress(Exception):  # the schema is not there yet
-            return query(url, "SELECT uuid, layer_id, params, unit, status FROM trials ORDER BY id")
+            return query(url, "SELECT uuid, problem_id, params, unit, status FROM trials ORDER BY id")
         return []
 
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as sweep:

@@ -64,7 +64,7 @@ class Board:
         place = {"host": self.setup.host, "unit": self.setup.device.unit, "code_hash": code_hash()}
         down = outcome(None, Status.MACHINE_DOWN)
         trial = Trial(
-            layer=layer, method="direct", params={"n": number}, outcome=down, plan_hash=str(number), **place
+            problem=layer, method="direct", params={"n": number}, outcome=down, plan_hash=str(number), **place
         )
         deadly = (layer, number) == self.rack.deadly
         if careful or not (deadly and self.rack.sudden):

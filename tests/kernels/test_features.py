@@ -12,7 +12,7 @@ from tests.layers import error_limit, random_case
 from tuner import Convolution, Layer
 from tuner.device.discovery.self_test import with_proven_features
 from tuner.device.measure.answers import Answers
-from tuner.device.opencl.checker import LayerChecker
+from tuner.device.opencl.checker import Checker
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Operands, Quantisation
 from tuner.kernels.core.target import Target
@@ -45,7 +45,7 @@ def check(executor, target, layer, method, wanted):
     assert {
         name: params[name] for name in ("form", "parts", "warps_k") if name in params
     }.items() <= wanted.items()
-    error, peak = LayerChecker(executor, Answers.compute(layer, 1, whole=True)).check(
+    error, peak = Checker(executor, Answers.compute(layer, 1, whole=True)).check(
         emulated(make_plan(layer, method, params, target))
     )
     assert error <= error_limit(layer, params), params

@@ -9,7 +9,7 @@ from tests.layers import KINDS, error_limit, random_case
 from tuner import Layer, NotApplicable, read_layers, validate
 from tuner.device.discovery.self_test import self_test
 from tuner.device.measure.answers import Answers
-from tuner.device.opencl.checker import LayerChecker
+from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor
 from tuner.device.opencl.platforms import devices
 from tuner.kernels.core.target import Target
@@ -25,7 +25,7 @@ def assert_matches(executor, layer, method, params=None, change=lambda plan: pla
     space = make_space(layer, method, executor.target)
     params = space.nearest({**space.default, **(params or {})})
     plan = change(make_plan(layer, method, params, executor.target))
-    error, peak = LayerChecker(executor, Answers.compute(layer, 1, whole=True)).check(plan)
+    error, peak = Checker(executor, Answers.compute(layer, 1, whole=True)).check(plan)
     limit = error_limit(layer, params)
     assert error <= limit, (layer, params)
     assert peak <= 10 * limit, (layer, params)

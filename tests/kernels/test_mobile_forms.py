@@ -8,7 +8,7 @@ import pytest
 from tests.layers import error_limit, random_case
 from tuner import Layer
 from tuner.device.measure.answers import Answers
-from tuner.device.opencl.checker import LayerChecker
+from tuner.device.opencl.checker import Checker
 from tuner.kernels.core import watchdog
 from tuner.kernels.core.plan import Program
 from tuner.kernels.core.target import Target
@@ -49,7 +49,7 @@ def test_random_layers(executor, form, dtype):
         )
         for launches in (plan.prepare, plan.run)
     )
-    checker = LayerChecker(executor, Answers.compute(layer, 0, whole=True))
+    checker = Checker(executor, Answers.compute(layer, 0, whole=True))
     error, _ = checker.check(replace(plan, prepare=prepare, run=run))
     assert error <= error_limit(layer, params), (layer, params)
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.layers import error_limit, random_case
 from tuner.device.measure.answers import Answers
-from tuner.device.opencl.checker import LayerChecker
+from tuner.device.opencl.checker import Checker
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.text.unroll import unrolled
 
@@ -48,5 +48,5 @@ def test_the_text_for_mesa_gives_the_right_answer(executor, method, dtype):
     layer, params = random_case(random.Random(method), mesa, method, dtype, "nhwc")
     plan = make_plan(layer, method, params, mesa)
     assert all(one.compiled_source.count("UNROLL") < one.source.count("UNROLL") for one in plan.programs)
-    error, _ = LayerChecker(executor, Answers.compute(layer, 0, whole=True)).check(plan)
+    error, _ = Checker(executor, Answers.compute(layer, 0, whole=True)).check(plan)
     assert error <= error_limit(layer, params), (layer, params)

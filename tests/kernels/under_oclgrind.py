@@ -16,7 +16,7 @@ from tuner.compiler.planning import unchecked_plan
 from tuner.compiler.readers.formats import open_model
 from tuner.device.listing import candidates
 from tuner.device.measure.answers import Answers
-from tuner.device.opencl.checker import LayerChecker
+from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor
 from tuner.device.opencl.loaded_model import LoadedModel
 from tuner.device.opencl.platforms import devices
@@ -77,12 +77,12 @@ if sys.argv[1] == "broken":  # shows that the simulator's findings reach the tes
     layer = Layer(4, 4, 4, 4, 1)
     plan = make_plan(layer, "direct", make_space(layer, "direct", target).default, target)
     short = tuple(replace(b, shape=(4,)) if b.name == "packed" else b for b in plan.buffers)
-    LayerChecker(executor, Answers.compute(layer, 0, whole=True)).check(replace(plan, buffers=short))
+    Checker(executor, Answers.compute(layer, 0, whole=True)).check(replace(plan, buffers=short))
 else:
     run_a_model()
     for layer, params, plan in [*cases(int(sys.argv[1])), around_a_users_kernel(), through_an_image()]:
         print(layer.describe(), params, file=sys.stderr, flush=True)
-        checker = LayerChecker(executor, Answers.compute(layer, 0, whole=True))
+        checker = Checker(executor, Answers.compute(layer, 0, whole=True))
         error, _ = checker.check(replace(plan, run=tuple(map(simulable, plan.run))))
         assert error <= error_limit(layer, params), error
         print(*{launch.kernel for launch in plan.prepare + plan.run})

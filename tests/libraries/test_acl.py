@@ -115,13 +115,13 @@ def test_with_the_exported_file_acl_runs_the_very_kernels_that_won(swept, proces
     best = [
         one
         for one in finalists
-        if any(c.plan_hash == one.trial.plan_hash for c in table.measured[one.trial.layer])
+        if any(c.plan_hash == one.trial.plan_hash for c in table.measured[one.trial.problem])
     ]
     for one in (one for one in best if one.trial.method in ("gemm", "winograd")):
-        plan = plan_of(processes, one.trial.layer, one.trial.method, form="default")
+        plan = plan_of(processes, one.trial.problem, one.trial.method, form="default")
         program = FunctionRequest.of(plan.programs[0])._replace(mlgo=mlgo).program
         plan = replace(plan, run=tuple(replace(launch, program=program) for launch in plan.run))
-        found = screened(processes, one.trial.layer, plan)
+        found = screened(processes, one.trial.problem, plan)
         assert (found.status, kernels_of(found)) == (Status.OK, kernels_of(one.outcome))
     assert named - {"lws"} <= {kernel for one in best for kernel in kernels_of(one.outcome)}
 

@@ -15,7 +15,7 @@ from tests.model.graphs import assert_close, random_net
 from tests.runtime.native import compiled
 from tuner import Model, read_trials
 from tuner.device.measure.answers import Answers
-from tuner.device.opencl.checker import LayerChecker
+from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor
 from tuner.device.opencl.platforms import handle_of
 from tuner.kernels.methods.plans import make_plan
@@ -46,7 +46,7 @@ def test_random_layers_and_parameters(llvmpipe, method, dtype, layout):
     for seed in range(6):
         layer, params = random_case(rng, llvmpipe.target, method, dtype, layout)
         plan = make_plan(layer, method, params, llvmpipe.target)
-        error, peak = LayerChecker(executor, Answers.compute(layer, seed, whole=True)).check(plan)
+        error, peak = Checker(executor, Answers.compute(layer, seed, whole=True)).check(plan)
         assert max(error, peak / 10) <= error_limit(layer, params), (layer.describe(), params)
 
 

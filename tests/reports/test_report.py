@@ -140,7 +140,7 @@ def test_a_noisy_sweep_gives_the_command_for_its_own_database(store):
 
 def test_a_layer_that_the_time_did_not_reach_is_not_blamed_on_the_methods_that_refuse_it(store):
     layer, refusal = replace(BODY, stride=(2, 2)), Outcome(status=Status.NOT_APPLICABLE, message="no strides")
-    store.add_trial(GPU, Trial(layer=layer, method="fft", params={}, outcome=refusal))
+    store.add_trial(GPU, Trial(problem=layer, method="fft", params={}, outcome=refusal))
     found = stored_results(store, GPU, [layer], Limits())
     assert "body unmeasured" in words(format_winners(found, Limits()))
     assert "no strides" in format_winners(found, Limits(), ["fft"])

@@ -143,7 +143,7 @@ def test_results_of_an_older_driver_are_checked_on_todays(check, run, db, monkey
     with Store(db) as store:
         (target,) = store.targets()
         store.add_trial(
-            target, Trial(layer=LAYER, method="gemm", params={}, outcome=Outcome(status=Status.TOO_LARGE))
+            target, Trial(problem=LAYER, method="gemm", params={}, outcome=Outcome(status=Status.TOO_LARGE))
         )
     today = target.driver
     edit(db, "UPDATE devices SET driver = 'old', target = json_set(target, '$.driver', 'old')")

@@ -16,7 +16,7 @@ from tuner.sweep.budget import next_search
 from tuner.sweep.finals.rounds import impossible_rate
 from tuner.sweep.finals.shortlist import shortlist
 from tuner.sweep.retries import worth_retrying
-from tuner.sweep.searches import LayerSearch, score_us
+from tuner.sweep.searches import ProblemSearch, score_us
 from tuner.sweep.settings import Settings, parse_duration
 
 LAYER = Layer(8, 8, 4, 4, 3)
@@ -24,12 +24,12 @@ LAYER = Layer(8, 8, 4, 4, 3)
 
 def trial(time_us, error=1e-7, params=None, **fields):
     outcome = Outcome(status=Status.OK, time_us=time_us, error=error, peak_error=error)
-    return Trial(layer=LAYER, method="direct", params=params or {"n": time_us}, outcome=outcome, **fields)
+    return Trial(problem=LAYER, method="direct", params=params or {"n": time_us}, outcome=outcome, **fields)
 
 
 def searched(trials, settings, layer=LAYER, finalists=()):
     by_method = {method: [one for one in trials if one.method == method] for method in METHOD_NAMES}
-    return LayerSearch(layer, Target(), settings, Past(by_method, list(finalists), {}, []), lambda *_: [])
+    return ProblemSearch(layer, Target(), settings, Past(by_method, list(finalists), {}, []), lambda *_: [])
 
 
 def spend(times_us, counts, trials, cap=math.inf, timed=True):

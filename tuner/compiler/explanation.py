@@ -24,8 +24,13 @@ def explained_steps(graph: Graph, table: Table) -> list[ExplainedStep]:
     for name, later in stages(graph, table.target):
         history, steps = _history(history, later, name), later
         order.append(name)
+    final = lowered(steps, table)
+    for one in final:
+        history[one.step] = {"pairing"} if len(one.parts) > 1 else history[one.step]
+        history[one.step].update(*(history[part] for part in one.parts))
+    order.append("pairing")
     names, counts = dict[Storage, str](), Counter[str]()
-    results = {step.source.result for step in steps}
+    results = {one.step.source.result for one in final}
 
     def named(storage: Storage) -> str:
         if storage in results or storage.name:
@@ -40,7 +45,7 @@ def explained_steps(graph: Graph, table: Table) -> list[ExplainedStep]:
         ExplainedStep(
             one.step.name, one.work, one.step.printed(named), sorted(history[one.step], key=order.index)
         )
-        for one in lowered(steps, table)
+        for one in final
     ]
 
 

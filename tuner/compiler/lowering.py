@@ -1,14 +1,16 @@
-"""The launches of each step of a model, with the method that a table chooses for each layer."""
+"""The launches of each step of a model, with the method and parameters that are chosen for it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
-from tuner.compiler.precision import stored_elements
-from tuner.kernels.core.layer import Layer
-from tuner.kernels.methods.registry import METHOD_NAMES
+from tuner.compiler.choosing import APART, ModelProblems, choose
+from tuner.compiler.pairing import with_pairs
+from tuner.kernels.core.problem import StepProblem
+from tuner.kernels.core.target import Target
 from tuner.kernels.steps.step import Launches, Lowering, Step
 from tuner.kernels.steps.view import Storage
+from tuner.table.choice import Choice
 from tuner.table.table import Table
 
 
@@ -16,38 +18,32 @@ class LoweredStep(NamedTuple):
     step: Step
     launches: Launches
     elements: Mapping[Storage, str]  # the stored type of each of the model's tensors
-    work: str  # what it does, in a few words
-    choice: tuple[Layer, str] | None = None  # its layer, and whether that was measured, predicted or default
+    problem: StepProblem
+    choice: Choice
+    parts: Sequence[Step]  # the two steps of a pair, or else the step itself
+
+    @property
+    def work(self) -> str:
+        """Says in a few words what it does."""
+        method = f"{self.choice.method} " * bool(self.problem.layer)
+        return method + self.step.source.description(self.step)
 
 
 def lowered(steps: Sequence[Step], table: Table) -> list[LoweredStep]:
-    only_direct = Table(replace(table.target, set_aside=()), methods=("direct",))
-    elements = stored_elements(steps)
-    lowering = Lowering(
-        table.target, elements, lambda layer, direct: (only_direct if direct else table).lookup(layer)
-    )
-
-    def lower(step: Step) -> LoweredStep:
-        launches, layer = step.source.launches(step, lowering), step.source.layer
-        work = f"{launches.method} {step.source.description(step)}".strip()
-        choice = (layer, table.lookup(layer).source) if layer and launches.method else None
-        return LoweredStep(step, launches, elements, work, choice)
-
-    return list(map(lower, steps))
+    model = ModelProblems(steps, table.target)
+    return lowered_as(model, table.target, cache(partial(choose, model=model, table=table)))
 
 
-def by_shape(table: Table) -> Table:
-    """A result for a layer also serves, as a prediction, the same layer with another bias or activation.
-
-    A user's methods are left out, since a formula cannot be fused into their kernels.
-    """
-    if table.own:
-        table = table.limited_to([m for m in table.methods if m not in table.own] or METHOD_NAMES)
-    measured = {
-        replace(layer, bias=True, activation=None): [
-            replace(one, plan_hash="", source="predicted") for one in found
-        ]
-        for layer, found in table.measured.items()
-        if not layer.quantised
-    }
-    return replace(table, measured=measured | dict(table.measured))
+def lowered_as(model: ModelProblems, target: Target, choice: Callable[[Step], Choice]) -> list[LoweredStep]:
+    lowering = Lowering(target, model.elements)
+    return [
+        LoweredStep(
+            step,
+            step.source.launches(step, lowering, choice(step)),
+            model.elements,
+            model.of[step],
+            choice(step),
+            model.pairs.get(step, (step,)),
+        )
+        for step in with_pairs(model.steps, model.pairs, lambda pair: choice(pair) != APART)
+    ]

@@ -13,7 +13,7 @@ from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import format_size
 from tuner.kernels.core.operands import Array
-from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Launch, Plan, Role
+from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Role
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import round_up
 from tuner.kernels.steps.code import WIDEST
@@ -86,7 +86,7 @@ def _joined(steps: Sequence[LoweredStep], inputs: _Ports, outputs: _Ports) -> Mo
         {name: homes[storage] for storage, (name, _, _) in outputs.items()},
         tuple(_placed(number, own, homes, flags, starts) for number, own in enumerate(steps)),
         most_alive_bytes(lifetimes),
-        tuple(dict(own.choice for own in steps if own.choice).values()),
+        tuple({own.problem.layer: own.choice.source for own in steps if own.problem.layer}.values()),
     )
 
 
@@ -104,7 +104,7 @@ def _placed(
     number: int, own: LoweredStep, homes: Mapping[Hashable, Buffer], flags: Array, starts: Mapping[int, int]
 ) -> StepPlan:
     """Puts the model's buffers in the place of the step's own."""
-    plan, tensors, values, _ = own.launches
+    plan, tensors, values = own.launches
     buffers = {name: homes[storage] for name, storage in tensors.items()}
     for name, array in values.items():
         buffers[name] = Buffer(f"{number} {name}", "given", array.shape, array.dtype.name)
@@ -116,15 +116,6 @@ def _placed(
         shared_image = buffer.image and buffer.role == "workspace"
         private = replace(buffer, name=f"{buffer.shape if shared_image else number} {buffer.name}")
         buffers.setdefault(buffer.name, homes.get((number, buffer.name), private))
-    args: dict[str | int, str | int] = {name: one.name for name, one in buffers.items()}
-    args |= {OWN_FLAG: 1 + number, OWN_CONSTANTS: starts.get(number, 0)}
-
-    def renamed(launch: Launch) -> Launch:
-        return replace(launch, args=tuple(args.get(arg, arg) for arg in launch.args))
-
-    plan = Plan(
-        tuple(dict.fromkeys(buffers.values())),
-        tuple(map(renamed, plan.prepare)),
-        tuple(map(renamed, plan.run)),
-    )
-    return StepPlan(own.step.name, own.work, plan, {buffers[name].name: one for name, one in values.items()})
+    plan = plan.with_buffers(buffers, {OWN_FLAG: 1 + number, OWN_CONSTANTS: starts.get(number, 0)})
+    values = {buffers[name].name: one for name, one in values.items()}
+    return StepPlan(own.step.name, own.work, plan, values, own.problem.dtype, own.choice.source == "measured")

@@ -25,8 +25,8 @@ def widened(steps: Sequence[Step], names: Collection[str] = ()) -> list[Step]:
     found = []
     for step in steps:
         layer, input = step.source.layer, step.source.input
-        if layer and layer.dtype == "f16" and (step.wide or input in floats):
-            if input and input.name:  # the model's own float16 input
+        if layer and input and layer.dtype == "f16" and (step.wide or input in floats):
+            if input.name:  # the model's own float16 input
                 given = View(input, Index.dense((input.size,)))
                 found.append(
                     Step(step.name, View.new(given.shape), Formula.of(given), ELEMENTWISE, wide=True)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from queue import Empty
 from uuid import uuid4
 
+from tuner.db.model_timing import ModelTiming
 from tuner.db.store import Store
 from tuner.errors import DeviceError
 from tuner.farm import task_sizes
@@ -18,15 +19,18 @@ from tuner.farm.devices import DeviceKind, Member, Offer, common_target, machine
 from tuner.farm.messages import Call, Setup, Start, Task
 from tuner.farm.pool import Pool
 from tuner.farm.recorder import FarmRecorder
-from tuner.kernels.core.layer import Layer
-from tuner.kernels.methods.registry import loaded_names
+from tuner.kernels.core.problem import Problem
+from tuner.kernels.problems.plans import (
+    methods_of,
+)
+from tuner.sweep.finals.whole_model import WholeModel
 from tuner.sweep.machine_crashes import recover
 from tuner.sweep.progress import Progress
 from tuner.sweep.settings import Settings
 
 _REVIEW_S = 0.25
 _READY_S = 5.0  # for devices that join together, so that the first does not get all the first tasks
-_LAST_SHARE = 0.05  # of a time budget: with less left, no layer gets another turn
+_LAST_SHARE = 0.05  # of a time budget: with less left, no problem gets another turn
 
 
 @dataclass(eq=False)
@@ -40,16 +44,17 @@ class _Submitted:
 
 
 class Coordinator(FarmRecorder):
-    def __init__(self, layers: Sequence[Layer], pool: Pool, store: Store, settings: Settings) -> None:
+    def __init__(self, problems: Sequence[Problem], pool: Pool, store: Store, settings: Settings) -> None:
         super().__init__(store)
-        self._layers, self._pool, self._settings = layers, pool, settings
-        self._order = {layer: at for at, layer in enumerate(layers)}
+        self._problems, self._pool, self._settings = problems, pool, settings
+        self._order = {problem: at for at, problem in enumerate(problems)}
         self._home = machine_of().identity
         self.kinds: dict[object, DeviceKind] = {}  # by identity, the strongest first
         self.members: dict[str, Member] = {}  # by name, lost ones too
         self._seen: set[Offer] = set()
         self._tasks: dict[str, _Submitted] = {}
         self._review_at = self._first_pass_s = 0.0
+        self._timing: ModelTiming | None = None
 
     def run(self, deadline: float) -> Iterator[Progress]:
         """Works while it is iterated. Raises DeviceError if the cluster or a kind's last device is lost."""
@@ -72,25 +77,42 @@ class Coordinator(FarmRecorder):
                 "every finished trial is stored, and the same command goes on from here"
             )
 
+    def time_whole(self, whole: WholeModel) -> ModelTiming | None:
+        """Has any device of the model's kind time it, once `run` has ended."""
+        kind, self._timing = self.kinds[whole.after.target.identity], None
+        future = (
+            self._pool.submit(Task(f"time-{uuid4().hex}", kind.name, (), whole)) if kind.members else None
+        )
+        while future and kind.members and not future.done():
+            self._pool.refresh()
+            self._update_members(time.monotonic())
+            self._read_letters()
+        if not future or not future.done() or future.cancelled() or future.exception():
+            warnings.warn(f"{whole.name} was not timed as a whole: its device was lost", stacklevel=1)
+        return self._timing
+
+    def set_timing(self, member: Member, timing: ModelTiming | None) -> None:
+        self._timing = timing
+
     def begin(self, member: Member, name: str) -> Start | None:
         """Returns None for a task that was withdrawn, or for which no time is left."""
         if (submitted := self._tasks.get(name)) is None:
             return None
-        kind, layers = submitted.kind, submitted.task.layers
+        kind, problems = submitted.kind, submitted.task.problems
         if submitted.member not in (None, member):  # Dask noticed first, and runs the task again
             self._lose(submitted.member, "its worker has left the cluster")
         others = [one for one in self._tasks.values() if one.kind is kind and one is not submitted]
         left_s = (kind.deadline or math.inf) - time.monotonic()
-        interrupted = not kind.interrupted.isdisjoint(layers)
+        interrupted = not kind.interrupted.isdisjoint(problems)
         tried = any(one.trials for one in kind.members)
         if left_s < 0 and tried and not interrupted:
             del self._tasks[name]
             self._review_at = 0.0
             return None
-        rest = [*kind.waiting, *(layer for one in others for layer in one.task.layers)]
+        rest = [*kind.waiting, *(problem for one in others for problem in one.task.problems)]
         round_s = min(left_s, task_sizes.round_s(self._settings)) if rest else left_s
         submitted.member = member
-        submitted.seconds = task_sizes.seconds_for(layers, rest, kind, round_s, self._settings)
+        submitted.seconds = task_sizes.seconds_for(problems, rest, kind, round_s, self._settings)
         # One task measures the peak rates if there are none, and the last one if its winners beat them.
         peak_rates = self._store.peak_rates(kind.target)
         last = not kind.waiting and all(one.member for one in others)
@@ -100,7 +122,10 @@ class Coordinator(FarmRecorder):
         return Start(
             seconds=submitted.seconds,
             most_seconds=left_s if tried else math.inf,
-            pasts={layer: self._store.past(kind.target, layer, loaded_names()) for layer in layers},
+            pasts={
+                problem: self._store.past(kind.target, problem, methods_of(problem, kind.target))
+                for problem in problems
+            },
             winners=self._new_winners(member),
             peak_rates=peak_rates,
             measure_peak_rates=submitted.measures_peak_rates,
@@ -110,17 +135,17 @@ class Coordinator(FarmRecorder):
 
     def note_progress(self, member: Member, progress: Progress) -> None:
         member.progress, own = progress, self._task_of(member)
-        first_turn = not any(own.kind.turns[one] for one in own.task.layers)
+        first_turn = not any(own.kind.turns[one] for one in own.task.problems)
         if self._settings.time_s and own.seconds > 0 and first_turn:
             round_s = min(self._settings.time_s, task_sizes.round_s(self._settings))
             self._first_pass_s = max(self._first_pass_s, round_s * progress.first_pass_s / own.seconds)
 
-    def end(self, member: Member, unfinished: Sequence[Layer]) -> None:
+    def end(self, member: Member, unfinished: Sequence[Problem]) -> None:
         submitted, kind = self._task_of(member), member.kind
         del self._tasks[submitted.task.name]
-        kind.turns.update(submitted.task.layers)
-        kind.interrupted.difference_update(submitted.task.layers)
-        kind.waiting += [self._layers[self._order[layer]] for layer in unfinished]
+        kind.turns.update(submitted.task.problems)
+        kind.interrupted.difference_update(submitted.task.problems)
+        kind.waiting += [self._problems[self._order[problem]] for problem in unfinished]
         member.progress, self._review_at = None, 0.0
 
     def _task_of(self, member: Member) -> _Submitted:
@@ -169,7 +194,7 @@ class Coordinator(FarmRecorder):
                     warnings.warn(
                         f"{target.name} runs under more than one driver; each gets all layers", stacklevel=1
                     )
-                self.kinds[identity] = DeviceKind(target, list(self._layers))
+                self.kinds[identity] = DeviceKind(target, list(self._problems))
         taken = {member.offer.place for member in self._present()}
         for offer in self._pool.offers:
             kind = self.kinds.get(offer.device.target.identity)
@@ -213,10 +238,10 @@ class Coordinator(FarmRecorder):
             self._suspect(kind, member.running)
         for submitted in [one for one in self._tasks.values() if one.kind is kind]:
             if submitted.member is member:
-                kind.interrupted.update(submitted.task.layers)
+                kind.interrupted.update(submitted.task.problems)
                 submitted.member, submitted.measures_peak_rates = None, False
             if not kind.members or not (
-                submitted.member or kind.interrupted.issuperset(submitted.task.layers)
+                submitted.member or kind.interrupted.issuperset(submitted.task.problems)
             ):
                 submitted.future.cancel()
                 self._take_back(submitted)
@@ -235,7 +260,7 @@ class Coordinator(FarmRecorder):
 
     def _take_back(self, submitted: _Submitted) -> None:
         del self._tasks[submitted.task.name]
-        submitted.kind.waiting += submitted.task.layers
+        submitted.kind.waiting += submitted.task.problems
 
     def _submit(self, kind: DeviceKind, now: float) -> None:
         ready = sum(member.ready for member in kind.members)
@@ -255,18 +280,18 @@ class Coordinator(FarmRecorder):
             if not kind.waiting:
                 return
             if self._pool.open_ended or len(kind.members) > 1:
-                layers = task_sizes.next_layers(kind, self._layers, self._settings)
-                layers.sort(key=self._order.__getitem__)
-            else:  # a time budget is best spent by one sweep that sees all layers
-                layers, kind.waiting = kind.waiting, []
-            task = Task(f"tune-{uuid4().hex}", kind.name, layers)
+                problems = task_sizes.next_problems(kind, self._problems, self._settings)
+                problems.sort(key=self._order.__getitem__)
+            else:  # a time budget is best spent by one sweep that sees all problems
+                problems, kind.waiting = kind.waiting, []
+            task = Task(f"tune-{uuid4().hex}", kind.name, problems)
             self._tasks[task.name] = _Submitted(task, kind, self._pool.submit(task))
 
     def _present(self) -> list[Member]:
         return [member for kind in self.kinds.values() for member in kind.members]
 
     def _waits_for_devices(self, now: float) -> bool:
-        """Returns whether layers wait for a device that is starting, or for one that may yet join."""
+        """Returns whether problems wait for a device that is starting, or for one that may yet join."""
         patient = self._pool.open_ended and now < self._deadline
         return any(
             kind.members or (patient and now < kind.lost_at + self._settings.deadline_s)
@@ -276,7 +301,7 @@ class Coordinator(FarmRecorder):
 
     def _progress(self, now: float) -> Progress:
         working = [member.progress for member in self._present() if member.progress]
-        unstarted = sum(len(one.task.layers) for one in self._tasks.values() if not one.member)
+        unstarted = sum(len(one.task.problems) for one in self._tasks.values() if not one.member)
         unstarted += sum(len(kind.waiting) for kind in self.kinds.values())
         busy = sum(one.member is not None for one in self._tasks.values())
         return Progress(

@@ -12,7 +12,7 @@ import psutil
 
 from tuner.db.records import Trial
 from tuner.device.listing import Device, usable_cores
-from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.problem import Problem
 from tuner.kernels.core.target import Target
 from tuner.sweep.progress import Progress
 
@@ -74,11 +74,11 @@ class DeviceKind:
     """Devices of one model under one driver. All make their plans for `target`."""
 
     target: Target
-    waiting: list[Layer]  # in no task
+    waiting: list[Problem]  # in no task
     name: str = field(default_factory=lambda: f"tuner-{uuid4().hex}")
     members: list["Member"] = field(default_factory=list)  # that are not lost
-    turns: Counter[Layer] = field(default_factory=Counter)  # the tasks that each layer has been through
-    interrupted: set[Layer] = field(default_factory=set)  # were with a device when it was lost
+    turns: Counter[Problem] = field(default_factory=Counter)  # the tasks that each problem has been through
+    interrupted: set[Problem] = field(default_factory=set)  # were with a device when it was lost
     deadline: float | None = None  # set at its first task
     lost_at: float = -math.inf  # when it last lost a device
 

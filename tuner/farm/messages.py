@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from tuner.db.records import Past
 from tuner.device.listing import Device
-from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.problem import Problem
 from tuner.process.child import Service
+from tuner.sweep.finals.whole_model import WholeModel
 from tuner.sweep.settings import Settings
 from tuner.sweep.store_protocol import Winner
 
@@ -29,11 +30,12 @@ class Setup:
 
 @dataclass(frozen=True)
 class Task:
-    """Any device of the kind may sweep these layers. For how long is settled when a device begins."""
+    """Any device of the kind may sweep these problems. For how long is settled when a device begins."""
 
     name: str
     kind: str
-    layers: Sequence[Layer]
+    problems: Sequence[Problem]
+    whole: WholeModel | None = None  # a model to time, in the place of any problems
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,11 @@ class Start:
 
     seconds: float
     most_seconds: float  # for a first trial, if that takes longer
-    pasts: Mapping[Layer, Past]
+    pasts: Mapping[Problem, Past]
     winners: Sequence[Winner]  # those that are new to this device
     peak_rates: dict[str, float]
     measure_peak_rates: bool
-    interrupted: bool  # a device was lost under these layers, so they are owed finals whatever the time
+    interrupted: bool  # a device was lost under these problems, so they are owed finals whatever the time
     careful: bool  # no launch until its mark is stored
 
 

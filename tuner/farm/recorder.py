@@ -9,7 +9,7 @@ from tuner.db.store import Store
 from tuner.errors import Status
 from tuner.farm.devices import DeviceKind, Member
 from tuner.farm.pace import slow_ones
-from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.problem import Problem
 from tuner.sweep.machine_crashes import record_crash
 from tuner.sweep.searches import score_us
 from tuner.sweep.store_protocol import Winner
@@ -20,7 +20,7 @@ class FarmRecorder:
 
     def __init__(self, store: Store) -> None:
         self._store, self._winners = store, store.winners()
-        self._suspects: Counter[tuple[DeviceKind, Layer, str]] = Counter()  # by plan
+        self._suspects: Counter[tuple[DeviceKind, Problem, str]] = Counter()  # by plan
 
     def add_trial(self, member: Member, trial: Trial) -> None:
         self._store.add_trial(member.kind.target, trial)
@@ -36,16 +36,16 @@ class FarmRecorder:
         self._store.clear_running(member.offer.host, member.offer.device.unit)
         member.running = None
 
-    def set_finalists(self, member: Member, layer: Layer, finalists: Sequence[Finalist]) -> None:
+    def set_finalists(self, member: Member, problem: Problem, finalists: Sequence[Finalist]) -> None:
         target = member.kind.target
-        self._store.set_finalists(target, layer, finalists)
+        self._store.set_finalists(target, problem, finalists)
         passed = (one for one in finalists if one.outcome.status is Status.OK)
         best = {
             one.trial.method: one.trial
             for one in sorted(passed, key=lambda one: -score_us(one.outcome, target))
         }
         self._winners += [
-            (target, layer, one.method, one.params) for one in best.values() if not one.is_default
+            (target, problem, one.method, one.params) for one in best.values() if not one.is_default
         ]
 
     def set_peak_rates(self, member: Member, peak_rates: Mapping[str, float]) -> None:
@@ -73,6 +73,6 @@ class FarmRecorder:
 
     def _suspect(self, kind: DeviceKind, trial: Trial) -> None:
         """One device lost under a configuration may be chance. After two, it must not go round the rack."""
-        self._suspects[kind, trial.layer, trial.plan_hash] += 1
-        if self._suspects[kind, trial.layer, trial.plan_hash] > 1:
+        self._suspects[kind, trial.problem, trial.plan_hash] += 1
+        if self._suspects[kind, trial.problem, trial.plan_hash] > 1:
             record_crash(self._store, kind.target, trial)

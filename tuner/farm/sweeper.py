@@ -1,4 +1,4 @@
-"""A device's own process: it sweeps each task's layers, and reports to the coordinator."""
+"""A device's own process: it sweeps each task's problems, and reports to the coordinator."""
 
 import math
 import pickle
@@ -16,7 +16,7 @@ from tuner.farm.coordinator import Coordinator
 from tuner.farm.devices import Member
 from tuner.farm.messages import Call, Setup, Start, Sweeper, Task
 from tuner.farm.pace import measure_pace
-from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.problem import Problem
 from tuner.kernels.core.target import Target
 from tuner.process.child import P, T
 from tuner.process.serve import ask_parent, tell_parent
@@ -52,6 +52,9 @@ class DeviceSweeper(Sweeper):
         )
         self._processes = processes
         with exclusive(setup.device.unit):
+            if task.whole:
+                ask(Coordinator.set_timing, task.whole.time(processes))
+                return
             if (start := ask(Coordinator.begin, task.name)) is None:
                 return
             began, shown_at = time.monotonic(), 0.0
@@ -60,7 +63,7 @@ class DeviceSweeper(Sweeper):
                 tell(Coordinator.compare_pace, measure_pace(processes))
                 self._paced_at = time.monotonic()
             settings = replace(settings, time_s=settings.time_s and max(start.seconds, 0.01))
-            sweep = Sweep(task.layers, processes, _FarStore(start, self._winners), settings, setup.host)
+            sweep = Sweep(task.problems, processes, _FarStore(start, self._winners), settings, setup.host)
             for progress in sweep.run(
                 began + start.seconds,
                 latest=began + start.most_seconds,
@@ -74,13 +77,13 @@ class DeviceSweeper(Sweeper):
 
 
 class _FarStore:
-    """Stands for the coordinator's database. Nothing else writes a task's layers while it runs."""
+    """Stands for the coordinator's database. Nothing else writes a task's problems while it runs."""
 
     def __init__(self, start: Start, winners: list[Winner]) -> None:
         self._start, self._winners, self._peak_rates = start, winners, start.peak_rates
 
-    def past(self, target: Target, layer: Layer, methods: Iterable[str]) -> Past:
-        return self._start.pasts[layer]
+    def past(self, target: Target, problem: Problem, methods: Iterable[str]) -> Past:
+        return self._start.pasts[problem]
 
     def winners(self) -> list[Winner]:
         return self._winners
@@ -101,5 +104,5 @@ class _FarStore:
     def add_trial(self, target: Target, trial: Trial) -> None:
         tell(Coordinator.add_trial, trial)
 
-    def set_finalists(self, target: Target, layer: Layer, finalists: Sequence[Finalist]) -> None:
-        tell(Coordinator.set_finalists, layer, finalists)
+    def set_finalists(self, target: Target, problem: Problem, finalists: Sequence[Finalist]) -> None:
+        tell(Coordinator.set_finalists, problem, finalists)

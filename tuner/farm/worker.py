@@ -74,7 +74,7 @@ class DevicePlugin(distributed.WorkerPlugin):
 def code_versions() -> tuple[str, str]:
     """Returns hashes of the kernels, and of the code that searches, measures and passes results on."""
     root, digest = Path(__file__).parents[1], hashlib.sha256()
-    folders = ("device", "farm", "process", "search", "sweep")
+    folders = ("compiler", "device", "farm", "process", "search", "sweep")
     paths = sorted(path for name in folders for path in (root / name).rglob("*.py"))
     for path in [root / "db/records.py", *paths]:
         digest.update(path.read_bytes())

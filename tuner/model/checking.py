@@ -25,9 +25,10 @@ from tuner.device.measure.measurer import START_DEADLINE, Measurer, Sampled
 from tuner.errors import DeviceError, Fault, Status
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Program
+from tuner.kernels.problems.operands import patterns
 from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.kernels.steps.step import Step
-from tuner.model.step_check import StepCheck, patterns
+from tuner.model.step_check import StepCheck
 from tuner.process.child import Child, Deadline
 from tuner.table.table import Table
 
@@ -45,16 +46,17 @@ def checked_plan(graph: Graph, steps: Sequence[Step], table: Table, device: Devi
             if not (failures := checker.failures(plan, own)):
                 return replace(plan, fallbacks=tuple(fallbacks.values()))
             for number, cause in failures.items():
-                what = f"{own[number].step.name} ({own[number].work})"
-                if not steps[number].source.plainer(steps[number]):
+                step = own[number].step
+                what = f"{step.name} ({own[number].work})"
+                if not step.source.plainer(step):
                     raise DeviceError(
                         f"{table.target.name} cannot run the step {what} in any form: {cause}. "
                         + remedy(table.target, cause, device.remote)
                     )
-                fallbacks.setdefault(steps[number].name, f"{what} runs in a plainer form, after {cause}")
+                fallbacks.setdefault(step.name, f"{what} runs in a plainer form, after {cause}")
             forms = (
-                step.source.plainer(step) if number in failures else [step]
-                for number, step in enumerate(steps)
+                one.step.source.plainer(one.step) if number in failures else one.parts
+                for number, one in enumerate(own)
             )
             steps = widened([step for form in forms for step in form])
 

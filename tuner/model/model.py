@@ -5,14 +5,15 @@ import os
 import threading
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tuner.compiler.choosing import for_models
 from tuner.compiler.graph.builder import Graph
-from tuner.compiler.lowering import by_shape
 from tuner.compiler.passes import final_steps
 from tuner.compiler.precision import made_fit, unfit_steps, widened
 from tuner.compiler.readers.formats import open_model
@@ -68,7 +69,7 @@ class Model:
         self.input_names, self.output_names = list(self._file.inputs), list(self._file.outputs)
         self._executor = shared_executor(device, table)
         target = self._executor.target
-        self._table = by_shape((table or shipped_table(target) or Table(target)).on(target))
+        self._table = for_models((table or shipped_table(target) or Table(target)).on(target))
         self._lock = threading.Lock()  # a plan has one set of buffers
         self._loaded: dict[object, LoadedModel] = {}
         self._device = listed_as(self._executor.queue.device)
@@ -92,7 +93,7 @@ class Model:
                 outputs = (loaded := self._load(sizes, settings)).run(feed, names)
                 if not any(loaded.flags):
                     return outputs
-                unfit = unfit_steps([name for name, _ in loaded.labels], loaded.flags, tries)
+                unfit = unfit_steps([one.name for one in loaded.labels], loaded.flags, tries)
                 self._keep_in_float32(unfit, "a value did not fit")
                 del loaded, self._loaded[_key(sizes, settings)]
                 tries += 1
@@ -154,7 +155,8 @@ class Model:
     def _fit_to(self, feed: Mapping[str, Array], settings: Mapping[str, Array]) -> None:
         graph, steps = self._steps({name: x.shape for name, x in feed.items()}, settings)
         if graph.dtype == "f16":
-            names = sensitive_steps(steps, feed, partial(self._prepared, graph, steps))
+            apart = [replace(step, unpaired=True) for step in steps]  # so that each has an error of its own
+            names = sensitive_steps(steps, feed, partial(self._prepared, graph, apart))
             self._keep_in_float32(dict.fromkeys(names, Unfit.TOO_LARGE), "the sample needs its precision")
 
     def _keep_in_float32(self, unfit: Mapping[str, Unfit], reason: str) -> None:

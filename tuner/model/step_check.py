@@ -1,6 +1,5 @@
 """Comparing one step on a device with the interpreter, on random inputs and at a sample of its positions."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,27 +10,14 @@ from tuner.errors import Fault, Status
 from tuner.kernels.core.limits import PEAK_FACTOR, Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Buffer
+from tuner.kernels.problems.operands import patterns, takes_signed
 from tuner.kernels.steps.code import LARGEST_HALF, WIDEST
 from tuner.kernels.steps.estimates import offsets
-from tuner.kernels.steps.operations import OPERATIONS
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Storage
 
-_PATTERN = 65521  # values that repeat through an input. It is a prime, so that no stride meets it.
 _MOST_POSITIONS, _MOST_READS = 1 << 16, 1 << 19  # of a sample
 _HALF = np.finfo(np.float16)
-
-
-def patterns(inputs: Sequence[Buffer], *, signed: bool) -> list[Array]:
-    """Returns, for each input, random values that fill it when they are repeated."""
-    rng, found = np.random.default_rng(0), []
-    for buffer in inputs:
-        count = min(math.prod(buffer.shape), _PATTERN)
-        values = 2 * rng.standard_normal(count) if signed else rng.random(count)
-        found.append(
-            (rng.integers(128, size=count) if "int" in buffer.element else values).astype(buffer.element)
-        )
-    return found
 
 
 class StepCheck:
@@ -39,9 +25,7 @@ class StepCheck:
 
     def __init__(self, step: Step, inputs: Sequence[Buffer]) -> None:
         self._step, self._at = step, _positions(step)
-        self.patterns = patterns(
-            inputs, signed=not any(OPERATIONS[name].positive for name in step.operations)
-        )
+        self.patterns = patterns(inputs, signed=takes_signed(step))
         self.offsets = offsets(step.out.index, self._at)
 
     def judge(self, sampled: Sampled, limits: Limits) -> None:

@@ -6,16 +6,18 @@ from functools import cached_property
 from typing import Any
 
 from tuner.db.devices import device_label, matching_devices, networks_of
+from tuner.db.model_timing import ModelTiming
 from tuner.db.network_names import labelled
 from tuner.db.queries import Evidence
 from tuner.db.store import Store
 from tuner.kernels.core.layer import DTYPES, LAYOUTS, Layer, one_of
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network, distinct
+from tuner.kernels.core.problem import Problem
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import loaded_names
 from tuner.paths import file_labels
-from tuner.results.layers import LayerResult, in_order, layer_results
+from tuner.results.layers import LayerResult, StepResult, in_order, layer_results, step_results
 from tuner.results.lower_bounds import Share, bound_shares
 
 
@@ -46,6 +48,8 @@ class DeviceResults:
     networks: Sequence[Network]
     stored_rule: Mapping[str, Any]
     peak_rates: Mapping[str, float] = field(default_factory=dict)
+    by_step: Sequence[StepResult] = ()  # of the models that were tuned as they will run
+    models: Sequence[ModelTiming] = ()
 
     @cached_property
     def result_of(self) -> dict[Layer, LayerResult]:
@@ -76,23 +80,35 @@ def results_from(
     dtypes = [one_of("type", dtype, DTYPES) for dtype in scope.dtypes] or list(DTYPES)
     layouts = [one_of("layout", layout, LAYOUTS) for layout in scope.layouts] or list(LAYOUTS)
     targets, networks = store.targets(), labelled(store.networks(), scope.sets)
-    members = {layer for network in networks for layer in network.layers}
+    members = {layer for network in networks for layer in network.problems}
 
-    def wanted(layer: Layer) -> bool:
-        return layer.dtype in dtypes and layer.layout in layouts and (layer in members or not scope.sets)
+    def wanted(problem: Problem) -> bool:
+        layout = problem.layout if isinstance(problem, Layer) else "nhwc"
+        return problem.dtype in dtypes and layout in layouts and (problem in members or not scope.sets)
 
-    networks = [replace(one, layers=tuple(filter(wanted, one.layers))) for one in networks]
+    networks = [
+        replace(one, layers=tuple(filter(wanted, one.layers)), steps=tuple(filter(wanted, one.steps)))
+        for one in networks
+    ]
     seen = (method for found in evidence.values() for one in found[:1] for method in one.own)
     known = in_order([*loaded_names(), *seen])
     methods = in_order(one_of("method", method, known) for method in scope.methods)
     devices = []
     for target, stored in evidence.items():
-        if by_layer := {one.layer: one for one in stored if wanted(one.layer)}:
-            own = [one for one in networks_of(target, networks) if not by_layer.keys().isdisjoint(one.layers)]
-            for layer in distinct(layer for network in own for layer in network.layers):
-                by_layer[layer] = replace(by_layer.get(layer) or Evidence(layer, target), layer=layer)
-            found = layer_results(by_layer.values(), target, scope.limits, methods)
+        if known_of := {one.problem: one for one in stored if wanted(one.problem)}:
+            own = [
+                one for one in networks_of(target, networks) if not known_of.keys().isdisjoint(one.problems)
+            ]
+            for problem in distinct(problem for network in own for problem in network.problems):
+                known_of[problem] = replace(
+                    known_of.get(problem) or Evidence(problem, target), problem=problem
+                )
+            found = layer_results(known_of.values(), target, scope.limits, methods)
+            steps = step_results(known_of.values(), target, scope.limits, methods)
             label, rule = device_label(target, targets), store.rule(target, scope.limits.fast_math)
-            shown, peak_rates = list(found[0].entries), store.peak_rates(target)
-            devices.append(DeviceResults(target, label, scope.limits, shown, found, own, rule, peak_rates))
+            shown, peak_rates = list(found[0].entries if found else methods), store.peak_rates(target)
+            models = store.model_timings(target, scope.limits)
+            devices.append(
+                DeviceResults(target, label, scope.limits, shown, found, own, rule, peak_rates, steps, models)
+            )
     return devices

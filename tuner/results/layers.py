@@ -1,7 +1,8 @@
-"""Says how the methods stand on each layer of one device, under given limits."""
+"""Says how the methods stand on each layer and each step of one device, under given limits."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from tuner.db.freshness import is_current
 from tuner.db.queries import Evidence
@@ -11,8 +12,12 @@ from tuner.kernels.choosing.conditions import OwnMethods, joined
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.problem import Problem, StepProblem, layer_of
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods.registry import METHOD_NAMES, default_methods, may_choose
+from tuner.kernels.methods.registry import METHOD_NAMES, may_choose
+from tuner.kernels.problems.plans import (
+    methods_of,
+)
 from tuner.results.picking import TIE, Order, judge, pick, time_us
 
 UNCONFIRMED = "unconfirmed"  # passed its screening, but the sweep stopped before the final round
@@ -36,8 +41,8 @@ class MethodResult:
 
 
 @dataclass(frozen=True)
-class LayerResult:
-    layer: Layer
+class Result:
+    problem: Problem
     entries: dict[str, MethodResult]
     ranking: tuple[Finalist, ...]  # each working method's best: the winner, then the fastest first
     order: Order | None  # None with no winner
@@ -91,16 +96,54 @@ class LayerResult:
         return self.order.slowdown(self.default) if self.order and self.default else None
 
 
+class LayerResult(Result):
+    @property
+    def layer(self) -> Layer:
+        assert isinstance(self.problem, Layer)
+        return self.problem
+
+
+class StepResult(Result):
+    @property
+    def step(self) -> StepProblem:
+        assert isinstance(self.problem, StepProblem)
+        return self.problem
+
+
+_R = TypeVar("_R", bound=Result)
+
+
 def layer_results(
     evidence: Iterable[Evidence], target: Target, limits: Limits, methods: Collection[str] = ()
 ) -> list[LayerResult]:
     """The order depends on the layers alone. Entries are for `methods`, or else all those tried."""
-    evidence = sorted(evidence, key=lambda one: layer_order(one.layer))
-    tried = {method for one in evidence for method in one.trial_counts}
-    tried |= {finalist.trial.method for one in evidence for finalist in one.finalists}
-    chosen = in_order(methods or tried)
+    evidence = list(evidence)
     own = joined(one.own for one in evidence)
-    return [_layer_result(replace(one, own=own), target, limits, chosen) for one in evidence]
+    layers = {one.problem: one for one in evidence if isinstance(one.problem, Layer)}
+    chosen = in_order(methods or _tried(layers.values()))
+    ordered = (replace(layers[layer], own=own) for layer in sorted(layers, key=layer_order))
+    return [_result(LayerResult, one, target, limits, chosen) for one in ordered]
+
+
+def step_results(
+    evidence: Iterable[Evidence], target: Target, limits: Limits, methods: Collection[str] = ()
+) -> list[StepResult]:
+    """They are in the order of their keys. `methods` do not concern a step that is no convolution."""
+    steps = {one.problem: one for one in evidence if isinstance(one.problem, StepProblem)}
+    own = joined(one.own for one in steps.values())
+    chosen = in_order(methods or _tried(one for step, one in steps.items() if step.layer))
+    return [
+        _result(
+            StepResult, replace(steps[step], own=own), target, limits, chosen if step.layer else [step.kind]
+        )
+        for step in sorted(steps, key=lambda step: step.key)
+    ]
+
+
+def _tried(evidence: Iterable[Evidence]) -> set[str]:
+    return {
+        name for one in evidence for name in (*one.trial_counts, *(f.trial.method for f in one.finalists))
+    }
 
 
 def in_order(methods: Iterable[str]) -> list[str]:
@@ -113,7 +156,7 @@ def layer_order(layer: Layer) -> tuple[object, ...]:
     return layer.dtype, layer.layout, *(layer.to_columns() | {"activation": layer.activation or ""}).values()
 
 
-def _layer_result(evidence: Evidence, target: Target, limits: Limits, methods: list[str]) -> LayerResult:
+def _result(cls: type[_R], evidence: Evidence, target: Target, limits: Limits, methods: list[str]) -> _R:
     finalists = [one for one in evidence.finalists if one.trial.method in methods]
     order = Order.of(finalists, limits, target)
     best = {order.winner.trial.method: order.winner} if order else {}
@@ -125,8 +168,8 @@ def _layer_result(evidence: Evidence, target: Target, limits: Limits, methods: l
     ranking = list(best.values())
     if order:
         ranking[1:] = sorted(ranking[1:], key=lambda one: order.slowdown(one.outcome))
-    return LayerResult(
-        layer=evidence.layer,
+    return cls(
+        problem=evidence.problem,
         entries={method: _entry(evidence, method, best.get(method), target, limits) for method in methods},
         ranking=tuple(ranking),
         order=order,
@@ -140,14 +183,14 @@ def _layer_result(evidence: Evidence, target: Target, limits: Limits, methods: l
 def _entry(
     evidence: Evidence, method: str, best: Finalist | None, target: Target, limits: Limits
 ) -> MethodResult:
-    layer = evidence.layer
+    layer = layer_of(evidence.problem)
     own = (one for one in evidence.finalists if one.trial.method == method)
     shown = best or min(own, key=lambda one: _shortfall(one, limits), default=None)
     if best is None and method in evidence.nearest_misses:
         trial = evidence.nearest_misses[method]
         shown = Finalist(trial, trial.outcome)
     if shown is None:
-        offered = may_choose(layer, method, evidence.own)
+        offered = not layer or may_choose(layer, method, evidence.own)
         return MethodResult(method, UNMEASURED if offered else Status.NOT_APPLICABLE)
 
     status: str = judge(shown, limits)
@@ -177,7 +220,7 @@ def _default(
     One that was too slow for that has the time of its screening. Unless that is far behind the winner's
     final time, the two cannot be compared.
     """
-    for method in (*default_methods(evidence.layer, target), *methods) if evidence.defaults else ():
+    for method in (*methods_of(evidence.problem, target), *methods) if evidence.defaults else ():
         trial = evidence.defaults.get(method)
         if trial is None or method not in methods:
             continue

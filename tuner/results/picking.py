@@ -24,7 +24,7 @@ _OPEN = 1.05  # the order is open where noise may hide a rival that is this much
 
 def judge(finalist: Finalist, limits: Limits) -> Status:
     trial = finalist.trial
-    return limits.judge(trial.layer.dtype, finalist.outcome, trial.workspace_bytes, trial.params)
+    return limits.judge(trial.problem.dtype, finalist.outcome, trial.workspace_bytes, trial.params)
 
 
 def time_us(finalist: Finalist) -> float:

@@ -39,7 +39,7 @@ def plan_bytes(plan: Plan, shared: Mapping[Program, int] | None = None) -> bytes
     program_numbers = shared or {program: number for number, program in enumerate(programs)}
     numbers = {buffer.name: number for number, buffer in enumerate(plan.buffers)}
     parts = [u32(len(programs), len(plan.buffers), len(launches), len(plan.prepare))]
-    parts += [*map(program_bytes, programs), *map(_buffer_bytes, plan.buffers)]
+    parts += [*map(program_bytes, programs), *map(buffer_bytes, plan.buffers)]
     for launch in launches:
         parts += [text(launch.kernel), u32(program_numbers[launch.program])]
         first = launch.first_group, launch.groups, launch.local_size | len(launch.more_axes) << _SIZE_BITS
@@ -50,7 +50,7 @@ def plan_bytes(plan: Plan, shared: Mapping[Program, int] | None = None) -> bytes
     return b"".join(parts)
 
 
-def _buffer_bytes(buffer: Buffer) -> bytes:
+def buffer_bytes(buffer: Buffer) -> bytes:
     given = buffer.name if buffer.name in _GIVEN else "weights"  # as are all of a model's
     role = _ROLES.index(given if buffer.role == "given" else buffer.role)
     image = (_IMAGES[buffer.element], buffer.shape[1], buffer.shape[0]) if buffer.image else (0, 0, 0)

@@ -10,7 +10,7 @@ from typing import Any
 from tuner.errors import DeviceError
 from tuner.runtime.encoding import u32
 
-MAX_PAYLOAD_BYTES = 16 << 20
+MAX_PAYLOAD_BYTES = 64 << 20
 
 Request = IntEnum(
     "Request",

@@ -1,19 +1,19 @@
-"""Picks the winners found elsewhere that are worth trying on a layer."""
+"""Picks the winners found elsewhere that are worth trying on a problem."""
 
 import math
 from collections.abc import Iterable
 
 from tuner.kernels.choosing.similarity import coordinates
-from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.problem import Problem
 from tuner.kernels.core.space import Params, key
 from tuner.kernels.core.target import Target
 
 
 def warm_starts(
-    layer: Layer, target: Target, known: Iterable[tuple[Target, Layer, Params]], count: int = 8
+    problem: Problem, target: Target, known: Iterable[tuple[Target, Problem, Params]], count: int = 8
 ) -> list[Params]:
-    """Returns up to `count` distinct winners, those of the most alike layers and devices first."""
-    here = coordinates(layer)
+    """Returns up to `count` distinct winners, those of the most alike problems and devices first."""
+    here = coordinates(problem)
     remoteness: dict[int, float] = {}
     ranked = []
     for device, other, params in list(known):  # the list keeps each device alive, and so its id its own

@@ -8,12 +8,15 @@ from functools import partial
 
 import numpy as np
 
+from tuner.compiler.choosing import ModelProblems, untuned_choice
 from tuner.compiler.graph import formulas, images
 from tuner.compiler.graph.builder import Graph, Value, sliced
 from tuner.compiler.graph.convolutions import convolve, convolve_transposed, matrix_product
 from tuner.compiler.graph.window import Window
 from tuner.compiler.interpreter import interpret
-from tuner.compiler.planning import unchecked_plan
+from tuner.compiler.lowering import lowered_as
+from tuner.compiler.passes import final_steps
+from tuner.compiler.planning import plan_model
 from tuner.device.children.child import OpenCLChild
 from tuner.device.listing import Device
 from tuner.device.measure.measurer import START_DEADLINE
@@ -22,7 +25,9 @@ from tuner.kernels.core.layer import FLOAT_DTYPES
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ELEMENTS
+from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.kernels.steps.operations import OPERATIONS
 from tuner.kernels.steps.view import View
 from tuner.model.sensitivity import relative_error
@@ -105,6 +110,12 @@ def operator_graph(name: str, dtype: str) -> Graph:
     return graph
 
 
+def operator_plan(graph: Graph, target: Target) -> ModelPlan:
+    """Steps are paired wherever a sweep could pair them, so that those kernels are tried too."""
+    model = ModelProblems(final_steps(graph, target), target)
+    return plan_model(graph, lowered_as(model, target, partial(untuned_choice, table=Table(target))), target)
+
+
 class OperatorRunner(Service):
     """Lives in a child process, since a driver's compiler can crash."""
 
@@ -116,7 +127,7 @@ class OperatorRunner(Service):
         executor, graph = shared_executor(handle_of(device), None), operator_graph(name, dtype)
         feed = {"x": np.random.default_rng(0).uniform(-1, 1, graph.inputs["x"].shape).astype(ELEMENTS[dtype])}
         (expected,) = interpret(graph, graph.steps, feed)
-        loaded = LoadedModel(executor, unchecked_plan(graph, Table(executor.target)))
+        loaded = LoadedModel(executor, operator_plan(graph, executor.target))
         error = relative_error(loaded.run(feed, ["y"])[0], expected)
         if not error <= Limits().error_limit(dtype):
             return Outcome(status=Status.WRONG, error=error)

@@ -3,7 +3,7 @@
 import difflib
 import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,12 +28,13 @@ def load_networks(
     layouts: Sequence[str] = (),
     inputs: Sequence[str] = (),
     empty_models: bool = False,
+    known_inputs: Collection[str] = (),
 ) -> list[Network]:
     """Reads and checks every source, and returns one network for each source, type and layout.
 
     A source's own types and layouts hold unless `dtypes` or `layouts` replace them. `inputs` fix the sizes
     of models, each as `NAME=1x3x224x224`. Bad input raises `InputError`; what is left out is warned of.
-    With `empty_models`, a model may have no convolution.
+    With `empty_models`, a model may have no convolution. `known_inputs` are those of models read elsewhere.
     """
     dtypes = [one_of("type", dtype, DTYPES) for dtype in dtypes]
     layouts = [one_of("layout", layout, LAYOUTS) for layout in layouts]
@@ -52,7 +53,7 @@ def load_networks(
             variant = _variant(network, sizes, dtype=dtype, layout=layout)
             networks.setdefault(variant.name, variant)
     for key in given:
-        if not any(key in sizes.used for sizes in models):
+        if key not in known_inputs and not any(key in sizes.used for sizes in models):
             known = ", ".join(name for sizes in models for name in sizes.names)
             cause = (
                 f"name one of the inputs: {known}" if known else "it applies only to ONNX and TFLite models"

@@ -3,19 +3,19 @@
 import math
 from collections.abc import Iterable
 
-from tuner.sweep.searches import LayerSearch, MethodSearch
+from tuner.sweep.searches import MethodSearch, ProblemSearch
 
 _HOPELESS = 0.01  # chance of winning
 _BUILD_S = 0.4  # about what a build takes on a desktop
 _IN_FLIGHT = 4  # a search learns nothing from trials that are still being built
 
 
-def chance(method_us: float, layer_us: float, trials: int) -> float:
-    """Returns the chance that a method ends up the layer's best. Later trials close less of a gap."""
+def chance(method_us: float, problem_us: float, trials: int) -> float:
+    """Returns the chance that a method ends up the problem's best. Later trials close less of a gap."""
     if math.isinf(method_us):
-        return 1.0 if math.isinf(layer_us) else 0.3 / (1 + trials) ** 2
+        return 1.0 if math.isinf(problem_us) else 0.3 / (1 + trials) ** 2
     reach = 0.9 / (1 + trials) ** 0.4
-    return math.exp(-((math.log(method_us / layer_us) / reach) ** 2))
+    return math.exp(-((math.log(method_us / problem_us) / reach) ** 2))
 
 
 def likely_gain(trials: int, since_gain: int) -> float:
@@ -24,26 +24,26 @@ def likely_gain(trials: int, since_gain: int) -> float:
 
 
 def next_search(
-    layers: Iterable[LayerSearch], cap: float, *, timed: bool, jobs: int
-) -> tuple[LayerSearch, MethodSearch] | None:
+    problems: Iterable[ProblemSearch], cap: float, *, timed: bool, jobs: int
+) -> tuple[ProblemSearch, MethodSearch] | None:
     """Without a time budget, all searches advance together. With one, the best gain per second goes first."""
     best, best_rank = None, -math.inf
-    for layer in layers:
-        layer_us = layer.best_us
-        for search in layer.wanted:
+    for problem in problems:
+        problem_us = problem.best_us
+        for search in problem.wanted:
             if search.closed or search.count >= cap:
                 continue
             rank = float(-search.count)
             if timed:
                 done = len(search.trials)
-                odds = chance(search.best_us, layer_us, done)
+                odds = chance(search.best_us, problem_us, done)
                 # With a cap too, the user has asked for that many trials if there is time.
                 if odds < _HOPELESS and math.isinf(cap):
                     continue
                 gain = odds * likely_gain(search.count, done - search.trials_at_last_gain)
                 cost_s = (2 * _BUILD_S / jobs + search.spent_s) / (2 + search.new_trials)
-                stake_us = layer.layer.count * (1.0 if math.isinf(layer_us) else layer_us)
+                stake_us = problem.problem.count * (1.0 if math.isinf(problem_us) else problem_us)
                 rank = stake_us * gain / cost_s / (1 + max(0, search.in_flight - _IN_FLIGHT))
             if rank > best_rank:
-                best, best_rank = (layer, search), rank
+                best, best_rank = (problem, search), rank
     return best

@@ -21,12 +21,12 @@ from tuner.device.listing import Device
 from tuner.device.lock import exclusive
 from tuner.errors import InputError, NotApplicable, Status
 from tuner.kernels.choosing.conditions import OwnMethods
-from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.problem import Problem
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods.plans import code_hash, make_plan
-from tuner.kernels.methods.registry import default_methods, loaded_names, not_loaded
-from tuner.kernels.methods.stored_params import params_today, plan_today
+from tuner.kernels.methods.plans import code_hash
+from tuner.kernels.methods.registry import loaded_names, not_loaded
+from tuner.kernels.problems.plans import current_params, current_plan, methods_of, plan_of
 from tuner.reports.analysis.changes import Breakage, Change, Comparison, Verdict, check_max_slowdown
 from tuner.reports.analysis.names import labeller
 from tuner.reports.wording import counted
@@ -83,7 +83,7 @@ def recheck(
         raise InputError("--update needs a database; a table is brought up to date by a sweep and an export")
     with open_results(db) as store:
         device = _device(store, scope.device, remote, runner, library_path)
-        evidence = {one.layer: one for one in store.evidence(device.target)}
+        evidence = {one.problem: one for one in store.evidence(device.target)}
         found = results_from(store, scope, {device.target: list(evidence.values())})
         won = [result for results in found for result in results.by_layer if result.winner]
         if not won:
@@ -153,7 +153,7 @@ class _Rechecker:
     def __init__(self, trials: Trials, store: Store, max_slowdown: float) -> None:
         self._trials, self._store, self._max_slowdown = trials, store, max_slowdown
         self._target, self._finals = trials.target, Finals(trials)
-        self.slowed: dict[Layer, str] = {}  # why some of a layer's times were not stored
+        self.slowed: dict[Problem, str] = {}  # why some of a layer's times were not stored
 
     def rerun(self, result: LayerResult, extra: Sequence[Finalist]) -> list[_Rerun]:
         """Reruns the winner first. What had already failed is not run again: it may have hung the device."""
@@ -211,7 +211,7 @@ class _Rechecker:
 
         What has broken is stored even on a slowed device, since it must not stay in the table.
         """
-        store, target, layer = self._store, self._target, evidence.layer
+        store, target, layer = self._store, self._target, evidence.problem
         if self._blames_device(evidence, reruns):
             if not self._breakages(reruns):
                 self.slowed[layer] = _BELOW_PEAK
@@ -249,14 +249,14 @@ class _Rechecker:
 
     def _trials_today(self, old_trials: Sequence[Trial]) -> list[Trial | None]:
         """A trial belongs to one driver and one plan, so a change of either makes a new trial."""
-        target, layer = self._target, old_trials[0].layer
+        target, layer = self._target, old_trials[0].problem
         known = {
             method: self._store.trials(target, layer, method) for method in {t.method for t in old_trials}
         }
         found: list[Trial | None] = []
         for old in old_trials:
-            params = params_today(layer, old.method, old.params, target)
-            if params is None or (plan := plan_today(layer, old.method, params, target)) is None:
+            params = current_params(layer, old.method, old.params, target)
+            if params is None or (plan := current_plan(layer, old.method, params, target)) is None:
                 found.append(None)
                 continue
             same = [
@@ -279,7 +279,7 @@ def _still_too_large(trial: Trial, target: Target) -> bool:
     if trial.outcome.status is not Status.TOO_LARGE or trial.method not in loaded_names(target.library):
         return False
     try:
-        make_plan(trial.layer, trial.method, trial.params, target)
+        plan_of(trial.problem, trial.method, trial.params, target)
     except NotApplicable as refusal:
         return refusal.status is Status.TOO_LARGE
     return False
@@ -287,14 +287,14 @@ def _still_too_large(trial: Trial, target: Target) -> bool:
 
 def _baseline(evidence: Evidence) -> list[Finalist]:
     """Returns the untuned default where it was too slow to be a finalist, so that the gain is still known."""
-    methods = default_methods(evidence.layer, evidence.target)
+    methods = methods_of(evidence.problem, evidence.target)
     listed = {one.trial.uuid for one in evidence.finalists}
     defaults = [evidence.defaults[method] for method in methods if method in evidence.defaults]
     return [Finalist(trial, trial.outcome) for trial in defaults[:1] if trial.uuid not in listed]
 
 
 def _advice(
-    won: Sequence[LayerResult], changes: Sequence[Change], slowed: Mapping[Layer, str] | None
+    won: Sequence[LayerResult], changes: Sequence[Change], slowed: Mapping[Problem, str] | None
 ) -> list[str]:
     """`slowed` is None without `--update`."""
     failed = any(one.breakages or one.too_slow for one in changes)

@@ -2,39 +2,42 @@
 
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import NamedTuple
 
 from tuner.device.children.processes import DeviceProcesses
-from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.problem import Problem, layer_of
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import loaded_names
-from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.probes.peak_rates import units
+from tuner.kernels.problems.plans import (
+    methods_of,
+    space_of,
+)
 from tuner.search import warm_starts
 from tuner.sweep.budget import next_search
 from tuner.sweep.finals.schedule import FinalsSchedule
 from tuner.sweep.peak_rates import update_peak_rates
 from tuner.sweep.progress import Progress
-from tuner.sweep.searches import LayerSearch, MethodSearch
+from tuner.sweep.searches import MethodSearch, ProblemSearch
 from tuner.sweep.settings import Settings
 from tuner.sweep.store_protocol import SweepStore
 from tuner.sweep.trials import Candidate, Trials
 
 _TUNED = 4  # trials, before which a method's best is little more than its default, and no good start
-_LONG_HISTORY = 500  # stored trials of one layer
+_LONG_HISTORY = 500  # stored trials of one problem
 _GIVE_UP_AFTER = 40  # proposals that fit neither the device nor the workspace limit, with none that did
-_REVIEW_S = 0.25  # a review looks at every layer, which is too slow for each trial
+_REVIEW_S = 0.25  # a review looks at every problem, which is too slow for each trial
 _PEAK_RATES_SHARE = 0.15  # of a time budget, at most
 _LEEWAY = 0.04  # of a time budget: how early or late a sweep may end
 
 
 class Proposal(NamedTuple):
-    layer: LayerSearch
+    problem: ProblemSearch
     search: MethodSearch
     params: Params
     stale: bool = False  # they won with other kernels or another driver
@@ -43,22 +46,22 @@ class Proposal(NamedTuple):
 class Sweep:
     def __init__(
         self,
-        layers: Sequence[Layer],
+        problems: Sequence[Problem],
         processes: DeviceProcesses,
         store: SweepStore,
         settings: Settings,
         host: str = "",
     ) -> None:
-        self._layers, self._processes, self._store, self._settings = layers, processes, store, settings
+        self._problems, self._processes, self._store, self._settings = problems, processes, store, settings
         self._target = processes.device.target
         self._methods = loaded_names(self._target.library)
-        self.searches: list[LayerSearch] = []  # of the layers that are read so far
+        self.searches: list[ProblemSearch] = []  # of the problems that are read so far
         self.trials = Trials(processes, store, settings, host)
         self.finals = FinalsSchedule(self.trials, self.searches)
-        # The first pass: a queue for each layer's likeliest method, one for the next likeliest, and so on.
+        # The first pass: a queue for each problem's likeliest method, one for the next likeliest, and so on.
         self._owed: list[deque[Proposal]] = [deque() for _ in self._methods]
         self._pending: dict[Candidate, Proposal] = {}  # being built, or waiting to be measured
-        self._winners: dict[str, dict[tuple[Target, Layer], Params]] = {m: {} for m in self._methods}
+        self._winners: dict[str, dict[tuple[Target, Problem], Params]] = defaultdict(dict)
         self._out_of_time = False
 
     def run(
@@ -67,21 +70,21 @@ class Sweep:
         """Works while it is iterated. `deadline` is on the monotonic clock.
 
         Until `latest`, it goes on past the deadline for a first trial.
-        `interrupted` layers, which another device began, get their finals however short the time.
+        `interrupted` problems, which another device began, get their finals however short the time.
         Without `peak_rates`, measuring those is left to another device.
         """
         self._deadline, peak_rates = deadline, peak_rates and self._target.runs_ours
         self._lacks_peak_rates = peak_rates and not self._store.peak_rates(self._target)
         leeway_s = min(_LEEWAY * (self._settings.time_s or math.inf), 10.0)
-        for target, layer, method, params in self._store.winners():
+        for target, problem, method, params in self._store.winners():
             if target.library == self._target.library:
-                self._winners.get(method, {})[target, layer] = params
+                self._winners[method][target, problem] = params
         while True:
             before = self.trials.stored
             self._out_of_time = yield from self._search(latest)
             self._drop_pending(leeway_s / 2)
-            while interrupted and len(self.searches) < len(self._layers):
-                self._read_next_layer()
+            while interrupted and len(self.searches) < len(self._problems):
+                self._read_next_problem()
             grace_s = math.inf if interrupted else leeway_s
             for _ in self.finals.hold_closing(self._closing_at(), grace_s):
                 yield self._progress("checking finalists")
@@ -94,12 +97,12 @@ class Sweep:
             if not more or time.monotonic() > deadline - leeway_s:
                 return
 
-    def unfinished(self) -> list[Layer]:
-        """Returns the layers on which more time would be spent."""
-        owing = {proposal.layer for queue in self._owed for proposal in queue}
-        cap, unread = self._settings.trial_cap, self._layers[len(self.searches) :]
+    def unfinished(self) -> list[Problem]:
+        """Returns the problems on which more time would be spent."""
+        owing = {proposal.problem for queue in self._owed for proposal in queue}
+        cap, unread = self._settings.trial_cap, self._problems[len(self.searches) :]
         open_ = (one for one in self.searches if one in owing or not all(s.done(cap) for s in one.searches))
-        return [*(search.layer for search in open_), *unread] if self._out_of_time else []
+        return [*(search.problem for search in open_), *unread] if self._out_of_time else []
 
     def _search(self, latest: float) -> Generator[Progress, None, bool]:
         """Returns whether it was the time that ended it. It tries one configuration until `latest`."""
@@ -133,14 +136,14 @@ class Sweep:
             if candidate := self.trials.start(proposal.search, proposal.params):
                 self._pending[candidate] = proposal
             else:
-                proposal.layer.stale_left -= proposal.stale
+                proposal.problem.stale_left -= proposal.stale
             if time.monotonic() > self._deadline and self._pending:
                 return
 
     def _next_proposal(self) -> Proposal | None:
-        """Every layer's likeliest method comes first, so that a short sweep leaves none without a winner."""
-        while not self._owed[0] and len(self.searches) < len(self._layers):
-            if self._read_next_layer() > _LONG_HISTORY and (searched := self._searched()):
+        """Every problem's likeliest method comes first, so that even a short sweep gives each a winner."""
+        while not self._owed[0] and len(self.searches) < len(self._problems):
+            if self._read_next_problem() > _LONG_HISTORY and (searched := self._searched()):
                 return searched  # so that the device need not wait until all are read
         if (queue := next(filter(None, self._owed), None)) is None:
             return self._searched()
@@ -152,17 +155,17 @@ class Sweep:
     def _searched(self) -> Proposal | None:
         cap, timed = self._settings.trial_cap, self._settings.time_s is not None
         while found := next_search(self.searches, cap, timed=timed, jobs=self._processes.jobs):
-            layer, search = found
+            problem, search = found
             if (search.best or search.unfit < _GIVE_UP_AFTER) and (params := search.search.ask()):
-                return Proposal(layer, search, params)
+                return Proposal(problem, search, params)
             search.closed = True
         return None
 
-    def _read_next_layer(self) -> int:
+    def _read_next_problem(self) -> int:
         """Returns how many stored trials it read."""
-        layer = self._layers[len(self.searches)]
-        past = self._store.past(self._target, layer, self._methods)
-        found = LayerSearch(layer, self._target, self._settings, past, self._warm_starts)
+        problem = self._problems[len(self.searches)]
+        past = self._store.past(self._target, problem, methods_of(problem, self._target))
+        found = ProblemSearch(problem, self._target, self._settings, past, self._warm_starts)
         self.searches.append(found)
         self._owed[0] += [Proposal(found, search, params, stale=True) for search, params in found.stale]
         for queue, search in zip(self._owed, found.wanted, strict=False):
@@ -174,15 +177,19 @@ class Sweep:
                 queue += [Proposal(found, search, params) for params in search.owed()]
         return sum(map(len, past.trials.values()))
 
-    def _warm_starts(self, layer: Layer, method: str) -> list[Params]:
-        known = ((target, other, params) for (target, other), params in self._winners[method].items())
-        # Two methods can share a space, as gemm and implicit-gemm do on a 1x1 layer.
-        space = make_space(layer, method, self._target)
+    def _warm_starts(self, problem: Problem, method: str) -> list[Params]:
+        known = (
+            (target, other, params)
+            for (target, other), params in self._winners[method].items()
+            if bool(layer_of(other)) == bool(layer_of(problem))  # a user's method may be named like a step's
+        )
+        # Two methods can share a space, as gemm and implicit-gemm do on a 1x1 problem.
+        space = space_of(problem, method, self._target)
         own = (
-            winners.get((self._target, layer)) for name, winners in self._winners.items() if name != method
+            winners.get((self._target, problem)) for name, winners in self._winners.items() if name != method
         )
         shared = [params for params in own if params and not space.violation(params)]
-        return shared + warm_starts(layer, self._target, known)
+        return shared + warm_starts(problem, self._target, known)
 
     def _next_built(self, *, alone: bool) -> Candidate | None:
         """Returns None after a short wait. If it must be measured `alone`, all other builds have ended."""
@@ -197,12 +204,12 @@ class Sweep:
 
     def _store_trial(self, candidate: Candidate, measured: Future[Outcome]) -> None:
         self.trials.finish(candidate, measured)
-        layer, search, _, stale = self._pending.pop(candidate)
-        layer.stale_left -= stale
+        problem, search, _, stale = self._pending.pop(candidate)
+        problem.stale_left -= stale
         if search.best:
-            self.finals.prepare(layer)
+            self.finals.prepare(problem)
             if len(search.trials) >= _TUNED:
-                self._winners[search.method][self._target, search.layer] = search.best.params
+                self._winners[search.method][self._target, search.problem] = search.best.params
 
     def _drop_pending(self, patience_s: float) -> None:
         """A busy host slows launches. What was being built is owed again, should the search go on."""
@@ -226,20 +233,20 @@ class Sweep:
         return self._deadline - self._peak_rates_s() * (affordable and self._lacks_peak_rates)
 
     def _first_pass_s(self, finals_s: float) -> float:
-        """Returns the budget that trying every method once on every layer needs, while some is owed."""
+        """Returns the budget that trying every method once on every problem needs, while some is owed."""
         owed = sum(map(len, self._owed))
         if not owed or self._out_of_time or not self._settings.time_s or not self.searches:
             return 0.0
-        unread = len(self._layers) / len(self.searches) - 1  # layers, for each one that is read
+        unread = len(self._problems) / len(self.searches) - 1  # problems, for each one that is read
         trials = owed + len(self._pending) + unread * (owed + len(self._pending) + self.trials.stored)
         lacking_s = time.monotonic() + trials * self.trials.mean_s + finals_s - self._closing_at()
         return self._settings.time_s + lacking_s
 
     def _progress(self, doing: str) -> Progress:
         cap = self._settings.trial_cap
-        searches = (search for layer in self.searches for search in layer.searches if not search.closed)
+        searches = (search for problem in self.searches for search in problem.searches if not search.closed)
         to_do = sum(max(0, cap - len(search.trials)) for search in searches)
-        to_do += self._settings.trials_of(len(self._layers) - len(self.searches))
+        to_do += self._settings.trials_of(len(self._problems) - len(self.searches))
         finals_s = self._finals_s()
         return Progress(
             doing,

@@ -21,10 +21,10 @@ def recover(store: Store, target: Target, host: str, unit: str, booted: float) -
 
 def record_crash(store: Store, target: Target, trial: Trial) -> None:
     """Stores that the machine stopped under a marked trial, unless another device has run it since."""
-    past = store.past(target, trial.layer, [trial.method])
+    past = store.past(target, trial.problem, [trial.method])
     if trial.outcome.status is not Status.MACHINE_DOWN:  # it had passed screening, and was a finalist
         others = [one for one in past.finalists if one.trial.uuid != trial.uuid]
-        store.set_finalists(target, trial.layer, [*others, Finalist(trial, MACHINE_DOWN)])
+        store.set_finalists(target, trial.problem, [*others, Finalist(trial, MACHINE_DOWN)])
     elif not any(
         one.plan_hash == trial.plan_hash and (one.outcome.ran or one.outcome.status is Status.MACHINE_DOWN)
         for one in past.trials[trial.method]

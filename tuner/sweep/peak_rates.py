@@ -10,6 +10,7 @@ from tuner.device.measure.measurer import Measurer
 from tuner.errors import Fault
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.problem import layer_of
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.stored_params import plan_today
 from tuner.kernels.probes.peak_rates import BEATEN, PeakRates, arithmetic_plan, copy_plan, lower_bound, units
@@ -61,8 +62,10 @@ def present_slowdown(processes: DeviceProcesses, peak_rates: PeakRates, run_us: 
 
 def _beats(winner: Finalist, peak_rates: PeakRates, target: Target) -> bool:
     trial = winner.trial
-    plan = plan_today(trial.layer, trial.method, trial.params, target)
-    return plan is not None and lower_bound(peak_rates, trial.layer, plan).time_us > BEATEN * time_us(winner)
+    if not (layer := layer_of(trial.problem)):
+        return False
+    plan = plan_today(layer, trial.method, trial.params, target)
+    return plan is not None and lower_bound(peak_rates, layer, plan).time_us > BEATEN * time_us(winner)
 
 
 def measure_peak_rates(processes: DeviceProcesses) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""One layer's part of a sweep: a search for each method, and what they have found."""
+"""One problem's part of a sweep: a search for each method, and what they have found."""
 
 import math
 import zlib
@@ -9,14 +9,16 @@ from functools import cached_property, partial
 
 from tuner.db.records import Finalist, Past, Trial
 from tuner.errors import NotApplicable, Status
-from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
+from tuner.kernels.core.problem import Problem, StepProblem, layer_of
 from tuner.kernels.core.space import Params, key
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods.registry import default_methods, loaded_names
-from tuner.kernels.methods.spaces import make_space, search_space
-from tuner.kernels.methods.stored_params import params_today
+from tuner.kernels.problems.plans import (
+    current_params,
+    methods_of,
+    space_of,
+)
 from tuner.results.picking import pick
 from tuner.search import Search
 from tuner.sweep.retries import sort_out, worth_retrying
@@ -39,7 +41,7 @@ def score_us(outcome: Outcome, target: Target) -> float:
 
 @dataclass(eq=False)
 class MethodSearch:
-    layer: Layer
+    problem: Problem
     method: str
     target: Target
     settings: Settings
@@ -63,15 +65,24 @@ class MethodSearch:
         return len(self.trials) + self.in_flight
 
     def owed(self) -> list[Params]:
-        """Returns what is measured whatever the budget: the default, the layer's named tiles, and retries.
+        """Returns what is measured whatever the budget: the default, the problem's named tiles, and retries.
 
         The first guess under these limits is too, or a method swept strictly might never get to try tf32.
         """
-        space = make_space(self.layer, self.method, self.target)
+        space = space_of(self.problem, self.method, self.target)
         by_tile = {start.get("tile"): start for start in reversed(space.starts)}
-        wanted = [space.starts[0], *(by_tile[tile] for tile in self.layer.tiles if tile in by_tile)]
-        wanted += search_space(self.layer, self.method, self.target, self.settings.limits).starts[:1]
-        return self.untried([*wanted, *self.retries])
+        wanted = [space.starts[0], *(by_tile[tile] for tile in self.problem.tiles if tile in by_tile)]
+        wanted += space_of(self.problem, self.method, self.target, self.settings.limits).starts[:1]
+        return self.untried([*self.starts, *wanted, *self.retries])
+
+    @cached_property
+    def starts(self) -> list[Params]:
+        """Returns the parameters with which a step's model runs it so far, if they are of this method."""
+        starts = self.problem.starts if isinstance(self.problem, StepProblem) else ()
+        own = (params for method, params in starts if method == self.method)
+        return list(
+            filter(None, (current_params(self.problem, self.method, one, self.target) for one in own))
+        )
 
     def untried(self, wanted: Sequence[Params]) -> list[Params]:
         tried = {key(trial.params) for trial in self.trials}
@@ -80,8 +91,8 @@ class MethodSearch:
     @cached_property
     def search(self) -> Search:
         """It is made on first use, since refilling it is the slow part of going on with a sweep."""
-        seed = zlib.crc32(f"{self.settings.seed} {self.layer.describe()} {self.method}".encode())
-        space = search_space(self.layer, self.method, self.target, self.settings.limits)
+        seed = zlib.crc32(f"{self.settings.seed} {self.problem.describe()} {self.method}".encode())
+        space = space_of(self.problem, self.method, self.target, self.settings.limits)
         search = Search(space, sampler=self.settings.sampler, seed=seed, warm_starts=self.warm_starts)
         for trial in self.trials:
             search.tell(trial.params, *self._score(trial))
@@ -110,7 +121,7 @@ class MethodSearch:
             self.refused = True
             return
         self.unfit += trial.outcome.status is Status.TOO_LARGE
-        # A library says only as it is configured that a function does not take the layer.
+        # A library says only as it is configured that a function does not take the problem.
         self.closed |= bool(trial.plan_hash) and trial.outcome.status is Status.NOT_APPLICABLE
         self.trials.append(trial)
         self._by_plan[trial.plan_hash] = trial
@@ -143,25 +154,26 @@ class MethodSearch:
 
     def refusal(self) -> NotApplicable | None:
         try:
-            make_space(self.layer, self.method, self.target)
+            space_of(self.problem, self.method, self.target)
         except NotApplicable as refusal:
             return refusal
         return None
 
 
-class LayerSearch:
+class ProblemSearch:
     """Goes on from what is stored. `searches` are in the order of the untuned guess."""
 
     def __init__(
         self,
-        layer: Layer,
+        problem: Problem,
         target: Target,
         settings: Settings,
         past: Past,
-        warm_starts: Callable[[Layer, str], Sequence[Params]],
+        warm_starts: Callable[[Problem, str], Sequence[Params]],
     ) -> None:
-        self.layer, self.target, self.limits = layer, target, settings.limits
-        loaded = loaded_names(target.library)
+        self.problem, self.target, self.limits = problem, target, settings.limits
+        loaded = methods_of(problem, target)
+        asked = settings.methods if layer_of(problem) else loaded
         # Of the last round. Those of a user's method that is not loaded pass into the next as they are.
         self.finalists = {one.trial.uuid: one for one in past.finalists if one.trial.method in loaded}
         self.not_loaded = [one for one in past.finalists if one.trial.uuid not in self.finalists]
@@ -169,13 +181,12 @@ class LayerSearch:
         self.provisional = False  # that round was brief, and builders may have kept the host busy
         # A method that this sweep leaves out keeps its place in the finals.
         self.placed = {one.trial.method for one in (*past.finalists, *past.stale) if one.outcome.ran}
-        order = dict.fromkeys([*default_methods(layer, target), *loaded])
         self.searches = [
-            MethodSearch(layer, method, target, settings, partial(warm_starts, layer, method))
-            for method in order
-            if method in settings.methods or method in self.placed
+            MethodSearch(problem, method, target, settings, partial(warm_starts, problem, method))
+            for method in loaded
+            if method in asked or method in self.placed
         ]
-        self.wanted = [search for search in self.searches if search.method in settings.methods]
+        self.wanted = [search for search in self.searches if search.method in asked]
         failed = {
             uuid
             for uuid, attempts in past.failures.items()
@@ -222,6 +233,8 @@ class LayerSearch:
                 pick(own, limits, self.target) for limits in (self.limits, Limits(), Limits(fast_math=True))
             )
             today = (
-                params_today(self.layer, search.method, one.trial.params, self.target) for one in best if one
+                current_params(self.problem, search.method, one.trial.params, self.target)
+                for one in best
+                if one
             )
             yield from ((search, params) for params in search.untried(list(filter(None, today))))

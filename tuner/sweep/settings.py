@@ -20,7 +20,7 @@ _SECONDS = {"h": 3600, "m": 60, "s": 1, "": 1}
 class Settings:
     methods: tuple[str, ...] = ()  # empty for all of ours, or of the library's
     library: str = ""
-    trials: int | None = None  # for each layer and method; DEFAULT_TRIALS unless `time_s` is given
+    trials: int | None = None  # for each problem and method; DEFAULT_TRIALS unless `time_s` is given
     time_s: float | None = None
     limits: Limits = field(default_factory=Limits)
     sampler: Sampler = "guided"
@@ -54,9 +54,9 @@ class Settings:
     def trial_cap(self) -> float:
         return self.trials or (math.inf if self.time_s else DEFAULT_TRIALS)
 
-    def trials_of(self, layers: int) -> float:
-        """Returns the most that so many layers get, for the progress bar."""
-        return layers * len(self.methods) * min(self.trial_cap, 1e9)
+    def trials_of(self, problems: int) -> float:
+        """Returns the most that so many problems get, for the progress bar."""
+        return problems * len(self.methods) * min(self.trial_cap, 1e9)
 
 
 def format_duration(seconds: float) -> str:

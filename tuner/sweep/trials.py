@@ -11,14 +11,13 @@ from tuner.device.children.processes import DeviceProcesses
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import Measurer
 from tuner.errors import Fault, NotApplicable, Status
-from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import format_size
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.problem import Problem, layer_of
 from tuner.kernels.core.space import Params
-from tuner.kernels.methods.plans import code_hash, make_plan
-from tuner.kernels.methods.spaces import make_space
-from tuner.kernels.methods.stored_params import params_today, plan_today
+from tuner.kernels.methods.plans import code_hash
+from tuner.kernels.problems.plans import current_params, current_plan, plan_of, space_of
 from tuner.sweep.crop import crop
 from tuner.sweep.machine_crashes import MACHINE_DOWN
 from tuner.sweep.searches import MethodSearch
@@ -30,14 +29,14 @@ _QUICKEST_S = 0.03  # a trial that needs no build takes about this long
 
 @dataclass(eq=False)
 class Candidate:
-    """A configuration on its way. `plan` and `answers` are for the layer, or for a crop of it."""
+    """A configuration on its way. `plan` and `answers` are for the problem, or for a crop of it."""
 
     search: MethodSearch
     trial: Trial
     plan: Plan
     builds: list[Future[float]]
     answers: Future[Answers]
-    scale: float  # from the crop's time to the layer's
+    scale: float  # from the crop's time to the problem's
     measured_from: float = 0.0
 
     @property
@@ -71,13 +70,13 @@ class Trials:
 
     def refuse(self, search: MethodSearch, params: Params, refusal: NotApplicable) -> None:
         outcome = Outcome(status=refusal.status, message=f"{refusal.stage}: {refusal.reason}")
-        self._keep(search, self.new(search.layer, search.method, params, outcome))
+        self._keep(search, self.new(search.problem, search.method, params, outcome))
 
     def start(self, search: MethodSearch, params: Params) -> Candidate | None:
         """Starts the builds. None if the matter is settled without a device."""
-        layer, method, limits = search.layer, search.method, self.settings.limits
+        problem, method, limits = search.problem, search.method, self.settings.limits
         try:
-            plan = make_plan(layer, method, params, self.target)
+            plan = plan_of(problem, method, params, self.target)
         except NotApplicable as refusal:
             self.refuse(search, params, refusal)
             return None
@@ -92,13 +91,15 @@ class Trials:
             return None
         if not search.reserve(params, plan.digest):
             return None
-        trial = self.new(layer, method, params, MACHINE_DOWN, plan)
-        screened = crop(layer, self.target)
-        near = params_today(screened, method, params, self.target) if screened != layer else None
-        cropped = plan_today(screened, method, near, self.target) if near else None
-        plan, screened = (cropped, screened) if cropped else (plan, layer)
+        trial = self.new(problem, method, params, MACHINE_DOWN, plan)
+        # A huge fused convolution is screened as a bare one. Its finalists have their formula.
+        smaller = crop(layer, self.target) if (layer := layer_of(problem)) else None
+        screened = smaller if smaller and smaller != layer else problem
+        near = current_params(screened, method, params, self.target) if screened != problem else None
+        cropped = current_plan(screened, method, near, self.target) if near else None
+        plan, screened = (cropped, screened) if cropped else (plan, problem)
         answers = self.processes.references.sample(screened, self.settings.seed)
-        trial, scale = replace(trial, cropped=screened != layer), layer.operations / screened.operations
+        trial, scale = replace(trial, cropped=screened != problem), problem.operations / screened.operations
         return Candidate(search, trial, plan, self.processes.build(plan), answers, scale)
 
     def measure(self, candidate: Candidate) -> Future[Outcome]:
@@ -114,9 +115,8 @@ class Trials:
             return failed
         self.mark(candidate.trial)
         best_us = candidate.search.best_us / candidate.scale
-        expected_s = moving_s(answers.layer) + (
-            slow_run_s(answers.layer) if math.isinf(best_us) else best_us / 1e6
-        )
+        problem = candidate.search.problem
+        expected_s = moving_s(problem) + (slow_run_s(problem) if math.isinf(best_us) else best_us / 1e6)
         return self.processes.submit(
             expected_s, Measurer.screen, answers, candidate.plan, self.settings.limits, best_us
         )
@@ -140,11 +140,11 @@ class Trials:
         self._spent_s, self._longest_s = self._spent_s + spent_s, max(self._longest_s, spent_s)
 
     def new(
-        self, layer: Layer, method: str, params: Params, outcome: Outcome, plan: Plan | None = None
+        self, problem: Problem, method: str, params: Params, outcome: Outcome, plan: Plan | None = None
     ) -> Trial:
         """Returns a trial on this device with today's kernels."""
         return Trial(
-            layer=layer,
+            problem=problem,
             method=method,
             params=params,
             outcome=outcome,
@@ -152,7 +152,7 @@ class Trials:
             code_hash=code_hash(),
             workspace_bytes=plan.workspace_bytes if plan else 0,
             operations=plan.operations if plan else 0,
-            is_default=bool(params) and params == make_space(layer, method, self.target).default,
+            is_default=bool(params) and params == space_of(problem, method, self.target).default,
             host=self.host,
             unit=self.processes.device.unit,
         )
@@ -163,14 +163,14 @@ class Trials:
         search.record(trial)
 
 
-def slow_run_s(layer: Layer) -> float:
+def slow_run_s(problem: Problem) -> float:
     """Guesses one run on a slow device, for deadlines when nothing has been measured."""
-    return layer.operations / 2e9
+    return problem.operations / 2e9
 
 
-def moving_s(layer: Layer) -> float:
+def moving_s(problem: Problem) -> float:
     """Guesses the time to make the input and compare the output on a slow host, for deadlines."""
-    return (math.prod(layer.input_shape) + math.prod(layer.output_shape)) / 1e8
+    return (problem.input_size + problem.output_size) / 1e8
 
 
 def _scaled(outcome: Outcome, scale: float) -> Outcome:

@@ -48,7 +48,7 @@ def open_results(name: str | os.PathLike[str]) -> Store:
                 plan = plan_today(layer, choice.method, choice.params, target)
                 trials.append(
                     Trial(
-                        layer=layer,
+                        problem=layer,
                         method=choice.method,
                         params=choice.params,
                         outcome=_outcome(choice),

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tuner.db.model_timing import ModelTiming
 from tuner.kernels.choosing.conditions import OwnMethods
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.problem import StepProblem
 from tuner.kernels.core.target import Target
 from tuner.table.choice import Choice
 from tuner.table.rule import Rule
@@ -22,3 +24,5 @@ class TableContents:
     foreign: bool = False  # the results are another device model's
     own: OwnMethods = field(default_factory=dict)  # the methods that are not ours
     networks: Mapping[Layer, Sequence[str]] = field(default_factory=dict)  # that an imported layer came in
+    steps: Mapping[StepProblem, Sequence[Choice]] = field(default_factory=dict)  # of models, as `measured` is
+    models: Mapping[str, ModelTiming] = field(default_factory=dict)  # by key

@@ -7,10 +7,12 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tuner.db.model_timing import ModelTiming
 from tuner.errors import InputError
 from tuner.kernels.choosing.conditions import OwnMethod, OwnMethods, joined, like
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.problem import StepProblem
 from tuner.kernels.core.target import Target
 from tuner.paths import file_label
 from tuner.table.choice import Choice
@@ -51,15 +53,21 @@ def write(table: TableContents) -> str:
         {
             "layer": layer.to_columns(),
             **({"networks": table.networks[layer]} if layer in table.networks else {}),
-            "results": [{key: getattr(one, key) for key in (*_RESULT, *_LATER)} for one in choices],
+            "results": _results(choices),
         }
         for layer, choices in table.measured.items()
     )
+    steps = ({"step": step.to_data(), "results": _results(choices)} for step, choices in table.steps.items())
+    lists = {"entries": entries, "steps": steps, "models": (one.to_data() for one in table.models.values())}
     lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in head.items()]
-    lines.append(
-        '"entries": [\n' + ",\n".join(json.dumps(one, separators=(",", ":")) for one in entries) + "\n]"
-    )
+    for key, items in lists.items():
+        if (texts := [json.dumps(one, separators=(",", ":")) for one in items]) or key == "entries":
+            lines.append(f'"{key}": [\n' + ",\n".join(texts) + "\n]")
     return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _results(choices: Sequence[Choice]) -> list[dict[str, Any]]:
+    return [{key: getattr(one, key) for key in (*_RESULT, *_LATER)} for one in choices]
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -83,11 +91,14 @@ def read(path: Path) -> dict[str, Any]:
     try:
         _checked(data, "version", int)
         target, entries = _record(Target, data["device"]), _checked(data, "entries", list)
-        measured = list(map(_entry, entries))
+        measured = [(Layer.from_columns(one["layer"]), _choices(one)) for one in entries]
+        models = map(ModelTiming.from_data, data.get("models", ()))
         return {
             "target": target,
             "limits": _record(Limits, data["limits"]),
             "measured": dict(measured),
+            "steps": {StepProblem.from_data(one["step"]): _choices(one) for one in data.get("steps", ())},
+            "models": {one.key: one for one in models},
             "own": _own_methods(data, measured if target.imported else ()),
             "networks": {
                 layer: _texts(entry, "networks")
@@ -124,11 +135,11 @@ def _texts(data: Mapping[str, Any], key: str) -> tuple[str, ...]:
     return tuple(data[key])
 
 
-def _entry(data: Mapping[str, Any]) -> tuple[Layer, tuple[Choice, ...]]:
+def _choices(data: Mapping[str, Any]) -> tuple[Choice, ...]:
     choices = tuple(map(_choice, data["results"]))
     if not choices:
         raise ValueError("an entry has no results")
-    return Layer.from_columns(data["layer"]), choices
+    return choices
 
 
 def _choice(result: Mapping[str, Any]) -> Choice:

@@ -1,16 +1,18 @@
 """A `Table` holds one device's results in read-only form."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tuner.db.model_timing import ModelTiming
 from tuner.errors import InputError
 from tuner.kernels.choosing.conditions import joined
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits, limits_from
+from tuner.kernels.core.problem import Problem, StepProblem, layer_of
 from tuner.kernels.core.target import Target
 from tuner.table import json_format
 from tuner.table.choice import Choice
@@ -19,7 +21,7 @@ from tuner.table.rule import Rule, rule_from_data
 
 if TYPE_CHECKING:
     from tuner.db.store import Store
-    from tuner.results.layers import LayerResult
+    from tuner.results.layers import Result
     from tuner.table.lookup import Lookups
 
 SHIPPED = Path(__file__).with_name("shipped")
@@ -57,24 +59,26 @@ class Table(TableContents):
 
     @classmethod
     def from_store(cls, store: "Store", target: Target, limits: Limits) -> "Table":
-        from tuner.results.layers import layer_results
+        from tuner.results.layers import layer_results, step_results
 
-        rule = rule_from_data(store.rule(target, limits.fast_math))
-        return cls.from_results(layer_results(store.evidence(target), target, limits), target, limits, rule)
+        rule, evidence = rule_from_data(store.rule(target, limits.fast_math)), store.evidence(target)
+        found = *layer_results(evidence, target, limits), *step_results(evidence, target, limits)
+        return cls.from_results(found, target, limits, rule, models=store.model_timings(target, limits))
 
     @classmethod
     def from_results(
         cls,
-        by_layer: Sequence["LayerResult"],
+        results: Sequence["Result"],
         target: Target,
         limits: Limits,
         rule: Rule,
         methods: Collection[str] = (),
+        models: Sequence[ModelTiming] = (),
     ) -> "Table":
         from tuner.kernels.methods.plans import code_hash
 
-        measured = {
-            result.layer: tuple(
+        won = {
+            result.problem: tuple(
                 Choice(
                     method=best.trial.method,
                     params=best.trial.params,
@@ -87,12 +91,15 @@ class Table(TableContents):
                 )
                 for best in result.ranking
             )
-            for result in by_layer
+            for result in results
             if result.ranking
         }
-        own = joined(result.own for result in by_layer)
+        own = joined(result.own for result in results)
         own = {name: one for name, one in own.items() if name in methods or not methods}
-        return cls(target, limits, measured, rule, tuple(sorted(methods)), code_hash(), own=own)
+        measured = {problem: found for problem, found in won.items() if isinstance(problem, Layer)}
+        steps = {problem: found for problem, found in won.items() if isinstance(problem, StepProblem)}
+        table = cls(target, limits, measured, rule, tuple(sorted(methods)), code_hash(), own=own)
+        return replace(table, steps=steps, models={one.key: one for one in models})
 
     def to_json(self) -> str:
         return json_format.write(self)
@@ -105,24 +112,30 @@ class Table(TableContents):
             return self
         # Other kernels' times and parameters say nothing of ours, so only the methods' names carry over.
         if not self.target.runs_ours:
-            bare = {
-                layer: [replace(one, params={}) for one in found] for layer, found in self.measured.items()
-            }
-            self = replace(self, measured=bare, own={})
+            self = self._with_choices(lambda _, found: [replace(one, params={}) for one in found])
+            self = replace(self, own={})
         stale = target.identity != self.target.identity
-        measured = {
-            layer: tuple(replace(choice, stale=choice.stale or stale) for choice in choices)
-            for layer, choices in self.measured.items()
-        }
+        self = self._with_choices(lambda _, found: [replace(one, stale=one.stale or stale) for one in found])
         foreign = self.foreign or target.model != self.target.model
-        return replace(self, target=target, measured=measured, code_hash="", foreign=foreign)
+        return replace(
+            self, target=target, code_hash="", foreign=foreign, models={} if foreign else self.models
+        )
 
     def limited_to(self, methods: Collection[str]) -> "Table":
         """Keeps only these methods, or all of them if none is named. This is not public."""
-        kept = {layer: [c for c in found if c.method in methods] for layer, found in self.measured.items()}
         own = {name: one for name, one in self.own.items() if name in methods}
-        measured = {layer: found for layer, found in kept.items() if found}
-        return replace(self, measured=measured, methods=tuple(sorted(methods)), own=own) if methods else self
+        kept = self._with_choices(
+            lambda problem, found: [one for one in found if one.method in methods or not layer_of(problem)]
+        )
+        return replace(kept, methods=tuple(sorted(methods)), own=own) if methods else self
+
+    def _with_choices(self, change: Callable[[Problem, Sequence[Choice]], Sequence[Choice]]) -> "Table":
+        """Changes the choices of each layer and step. One that is left with none is dropped."""
+        return replace(
+            self,
+            measured={one: new for one, old in self.measured.items() if (new := tuple(change(one, old)))},
+            steps={one: new for one, old in self.steps.items() if (new := tuple(change(one, old)))},
+        )
 
     def lookup(self, layer: Layer) -> Choice:
         """Never tunes, and never touches a device. Raises NotApplicable if no method fits the layer."""
@@ -131,7 +144,8 @@ class Table(TableContents):
         return self._lookups.answer(layer)
 
     def __repr__(self) -> str:
-        return f"<Table of {len(self.measured)} measured layers for {self.target.name!r}>"
+        steps = f" and {len(self.steps)} steps" * bool(self.steps)
+        return f"<Table of {len(self.measured)} measured layers{steps} for {self.target.name!r}>"
 
     @cached_property
     def _lookups(self) -> "Lookups":
@@ -141,9 +155,21 @@ class Table(TableContents):
 
 
 def shipped_table(target: Target) -> Table | None:
-    """Returns the table that comes with the package for this device model, if there is one."""
-    for path in sorted(SHIPPED.glob("*.json")):
-        table = Table.load(path)
-        if table.target.model == target.model:
-            return table.on(target)
-    return None
+    """Returns the table that comes with the package for this device model, or else for the same chip.
+
+    An H200 is an H100 with other memory, so the H100's winners are its predictions.
+    """
+    tables = [Table.load(path) for path in sorted(SHIPPED.glob("*.json"))]
+    same = [one for one in tables if one.target.model == target.model]
+    alike = [one for one in tables if _chip(one.target) == _chip(target) and "wgmma" in target.features]
+    return next((one.on(target) for one in same + alike), None)
+
+
+def untuned_table(target: Target, limits: Limits) -> Table:
+    """Returns the one that comes with the package for this device, or else the defaults."""
+    # Without its hash, a table holds each of its winners to the limits again.
+    return replace(shipped_table(target) or Table(target), limits=limits, code_hash="")
+
+
+def _chip(target: Target) -> object:
+    return target.vendor, target.compute_units, set(target.features)

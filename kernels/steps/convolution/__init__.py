@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +13,18 @@ from tuner.kernels.core.operands import Array
 from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.core.watchdog import at_speed
 from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import METHODS
 from tuner.kernels.steps.convolution.epilogue import FormulaEpilogue
+from tuner.kernels.steps.convolution.own import ZERO_BIAS, then_formula
 from tuner.kernels.steps.convolution.weights import rounded_weights
 from tuner.kernels.steps.estimates import FLOAT, Estimate, Read
 from tuner.kernels.steps.formula import Apply, Formula
 from tuner.kernels.steps.reduction import Reduction, unfused
-from tuner.kernels.steps.reduction.launch import Terms
-from tuner.kernels.steps.step import Launches, Lowering, Source, Step
+from tuner.kernels.steps.spec import SpecReader, SpecWriter
+from tuner.kernels.steps.step import Configuration, Launches, Lowering, Source, Step, StepReader, Terms
 from tuner.kernels.steps.view import Index, Storage, View
 
-_DIRECT_RETRY = 2  # at which a bare convolution gives up the table's choice for the direct method
+DIRECT_RETRY = 2  # at which a bare convolution gives up the table's choice for the direct method
 _AT_ONCE = 1 << 22  # weights that are held in float64
 
 
@@ -32,6 +35,7 @@ class Conv(Source):
     With `gaps`, some weights are zeros that stand for no tap at all, so no NaN may pass through them.
     """
 
+    kind = "convolution"
     layer: Layer = field()
     input: Storage = field()
     weights: Array
@@ -42,23 +46,39 @@ class Conv(Source):
     def reads(self) -> list[Storage]:
         return [self.input]
 
-    def launches(self, step: Step, lowering: Lowering) -> Launches:
+    @property
+    def given(self) -> dict[str, Array]:
+        weights = rounded_weights(self.weights, ELEMENTS[self.layer.dtype])
+        return {"weights": weights, ZERO_BIAS: np.zeros((2, self.layer.out_channels), np.float32)}
+
+    def launches(self, step: Step, lowering: Lowering, chosen: Configuration) -> Launches:
         """A step that is tried again only stores the sums, with the layer's own plan and a bias of zero."""
-        layer, target = self.layer, lowering.target
-        choice = lowering.choose(layer, step.retries == _DIRECT_RETRY)
+        layer, target, given = self.layer, lowering.target, self.given
         epilogue = FormulaEpilogue(step, layer, lowering, guard_nan=self.gaps)
-        plan = make_plan(
-            layer, choice.method, choice.params, target, epilogue=None if step.retries else epilogue
-        )
-        constants = (
-            np.zeros(plan.buffer("epilogue").shape, np.float32) if step.retries else epilogue.code.constants()
-        )
-        return Launches(
-            at_speed(plan, choice.time_us, target),
-            {"input": self.input, "output": step.out.storage, **epilogue.code.tensors},
-            {"epilogue": constants, "weights": rounded_weights(self.weights, ELEMENTS[layer.dtype])},
-            choice.method,
-        )
+        fused = chosen.method in METHODS and not step.retries
+        plan = make_plan(layer, chosen.method, chosen.params, target, epilogue=epilogue if fused else None)
+        plan = at_speed(plan, chosen.time_us, target)
+        if fused:
+            own = Launches.of(plan, step, epilogue.code, weights=given["weights"])
+        elif step.retries:
+            own = Launches.of(plan, step, epilogue.code, weights=given["weights"], epilogue=given[ZERO_BIAS])
+        else:
+            own = then_formula(step, plan, self.result, lowering, guard_nan=self.gaps)
+            own = own._replace(values={**own.values, **given})
+        return own._replace(tensors={"input": self.input, **own.tensors})
+
+    def operations(self, step: Step) -> int:
+        return self.layer.operations
+
+    def spec(self, writer: SpecWriter) -> dict[str, Any]:
+        tensors = {"input": writer.tensor(self.input), "result": writer.tensor(self.result)}
+        return {"layer": self.layer.to_columns(), **tensors, "gaps": self.gaps}
+
+    @classmethod
+    def from_spec(cls, data: Mapping[str, Any], reader: SpecReader, step: StepReader) -> "Conv":
+        layer = Layer.from_columns(data["layer"])
+        input, result = reader.tensor(data["input"]), reader.tensor(data["result"])
+        return cls(layer, input, reader.weights(layer), result, bool(data["gaps"]))
 
     def estimate(self, at: Array, read: Read, limits: Limits) -> Mapping[Storage, Estimate]:
         layer, channel = self.layer, at % self.layer.out_channels
@@ -90,19 +110,19 @@ class Conv(Source):
         return self.layer.describe().removesuffix(f" {self.layer.dtype} nhwc bias")
 
     def printed(self, name: Callable[[Storage], str]) -> list[str]:
-        layer = self.layer.describe().removesuffix(" nhwc bias")
+        layer = self.layer.describe().removesuffix(" nhwc bias") + " with gaps" * self.gaps
         return [f"{name(self.result)} = convolution of {name(self.input)}, {layer}"]
 
     def plainer(self, step: Step) -> list[Step]:
         """The formula leaves first. The bare layer is then tried as chosen, directly, and as a plain sum."""
         if not step.retries:
             return unfused(step, self.as_reduction() if self.gaps else self)  # a bare layer has no guard
-        if step.retries < _DIRECT_RETRY:
-            return [replace(step, retries=_DIRECT_RETRY)]
+        if step.retries < DIRECT_RETRY:
+            return [replace(step, retries=DIRECT_RETRY)]
         return [replace(step, source=self.as_reduction())]
 
-    def in_float32(self, input: Storage | None) -> "Conv":
-        return replace(self, layer=replace(self.layer, dtype="f32"), input=input or self.input)
+    def in_float32(self, input: Storage) -> "Conv":
+        return replace(self, layer=replace(self.layer, dtype="f32"), input=input)
 
     def without_gaps(self, step: Step) -> list[Step]:
         return [replace(step, source=self.as_reduction()) if self.gaps else step]

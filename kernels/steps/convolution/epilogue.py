@@ -18,7 +18,7 @@ class FormulaEpilogue(Epilogue):
         super().__init__(layer_defines(layer))
         self._step, self._layer, self._guard_nan = step, layer, guard_nan
         self._as_result = lowering.elements[step.out.storage] == ELEMENTS[layer.dtype]
-        self.code = Code(lowering.elements)
+        self.code = Code(lowering.elements, step.formulas)
 
     def program(self, target: Target, defines: Defines, *files: str) -> Program:
         step, code, dense = self._step, self.code, Index.dense(self._step.out.shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,27 +10,38 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Launch, Plan
 from tuner.kernels.core.source import C_TYPES
+from tuner.kernels.core.space import Space
+from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ELEMENTS, aligned_width
 from tuner.kernels.steps.code import Code, widest
 from tuner.kernels.steps.convolution import Conv
 from tuner.kernels.steps.estimates import Estimate, Read
 from tuner.kernels.steps.formula import Formula
-from tuner.kernels.steps.pair.blocking import PairSizes, best_blocking
-from tuner.kernels.steps.reduction.launch import Terms, vector_width
-from tuner.kernels.steps.step import Launches, Lowering, Source, Step
+from tuner.kernels.steps.pair.blocking import PairBlocking, PairSizes, pair_space
+from tuner.kernels.steps.reduction.launch import vector_width
+from tuner.kernels.steps.spec import SpecReader, SpecWriter
+from tuner.kernels.steps.step import Configuration, Launches, Lowering, Source, Step, StepReader
 from tuner.kernels.steps.view import Storage
 
 
 class Pair(Source):
-    """The step `before` is a formula alone, or else the sum of `terms`."""
+    """The step `first` is a formula, a sum, or a convolution that is computed as a plain sum."""
 
-    def __init__(self, before: Step, terms: Terms | None, conv: Conv) -> None:
-        self.before, self.terms, self.conv = before, terms, conv
-        self.result, self.layer = conv.result, conv.layer
+    kind = "pair"
+
+    def __init__(self, first: Step, conv: Conv) -> None:
+        source = first.source.as_reduction() if isinstance(first.source, Conv) else first.source
+        self._first, self.before, self.conv = first, replace(first, source=source), conv
+        self.result, self.layer, self.terms = conv.result, conv.layer, source.terms
 
     @property
     def formulas(self) -> tuple[Formula, ...]:
-        return self.before.formula, *self.before.source.formulas
+        return self.before.formulas
+
+    @property
+    def given(self) -> dict[str, Array]:
+        weights = self.conv.weights[:, :, 0, 0].T
+        return {"weights": np.ascontiguousarray(weights, ELEMENTS[self.conv.layer.dtype])}
 
     @property
     def reads(self) -> list[Storage]:
@@ -46,10 +58,12 @@ class Pair(Source):
             widest(aligned_width(4, layer.out_channels), [step.out, *step.formula.views]),
         )
 
-    def launches(self, step: Step, lowering: Lowering) -> Launches:
-        sizes, code, conv = self.sizes(step), Code(lowering.elements), self.conv
-        blocking = best_blocking(sizes, lowering.target)
-        assert blocking, "steps are paired only where they fit"
+    def space(self, step: Step, target: Target) -> Space:
+        return pair_space(self.sizes(step), target)
+
+    def launches(self, step: Step, lowering: Lowering, chosen: Configuration) -> Launches:
+        sizes, code, conv = self.sizes(step), Code(lowering.elements, step.formulas), self.conv
+        blocking = PairBlocking.of(sizes, chosen.params)
         if self.terms:
             code.function("term", self.terms.formula, sizes.first_width, tap_axes=self.terms.axes)
         code.function(
@@ -64,8 +78,17 @@ class Pair(Source):
         launch = Launch(
             "pair", program, "model_pair", (*args, *code.arguments), blocking.groups(sizes), blocking.items
         )
-        weights = np.ascontiguousarray(conv.weights[:, :, 0, 0].T, ELEMENTS[conv.layer.dtype])
-        return Launches.of(Plan(run=(launch,)), step, code, weights=weights)
+        return Launches.of(Plan(run=(launch,)), step, code, **self.given)
+
+    def operations(self, step: Step) -> int:
+        return self._first.source.operations(self._first) + self.conv.layer.operations
+
+    def spec(self, writer: SpecWriter) -> dict[str, Any]:
+        return {"first": self._first.spec(writer), **self.conv.spec(writer)}
+
+    @classmethod
+    def from_spec(cls, data: Mapping[str, Any], reader: SpecReader, step: StepReader) -> Source:
+        return cls(step(data["first"]), Conv.from_spec(data, reader, step))
 
     def estimate(self, at: Array, read: Read, limits: Limits) -> Mapping[Storage, Estimate]:
         def computed(_: Storage, places: Array) -> Array:
@@ -85,10 +108,4 @@ class Pair(Source):
         return self.before.printed(name) + self.conv.printed(name)
 
     def plainer(self, step: Step) -> list[Step]:
-        return [self.before, replace(step, source=self.conv)]
-
-    def in_float32(self, input: Storage | None) -> "Pair":
-        return Pair(self.before, self.terms, self.conv.in_float32(None))
-
-    def without_gaps(self, step: Step) -> list[Step]:
-        return [self.before, *self.conv.without_gaps(step)] if self.conv.gaps else [step]
+        return [self._first, replace(step, source=self.conv, unpaired=True)]

@@ -2,24 +2,44 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from tuner.kernels.core.layer import one_of
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Array
+from tuner.kernels.core.space import Space
+from tuner.kernels.core.target import Target
 from tuner.kernels.steps.code import WIDEST
 from tuner.kernels.steps.estimates import FLOAT, ROUNDING, Estimate, Read, evaluated
 from tuner.kernels.steps.formula import Apply, Formula
-from tuner.kernels.steps.reduction.launch import Terms, launches
-from tuner.kernels.steps.step import Launches, Lowering, Source, Step
+from tuner.kernels.steps.reduction.launch import reduce_launches, reduce_space
+from tuner.kernels.steps.spec import SpecReader, SpecWriter
+from tuner.kernels.steps.step import Configuration, Launches, Lowering, Source, Step, StepReader, Terms
 from tuner.kernels.steps.view import Storage, View
 
 
 class Elementwise(Source):
     """This is the source of a step that is only its formula."""
 
-    def launches(self, step: Step, lowering: Lowering) -> Launches:
-        return launches(step, None, lowering)
+    kind = "formula"
+
+    def space(self, step: Step, target: Target) -> Space:
+        return reduce_space(step, None, target)
+
+    def launches(self, step: Step, lowering: Lowering, chosen: Configuration) -> Launches:
+        return reduce_launches(step, None, lowering, chosen.params)
+
+    def operations(self, step: Step) -> int:
+        return step.out.size
+
+    def spec(self, writer: SpecWriter) -> dict[str, Any]:
+        return {}
+
+    @classmethod
+    def from_spec(cls, data: Mapping[str, Any], reader: SpecReader, step: StepReader) -> Source:
+        return ELEMENTWISE
 
     def estimate(self, at: Array, read: Read, limits: Limits) -> Mapping[Storage, Estimate]:
         return {}
@@ -52,15 +72,32 @@ ELEMENTWISE = Elementwise()
 
 @dataclass(frozen=True, eq=False)
 class Reduction(Source):
-    terms: Terms
+    kind = "reduction"
+    terms: Terms = field()
     result: Storage = field()  # has the axes that are not reduced
 
     @property
     def formulas(self) -> tuple[Formula, ...]:
         return (self.terms.formula,)
 
-    def launches(self, step: Step, lowering: Lowering) -> Launches:
-        return launches(step, self.terms, lowering)
+    def space(self, step: Step, target: Target) -> Space:
+        return reduce_space(step, self.terms, target)
+
+    def launches(self, step: Step, lowering: Lowering, chosen: Configuration) -> Launches:
+        return reduce_launches(step, self.terms, lowering, chosen.params)
+
+    def operations(self, step: Step) -> int:
+        return step.out.size * self.terms.taps
+
+    def spec(self, writer: SpecWriter) -> dict[str, Any]:
+        operation, formula, axes = self.terms
+        return {"terms": [operation, writer.formula(formula), axes], "result": writer.tensor(self.result)}
+
+    @classmethod
+    def from_spec(cls, data: Mapping[str, Any], reader: SpecReader, step: StepReader) -> Source:
+        operation, formula, axes = data["terms"]
+        terms = Terms(one_of("reduction", operation, ("add", "max")), reader.formula(formula), int(axes))
+        return cls(terms, reader.tensor(data["result"]))
 
     def estimate(self, at: Array, read: Read, limits: Limits) -> Mapping[Storage, Estimate]:
         taps = self.terms.taps

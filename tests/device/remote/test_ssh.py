@@ -21,13 +21,13 @@ from tuner.db.store import Store
 from tuner.device.children.processes import DeviceProcesses
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import Measurer
-from tuner.device.opencl.checker import LayerChecker
 from tuner.device.opencl.measurer import OpenCLMeasurer
 from tuner.device.remote import child, link, measurer
 from tuner.errors import Fault
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.plan import Buffer
+from tuner.kernels.core.tensor import LayerTensors
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
 from tuner.runtime.wire import Request
@@ -197,7 +197,11 @@ def test_each_fault_is_the_local_one_and_the_tensors_cross_once(far, board, monk
         processes._deadline_s = 3
         assert str(screen(processes, endless, layer)) == "timeout: it had not finished after 3 s"
         assert screen(processes, plan, layer).status == "ok"
-    assert 1 < (board.cable.sent_bytes - sent) / LayerChecker.size_bytes(layer) < 1.5
+    assert (
+        1
+        < (board.cable.sent_bytes - sent) / sum(one.size_bytes for one in LayerTensors.of(layer).buffers)
+        < 1.5
+    )
 
 
 def test_the_device_finds_the_same_errors_as_the_local_checker(far, board, monkeypatch):

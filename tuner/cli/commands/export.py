@@ -52,6 +52,7 @@ def export(
     With --whole, a bundle holds the models themselves, at each --input size, and needs no database.
     Each is checked on the device.
     """
+    from tuner.kernels.methods.registry import METHOD_NAMES
     from tuner.reports.exports.export import (
         FORMATS,
         export_bundle,
@@ -70,8 +71,8 @@ def export(
     scope = Scope(device=device, sets=sets or (), methods=methods or (), limits=limits)
     if format_ != "bundle" and (sources or sets or whole or remote or runner):
         raise InputError("sources, --set, --remote and --whole go with --format bundle")
-    if whole and (sets or methods or layouts):
-        raise InputError("--set, --method and --layout are for layers, and do not go with --whole")
+    if whole and (sets or layouts or set(methods or ()) & set(METHOD_NAMES)):
+        raise InputError("--set, --layout and a --method of ours are for layers, and do not go with --whole")
     if not sources and (dtypes or layouts or inputs):
         raise InputError("--dtype, --layout and --input say how to read sources, and none was given")
     if format_ == "optuna":

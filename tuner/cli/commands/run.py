@@ -16,6 +16,15 @@ def run(
     device: options.DeviceName = None,
     dtype: Annotated[str | None, typer.Option(help="f32 or f16. [the file's]")] = None,
     inputs: options.Inputs = None,
+    methods: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--method",
+            callback=options.method_names,
+            metavar="FILE.py",
+            help="Run this file of your own methods, so that they are used where they won. Repeatable.",
+        ),
+    ] = None,
     fast_math: options.FastMath = False,
     profile: Annotated[bool, typer.Option("--profile", help="List the costliest steps.")] = False,
     compare: Annotated[

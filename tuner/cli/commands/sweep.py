@@ -32,8 +32,11 @@ def sweep(
     dtypes: options.Dtypes = None,
     layouts: options.Layouts = None,
     inputs: options.Inputs = None,
+    as_written: Annotated[
+        bool, typer.Option("--as-written", help="Tune a model file's own convolution layers, not its steps.")
+    ] = False,
     whole: Annotated[
-        bool, typer.Option("--whole", help="Tune a model's layers as `tuner run` and Model will run them.")
+        bool, typer.Option("--whole", help="Refuse a source that cannot be tuned as a whole model.")
     ] = False,
     methods: options.Methods = None,
     trials: Annotated[
@@ -57,7 +60,7 @@ def sweep(
         typer.Option("--retry-failed", help="Try again what failed to build or run, however often it has."),
     ] = False,
 ) -> None:
-    """Tune each layer with each method, check the results and store them."""
+    """Tune each step of a model, or each layer of another source. Check the results and store them."""
     started = monotonic()  # before the imports, which take seconds on a board
     from tuner.cli.sweep_run import run_sweep
     from tuner.device.discovery.places import Places
@@ -78,6 +81,8 @@ def sweep(
     )
     places = Places.of(devices, remotes, runner, scheduler, settings.library, library_path)
     reading = {"dtypes": dtypes or (), "layouts": layouts or (), "inputs": inputs or ()}
-    complete = run_sweep(sources or (), db, places, settings, started, whole=whole, **reading)
+    complete = run_sweep(
+        sources or (), db, places, settings, started, whole=whole, as_written=as_written, **reading
+    )
     gc.freeze()  # else the exit spends a part of --time on collecting the searches
     raise typer.Exit(0 if complete else 1)

@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from tuner.cli.models.tables import stored_table, untuned_table
+from tuner.cli.models.tables import stored_table
 from tuner.cli.models.variants import Variant
-from tuner.compiler.lowering import by_shape
+from tuner.compiler.choosing import for_models
 from tuner.compiler.passes import final_steps
+from tuner.compiler.planning import tuned_layers
 from tuner.device.discovery.self_test import absent, list_devices
 from tuner.device.listing import Device, candidates
 from tuner.errors import InputError
@@ -21,7 +22,7 @@ from tuner.model.checking import checked_plan
 from tuner.reports.analysis.names import network_labels
 from tuner.reports.exports.bundle import check_folder, write_models
 from tuner.runtime.models import BundledModel, check_weight_bytes
-from tuner.table.table import Table
+from tuner.table.table import Table, untuned_table
 
 
 def export_models(
@@ -45,9 +46,9 @@ def export_models(
     else:
         found = candidates(list_devices(remote, runner), device)[0]
         table = untuned_table(found.target, limits)
-    target, table = table.target, by_shape(table)
+    target, table = table.target, for_models(table)
     for variant in variants:  # before the checks on the device, which can take minutes
-        layers = variant.network([target]).layers
+        layers = tuned_layers(final_steps(variant.graph, target))
         check_weight_bytes(
             sum(math.prod(one.weight_shape) * ITEM_BYTES[ELEMENTS[one.dtype]] for one in layers)
         )
@@ -56,7 +57,7 @@ def export_models(
     write_models(target, models, folder, limits)
     return [
         f"{one.name}: from {', '.join(one.plan.inputs)} to {', '.join(one.plan.outputs)}; "
-        f"{one.plan.sources.count('measured')} of {len(one.plan.sources)} layers tuned for {target.name}"
+        f"{sum(step.tuned for step in one.plan.steps)} of {len(one.plan.steps)} steps tuned for {target.name}"
         for one in models
     ]
 

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from tuner.cli.models.tables import local_table, stored_table
-from tuner.cli.models.variants import variants_of
+from tuner.cli.models.variants import is_model, variants_of
+from tuner.compiler.choosing import for_models
 from tuner.compiler.explanation import explained_steps
-from tuner.compiler.lowering import by_shape
 from tuner.errors import DeviceError, InputError
-from tuner.files import read_source
 from tuner.kernels.core.layer import DTYPES, FLOAT_DTYPES, one_of
 from tuner.kernels.core.limits import Limits
 from tuner.paths import file_label, without_folders
@@ -27,8 +25,8 @@ def explained_models(
 ) -> Iterator[dict[str, Any]]:
     """It passes over other sources and 8-bit types. A model that cannot be run whole has a `refusal`."""
     floats = [dtype for dtype in dtypes if one_of("type", dtype, DTYPES) in FLOAT_DTYPES]
-    for source in filter(_is_model, sources if floats or not dtypes else ()):
-        table = by_shape(_table(db, device, limits))
+    for source in filter(is_model, sources if floats or not dtypes else ()):
+        table = for_models(_table(db, device, limits))
         head = {"name": file_label(source), "device": table.target.name, "refusal": None}
         try:
             for variant in variants_of(source, floats, inputs, shared_inputs=True):
@@ -36,12 +34,6 @@ def explained_models(
                 yield head | {"name": without_folders(variant.name), "steps": steps}
         except InputError as error:
             yield head | {"refusal": str(error).removeprefix(f"{source}: "), "steps": []}
-
-
-def _is_model(source: str) -> bool:
-    with suppress(InputError, OSError, RuntimeError):  # what is wrong with a source is said when it is listed
-        return (path := Path(source).expanduser()).is_file() and bool(read_source(path)[1])
-    return False
 
 
 def _table(db: str | None, device: str | None, limits: Limits) -> Table:

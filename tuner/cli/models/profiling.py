@@ -62,6 +62,7 @@ def measure(
         activation_bytes=loaded.shared_bytes,
         layers=len(loaded.sources),
         measured_layers=sum(one == "measured" for one in loaded.sources),
+        untuned_steps=sum(not one.tuned for one in loaded.labels),
         fallbacks=loaded.fallbacks,
         steps=[StepTime(*label, own_us) for label, own_us in zip(loaded.labels, step_times_us, strict=False)],
         comparison=peer and _compared(peer.name, peer_us[0], ours, theirs),

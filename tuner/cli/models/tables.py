@@ -1,14 +1,11 @@
 """The table that a command runs a model with."""
 
-from dataclasses import replace
-
 from tuner.db.devices import device_to_bundle
 from tuner.db.store import Store
 from tuner.device.listing import candidates
 from tuner.device.opencl.platforms import devices
 from tuner.kernels.core.limits import Limits
-from tuner.kernels.core.target import Target
-from tuner.table.table import Table, shipped_table
+from tuner.table.table import Table, untuned_table
 
 
 def local_table(db: str | None, device: str | None, limits: Limits) -> Table:
@@ -21,12 +18,6 @@ def local_table(db: str | None, device: str | None, limits: Limits) -> Table:
                 if tuned := sorted(tuned, key=lambda one: one.identity == target.identity):
                     return Table.from_store(store, tuned[-1], limits)
     return untuned_table(targets[0], limits)
-
-
-def untuned_table(target: Target, limits: Limits) -> Table:
-    """Returns the one that comes with the package for this device, or else the defaults."""
-    # Without its hash, a table holds each of its winners to the limits again.
-    return replace(shipped_table(target) or Table(target), limits=limits, code_hash="")
 
 
 def stored_table(db: str, device: str | None, limits: Limits) -> Table:

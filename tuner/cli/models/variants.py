@@ -2,20 +2,17 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.compiler.graph.builder import Graph
-from tuner.compiler.passes import final_steps
-from tuner.compiler.planning import tuned_layers
 from tuner.compiler.readers.formats import open_model
 from tuner.compiler.readers.input_sizes import InputSizes, OpenShape, format_shape, parse_inputs
 from tuner.compiler.readers.model_file import ModelFile
 from tuner.errors import InputError
-from tuner.files import located
+from tuner.files import located, read_source
 from tuner.kernels.core.layer import FLOAT_DTYPES, one_of
-from tuner.kernels.core.network import Network
-from tuner.kernels.core.target import Target
 from tuner.model.sizes import InputShapes
 from tuner.sources.load import file_name
 
@@ -26,10 +23,11 @@ class Variant:
     name: str  # which also says the type, and the sizes that were given
     graph: Graph
 
-    def network(self, targets: Sequence[Target]) -> Network:
-        """Returns the layers that need tuning, on any of these devices."""
-        layers = max((tuned_layers(final_steps(self.graph, target)) for target in targets), key=len)
-        return Network(self.name, tuple(layers))
+
+def is_model(source: str) -> bool:
+    with suppress(InputError, OSError, RuntimeError):  # what is wrong with a source is said when it is read
+        return (path := Path(source).expanduser()).is_file() and bool(read_source(path)[1])
+    return False
 
 
 def read_variants(sources: Sequence[str], dtypes: Sequence[str], inputs: Sequence[str]) -> list[Variant]:

@@ -12,8 +12,7 @@ from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.steps.convolution import Conv
 from tuner.kernels.steps.formula import Apply, Formula, Term
 from tuner.kernels.steps.reduction import ELEMENTWISE, Reduction
-from tuner.kernels.steps.reduction.launch import Terms
-from tuner.kernels.steps.step import Step
+from tuner.kernels.steps.step import Step, Terms
 from tuner.kernels.steps.view import Index, Lookup, Shape, Storage, View
 
 Value = View | Array  # an array is a constant

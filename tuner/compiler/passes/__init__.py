@@ -19,7 +19,6 @@ PASSES = [
     "fuse_epilogues",
     "order_filters",
     "follow_memory",
-    "pair_steps",
 ]
 
 

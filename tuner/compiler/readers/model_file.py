@@ -14,6 +14,7 @@ from tuner.kernels.core.operands import Array
 
 INPUT_ELEMENTS = ("float32", "float16", "uint8", "int8", "int32")
 OUTPUT_ELEMENTS = ("float32", "float16")
+STILL_TUNED = "`tuner sweep` still tunes its layers"
 EIGHT_BIT = "it is an 8-bit model, which cannot be run whole"
 
 
@@ -95,7 +96,7 @@ def refuse(operators: Iterable[str], *, eight_bit: bool = False) -> None:
     names = ", ".join(sorted(set(operators)))
     causes = [EIGHT_BIT] * eight_bit + [f"these operators are not supported: {names}"] * bool(names)
     if causes:
-        raise InputError("; ".join([*causes, "`tuner sweep` without --whole still tunes its layers"]))
+        raise InputError("; ".join([*causes, STILL_TUNED]))
 
 
 @contextmanager

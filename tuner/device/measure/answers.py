@@ -1,4 +1,4 @@
-"""The reference's answers for a layer's random operands, wherever they are to be compared."""
+"""The reference's answers for a problem's random operands, wherever they are to be compared."""
 
 import io
 import itertools
@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,11 +19,15 @@ from tuner.device.listing import usable_cores
 from tuner.errors import Fault, Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.operands import Array
+from tuner.kernels.core.problem import Problem, StepProblem
 from tuner.kernels.core.tensor import LayerTensors, Tensor
+from tuner.kernels.problems.operands import StepOperands
+from tuner.kernels.problems.rivals import Rivals
 from tuner.kernels.reference.convolution import Box
-from tuner.kernels.reference.random_operands import RandomOperands
+from tuner.kernels.reference.random_operands import STRIP_ELEMENTS, RandomOperands
 
-AnswersKey = tuple[Layer, int, bool]  # with the seed of the operands, and whether the answers are whole
+AnswersKey = tuple[Problem | Rivals, int, bool]  # with the operands' seed, and whether the answers are whole
+_GAP = 4096  # elements between two of a step's answers, past which they lie in two regions
 
 
 class Region(NamedTuple):
@@ -60,20 +65,23 @@ class Region(NamedTuple):
 
 @dataclass(frozen=True)
 class Answers:
-    """Answers cover all of the output or a sample. Rounding them to float32 adds 3e-8 to an error."""
+    """Answers cover all of the output or a sample. Rounding them to float32 adds 3e-8 to an error.
 
-    layer: Layer
+    Where an answer is NaN, any value will do. Whole models are only timed, and have no answers.
+    """
+
+    problem: Problem | Rivals
     seed: int  # of the operands
     whole: bool
-    regions: Sequence[Region]
-    values: Path | bytes  # of one region after the other
-    squares: float  # their sum
-    largest: float
+    regions: Sequence[Region] = ()
+    values: Path | bytes = b""  # of one region after the other
+    squares: float = 0.0  # their sum
+    largest: float = 0.0
 
     @classmethod
     def compute(
         cls,
-        layer: Layer,
+        problem: Problem,
         seed: int,
         *,
         whole: bool,
@@ -81,21 +89,26 @@ class Answers:
         stop: threading.Event | None = None,
     ) -> "Answers":
         """Writes to the file `path`, or else to memory. Raises CancelledError soon after `stop` is set."""
-        randoms = RandomOperands(layer, seed)
-        boxes = randoms.strips() if whole else randoms.sample()
-        squares = largest = 0.0
+        regions, squares, largest = [], 0.0, 0.0
         with path.open("wb") if path else io.BytesIO() as file:
-            for values in _references(randoms, boxes, stop or threading.Event()):
-                squares += float(np.vdot(values, values))
-                largest = max(largest, float(values.max()), -float(values.min()))
+            for region, values in _computed(_parts(problem, seed, whole), stop or threading.Event()):
+                known = np.nan_to_num(values) if isinstance(problem, StepProblem) else values
+                squares += float(np.vdot(known, known))
+                largest = max(largest, float(known.max()), -float(known.min()))
+                regions.append(region)
                 file.write(values.data)
             stored = file.getvalue() if isinstance(file, io.BytesIO) else Path(file.name)
-        output = LayerTensors.of(layer).output
-        return cls(layer, seed, whole, [Region.of(box, output) for box in boxes], stored, squares, largest)
+        return cls(problem, seed, whole, regions, stored, squares, largest)
 
     @property
     def key(self) -> AnswersKey:
-        return self.layer, self.seed, self.whole
+        return self.problem, self.seed, self.whole
+
+    def operands(self) -> RandomOperands | StepOperands | Rivals:
+        """Returns the buffers that the plans are given, and what fills them."""
+        if isinstance(self.problem, Layer):
+            return RandomOperands(self.problem, self.seed)
+        return self.problem if isinstance(self.problem, Rivals) else StepOperands(self.problem, self.seed)
 
     @property
     def poison(self) -> int:
@@ -127,7 +140,8 @@ class Answers:
 
     def _difference(self, given: Array, start: int) -> tuple[float, float]:
         with np.errstate(all="ignore"):
-            difference = self.read(start, given.size).reshape(given.shape) - given
+            answers = self.read(start, given.size).reshape(given.shape)
+            difference = np.where(np.isnan(answers), 0, answers - given)
             largest = max(float(difference.max()), -float(difference.min()))
             return float(np.vdot(difference, difference)), largest
 
@@ -148,17 +162,47 @@ def host_threads() -> int:
     return min(len(usable_cores()), 16)
 
 
-def _references(randoms: RandomOperands, boxes: Sequence[Box], stop: threading.Event) -> Iterator[Array]:
-    """Threads take a box each, which scales better than threads within BLAS."""
+_Answered = list[tuple[Region, Array]]
 
-    def answer(box: Box) -> Array:
+
+def _parts(problem: Problem, seed: int, whole: bool) -> list[Callable[[], _Answered]]:
+    if isinstance(problem, StepProblem):
+        return [partial(_in_regions, part) for part in StepOperands(problem, seed).parts(whole=whole)]
+    randoms, output = RandomOperands(problem, seed), LayerTensors.of(problem).output
+
+    def answer(box: Box) -> _Answered:
+        values = randoms.reference(box)
+        laid_out = np.moveaxis(values, 3, 1) if problem.layout == "nchw" else values
+        return [(Region.of(box, output), np.ascontiguousarray(laid_out, np.float32))]
+
+    return [partial(answer, box) for box in (randoms.strips() if whole else randoms.sample())]
+
+
+def _in_regions(part: Callable[[], tuple[Array, Array]]) -> _Answered:
+    """A step may write anywhere in its output. What lies between its elements has no answer."""
+    offsets, values = part()
+    order, found = np.argsort(offsets, kind="stable"), []
+    offsets, values = offsets[order], values[order]
+    cuts = 1 + np.flatnonzero((np.diff(offsets) > _GAP) | (np.diff(offsets // STRIP_ELEMENTS) > 0))
+    for places, own in zip(np.split(offsets, cuts), np.split(values, cuts), strict=True):
+        first, length = int(places[0]), int(places[-1] - places[0]) + 1
+        answers = np.full(length, np.nan, np.float32)
+        answers[places - first] = own
+        found.append((Region(first, 1, length, 1, length, length), answers))
+    return found
+
+
+def _computed(
+    parts: Sequence[Callable[[], _Answered]], stop: threading.Event
+) -> Iterator[tuple[Region, Array]]:
+    """Threads take a part each, which scales better than threads within BLAS."""
+
+    def answer(part: Callable[[], _Answered]) -> _Answered:
         if stop.is_set():
             raise CancelledError
-        values = randoms.reference(box)
-        laid_out = np.moveaxis(values, 3, 1) if randoms.layer.layout == "nchw" else values
-        return np.ascontiguousarray(laid_out, np.float32)
+        return part()
 
     threads = host_threads()
     with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
-        for first in range(0, len(boxes), 2 * threads):
-            yield from pool.map(answer, boxes[first : first + 2 * threads])
+        for first in range(0, len(parts), 2 * threads):
+            yield from itertools.chain.from_iterable(pool.map(answer, parts[first : first + 2 * threads]))

@@ -1,7 +1,9 @@
 """How plans are checked and timed, on a device of this machine or of another."""
 
 import math
+import time
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -9,6 +11,7 @@ from typing import NamedTuple
 
 from tuner.device.gpu_clock import GpuClock
 from tuner.device.listing import Device
+from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.stopwatch import Burst, Stopwatch
 from tuner.errors import Fault, Status
@@ -20,10 +23,12 @@ from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan, Program
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
+from tuner.kernels.problems.rivals import Rivals
 from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.process.child import Deadline, Service
 
-KEPT_LAYERS = 300
+KEPT_PROBLEMS = 300
+_LEAST_ROUNDS, _MOST_ROUNDS, _SAMPLE_US = 5, 60, 10_000  # of whole models
 _SELF_TEST = Layer(5, 7, 3, 4, (3, 3), padding=(1, 1, 1, 1), bias=True)
 
 
@@ -39,6 +44,13 @@ class Sampled(NamedTuple):
 
     values: Array  # at the offsets that were asked for
     unwritten: int  # elements
+
+
+class ModelSamples(NamedTuple):
+    """Holds one plan's times in each round: of a run by the clock, and of each step by its events."""
+
+    clock_us: list[float]
+    steps_us: list[dict[str, float]]  # by the step's number
 
 
 class Measurer(Stopwatch, Service):
@@ -95,7 +107,7 @@ class Measurer(Stopwatch, Service):
             for _ in range(1 + (plan.run[0].program.is_users or self._target.untried)):
                 self._poison()
                 (first_us,) = self._clock_us([Burst(0, 1)])
-            outcome = _judge(answers.layer, *self._errors(), limits)
+            outcome = _judge(answers, *self._errors(), limits)
             return self._time_trial(outcome, first_us, best_us) if outcome.ran else outcome
 
     def verify(self, answers: Answers, plan: Plan, limits: Limits) -> Outcome:
@@ -104,12 +116,34 @@ class Measurer(Stopwatch, Service):
             for _ in range(2):
                 self._poison()
                 self._time([Burst(0, 1)])
-            return _judge(answers.layer, *self._errors(), limits)
+            return _judge(answers, *self._errors(), limits)
 
     def time_in_turn(self, answers: Answers, plans: Sequence[Plan], allowed_s: float) -> list[Outcome]:
         """Takes three rounds of samples, and more as needed until `allowed_s` have passed."""
         with self._load(answers, [self._paced(answers, plan) for plan in plans]):
             return self._time_finalists(Outcome(status=Status.OK), allowed_s)
+
+    def time_models(self, rivals: Rivals, allowed_s: float) -> list[ModelSamples]:
+        """Times whole models in turn, for a few rounds at least. Loading them counts towards `allowed_s`."""
+        ends, answers = time.monotonic() + allowed_s, Answers(rivals, 0, whole=False)
+        found = [ModelSamples([], []) for _ in rivals.plans]
+        with self._load(answers, rivals.plans):
+            run_us = min(self._clock_us([Burst(at, 1) for at in range(len(found))] * 2))
+            runs = timing.runs_per_sample(run_us, len(rivals.plans[0].run), _SAMPLE_US)
+            self._warm_up(0, run_us)
+            for turn in range(_MOST_ROUNDS):
+                if turn >= _LEAST_ROUNDS and time.monotonic() > ends:
+                    break
+                for at in range(len(found))[:: 1 if turn % 2 else -1]:
+                    found[at].steps_us.append(steps_us := defaultdict[str, float](float))
+                    for step, time_us in self._profile(at):  # which also brings its weights into the cache
+                        steps_us[step] += time_us
+                    found[at].clock_us.extend(self._clock_us([Burst(at, runs)]))
+        self._release(answers)
+        return found
+
+    def _release(self, answers: Answers) -> None:
+        """Frees the operands that `_load` has kept."""
 
     def _paced(self, answers: Answers, plan: Plan, best_us: float = math.inf) -> Plan:
         """Cuts the plan into launches that a watchdog allows, by the speed of a sample of its work-groups."""
@@ -138,16 +172,16 @@ class Measurer(Stopwatch, Service):
         return None
 
 
-def _judge(layer: Layer, error: float, peak_error: float, limits: Limits) -> Outcome:
+def _judge(answers: Answers, error: float, peak_error: float, limits: Limits) -> Outcome:
     """Rounding explains an error that is spread out and within five fast-math limits. Any other is wrong."""
+    assert not isinstance(answers.problem, Rivals)
+    dtype = answers.problem.dtype
     outcome = Outcome(status=Status.OK, error=error, peak_error=peak_error)
-    if limits.accurate(layer.dtype, error, peak_error):
+    if limits.accurate(dtype, error, peak_error):
         return outcome
-    plausible = Limits(fast_math=True).accurate(layer.dtype, error / 5, peak_error / 5)
+    plausible = Limits(fast_math=True).accurate(dtype, error / 5, peak_error / 5)
     plausible &= peak_error <= 20 * error
-    message = (
-        f"error {error:.1e}, worst element {peak_error:.1e}; the limit is {limits.error_limit(layer.dtype):g}"
-    )
+    message = f"error {error:.1e}, worst element {peak_error:.1e}; the limit is {limits.error_limit(dtype):g}"
     if math.isinf(error):
         message = "some output is unwritten, infinite or NaN"
     return replace(outcome, status=Status.INACCURATE if plausible else Status.WRONG, message=message)

@@ -1,8 +1,7 @@
-"""Computes layers' reference answers in the background, and keeps them in files."""
+"""Computes problems' reference answers in the background, and keeps them in files."""
 
 import errno
 import itertools
-import math
 import shutil
 import threading
 import time
@@ -14,9 +13,9 @@ from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from tuner.device.measure.answers import Answers, host_threads
 from tuner.errors import Fault, Status
-from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.problem import Problem, StepProblem, layer_of
 
-_SeededLayer = tuple[Layer, int]  # with the seed of the operands
+_Seeded = tuple[Problem, int]  # with the seed of the operands
 
 
 class References:
@@ -26,8 +25,8 @@ class References:
         self._folder, self._numbers = folder, itertools.count()
         # The temporary folder of a small board is often in its memory.
         self._room_bytes = min(shutil.disk_usage(folder).free, psutil.virtual_memory().available) // 8
-        self._samples: dict[_SeededLayer, Future[Answers]] = {}
-        self._wholes: dict[_SeededLayer, Future[Answers]] = {}  # the one used longest ago first
+        self._samples: dict[_Seeded, Future[Answers]] = {}
+        self._wholes: dict[_Seeded, Future[Answers]] = {}  # the one used longest ago first
         self._pools = {False: ThreadPoolExecutor(1), True: ThreadPoolExecutor(1)}  # a sample must not wait
         self._stop = threading.Event()
         self._guessed_s = self._taken_s = 0.5  # summed over whole answers, to correct later guesses
@@ -39,34 +38,34 @@ class References:
             pool.shutdown(cancel_futures=True)
         self._blas.restore_original_limits()
 
-    def sample(self, layer: Layer, seed: int) -> Future[Answers]:
-        if (layer, seed) not in self._samples or _failed(self._samples[layer, seed]):
-            self._samples[layer, seed] = self._start(layer, seed, whole=False)
-        return self._samples[layer, seed]
+    def sample(self, problem: Problem, seed: int) -> Future[Answers]:
+        if (problem, seed) not in self._samples or _failed(self._samples[problem, seed]):
+            self._samples[problem, seed] = self._start(problem, seed, whole=False)
+        return self._samples[problem, seed]
 
-    def whole(self, layer: Layer, seed: int) -> Answers:
+    def whole(self, problem: Problem, seed: int) -> Answers:
         """Waits for them. The files of other whole answers may be deleted."""
-        future = self._wholes.pop((layer, seed), None)
+        future = self._wholes.pop((problem, seed), None)
         for key in list(self._wholes):
-            if not self._has_room(layer) and self._wholes[key].done():
+            if not self._has_room(problem) and self._wholes[key].done():
                 _delete(self._wholes.pop(key))
         if future is None or _failed(future):
-            future = self._start(layer, seed, whole=True)
-        self._wholes[layer, seed] = future
+            future = self._start(problem, seed, whole=True)
+        self._wholes[problem, seed] = future
         return future.result()
 
-    def prepare(self, layer: Layer, seed: int) -> None:
+    def prepare(self, problem: Problem, seed: int) -> None:
         """Starts on the whole answers, if there is room for them."""
-        if (layer, seed) not in self._wholes and self._has_room(layer):
-            self._wholes[layer, seed] = self._start(layer, seed, whole=True)
+        if (problem, seed) not in self._wholes and self._has_room(problem):
+            self._wholes[problem, seed] = self._start(problem, seed, whole=True)
 
-    def at_work(self, layer: Layer, seed: int) -> bool:
-        return (layer, seed) in self._wholes and not self._wholes[layer, seed].done()
+    def at_work(self, problem: Problem, seed: int) -> bool:
+        return (problem, seed) in self._wholes and not self._wholes[problem, seed].done()
 
-    def expected_s(self, layer: Layer, seed: int) -> float:
+    def expected_s(self, problem: Problem, seed: int) -> float:
         """Returns how long `whole` will take."""
-        ready = (layer, seed) in self._wholes and self._wholes[layer, seed].done()
-        return 0.0 if ready else _guess_s(layer) * self._taken_s / self._guessed_s
+        ready = (problem, seed) in self._wholes and self._wholes[problem, seed].done()
+        return 0.0 if ready else _guess_s(problem) * self._taken_s / self._guessed_s
 
     def stop(self) -> None:
         """Gives up the whole answers that are not ready, so that the host is quiet."""
@@ -75,18 +74,20 @@ class References:
         self._wholes = {key: future for key, future in self._wholes.items() if not _failed(future)}
         self._stop.clear()
 
-    def _has_room(self, layer: Layer) -> bool:
-        layers = layer, *(other for other, _ in self._wholes)
-        return sum(4 * math.prod(one.output_shape) for one in layers) <= self._room_bytes
+    def _has_room(self, problem: Problem) -> bool:
+        problems = problem, *(other for other, _ in self._wholes)
+        return sum(4 * one.output_size for one in problems) <= self._room_bytes
 
-    def _start(self, layer: Layer, seed: int, *, whole: bool) -> Future[Answers]:
+    def _start(self, problem: Problem, seed: int, *, whole: bool) -> Future[Answers]:
         path = self._folder / f"answers-{next(self._numbers)}"
-        return self._pools[whole].submit(self._compute, layer, seed, whole, path)
+        return self._pools[whole].submit(self._compute, problem, seed, whole, path)
 
-    def _compute(self, layer: Layer, seed: int, whole: bool, path: Path) -> Answers:
+    def _compute(self, problem: Problem, seed: int, whole: bool, path: Path) -> Answers:
         started = time.monotonic()
         try:
-            answers = Answers.compute(layer, seed, whole=whole, path=path, stop=self._stop if whole else None)
+            answers = Answers.compute(
+                problem, seed, whole=whole, path=path, stop=self._stop if whole else None
+            )
         except BaseException as error:
             path.unlink(missing_ok=True)
             if isinstance(error, MemoryError):
@@ -95,15 +96,17 @@ class References:
                 raise OSError(error.errno or errno.EIO, error.strerror, str(path)) from None
             raise
         if whole:
-            self._guessed_s += _guess_s(layer)
+            self._guessed_s += _guess_s(problem)
             self._taken_s += time.monotonic() - started
         return answers
 
 
-def _guess_s(layer: Layer) -> float:
-    """Each of a kernel's rows is a pass over the input and the output."""
-    passes = layer.kernel[0] * (math.prod(layer.input_shape) + math.prod(layer.output_shape))
-    return 0.005 + (layer.operations / 2e10 + passes / 1e8) / min(host_threads(), 8)
+def _guess_s(problem: Problem) -> float:
+    """Each of a kernel's rows is a pass over the input and the output. A step's formula takes several."""
+    layer = layer_of(problem)
+    passes = layer.kernel[0] * (layer.input_size + layer.output_size) if layer else 5 * problem.operations
+    passes += 5 * problem.output_size * isinstance(problem, StepProblem)
+    return 0.005 + (problem.operations / 2e10 + passes / 1e8) / min(host_threads(), 8)
 
 
 def _failed(future: Future[Answers]) -> bool:

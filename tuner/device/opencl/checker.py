@@ -9,27 +9,21 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan
-from tuner.kernels.core.tensor import LayerTensors
-from tuner.kernels.reference.random_operands import RandomOperands
 
 _CHECKING = threading.Lock()  # the reference limits the whole process's BLAS threads, and then restores them
 
 
-class LayerChecker:
+class Checker:
     """Holds the random operands that `answers` belong to on the device, and checks plans on them."""
 
     def __init__(self, executor: Executor, answers: Answers) -> None:
-        self._executor, self._tensors, self.answers = executor, LayerTensors.of(answers.layer), answers
-        randoms = RandomOperands(answers.layer, answers.seed)
-        self.memory = {buffer.name: executor.allocate(buffer) for buffer in self._tensors.buffers}
-        executor.write(self.memory["input"], randoms.input_pieces())
-        executor.write(self.memory["weights"], [randoms.operands.weights])
-        executor.write(self.memory["epilogue"], [randoms.operands.epilogue(answers.layer)])
-
-    @staticmethod
-    def size_bytes(layer: Layer) -> int:
-        """Returns the size of a layer's buffers on the device."""
-        return sum(buffer.size_bytes for buffer in LayerTensors.of(layer).buffers)
+        self._executor, self.answers, operands = executor, answers, answers.operands()
+        self._output = next(buffer for buffer in operands.buffers if buffer.role == "output")
+        self.size_bytes = sum(buffer.size_bytes for buffer in operands.buffers)
+        self.memory = {buffer.name: executor.allocate(buffer) for buffer in operands.buffers}
+        for buffer in operands.buffers:
+            if buffer.role != "output":
+                executor.write(self.memory[buffer.name], operands.pieces(buffer))
 
     def load(self, plan: Plan) -> LoadedPlan:
         return self._executor.load(plan, self.memory)
@@ -46,7 +40,7 @@ class LayerChecker:
     def _read(self, region: Region) -> Array:
         blocks = self._executor.read(
             self.memory["output"],
-            self._tensors.element,
+            self._output.element,
             region.first,
             region.reach,
             region.blocks,
@@ -69,7 +63,7 @@ def require_right(
     guarded.build = executor.build
     with _CHECKING:
         answers = Answers.compute(layer, 0, whole=whole)
-    error, peak_error = LayerChecker(guarded, answers).check(plan)
+    error, peak_error = Checker(guarded, answers).check(plan)
     if not limits.accurate(layer.dtype, error, peak_error):
         limit = limits.error_limit(layer.dtype)
         raise Fault(Status.WRONG, f"{method} has an error of {error:.1e}; the limit is {limit:g}")

@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -24,13 +25,20 @@ def has_lost(recorded_s: Sequence[float], plain_s: Sequence[float]) -> bool:
     return len(recorded_s) > 1 and min(recorded_s) >= allowed * min(plain_s)
 
 
+class StepLabel(NamedTuple):
+    name: str
+    work: str
+    dtype: str
+    tuned: bool
+
+
 class LoadedModel:
     """Steps are loaded one by one, so that only one step's weights are on the device twice at a time."""
 
     def __init__(self, executor: Executor, plan: ModelPlan) -> None:
         self._executor, self._queue = executor, executor.queue
         self.inputs, self.outputs = plan.inputs, plan.outputs
-        self.labels = [(step.name, step.work) for step in plan.steps]
+        self.labels = [StepLabel(step.name, step.work, step.dtype, step.tuned) for step in plan.steps]
         self.target, self.sources = executor.target, plan.sources
         self.fallbacks = plan.fallbacks
         self.launches = len(plan.plan.run)

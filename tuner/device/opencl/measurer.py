@@ -11,9 +11,9 @@ import pyopencl as cl
 
 from tuner.device.listing import Device
 from tuner.device.measure.answers import Answers, AnswersKey
-from tuner.device.measure.measurer import KEPT_LAYERS, KernelNeeds, Measurer, Sampled
+from tuner.device.measure.measurer import KEPT_PROBLEMS, KernelNeeds, Measurer, Sampled
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Burst, Timed
-from tuner.device.opencl.checker import LayerChecker
+from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.direct_calls import reuse_launch_code
 from tuner.device.opencl.executor import Executor, LoadedPlan, faults
 from tuner.device.opencl.loaded_model import LoadedModel
@@ -21,6 +21,8 @@ from tuner.device.opencl.platforms import devices, handle_of
 from tuner.errors import DeviceError
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan, Program
+from tuner.kernels.problems.operands import repeated
+from tuner.kernels.problems.rivals import Rivals
 from tuner.kernels.steps.model_plan import ModelPlan
 
 _PIECE = 1 << 22  # elements of an output that are on the host at once
@@ -30,7 +32,7 @@ class OpenCLMeasurer(Measurer):
     def __init__(self) -> None:
         super().__init__()
         reuse_launch_code()
-        self._checkers: dict[AnswersKey, LayerChecker] = {}  # the one used longest ago first
+        self._checkers: dict[AnswersKey, Checker] = {}  # the one used longest ago first
         self._loaded: list[LoadedPlan] = []
 
     def around_call(self) -> AbstractContextManager[None]:
@@ -52,9 +54,7 @@ class OpenCLMeasurer(Measurer):
         try:
             loaded = LoadedModel(executor, plan)
             for buffer, pattern in zip(plan.inputs.values(), patterns, strict=True):
-                piece, size = np.tile(pattern, 16), math.prod(buffer.shape)
-                pieces = (piece[: size - start] for start in range(0, size, len(piece)))
-                executor.write(loaded.memory[buffer.name], pieces)
+                executor.write(loaded.memory[buffer.name], repeated(pattern, buffer))
             for _ in range(2):
                 executor.fill(loaded.memory[out.name], 0xFF, out.size_bytes)
                 loaded.run({}, [])
@@ -70,22 +70,29 @@ class OpenCLMeasurer(Measurer):
         return Sampled(values, unwritten)
 
     def _hold(self, answers: Answers) -> None:
-        """Layers stay loaded while they take a small part of the device's memory."""
+        """Problems stay loaded while they take a small part of the device's memory."""
         checker = self._checkers.pop(answers.key, None)
         if checker is None:
-            room = self._target.global_memory_bytes // 16 - LayerChecker.size_bytes(answers.layer)
+            problem = answers.problem
+            wanted = (
+                math.inf if isinstance(problem, Rivals) else 4 * (problem.input_size + problem.output_size)
+            )
+            room = self._target.global_memory_bytes // 16 - wanted
             for old in reversed(list(self._checkers)):
-                room -= LayerChecker.size_bytes(old[0])
+                room -= self._checkers[old].size_bytes
                 if room < 0:
                     del self._checkers[old]
-            for old in list(self._checkers)[:-KEPT_LAYERS]:
+            for old in list(self._checkers)[:-KEPT_PROBLEMS]:
                 del self._checkers[old]
-            checker = LayerChecker(self._executor, answers)
+            checker = Checker(self._executor, answers)
         checker.answers = answers  # they may have been computed again, into another file
         self._checkers[answers.key] = checker
 
+    def _release(self, answers: Answers) -> None:
+        del self._checkers[answers.key]
+
     @property
-    def _checker(self) -> LayerChecker:
+    def _checker(self) -> Checker:
         return next(reversed(self._checkers.values()))
 
     @contextmanager

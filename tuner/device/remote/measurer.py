@@ -15,25 +15,24 @@ from tuner.device.cache import cache_limit_bytes
 from tuner.device.listing import Device, position_of
 from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers, AnswersKey
-from tuner.device.measure.measurer import KEPT_LAYERS, KernelNeeds, Measurer, Sampled
+from tuner.device.measure.measurer import KEPT_PROBLEMS, KernelNeeds, Measurer, Sampled
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Burst, Timed
 from tuner.device.remote.link import Link
 from tuner.device.remote.replies import listed_devices, raise_failure
 from tuner.errors import DeviceError
 from tuner.kernels.core.layer import DTYPES
 from tuner.kernels.core.operands import Array
-from tuner.kernels.core.plan import Plan, Program
-from tuner.kernels.core.tensor import LayerTensors
-from tuner.kernels.reference.random_operands import RandomOperands
+from tuner.kernels.core.plan import Buffer, Plan, Program
+from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.process.child import Deadline
 from tuner.runtime.bundle import bundle_bytes
-from tuner.runtime.encoding import plan_bytes, program_bytes, text, u32, u64
+from tuner.runtime.encoding import buffer_bytes, plan_bytes, program_bytes, text, u32, u64
 from tuner.runtime.models import BundledModel
 from tuner.runtime.wire import Frame, Reply, Request
 
 _CHUNK_BYTES = 2 << 20
-_STORED_BYTES = 2 << 30  # of tensors on the device's disk, beside the layer in use
+_STORED_BYTES = 2 << 30  # of tensors on the device's disk, beside the problem in use
 _DISK_S = 600.0  # for moving tensors to or from that disk, which may be a slow card
 _IDLE_WORKSPACE_BYTES = 32 << 20  # more is given back between calls, since builders share the memory
 
@@ -41,6 +40,7 @@ _IDLE_WORKSPACE_BYTES = 32 << 20  # more is given back between calls, since buil
 class _Stored(NamedTuple):
     file: int
     size_bytes: int
+    buffers: Sequence[Buffer]
 
 
 class RemoteMeasurer(Measurer):
@@ -97,32 +97,38 @@ class RemoteMeasurer(Measurer):
         return Sampled(np.frombuffer(reply.payload, element, len(offsets), reply.at), unwritten)
 
     def _hold(self, answers: Answers) -> None:
-        key, layer = answers.key, answers.layer
+        key = answers.key
         stored = self._stored.pop(key) if key in self._stored else self._store(answers)
         self._stored[key] = stored
-        self._answers, self._dtype = answers, DTYPES.index(layer.dtype)
+        self._answers = answers
         if self._held != key:
             self._held = None
-            sizes = (buffer.size_bytes for buffer in LayerTensors.of(layer).buffers)
-            self._move(Request.HOLD, u32(stored.file), u64(*sizes))
+            self._move(
+                Request.HOLD, u32(stored.file, len(stored.buffers)), *map(buffer_bytes, stored.buffers)
+            )
             self._held = key
+
+    def _release(self, answers: Answers) -> None:
+        self._held = None
+        self._move(Request.HOLD, u32(0, 0))
+        self._move(Request.DROP, u32(self._stored.pop(answers.key).file))
 
     def _listed(self) -> list[Device]:
         return listed_devices(self._ask(Request.DEVICES), self._remote)
 
     def _store(self, answers: Answers) -> _Stored:
-        layer = answers.layer
-        randoms, tensors = RandomOperands(layer, answers.seed), LayerTensors.of(layer)
-        size_bytes = sum(buffer.size_bytes for buffer in tensors.buffers if buffer.role != "output")
+        operands = answers.operands()
+        filled = [buffer for buffer in operands.buffers if buffer.role != "output"]
+        size_bytes = sum(buffer.size_bytes for buffer in filled)
         size_bytes += sum(4 * one.size for one in answers.regions)
         while self._stored and (
-            len(self._stored) >= KEPT_LAYERS
+            len(self._stored) >= KEPT_PROBLEMS
             or size_bytes + sum(one.size_bytes for one in self._stored.values()) > self._room_bytes
         ):
             self._move(Request.DROP, u32(self._stored.pop(next(iter(self._stored))).file))
-        values = (randoms.operands.weights, randoms.operands.epilogue(layer))
         expected = map(answers.read, answers.starts, (region.size for region in answers.regions))
-        return _Stored(self._send_file(itertools.chain(randoms.input_pieces(), values, expected)), size_bytes)
+        file = self._send_file(itertools.chain(*map(operands.pieces, filled), expected))
+        return _Stored(file, size_bytes, operands.buffers)
 
     def _send_file(self, pieces: Iterable[Array]) -> int:
         """Returns the new file's number. Small pieces travel together, to save round trips."""
@@ -161,8 +167,10 @@ class RemoteMeasurer(Measurer):
         self._ask(Request.POISON, u32(self._answers.poison))
 
     def _errors(self) -> tuple[float, float]:
-        regions = self._answers.regions
-        reply = self._ask(Request.COMPARE, u32(self._dtype, len(regions)), *(u32(*one) for one in regions))
+        regions, buffers = self._answers.regions, self._stored[self._answers.key].buffers
+        element = next(buffer.element for buffer in buffers if buffer.role == "output")
+        dtype = [ELEMENTS[name] for name in DTYPES].index(element)
+        reply = self._ask(Request.COMPARE, u32(dtype, len(regions)), *(u32(*one) for one in regions))
         return self._answers.errors(reply.take_text(), *reply.take("dd"))
 
     def _warm(self, burst: Burst) -> None:

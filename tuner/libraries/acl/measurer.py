@@ -72,10 +72,12 @@ class AclMeasurer(Measurer):
     @contextmanager
     def _load(self, answers: Answers, plans: Sequence[Plan]) -> Iterator[None]:
         self._answers, self._plans, request = answers, plans, FunctionRequest.of(plans[0].run[0].program)
-        if self._held != (answers.layer, answers.seed):
+        assert isinstance(answers.problem, Layer), "a library runs no step of a model"
+        self._layer = answers.problem
+        if self._held != (self._layer, answers.seed):
             self._held = None
-            self._slopes = self._write_operands(RandomOperands(answers.layer, answers.seed), request.function)
-            self._held = answers.layer, answers.seed
+            self._slopes = self._write_operands(RandomOperands(self._layer, answers.seed), request.function)
+            self._held = self._layer, answers.seed
         self._driver.ask("layer", request.layer, 0 if self._slopes is None else self._slopes[0])
         for plan in plans:
             self._add(plan.run[0].program, plan.run)
@@ -96,7 +98,7 @@ class AclMeasurer(Measurer):
         self._driver.ask("poison", self._answers.poison)
 
     def _errors(self) -> tuple[float, float]:
-        layer = self._answers.layer
+        layer = self._layer
         self._driver.ask("save")
         output = np.memmap(self._folder / "output", ELEMENTS[layer.dtype], "r+", shape=layer.output_shape)
         if self._slopes is not None:

@@ -160,7 +160,7 @@ static void free_plan(plan *p) {
  * `shared_programs`; with none of those, they name the plan's own. */
 static status take_plan(reader *r, plan *p, uint32_t shared_programs, tuner_rt_error *error) {
     p->program_count = take_count(r, DIGEST_CHARS);
-    p->buffer_count = shared_programs ? take_count(r, 29) : take_below(r, MAX_BUFFERS + 1);
+    p->buffer_count = take_count(r, 29);
     p->launch_count = take_count(r, 25);
     p->prepare_count = take_below(r, p->launch_count); /* a run has at least one launch */
     p->programs = (plan_program *)calloc(p->program_count + 1, sizeof *p->programs);

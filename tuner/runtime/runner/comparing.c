@@ -35,10 +35,10 @@ static status read_region(worker *w, const region *g, size_t size, void *to, tun
     const size_t origin[] = {(size_t)(g->first % g->pitch) * size, (size_t)(g->first / g->pitch), 0}, zero[3] = {0};
     const size_t extent[] = {(size_t)reach(g) * size, (size_t)g->count, 1};
     if (g->count == 1 || g->pitch == reach(g))
-        CALL(clEnqueueReadBuffer, d->queue, w->tensors[OUTPUT], 1, (size_t)g->first * size, extent[0] * extent[1], to, 0,
+        CALL(clEnqueueReadBuffer, d->queue, w->output->memory, 1, (size_t)g->first * size, extent[0] * extent[1], to, 0,
              NULL, NULL);
     else
-        CALL(clEnqueueReadBufferRect, d->queue, w->tensors[OUTPUT], 1, origin, zero, extent, (size_t)g->pitch * size, 0,
+        CALL(clEnqueueReadBufferRect, d->queue, w->output->memory, 1, origin, zero, extent, (size_t)g->pitch * size, 0,
              0, 0, to, 0, NULL, NULL);
     return TUNER_RT_OK;
 }
@@ -46,8 +46,8 @@ static status read_region(worker *w, const region *g, size_t size, void *to, tun
 /* Gives the name of an overrun buffer or "", the sum of the squared differences, and the largest difference. */
 HANDLER(compare) {
     uint32_t dtype = take_below(r, TUNER_RT_QASYMM8_SIGNED + 1), count = take_count(r, 24);
-    uint64_t offset = w->tensor_bytes[INPUT] + w->tensor_bytes[WEIGHTS] + w->tensor_bytes[EPILOGUE];
-    uint64_t elements = w->tensor_bytes[OUTPUT] / element_bytes(dtype);
+    uint64_t offset = w->answers_at;
+    uint64_t elements = w->output ? w->output->buffer.size_bytes / element_bytes(dtype) : 0;
     double squares = 0, worst = 0;
     reader regions = *r;
     (void)d;
@@ -68,7 +68,8 @@ HANDLER(compare) {
         for (uint64_t row = 0; row < g.count * g.rows; row++) {
             size_t start = (size_t)(row / g.rows * reach(&g) + row % g.rows * g.row_pitch);
             for (size_t i = 0; i < g.length; i++) {
-                double difference = (double)*answer++ - (double)element_at(given, start + i, dtype);
+                const double right = (double)*answer++, difference = right - (double)element_at(given, start + i, dtype);
+                if (right != right) continue; /* any value will do */
                 squares += difference * difference;
                 if (difference > worst || -difference > worst) worst = difference < 0 ? -difference : difference;
             }

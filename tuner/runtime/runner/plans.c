@@ -15,16 +15,15 @@ static status find_overrun(worker *w, const loaded_plan *l, unsigned roles, tune
     return TUNER_RT_OK;
 }
 
-/* Plans share the layer's tensors and, so that many fit, workspace buffers of the same name. */
+/* Plans share the problem's tensors and, so that many fit, workspace buffers of the same name. */
 static status place(worker *w, const plan_buffer *buffer, ocl_mem *memory, tuner_rt_error *error) {
     device *d = &w->device;
     uint64_t size = buffer->size_bytes;
     ocl_mem shared = NULL;
     if (buffer->image) return allocate(d, buffer, memory, error);
-    if (buffer->role <= EPILOGUE) {
-        if (size != w->tensor_bytes[buffer->role]) return FAIL(error, TUNER_RT_DAMAGED, "a plan of another layer");
-        shared = w->tensors[buffer->role];
-    }
+    for (const held_tensor *t = w->tensors; t < w->tensors + w->tensor_count && buffer->role <= EPILOGUE; t++)
+        if (t->buffer.size_bytes == size && !strcmp(t->buffer.name, buffer->name)) shared = t->memory;
+    if (buffer->role <= EPILOGUE && !shared) return FAIL(error, TUNER_RT_DAMAGED, "a plan of another problem");
     for (uint32_t p = 0; p < w->plan_count && buffer->role == WORKSPACE; p++) {
         for (uint32_t i = 0; i < w->plans[p].buffer_count; i++) {
             const plan_buffer *other = &w->plans[p].buffers[i];
@@ -40,15 +39,13 @@ static status place(worker *w, const plan_buffer *buffer, ocl_mem *memory, tuner
 }
 
 HANDLER(load_plans) {
-    size_t size = (size_t)(r->end - r->at);
     uint32_t count;
     (void)reply;
     unload_plans(w);
-    w->plan_bytes = (unsigned char *)memcpy(resized(NULL, size), r->at, size);
-    *r = reader_of(w->plan_bytes, size);
+    keep_request(r, &w->plan_bytes);
     count = take_below(r, MAX_PLANS + 1);
     while (w->plan_count < count && !r->bad) TRY(take_plan(r, &w->plans[w->plan_count++], 0, error));
-    WHOLE(w->tensors[EPILOGUE]);
+    WHOLE(w->output);
     for (uint32_t p = 0; p < count; p++) TRY(start_loading(&w->loaded[p], &w->plans[p], error));
     for (uint32_t p = 0; p < count; p++) {
         loaded_plan *l = &w->loaded[p];

@@ -14,7 +14,7 @@ static status move_file(uint32_t file, uint64_t offset, void *bytes, size_t size
     cause = errno;
     if (descriptor >= 0) close(descriptor);
     if (whole) return TUNER_RT_OK;
-    return FAIL(error, TUNER_RT_FILE_ERROR, "cannot %s a layer's tensors: %s", writing ? "store" : "read",
+    return FAIL(error, TUNER_RT_FILE_ERROR, "cannot %s a problem's tensors: %s", writing ? "store" : "read",
                 strerror(cause));
 }
 
@@ -64,25 +64,41 @@ static void unload_plans(worker *w) {
 
 static void release_tensors(worker *w) {
     unload_plans(w);
-    for (int role = INPUT; role <= EPILOGUE; role++) release(&w->device, &w->tensors[role]);
+    while (w->tensor_count) release(&w->device, &w->tensors[--w->tensor_count].memory);
+    w->output = NULL;
+}
+
+/* Has `r` read a copy of the rest of its request, which lasts until `*copy` is freed. */
+static void keep_request(reader *r, unsigned char **copy) {
+    size_t size = (size_t)(r->end - r->at);
+    *copy = (unsigned char *)memcpy(resized(*copy, size + 1), r->at, size);
+    *r = reader_of(*copy, size);
 }
 
 HANDLER(hold_tensors) {
     const size_t step = 4 << 20;
-    uint64_t offset = 0, all_sizes = 0;
+    uint32_t count;
     (void)reply;
     release_tensors(w);
+    keep_request(r, &w->tensor_bytes);
     w->file = take_u32(r);
-    for (int role = INPUT; role <= EPILOGUE; role++) all_sizes |= w->tensor_bytes[role] = take_u64(r);
-    WHOLE(d->queue && all_sizes >> 48 == 0);
+    count = take_count(r, 29);
+    w->tensors = (held_tensor *)resized(w->tensors, (count + 1) * sizeof *w->tensors);
+    for (; w->tensor_count < count; w->tensor_count++) {
+        w->tensors[w->tensor_count].buffer = take_buffer(r);
+        w->tensors[w->tensor_count].memory = NULL;
+    }
+    WHOLE(d->queue);
     TRY(make_room(w, step, error));
-    for (int role = INPUT; role <= EPILOGUE; role++) {
-        size_t size = (size_t)w->tensor_bytes[role];
-        TRY(allocate_guarded(d, w->tensor_bytes[role], &w->tensors[role], error));
-        for (size_t done = 0, part; role != OUTPUT && done < size; done += part, offset += part) {
+    w->answers_at = 0;
+    for (held_tensor *t = w->tensors; t < w->tensors + count; t++) {
+        size_t size = (size_t)t->buffer.size_bytes;
+        TRY(allocate_guarded(d, t->buffer.size_bytes, &t->memory, error));
+        if (t->buffer.role == OUTPUT) w->output = t;
+        for (size_t done = 0, part; t->buffer.role != OUTPUT && done < size; done += part, w->answers_at += part) {
             part = size - done < step ? size - done : step;
-            TRY(move_file(w->file, offset, w->room, part, 0, error));
-            TRY(write_bytes(d, w->tensors[role], done, w->room, part, error));
+            TRY(move_file(w->file, w->answers_at, w->room, part, 0, error));
+            TRY(write_bytes(d, t->memory, done, w->room, part, error));
         }
     }
     return TUNER_RT_OK;

@@ -1,7 +1,7 @@
 /* The runner's process that uses OpenCL: it builds, runs, compares and times. A bad kernel may kill it.
  *
- * It holds one layer's tensors at a time, from a file in the current folder: the input, the weights, the epilogue
- * and the answers, in that order. Every buffer ends in guard bytes.
+ * It holds one problem's tensors at a time, from a file in the current folder. That has the values of each but the
+ * outputs, in their order, and then the answers. Every buffer ends in guard bytes.
  */
 
 #define GUARD_BYTES 256
@@ -30,6 +30,11 @@ enum {
 };
 
 typedef struct {
+    plan_buffer buffer;
+    ocl_mem memory;
+} held_tensor;
+
+typedef struct {
     device device;
     ocl_device listed[MAX_DEVICES];
     uint32_t listed_count, builds;
@@ -37,10 +42,11 @@ typedef struct {
     ocl_queue profiling;
     ocl_kernel keep_busy; /* see stopwatch.py */
     ocl_mem busy_out;
-    uint32_t file; /* of the tensors held */
-    ocl_mem tensors[EPILOGUE + 1];
-    uint64_t tensor_bytes[EPILOGUE + 1];
-    unsigned char *plan_bytes;
+    uint32_t file, tensor_count; /* of the tensors held */
+    uint64_t answers_at;         /* in that file */
+    held_tensor *tensors;
+    const held_tensor *output;
+    unsigned char *tensor_bytes, *plan_bytes; /* the requests, into which their texts point */
     uint32_t plan_count;
     plan plans[MAX_PLANS];
     loaded_plan loaded[MAX_PLANS];

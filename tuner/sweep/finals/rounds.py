@@ -1,4 +1,4 @@
-"""A layer's finalists are checked on every element, with inputs that no trial has seen, and timed in turn."""
+"""A problem's finalists are checked on every element, with inputs that no trial saw, and timed in turn."""
 
 import secrets
 import statistics
@@ -14,13 +14,13 @@ from tuner.errors import Fault
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.target import Target
-from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.probes.peak_rates import highest_rate
+from tuner.kernels.problems.plans import plan_of
 from tuner.results.picking import SHORT_US
 from tuner.sweep.finals.slowed import DRIFT
 from tuner.sweep.trials import Trials, moving_s
 
-_TIMING_S = 1.0  # for one layer's finalists, once each has had three rounds
+_TIMING_S = 1.0  # for one problem's finalists, once each has had three rounds
 
 
 class Finals:
@@ -32,7 +32,7 @@ class Finals:
 
     def hold(self, trials: Sequence[Trial], checked: Mapping[str, Outcome], until: float) -> list[Finalist]:
         """Trials in `checked`, by UUID, are only timed. Timing is cut short at `until`, a monotonic time."""
-        plans = {one.uuid: make_plan(one.layer, one.method, one.params, self._target) for one in trials}
+        plans = {one.uuid: plan_of(one.problem, one.method, one.params, self._target) for one in trials}
         builds = [self._processes.build(plans[trial.uuid]) for trial in trials]
         outcomes = {}
         for trial, own in zip(trials, builds, strict=True):
@@ -62,9 +62,9 @@ class Finals:
         ]
 
     def _verify(self, trial: Trial, plan: Plan) -> Outcome:
-        layer, answers = trial.layer, self._processes.references.whole(trial.layer, self.seed)
+        problem, answers = trial.problem, self._processes.references.whole(trial.problem, self.seed)
         self._trials.mark(trial)
-        expected_s = (trial.outcome.time_us or 0.0) / 1e6 + moving_s(layer)
+        expected_s = (trial.outcome.time_us or 0.0) / 1e6 + moving_s(problem)
         return self._processes.submit(
             expected_s, Measurer.verify, answers, plan, self._settings.limits
         ).result()
@@ -78,7 +78,7 @@ class Finals:
             sleep(rest_s)
             outcomes = min(outcomes, self._time(trials, plans, until), key=lambda own: _slowdown(trials, own))
             if (slowdown := _slowdown(trials, outcomes)) > DRIFT:
-                self._cooling = False  # it does not help, so later layers do not wait
+                self._cooling = False  # it does not help, so later problems do not wait
                 warnings.warn(
                     f"the device is {slowdown:.0%} slower than earlier, even after a rest of {rest_s:g} s; "
                     "if it is hot, try a longer --cooldown, and if other programs use it, stop them",
@@ -90,9 +90,9 @@ class Finals:
         """After a fault they are timed one by one, which finds the one to blame and needs less memory."""
         if not trials:
             return []
-        expected_s = sum(trial.outcome.time_us or 0.0 for trial in trials) / 1e6 + moving_s(trials[0].layer)
+        expected_s = sum(trial.outcome.time_us or 0.0 for trial in trials) / 1e6 + moving_s(trials[0].problem)
         try:
-            answers = self._processes.references.whole(trials[0].layer, self.seed)
+            answers = self._processes.references.whole(trials[0].problem, self.seed)
             allowed_s = min(_TIMING_S, until - time.monotonic())
             return self._processes.submit(
                 expected_s, Measurer.time_in_turn, answers, [plans[one.uuid] for one in trials], allowed_s
@@ -105,12 +105,13 @@ class Finals:
 
 def impossible_rate(trial: Trial, outcome: Outcome, target: Target) -> str | None:
     """Returns a warning if the plan's operations cannot be done in the time measured, at any clock rate."""
-    peak = highest_rate(target, trial.layer)
+    peak = highest_rate(target, trial.problem.dtype)
     if not outcome.time_us or trial.operations / outcome.time_us * 1e6 <= peak:
         return None
+    rate = trial.operations / outcome.time_us / 1e3
     return (
-        f"{trial.method} on {trial.layer.describe()} ran at {trial.operations / outcome.time_us / 1e3:,.0f} "
-        "GFLOP/s, more than this device can do; the driver may not be waiting for its kernels"
+        f"{trial.method} on {trial.problem.describe()} ran at {rate:,.0f} GFLOP/s, "
+        "more than this device can do; the driver may not be waiting for its kernels"
     )
 
 

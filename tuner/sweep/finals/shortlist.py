@@ -1,4 +1,4 @@
-"""Which of a layer's trials are checked in full and timed against each other."""
+"""Which of a problem's trials are checked in full and timed against each other."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tuner.db.records import Trial
 from tuner.errors import Status
 from tuner.kernels.core.limits import Limits
-from tuner.sweep.searches import LayerSearch, score_us
+from tuner.sweep.searches import ProblemSearch, score_us
 
 _CLOSE = 1.1  # screening's noise can hide a lead this small
 _RUNNERS_UP = 3
@@ -20,7 +20,7 @@ class Shortlist(NamedTuple):
     others: list[Trial]  # the most useful first
 
 
-def shortlist(search: LayerSearch) -> Shortlist:
+def shortlist(search: ProblemSearch) -> Shortlist:
     """The finals need the best trial, the default, the last winner, and each placed method's best.
 
     The others are close runners-up, each method's and tile's best, what would win under other limits on

@@ -1,0 +1,43 @@
+"""What came of timing a whole model, once its steps were tuned."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.space import Params
+
+
+class Kept(NamedTuple):
+    """A step runs this way in one model, for as long as its winner is the one that was slower there."""
+
+    method: str
+    params: Params
+    instead_of: str  # that winner's method and parameters
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelTiming:
+    key: str  # of the model's steps, in their order
+    name: str
+    limits: Limits  # of the sweep
+    before_us: float  # of a run with what was known before the sweep,
+    after_us: float  # and with what it has kept
+    kept: Mapping[str, Kept]  # by the key of each step that does not run its winner
+
+    def to_data(self) -> dict[str, Any]:
+        return asdict(self) | {"kept": {key: one._asdict() for key, one in self.kept.items()}}
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> "ModelTiming":
+        return cls(
+            key=str(data["key"]),
+            name=str(data["name"]),
+            limits=Limits(**data["limits"]),
+            before_us=float(data["before_us"]),
+            after_us=float(data["after_us"]),
+            kept={
+                key: Kept(str(one["method"]), dict(one["params"]), str(one["instead_of"]))
+                for key, one in data["kept"].items()
+            },
+        )

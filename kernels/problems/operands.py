@@ -1,0 +1,139 @@
+"""Seeded random values for a step, and its right answers on them."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.operands import Array, Operands
+from tuner.kernels.core.plan import Buffer
+from tuner.kernels.core.problem import StepProblem
+from tuner.kernels.problems.steps import step_of
+from tuner.kernels.reference.convolution import Box, Reference
+from tuner.kernels.reference.random_operands import STRIP_ELEMENTS, RandomOperands
+from tuner.kernels.steps.code import LARGEST_HALF, WIDEST, constants_of
+from tuner.kernels.steps.estimates import ROUNDING, Estimate, evaluated, offsets
+from tuner.kernels.steps.model_plan import FLAGS
+from tuner.kernels.steps.operations import OPERATIONS
+from tuner.kernels.steps.step import Step
+from tuner.kernels.steps.view import Storage
+
+Part = Callable[[], tuple[Array, Array]]  # computes some offsets in the output, and the answers there
+
+_PATTERN = 65521  # values that repeat through an input. It is a prime, so that no stride meets it.
+_SAMPLED_PARTS = 8
+_ILL_CONDITIONED = 30  # times the error that rounding gives nine in ten of the answers, at most
+
+
+def patterns(inputs: Sequence[Buffer], *, signed: bool, seed: int = 0) -> list[Array]:
+    """Returns, for each input, random values that fill it when they are repeated."""
+    rng, found = np.random.default_rng(seed), []
+    for buffer in inputs:
+        count = min(math.prod(buffer.shape), _PATTERN)
+        values = 2 * rng.standard_normal(count) if signed else rng.random(count)
+        found.append(
+            (rng.integers(128, size=count) if "int" in buffer.element else values).astype(buffer.element)
+        )
+    return found
+
+
+def repeated(pattern: Array, buffer: Buffer) -> Iterator[Array]:
+    """Yields the pieces that fill the buffer with the pattern."""
+    piece, size = np.tile(pattern, 16), math.prod(buffer.shape)
+    return (piece[: size - start] for start in range(0, size, len(piece)))
+
+
+def takes_signed(step: Step) -> bool:
+    return not any(OPERATIONS[name].positive for name in step.operations)
+
+
+class StepOperands:
+    """`buffers` are those that any plan of the step may share with its caller."""
+
+    def __init__(self, problem: StepProblem, seed: int) -> None:
+        self._layer, self._rng = problem.layer, np.random.default_rng([seed, 1])
+        self._randoms = cache(lambda layer: RandomOperands(replace(layer, bias=False), seed))
+        # The patterns are twice as large as a layer's own random input.
+        typed = step_of(problem, self._constants, lambda layer: self._randoms(layer).operands.weights / 2)
+        self._step, self._output, inputs = typed.step, typed.output, typed.inputs
+        drawn = patterns(list(inputs.values()), signed=takes_signed(self._step), seed=seed)
+        self._patterns = dict(zip(inputs, drawn, strict=True))
+        self._inputs = {buffer: self._patterns[storage] for storage, buffer in inputs.items()}
+        constants = constants_of(self._step.formulas)
+        given = {"epilogue": constants, FLAGS: np.pad(constants, (WIDEST, 0)), **self._step.source.given}
+        self._given = {Buffer(name, "given", one.shape, one.dtype.name): one for name, one in given.items()}
+        self.buffers = (*self._inputs, self._output, *self._given)
+
+    def pieces(self, buffer: Buffer) -> Iterator[Array]:
+        if buffer in self._inputs:
+            return repeated(self._inputs[buffer], buffer)
+        return iter([self._given[buffer]])
+
+    def parts(self, *, whole: bool) -> list[Part]:
+        """Covers all of the output, or else its two ends and some places between them."""
+        if self._layer:
+            randoms = self._randoms(self._layer)
+            sums = self._sums(self._layer)
+            return [
+                partial(self._of_box, sums, box) for box in (randoms.strips if whole else randoms.sample)()
+            ]
+        (run, reads), size = self._step.source.sampling(), self._step.out.size
+        length = run * max(1, STRIP_ELEMENTS // (1 if whole else 8 * _SAMPLED_PARTS) // reads)
+        starts = list(range(0, size, length))
+        if not whole and len(starts) > _SAMPLED_PARTS:
+            starts[1:-1] = self._rng.choice(starts[1:-1], _SAMPLED_PARTS - 2, replace=False).tolist()
+        return [partial(self._of_positions, start, min(start + length, size)) for start in starts]
+
+    def _constants(self, size: int) -> Array:
+        return self._rng.uniform(0.5, 1.5, size).astype(np.float32)
+
+    def _read(self, storage: Storage, places: Array) -> Array:
+        return np.take(self._patterns[storage], places % _PATTERN)
+
+    def _sums(self, layer: Layer) -> Reference:
+        """The layers' own reference takes a fraction of the time that the interpreter would."""
+        assert self._step.source.input
+        pattern, channels = self._patterns[self._step.source.input], layer.in_channels
+        pool = np.resize(pattern, len(pattern) + layer.width * channels)
+
+        def read(box: Box) -> Array:
+            starts = _first_pixels(box, layer.height, layer.width) * channels % len(pattern)
+            values: Array = sliding_window_view(pool, len(box.columns) * channels)[starts]
+            return values.reshape(*box.shape, channels)
+
+        return Reference(layer, Operands(self._step.source.given["weights"]), read)
+
+    @np.errstate(all="ignore")
+    def _of_box(self, sums: Reference, box: Box) -> tuple[Array, Array]:
+        layer, result = self._layer, self._step.source.result
+        assert layer and result
+        starts = _first_pixels(box, layer.out_height, layer.out_width) * layer.out_channels
+        at = (starts[..., None] + np.arange(len(box.columns) * layer.out_channels)).ravel()
+        given = {result: Estimate(sums(box).ravel(), np.array(ROUNDING))}
+        return self._answers(at, evaluated(self._step.formula, at, self._read, given))
+
+    @np.errstate(all="ignore")
+    def _of_positions(self, start: int, stop: int) -> tuple[Array, Array]:
+        at = np.arange(start, stop)
+        return self._answers(at, self._step.estimate(at, self._read, Limits()))
+
+    def _answers(self, at: Array, estimate: Estimate) -> tuple[Array, Array]:
+        """An answer is NaN where a right kernel may give any value, as it may beside a pole."""
+        values, errors = estimate
+        known = np.isfinite(values + errors)
+        if known.any():
+            usual = np.quantile(errors[known][:: 1 + known.size // 4096 * 2], 0.9)
+            known &= errors <= _ILL_CONDITIONED * usual + ROUNDING
+        if self._output.element == "float16":  # a guard spoils an overflow's whole vector
+            known &= ~np.isin(at // WIDEST, at[~(np.abs(values) < LARGEST_HALF / 2)] // WIDEST)
+        return offsets(self._step.out.index, at), np.where(known, values, np.nan).astype(np.float32)
+
+
+def _first_pixels(box: Box, height: int, width: int) -> Array:
+    """Returns the number of the first pixel in each of the box's rows."""
+    return np.asarray((np.array(box.images)[:, None] * height + np.array(box.rows)) * width + box.columns[0])

@@ -1,0 +1,32 @@
+"""A step whose convolution is a user's method. No formula can be fused into that, so a launch follows."""
+
+from dataclasses import replace
+
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.steps.formula import Apply, Formula
+from tuner.kernels.steps.reduction import ELEMENTWISE
+from tuner.kernels.steps.reduction.launch import reduce_launches, reduce_space
+from tuner.kernels.steps.step import Launches, Lowering, Step
+from tuner.kernels.steps.view import Storage, View
+
+ZERO_BIAS = "zero bias"  # the buffer of a plan that only stores its sums
+
+
+def then_formula(step: Step, plan: Plan, result: Storage, lowering: Lowering, *, guard_nan: bool) -> Launches:
+    """`plan` is the bare layer's. A sum that overflows a half becomes NaN, which a guard then finds."""
+    (wanted,), element = step.formula.reading(result), plan.buffer("output").element
+    sums, halves = View.new(wanted.shape), element == "float16"
+    terms = (sums, 0.0, Apply("mul", (0, 1)), Apply("add", (0, 2))) if halves else (sums,)
+    formula = step.formula.substituted(wanted.shape, {wanted: Formula(wanted.shape, terms)})
+    rest, target = Step(step.name, step.out, formula, ELEMENTWISE), lowering.target
+    lowering = Lowering(target, {**lowering.elements, sums.storage: element})
+    after = reduce_launches(
+        rest, None, lowering, reduce_space(rest, None, target).starts[0], guard_nan=guard_nan or halves
+    )
+    (name,) = (name for name, storage in after.tensors.items() if storage is sums.storage)
+    buffers = {
+        "output": replace(plan.buffer("output"), name=name, role="workspace"),
+        "epilogue": replace(plan.buffer("epilogue"), name=ZERO_BIAS),
+    }
+    tensors = {other: storage for other, storage in after.tensors.items() if other != name}
+    return Launches(plan.with_buffers(buffers) + after.plan, tensors, after.values)

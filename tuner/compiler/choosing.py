@@ -1,0 +1,100 @@
+"""The problems of a model, and the method and parameters that a table has for each."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuner.compiler.pairing import paired_untuned, possible_pairs
+from tuner.compiler.precision import stored_elements
+from tuner.kernels.core.space import format_params
+from tuner.kernels.core.target import Target
+from tuner.kernels.methods.registry import METHOD_NAMES, loaded_names
+from tuner.kernels.problems.plans import current_params
+from tuner.kernels.problems.steps import problem_of
+from tuner.kernels.steps.convolution import DIRECT_RETRY
+from tuner.kernels.steps.step import Step
+from tuner.table.choice import Choice
+from tuner.table.table import Table
+
+APART = Choice(method="apart", params={})  # for a pair whose steps keep their own launches
+
+
+class ModelProblems:
+    """`of` has the problem of each step, and of each pair that two of them could be."""
+
+    def __init__(self, steps: Sequence[Step], target: Target) -> None:
+        self.steps, self.elements, self.pairs = steps, stored_elements(steps), possible_pairs(steps, target)
+        self.of = {step: problem_of(step, self.elements) for step in (*steps, *self.pairs)}
+        self.key = hashlib.sha256(" ".join(self.of[step].key for step in steps).encode()).hexdigest()[:32]
+
+
+def choose(step: Step, model: ModelProblems, table: Table) -> Choice:
+    """What the timing of this whole model has kept goes before the step's own winner."""
+    if step.retries:  # a driver got it wrong as it was chosen
+        return untuned_choice(step, table)
+    problem, winner = model.of[step], winning_choice(step, model, table)
+    kept = table.models[model.key].kept.get(problem.key) if model.key in table.models else None
+    if kept is None or kept.instead_of != choice_text(winner):
+        return winner
+    if kept.method == APART.method:
+        return APART
+    usable = kept.method in table.methods or not (table.methods and problem.layer)
+    if usable and kept.params == current_params(problem, kept.method, kept.params, table.target):
+        return Choice(method=kept.method, params=kept.params, source=winner.source, time_us=winner.time_us)
+    return winner
+
+
+def winning_choice(step: Step, model: ModelProblems, table: Table) -> Choice:
+    """A pair wins if it took less time than its two steps did."""
+    own = _measured(step, model, table)
+    if step not in model.pairs:
+        return own or untuned_choice(step, table)
+    first, second = (_measured(one, model, table) for one in model.pairs[step])
+    if own and own.time_us and first and first.time_us and second and second.time_us:
+        return own if own.time_us < first.time_us + second.time_us else APART
+    return (own or untuned_choice(step, table)) if paired_untuned(step, table.target) else APART
+
+
+def choice_text(choice: Choice) -> str:
+    return f"{choice.method} {format_params(dict(sorted(choice.params.items())))}"
+
+
+def _measured(step: Step, model: ModelProblems, table: Table) -> Choice | None:
+    """A convolution's result that does not hold here is left to `for_models`, which makes it a prediction."""
+    problem = model.of[step]
+    for choice in table.steps.get(problem, ()):
+        params = current_params(problem, choice.method, choice.params, table.target)
+        if params == choice.params and not table.foreign:
+            return choice
+        if params and not problem.layer:
+            return Choice(method=choice.method, params=params, source="predicted", stale=True)
+    return None
+
+
+def untuned_choice(step: Step, table: Table) -> Choice:
+    """A convolution has what the table says of its bare layer, and any other step has its default."""
+    source = step.source
+    if not (source.layer and source.input):
+        return Choice(method=source.kind, params=source.space(step, table.target).starts[0], source="default")
+    if step.retries == DIRECT_RETRY:
+        table = Table(replace(table.target, set_aside=()), methods=("direct",))
+    return table.lookup(source.layer)
+
+
+def for_models(table: Table) -> Table:
+    """A fused convolution's result serves its bare layer as a prediction, and so does another activation's.
+
+    A user's method is left out unless it is loaded.
+    """
+    if table.own.keys() - loaded_names():
+        loaded = [name for name in table.methods or loaded_names() if name in loaded_names()]
+        table = table.limited_to(loaded or METHOD_NAMES)
+    results = [(step.layer, found) for step, found in table.steps.items() if step.layer]
+    predicted = {
+        replace(layer, bias=True, activation=None): [
+            replace(one, plan_hash="", source="predicted") for one in found
+        ]
+        for layer, found in (*table.measured.items(), *results)
+        if not layer.quantised
+    }
+    return replace(table, measured=predicted | dict(table.measured))

@@ -1,0 +1,149 @@
+"""A model is timed whole once its steps are tuned, since steps that win alone can lose together.
+
+Alone, a step finds its weights in the cache, and its launches cost the host nothing that another step needs.
+"""
+
+import statistics
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tuner.compiler.choosing import APART, ModelProblems, choice_text, choose, for_models, winning_choice
+from tuner.compiler.graph.builder import Graph
+from tuner.compiler.lowering import LoweredStep, lowered_as
+from tuner.compiler.passes import final_steps
+from tuner.compiler.planning import plan_model
+from tuner.db.model_timing import Kept, ModelTiming
+from tuner.device.children.processes import DeviceProcesses
+from tuner.device.measure.measurer import Measurer
+from tuner.device.measure.timing import low
+from tuner.errors import Fault, InputError, NotApplicable
+from tuner.kernels.core.problem import StepProblem
+from tuner.kernels.problems.plans import current_plan
+from tuner.kernels.problems.rivals import Rivals
+from tuner.table.choice import Choice
+from tuner.table.table import Table
+
+_CLOSE = 1.3  # times the winner's time alone, within which the next method gets a try in the model
+_CLEARLY = 0.97  # of its winner's time in the model, under which another choice takes a step
+_MOST_ROUNDS_WON = 0.7  # the share in which a change must be the faster
+_SLOWEST_PER_S = 2e9  # operations, for a deadline
+
+Choices = Mapping[StepProblem, Choice]
+
+
+class _Timed(NamedTuple):
+    choices: Choices
+    clock_us: list[float]  # of a run, in each round
+    steps_us: dict[StepProblem, float]  # within the model
+
+
+@dataclass(frozen=True)
+class WholeModel:
+    """`before` and `after` are the device's tables on either side of the sweep."""
+
+    name: str
+    graph: Graph
+    before: Table
+    after: Table
+    failed: Collection[tuple[StepProblem, str]]  # the choices that a trial has ruled out, as text
+    allowed_s: float
+
+    def time(self, processes: DeviceProcesses) -> ModelTiming | None:
+        """Warns, and returns None, if it cannot be timed."""
+        try:
+            return _Contest(self, processes).hold()
+        except (Fault, InputError, NotApplicable, TimeoutError) as error:
+            warnings.warn(f"{self.name} was not timed as a whole: {error}", stacklevel=1)
+            return None
+
+
+class _Contest:
+    def __init__(self, whole: WholeModel, processes: DeviceProcesses) -> None:
+        self._whole, self._processes, self._target = whole, processes, whole.after.target
+        self._ends = time.monotonic() + whole.allowed_s
+        self._model = ModelProblems(final_steps(whole.graph, self._target), self._target)
+
+    def hold(self) -> ModelTiming:
+        """The first rounds show how each choice does within the model. The last ones decide, by the clock."""
+        whole, model = self._whole, self._model
+        steps, earlier, later = (
+            {v: k for k, v in model.of.items()},
+            *map(for_models, (whole.before, whole.after)),
+        )
+        winners = {problem: winning_choice(step, model, later) for problem, step in steps.items()}
+        before = {problem: choose(step, model, earlier) for problem, step in steps.items()}
+        before |= {one: winners[one] for one in steps if (one, choice_text(before[one])) in whole.failed}
+        timed = self._time([before, winners, winners | self._runners_up(winners)], share=0.5)
+        mixed = _best_within(winners, timed)
+        paired_as_before = mixed | {one: before[one] for one in steps if APART in (before[one], mixed[one])}
+        if any(self._runs(one) != self._runs(winners) for one in (mixed, paired_as_before)):
+            timed = self._time([before, mixed, paired_as_before, winners], share=1)
+        best = min(timed, key=lambda one: statistics.median(one.clock_us))
+        rounds = zip(best.clock_us, timed[0].clock_us, strict=True)
+        if statistics.fmean(ours < theirs for ours, theirs in rounds) < _MOST_ROUNDS_WON:
+            best = timed[0]
+        return ModelTiming(
+            key=model.key,
+            name=whole.name,
+            limits=whole.after.limits,
+            before_us=statistics.median(timed[0].clock_us),
+            after_us=statistics.median(best.clock_us),
+            kept={
+                problem.key: Kept(choice.method, choice.params, choice_text(winners[problem]))
+                for problem, choice in best.choices.items()
+                if choice_text(choice) != choice_text(winners[problem])
+            },
+        )
+
+    def _runners_up(self, winners: Choices) -> dict[StepProblem, Choice]:
+        return {
+            problem: found[1]
+            for problem in winners
+            if len(found := self._whole.after.steps.get(problem, ())) > 1
+            and (found[1].time_us or 0) < _CLOSE * (found[0].time_us or 0)
+            and not found[1].stale
+            and current_plan(problem, found[1].method, found[1].params, self._target)
+        }
+
+    def _runs(self, choices: Choices) -> tuple[str, ...]:
+        return tuple(map(choice_text, choices.values()))
+
+    def _time(self, rivals: Sequence[Choices], share: float) -> list[_Timed]:
+        """Takes this share of the time that is left. Equal rivals are timed once, in their order."""
+        distinct = list({self._runs(one): one for one in rivals}.values())
+        lowered = list(map(self._lowered, distinct))
+        plans = Rivals([plan_model(self._whole.graph, own, self._target) for own in lowered])
+        builds = [build for plan in plans.plans for build in self._processes.build(plan)]
+        if wait(builds, self._whole.allowed_s).not_done:
+            raise TimeoutError("the time was too short to build all of its kernels")
+        for build in builds:
+            build.result()
+        allowed_s = share * (self._ends - time.monotonic())
+        expected_s = allowed_s / 50 + sum(plan.operations for plan in plans.plans) / _SLOWEST_PER_S
+        found = self._processes.submit(max(expected_s, 0.5), Measurer.time_models, plans, allowed_s).result()
+        timed = []
+        for choices, steps, (clock_us, steps_us) in zip(distinct, lowered, found, strict=True):
+            times_us = defaultdict(list)
+            for number, step in enumerate(steps):
+                times_us[step.problem].append(low([one[str(number)] for one in steps_us]))
+            timed.append(_Timed(choices, clock_us, {k: statistics.fmean(v) for k, v in times_us.items()}))
+        return timed
+
+    def _lowered(self, choices: Choices) -> list[LoweredStep]:
+        return lowered_as(self._model, self._target, lambda step: choices[self._model.of[step]])
+
+
+def _best_within(winners: Choices, timed: Sequence[_Timed]) -> dict[StepProblem, Choice]:
+    """Gives each step the choice that took the least time within the model, if that was clearly so."""
+    mixed = dict(winners)
+    for problem, winner in winners.items():
+        tried = [(one.steps_us[problem], one.choices[problem]) for one in timed if problem in one.steps_us]
+        if own_us := [time_us for time_us, choice in tried if choice_text(choice) == choice_text(winner)]:
+            least_us, best = min(tried, key=lambda pair: pair[0])
+            mixed[problem] = best if least_us < _CLEARLY * min(own_us) else winner
+    return mixed
