@@ -199,15 +199,14 @@ def tree_cpu_s() -> float:
     return total
 
 
-def report(farm: Coordinator, deadline: float, busy_s: Any, cluster: Loopback) -> None:
+def report(farm: Coordinator, layers: list[Layer], deadline: float, busy_s: Any, cluster: Loopback) -> None:
     watched = psutil.Process(), psutil.Process(cluster.scheduler.pid)
     before = [cpu_s(process) for process in watched]
     own_s, holding_s = tree_cpu_s(), 0.0
     psutil.cpu_percent()
     started = last = time.monotonic()
-    for progress in farm.run(
-        started + deadline
-    ):  # its text starts with the number of devices that hold layers
+    # The text of its progress starts with the number of devices that hold layers.
+    for progress in farm.run(layers, started + deadline):
         holding_s += int(progress.doing.split()[0]) * (time.monotonic() - last)
         last = time.monotonic()
     seconds, load = time.monotonic() - started, psutil.cpu_percent()
@@ -267,7 +266,7 @@ def main() -> None:
         store.set_peak_rates(device.target, _PEAK_RATES)
         store.add_network(Network(args.source, tuple(layers)))
         pool = held.enter_context(open_devices(Places(scheduler=cluster.address)))
-        report(Coordinator(layers, pool, store, settings), args.time or math.inf, busy_s, cluster)
+        report(Coordinator(pool, store, settings), layers, args.time or math.inf, busy_s, cluster)
         assert sum(bool(evidence.finalists) for evidence in store.evidence(device.target)) == len(layers)
 
 

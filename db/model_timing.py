@@ -24,6 +24,7 @@ class ModelTiming:
     before_us: float  # of a run with what was known before the sweep,
     after_us: float  # and with what it has kept
     kept: Mapping[str, Kept]  # by the key of each step that does not run its winner
+    in_f32: tuple[int, ...] = ()  # the numbers of the steps that are faster so, in a model that asks for f16
 
     def to_data(self) -> dict[str, Any]:
         return asdict(self) | {"kept": {key: one._asdict() for key, one in self.kept.items()}}
@@ -40,4 +41,5 @@ class ModelTiming:
                 key: Kept(str(one["method"]), dict(one["params"]), str(one["instead_of"]))
                 for key, one in data["kept"].items()
             },
+            in_f32=tuple(map(int, data["in_f32"])),
         )

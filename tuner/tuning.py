@@ -43,6 +43,9 @@ from tuner.table.table import Table
 _ENDING_S = 0.5  # for closing and printing
 _ENDING_SHARE = 0.06  # of a time budget, at most: a guess that is too high must not end the sweep early
 _TOO_SHORT = 1.08  # a first pass that needs this many times the budget gets a warning
+_TYPES_SHARE = 0.3  # of a time budget, at most, for comparing f16 with f32
+
+_Run = Callable[[Sequence[Problem], float], Iterable[Progress]]  # tunes these problems until a deadline
 
 
 @dataclass(frozen=True)
@@ -96,27 +99,39 @@ def sweep(
             warnings.warn(f"{layer.describe()} has no Winograd tile {', '.join(missing)}", stacklevel=1)
     targets = [devices.target] if isinstance(devices, Device) else devices.targets
     wholes = ModelSweep(models, targets, store, settings)
-    networks = [*networks, *wholes.networks]
-    problems = distinct(problem for network in networks for problem in network.problems)
     for network in networks:
         store.add_network(network)
+
+    def search(run: _Run, timings_s: float) -> list[Problem]:
+        """A model in f16 first has a share of the time to settle the types of its convolutions."""
+        deadline = started + budget_s - _ending_s(len(layers), budget_s) - timings_s
+        if twins := wholes.in_both_types():
+            _follow(run(twins, min(started + _TYPES_SHARE * budget_s, deadline)), math.inf, shown=progress)
+        problems: list[Problem] = [*layers, *wholes.settle_steps()]
+        _follow(run(problems, deadline), budget_s, shown=progress)
+        return problems
+
     if isinstance(devices, Device):
         asked, jobs = monotonic(), settings.jobs or default_jobs(devices)
         with exclusive(devices.unit), DeviceProcesses(devices, jobs, settings.deadline_s) as processes:
             started += monotonic() - asked  # waiting for another sweep does not count
             if settings.time_s:  # they open during the import that follows
                 processes.start_builders()
-            deadline = started + budget_s - _ending_s(len(layers), budget_s) - wholes.timing_s
             recover(store, devices.target, devices.host, devices.unit, float(processes.boot()))
-            work = Sweep(problems, processes, store, settings)
-            _follow(work.run(deadline, peak_rates=bool(layers)), budget_s, shown=progress)
+            done: list[Sweep] = []
+
+            def run(problems: Sequence[Problem], deadline: float) -> Iterable[Progress]:
+                done.append(Sweep(problems, processes, store, settings))
+                return done[-1].run(deadline, peak_rates=any(isinstance(one, Layer) for one in problems))
+
+            problems = search(run, wholes.timing_s)
             tables = _tables(store, targets, settings)
             timings = _time_whole(wholes, tables, store, lambda whole: whole.time(processes))
-        return Swept(tables, work.trials.stored, problems, timings, work.finals.spent_s)
-    farm = Coordinator(problems, devices, store, settings)
+        trials, finals_s = sum(one.trials.stored for one in done), sum(one.finals.spent_s for one in done)
+        return Swept(tables, trials, problems, timings, finals_s)
+    farm = Coordinator(devices, store, settings)
     try:
-        deadline = started + budget_s - _ending_s(len(layers), budget_s) - wholes.timing_s * len(set(targets))
-        _follow(farm.run(deadline), budget_s, shown=progress)
+        problems = search(farm.run, wholes.timing_s * len(set(targets)))
     except DeviceError:  # other kinds may have finished, and get their rules
         _tables(store, [kind.target for kind in farm.kinds.values()], settings)
         raise

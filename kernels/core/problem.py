@@ -1,6 +1,7 @@
 """A problem is what a sweep tunes: a convolution layer, or a step of a model as it is fused."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,6 +31,7 @@ class StepProblem:
     tiles: tuple[str, ...] = field(default=(), compare=False)  # only a layer names any
     # These methods and parameters are tried first: they are what its model runs without this sweep.
     starts: tuple[tuple[str, Params], ...] = field(default=(), compare=False, repr=False)
+    most_trials: float = field(default=math.inf, compare=False)  # of each method, whatever the sweep allows
 
     def describe(self) -> str:
         return f"{self.description} {self.dtype}"

@@ -58,7 +58,8 @@ def test_the_migration_keeps_every_row_and_the_report_every_column(tuner):
     assert_reported_as_before(report(tuner))
     assert sql("SELECT * FROM tuner_version") == [{"version_num": REVISION}]
     for table, rows in before.items():
-        assert sql(f"SELECT {', '.join(rows[0])} FROM {table}") == rows
+        columns = ", ".join(rows[0]).replace("layer_id", "problem_id AS layer_id")
+        assert sql(f"SELECT {columns} FROM {table}") == rows
 
 
 def test_a_read_only_copy_is_read_and_left_alone(old, tuner, monkeypatch):

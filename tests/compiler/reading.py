@@ -1,10 +1,23 @@
 """Running a model's file in the NumPy interpreter, which builds no kernel."""
 
 from tests.model.graphs import assert_close
+from tuner import Table
+from tuner.compiler import choosing, pairing
 from tuner.compiler.interpreter import interpret
+from tuner.compiler.lowering import lowered
 from tuner.compiler.passes import final_steps
 from tuner.compiler.readers.formats import open_model
 from tuner.kernels.core.target import Target
+
+
+def pair_wherever_possible(set_attribute):
+    for module in (choosing, pairing):
+        set_attribute(module, "paired_untuned", lambda pair, target: True)
+
+
+def steps_as_run(graph, target):
+    """Returns the steps of an untuned plan, which may have pairs."""
+    return [one.step for one in lowered(final_steps(graph, target), Table(target))]
 
 
 def interpreted(path, feed):

@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.compiler.reading import pair_wherever_possible, steps_as_run
 from tests.model.graphs import Net, assert_close, random_net
 from tuner import InputError, Table
 from tuner.compiler.interpreter import interpret
 from tuner.compiler.memory import Lifetime, most_alive_bytes, share
-from tuner.compiler.passes import final_steps, pair_steps
+from tuner.compiler.passes import final_steps
 from tuner.compiler.planning import tuned_layers, unchecked_plan
 from tuner.compiler.readers.formats import open_model
 from tuner.kernels.core.target import Target
@@ -25,12 +26,12 @@ def graph_of(net, folder, *outputs):
 
 @pytest.mark.parametrize("first", range(0, 120, 30))
 def test_random_graphs_mean_what_onnx_runtime_computes(tmp_path, monkeypatch, first):
-    monkeypatch.setattr(pair_steps, "_MOST_US", np.inf)
+    pair_wherever_possible(monkeypatch.setattr)
     counts = np.zeros(3, int)
     for seed in range(first, first + 30):
         net, outputs = random_net(seed)
         graph = graph_of(net, tmp_path, *outputs)
-        forms = [graph.steps, final_steps(graph, CPU), final_steps(graph, GPU)]
+        forms = [graph.steps, final_steps(graph, CPU), steps_as_run(graph, GPU)]
         for steps in forms:
             for name, y in zip(outputs, interpret(graph, steps, net.feed), strict=True):
                 assert_close(y, net.values[name], 1e-4, seed)
@@ -49,14 +50,15 @@ def test_what_follows_a_convolution_costs_no_step_and_no_tuning(tmp_path):
     assert len(set(tuned_layers(steps))) == 4
 
 
-def test_a_gpu_runs_a_small_depthwise_layer_and_its_pointwise_one_in_one_launch(tmp_path):
+def test_only_hopper_pairs_a_small_depthwise_layer_with_its_pointwise_one_untuned(tmp_path):
     def launches(size, target):
         net = Net()
         x = net.conv(net.input(1, 1, size, size), 64)
         y = net.conv(net.add("Relu", net.conv(x, 64, groups=64)), 32, 1)
-        return len(final_steps(graph_of(net, tmp_path, y), target))
+        return len(steps_as_run(graph_of(net, tmp_path, y), target))
 
-    assert (launches(14, GPU), launches(14, CPU), launches(400, GPU)) == (2, 3, 3)
+    hopper = Target(vendor="NVIDIA", compute_units=132, features=("mma", "wgmma"))
+    assert (launches(14, hopper), launches(400, hopper), launches(14, GPU), launches(14, CPU)) == (2, 3, 3, 3)
 
 
 def test_a_long_chain_needs_little_more_memory_than_is_alive(tmp_path):

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.compiler.reading import pair_wherever_possible, steps_as_run
 from tests.model.graphs import Net, assert_close, random_net
 from tuner.compiler import passes
 from tuner.compiler.interpreter import interpret
-from tuner.compiler.passes import pair_steps
 from tuner.compiler.readers.formats import open_model
 from tuner.compiler.verifier import faults
 from tuner.kernels.core.target import Target
@@ -30,14 +30,12 @@ def residual():
 
 @pytest.mark.parametrize("left_out", passes.PASSES)
 def test_any_pass_may_be_left_out(tmp_path, monkeypatch, left_out):
-    monkeypatch.setattr(pair_steps, "_MOST_US", np.inf)
+    pair_wherever_possible(monkeypatch.setattr)
     monkeypatch.setattr(passes, "PASSES", [name for name in passes.PASSES if name != left_out])
     for seed in range(10):
         net, outputs = random_net(seed)
         graph = graph_of(net, tmp_path, *outputs)
-        for name, y in zip(
-            outputs, interpret(graph, passes.final_steps(graph, Target()), net.feed), strict=True
-        ):
+        for name, y in zip(outputs, interpret(graph, steps_as_run(graph, Target()), net.feed), strict=True):
             assert_close(y, net.values[name], 1e-4, seed)
 
 

@@ -50,7 +50,7 @@ class Board:
         if (start := (yield from self.ask(Coordinator.begin, task.name))) is None:
             return
         self.tell(Coordinator.compare_pace, self.rack.paces_us.get(self.setup.host, 10.0))
-        self.held, cap, ends_at = task.layers, self.setup.settings.trial_cap, self.rack.now + start.seconds
+        self.held, cap, ends_at = task.problems, self.setup.settings.trial_cap, self.rack.now + start.seconds
         trials = {layer: past.trials["direct"] for layer, past in start.pasts.items()}
         while (left := [one for one in trials if len(trials[one]) < cap]) and self.rack.now < ends_at:
             layer = min(left, key=lambda one: len(trials[one]))
@@ -147,10 +147,10 @@ class Rack(Pool):
             board.task = None
 
     def sweep(self, store, **settings):
-        self.farm = Coordinator(LAYERS, self, store, Settings(methods=("direct",), **settings))
+        self.farm = Coordinator(self, store, Settings(methods=("direct",), **settings))
         with warnings.catch_warnings(record=True, action="always") as caught:
             self.now = 0.125
-            for _ in self.farm.run(settings.get("time_s", math.inf)):
+            for _ in self.farm.run(LAYERS, settings.get("time_s", math.inf)):
                 self.tick()
         self.members = list(self.farm.members.values())
         return [str(one.message) for one in caught]

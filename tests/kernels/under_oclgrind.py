@@ -1,17 +1,16 @@
 """Run by test_oclgrind.py inside the simulator: buffers have no guard bytes, so any stray access shows."""
 
-import math
 import random
 import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from tests.compiler.reading import pair_wherever_possible
 from tests.layers import KINDS, error_limit, random_case
 from tests.model.graphs import Net, assert_close
 from tests.own.kernels import reordering
 from tuner import Layer, Table
-from tuner.compiler.passes import pair_steps
 from tuner.compiler.planning import unchecked_plan
 from tuner.compiler.readers.formats import open_model
 from tuner.device.listing import candidates
@@ -44,7 +43,8 @@ def cases(count):
 
 def run_a_model():
     """With a fused residual, two steps in one launch, and a reduction."""
-    net, pair_steps.most_us = Net(), lambda _: math.inf
+    net = Net()
+    pair_wherever_possible(setattr)
     x = net.conv(net.input(1, 3, 5, 3), 6)
     y = net.add("Softmax", net.conv(net.conv(net.add("Add", x, net.conv(x, 6, 1)), 6, groups=6), 5, 1))
     with tempfile.TemporaryDirectory() as folder:

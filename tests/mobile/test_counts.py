@@ -7,14 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from tuner import Layer, NotApplicable, Table, read_layers
-from tuner.compiler.planning import unchecked_plan
+from tuner import Layer, NotApplicable, read_layers
 from tuner.kernels.core.layer import FLOAT_DTYPES
 from tuner.kernels.core.plan import Program
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.registry import default_methods
 from tuner.kernels.methods.spaces import make_space
-from tuner.selftest.operators import OPERATORS, operator_graph
+from tuner.selftest.operators import OPERATORS, operator_graph, operator_plan
 
 pytestmark = pytest.mark.mobile
 
@@ -48,7 +47,7 @@ def test_every_default_stays_in_registers(compiler, network, dtype):
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES)
 def test_every_operator_stays_in_registers(compiler, dtype):
     names = [name for name in OPERATORS if name != "erf"]  # Mesa's own `erf` spills on the Mali-G610
-    plans = {name: unchecked_plan(operator_graph(name, dtype), Table(compiler.target)) for name in names}
+    plans = {name: operator_plan(operator_graph(name, dtype), compiler.target) for name in names}
     found = [f"{name}: {one}" for name, plan in plans.items() for one in faults(compiler, plan.plan.run)]
     assert not found, "\n".join(found)
 

@@ -8,12 +8,13 @@ import sys
 import numpy as np
 import pytest
 
+from tests.compiler.reading import pair_wherever_possible
 from tests.model.graphs import Net, assert_close, random_net
 from tests.runtime.native import quick_cpu
 from tuner import Model, Table
 from tuner.compiler.interpreter import interpret
 from tuner.compiler.lowering import lowered
-from tuner.compiler.passes import final_steps, pair_steps
+from tuner.compiler.passes import final_steps
 from tuner.compiler.planning import SPARE_ELEMENTS, plan_alone, unchecked_plan
 from tuner.compiler.precision import widened
 from tuner.compiler.readers.formats import open_model
@@ -153,7 +154,7 @@ def plainer(step):
 
 
 def test_every_plainer_form_means_the_same_and_can_be_planned(tmp_path, monkeypatch):
-    monkeypatch.setattr(pair_steps, "_MOST_US", np.inf)
+    pair_wherever_possible(monkeypatch.setattr)
     for net, outputs, graph in graphs(tmp_path, range(12), "f16"):
         steps, rounds = final_steps(graph, Target()), 0
         while any(map(plainer, steps)):

@@ -8,13 +8,14 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.compiler.reading import pair_wherever_possible
 from tests.kernels.emulation import SMALL_TILE, emulated
 from tests.model.graphs import Net, assert_close, expected
 from tuner import Choice, InputError, Model, Table
 from tuner.cli.models.variants import read_variants
 from tuner.compiler import planning
 from tuner.compiler.interpreter import interpret
-from tuner.compiler.passes import final_steps, pair_steps
+from tuner.compiler.passes import final_steps
 from tuner.compiler.planning import unchecked_plan
 from tuner.compiler.readers.formats import open_model
 from tuner.device.opencl.loaded_model import LoadedModel, has_lost
@@ -51,14 +52,14 @@ def test_matrix_units_add_a_residual_at_the_edges_of_their_tiles(executor, tmp_p
 
 @pytest.mark.slow
 def test_pairs_of_steps_in_one_launch_match_onnx_runtime(tmp_path, monkeypatch):
-    monkeypatch.setattr(pair_steps, "most_us", lambda _: np.inf)
+    pair_wherever_possible(monkeypatch.setattr)
     net = Net()
     x = net.conv(net.add("Relu", net.conv(net.input(2, 12, 7, 5), 12, groups=12, strides=[2, 1])), 20, 1)
     gate = net.conv(net.add("Relu", net.conv(net.add("GlobalAveragePool", x), 6, 1)), 20, 1)
     y = net.conv(net.add("Mul", x, net.add("Sigmoid", gate)), 7, 1)
     model = Model(net.save(tmp_path, y), device="cpu")
     assert_close(model(net.feed["x"]), net.values[y], 1e-5)
-    assert sum(", then " in work for _, work in loaded_at(model, {"x": (2, 12, 7, 5)}).labels) == 3
+    assert sum(", then " in one.work for one in loaded_at(model, {"x": (2, 12, 7, 5)}).labels) == 3
 
 
 @pytest.mark.slow
@@ -147,11 +148,12 @@ def test_run_works_untuned_and_then_uses_the_sweep_that_it_suggests(tuner, tmp_p
     text = tuner("run", "net.onnx", *flags, "--profile").out
     assert "peak memory" in text
     assert "6x6x4->8" in text
-    suggested = text.split("1 of 1 layer. Run: tuner ")[1].split()
-    assert suggested == ["sweep", "net.onnx", "--whole", *flags]
+    suggested = text.split("Run: tuner ")[1].split()
+    assert suggested == ["sweep", "net.onnx", *flags]
     tuner(*suggested, "--trials=1", "--method=direct", "--cooldown=0")
     run = json.loads(tuner("run", "net.onnx", *flags, "--compare", "--format=json").out)
     assert (run["layers"], run["measured_layers"], run["inputs"]) == (1, 1, {"x": [1, 4, 6, 6]})
+    assert run["untuned_steps"] == 0
     assert 0 < run["activation_bytes"] < run["peak_bytes"]
     assert run["comparison"]["runtime"] == "ONNX Runtime"
     assert run["comparison"]["errors"].keys() == {y, pooled}

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from tests.compiler.reading import pair_wherever_possible
 from tests.model.graphs import assert_close, expected, random_net
 from tuner import Model
 from tuner.compiler import passes
-from tuner.compiler.passes import pair_steps
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:.*plainer form")]
 LIMITS = {"f32": 1e-4, "f16": 1e-2}
@@ -31,7 +31,7 @@ def test_in_each_form(tmp_path, monkeypatch, seed, dtype, form):
     if form == "unfused":
         monkeypatch.setattr(passes, "PASSES", ["drop_unused"])
     if form == "paired":
-        monkeypatch.setattr(pair_steps, "most_us", lambda _: np.inf)
+        pair_wherever_possible(monkeypatch.setattr)
     assert_matches(tmp_path, *random_net(seed, length=6), dtype)
 
 

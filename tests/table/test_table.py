@@ -250,4 +250,6 @@ def test_the_shipped_table_is_found_for_its_device():
     assert all(sum(layer.dtype == dtype for layer in table.measured) > 200 for dtype in ("f32", "f16"))
     assert table.lookup(next(iter(table.measured))).time_us > 0
     assert table.lookup(Layer(57, 57, 64, 64, 3)).source == "predicted"
-    assert shipped_table(replace(h100, name="another")) is None
+    assert shipped_table(replace(h100, name="another", compute_units=108)) is None
+    on_h200 = shipped_table(replace(h100, name="NVIDIA H200")).lookup(layer := next(iter(table.measured)))
+    assert (on_h200.source, on_h200.params) == ("predicted", table.lookup(layer).params)

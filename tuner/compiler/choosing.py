@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.compiler.pairing import paired_untuned, possible_pairs
-from tuner.compiler.precision import stored_elements
+from tuner.compiler.precision import convolved_in_float32, half_convolutions, stored_elements
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import METHOD_NAMES, loaded_names
@@ -17,15 +17,49 @@ from tuner.table.choice import Choice
 from tuner.table.table import Table
 
 APART = Choice(method="apart", params={})  # for a pair whose steps keep their own launches
+_WORTH_THE_MEMORY = 0.9  # of the time in f16, under which a convolution computes in f32
 
 
 class ModelProblems:
-    """`of` has the problem of each step, and of each pair that two of them could be."""
+    """`of` has the problem of each step, and of each pair that two of them could be.
 
-    def __init__(self, steps: Sequence[Step], target: Target) -> None:
-        self.steps, self.elements, self.pairs = steps, stored_elements(steps), possible_pairs(steps, target)
-        self.of = {step: problem_of(step, self.elements) for step in (*steps, *self.pairs)}
-        self.key = hashlib.sha256(" ".join(self.of[step].key for step in steps).encode()).hexdigest()[:32]
+    The convolutions whose numbers are `in_f32` compute in that type, though the model asks for f16.
+    """
+
+    def __init__(self, steps: Sequence[Step], target: Target, in_f32: Sequence[int] = ()) -> None:
+        self.in_f32 = tuple(in_f32)
+        self.steps = convolved_in_float32(steps, in_f32)
+        self.elements, self.pairs = stored_elements(self.steps), possible_pairs(self.steps, target)
+        self.of = {step: problem_of(step, self.elements) for step in (*self.steps, *self.pairs)}
+        keys = " ".join(self.of[step].key for step in self.steps).encode()
+        self.key: str = ModelProblems(steps, target).key if in_f32 else hashlib.sha256(keys).hexdigest()[:32]
+
+    @classmethod
+    def as_timed(cls, steps: Sequence[Step], table: Table) -> "ModelProblems":
+        """Its convolutions have the types that were kept when this model was timed whole."""
+        model = cls(steps, table.target)
+        timing = table.models.get(model.key)
+        return cls(steps, table.target, timing.in_f32) if timing and timing.in_f32 else model
+
+    @classmethod
+    def in_both_types(cls, steps: Sequence[Step], target: Target) -> tuple["ModelProblems", "ModelProblems"]:
+        return cls(steps, target), cls(steps, target, range(len(steps)))
+
+
+def faster_in_f32(steps: Sequence[Step], table: Table) -> list[int]:
+    """Numbers the half convolutions that took clearly less time in f32, by the clock and on the device."""
+    both, found = ModelProblems.in_both_types(steps, table.target), []
+    for numbers in half_convolutions(steps):
+        halves, floats = ([_measured(one.steps[at], one, table) for at in numbers] for one in both)
+        if all(halves) and all(floats):
+            sums_us = zip(_sums_us(floats), _sums_us(halves), strict=True)
+            found += numbers * all(f32_us < _WORTH_THE_MEMORY * f16_us for f32_us, f16_us in sums_us)
+    return found
+
+
+def _sums_us(choices: Sequence[Choice | None]) -> tuple[float, float]:
+    timed = [(one.time_us, one.device_us or one.time_us) for one in choices if one and one.time_us]
+    return sum(clock_us for clock_us, _ in timed), sum(device_us for _, device_us in timed)
 
 
 def choose(step: Step, model: ModelProblems, table: Table) -> Choice:

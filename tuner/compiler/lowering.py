@@ -30,7 +30,7 @@ class LoweredStep(NamedTuple):
 
 
 def lowered(steps: Sequence[Step], table: Table) -> list[LoweredStep]:
-    model = ModelProblems(steps, table.target)
+    model = ModelProblems.as_timed(steps, table)
     return lowered_as(model, table.target, cache(partial(choose, model=model, table=table)))
 
 

@@ -43,12 +43,11 @@ def possible_pairs(steps: Sequence[Step], target: Target) -> Pairs:
 def paired_untuned(pair: Step, target: Target) -> bool:
     """Says whether it pays before anything is measured. Only of Hopper's GPUs is that known."""
     assert isinstance(pair.source, Pair)
-    if "wgmma" not in target.features or not (params := pair.source.space(pair, target).default):
+    hopper = target.kind == "gpu" and "wgmma" in target.features
+    if not hopper or not (params := pair.source.space(pair, target).default):
         return False
-    return (
-        PairBlocking.of(sizes := pair.source.sizes(pair), params).expected_us(sizes, target)
-        <= _TWO_LAUNCHES_US
-    )
+    sizes = pair.source.sizes(pair)
+    return PairBlocking.of(sizes, params).expected_us(sizes, target) <= _TWO_LAUNCHES_US
 
 
 def with_pairs(steps: Sequence[Step], pairs: Pairs, pays: Callable[[Step], bool]) -> list[Step]:

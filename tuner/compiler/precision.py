@@ -37,6 +37,27 @@ def widened(steps: Sequence[Step], names: Collection[str] = ()) -> list[Step]:
     return found
 
 
+def half_convolutions(steps: Sequence[Step]) -> list[list[int]]:
+    """Numbers those that could compute in float32. Those that read one tensor share a type, and a list."""
+    readers: dict[Storage, list[int]] = {}
+    for number, step in enumerate(steps):
+        layer, input = step.source.layer, step.source.input
+        if layer and input and layer.dtype == "f16" and not input.name:
+            readers.setdefault(input, []).append(number)
+    return list(readers.values())
+
+
+def convolved_in_float32(steps: Sequence[Step], numbers: Collection[int]) -> list[Step]:
+    """Changes each list of `half_convolutions` that has one of these numbers, and no other step."""
+    changed = {one for same in half_convolutions(steps) if set(same) & set(numbers) for one in same}
+    return [
+        replace(step, source=step.source.in_float32(step.source.input))
+        if number in changed and step.source.input
+        else step
+        for number, step in enumerate(steps)
+    ]
+
+
 def unfit_steps(names: Sequence[str], flags: Sequence[int], tries: int) -> dict[str, Unfit]:
     """Returns the steps to change, from the flags of a run whose input has been run so many times before.
 
@@ -57,13 +78,13 @@ def made_fit(steps: Sequence[Step], unfit: Mapping[str, Unfit]) -> list[Step]:
 
 
 def stored_elements(steps: Sequence[Step]) -> dict[Storage, str]:
-    """A tensor is stored as halves if a half convolution reads it, or if it is a convolution's large output.
+    """A tensor is stored as halves if a half convolution reads it, or writes it and it is large.
 
     Sums, masks and other formulas thus stay float32 at any size. So do the scores that a softmax reads.
     """
     sources = [step.source for step in steps]
     convolved = {one.input: ELEMENTS[one.layer.dtype] for one in sources if one.layer and one.input}
-    halves = {step.out.storage for step in steps if step.source.layer}
+    halves = {step.out.storage for step in steps if step.source.layer and step.source.layer.dtype == "f16"}
     halves -= {step.out.storage for step in steps if step.wide}
     halves -= {storage for step in steps if "exp" in step.operations for storage in step.reads}
 

@@ -20,9 +20,7 @@ from tuner.farm.messages import Call, Setup, Start, Task
 from tuner.farm.pool import Pool
 from tuner.farm.recorder import FarmRecorder
 from tuner.kernels.core.problem import Problem
-from tuner.kernels.problems.plans import (
-    methods_of,
-)
+from tuner.kernels.problems.plans import methods_of
 from tuner.sweep.finals.whole_model import WholeModel
 from tuner.sweep.machine_crashes import recover
 from tuner.sweep.progress import Progress
@@ -44,21 +42,24 @@ class _Submitted:
 
 
 class Coordinator(FarmRecorder):
-    def __init__(self, problems: Sequence[Problem], pool: Pool, store: Store, settings: Settings) -> None:
+    def __init__(self, pool: Pool, store: Store, settings: Settings) -> None:
         super().__init__(store)
-        self._problems, self._pool, self._settings = problems, pool, settings
-        self._order = {problem: at for at, problem in enumerate(problems)}
+        self._pool, self._settings = pool, settings
         self._home = machine_of().identity
         self.kinds: dict[object, DeviceKind] = {}  # by identity, the strongest first
         self.members: dict[str, Member] = {}  # by name, lost ones too
         self._seen: set[Offer] = set()
         self._tasks: dict[str, _Submitted] = {}
-        self._review_at = self._first_pass_s = 0.0
+        self._review_at = 0.0
         self._timing: ModelTiming | None = None
 
-    def run(self, deadline: float) -> Iterator[Progress]:
+    def run(self, problems: Sequence[Problem], deadline: float) -> Iterator[Progress]:
         """Works while it is iterated. Raises DeviceError if the cluster or a kind's last device is lost."""
-        self._deadline = deadline
+        self._problems, self._deadline, self._first_pass_s = problems, deadline, 0.0
+        self._order = {problem: at for at, problem in enumerate(problems)}
+        for kind in self.kinds.values():  # that an earlier call has taken in
+            kind.waiting, kind.deadline = list(problems), None
+            kind.turns.clear()
         while True:
             if (now := time.monotonic()) > self._review_at:
                 self._review_at = now + _REVIEW_S

@@ -31,7 +31,7 @@ def next_search(
     for problem in problems:
         problem_us = problem.best_us
         for search in problem.wanted:
-            if search.closed or search.count >= cap:
+            if not search.has_room(cap):
                 continue
             rank = float(-search.count)
             if timed:

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
-from tuner.compiler.choosing import APART, ModelProblems, choice_text, choose, for_models
+from tuner.compiler.choosing import APART, ModelProblems, choice_text, choose, faster_in_f32, for_models
 from tuner.compiler.graph.builder import Graph
 from tuner.compiler.passes import final_steps
+from tuner.compiler.precision import half_convolutions
 from tuner.db.store import Store
 from tuner.errors import Status
 from tuner.kernels.core.limits import Limits
-from tuner.kernels.core.network import Network
+from tuner.kernels.core.network import Network, distinct
 from tuner.kernels.core.problem import StepProblem
 from tuner.kernels.core.target import Target
+from tuner.kernels.steps.step import Step
 from tuner.sweep.finals.whole_model import WholeModel
 from tuner.sweep.settings import Settings
 from tuner.table.choice import Choice
@@ -20,6 +23,7 @@ from tuner.table.table import Table, untuned_table
 
 _MOST_S, _LEAST_S = 8.0, 1.0  # for timing one model
 _SHARE = 0.06  # of a time budget, for timing all of them
+_TRIALS_OF_A_TYPE = 4  # for each method, before a convolution is given f16 or f32
 
 
 class NamedGraph(NamedTuple):
@@ -35,7 +39,8 @@ class ModelSweep:
     ) -> None:
         self._models, self._store, self._limits = models, store, settings.limits
         self._before = {one.identity: _present_table(store, one, self._limits) for one in targets if models}
-        self.networks = [Network(name, (), steps=self._steps(graph)) for name, graph in models]
+        self._in_f32: dict[tuple[object, str], list[int]] = {}  # by device and model
+        self._networks: list[Network] = []
         shared_s = _SHARE * settings.time_s / max(len(models), 1) if settings.time_s else _MOST_S
         self._each_s = max(min(shared_s, _MOST_S), _LEAST_S)
 
@@ -44,31 +49,59 @@ class ModelSweep:
         """Returns the time to set aside for timing the models whole."""
         return self._each_s * len(self._models)
 
+    def in_both_types(self) -> list[StepProblem]:
+        """Lists each half convolution beside its twin in f32, the largest first, for a few trials."""
+        found = []
+        for table, (_, graph) in product(map(for_models, self._before.values()), self._models):
+            steps = final_steps(graph, table.target)
+            if numbers := [number for same in half_convolutions(steps) for number in same]:
+                both = ModelProblems.in_both_types(steps, table.target)
+                found += [_started(one.steps[at], one, [table]) for at in numbers for one in both]
+        found.sort(key=lambda one: -one.operations)
+        return [replace(one, most_trials=_TRIALS_OF_A_TYPE) for one in distinct(found)]
+
+    def settle_steps(self) -> list[StepProblem]:
+        """Gives each convolution a type by the stored times, then stores and returns the models' steps.
+
+        Devices may differ in those types, and in the pairs that they could run.
+        """
+        listed: dict[str, list[StepProblem]] = {name: [] for name, _ in self._models}
+        for identity, before in self._before.items():
+            present = _present_table(self._store, before.target, self._limits)
+            tables = for_models(before), for_models(present)
+            for name, graph in self._models:
+                steps = final_steps(graph, before.target)
+                self._in_f32[identity, name] = faster_in_f32(steps, present)
+                model, known = ModelProblems(steps, before.target, self._in_f32[identity, name]), listed[name]
+                own = [_started(step, model, tables) for step in model.of]
+                starts = {one: one.starts for one in own}
+                listed[name] = [replace(one, starts=one.starts + starts.pop(one, ())) for one in known]
+                listed[name] += [one for one in own if one in starts]
+        self._networks = [Network(name, (), steps=tuple(steps)) for name, steps in listed.items()]
+        for network in self._networks:
+            self._store.add_network(network)
+        found = distinct(step for network in self._networks for step in network.steps)
+        return sorted(found, key=lambda one: -one.count * one.operations)
+
     def to_time(self, after: Table) -> Iterator[WholeModel]:
         target = after.target
         before = self._before.get(target.identity) or untuned_table(target, self._limits)
-        for (name, graph), network in zip(self._models, self.networks, strict=True):
-            failed = {(step, text) for step in set(network.steps) for text in self._failed(target, step)}
-            yield WholeModel(name, graph, before, after, failed, self._each_s)
-
-    def _steps(self, graph: Graph) -> tuple[StepProblem, ...]:
-        """Devices may differ in the pairs that they could run."""
-        found: dict[StepProblem, StepProblem] = {}
-        listed: list[StepProblem] = []
-        for table in map(for_models, self._before.values()):
-            model = ModelProblems(final_steps(graph, table.target), table.target)
-            listed += [problem for problem in model.of.values() if problem not in found]
-            for step, problem in model.of.items():
-                known, choice = found.setdefault(problem, problem), choose(step, model, table)
-                if choice != APART and (choice.method, choice.params) not in known.starts:
-                    found[problem] = replace(known, starts=(*known.starts, (choice.method, choice.params)))
-        return tuple(replace(problem, starts=found[problem].starts) for problem in listed)
+        for (name, graph), network in zip(self._models, self._networks, strict=True):
+            failed = {(step, text) for step in distinct(network.steps) for text in self._failed(target, step)}
+            in_f32 = self._in_f32.get((target.identity, name), ())
+            yield WholeModel(name, graph, in_f32, before, after, failed, self._each_s)
 
     def _failed(self, target: Target, step: StepProblem) -> Iterator[str]:
         past = self._store.past(target, step, dict(step.starts))
         for trial in (trial for own in past.trials.values() for trial in own):
             if trial.status(self._limits) is not Status.OK or trial.uuid in past.failures:
                 yield choice_text(Choice(method=trial.method, params=trial.params))
+
+
+def _started(step: Step, model: ModelProblems, tables: Sequence[Table]) -> StepProblem:
+    """Returns its problem, which starts from what these tables would run."""
+    choices = (choose(step, model, table) for table in tables)
+    return replace(model.of[step], starts=tuple((one.method, one.params) for one in choices if one != APART))
 
 
 def _present_table(store: Store, target: Target, limits: Limits) -> Table:

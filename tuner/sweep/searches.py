@@ -99,7 +99,12 @@ class MethodSearch:
         return search
 
     def done(self, cap: float) -> bool:
-        return not self.in_flight and (self.closed or self.count >= cap)
+        return not self.in_flight and not self.has_room(cap)
+
+    def has_room(self, cap: float) -> bool:
+        """Says whether it may start another trial."""
+        own_cap = self.problem.most_trials if isinstance(self.problem, StepProblem) else math.inf
+        return not self.closed and self.count < min(cap, own_cap)
 
     def reserve(self, params: Params, plan_hash: str) -> bool:
         """Counts a configuration as in flight, unless other parameters gave the same plan."""

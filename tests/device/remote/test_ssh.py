@@ -249,7 +249,7 @@ def test_a_full_disk_on_the_device_stops_the_sweep_and_blames_nothing(far, board
     layer = Layer(200, 200, 32, 1, 1)
     (board.home / "environment").write_text("ulimit -f 2000\n")
     try:
-        with pytest.raises(DeviceError, match=r"cannot store a layer's tensors: File too large\. Make room"):
+        with pytest.raises(DeviceError, match=r"cannot store the tensors .*: File too large\. Make room"):
             swept(far, tmp_path / "a.db", (layer,), trials=1)
     finally:
         (board.home / "environment").unlink()

@@ -14,7 +14,7 @@ static status move_file(uint32_t file, uint64_t offset, void *bytes, size_t size
     cause = errno;
     if (descriptor >= 0) close(descriptor);
     if (whole) return TUNER_RT_OK;
-    return FAIL(error, TUNER_RT_FILE_ERROR, "cannot %s a problem's tensors: %s", writing ? "store" : "read",
+    return FAIL(error, TUNER_RT_FILE_ERROR, "cannot %s the tensors of a trial: %s", writing ? "store" : "read",
                 strerror(cause));
 }
 

@@ -93,7 +93,8 @@ class FinalsSchedule:
             least_s, full_s = least_s - cost.least_s, full_s - cost.full_s
             own_s = cost.least_s + share * (cost.full_s - cost.least_s)
             needed_s = self._least_s(search)
-            in_time = now + needed_s < until + grace_s if cost.least_s else needed_s <= own_s
+            affordable = share == 1 or needed_s <= own_s
+            in_time = now + needed_s < until + grace_s if cost.least_s else affordable
             if in_time or not any(one.winner for one in self._problems):
                 self._hold(search, until - full_s if share == 1 else now + own_s, with_others=True)
                 search.provisional, self._closed_at[search] = False, _trial_count(search)

@@ -36,8 +36,17 @@ _SLOWEST_PER_S = 2e9  # operations, for a deadline
 Choices = Mapping[StepProblem, Choice]
 
 
-class _Timed(NamedTuple):
+class _Rival(NamedTuple):
+    model: ModelProblems
     choices: Choices
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.model.in_f32, *map(choice_text, self.choices.values())
+
+
+class _Timed(NamedTuple):
+    rival: _Rival
     clock_us: list[float]  # of a run, in each round
     steps_us: dict[StepProblem, float]  # within the model
 
@@ -48,6 +57,7 @@ class WholeModel:
 
     name: str
     graph: Graph
+    in_f32: Sequence[int]  # the steps that were tuned in that type instead of f16
     before: Table
     after: Table
     failed: Collection[tuple[StepProblem, str]]  # the choices that a trial has ruled out, as text
@@ -66,27 +76,30 @@ class _Contest:
     def __init__(self, whole: WholeModel, processes: DeviceProcesses) -> None:
         self._whole, self._processes, self._target = whole, processes, whole.after.target
         self._ends = time.monotonic() + whole.allowed_s
-        self._model = ModelProblems(final_steps(whole.graph, self._target), self._target)
+        self._earlier, self._later = for_models(whole.before), for_models(whole.after)
 
     def hold(self) -> ModelTiming:
         """The first rounds show how each choice does within the model. The last ones decide, by the clock."""
-        whole, model = self._whole, self._model
-        steps, earlier, later = (
-            {v: k for k, v in model.of.items()},
-            *map(for_models, (whole.before, whole.after)),
-        )
-        winners = {problem: winning_choice(step, model, later) for problem, step in steps.items()}
-        before = {problem: choose(step, model, earlier) for problem, step in steps.items()}
-        before |= {one: winners[one] for one in steps if (one, choice_text(before[one])) in whole.failed}
-        timed = self._time([before, winners, winners | self._runners_up(winners)], share=0.5)
+        whole, steps = self._whole, final_steps(self._whole.graph, self._target)
+        before = self._as_before(ModelProblems.as_timed(steps, self._earlier))
+        model = ModelProblems(steps, self._target, whole.in_f32)
+        winners = self._winners(model)
+        first = [_Rival(model, one) for one in (winners, winners | self._runners_up(winners))]
+        timed = self._time([before, *first], share=0.5)
         mixed = _best_within(winners, timed)
-        paired_as_before = mixed | {one: before[one] for one in steps if APART in (before[one], mixed[one])}
-        if any(self._runs(one) != self._runs(winners) for one in (mixed, paired_as_before)):
-            timed = self._time([before, mixed, paired_as_before, winners], share=1)
+        paired_as_before = mixed | {
+            problem: choice
+            for problem, choice in before.choices.items()
+            if problem in mixed and APART in (choice, mixed[problem])
+        }
+        last = [_Rival(model, one) for one in (winners, mixed, paired_as_before)]
+        if len({one.identity for one in last}) > 1:
+            timed = self._time([before, *last], share=1)
         best = min(timed, key=lambda one: statistics.median(one.clock_us))
         rounds = zip(best.clock_us, timed[0].clock_us, strict=True)
         if statistics.fmean(ours < theirs for ours, theirs in rounds) < _MOST_ROUNDS_WON:
             best = timed[0]
+        winners = self._winners(best.rival.model)
         return ModelTiming(
             key=model.key,
             name=whole.name,
@@ -95,10 +108,23 @@ class _Contest:
             after_us=statistics.median(best.clock_us),
             kept={
                 problem.key: Kept(choice.method, choice.params, choice_text(winners[problem]))
-                for problem, choice in best.choices.items()
+                for problem, choice in best.rival.choices.items()
                 if choice_text(choice) != choice_text(winners[problem])
             },
+            in_f32=best.rival.model.in_f32,
         )
+
+    def _winners(self, model: ModelProblems) -> dict[StepProblem, Choice]:
+        return {problem: winning_choice(step, model, self._later) for step, problem in model.of.items()}
+
+    def _as_before(self, model: ModelProblems) -> _Rival:
+        """A choice that this sweep has found wrong gives way to the winner."""
+        choices, winners = {}, self._winners(model)
+        for step, problem in model.of.items():
+            choice = choose(step, model, self._earlier)
+            failed = (problem, choice_text(choice)) in self._whole.failed
+            choices[problem] = winners[problem] if failed else choice
+        return _Rival(model, choices)
 
     def _runners_up(self, winners: Choices) -> dict[StepProblem, Choice]:
         return {
@@ -110,12 +136,9 @@ class _Contest:
             and current_plan(problem, found[1].method, found[1].params, self._target)
         }
 
-    def _runs(self, choices: Choices) -> tuple[str, ...]:
-        return tuple(map(choice_text, choices.values()))
-
-    def _time(self, rivals: Sequence[Choices], share: float) -> list[_Timed]:
+    def _time(self, rivals: Sequence[_Rival], share: float) -> list[_Timed]:
         """Takes this share of the time that is left. Equal rivals are timed once, in their order."""
-        distinct = list({self._runs(one): one for one in rivals}.values())
+        distinct = list({one.identity: one for one in rivals}.values())
         lowered = list(map(self._lowered, distinct))
         plans = Rivals([plan_model(self._whole.graph, own, self._target) for own in lowered])
         builds = [build for plan in plans.plans for build in self._processes.build(plan)]
@@ -127,23 +150,23 @@ class _Contest:
         expected_s = allowed_s / 50 + sum(plan.operations for plan in plans.plans) / _SLOWEST_PER_S
         found = self._processes.submit(max(expected_s, 0.5), Measurer.time_models, plans, allowed_s).result()
         timed = []
-        for choices, steps, (clock_us, steps_us) in zip(distinct, lowered, found, strict=True):
+        for rival, steps, (clock_us, steps_us) in zip(distinct, lowered, found, strict=True):
             times_us = defaultdict(list)
             for number, step in enumerate(steps):
                 times_us[step.problem].append(low([one[str(number)] for one in steps_us]))
-            timed.append(_Timed(choices, clock_us, {k: statistics.fmean(v) for k, v in times_us.items()}))
+            timed.append(_Timed(rival, clock_us, {k: statistics.fmean(v) for k, v in times_us.items()}))
         return timed
 
-    def _lowered(self, choices: Choices) -> list[LoweredStep]:
-        return lowered_as(self._model, self._target, lambda step: choices[self._model.of[step]])
+    def _lowered(self, rival: _Rival) -> list[LoweredStep]:
+        return lowered_as(rival.model, self._target, lambda step: rival.choices[rival.model.of[step]])
 
 
 def _best_within(winners: Choices, timed: Sequence[_Timed]) -> dict[StepProblem, Choice]:
     """Gives each step the choice that took the least time within the model, if that was clearly so."""
     mixed = dict(winners)
     for problem, winner in winners.items():
-        tried = [(one.steps_us[problem], one.choices[problem]) for one in timed if problem in one.steps_us]
-        if own_us := [time_us for time_us, choice in tried if choice_text(choice) == choice_text(winner)]:
+        tried = [(own_us[problem], rival.choices[problem]) for rival, _, own_us in timed if problem in own_us]
+        if winner_us := [time_us for time_us, choice in tried if choice_text(choice) == choice_text(winner)]:
             least_us, best = min(tried, key=lambda pair: pair[0])
-            mixed[problem] = best if least_us < _CLEARLY * min(own_us) else winner
+            mixed[problem] = best if least_us < _CLEARLY * min(winner_us) else winner
     return mixed
