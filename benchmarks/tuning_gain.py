@@ -4,7 +4,7 @@
     python -m benchmarks.tuning_gain nets/mobilenet-v2.onnx nets/unet.onnx nets/yolo.onnx --device 0
 
 The three take turns, and each time is the median of a whole call. ONNX Runtime runs on the CPU, with a thread
-for each core and without spinning. Prints a Markdown table, in which a ratio over 1 means that tuned is faster.
+for each core and without spinning. It prints a Markdown table, in which a ratio over 1 favours tuning.
 """
 
 import argparse
@@ -72,13 +72,8 @@ def main() -> None:
                 ["tuner", "sweep", path, *flags, "--time", args.time, "--db", db],
                 ["benchmarks.tuning_gain", path, *flags, "--swept", db],
             ):
-                done = subprocess.run(
-                    [sys.executable, "-m", *command],
-                    env=os.environ | fresh,
-                    stdout=subprocess.PIPE,
-                    check=False,
-                )
-        (tuned_ms, *others_ms), untuned_steps = json.loads(done.stdout)
+                printed = subprocess.check_output([sys.executable, "-m", *command], env=os.environ | fresh)
+        (tuned_ms, *others_ms), untuned_steps = json.loads(printed)
         ratios.append([one / tuned_ms for one in others_ms])
         cells = " | ".join(f"{one:.1f} | {one / tuned_ms:.2f}" for one in others_ms)
         print(f"| {path.stem} | {untuned_steps} | {tuned_ms:.1f} | {cells} |", flush=True)

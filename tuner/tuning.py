@@ -172,9 +172,9 @@ def _follow(steps: Iterable[Progress], budget_s: float, *, shown: bool) -> None:
             if not warned and step.first_pass_s > _TOO_SHORT * budget_s:
                 warned = True
                 warnings.warn(
-                    f"the time of {format_duration(budget_s)} is too short: the first pass, which tries "
-                    f"every method once on every layer, needs at least {format_duration(step.first_pass_s)}."
-                    " The sweep will stop before that is done",
+                    f"the time of {format_duration(budget_s)} is too short: the first pass, which tries the "
+                    f"defaults, needs at least {format_duration(step.first_pass_s)}. "
+                    "The sweep will stop before that is done",
                     stacklevel=1,
                 )
 

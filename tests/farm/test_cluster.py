@@ -13,6 +13,7 @@ from benchmarks.loopback import Loopback
 from tests.commands import TUNER
 from tests.postgres import free_port, query
 from tests.sweep.test_interruptions import alive, until
+from tests.sweep.test_steps import QUICKLY, residual
 from tuner import InputError, Layer, Table, tune
 from tuner.db.store import Store
 from tuner.device.discovery.places import Places
@@ -186,3 +187,14 @@ def test_dasks_tls_settings_are_honoured(tmp_path, monkeypatch):
             open_devices(places) as found,
         ):
             assert [target.kind for target in found.targets] == ["cpu"]
+
+
+def test_a_worker_tunes_a_half_model_in_both_types_and_times_it_whole(cluster, tmp_path, tuner, monkeypatch):
+    monkeypatch.setattr("tuner.sweep.models._MOST_S", 1.0)
+    cluster.worker("only")
+    residual(tmp_path)
+    done = tuner("sweep", "net.onnx", "--dtype=f16", "--scheduler", cluster.address, *QUICKLY, "--trials=1")
+    assert "4 of 4 steps with a winner" in done.out
+    table = Table.from_db("tuner.db")
+    assert {step.layer.dtype for step in table.steps if step.layer} == {"f16", "f32"}
+    assert [timing.after_us > 0 for timing in table.models.values()] == [True]

@@ -130,3 +130,15 @@ def test_durations():
     for text in ("", "-1", "10ms", "nan", "m"):
         with pytest.raises(InputError):
             parse_duration(text)
+
+
+def test_an_untried_method_is_judged_by_how_it_did_on_a_similar_problem():
+    def tried_next(winograd_us):
+        settings = Settings(methods=("direct", "winograd"))
+        known, new = (searched([], settings, Layer(8, size, 4, 4, 3)) for size in (8, 9))
+        new.meet(known)
+        for search, time_us in ((known.wanted[0], 100), (known.wanted[1], winograd_us), (new.wanted[0], 100)):
+            search.record(trial(time_us))
+        return next_search([new], math.inf, timed=True, jobs=1)[1].method
+
+    assert (tried_next(70), tried_next(2000)) == ("winograd", "direct")

@@ -8,6 +8,7 @@ from tuner.sweep.searches import MethodSearch, ProblemSearch
 _HOPELESS = 0.01  # chance of winning
 _BUILD_S = 0.4  # about what a build takes on a desktop
 _IN_FLIGHT = 4  # a search learns nothing from trials that are still being built
+_HALF_TRUST = 12  # doublings between two problems, at which a ratio of times counts half
 
 
 def chance(method_us: float, problem_us: float, trials: int) -> float:
@@ -23,6 +24,17 @@ def likely_gain(trials: int, since_gain: int) -> float:
     return float((trials + 3) ** -1.5 / (1 + since_gain / 20))
 
 
+def guessed_us(problem: ProblemSearch, method: str) -> float:
+    """Guesses an untried method's time from how it did against this problem's leader on a similar one."""
+    leader = min(problem.wanted, key=lambda search: search.best_us)
+    for distance, other in problem.alike:
+        times_us = {search.method: search.best_us for search in other.searches if search.best}
+        if method in times_us and leader.method in times_us:
+            ratio = times_us[method] / times_us[leader.method]
+            return float(leader.best_us * ratio ** (1 / (1 + distance / _HALF_TRUST)))
+    return math.inf
+
+
 def next_search(
     problems: Iterable[ProblemSearch], cap: float, *, timed: bool, jobs: int
 ) -> tuple[ProblemSearch, MethodSearch] | None:
@@ -36,11 +48,14 @@ def next_search(
             rank = float(-search.count)
             if timed:
                 done = len(search.trials)
-                odds = chance(search.best_us, problem_us, done)
+                method_us = search.best_us if done else guessed_us(problem, search.method)
+                odds = chance(max(method_us, problem_us), problem_us, done)
                 # With a cap too, the user has asked for that many trials if there is time.
                 if odds < _HOPELESS and math.isinf(cap):
                     continue
                 gain = odds * likely_gain(search.count, done - search.trials_at_last_gain)
+                if method_us < problem_us and not search.count:
+                    gain += 1 - method_us / problem_us
                 cost_s = (2 * _BUILD_S / jobs + search.spent_s) / (2 + search.new_trials)
                 stake_us = problem.problem.count * (1.0 if math.isinf(problem_us) else problem_us)
                 rank = stake_us * gain / cost_s / (1 + max(0, search.in_flight - _IN_FLIGHT))

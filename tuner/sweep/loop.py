@@ -9,15 +9,12 @@ from typing import NamedTuple
 
 from tuner.device.children.processes import DeviceProcesses
 from tuner.kernels.core.outcome import Outcome
-from tuner.kernels.core.problem import Problem, layer_of
+from tuner.kernels.core.problem import Problem, StepProblem, layer_of
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import loaded_names
 from tuner.kernels.probes.peak_rates import units
-from tuner.kernels.problems.plans import (
-    methods_of,
-    space_of,
-)
+from tuner.kernels.problems.plans import methods_of, space_of
 from tuner.search import warm_starts
 from tuner.sweep.budget import next_search
 from tuner.sweep.finals.schedule import FinalsSchedule
@@ -166,6 +163,8 @@ class Sweep:
         problem = self._problems[len(self.searches)]
         past = self._store.past(self._target, problem, methods_of(problem, self._target))
         found = ProblemSearch(problem, self._target, self._settings, past, self._warm_starts)
+        for other in self.searches if isinstance(problem, StepProblem) else ():
+            found.meet(other)
         self.searches.append(found)
         self._owed[0] += [Proposal(found, search, params, stale=True) for search, params in found.stale]
         for queue, search in zip(self._owed, found.wanted, strict=False):
@@ -173,7 +172,7 @@ class Sweep:
                 search.closed = True
                 if not search.refused:
                     self.trials.refuse(search, {}, refusal)
-            else:
+            elif found.owes_a_trial(search, timed=self._settings.time_s is not None):
                 queue += [Proposal(found, search, params) for params in search.owed()]
         return sum(map(len, past.trials.values()))
 

@@ -1,30 +1,31 @@
 """One problem's part of a sweep: a search for each method, and what they have found."""
 
+import bisect
 import math
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from operator import itemgetter
 
 from tuner.db.records import Finalist, Past, Trial
 from tuner.errors import NotApplicable, Status
+from tuner.kernels.choosing.similarity import coordinates
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.problem import Problem, StepProblem, layer_of
 from tuner.kernels.core.space import Params, key
 from tuner.kernels.core.target import Target
-from tuner.kernels.problems.plans import (
-    current_params,
-    methods_of,
-    space_of,
-)
+from tuner.kernels.methods.registry import METHOD_NAMES
+from tuner.kernels.problems.plans import current_params, methods_of, space_of
 from tuner.results.picking import pick
 from tuner.search import Search
 from tuner.sweep.retries import sort_out, worth_retrying
 from tuner.sweep.settings import Settings
 
 _DISPROVING = (Status.WRONG, Status.BUILD_ERROR, Status.CRASH, Status.TIMEOUT)
+_MOST_ALIKE = 40
 
 
 def score_us(outcome: Outcome, target: Target) -> float:
@@ -183,6 +184,7 @@ class ProblemSearch:
         self.finalists = {one.trial.uuid: one for one in past.finalists if one.trial.method in loaded}
         self.not_loaded = [one for one in past.finalists if one.trial.uuid not in self.finalists]
         self.earlier = past.finalists  # as an earlier sweep left them
+        self.alike: list[tuple[float, ProblemSearch]] = []  # the nearest of the sweep, with their distances
         self.provisional = False  # that round was brief, and builders may have kept the host busy
         # A method that this sweep leaves out keeps its place in the finals.
         self.placed = {one.trial.method for one in (*past.finalists, *past.stale) if one.outcome.ran}
@@ -216,6 +218,20 @@ class ProblemSearch:
     @property
     def winner(self) -> Finalist | None:
         return pick(self.finalists.values(), self.limits, self.target)
+
+    def owes_a_trial(self, search: MethodSearch, *, timed: bool) -> bool:
+        """Under a time budget, a step's less likely methods wait until they promise more than others do."""
+        optional = timed and isinstance(self.problem, StepProblem) and search.method in METHOD_NAMES
+        likeliest = next((one for one in self.wanted if not one.closed), None)
+        return not optional or search is likeliest or bool(search.starts or search.retries)
+
+    def meet(self, other: "ProblemSearch") -> None:
+        """Makes two convolutions known to each other."""
+        if layer_of(self.problem) and layer_of(other.problem):
+            distance = math.dist(coordinates(self.problem), coordinates(other.problem))
+            for one, near in ((self, other), (other, self)):
+                bisect.insort(one.alike, (distance, near), key=itemgetter(0))
+                del one.alike[_MOST_ALIKE:]
 
     def corrected_round(self) -> list[Finalist]:
         """Returns the last round with the failure of any stale method that now fails every trial."""

@@ -14,9 +14,12 @@ import pytest
 
 from tests.commands import tuner
 from tests.device.remote.servers import wait_until
+from tests.model.graphs import assert_close
 from tests.runtime.native import quick_cpu
 from tests.sweep.sabotage import ENDLESS, edited, inserted
-from tuner import DeviceError, Layer, Table
+from tests.sweep.test_steps import residual
+from tuner import DeviceError, Layer, Model, Table
+from tuner.cli.models.variants import read_variants
 from tuner.db.store import Store
 from tuner.device.children.processes import DeviceProcesses
 from tuner.device.measure.answers import Answers
@@ -31,6 +34,7 @@ from tuner.kernels.core.tensor import LayerTensors
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
 from tuner.runtime.wire import Request
+from tuner.sweep.models import NamedGraph
 from tuner.sweep.settings import Settings
 from tuner.tuning import sweep
 
@@ -269,3 +273,17 @@ def test_the_devices_program_cache_keeps_to_its_size(far, board):
         assert not processes.build(default_plan(far))
     assert recent and recent <= set(cache.iterdir())
     assert not (cache / "old").exists()
+
+
+def test_a_models_steps_are_tuned_and_the_model_is_timed_whole(far, board, tmp_path, monkeypatch):
+    monkeypatch.setattr("tuner.sweep.models._MOST_S", 1.0)
+    net, y, path = residual(tmp_path)
+    models = [NamedGraph("net", read_variants([str(path)], [], [])[0].graph)]
+    settings = Settings(methods=("direct",), trials=2, jobs=1, cooldown_s=0)
+    with Store(tmp_path / "a.db", create=True) as store:
+        done = sweep([], far, store, settings, progress=False, models=models)
+    assert len(done.table.steps) == 4
+    assert all(0 < timing.after_us <= timing.before_us for _, timing in done.timings)
+    assert len(done.timings) == 1
+    model = Model(path, done.table, device=far.target.platform)
+    assert_close(model(net.feed["x"]), net.values[y], 1e-5)

@@ -95,10 +95,7 @@ class _Contest:
         last = [_Rival(model, one) for one in (winners, mixed, paired_as_before)]
         if len({one.identity for one in last}) > 1:
             timed = self._time([before, *last], share=1)
-        best = min(timed, key=lambda one: statistics.median(one.clock_us))
-        rounds = zip(best.clock_us, timed[0].clock_us, strict=True)
-        if statistics.fmean(ours < theirs for ours, theirs in rounds) < _MOST_ROUNDS_WON:
-            best = timed[0]
+        best = _fastest(timed)
         winners = self._winners(best.rival.model)
         return ModelTiming(
             key=model.key,
@@ -159,6 +156,15 @@ class _Contest:
 
     def _lowered(self, rival: _Rival) -> list[LoweredStep]:
         return lowered_as(rival.model, self._target, lambda step: rival.choices[rival.model.of[step]])
+
+
+def _fastest(timed: Sequence[_Timed]) -> _Timed:
+    """The first is how the model ran before, and stays unless another beats it in most rounds."""
+    best = min(timed, key=lambda one: statistics.median(one.clock_us))
+    rounds = zip(best.clock_us, timed[0].clock_us, strict=True)
+    return (
+        best if statistics.fmean(ours < theirs for ours, theirs in rounds) >= _MOST_ROUNDS_WON else timed[0]
+    )
 
 
 def _best_within(winners: Choices, timed: Sequence[_Timed]) -> dict[StepProblem, Choice]:

@@ -1,0 +1,141 @@
+"""Sweeps of a model's steps, on a real OpenCL runtime."""
+
+import json
+import random
+from dataclasses import replace
+
+import pytest
+
+from tests.compiler.reading import pair_wherever_possible
+from tests.model.graphs import Net, assert_close, random_net
+from tests.sweep.sabotage import edited
+from tuner import Model, Table
+from tuner.compiler import choosing
+from tuner.compiler.choosing import ModelProblems, untuned_choice
+from tuner.compiler.passes import final_steps
+from tuner.compiler.readers.formats import open_model
+from tuner.device.measure.answers import Answers
+from tuner.device.measure.measurer import Measurer
+from tuner.device.opencl.checker import Checker
+from tuner.kernels.core.limits import Limits
+from tuner.kernels.methods.registry import _OWN
+from tuner.kernels.problems.plans import plan_of, space_of
+from tuner.model.model import loaded_at
+from tuner.sweep.finals import whole_model
+
+pytestmark = pytest.mark.slow
+QUICKLY = ("--device=cpu", "--trials=2", "--method=direct", "--cooldown=0")
+
+
+@pytest.fixture(autouse=True)
+def short_timings(monkeypatch):
+    monkeypatch.setattr("tuner.sweep.models._MOST_S", 1.0)
+
+
+def residual(folder, seed=0, last="GlobalAveragePool"):
+    net = Net(seed)
+    x = net.conv(net.input(1, 4, 6, 6), 8)
+    y = net.add(last, net.add("Relu", net.add("Add", net.conv(x, 8), x)))
+    return net, y, net.save(folder, y)
+
+
+def problems_of(net, folder, outputs, dtype, target):
+    graph = open_model(net.save(folder, *outputs)).graph(dtype, {"x": net.feed["x"].shape}, {})
+    return ModelProblems(final_steps(graph, target), target).of
+
+
+def profile(tuner, *flags):
+    return json.loads(tuner("run", "net.onnx", "--device=cpu", "--profile", "--format=json", *flags).out)
+
+
+@pytest.mark.parametrize(("seed", "dtype"), [(4, "f32"), (5, "f16"), (11, "f32")])
+def test_any_step_passes_its_check_with_any_parameters(executor, tmp_path, monkeypatch, seed, dtype):
+    pair_wherever_possible(monkeypatch.setattr)
+    target, (net, outputs) = executor.target, random_net(seed, length=5)
+    for step, problem in problems_of(net, tmp_path, outputs, dtype, target).items():
+        method = untuned_choice(step, Table(target)).method
+        space = space_of(problem, method, target, Limits())
+        plan = plan_of(problem, method, space.draw(random.Random(seed)) or space.default, target)
+        for whole in (False, True):
+            error, _ = Checker(executor, Answers.compute(problem, seed, whole=whole)).check(plan)
+            assert error < Limits().error_limit(problem.dtype), problem.describe()
+
+
+def test_a_step_whose_formula_is_wrong_fails_its_check(executor, tmp_path):
+    net, y, _ = residual(tmp_path)
+    *_, fused, pooling = problems_of(net, tmp_path, [y], "f32", executor.target).values()
+    for problem, method, old, new in (
+        (fused, "direct", " + term", " - term"),
+        (pooling, "reduction", "e-02f", "e-01f"),
+    ):
+        plan = plan_of(problem, method, space_of(problem, method, executor.target).default, executor.target)
+        checker = Checker(executor, Answers.compute(problem, 0, whole=False))
+        assert checker.check(plan)[0] < 1e-5 < 0.1 < checker.check(edited(plan, old, new))[0]
+
+
+def test_a_sweep_leaves_no_step_untuned_and_a_second_model_tunes_only_its_own(tuner, tmp_path):
+    net, y, path = residual(tmp_path)
+    assert not any(step["tuned"] for step in profile(tuner)["steps"])
+    done = tuner("sweep", "net.onnx", *QUICKLY)
+    assert "4 of 4 steps with a winner" in done.out
+    assert done.out.splitlines()[-2].split() == ["model", "before", "after", "gain"]
+    assert [step["tuned"] for step in profile(tuner)["steps"]] == [True] * 4
+    table = Table.from_db("tuner.db")
+    (timing,) = table.models.values()
+    assert 0 < timing.after_us <= timing.before_us
+    assert_close(Model(path, table, device="cpu")(net.feed["x"]), net.values[y], 1e-5)
+
+    residual(tmp_path, seed=1, last="GlobalMaxPool")
+    assert "2 new configurations" in tuner("sweep", "net.onnx", *QUICKLY).err
+    assert not table.measured
+    assert "2 of 2 layers with a winner" in tuner("sweep", "net.onnx", "--as-written", *QUICKLY).out
+
+
+def test_winners_that_make_the_model_slower_are_not_kept(tuner, tmp_path, monkeypatch):
+    """Every step is made to win by a method that is not its default, and those are made slow together."""
+    net, y, path = residual(tmp_path)
+    submit = whole_model.DeviceProcesses.submit
+
+    def slowed(self, expected_s, method, *args):
+        if method is Measurer.time_models:
+            args[0].plans[1:] = [replace(plan, run=20 * plan.run) for plan in args[0].plans[1:]]
+        return submit(self, expected_s, method, *args)
+
+    monkeypatch.setattr(whole_model.DeviceProcesses, "submit", slowed)
+    monkeypatch.setattr("tuner.sweep.searches.MethodSearch.starts", [])
+    tuner("sweep", "net.onnx", "--device=cpu", "--trials=1", "--method=gemm", "--cooldown=0")
+    table = Table.from_db("tuner.db")
+    assert {found[0].method for step, found in table.steps.items() if step.layer} == {"gemm"}
+    (timing,) = table.models.values()
+    assert timing.after_us == timing.before_us
+    model = Model(path, table, device="cpu")
+    assert [one.work.split()[0] for one in loaded_at(model, {"x": (1, 4, 6, 6)}).labels[1:3]] == [
+        "direct"
+    ] * 2
+    assert_close(model(net.feed["x"]), net.values[y], 1e-5)
+
+
+def test_a_half_model_is_tuned_in_the_types_that_were_faster(tuner, tmp_path, monkeypatch):
+    residual(tmp_path)
+    monkeypatch.setattr(choosing, "_WORTH_THE_MEMORY", 100)
+    monkeypatch.setattr(whole_model, "_fastest", lambda timed: timed[-1])
+    tuner("sweep", "net.onnx", "--dtype=f16", *QUICKLY, "--trials=1")
+    run = profile(tuner, "--dtype=f16", "--compare")
+    assert [(step["tuned"], step["dtype"]) for step in run["steps"]] == [(True, "f32")] * 4
+    assert max(run["comparison"]["errors"].values()) < 1e-5
+
+
+def test_a_model_runs_a_users_method_where_it_won_and_ours_once_that_is_not_loaded(cpu, tmp_path, tuner):
+    net, y, path = residual(tmp_path)
+    (tmp_path / "mine.py").write_text("from tests.own.kernels import plain\n\nMETHOD = plain()\n")
+    tuner("sweep", "net.onnx", "--device=cpu", "--trials=1", "--method=mine.py", "--cooldown=0")
+    table = replace(Table.from_db("tuner.db"), models={})
+
+    def methods():
+        model = Model(path, table, device="cpu")
+        assert_close(model(net.feed["x"]), net.values[y], 1e-5)
+        return {one.work.split()[0] for one in loaded_at(model, {"x": (1, 4, 6, 6)}).labels[1:3]}
+
+    assert methods() == {"mine"}
+    _OWN.clear()
+    assert methods() == {"direct"}
