@@ -1,11 +1,18 @@
 """What came of timing a whole model, once its steps were tuned."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.problem import StepProblem
 from tuner.kernels.core.space import Params
+
+
+def model_key(steps: Iterable[StepProblem]) -> str:
+    """Hashes a model's steps in their order. Pairs are left out, since those depend on the device."""
+    return hashlib.sha256(" ".join(one.key for one in steps if not one.is_pair).encode()).hexdigest()[:32]
 
 
 class Kept(NamedTuple):

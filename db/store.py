@@ -135,12 +135,13 @@ class Store(Closing):
         key = {"key": timing.key, "limits": asdict(timing.limits)}
         self._replace(schema.model_timings, target, key, {"timing": timing.to_data()})
 
-    def model_timings(self, target: Target, limits: Limits) -> list[ModelTiming]:
-        """Returns each model's last timing under these limits, with the last driver that has one."""
+    def model_timings(self, target: Target, limits: Limits, *, exact: bool = False) -> list[ModelTiming]:
+        """Returns each model's timing under these limits: the last driver's, or if `exact`, this one's."""
+        device = target.identity if exact else target.model
         query = (
             sa.select(schema.model_timings.c.timing)
             .join(schema.devices)
-            .filter_by(**dict(zip(rows.DEVICE_KEY, target.model, strict=False)))
+            .filter_by(**dict(zip(rows.DEVICE_KEY, device, strict=False)))
             .order_by(schema.devices.c.last_use, schema.model_timings.c.key)
         )
         with self._database.transaction() as connection:

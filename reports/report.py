@@ -6,28 +6,32 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from tuner.db.network_names import set_labels
 from tuner.db.store import Store
 from tuner.errors import InputError
 from tuner.kernels.core.layer import one_of
 from tuner.paths import file_labels
-from tuner.reports.analysis.frames import JSON_COLUMNS, network_total, results_frame, spent_us
+from tuner.reports.analysis.frames import JSON_COLUMNS, network_total, results_frame
 from tuner.reports.analysis.layer_filter import EVERY_LAYER, LayerFilter
+from tuner.reports.analysis.models import model_figures, step_figures
 from tuner.reports.analysis.names import Labeller, labeller, short_label
 from tuner.reports.analysis.searches import read_searches
 from tuner.reports.output import csv_text, json_text
-from tuner.reports.text import rule_sections, sections
+from tuner.reports.text import models, rule_sections, sections
 from tuner.reports.text.blocks import WIDTH, Block, as_markdown, as_text
 from tuner.reports.text.overview import Command, overview
 from tuner.results.devices import DeviceResults, Scope, gather
+from tuner.results.layers import Result
 from tuner.selection.derive import Selection, assess
 from tuner.selection.own_rules import checked
 from tuner.selection.scoring import Chooser
 
 FORMATS = ("text", "csv", "json", "markdown", "html")
 JSON_VERSION = 1
+
+_R = TypeVar("_R", bound=Result)
 
 _EMPTY = "The database holds no results yet. `tuner sweep` measures some, and `tuner layers` lists the sets."
 
@@ -59,8 +63,8 @@ def make_report(
     if not devices and format_ not in ("text", "markdown"):
         warnings.warn(nothing, stacklevel=2)
     shown = [_narrowed(results, wanted) for results in devices]
-    if devices and not any(results.by_layer for results in shown):
-        raise wanted.no_match()
+    if devices and not any(results.by_problem for results in shown):
+        raise wanted.no_match(" or ".join(sorted({part.noun for one in devices for part in one.parts})))
     if format_ == "csv":
         return csv_text(results_frame(shown))
     assess_ = partial(_assess, own_rules=own_rules or {})
@@ -73,25 +77,33 @@ def make_report(
         return render_page(pages, nothing, only_these_methods=bool(scope.methods))
     blocks: list[Block] = []
     for results, chosen in zip(devices, shown, strict=True):
-        label = labeller([one.layer for one in results.by_layer]) if format_ == "text" else short_label
-        if wanted:
-            blocks += _chosen_layers(results, chosen, label, detail)
-        elif detail or format_ == "markdown":
-            blocks += _everything(results, assess_(results), label, detail)
-        else:
+        if not wanted and not detail and format_ == "text":
             own_command = partial(_on_device, command, results) if several else command
-            blocks += overview(results, assess_(results), label, own_command)
-        if detail or wanted.text is not None:
-            blocks += sections.full_names(chosen, label)
+            blocks += overview(results, assess_(results), own_command)
+            continue
+        blocks += [sections.title(results)] * bool(chosen.by_problem)
+        for part in results.parts:
+            label = labeller(part.result_of) if format_ == "text" else short_label
+            if (own := _narrowed(part, wanted)).by_problem:
+                blocks += sections.part_heading(chosen, own)
+                if wanted:
+                    blocks += _chosen(part, own, label, detail)
+                else:
+                    blocks += _everything(part, assess_(part), label, detail)
+                blocks += sections.full_names(own, label) if detail or wanted.text is not None else ()
     return as_text(blocks or [nothing], width) if format_ == "text" else as_markdown(blocks or [nothing])
 
 
 def _narrowed(results: DeviceResults, wanted: LayerFilter) -> DeviceResults:
-    """Keeps the wanted layers and no networks, since their totals need every layer."""
+    """Keeps the wanted layers and steps, and no networks, since their totals need all of those."""
+
+    def chosen(found: Sequence[_R]) -> list[_R]:
+        by_problem = {one.problem: one for one in found}
+        return [by_problem[one] for one in wanted.choose(by_problem, lambda one: by_problem[one].spent_us)]
+
     if not wanted:
         return results
-    chosen = wanted.choose(results.result_of, lambda layer: spent_us(results.result_of[layer]))
-    return replace(results, by_layer=[results.result_of[layer] for layer in chosen], networks=())
+    return replace(results, by_layer=chosen(results.by_layer), by_step=chosen(results.by_step), networks=())
 
 
 def _on_sets(command: Command, sets: Sequence[str], name: str, *words: str) -> str:
@@ -121,20 +133,22 @@ def _assess(results: DeviceResults, own_rules: Mapping[str, Chooser]) -> list[Se
 def _everything(
     results: DeviceResults, selections: Sequence[Selection], label: Labeller, detail: bool
 ) -> Iterator[Block]:
+    figures = model_figures(results)
+    yield from models.totals(figures)
     yield from sections.summary(results)
-    yield from sections.networks(results, label)
+    yield from models.step_lists(figures) if results.by_step else sections.networks(results, label)
     yield from _layer_by_layer(results, label, detail)
     for selection in selections:
         yield from rule_sections.rule(selection, results.target, detail=detail, label=label)
 
 
-def _chosen_layers(
-    results: DeviceResults, chosen: DeviceResults, label: Labeller, detail: bool
-) -> Iterator[Block]:
-    if chosen.by_layer:
-        yield sections.title(results)
+def _chosen(results: DeviceResults, chosen: DeviceResults, label: Labeller, detail: bool) -> Iterator[Block]:
+    if chosen.by_step:
+        figures = {result.problem: (result, step) for result, step in step_figures(results.by_step)}
+        yield from models.steps([figures[step] for step in chosen.result_of])
+    else:
         yield sections.costs(results, chosen.by_layer, label)
-        yield from _layer_by_layer(chosen, label, detail)
+    yield from _layer_by_layer(chosen, label, detail)
 
 
 def _layer_by_layer(results: DeviceResults, label: Labeller, detail: bool) -> Iterator[Block]:
@@ -154,7 +168,11 @@ def _as_json(
             "device": asdict(results.target),
             "imported": results.target.imported,
             "ceilings": dict(results.peak_rates),
-            "networks": [network_total(results, one)._asdict() for one in results.networks],
+            "networks": [network_total(results, one)._asdict() for one in results.networks if not one.steps],
+            "models": [
+                one._asdict() | {"steps": [step._asdict() for _, step in one.steps]}
+                for one in model_figures(results)
+            ],
             "results": results_frame([chosen], JSON_COLUMNS).to_dict("records"),
             "rules": [_selection_data(selection) for selection in selections],
         }

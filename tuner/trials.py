@@ -17,8 +17,11 @@ from tuner.db.store import Store
 from tuner.errors import InputError, Status
 from tuner.kernels.core.layer import COLUMNS, Layer, one_of
 from tuner.kernels.core.network import distinct
+from tuner.kernels.core.problem import Problem
 from tuner.kernels.core.target import Target
 from tuner.paths import without_folders
+from tuner.reports.analysis.frames import STEP_COLUMNS, problem_columns
+from tuner.reports.analysis.names import full_description
 from tuner.results.devices import Scope
 
 if TYPE_CHECKING:
@@ -30,7 +33,7 @@ TrialRow = dict[str, Any]
 
 _TIMES = ("time_us", "spread_us", "device_us", "error", "gpu_mhz")
 _FACTS = ("status", *_TIMES, "workspace_bytes", "is_default", "cropped", "outdated", "message")
-_COLUMNS = ("device", "driver", "name", *COLUMNS, "method", "number", *_FACTS, "stored_at")
+_COLUMNS = ("device", "driver", "name", *COLUMNS, "method", "number", *_FACTS, "stored_at", *STEP_COLUMNS)
 
 
 def read_trials(db: str | os.PathLike[str] | None = None, device: str | None = None) -> pd.DataFrame:
@@ -39,18 +42,25 @@ def read_trials(db: str | os.PathLike[str] | None = None, device: str | None = N
 
 
 def read_study(
-    db: str | os.PathLike[str] | None, layer: Layer, method: "str | KernelMethod", device: str | None = None
+    db: str | os.PathLike[str] | None,
+    layer: Layer | str,
+    method: "str | KernelMethod",
+    device: str | None = None,
 ) -> "Study":
-    """Returns the search of one method on one layer, as a study in memory. `device` picks among several."""
+    """Returns the search of one method on one layer, as a study in memory. `device` picks among several.
+
+    For a step of a model, `layer` is its key, as in the column `step` of `read_trials`.
+    """
     from tuner.search.studies import as_study
 
-    if not isinstance(layer, Layer):
-        raise InputError(f"read_study takes a Layer, not {type(layer).__name__}")
+    if not isinstance(layer, Layer | str):
+        raise InputError(f"read_study takes a Layer or a step's key, not {type(layer).__name__}")
     with Store(or_default(db)) as store:
         target = one_device([one for one in store.targets() if not one.imported], device)
-        rows = [row for row in _rows(store, target) if row["problem"] == layer]
+        rows = [row for row in _rows(store, target) if _identity(row["problem"]) == layer]
     if not rows:
-        raise InputError(f"{target.name} has no trial of {layer.describe()}")
+        wanted = layer.describe() if isinstance(layer, Layer) else f"a step with the key {layer!r}"
+        raise InputError(f"{target.name} has no trial of {wanted}")
     name = one_of("method", getattr(method, "name", method), [*dict.fromkeys(row["method"] for row in rows)])
     return as_study(_search(target, [row for row in rows if row["method"] == name]))
 
@@ -58,7 +68,7 @@ def read_study(
 def trial_frame(db: str | os.PathLike[str] | None, scope: Scope) -> pd.DataFrame:
     with Store(or_default(db)) as store:
         rows = [row for _, own in _within(store, scope, every_driver=True) for row in own]
-    columns = {layer: layer.to_columns() for layer in {row["problem"] for row in rows}}
+    columns = {problem: problem_columns(problem) for problem in {row["problem"] for row in rows}}
     frame = pd.DataFrame([row | columns[row["problem"]] for row in rows], columns=list(_COLUMNS))
     frame = frame.astype(dict.fromkeys(_TIMES, float))
     frame["stored_at"] = pd.to_datetime(frame["stored_at"], unit="s", utc=True).dt.round("ms")
@@ -67,7 +77,7 @@ def trial_frame(db: str | os.PathLike[str] | None, scope: Scope) -> pd.DataFrame
 
 
 def optuna_storage(db: str, scope: Scope) -> bytes:
-    """Returns a SQLite file with a study for each device, layer and method."""
+    """Returns a SQLite file with a study for each device, problem and method."""
     from tuner.search.studies import write_storage
 
     searches = []
@@ -82,6 +92,10 @@ def optuna_storage(db: str, scope: Scope) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         write_storage(Path(folder, "studies.db"), searches)
         return Path(folder, "studies.db").read_bytes()
+
+
+def _identity(problem: Problem) -> Layer | str:
+    return problem if isinstance(problem, Layer) else problem.key
 
 
 def _within(store: Store, scope: Scope, *, every_driver: bool) -> Iterator[tuple[Target, list[TrialRow]]]:
@@ -99,9 +113,9 @@ def _within(store: Store, scope: Scope, *, every_driver: bool) -> Iterator[tuple
 
 
 def _rows(store: Store, target: Target) -> list[TrialRow]:
-    """A trial is `outdated` if a later sweep of its layer and method found that its kernel had changed."""
+    """A trial is `outdated` if a later sweep of its problem and method found that its kernel had changed."""
     networks = networks_of(target, store.networks())
-    names = {layer: layer.name for layer in distinct(one for network in networks for one in network.layers)}
+    names = {one: one.name for one in distinct(one for network in networks for one in network.problems)}
     about = {"device": device_label(target, store.targets()), "driver": target.driver}
     rows, counts = store.trial_rows(target), defaultdict[object, int](int)
     latest = {
@@ -133,9 +147,10 @@ def _search(target: Target, rows: list[TrialRow]) -> "StoredSearch":
         )
         for row in rows
     ]
-    layer = first["problem"]
-    about = {name: first[name] for name in ("device", "driver", "name", "method")} | layer.to_columns()
-    return StoredSearch(f"{first['method']}, {layer.describe()}, {first['device']}", objective, about, trials)
+    problem = first["problem"]
+    about = {name: first[name] for name in ("device", "driver", "name", "method")} | problem_columns(problem)
+    name = f"{first['method']}, {full_description(problem)}, {first['device']}"
+    return StoredSearch(name, objective, about, trials)
 
 
 def _plain(value: Any) -> Any:

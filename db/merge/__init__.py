@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -68,8 +68,8 @@ class _Fold:
         self._trials(added)
         self._rounds(added, pick)
         self._imported_times(added)
-        self._add_lacking(schema.own_methods)
-        self._add_lacking(schema.model_timings)
+        self._own_methods()
+        self._model_timings()
         return added
 
     def _devices(self) -> dict[int, int]:
@@ -151,11 +151,21 @@ class _Fold:
                 added.imported_times += 1
                 added.models.add(self._targets[row["device_id"]].model)
 
-    def _add_lacking(self, table: sa.Table) -> None:
-        """What is known here of a device's method or model stays."""
-        insert = self._into.insert(table).on_conflict_do_nothing()
-        for row in self._reading.execute(table.select()).mappings().all():
+    def _own_methods(self) -> None:
+        """What is known here of a device's method stays."""
+        insert = self._into.insert(schema.own_methods).on_conflict_do_nothing()
+        for row in self._reading.execute(schema.own_methods.select()).mappings().all():
             self._writing.execute(insert, {**row, "device_id": self._device_ids[row["device_id"]]})
+
+    def _model_timings(self) -> None:
+        """Of two timings of one model under the same limits, the faster is kept, as with winners."""
+        table = schema.model_timings
+        for row in self._reading.execute(table.select()).all():
+            key = {"device_id": self._device_ids[row.device_id], "key": row.key, "limits": row.limits}
+            ours = self._writing.scalar(sa.select(table.c.timing).filter_by(**key))
+            if ours is None or row.timing["after_us"] < ours["after_us"]:
+                self._writing.execute(table.delete().filter_by(**key))
+                self._writing.execute(table.insert(), key | {"timing": row.timing})
 
     def _moved(self, row: rows.StoredRow) -> dict[str, Any]:
         return {name: value for name, value in row.items() if name != "id"} | {
@@ -171,4 +181,4 @@ def _last_stored(connection: sa.Connection, device_id: int) -> float:
 
 
 def _contents(network: Network) -> object:
-    return [asdict(problem) for problem in network.problems], network.skipped
+    return [(one, one.name, one.count, one.tiles) for one in network.problems], network.skipped

@@ -38,6 +38,11 @@ class StepProblem:
     def label(self) -> str:
         return self.name or self.describe()
 
+    @property
+    def is_pair(self) -> bool:
+        """Tells whether it does the work of two other steps of its model, and competes with those."""
+        return self.kind == "pair"
+
     def to_data(self) -> dict[str, Any]:
         """Returns what a database and a table store of it."""
         plain = {name: getattr(self, name) for name in (*_TEXTS, "dtype", *_NUMBERS)}

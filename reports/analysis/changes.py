@@ -1,4 +1,4 @@
-"""Judges what changed between two measurements of a layer, for `tuner check` and `tuner compare`."""
+"""Judges what changed between two measurements of a problem, for `tuner check` and `tuner compare`."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from tuner.db.records import Finalist
 from tuner.errors import InputError, Status
-from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network
+from tuner.kernels.core.problem import Problem
 from tuner.reports.wording import cause, method_text
 from tuner.results.layers import MethodResult
 from tuner.results.picking import LAUNCH_TIE, SHORT_US, judge, time_us
@@ -80,7 +80,7 @@ class Times(NamedTuple):
 
 @dataclass(frozen=True)
 class Change:
-    layer: Layer
+    problem: Problem
     before: Finalist | None
     after: Finalist | None
     breakages: Sequence[Breakage] = ()
@@ -146,6 +146,14 @@ class Change:
         ]
 
 
+class ModelChange(NamedTuple):
+    """Holds a whole model's time on each side. Those have no spreads, so it gets no verdict."""
+
+    name: str
+    before_us: float
+    after_us: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     sides: tuple[str, str]  # what was measured before and after
@@ -154,6 +162,7 @@ class Comparison:
     networks: Sequence[Network]
     max_slowdown: float
     notes: Sequence[str] = ()
+    models: Sequence[ModelChange] = ()
 
     @property
     def passed(self) -> bool:

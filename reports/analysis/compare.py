@@ -9,15 +9,15 @@ from tuner.db.backend.location import locate
 from tuner.db.devices import device_label, one_device
 from tuner.db.store import Store
 from tuner.errors import InputError, Status
-from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network, distinct
+from tuner.kernels.core.problem import Problem
 from tuner.kernels.core.target import Target
 from tuner.paths import file_labels
-from tuner.reports.analysis.changes import Breakage, Change, Comparison, check_max_slowdown
+from tuner.reports.analysis.changes import Breakage, Change, Comparison, ModelChange, check_max_slowdown
 from tuner.reports.wording import cause, counted
 from tuner.results.devices import DeviceResults, Scope, results_from
-from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult
+from tuner.results.layers import UNCONFIRMED, UNMEASURED, Result
 from tuner.results.picking import judge
 from tuner.table.baseline import limits_of, open_results
 
@@ -34,20 +34,20 @@ def compare(
     scope = replace(scope, limits=limits_of(a, limits_of(b, scope.limits)))
     first, last = (devices[0], devices[-1]) if devices else (None, None)
     before, after = _side(a, db, first, scope), _side(b, db, last, scope)
-    old, new = ({one.layer: one for one in side.by_layer} for side in (before, after))
+    old, new = before.result_of, after.result_of
     on_cpu = "cpu" in (before.target.kind, after.target.kind)
-    changes = [
-        _change(old.get(layer), new.get(layer), scope.limits, max_slowdown, on_cpu) for layer in old | new
-    ]
+    changes = [_change(old.get(one), new.get(one), scope.limits, max_slowdown, on_cpu) for one in old | new]
     changes = [change for change in changes if change.before or change.after]
     if not any(change.ratio or change.breakages for change in changes):
-        raise InputError(
-            f"{masked(a)} and {masked(b)} have no measured layer in common; sweep the same layers on both"
+        noun = "step" if before.by_step or after.by_step else "layer"
+        advice = f"sweep the same {noun}s on both" + ", with --as-written on both or neither" * (
+            noun == "step"
         )
+        raise InputError(f"{masked(a)} and {masked(b)} have no measured {noun} in common; {advice}")
     notes = [
         f"{name} has {counted(count, 'winner')} from another driver, not measured again since."
         for name, side in (("A", before), ("B", after))
-        if (count := sum(bool(one.winner) and one.driver != side.target.driver for one in side.by_layer))
+        if (count := sum(bool(one.winner) and one.driver != side.target.driver for one in side.by_problem))
     ]
     return Comparison(
         sides=_side_labels((a, before), (b, after)),
@@ -56,6 +56,7 @@ def compare(
         networks=_networks(before.networks, after.networks),
         max_slowdown=max_slowdown,
         notes=notes,
+        models=list(_models(before, after)),
     )
 
 
@@ -67,9 +68,10 @@ def _side(text: str, db: str, device: str | None, scope: Scope) -> DeviceResults
         target, exact = (one_device(store.targets(), device), False) if whole else _named(store, text, device)
         evidence = [one for one in store.evidence(target) if not exact or one.target == target]
         found = results_from(store, scope, {target: evidence})
+        models = store.model_timings(target, scope.limits, exact=exact)
     if not found:
         raise InputError(f"no result of {masked(text)} matches the filters")
-    return found[0]
+    return replace(found[0], models=models)
 
 
 def _side_labels(*sides: tuple[str, DeviceResults]) -> tuple[str, str]:
@@ -96,8 +98,16 @@ def _networks(before: Sequence[Network], after: Sequence[Network]) -> list[Netwo
     return found
 
 
-def _uses(network: Network) -> dict[Layer, int]:
-    return {layer: layer.count for layer in distinct(network.layers)}
+def _uses(network: Network) -> dict[Problem, int]:
+    return {problem: problem.count for problem in distinct(network.problems)}
+
+
+def _models(before: DeviceResults, after: DeviceResults) -> Iterator[ModelChange]:
+    """A model is known by its steps or, where those have changed, by its name."""
+    by_key = {one.key: one for one in after.timings.values()}
+    for name, old in before.timings.items():
+        if new := by_key.get(old.key) or after.timings.get(name):
+            yield ModelChange(name, old.after_us, new.after_us)
 
 
 def _is_database(text: str) -> bool:
@@ -137,13 +147,12 @@ def _label(target: Target, name: str) -> str:
 
 
 def _change(
-    before: LayerResult | None, after: LayerResult | None, limits: Limits, max_slowdown: float, on_cpu: bool
+    before: Result | None, after: Result | None, limits: Limits, max_slowdown: float, on_cpu: bool
 ) -> Change:
-    layers = [side.layer for side in (before, after) if side]
-    layer = next((one for one in layers if one.name), layers[0])
+    problems = [side.problem for side in (before, after) if side]
     broken = list(_breakages(before, after, limits)) if before and after else []
     return Change(
-        layer,
+        next((one for one in problems if one.name), problems[0]),
         before.winner if before else None,
         after.winner if after else None,
         broken,
@@ -152,7 +161,7 @@ def _change(
     )
 
 
-def _breakages(before: LayerResult, after: LayerResult, limits: Limits) -> Iterator[Breakage]:
+def _breakages(before: Result, after: Result, limits: Limits) -> Iterator[Breakage]:
     """Yields what was right and is wrong. Another failure counts only if it leaves no winner."""
     usable = [
         (one.trial.method, one.trial.params) for one in before.finalists if judge(one, limits) is Status.OK

@@ -1,10 +1,11 @@
-"""Chooses the layers that `--layer` and `--top` ask for."""
+"""Chooses the layers or steps that `--layer` and `--top` ask for."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.network import P
 from tuner.reports.analysis.names import has_name, labeller
 
 
@@ -16,7 +17,7 @@ class LayerFilter:
     def __bool__(self) -> bool:
         return self.text is not None or self.top is not None
 
-    def choose(self, layers: Collection[Layer], cost: Callable[[Layer], float]) -> list[Layer]:
+    def choose(self, layers: Collection[P], cost: Callable[[P], float]) -> list[P]:
         """Keeps the given order, or with `top`, puts the costliest first."""
         chosen = list(layers)
         if self.text is not None:
@@ -29,8 +30,8 @@ class LayerFilter:
             ]
         return chosen if self.top is None else sorted(chosen, key=cost, reverse=True)[: self.top]
 
-    def no_match(self) -> InputError:
-        return InputError(f"no layer has {self.text!r} in its name or its shape")
+    def no_match(self, noun: str = "layer") -> InputError:
+        return InputError(f"no {noun} has {self.text!r} in its name or its shape")
 
 
 EVERY_LAYER = LayerFilter()

@@ -6,7 +6,8 @@ from functools import cache
 from itertools import pairwise
 
 from tuner.db.network_names import network_labels as network_labels
-from tuner.kernels.core.problem import Problem
+from tuner.kernels.core.problem import Problem, StepProblem
+from tuner.reports.output import slug
 
 Labeller = Callable[[Problem], str]
 
@@ -27,6 +28,17 @@ def short_label(layer: Problem, shorten: Callable[[str], str] = str) -> str:
         word for word in (layer.dtype, getattr(layer, "layout", "nhwc")) if word not in ("f32", "nhwc")
     ]
     return " ".join([first_name(layer, shorten), *variant])
+
+
+def full_description(problem: Problem) -> str:
+    """Two steps can have one description, so a step's is followed by the start of its key."""
+    return problem.describe() + (f" ({problem.key[:8]})" if isinstance(problem, StepProblem) else "")
+
+
+def file_stem(problem: Problem) -> str:
+    """A step's description lists its whole formula, which can be too long for a file's name."""
+    stem = slug(problem.describe())
+    return f"{stem[:80]}-{problem.key[:8]}" if isinstance(problem, StepProblem) else stem
 
 
 def first_name(layer: Problem, shorten: Callable[[str], str]) -> str:

@@ -11,9 +11,10 @@ from tuner.db.store import Store
 from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.problem import Problem, layer_of
 from tuner.reports.wording import brief
 from tuner.results.devices import DeviceResults
-from tuner.results.layers import LayerResult
+from tuner.results.layers import LayerResult, Result
 from tuner.results.picking import judge
 
 FEW_TRIALS = 5  # under which a winner's search is called short
@@ -48,7 +49,7 @@ class PastSearch:
 
 def read_searches(store: Store, results: DeviceResults) -> list[PastSearch]:
     """Each layer's trials are those of the driver that its result is from."""
-    by_layer = results.result_of
+    by_layer: dict[Problem, LayerResult] = {result.layer: result for result in results.by_layer}
     return [
         _search(by_layer[layer], method, steps, results.limits)
         for driver in sorted({result.driver for result in results.by_layer})
@@ -57,9 +58,9 @@ def read_searches(store: Store, results: DeviceResults) -> list[PastSearch]:
     ]
 
 
-def is_short(result: LayerResult) -> bool:
-    """Judges the winner's search. A method that is not ours may have one configuration, so is never short."""
-    entry = result.entries[result.winner.trial.method] if result.winner else None
+def is_short(result: Result) -> bool:
+    """Judges the winner's search. Only our methods of convolution are sure to have many configurations."""
+    entry = result.entries[result.winner.trial.method] if result.winner and layer_of(result.problem) else None
     return entry is not None and 0 < entry.trials < FEW_TRIALS and entry.method not in result.own
 
 

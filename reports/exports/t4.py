@@ -8,6 +8,8 @@ from tuner.db.records import Trial
 from tuner.db.store import Store
 from tuner.errors import InputError, Status
 from tuner.kernels.core.limits import Limits
+from tuner.reports.analysis.frames import problem_data
+from tuner.reports.analysis.names import file_stem
 from tuner.reports.output import json_text, slug
 from tuner.results.devices import DeviceResults
 
@@ -28,25 +30,25 @@ _OVERHEADS = ("compilation_time", "compilation", "framework", "search_algorithm"
 
 
 def files(store: Store, devices: Sequence[DeviceResults]) -> Iterator[tuple[str, str]]:
-    """Yields the name and text of a file for each device, layer and method with current trials."""
+    """Yields the name and text of a file for each device, problem and method with current trials."""
     found = False
     for number, results in enumerate(devices, 1):
         target, limits = results.target, results.limits
         device = slug(results.label)[:60] + f"-{number}" * (len(devices) > 1)
-        for layer in (result.layer for result in results.by_layer):
-            failed = store.failed_finalists(target, layer)
-            for method in results.methods:
-                trials = [trial for trial in store.trials(target, layer, method) if trial.params]
+        for problem, result in results.result_of.items():
+            failed = store.failed_finalists(target, problem)
+            for method in result.entries:
+                trials = [trial for trial in store.trials(target, problem, method) if trial.params]
                 if not trials:
                     continue
-                about = {"device": asdict(target), "limits": asdict(limits), "layer": layer.to_columns()}
+                about = {"device": asdict(target), "limits": asdict(limits), **problem_data(problem)}
                 document = {
                     "schema_version": "1.0.0",
                     "metadata": {"timeunit": "milliseconds", **about, "method": method},
                     "results": [_result(trial, limits, trial.uuid in failed) for trial in trials],
                 }
                 found = True
-                yield f"{device}_{slug(layer.describe())}_{method}.json", json_text(document)
+                yield f"{device}_{file_stem(problem)}_{method}.json", json_text(document)
     if not found:
         raise InputError("there is no current trial to export; `tuner sweep` measures some")
 

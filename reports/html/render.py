@@ -11,6 +11,7 @@ from tuner.kernels.core import layer
 from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.reports.analysis.lookup_logic import PRODUCTS, SIZES
 from tuner.reports.analysis.searches import FEW_TRIALS, MIN_TRIALS, PastSearch
+from tuner.reports.html.model_data import model_data
 from tuner.reports.html.results_data import results_data
 from tuner.reports.html.rule_data import lookup_data, selection_data
 from tuner.results.devices import DeviceResults
@@ -43,7 +44,8 @@ def render_page(
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters["text"] = terminal_text
-    methods = in_order([*METHOD_NAMES, *(method for results, _, _ in devices for method in results.methods)])
+    tried = (method for results, _, _ in devices for one in results.by_problem for method in one.entries)
+    methods = in_order([*METHOD_NAMES, *tried])
     data = {
         "colours": [(method, _COLOURS[at % len(_COLOURS)]) for at, method in enumerate(methods)],
         "columns": layer.COLUMNS,
@@ -55,6 +57,7 @@ def render_page(
         "fewTrials": FEW_TRIALS,
         "devices": [
             results_data(results, searches)
+            | model_data(results)
             | {
                 "lookup": lookup_data(results, only_these_methods),
                 "selections": {one.kind: selection_data(one, results.target) for one in selections},
@@ -62,5 +65,6 @@ def render_page(
             for results, selections, searches in devices
         ],
     }
-    page, plotly = environment.get_template("page.html.jinja"), get_plotlyjs() if devices else ""
+    page = environment.get_template("page.html.jinja")
+    plotly = get_plotlyjs() if any(results.by_layer for results, _, _ in devices) else ""
     return page.render(data=data, layer=layer, sizes=SIZES | PRODUCTS, nothing=nothing, plotly=plotly)

@@ -35,7 +35,8 @@ def results_data(results: DeviceResults, searches: Sequence[PastSearch]) -> dict
     target, limits = results.target, results.limits
     by_method = {(search.layer, search.method): search for search in searches}
     uses = defaultdict[Layer, list[tuple[int, int]]](list)
-    for number, network in enumerate(results.networks):
+    networks = [one for one in results.networks if not one.steps]
+    for number, network in enumerate(networks):
         for layer in distinct(network.layers):
             uses[layer].append((number, layer.count))
     dtypes = sorted({result.layer.dtype for result in results.by_layer})
@@ -57,7 +58,7 @@ def results_data(results: DeviceResults, searches: Sequence[PastSearch]) -> dict
                 "name": terminal_text(one.name),
                 "skipped": [(terminal_text(s.name), s.count, terminal_text(s.reason)) for s in one.skipped],
             }
-            for one in results.networks
+            for one in networks
         ],
         "layers": [_layer(results, one, by_method) | {"uses": uses[one.layer]} for one in results.by_layer],
     }

@@ -7,11 +7,14 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tuner.db.records import Finalist
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.space import format_params
 from tuner.reports.analysis.changes import Change, Comparison, Verdict
+from tuner.reports.analysis.frames import adds_up, problem_data
 from tuner.reports.analysis.names import Labeller, labeller, short_label
 from tuner.reports.output import json_text
 from tuner.reports.text.blocks import WIDTH, Block, Grid, as_markdown, as_text
+from tuner.reports.text.winners import noun_of
 from tuner.reports.wording import counted, digits, duration, method_text, slowdown
 from tuner.results.picking import time_us
 
@@ -21,7 +24,7 @@ JSON_VERSION = 1
 
 @dataclass(frozen=True)
 class Total:
-    """A total covers the layers that both sides have a time for."""
+    """A total covers the layers or steps that both sides have a time for."""
 
     name: str
     layers: int
@@ -34,51 +37,56 @@ def render(comparison: Comparison, format_: str, width: int = WIDTH) -> str:
         return json_text(_document(comparison))
     if format_ == "markdown":
         return as_markdown(_blocks(comparison, short_label))
-    return as_text(_blocks(comparison, labeller([one.layer for one in comparison.changes])), width)
+    return as_text(_blocks(comparison, labeller([one.problem for one in comparison.changes])), width)
 
 
 def _totals(comparison: Comparison) -> Iterator[Total]:
-    """Totals every distinct layer once, and then each network with every use of its layers."""
+    """Totals every distinct layer once, and every step, and then each network with every use of its own."""
     times_us = {
-        one.layer: (time_us(one.before), time_us(one.after))
+        one.problem: (time_us(one.before), time_us(one.after))
         for one in comparison.changes
-        if one.before and one.after
+        if one.before and one.after and adds_up(one.problem)
     }
-    groups = [("each layer once", [(layer, 1) for layer in times_us])]
-    groups += [(one.name, [(layer, layer.count) for layer in one.layers]) for one in comparison.networks]
+    groups = [
+        (f"each {noun} once", [(one, 1) for one in times_us if noun_of([one]) == noun])
+        for noun in ("layer", "step")
+    ]
+    groups += [
+        (network.name, [(one, one.count) for one in network.problems]) for network in comparison.networks
+    ]
     for name, members in groups:
-        if uses := [(times_us[layer], count) for layer, count in members if layer in times_us]:
+        if uses := [(times_us[one], count) for one, count in members if one in times_us]:
             before_us, after_us = (sum(pair[side] * count for pair, count in uses) for side in (0, 1))
             yield Total(name, sum(count for _, count in uses), before_us, after_us)
 
 
 def _blocks(comparison: Comparison, label: Labeller) -> Iterator[Block]:
     first, second = comparison.columns
-    changes = comparison.changes
-    yield _conclusion(comparison)
+    changes, noun = comparison.changes, noun_of(one.problem for one in comparison.changes)
+    yield _conclusion(comparison, noun)
     yield from (f"{name}: {side}" for name, side in zip(comparison.columns, comparison.sides, strict=True))
-    rows = [
-        (
-            one.name,
-            f"{one.layers:,}",
-            duration(one.before_us),
-            duration(one.after_us),
-            slowdown(one.after_us / one.before_us),
-        )
-        for one in _totals(comparison)
-    ]
-    if rows:
-        yield Grid(("total", "layers", first, second, "change"), "<>>>>", rows)
+
+    def cells(before_us: float, after_us: float) -> tuple[str, ...]:
+        return duration(before_us), duration(after_us), slowdown(after_us / before_us)
+
+    if models := [(one.name, *cells(one.before_us, one.after_us)) for one in comparison.models]:
+        yield Grid(("model, timed whole", first, second, "change"), "<>>>", models)
+    if rows := [
+        (one.name, f"{one.layers:,}", *cells(one.before_us, one.after_us)) for one in _totals(comparison)
+    ]:
+        yield Grid(("total", f"{noun}s", first, second, "change"), "<>>>>", rows)
     order = list(Verdict)
     worst_first = sorted(changes, key=lambda one: (order.index(one.verdict), -(one.ratio or 0.0)))
-    titles = ("layer", "method", f"{first} us", f"{second} us", "change", "spreads", "on device", "verdict")
+    titles = (noun, "method", f"{first} us", f"{second} us", "change", "spreads", "on device", "verdict")
     yield Grid(titles, "<<>>>>><", [_row(one, label) for one in worst_first])
-    causes = [(label(one.layer), broken.method, broken.cause) for one in changes for broken in one.breakages]
+    causes = [
+        (label(one.problem), broken.method, broken.cause) for one in changes for broken in one.breakages
+    ]
     if causes:
-        yield Grid(("layer", "no longer usable", "cause"), "<<<", causes)
+        yield Grid((noun, "no longer usable", "cause"), "<<<", causes)
     overtaken = [
         (
-            label(one.layer),
+            label(one.problem),
             digits(time_us(best)),
             f"{best.trial.method} {format_params(best.trial.params)}",
         )
@@ -86,11 +94,11 @@ def _blocks(comparison: Comparison, label: Labeller) -> Iterator[Block]:
         if (best := one.overtaker)
     ]
     if overtaken:
-        yield Grid(("layer", "us", "now the best"), "<><", overtaken)
+        yield Grid((noun, "us", "now the best"), "<><", overtaken)
     yield from comparison.notes
 
 
-def _conclusion(comparison: Comparison) -> str:
+def _conclusion(comparison: Comparison, noun: str) -> str:
     changes, limit = comparison.changes, comparison.max_slowdown
     verdicts = Counter(one.verdict for one in changes)
     words = {verdict: str(verdict) for verdict in Verdict} | {Verdict.SAME: "the same within noise"}
@@ -98,14 +106,14 @@ def _conclusion(comparison: Comparison) -> str:
     counts = ", ".join(f"{verdicts[verdict]:,} {words[verdict]}" for verdict in Verdict if verdicts[verdict])
     failed = any(one.breakages or one.too_slow for one in changes)
     result = "Passed" if comparison.passed else "FAILED" if failed else "INCONCLUSIVE"
-    text = f"{result}. {counted(len(changes), 'layer')}: {counts}."
+    text = f"{result}. {counted(len(changes), noun)}: {counts}."
     if overtaken := sum(one.overtaker is not None for one in changes):
         text += f" No longer best: {overtaken:,}."
     if ratios := [one.ratio for one in changes if one.ratio]:
         text += f" Change in time: {slowdown(statistics.geometric_mean(ratios))} (geometric mean)."
     if verdicts[Verdict.INCONCLUSIVE]:
         text += (
-            f" A layer is inconclusive when the spread of either side could hide a slowdown of"
+            f" A {noun} is inconclusive when the spread of either side could hide a slowdown of"
             f" {100 * limit:g}%. Measure on a quiet machine, or allow more with --max-slowdown."
         )
     return text
@@ -121,7 +129,7 @@ def _row(change: Change, label: Labeller) -> tuple[str, ...]:
         + ", no longer best" * (change.overtaker is not None)
     )
     return (
-        label(change.layer),
+        label(change.problem),
         methods,
         *times,
         slowdown(change.ratio),
@@ -141,19 +149,22 @@ def _document(comparison: Comparison) -> dict[str, Any]:
         "after": comparison.sides[1],
         "notes": list(comparison.notes),
         "totals": [asdict(total) for total in _totals(comparison)],
-        "layers": [
-            {
-                "layer": {"name": one.layer.name, **one.layer.to_columns()},
-                "verdict": one.verdict,
-                "passed": one.passed,
-                "ratio": one.ratio,
-                "before": _result(one.before),
-                "after": _result(one.after),
-                "new_best": _result(one.overtaker),
-                "broken": [asdict(broken) for broken in one.breakages],
-            }
-            for one in comparison.changes
-        ],
+        "models": [one._asdict() for one in comparison.models],
+        "layers": [_change(one) for one in comparison.changes if isinstance(one.problem, Layer)],
+        "steps": [_change(one) for one in comparison.changes if not isinstance(one.problem, Layer)],
+    }
+
+
+def _change(change: Change) -> dict[str, Any]:
+    return {
+        **problem_data(change.problem, name=change.problem.name),
+        "verdict": change.verdict,
+        "passed": change.passed,
+        "ratio": change.ratio,
+        "before": _result(change.before),
+        "after": _result(change.after),
+        "new_best": _result(change.overtaker),
+        "broken": [asdict(broken) for broken in change.breakages],
     }
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from tuner.db.store import Store
 from tuner.errors import NotApplicable
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import format_size
@@ -19,10 +18,11 @@ from tuner.kernels.methods.spaces import make_space
 from tuner.reports.analysis.frames import result_row
 from tuner.reports.analysis.names import Labeller
 from tuner.reports.text.blocks import Block, Grid, Heading
-from tuner.reports.wording import counted, digits
+from tuner.reports.wording import counted, digits, duration
 from tuner.results.devices import Scope, gather
 from tuner.results.layers import in_order
 from tuner.selection.acl import RULES, acl_pick, acl_target
+from tuner.table.baseline import given_table, open_results
 
 JSON_VERSION = 1
 
@@ -40,8 +40,9 @@ def explain(
     """
     devices = []
     if db is not None:
-        with Store(db) as store:
-            devices = gather(store, scope)
+        _, within = given_table(db, scope)
+        with open_results(db) as store:
+            devices = gather(store, within)
     ours = [results.target for results in devices if results.target.runs_ours]
     target = ours[0] if len(ours) == 1 else Target()
     gpu = gpu or (target.name if len(ours) == 1 else "G77")
@@ -104,6 +105,7 @@ def _model_blocks(model: Data) -> Iterator[Block]:
     for number, step in enumerate(model["steps"], 1):
         made_by = ", ".join(step["passes"]) or "the reader"
         lines = [*step["lines"], f"made by {made_by}"]
+        lines += [f"measured at {duration(step['time_us'])}"] * bool(step["time_us"])
         yield Grid([str(number), f"{step['name']}: {step['work']}"], "><", [("", line) for line in lines])
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tuner.kernels.core.network import Network
 from tuner.kernels.methods.registry import METHOD_NAMES, find_library
-from tuner.reports.analysis.frames import network_total, spent_us
-from tuner.reports.analysis.names import Labeller
-from tuner.reports.text import doubts, rule_words, sections
+from tuner.reports.analysis.frames import network_total
+from tuner.reports.analysis.models import model_figures
+from tuner.reports.analysis.names import Labeller, labeller
+from tuner.reports.text import doubts, models, rule_words, sections
 from tuner.reports.text.blocks import Block, Bullets, Commands, Grid, Heading
 from tuner.reports.text.winners import why_no_winner
 from tuner.reports.wording import counted, duration, gain
@@ -16,28 +17,17 @@ from tuner.selection.derive import Selection
 Command = Callable[..., str]  # from a command's name and further words, the line for the user to run
 
 _LISTED = 5  # layers
+_LISTED_STEPS = 10  # of each model, unless there are many models
 _LISTED_NETWORKS = 12
 
 
-def overview(
-    results: DeviceResults, selections: Sequence[Selection], label: Labeller, command: Command
-) -> Iterator[Block]:
+def overview(results: DeviceResults, selections: Sequence[Selection], command: Command) -> Iterator[Block]:
     yield sections.title(results)
-    yield " ".join(sections.headline(results))
-    won = [result for result in results.by_layer if result.winner]
-    if won:
-        yield from _totals(results)
-        yield Heading("Where the time goes")
-        costliest = sorted(won, key=spent_us, reverse=True)[:_LISTED]
-        yield sections.costs(results, costliest, label)
-        if text := sections.nearness_text(results.lower_bounds):
-            yield text
-    if lost := [result for result in results.by_layer if not result.winner]:
-        ours = results.target.runs_ours and set(results.methods) <= set(METHOD_NAMES)
-        methods = results.methods if ours else METHOD_NAMES
-        rows = [(label(one.layer), why_no_winner(one, results.limits, methods)) for one in lost[:_LISTED]]
-        more = [(f"and {len(lost) - _LISTED:,} more", "")] * (len(lost) > _LISTED)
-        yield Grid(("layer with no winner", "cause"), "<<", rows + more)
+    for part in results.parts:
+        yield from sections.part_heading(results, part)
+        label = labeller(part.result_of)
+        yield from _models(part) if part.by_step else _layers(part, label)
+        yield from _without_winner(part, label)
     for selection in selections:
         yield from rule_words.rule_in_words(selection, results.target)
     found = list(_doubts(results, selections))
@@ -48,8 +38,36 @@ def overview(
     yield Commands(list(_next_steps(results, selections, any(doubt.retime for doubt in found), command)))
 
 
+def _models(results: DeviceResults) -> Iterator[Block]:
+    figures = model_figures(results)
+    yield from models.totals(figures)
+    yield " ".join(sections.headline(results))
+    won = [one for one in figures if one.time_us]
+    yield from models.step_lists(won, _LISTED_STEPS if len(won) < 3 else _LISTED)
+
+
+def _layers(results: DeviceResults, label: Labeller) -> Iterator[Block]:
+    yield " ".join(sections.headline(results))
+    if won := [result for result in results.by_layer if result.winner]:
+        yield from _totals(results)
+        yield Heading("Where the time goes")
+        costliest = sorted(won, key=lambda one: one.spent_us, reverse=True)[:_LISTED]
+        yield sections.costs(results, costliest, label)
+        if text := sections.nearness_text(results.lower_bounds):
+            yield text
+
+
+def _without_winner(results: DeviceResults, label: Labeller) -> Iterator[Block]:
+    if lost := [result for result in results.by_problem if not result.winner]:
+        ours = results.target.runs_ours and set(results.methods) <= set(METHOD_NAMES)
+        methods = results.methods if ours else METHOD_NAMES
+        rows = [(label(one.problem), why_no_winner(one, results.limits, methods)) for one in lost[:_LISTED]]
+        more = [(f"and {len(lost) - _LISTED:,} more", "")] * (len(lost) > _LISTED)
+        yield Grid((f"{results.noun} with no winner", "cause"), "<<", rows + more)
+
+
 def _totals(results: DeviceResults) -> Iterator[Block]:
-    networks = results.networks or [Network("all layers", tuple(results.result_of))]
+    networks = results.networks or [Network("all layers", tuple(one.layer for one in results.by_layer))]
     totals = [network_total(results, one) for one in networks[:_LISTED_NETWORKS]]
     on_device = results.target.kind != "cpu" and any(one.device_us for one in totals)
     titles = ["network", "layers", "default", "tuned", "gain"]
@@ -74,8 +92,8 @@ def _doubts(results: DeviceResults, selections: Sequence[Selection]) -> Iterator
         yield doubts.Doubt(sections.IMPORTED)
     yield from doubts.about_times(results)
     yield from doubts.about_peak_rates(results.lower_bounds)
-    if lost := sum(not one.winner for one in results.by_layer):
-        yield doubts.Doubt(f"The totals leave out {counted(lost, 'layer')} with no winner.")
+    if lost := sum(not one.winner for one in results.by_problem):
+        yield doubts.Doubt(f"The totals leave out {counted(lost, results.noun)} with no winner.")
     if skipped := sum(one.count for network in results.networks for one in network.skipped):
         text = f"The totals leave out {counted(skipped, 'layer')} that cannot be tuned. --detail says why."
         yield doubts.Doubt(text)
@@ -90,13 +108,13 @@ def _next_steps(
     target = results.target
     if retime:
         yield command("check", "--update"), "time the winners again"
-    if any(result.winner for result in results.by_layer):
+    if any(result.winner for result in results.by_problem):
         formats = find_library(target.library).formats()
         for name in formats:
             yield command("export", "--format", name, "-o", f"tuned.{name}"), "for the library to read"
         if not formats:
             yield command("export", "-o", "table.json"), "write the table for your program"
-        yield command("report", "--top", "10"), "the costliest layers in full"
+        yield command("report", "--top", "10"), f"the costliest {results.noun}s in full"
     yield command("report", "--detail"), "everything"
     if not target.imported and (unscored := [one for one in selections if not one.scored]):
         yield command("sweep", *rule_words.survey(unscored[0], target)), "measure more layers for the rule"

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tuner.errors import Status
 from tuner.kernels.choosing.conditions import joined
-from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits, format_size
+from tuner.kernels.core.problem import Problem, layer_of
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import find_library
 from tuner.kernels.probes.peak_rates import PeakRates, describe
 from tuner.paths import file_label
-from tuner.reports.analysis.frames import network_results, network_total, spent_us
+from tuner.reports.analysis.frames import network_results, network_total, time_shares
 from tuner.reports.analysis.names import Labeller, names_of
 from tuner.reports.text import doubts
 from tuner.reports.text.blocks import Block, Grid, Heading
@@ -29,7 +29,7 @@ from tuner.reports.wording import (
     winograd_tile,
 )
 from tuner.results.devices import DeviceResults
-from tuner.results.layers import UNCONFIRMED, UNMEASURED, LayerResult, MethodResult
+from tuner.results.layers import UNCONFIRMED, UNMEASURED, MethodResult, Result
 from tuner.results.lower_bounds import Share, summarise
 from tuner.results.picking import judge, pick, time_us
 
@@ -51,7 +51,6 @@ _KEY = {
 
 
 def summary(results: DeviceResults) -> Iterator[Block]:
-    yield title(results)
     yield from headline(results)
     if results.peak_rates:
         yield bounds_text(results.peak_rates, results.lower_bounds)
@@ -64,11 +63,17 @@ def title(results: DeviceResults) -> Heading:
     return Heading(results.label + (f", driver {driver}" if driver else ""), 1)
 
 
+def part_heading(results: DeviceResults, part: DeviceResults) -> Iterator[Heading]:
+    """Sets the layers apart from the steps before them."""
+    if results.by_step and part.by_layer:
+        yield Heading("Layers, tuned by themselves")
+
+
 def headline(results: DeviceResults) -> Iterator[str]:
-    target, found = results.target, results.by_layer
+    target, found = results.target, results.by_problem
     won = [result for result in found if result.winner]
     trials = sum(entry.trials for result in found for entry in result.entries.values())
-    text = f"{len(won):,} of {counted(len(found), 'layer')} with a winner"
+    text = f"{len(won):,} of {counted(len(found), results.noun)} with a winner"
     if not target.imported:
         text += f", from {counted(trials, 'trial')}"
     yield f"{text}. {gain_text(won)}".rstrip()
@@ -76,16 +81,16 @@ def headline(results: DeviceResults) -> Iterator[str]:
         wins = Counter(result.ranking[0].trial.method for result in won)
         ties = sum(bool(result.tied) for result in won)
         shares = ", ".join(f"{method} {count}" for method, count in wins.most_common())
-        yield f"Wins: {shares}." + f" On {counted(ties, 'layer')}, another method is tied." * bool(ties)
+        yield f"Wins: {shares}." + f" On {counted(ties, results.noun)}, another method is tied." * bool(ties)
     yield from find_library(target.library).summary(results)
 
 
-def bounds_text(peak_rates: PeakRates, shares: Mapping[Layer, Share]) -> str:
+def bounds_text(peak_rates: PeakRates, shares: Mapping[Problem, Share]) -> str:
     parts = f"Peak rates: {describe(peak_rates)}.", nearness_text(shares), *doubts.about_peak_rates(shares)
     return " ".join(map(str, filter(None, parts)))
 
 
-def nearness_text(shares: Mapping[Layer, Share]) -> str:
+def nearness_text(shares: Mapping[Problem, Share]) -> str:
     """Says how near the winners are to their lower bounds, unless none has one or some beat theirs."""
     if (bounds := summarise(shares.values())) is None or bounds.beaten:
         return ""
@@ -99,11 +104,11 @@ def nearness_text(shares: Mapping[Layer, Share]) -> str:
 
 def caveats(results: DeviceResults) -> Iterator[str]:
     """Yields the limits that the winners keep to, and then what to doubt."""
-    found = results.by_layer
+    found = results.by_problem
     if results.target.imported:
         yield IMPORTED
     else:
-        yield f"Limits: {limits_text(results.limits, sorted({one.layer.dtype for one in found}))}."
+        yield f"Limits: {limits_text(results.limits, sorted({one.problem.dtype for one in found}))}."
     for name, own in joined(result.own for result in found if not results.target.library).items():
         whose = f"{name}, from {file_label(own.file)}," if own.file else name
         if own.applies:
@@ -140,9 +145,9 @@ def networks(results: DeviceResults, label: Labeller) -> Iterator[Block]:
 
         won = [one for one in found if one.winner]
         for one in won[:_LISTED] if len(won) > 1 else ():
-            costliest.append((name, *_cost_cells(one, sum(map(spent_us, won)), label)))
+            costliest.append((name, *_cost_cells(one, time_shares(won), label)))
         if lost:
-            names = _some_names([label(one.layer) for one in found if not one.winner])
+            names = _some_names([label(one.problem) for one in found if not one.winner])
             left_out.append((name, names, f"{lost:,}", "no winner"))
         left_out += [(name, one.name, f"{one.count:,}", one.reason) for one in network.skipped]
     if totals:
@@ -154,46 +159,50 @@ def networks(results: DeviceResults, label: Labeller) -> Iterator[Block]:
         yield Grid(("network", "left out of the total", "uses", "why"), "<<><", left_out)
 
 
-def costs(results: DeviceResults, shown: Sequence[LayerResult], label: Labeller) -> Grid:
+def costs(results: DeviceResults, shown: Sequence[Result], label: Labeller) -> Grid:
     """A share is of the time of all the device's layers, with every use of each."""
-    total_us = sum(map(spent_us, results.by_layer))
-    rows = [(*_cost_cells(one, total_us, label), ratio(one.gain)) for one in shown]
+    shares = time_shares(results.by_problem)
+    rows = [(*_cost_cells(one, shares, label), ratio(one.gain)) for one in shown]
     return Grid(("layer", "winner", "uses", "time", "share", "gain"), "<<>>>>", rows)
 
 
-def _cost_cells(result: LayerResult, total_us: float, label: Labeller) -> tuple[str, ...]:
-    time = (duration(spent_us(result)), f"{spent_us(result) / total_us:.0%}") if result.winner else ("-", "-")
-    return label(result.layer), winner_text(result), f"{result.layer.count:,}", *time
+def _cost_cells(result: Result, shares: Mapping[Problem, float], label: Labeller) -> tuple[str, ...]:
+    time = (duration(result.spent_us), f"{shares[result.problem]:.0%}") if result.winner else ("-", "-")
+    return label(result.problem), winner_text(result), f"{result.problem.count:,}", *time
 
 
 def full_names(results: DeviceResults, label: Labeller) -> Iterator[Block]:
     """Lists the names of the layers whose labels leave something out."""
     rows = [
         ("" if at else label(layer), name)
-        for layer in (result.layer for result in results.by_layer)
+        for layer in (result.problem for result in results.by_problem)
         if layer.name not in label(layer)
         for at, name in enumerate(names_of(layer))
     ]
     if rows:
         yield Heading("Full names")
-        yield Grid(("layer", "stands for"), "<<", rows)
+        yield Grid((results.noun, "stands for"), "<<", rows)
 
 
 def methods(results: DeviceResults, label: Labeller) -> Iterator[Block]:
-    on_device = any(one.winner and one.winner.outcome.device_us for one in results.by_layer)
+    """It leaves out the steps that are no convolutions, since each of those has only one method."""
+    found = [one for one in results.by_problem if layer_of(one.problem)]
+    if not found:
+        return
+    on_device = any(one.winner and one.winner.outcome.device_us for one in found)
     rows = [
         (
-            label(one.layer),
+            label(one.problem),
             *(_time_cell(one, entry) for entry in one.entries.values()),
             ratio(one.margin),
             digits(gflops(one)),
             *[digits(one.winner.outcome.device_us if one.winner else None)] * on_device,
         )
-        for one in results.by_layer
+        for one in found
     ]
     used = {mark for row in rows for cell in row[1 : 1 + len(results.methods)] for mark in cell}
     yield Heading("Each method's best time, in us")
-    titles = ("layer", *results.methods, "margin", "GFLOP/s", *["device us"] * on_device)
+    titles = (results.noun, *results.methods, "margin", "GFLOP/s", *["device us"] * on_device)
     yield Grid(titles, "<" + ">" * (len(titles) - 1), rows)
     key = "; ".join(f"{mark} {meaning}" for mark, meaning in _KEY.items() if mark in used)
     yield (
@@ -204,9 +213,9 @@ def methods(results: DeviceResults, label: Labeller) -> Iterator[Block]:
 
 def winners(results: DeviceResults, label: Labeller) -> Iterator[Block]:
     rows = []
-    for result in results.by_layer:
+    for result in results.by_problem:
         if (best := result.winner) and best.trial.params:
-            layer = result.layer
+            layer = result.problem
             named = f"{label(layer)}: {layer.describe()}" if layer.name else layer.describe()
             error = f"{best.outcome.error or 0:.1e} ({results.limits.error_limit(layer.dtype):g})"
             needs = format_size(best.trial.workspace_bytes)
@@ -221,50 +230,50 @@ def winners(results: DeviceResults, label: Labeller) -> Iterator[Block]:
     if rows:
         yield Heading("Winners")
         share = ["of bound"] * bool(results.lower_bounds)
-        titles = ("layer", "error (limit)", "workspace", *share, "method and parameters")
+        titles = (results.noun, "error (limit)", "workspace", *share, "method and parameters")
         yield Grid(titles, "<>>" + ">" * len(share) + "<", rows)
 
 
-def bound_cell(results: DeviceResults, layer: Layer) -> list[str]:
+def bound_cell(results: DeviceResults, layer: Problem) -> list[str]:
     """Returns no cell at all where no winner has a lower bound."""
     return [str(results.lower_bounds.get(layer, "-"))] if results.lower_bounds else []
 
 
 def failures(results: DeviceResults, label: Labeller) -> Iterator[Block]:
     rows = [
-        (label(result.layer), entry.method, cause(entry, results.limits))
-        for result in results.by_layer
+        (label(result.problem), entry.method, cause(entry, results.limits))
+        for result in results.by_problem
         for entry in doubts.failed(result)
     ]
     if rows:
         yield Heading("Methods with no usable result")
-        yield Grid(("layer", "method", "cause"), "<<<", rows)
+        yield Grid((results.noun, "method", "cause"), "<<<", rows)
 
 
 def details(results: DeviceResults, label: Labeller) -> Iterator[Block]:
     tiles = [
-        (label(result.layer), *row)
-        for result in results.by_layer
+        (label(result.problem), *row)
+        for result in results.by_problem
         for row in _tile_rows(result, results.limits, results.target)
     ]
     if tiles:
         yield Heading("Winograd tiles")
-        yield Grid(("layer", "tile", "us", "error (limit)", "status"), "<<>><", tiles)
+        yield Grid((results.noun, "tile", "us", "error (limit)", "status"), "<<>><", tiles)
     stages = [
         (
-            label(result.layer),
+            label(result.problem),
             method_text(best),
             digits(time_us(best)),
             digits(best.outcome.device_us),
             ", ".join(f"{stage} {digits(time)}" for stage, time in times.items()),
         )
-        for result in results.by_layer
+        for result in results.by_problem
         for best in result.ranking
         if (times := best.outcome.stage_times_us or best.trial.outcome.stage_times_us)
     ]
     if stages:
         yield Heading("Kernel by kernel, in us")
-        yield Grid(("layer", "method", "clock", "device", "kernels, by their events"), "<<>><", stages)
+        yield Grid((results.noun, "method", "clock", "device", "kernels, by their events"), "<<>><", stages)
 
 
 def _some_names(labels: Sequence[str]) -> str:
@@ -272,7 +281,7 @@ def _some_names(labels: Sequence[str]) -> str:
     return f"{names} and {len(labels) - _LISTED} more" if len(labels) > _LISTED else names
 
 
-def _time_cell(result: LayerResult, entry: MethodResult) -> str:
+def _time_cell(result: Result, entry: MethodResult) -> str:
     if entry.outcome is None or entry.status not in (Status.OK, UNCONFIRMED):
         return _MARKS.get(entry.status, "x") + " "
     mark = "~" if not entry.ok else "=" if entry.method in result.tied else " "
@@ -281,12 +290,12 @@ def _time_cell(result: LayerResult, entry: MethodResult) -> str:
     return "!" * entry.stale + digits(entry.outcome.time_us) + mark
 
 
-def _tile_rows(result: LayerResult, limits: Limits, target: Target) -> Iterator[tuple[str, ...]]:
+def _tile_rows(result: Result, limits: Limits, target: Target) -> Iterator[tuple[str, ...]]:
     if "winograd" not in result.entries or not target.runs_ours:
         return
     tiled = [one for one in result.finalists if winograd_tile(one.trial)]
-    limit = limits.error_limit(result.layer.dtype)
-    for tile in sorted({one.trial.params["tile"] for one in tiled} | set(result.layer.tiles)):
+    limit = limits.error_limit(result.problem.dtype)
+    for tile in sorted({one.trial.params["tile"] for one in tiled} | set(result.problem.tiles)):
         own = [one for one in tiled if one.trial.params["tile"] == tile]
         best = pick(own, limits, target) or min(own, key=time_us, default=None)
         if best is None:

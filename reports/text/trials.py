@@ -1,4 +1,4 @@
-"""`tuner trials` prints a table for each device and layer."""
+"""`tuner trials` prints a table for each device, and each layer or step."""
 
 import pandas as pd
 
@@ -19,11 +19,14 @@ def trials_text(frame: pd.DataFrame) -> str:
     tables: dict[str, list[tuple[str, ...]]] = {}
     for row in frame.convert_dtypes().to_dict("records"):
         known = {str(name): value for name, value in row.items() if not pd.isna(value)}
-        layer = Layer.from_columns({name: known.get(name) for name in COLUMNS})
         params = {name.removeprefix("params_"): v for name, v in known.items() if name.startswith("params_")}
         notes = ["default"] * known["is_default"] + ["outdated"] * known["outdated"]
-        title = f"{layer.describe()} on {known['device']}, driver {known['driver']}"
-        if known.get("name") not in (None, "", layer.describe()):
+        if "step" in known:
+            shape = f"{known['description']} {known['dtype']} ({known['step'][:8]})"
+        else:
+            shape = Layer.from_columns({name: known.get(name) for name in COLUMNS}).describe()
+        title = f"{shape} on {known['device']}, driver {known['driver']}"
+        if known.get("name") not in (None, "", shape):
             title = f"{known['name']}: {title}"
         tables.setdefault(title, []).append(
             (

@@ -40,7 +40,9 @@ Db = Annotated[
 ]
 DbIfAny = Annotated[
     str | None,
-    typer.Option("--db", envvar=address.VARIABLE, help="Use its results. tuner.db, if there is one."),
+    typer.Option(
+        "--db", envvar=address.VARIABLE, help="A database or an exported table. [tuner.db, if there is one]"
+    ),
 ]
 DeviceName = Annotated[str | None, typer.Option("--device", metavar="TEXT", help="Part of a device's name.")]
 Remote = Annotated[
@@ -80,9 +82,12 @@ Inputs = Annotated[
     typer.Option("--input", metavar="NAME=1x3x224x224", help="Fix a model input's size. Repeatable."),
 ]
 LayerText = Annotated[
-    str | None, typer.Option("--layer", metavar="TEXT", help="Only layers with this in a name or the shape.")
+    str | None,
+    typer.Option("--layer", metavar="TEXT", help="Only layers or steps with this in a name or shape."),
 ]
-Top = Annotated[int | None, typer.Option("--top", metavar="N", min=1, help="Only the N costliest layers.")]
+Top = Annotated[
+    int | None, typer.Option("--top", metavar="N", min=1, help="Only the N costliest layers or steps.")
+]
 FastMath = Annotated[bool, typer.Option("--fast-math", help="Allow errors of 2e-3 in f32 and 2e-2 in f16.")]
 MaxError = Annotated[float | None, typer.Option("--max-error", help="The largest relative error allowed.")]
 MaxWorkspace = Annotated[

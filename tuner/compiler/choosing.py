@@ -1,11 +1,11 @@
 """The problems of a model, and the method and parameters that a table has for each."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.compiler.pairing import paired_untuned, possible_pairs
 from tuner.compiler.precision import stored_elements
+from tuner.db.model_timing import model_key
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import METHOD_NAMES, loaded_names
@@ -25,7 +25,7 @@ class ModelProblems:
     def __init__(self, steps: Sequence[Step], target: Target) -> None:
         self.steps, self.elements, self.pairs = steps, stored_elements(steps), possible_pairs(steps, target)
         self.of = {step: problem_of(step, self.elements) for step in (*steps, *self.pairs)}
-        self.key = hashlib.sha256(" ".join(self.of[step].key for step in steps).encode()).hexdigest()[:32]
+        self.key = model_key(self.of.values())
 
 
 def choose(step: Step, model: ModelProblems, table: Table) -> Choice:

@@ -16,6 +16,7 @@ class ExplainedStep(NamedTuple):
     work: str
     lines: list[str]
     passes: list[str]  # that changed it or a step that it took in, in their order
+    time_us: float | None  # where a sweep has measured it
 
 
 def explained_steps(graph: Graph, table: Table) -> list[ExplainedStep]:
@@ -43,7 +44,11 @@ def explained_steps(graph: Graph, table: Table) -> list[ExplainedStep]:
 
     return [
         ExplainedStep(
-            one.step.name, one.work, one.step.printed(named), sorted(history[one.step], key=order.index)
+            one.step.name,
+            one.work,
+            one.step.printed(named),
+            sorted(history[one.step], key=order.index),
+            one.choice.time_us if one.choice.source == "measured" else None,
         )
         for one in final
     ]

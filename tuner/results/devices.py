@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from tuner.db.devices import device_label, matching_devices, networks_of
-from tuner.db.model_timing import ModelTiming
+from tuner.db.model_timing import ModelTiming, model_key
 from tuner.db.network_names import labelled
 from tuner.db.queries import Evidence
 from tuner.db.store import Store
@@ -17,7 +17,7 @@ from tuner.kernels.core.problem import Problem
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import loaded_names
 from tuner.paths import file_labels
-from tuner.results.layers import LayerResult, StepResult, in_order, layer_results, step_results
+from tuner.results.layers import LayerResult, Result, StepResult, in_order, layer_results, step_results
 from tuner.results.lower_bounds import Share, bound_shares
 
 
@@ -35,7 +35,7 @@ class Scope:
 
 @dataclass(frozen=True)
 class DeviceResults:
-    """One device's layers carry their names here, and include its networks' unmeasured ones.
+    """One device's layers and steps carry their names here, and include its networks' unmeasured ones.
 
     The networks bear their labels, so no report or export sees the folders in their stored names.
     """
@@ -48,22 +48,54 @@ class DeviceResults:
     networks: Sequence[Network]
     stored_rule: Mapping[str, Any]
     peak_rates: Mapping[str, float] = field(default_factory=dict)
-    by_step: Sequence[StepResult] = ()  # of the models that were tuned as they will run
+    by_step: Sequence[StepResult] = ()  # of the models that were tuned as they run, the costliest first
     models: Sequence[ModelTiming] = ()
 
     @cached_property
-    def result_of(self) -> dict[Layer, LayerResult]:
-        return {result.layer: result for result in self.by_layer}
+    def by_problem(self) -> list[Result]:
+        return [*self.by_step, *self.by_layer]
 
     @cached_property
-    def lower_bounds(self) -> dict[Layer, Share]:
+    def result_of(self) -> dict[Problem, Result]:
+        return {result.problem: result for result in self.by_problem}
+
+    @property
+    def noun(self) -> str:
+        """Where there are steps, a layer counts as one."""
+        return "step" if self.by_step else "layer"
+
+    @cached_property
+    def parts(self) -> list["DeviceResults"]:
+        """Returns the steps with their models, and then the layers with their networks, if there are any.
+
+        A model may have been tuned both ways, so the times of the two parts must not be added up.
+        """
+        convolutions = (one for one in self.by_step if one.step.layer)
+        methods = in_order(method for one in convolutions for method in one.entries)
+        models = [one for one in self.networks if one.steps]
+        steps = replace(self, by_layer=(), networks=models, methods=methods)
+        layers = replace(
+            self, by_step=(), networks=[one for one in self.networks if not one.steps], models=()
+        )
+        return [part for part in (steps, layers) if part.by_problem] if self.by_step else [self]
+
+    @cached_property
+    def timings(self) -> dict[str, ModelTiming]:
+        """Maps the name of each model that was timed whole to that timing. A table has only its own names."""
+        by_key = {one.key: one for one in self.models}
+        keys = {one.name: model_key(one.steps) for one in self.networks}
+        keys = keys or {one.name: one.key for one in self.models}
+        return {name: by_key[key] for name, key in keys.items() if key in by_key}
+
+    @cached_property
+    def lower_bounds(self) -> dict[Problem, Share]:
         """These are worked out on first use, since each takes a plan to be made."""
         return bound_shares(self.by_layer, self.target, self.peak_rates)
 
     @cached_property
     def origin_labels(self) -> dict[str, str]:
         """Maps the path of each database that a result was merged from to what reports call it."""
-        trials = (entry.trial for result in self.by_layer for entry in result.entries.values())
+        trials = (entry.trial for result in self.by_problem for entry in result.entries.values())
         return file_labels(sorted({trial.origin for trial in trials if trial}))
 
 
@@ -105,6 +137,7 @@ def results_from(
                 )
             found = layer_results(known_of.values(), target, scope.limits, methods)
             steps = step_results(known_of.values(), target, scope.limits, methods)
+            steps.sort(key=lambda one: one.spent_us, reverse=True)
             label, rule = device_label(target, targets), store.rule(target, scope.limits.fast_math)
             shown, peak_rates = list(found[0].entries if found else methods), store.peak_rates(target)
             models = store.model_timings(target, scope.limits)

@@ -15,9 +15,7 @@ from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.problem import Problem, StepProblem, layer_of
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import METHOD_NAMES, may_choose
-from tuner.kernels.problems.plans import (
-    methods_of,
-)
+from tuner.kernels.problems.plans import methods_of
 from tuner.results.picking import TIE, Order, judge, pick, time_us
 
 UNCONFIRMED = "unconfirmed"  # passed its screening, but the sweep stopped before the final round
@@ -60,6 +58,11 @@ class Result:
         return time_us(self.ranking[0]) if self.ranking else None
 
     @property
+    def spent_us(self) -> float:
+        """Returns the winner's time over all the problem's uses, or 0 with no winner."""
+        return self.problem.count * (self.best_us or 0.0)
+
+    @property
     def default_us(self) -> float | None:
         return self.default.time_us if self.default else None
 
@@ -90,6 +93,14 @@ class Result:
     def margin(self) -> float | None:
         """Returns the next method's time over the winner's."""
         return self.slowdown(self.ranking[1].outcome) if len(self.ranking) > 1 else None
+
+    @property
+    def runner_up(self) -> MethodResult | None:
+        """Returns the next method's result, or else the fastest of those that were only screened."""
+        if len(self.ranking) > 1:
+            return self.entries[self.ranking[1].trial.method]
+        screened = (one for one in self.entries.values() if self.ranking and one.status == UNCONFIRMED)
+        return min(screened, key=lambda one: self.slowdown(one.outcome) if one.outcome else 0, default=None)
 
     @property
     def gain(self) -> float | None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from tuner.kernels.core.layer import Layer
+from tuner.kernels.core.problem import Problem
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.stored_params import plan_today
 from tuner.kernels.probes.peak_rates import BEATEN, PeakRates, lower_bound
@@ -23,9 +23,9 @@ class Share(NamedTuple):
 
 def bound_shares(
     by_layer: Iterable[LayerResult], target: Target, peak_rates: PeakRates
-) -> dict[Layer, Share]:
+) -> dict[Problem, Share]:
     """A stale winner has none, since its plan or its driver is not the one that was timed."""
-    shares = {}
+    shares: dict[Problem, Share] = {}
     for result in by_layer if peak_rates else ():
         if (best := result.winner) and result.best_us and not result.stale:
             plan = plan_today(result.layer, best.trial.method, best.trial.params, target)

@@ -1,4 +1,4 @@
-"""`tuner check`: each layer's stored finalists, checked and timed again on today's driver and kernels."""
+"""`tuner check`: the finalists of each layer and step, checked and timed again on today's driver."""
 
 import math
 import os
@@ -29,9 +29,10 @@ from tuner.kernels.methods.registry import loaded_names, not_loaded
 from tuner.kernels.problems.plans import current_params, current_plan, methods_of, plan_of
 from tuner.reports.analysis.changes import Breakage, Change, Comparison, Verdict, check_max_slowdown
 from tuner.reports.analysis.names import labeller
+from tuner.reports.text.winners import noun_of
 from tuner.reports.wording import counted
 from tuner.results.devices import Scope, results_from
-from tuner.results.layers import LayerResult
+from tuner.results.layers import Result
 from tuner.results.picking import judge, pick, time_us
 from tuner.selection.derive import refit
 from tuner.sweep.finals.rounds import Finals
@@ -85,7 +86,7 @@ def recheck(
         device = _device(store, scope.device, remote, runner, library_path)
         evidence = {one.problem: one for one in store.evidence(device.target)}
         found = results_from(store, scope, {device.target: list(evidence.values())})
-        won = [result for results in found for result in results.by_layer if result.winner]
+        won = [result for results in found for result in results.by_problem if result.winner]
         if not won:
             raise InputError("no stored winner is within the filters and limits; `tuner report` shows why")
         for result in won:
@@ -102,10 +103,10 @@ def recheck(
             checker, done = _Rechecker(Trials(processes, notes, settings), store, max_slowdown), 0
             winners, stored = [], False
             for result in won:
-                reruns = checker.rerun(result, _baseline(evidence[result.layer]) if update else [])
+                reruns = checker.rerun(result, _baseline(evidence[result.problem]) if update else [])
                 changes.append(checker.change(result, reruns))
                 if update:
-                    stored |= checker.keep(evidence[result.layer], reruns)
+                    stored |= checker.keep(evidence[result.problem], reruns)
                     winners += [one.today for one in reruns if one.today.outcome.ran]
                 done += len(reruns)
                 to_do = done / len(changes) * (len(won) - len(changes))
@@ -155,7 +156,7 @@ class _Rechecker:
         self._target, self._finals = trials.target, Finals(trials)
         self.slowed: dict[Problem, str] = {}  # why some of a layer's times were not stored
 
-    def rerun(self, result: LayerResult, extra: Sequence[Finalist]) -> list[_Rerun]:
+    def rerun(self, result: Result, extra: Sequence[Finalist]) -> list[_Rerun]:
         """Reruns the winner first. What had already failed is not run again: it may have hung the device."""
         listed = {one.trial.uuid: one for one in (result.ranking[0], *result.finalists, *extra)}
         stored = [
@@ -185,10 +186,10 @@ class _Rechecker:
             )
         return reruns
 
-    def change(self, result: LayerResult, reruns: Sequence[_Rerun]) -> Change:
+    def change(self, result: Result, reruns: Sequence[_Rerun]) -> Change:
         limits, winner = self._trials.settings.limits, reruns[0]
         compare = partial(
-            Change, result.layer, max_slowdown=self._max_slowdown, on_cpu=self._target.kind == "cpu"
+            Change, result.problem, max_slowdown=self._max_slowdown, on_cpu=self._target.kind == "cpu"
         )
         after = pick([winner.today], limits, self._target)
         best = pick((one.today for one in reruns), limits, self._target)
@@ -294,21 +295,20 @@ def _baseline(evidence: Evidence) -> list[Finalist]:
 
 
 def _advice(
-    won: Sequence[LayerResult], changes: Sequence[Change], slowed: Mapping[Problem, str] | None
+    won: Sequence[Result], changes: Sequence[Change], slowed: Mapping[Problem, str] | None
 ) -> list[str]:
     """`slowed` is None without `--update`."""
     failed = any(one.breakages or one.too_slow for one in changes)
     sweep = " `tuner sweep` searches for better configurations." * failed
     if slowed is not None:
-        notes, label = [], labeller([one.layer for one in won])
+        notes, label = [], labeller([one.problem for one in won])
+        noun = noun_of(one.problem for one in won)
         if whole := len(won) - len(slowed):
-            notes.append(
-                f"Stored today's results for {counted(whole, 'layer')}. Export the table again.{sweep}"
-            )
+            notes.append(f"Stored today's results for {counted(whole, noun)}. Export the table again.{sweep}")
         for why in dict.fromkeys(slowed.values()):
             names = [label(layer) for layer in slowed if slowed[layer] == why]
             some = ", ".join(names[:_LISTED] + ["..."] * (len(names) > _LISTED))
-            notes.append(why.format(layers=f"{counted(len(names), 'layer')} ({some})"))
+            notes.append(why.format(layers=f"{counted(len(names), noun)} ({some})"))
         if not whole and any(one.breakages for one in changes):
             notes.append(f"What broke was stored. Export the table again.{sweep}")
         return notes

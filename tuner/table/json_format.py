@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tuner.db.model_timing import ModelTiming
+from tuner.db.network_names import network_labels
 from tuner.errors import InputError
 from tuner.kernels.choosing.conditions import OwnMethod, OwnMethods, joined, like
 from tuner.kernels.core.layer import Layer
@@ -58,7 +59,9 @@ def write(table: TableContents) -> str:
         for layer, choices in table.measured.items()
     )
     steps = ({"step": step.to_data(), "results": _results(choices)} for step, choices in table.steps.items())
-    lists = {"entries": entries, "steps": steps, "models": (one.to_data() for one in table.models.values())}
+    labels = network_labels([one.name for one in table.models.values()])
+    models = (one.to_data() | {"name": labels[one.name]} for one in table.models.values())
+    lists = {"entries": entries, "steps": steps, "models": models}
     lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in head.items()]
     for key, items in lists.items():
         if (texts := [json.dumps(one, separators=(",", ":")) for one in items]) or key == "entries":

@@ -4,7 +4,7 @@ const AXES = {
   kernel: ["kernel_h", "kernel_w"], stride: ["stride_h", "stride_w"], dilation: ["dilation_h", "dilation_w"],
   padding: ["pad_top", "pad_bottom", "pad_left", "pad_right"],
 };
-const FIELDS = [...document.querySelector("#ask form").elements];
+const FIELDS = [...document.querySelector("#ask form")?.elements ?? []];
 const fieldName = (field) => field.name.slice("ask.".length);
 
 // The form's text for a layer, by the keys of the address.

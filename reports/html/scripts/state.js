@@ -65,21 +65,22 @@ function chooser(view, key, title, options, usual = options[0]) {
 
 const chosenDevices = () => DATA.devices.filter((device) => [null, device.label].includes(state.get("device")));
 
-// A device's part of the page: the layers that match the filter, and their uses in the networks that do.
+// A device's part of the page: the layers and steps that match the filter, and their uses in the networks that do.
 function viewOf(device) {
   // The text report shortens a name with three dots, and such a name can be pasted here.
   const words = (state.get("q") ?? "").toLowerCase().split(/\s+|\.{3}/);
   const allows = (key, value) => !state.has(key) || state.get(key) === value;
   const networks = device.networks.filter((network) => allows("network", network.name));
   const usesIn = (layer, among) => sum(layer.uses.filter(([at]) => among.includes(device.networks[at])).map(([, count]) => count));
-  const layers = device.layers.filter((layer) =>
-    words.every((word) => layer.searchText.includes(word)) && allows("kind", layer.kind) && allows("winner", layer.winner)
-    && (!state.has("network") || usesIn(layer, networks)));
+  const matches = (one) => words.every((word) => one.searchText.includes(word)) && allows("kind", one.kind) && allows("winner", one.winner);
+  const layers = device.layers.filter((layer) => matches(layer) && (!state.has("network") || usesIn(layer, networks)));
+  const models = device.models.filter((model) => allows("network", model.name))
+    .map((model) => ({ model, steps: model.steps.filter(matches) })).filter(({ steps }) => steps.length);
   const won = layers.filter((layer) => layer.winner);
   const uses = (layer) => usesIn(layer, networks) || 1;
   const totalUs = sum(won.map((layer) => layer.us * uses(layer)));
   return {
-    device, networks, layers, won, uses, usesIn, number: DATA.devices.indexOf(device),
+    device, networks, models, layers, won, uses, usesIn, number: DATA.devices.indexOf(device),
     share: (layer) => (layer.us * uses(layer)) / totalUs,
     onDevice: !device.cpu && device.layers.some((layer) => layer.deviceUs),
   };

@@ -27,6 +27,7 @@ const TERMS = new Map(Object.entries({
   slowdown: "A time over the winner's time. Where the clock cannot tell them apart on a GPU, their device times are compared.",
   spread: "The interquartile range of the timing samples. Differences smaller than this may be noise.",
   stale: "Measured under another driver, or with kernels that have since changed.",
+  step: "A part of a model as it runs, such as a convolution with the operations that are fused to it, a pooling or a formula.",
   tied: "Another method is within 2% of the winner.",
   trial: "One configuration of a method that was built, checked and timed on one layer.",
   type: "The type of the numbers: f32 and f16 are floats of 32 and 16 bits, and the qasymm8 types are quantised to 8 bits.",

@@ -9,7 +9,7 @@ from tuner.cli.commands.report import Sets
 from tuner.kernels.core.layer import one_of
 
 MaxSlowdown = Annotated[
-    float, typer.Option("--max-slowdown", help="Exit 1 if a layer is slower by more than this fraction.")
+    float, typer.Option("--max-slowdown", help="Exit 1 if a winner is slower by more than this fraction.")
 ]
 Format = Annotated[str, typer.Option("--format", help="text, markdown or json.")]
 
@@ -35,7 +35,7 @@ def compare(
     max_error: options.MaxError = None,
     max_workspace: options.MaxWorkspace = None,
 ) -> None:
-    """Compare the winners of two databases, devices or drivers, layer by layer."""
+    """Compare the winners of two databases, devices or drivers, by layer and by step."""
     from tuner.reports.analysis import compare as comparing
     from tuner.reports.text.blocks import terminal_width
     from tuner.reports.text.changes import FORMATS, render

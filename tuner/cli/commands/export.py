@@ -51,6 +51,8 @@ def export(
 
     With --whole, a bundle holds the models themselves, at each --input size, and needs no database.
     Each is checked on the device.
+
+    --db may name a JSON table, which is then turned into the other format.
     """
     from tuner.kernels.methods.registry import METHOD_NAMES
     from tuner.reports.exports.export import (
@@ -65,12 +67,21 @@ def export(
     from tuner.results.devices import Scope
     from tuner.runtime.sources import runner_source
     from tuner.sources import load_networks
+    from tuner.table.baseline import is_table
 
     format_ = one_of("format", format_, [*FORMATS, *library_formats()])
     limits = options.limits(fast_math, max_error, max_workspace)
     scope = Scope(device=device, sets=sets or (), methods=methods or (), limits=limits)
     if format_ != "bundle" and (sources or sets or whole or remote or runner):
-        raise InputError("sources, --set, --remote and --whole go with --format bundle")
+        hint = "; --db names a table to read" * any(one.endswith(".json") for one in sources or ())
+        raise InputError(f"sources, --set, --remote and --whole go with --format bundle{hint}")
+    if format_ != "runner" and is_table(db):
+        if format_ not in ("json", "python", "c", "bundle"):
+            raise InputError(
+                f"{format_} is made from trials, which a table lacks; --db must be a database"
+            )
+        if output and output.exists() and output.samefile(db):
+            raise InputError(f"{output} is the table that is read, which -o would overwrite")
     if whole and (sets or layouts or set(methods or ()) & set(METHOD_NAMES)):
         raise InputError("--set, --layout and a --method of ours are for layers, and do not go with --whole")
     if not sources and (dtypes or layouts or inputs):

@@ -38,9 +38,10 @@ def run(
     from tuner.db.backend.address import masked
     from tuner.reports.output import json_text
     from tuner.reports.text.model_run import run_text
+    from tuner.table.baseline import is_table
 
     format_ = one_of("format", format_, ("text", "json"))
-    named = [("--db", db and masked(db)), ("--device", device), ("--dtype", dtype)]
+    named = [("--db", db and not is_table(db) and masked(db)), ("--device", device), ("--dtype", dtype)]
     named += [("--input", one) for one in inputs or ()]
     flags = [word for flag, value in named if value for word in (flag, value)] + ["--fast-math"] * fast_math
     table = local_table(options.db_if_any(db), device, options.limits(fast_math, None, None))

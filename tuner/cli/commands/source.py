@@ -1,5 +1,6 @@
 """`tuner source`."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from tuner.cli import options
 from tuner.cli.commands.validate import named_layers
+from tuner.errors import InputError
 
 
 def source(
@@ -24,7 +26,11 @@ def source(
     max_error: options.MaxError = None,
     max_workspace: options.MaxWorkspace = None,
 ) -> None:
-    """Print each layer's winning kernels, with their launch sizes and arguments."""
+    """Print each layer's winning kernels, with their launch sizes and arguments.
+
+    Models whose steps were tuned give the kernels of those steps. With --layout, they give their layers'.
+    """
+    from tuner.cli.models.explaining import tuned_steps
     from tuner.cli.models.tables import local_table
     from tuner.kernels.methods.registry import find_method
     from tuner.reports.exports.export import kernel_table
@@ -32,7 +38,7 @@ def source(
     from tuner.reports.output import write_files
     from tuner.results.devices import Scope
 
-    layers = named_layers(sources, dtypes, layouts, inputs)
+    layers = named_layers(sources, dtypes, layouts, inputs, empty_models=True)
     scope = Scope(
         device=device, methods=methods or (), limits=options.limits(fast_math, max_error, max_workspace)
     )
@@ -41,7 +47,20 @@ def source(
     else:
         names = tuple(find_method(name).name for name in scope.methods)
         table = local_table(None, device, scope.limits).limited_to(names)
-    files = list(source_files(table, layers))
+    choices = {} if layouts else tuned_steps(sources or (), dtypes or (), inputs or (), table)
+    if not choices:
+        if not layers:
+            raise InputError(
+                "the model has no convolution, and no tuned step; `tuner sweep MODEL` tunes those"
+            )
+        if table.steps and table.measured.keys().isdisjoint(layers):
+            warnings.warn(
+                "none of these layers was measured. For the kernels of tuned steps, name only models, with "
+                "the --dtype and --input of their sweep",
+                stacklevel=1,
+            )
+        choices = {layer: table.lookup(layer) for layer in layers}
+    files = list(source_files(table, choices))
     if output:
         write_files(output, files)
         print(f"Wrote {len(files) - 1} kernel files and {INDEX} in {output}.")

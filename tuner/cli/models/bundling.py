@@ -54,7 +54,7 @@ def export_models(
         )
     names = network_labels([variant.name for variant in variants])  # a bundle is shipped to others
     models = [_bundled(variant, names[variant.name], table, found) for variant in variants]
-    write_models(target, models, folder, limits)
+    write_models(target, models, folder, table.limits)
     return [
         f"{one.name}: from {', '.join(one.plan.inputs)} to {', '.join(one.plan.outputs)}; "
         f"{sum(step.tuned for step in one.plan.steps)} of {len(one.plan.steps)} steps tuned for {target.name}"

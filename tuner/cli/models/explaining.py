@@ -1,4 +1,4 @@
-"""The steps of the models that `tuner explain` is given."""
+"""The steps of the models that `tuner explain` and `tuner source` are given."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,10 +8,14 @@ from tuner.cli.models.tables import local_table, stored_table
 from tuner.cli.models.variants import is_model, variants_of
 from tuner.compiler.choosing import for_models
 from tuner.compiler.explanation import explained_steps
+from tuner.compiler.lowering import lowered
+from tuner.compiler.passes import final_steps
 from tuner.errors import DeviceError, InputError
 from tuner.kernels.core.layer import DTYPES, FLOAT_DTYPES, one_of
 from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.problem import Problem
 from tuner.paths import file_label, without_folders
+from tuner.table.choice import Choice
 from tuner.table.table import Table
 
 
@@ -34,6 +38,25 @@ def explained_models(
                 yield head | {"name": without_folders(variant.name), "steps": steps}
         except InputError as error:
             yield head | {"refusal": str(error).removeprefix(f"{source}: "), "steps": []}
+
+
+def tuned_steps(
+    sources: Sequence[str], dtypes: Sequence[str], inputs: Sequence[str], table: Table
+) -> dict[Problem, Choice]:
+    """Returns the distinct steps as they run, or nothing unless every source is a model with tuned steps."""
+    if not table.steps:
+        return {}
+    try:
+        variants = [
+            one for source in sources for one in variants_of(source, dtypes, inputs, shared_inputs=True)
+        ]
+    except InputError:  # the same sources are also read as layers, which says what is wrong with them
+        return {}
+    table = for_models(table)
+    models = [lowered(final_steps(one.graph, table.target), table) for one in variants]
+    if not all(any(step.problem in table.steps for step in steps) for steps in models):
+        return {}
+    return {step.problem: step.choice for steps in models for step in steps}
 
 
 def _table(db: str | None, device: str | None, limits: Limits) -> Table:

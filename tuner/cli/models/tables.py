@@ -5,12 +5,19 @@ from tuner.db.store import Store
 from tuner.device.listing import candidates
 from tuner.device.opencl.platforms import devices
 from tuner.kernels.core.limits import Limits
+from tuner.table.baseline import chosen_table, table_in
 from tuner.table.table import Table, untuned_table
 
 
 def local_table(db: str | None, device: str | None, limits: Limits) -> Table:
-    """It is for the strongest device here that has results in the database, or else the strongest."""
+    """It is for the strongest device here that has results in `db`, or else for the strongest.
+
+    A JSON table in the place of a database also serves another device than its own, as in `Model`.
+    """
     targets = [one.target for one in candidates(devices(), device)]
+    if db and (table := table_in(db, limits)):
+        own = [one for one in targets if one.model == table.target.model]
+        return table.on(max(own or targets, key=lambda one: one.identity == table.target.identity))
     if db:
         with Store(db) as store:
             for target in targets:
@@ -21,5 +28,4 @@ def local_table(db: str | None, device: str | None, limits: Limits) -> Table:
 
 
 def stored_table(db: str, device: str | None, limits: Limits) -> Table:
-    with Store(db) as store:
-        return Table.from_store(store, device_to_bundle(store.targets(), device), limits)
+    return chosen_table(db, limits, lambda targets: device_to_bundle(targets, device))
