@@ -81,7 +81,7 @@ def generate(format_: str, devices: Sequence[DeviceResults], tables: Sequence[Ta
                 "target": table.target,
                 "checked": not table.target.imported,
                 "entries": [
-                    (one, _choices(table, one), table.networks.get(one, ())) for one in table.measured
+                    (one, _choices(table, one), list(table.networks.get(one, ()))) for one in table.measured
                 ],
             }
             for results, table in zip(devices, tables, strict=True)

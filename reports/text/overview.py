@@ -90,14 +90,18 @@ def _totals(results: DeviceResults) -> Iterator[Block]:
 def _doubts(results: DeviceResults, selections: Sequence[Selection]) -> Iterator[doubts.Doubt]:
     if results.target.imported:
         yield doubts.Doubt(sections.IMPORTED)
-    yield from doubts.about_times(results)
+    parts = [part for part in results.parts if any(one.winner for one in part.by_problem)] or [results]
+    for part in parts:
+        yield from doubts.about_times(part)
     yield from doubts.about_peak_rates(results.lower_bounds)
-    if lost := sum(not one.winner for one in results.by_problem):
-        yield doubts.Doubt(f"The totals leave out {counted(lost, results.noun)} with no winner.")
+    for part in results.parts:
+        if lost := sum(not one.winner for one in part.by_problem):
+            yield doubts.Doubt(f"The totals leave out {counted(lost, part.noun)} with no winner.")
     if skipped := sum(one.count for network in results.networks for one in network.skipped):
         text = f"The totals leave out {counted(skipped, 'layer')} that cannot be tuned. --detail says why."
         yield doubts.Doubt(text)
-    yield from doubts.about_search(results)
+    for part in parts:
+        yield from doubts.about_search(part)
     if uneven := sum(one.unevenly_searched for one in selections if one.scores):
         yield doubts.Doubt(rule_words.uneven_text(uneven))
 

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -167,25 +168,21 @@ def test_networks_of_one_name_and_imported_times_are_all_kept(tmp_path):
 
 def test_a_source_of_the_first_schema_is_read_and_left_as_it_was(tmp_path):
     (folder := tmp_path / "old").mkdir()
-    with closing(sqlite3.connect(made(folder / "a.db", {"direct": 5.0}), isolation_level=None)) as connection:
+    shutil.copy(Path(__file__).parents[1] / "compatibility/first-release/tuner.db", folder / "a.db")
+    with closing(sqlite3.connect(folder / "a.db", isolation_level=None)) as connection:
         for column in (
             "devices ceilings",
             "trials origin",
             "finalists host",
             "finalists unit",
             "imported_times origin",
-            "imported_times params",
-            "trials gpu_mhz",
-            "finalists gpu_mhz",
-            *(f"{table} device_{time}us" for table in ("trials", "finalists") for time in ("", "spread_")),
         ):
             connection.execute("ALTER TABLE {} DROP COLUMN {}".format(*column.split()))
-        connection.execute("DROP TABLE own_methods")
         connection.execute("UPDATE tuner_version SET version_num = '0001'")
     before = files(folder)
     merge(tmp_path / "all.db", [folder / "a.db"])
     assert files(folder) == before
-    assert times(tmp_path / "all.db") == times(folder / "a.db") == {"direct": 5.0}
+    assert Table.from_db(tmp_path / "all.db").measured == Table.from_db(folder / "a.db").measured != {}
 
 
 def test_a_source_that_a_sweep_is_writing_gives_what_it_has(store, path, tmp_path):

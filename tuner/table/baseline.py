@@ -22,11 +22,12 @@ from tuner.table.table import Table
 
 
 def is_table(name: str | os.PathLike[str]) -> bool:
-    """Accepts any file that is no database and not empty. Reading it tells what is wrong with it."""
+    """Accepts any file that is named as JSON or starts like it. Reading it tells what is wrong with it."""
     path = Path(name)
-    return (
-        not is_url(os.fspath(name)) and path.is_file() and path.stat().st_size > 0 and not is_database(path)
-    )
+    if is_url(os.fspath(name)) or not path.is_file() or not path.stat().st_size or is_database(path):
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".json" or b"{" in file.read(64).lstrip()[:4]
 
 
 def limits_of(name: str | os.PathLike[str], given: Limits) -> Limits:

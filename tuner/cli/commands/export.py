@@ -77,9 +77,7 @@ def export(
         raise InputError(f"sources, --set, --remote and --whole go with --format bundle{hint}")
     if format_ != "runner" and is_table(db):
         if format_ not in ("json", "python", "c", "bundle"):
-            raise InputError(
-                f"{format_} is made from trials, which a table lacks; --db must be a database"
-            )
+            raise InputError(f"{format_} is made from trials, which a table lacks; --db must be a database")
         if output and output.exists() and output.samefile(db):
             raise InputError(f"{output} is the table that is read, which -o would overwrite")
     if whole and (sets or layouts or set(methods or ()) & set(METHOD_NAMES)):
