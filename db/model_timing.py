@@ -12,7 +12,16 @@ from tuner.kernels.core.space import Params
 
 def model_key(steps: Iterable[StepProblem]) -> str:
     """Hashes a model's steps in their order. Pairs are left out, since those depend on the device."""
-    return hashlib.sha256(" ".join(one.key for one in steps if not one.is_pair).encode()).hexdigest()[:32]
+    return _digest(one.key for one in steps if not one.is_pair)
+
+
+def model_outline(steps: Iterable[StepProblem]) -> str:
+    """Hashes what a model's steps do, whichever types a sweep has given them."""
+    return _digest(sorted({one.description for one in steps if not one.is_pair}))
+
+
+def _digest(texts: Iterable[str]) -> str:
+    return hashlib.sha256(" ".join(texts).encode()).hexdigest()[:32]
 
 
 class Kept(NamedTuple):
@@ -31,6 +40,10 @@ class ModelTiming:
     before_us: float  # of a run with what was known before the sweep,
     after_us: float  # and with what it has kept
     kept: Mapping[str, Kept]  # by the key of each step that does not run its winner
+    in_f32: tuple[int, ...] = ()  # the numbers of the steps that are faster so, in a model that asks for f16
+    outline: str = (
+        ""  # with the name, it finds the network whose steps have other types than those of the key
+    )
 
     def to_data(self) -> dict[str, Any]:
         return asdict(self) | {"kept": {key: one._asdict() for key, one in self.kept.items()}}
@@ -47,4 +60,6 @@ class ModelTiming:
                 key: Kept(str(one["method"]), dict(one["params"]), str(one["instead_of"]))
                 for key, one in data["kept"].items()
             },
+            in_f32=tuple(map(int, data["in_f32"])),
+            outline=str(data.get("outline", "")),
         )

@@ -67,11 +67,10 @@ def _side(text: str, db: str, device: str | None, scope: Scope) -> DeviceResults
     with open_results(text if whole else db) as store:
         target, exact = (one_device(store.targets(), device), False) if whole else _named(store, text, device)
         evidence = [one for one in store.evidence(target) if not exact or one.target == target]
-        found = results_from(store, scope, {target: evidence})
-        models = store.model_timings(target, scope.limits, exact=exact)
+        found = results_from(store, scope, {target: evidence}, exact=exact)
     if not found:
         raise InputError(f"no result of {masked(text)} matches the filters")
-    return replace(found[0], models=models)
+    return found[0]
 
 
 def _side_labels(*sides: tuple[str, DeviceResults]) -> tuple[str, str]:

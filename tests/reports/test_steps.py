@@ -188,6 +188,15 @@ def test_layers_and_two_models_are_kept_apart_and_filtered(mixed, tuner):
     assert "bare: 14x14x32->32" in tuner("trials").out
 
 
+def test_a_timing_follows_its_model_to_other_types_but_not_to_other_steps(db, tuner):
+    with Store(db) as store:
+        (network,) = store.networks()
+        first, *others = network.steps
+        for change, timed in (({"dtype": "f16"}, True), ({"description": "another"}, False)):
+            store.add_network(replace(network, steps=(replace(first, key=str(change), **change), *others)))
+            assert bool(reported(tuner)["models"][0]["after_us"]) == timed
+
+
 def test_failed_and_stale_steps_show(db, tuner):
     spoil(db)
     text = flat(tuner("report").out)

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from tuner.db.devices import device_label, matching_devices, networks_of
-from tuner.db.model_timing import ModelTiming, model_key
-from tuner.db.network_names import labelled
+from tuner.db.model_timing import ModelTiming, model_key, model_outline
+from tuner.db.network_names import labelled, network_labels
 from tuner.db.queries import Evidence
 from tuner.db.store import Store
 from tuner.kernels.core.layer import DTYPES, LAYOUTS, Layer, one_of
@@ -82,10 +82,18 @@ class DeviceResults:
     @cached_property
     def timings(self) -> dict[str, ModelTiming]:
         """Maps the name of each model that was timed whole to that timing. A table has only its own names."""
+        if not self.networks:
+            return {one.name: one for one in self.models}
         by_key = {one.key: one for one in self.models}
-        keys = {one.name: model_key(one.steps) for one in self.networks}
-        keys = keys or {one.name: one.key for one in self.models}
-        return {name: by_key[key] for name, key in keys.items() if key in by_key}
+        by_outline = {(one.name, one.outline): one for one in self.models}
+        return {
+            one.name: timing
+            for one in self.networks
+            if (
+                timing := by_key.get(model_key(one.steps))
+                or by_outline.get((one.name, model_outline(one.steps)))
+            )
+        }
 
     @cached_property
     def lower_bounds(self) -> dict[Problem, Share]:
@@ -106,12 +114,16 @@ def gather(store: Store, scope: Scope) -> list[DeviceResults]:
 
 
 def results_from(
-    store: Store, scope: Scope, evidence: Mapping[Target, Sequence[Evidence]]
+    store: Store, scope: Scope, evidence: Mapping[Target, Sequence[Evidence]], *, exact: bool = False
 ) -> list[DeviceResults]:
-    """Works as `gather` does, for a caller that chooses the devices and drivers itself."""
+    """Works as `gather` does, for a caller that chooses the devices and drivers itself.
+
+    With `exact`, a model's timing counts only if it is of that very driver.
+    """
     dtypes = [one_of("type", dtype, DTYPES) for dtype in scope.dtypes] or list(DTYPES)
     layouts = [one_of("layout", layout, LAYOUTS) for layout in scope.layouts] or list(LAYOUTS)
-    targets, networks = store.targets(), labelled(store.networks(), scope.sets)
+    targets, networks = store.targets(), store.networks()
+    labels, networks = network_labels([one.name for one in networks]), labelled(networks, scope.sets)
     members = {layer for network in networks for layer in network.problems}
 
     def wanted(problem: Problem) -> bool:
@@ -140,7 +152,8 @@ def results_from(
             steps.sort(key=lambda one: one.spent_us, reverse=True)
             label, rule = device_label(target, targets), store.rule(target, scope.limits.fast_math)
             shown, peak_rates = list(found[0].entries if found else methods), store.peak_rates(target)
-            models = store.model_timings(target, scope.limits)
+            timings = store.model_timings(target, scope.limits, exact=exact)
+            models = [replace(one, name=labels.get(one.name, one.name)) for one in timings]
             devices.append(
                 DeviceResults(target, label, scope.limits, shown, found, own, rule, peak_rates, steps, models)
             )
