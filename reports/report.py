@@ -56,7 +56,7 @@ def make_report(
     if wanted and format_ == "html":
         raise InputError("--layer and --top do not go with --format html; the page has a filter of its own")
     with Store(db) as store:
-        devices, several = gather(store, scope), len(store.targets()) > 1
+        devices, several = list(map(_in_use, gather(store, scope))), len(store.targets()) > 1
         nothing = "No stored result matches the filters." if store.targets() else _EMPTY
         command = partial(_on_sets, command, set_labels(store.networks(), scope.sets) if scope.sets else [])
         searches = [read_searches(store, results) for results in devices if format_ == "html"]
@@ -92,6 +92,12 @@ def make_report(
                     blocks += _everything(part, assess_(part), label, detail)
                 blocks += sections.full_names(own, label) if detail or wanted.text is not None else ()
     return as_text(blocks or [nothing], width) if format_ == "text" else as_markdown(blocks or [nothing])
+
+
+def _in_use(results: DeviceResults) -> DeviceResults:
+    """Leaves out the steps that no model has, such as a convolution in the type that lost."""
+    used = {step for network in results.networks for step in network.steps}
+    return replace(results, by_step=[one for one in results.by_step if one.step in used]) if used else results
 
 
 def _narrowed(results: DeviceResults, wanted: LayerFilter) -> DeviceResults:

@@ -195,6 +195,7 @@ def test_a_timing_follows_its_model_to_other_types_but_not_to_other_steps(db, tu
         for change, timed in (({"dtype": "f16"}, True), ({"description": "another"}, False)):
             store.add_network(replace(network, steps=(replace(first, key=str(change), **change), *others)))
             assert bool(reported(tuner)["models"][0]["after_us"]) == timed
+            assert first.key not in {row["step"] for row in reported(tuner)["results"]}
 
 
 def test_failed_and_stale_steps_show(db, tuner):
