@@ -1,11 +1,11 @@
 """The problems of a model, and the method and parameters that a table has for each."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.compiler.pairing import paired_untuned, possible_pairs
 from tuner.compiler.precision import convolved_in_float32, half_convolutions, stored_elements
+from tuner.db.model_timing import model_key
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import METHOD_NAMES, loaded_names
@@ -31,8 +31,7 @@ class ModelProblems:
         self.steps = convolved_in_float32(steps, in_f32)
         self.elements, self.pairs = stored_elements(self.steps), possible_pairs(self.steps, target)
         self.of = {step: problem_of(step, self.elements) for step in (*self.steps, *self.pairs)}
-        keys = " ".join(self.of[step].key for step in self.steps).encode()
-        self.key: str = ModelProblems(steps, target).key if in_f32 else hashlib.sha256(keys).hexdigest()[:32]
+        self.key: str = ModelProblems(steps, target).key if in_f32 else model_key(self.of.values())
 
     @classmethod
     def as_timed(cls, steps: Sequence[Step], table: Table) -> "ModelProblems":

@@ -17,7 +17,7 @@ from tuner.compiler.graph.builder import Graph
 from tuner.compiler.lowering import LoweredStep, lowered_as
 from tuner.compiler.passes import final_steps
 from tuner.compiler.planning import plan_model
-from tuner.db.model_timing import Kept, ModelTiming
+from tuner.db.model_timing import Kept, ModelTiming, model_outline
 from tuner.device.children.processes import DeviceProcesses
 from tuner.device.measure.measurer import Measurer
 from tuner.device.measure.timing import low
@@ -109,6 +109,7 @@ class _Contest:
                 if choice_text(choice) != choice_text(winners[problem])
             },
             in_f32=best.rival.model.in_f32,
+            outline=model_outline(model.of.values()),
         )
 
     def _winners(self, model: ModelProblems) -> dict[StepProblem, Choice]:
