@@ -13,7 +13,7 @@ LAYER = Layer(7, 9, 12, 10, (3, 3), padding=(1, 1, 1, 1), bias=True)
 FAMILIES = {
     "halo": "direct",
     **dict.fromkeys((*tiled.FORMS, *blocks.FORMS), "implicit-gemm"),
-    "fused": "winograd",
+    **dict.fromkeys(("fused", "serial"), "winograd"),
     **{method: method for method in ("implicit-gemm", "gemm", "winograd", "fft")},
 }
 

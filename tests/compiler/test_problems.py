@@ -120,9 +120,8 @@ def test_what_the_whole_model_kept_holds_until_the_step_has_another_winner(tmp_p
 def test_a_step_that_is_untuned_starts_from_the_same_layer_with_another_formula(tmp_path):
     model = ModelProblems(separable(tmp_path), GPU)
     problem = model.of[model.steps[2]]
-    params = next(
-        one for one in space_of(problem, "direct", GPU) if one != space_of(problem, "direct", GPU).default
-    )
+    space = space_of(problem, "direct", GPU)
+    params = next(one for one in space if one != space.default)
     table = for_models(Table(GPU, steps={problem: [Choice(method="direct", params=params, time_us=5)]}))
     choice = lowered(separable(tmp_path, after="Tanh"), table)[2].choice
     assert (choice.params, choice.source) == (params, "predicted")
@@ -144,7 +143,7 @@ def test_any_convolutions_may_be_given_f32(tmp_path):
         net, outputs = random_net(seed)
         graph = graph_of(net, tmp_path, *outputs, dtype="f16")
         steps = final_steps(graph, GPU)
-        model = ModelProblems(steps, GPU, np.flatnonzero(net.rng.integers(2, size=len(steps))))
+        model = ModelProblems(steps, GPU, np.flatnonzero(net.rng.integers(2, size=len(steps))).tolist())
         assert not list(faults(model.steps))
         for source in (step.source for step in model.steps if step.source.input):
             assert model.elements[source.input] == f"float{source.layer.dtype[1:]}"

@@ -95,11 +95,12 @@ def test_winograds_default_is_accurate_on_very_deep_layers(executor, kernel):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_fused_winograd_is_one_launch_without_workspace(executor, seed):
+@pytest.mark.parametrize("form", ["fused", "serial"])
+def test_winograd_in_one_launch_needs_no_workspace(executor, seed, form):
     kind = ("winograd", ("f32", "f16")[seed // 2], ("nhwc", "nchw")[seed % 2])
-    layer, params = random_case(random.Random(seed), executor.target, *kind, "fused")
+    layer, params = random_case(random.Random(seed), executor.target, *kind, form)
     _, plan = assert_matches(executor, layer, "winograd", params)
-    assert ([launch.kernel for launch in plan.run], plan.workspace_bytes) == (["winograd_fused"], 0)
+    assert ([launch.kernel for launch in plan.run], plan.workspace_bytes) == ([f"winograd_{form}"], 0)
 
 
 @pytest.mark.parametrize(

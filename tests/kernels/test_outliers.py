@@ -46,6 +46,7 @@ def assert_stays_in_its_window(executor, layer, method, params):
         ("winograd", {"tile": "4x4"}, "nhwc", "f32"),
         ("winograd", {"tile": "6x6"}, "nchw", "f32"),
         ("winograd", {"tile": "4x4", "form": "fused"}, "nhwc", "f16"),
+        ("winograd", {"tile": "4x4", "form": "serial"}, "nhwc", "f32"),
         ("fft", {"size": 16}, "nhwc", "f32"),
         ("fft", {"size": 8}, "nchw", "f16"),
     ],

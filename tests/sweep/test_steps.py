@@ -44,6 +44,10 @@ def problems_of(net, folder, outputs, dtype, target):
     return ModelProblems(final_steps(graph, target), target).of
 
 
+def methods_of(model):
+    return {one.work.split()[0] for one in loaded_at(model, {"x": (1, 4, 6, 6)}).labels[1:3]}
+
+
 def profile(tuner, *flags):
     return json.loads(tuner("run", "net.onnx", "--device=cpu", "--profile", "--format=json", *flags).out)
 
@@ -64,13 +68,11 @@ def test_any_step_passes_its_check_with_any_parameters(executor, tmp_path, monke
 def test_a_step_whose_formula_is_wrong_fails_its_check(executor, tmp_path):
     net, y, _ = residual(tmp_path)
     *_, fused, pooling = problems_of(net, tmp_path, [y], "f32", executor.target).values()
-    for problem, method, old, new in (
-        (fused, "direct", " + term", " - term"),
-        (pooling, "reduction", "e-02f", "e-01f"),
-    ):
+    for problem, method in ((fused, "direct"), (pooling, "reduction")):
         plan = plan_of(problem, method, space_of(problem, method, executor.target).default, executor.target)
         checker = Checker(executor, Answers.compute(problem, 0, whole=False))
-        assert checker.check(plan)[0] < 1e-5 < 0.1 < checker.check(edited(plan, old, new))[0]
+        wrong = edited(plan, "return term", "return 1.2f * term")
+        assert checker.check(plan)[0] < 1e-5 < 0.1 < checker.check(wrong)[0]
 
 
 def test_a_sweep_leaves_no_step_untuned_and_a_second_model_tunes_only_its_own(tuner, tmp_path):
@@ -109,9 +111,7 @@ def test_winners_that_make_the_model_slower_are_not_kept(tuner, tmp_path, monkey
     (timing,) = table.models.values()
     assert timing.after_us == timing.before_us
     model = Model(path, table, device="cpu")
-    assert [one.work.split()[0] for one in loaded_at(model, {"x": (1, 4, 6, 6)}).labels[1:3]] == [
-        "direct"
-    ] * 2
+    assert methods_of(model) == {"direct"}
     assert_close(model(net.feed["x"]), net.values[y], 1e-5)
 
 
@@ -127,14 +127,14 @@ def test_a_half_model_is_tuned_in_the_types_that_were_faster(tuner, tmp_path, mo
 
 def test_a_model_runs_a_users_method_where_it_won_and_ours_once_that_is_not_loaded(cpu, tmp_path, tuner):
     net, y, path = residual(tmp_path)
-    (tmp_path / "mine.py").write_text("from tests.own.kernels import plain\n\nMETHOD = plain()\n")
+    (tmp_path / "mine.py").write_text("from tests.own.kernels import plain\n\nMETHODS = [plain()]\n")
     tuner("sweep", "net.onnx", "--device=cpu", "--trials=1", "--method=mine.py", "--cooldown=0")
     table = replace(Table.from_db("tuner.db"), models={})
 
     def methods():
         model = Model(path, table, device="cpu")
         assert_close(model(net.feed["x"]), net.values[y], 1e-5)
-        return {one.work.split()[0] for one in loaded_at(model, {"x": (1, 4, 6, 6)}).labels[1:3]}
+        return methods_of(model)
 
     assert methods() == {"mine"}
     _OWN.clear()

@@ -88,13 +88,18 @@ class Guide:
         return family is not None and _HOPELESS * self._leader().time_us < family.best.time_us < math.inf
 
     def _newcomers(self) -> Iterator[Params | None]:
-        """Yields a start for each untried form and tile. It is paired with the leader's tile or form,
-        so that its time tells of the one thing that is new."""
+        """Yields a start for each untried form and tile, in the order of the space's starts.
+
+        It is paired with the leader's tile or form, so that its time tells of the one thing that is new.
+        """
         leader = self._leader()
+        unmet = {}
         for axis, name in reversed(list(enumerate(KINDS))):
             met = {kind[axis] for kind in self._families}
-            starts = [start for start in self._space.starts if start.get(name) not in met]
-            if not starts or (self._agreed(name, leader) and len(self._tried) < self._next_newcomer_at):
+            if starts := [start for start in self._space.starts if start.get(name) not in met]:
+                unmet[name] = starts
+        for name, starts in sorted(unmet.items(), key=lambda one: self._space.starts.index(one[1][0])):
+            if self._agreed(name, leader) and len(self._tried) < self._next_newcomer_at:
                 continue
             self._next_newcomer_at = max(self._next_newcomer_at, len(self._tried) + 2)
             form_donor, tile_donor = (

@@ -24,14 +24,18 @@ def likely_gain(trials: int, since_gain: int) -> float:
     return float((trials + 3) ** -1.5 / (1 + since_gain / 20))
 
 
-def guessed_us(problem: ProblemSearch, method: str) -> float:
-    """Guesses an untried method's time from how it did against this problem's leader on a similar one."""
-    leader = min(problem.wanted, key=lambda search: search.best_us)
-    for distance, other in problem.alike:
-        times_us = {search.method: search.best_us for search in other.searches if search.best}
-        if method in times_us and leader.method in times_us:
-            ratio = times_us[method] / times_us[leader.method]
-            return float(leader.best_us * ratio ** (1 / (1 + distance / _HALF_TRUST)))
+def guessed_us(problem: ProblemSearch, search: MethodSearch) -> float:
+    """Guesses the time of a form and tile that is untried here, and was this method's best on a similar step.
+
+    The guess goes by how it did there against the form that leads here.
+    """
+    leader = min(problem.wanted, key=lambda one: one.best_us)
+    for distance, other in problem.alike if leader.best else ():
+        theirs, rival = other.by_method.get(search.method), other.by_method.get(leader.method)
+        rival_us = rival.times_us.get(leader.best_kind, math.inf) if rival else math.inf
+        if theirs and theirs.best and theirs.best_kind not in search.times_us and rival_us < math.inf:
+            trust = 1 / (1 + distance / _HALF_TRUST)
+            return float(leader.best_us * (theirs.best_us / rival_us) ** trust)
     return math.inf
 
 
@@ -48,14 +52,14 @@ def next_search(
             rank = float(-search.count)
             if timed:
                 done = len(search.trials)
-                method_us = search.best_us if done else guessed_us(problem, search.method)
+                method_us = min(search.best_us, guessed_us(problem, search))
                 odds = chance(max(method_us, problem_us), problem_us, done)
                 # With a cap too, the user has asked for that many trials if there is time.
                 if odds < _HOPELESS and math.isinf(cap):
                     continue
                 gain = odds * likely_gain(search.count, done - search.trials_at_last_gain)
-                if method_us < problem_us and not search.count:
-                    gain += 1 - method_us / problem_us
+                if method_us < problem_us:
+                    gain += (1 - method_us / problem_us) / max(search.count, 1)
                 cost_s = (2 * _BUILD_S / jobs + search.spent_s) / (2 + search.new_trials)
                 stake_us = problem.problem.count * (1.0 if math.isinf(problem_us) else problem_us)
                 rank = stake_us * gain / cost_s / (1 + max(0, search.in_flight - _IN_FLIGHT))

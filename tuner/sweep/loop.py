@@ -25,7 +25,7 @@ from tuner.sweep.settings import Settings
 from tuner.sweep.store_protocol import SweepStore
 from tuner.sweep.trials import Candidate, Trials
 
-_TUNED = 4  # trials, before which a method's best is little more than its default, and no good start
+_TUNED = 4  # trials, before which a method's first configuration is no good start elsewhere
 _LONG_HISTORY = 500  # stored trials of one problem
 _GIVE_UP_AFTER = 40  # proposals that fit neither the device nor the workspace limit, with none that did
 _REVIEW_S = 0.25  # a review looks at every problem, which is too slow for each trial
@@ -207,7 +207,7 @@ class Sweep:
         problem.stale_left -= stale
         if search.best:
             self.finals.prepare(problem)
-            if len(search.trials) >= _TUNED:
+            if len(search.trials) >= _TUNED or search.best is not search.trials[0]:
                 self._winners[search.method][self._target, search.problem] = search.best.params
 
     def _drop_pending(self, patience_s: float) -> None:

@@ -21,11 +21,12 @@ from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.kernels.problems.plans import current_params, methods_of, space_of
 from tuner.results.picking import pick
 from tuner.search import Search
+from tuner.search.result import FormAndTile, kind_of
 from tuner.sweep.retries import sort_out, worth_retrying
 from tuner.sweep.settings import Settings
 
 _DISPROVING = (Status.WRONG, Status.BUILD_ERROR, Status.CRASH, Status.TIMEOUT)
-_MOST_ALIKE = 40
+_MOST_ALIKE = 16
 
 
 def score_us(outcome: Outcome, target: Target) -> float:
@@ -55,6 +56,7 @@ class MethodSearch:
     closed: bool = False  # the method does not apply or is not wanted, or nothing is left to try
     best: Trial | None = None  # within the limits
     best_us: float = math.inf  # its score
+    times_us: dict[FormAndTile, float] = field(default_factory=dict)  # the best score of each that is tried
     trials_at_last_gain: int = 0
     new_trials: int = 0  # in this sweep,
     spent_s: float = 0.0  # and the time that they took
@@ -64,6 +66,10 @@ class MethodSearch:
     @property
     def count(self) -> int:
         return len(self.trials) + self.in_flight
+
+    @property
+    def best_kind(self) -> FormAndTile:
+        return kind_of(self.best.params if self.best else {})
 
     def owed(self) -> list[Params]:
         """Returns what is measured whatever the budget: the default, the problem's named tiles, and retries.
@@ -114,6 +120,7 @@ class MethodSearch:
                 self.search.tell(params, *self._score(same))
             return False
         self._by_plan[plan_hash] = None
+        self.times_us.setdefault(kind_of(params), math.inf)
         self.in_flight += 1
         return True
 
@@ -132,6 +139,8 @@ class MethodSearch:
         self.trials.append(trial)
         self._by_plan[trial.plan_hash] = trial
         time_us, stages = self._score(trial)
+        kind = kind_of(trial.params)
+        self.times_us[kind] = min(time_us or math.inf, self.times_us.get(kind, math.inf))
         if "search" in self.__dict__:
             self.search.tell(trial.params, time_us, stages)
         if time_us and time_us < self.best_us:
@@ -193,6 +202,7 @@ class ProblemSearch:
             for method in loaded
             if method in asked or method in self.placed
         ]
+        self.by_method = {search.method: search for search in self.searches}
         self.wanted = [search for search in self.searches if search.method in asked]
         failed = {
             uuid

@@ -13,11 +13,12 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors
 from tuner.kernels.matmul.product import native_width
 from tuner.kernels.methods.tiling import REQUIREMENTS, modest_pass_mb
-from tuner.kernels.methods.winograd import fused, stages
+from tuner.kernels.methods.winograd import fused, serial, stages
 
 # Outputs of a tile along an axis, by the kernel's length on it. The first is the default.
 _TILE_LENGTHS = {3: (4, 2, 6), 5: (4, 2), 7: (2,)}
 _KERNELS = tuple(kernel for size in _TILE_LENGTHS for kernel in ((size, size), (1, size), (size, 1)))
+_IN_ONE_LAUNCH = {one.FORM: one for one in (serial, fused)}
 
 
 def tiles(layer: Layer) -> tuple[str, ...]:
@@ -30,8 +31,8 @@ def _space(task: LayerTensors, target: Target) -> Space:
     layer, vector = task.layer, native_width(target)
 
     def bounds(params: Params) -> Iterator[Bound]:
-        if params["form"] == fused.FORM:
-            yield from fused.bounds(task, params, target)
+        if params["form"] in _IN_ONE_LAUNCH:
+            yield from _IN_ONE_LAUNCH[params["form"]].bounds(task, params, target)
             return
         tiling = stages.tiling(layer, params["tile"], params["pass_mb"], params.get("half_tiles", 0))
         yield from matmul.bounds(tiling.product, params, target)
@@ -57,15 +58,22 @@ def _space(task: LayerTensors, target: Target) -> Space:
         ]
     if layer.dtype == "f16":
         staged.append(Parameter("half_tiles", (0, 1)))
-    if fused.is_offered(target):
-        staged = [replace(one, forms=form.values) for one in staged] + fused.parameters(task, target)
-        form = replace(form, values=(*form.values, fused.FORM))
-    parameters = [Parameter("tile", tiles(layer)), form, *of_product, *staged]
-    return Space(parameters, bounds, lambda: _hints(layer, target) + fused.hints(task, tiles(layer), target))
+    if whole := [one for one in _IN_ONE_LAUNCH.values() if one.is_offered(target)]:
+        staged = [replace(one, forms=form.values) for one in staged]
+        staged += [parameter for one in whole for parameter in one.parameters(task, target)]
+        form = replace(form, values=(*form.values, *(one.FORM for one in whole)))
+
+    def hints() -> list[Params]:
+        default, *others = _hints(layer, target)
+        own = {one: one.hints(task, tiles(layer), target) for one in whole}
+        return [default, *own.get(serial, ()), *others, *own.get(fused, ())]
+
+    return Space([Parameter("tile", tiles(layer)), form, *of_product, *staged], bounds, hints)
 
 
 def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
-    return (fused.plan if params["form"] == fused.FORM else stages.plan)(task, params, target)
+    found: Plan = _IN_ONE_LAUNCH.get(params["form"], stages).plan(task, params, target)
+    return found
 
 
 def _hints(layer: Layer, target: Target) -> list[Params]:

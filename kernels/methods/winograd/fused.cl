@@ -14,6 +14,7 @@
 // A tile's sizes and matrices are in tile.cl, and the tensors are in common.cl.
 
 #define ELEMENTS (SIZE_Y * SIZE_X)
+#define PRODUCTS_PLANE PLANE
 #define BLOCK_N (GROUP_N * ITEM_N)
 #define BLOCKS_N CEIL_DIV(OUT_C, BLOCK_N)
 #define VECTORS (ITEM_N / VECTOR)
@@ -21,24 +22,7 @@
 
 typedef VEC(float, VECTOR) Sums;
 
-INLINE void transform_input(__local float *to, __global const IN_TYPE *in, Tile tile)
-{
-    const bool exists = (TILES % PASS_TILES == 0 || tile.image < IN_N) & (IN_C % STEP_C == 0 || tile.channel < IN_C);
-    #include "read_tile.cl"
-    Values result[ELEMENTS];
-    UNROLL for (uint x = 0; x < SIZE_X; x++) {
-        INPUT_Y(result + x, halfway + x, SIZE_X)
-        UNROLL for (uint y = 0; y < SIZE_Y; y++)
-            LOCAL_VEC(WIDTH, to + (y * SIZE_X + x) * PLANE) = result[y * SIZE_X + x];
-    }
-}
-
-#define PRODUCT(element) LOCAL_VEC(WIDTH, from + (element) * PLANE)
-
-INLINE void transform_back(__global OUT_TYPE *out, __local const float *from, Tile tile, OPERANDS, EPILOGUE)
-{
-    #include "write_tile.cl"
-}
+#include "local_tiles.cl"
 
 KERNEL void winograd_fused(__global OUT_TYPE *restrict out, OPERANDS, __global const float *restrict weights, EPILOGUE)
 {
@@ -58,7 +42,7 @@ KERNEL void winograd_fused(__global OUT_TYPE *restrict out, OPERANDS, __global c
             Tile tile = find_tile(STEP_C, first, index);
             __local float *to = memory + tile.slot * PITCH + tile.channel;
             tile.channel += first_c;
-            transform_input(to, image, tile);
+            transform_input(to, image, tile, IN_C % STEP_C == 0 || tile.channel < IN_C);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         _Pragma("unroll 4") for (uint c = 0; c < STEP_C; c += READ_C) {

@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from tuner.kernels.core.method import local_memory_bound, register_bound, work_group_bound
-from tuner.kernels.core.plan import Launch, Plan
-from tuner.kernels.core.source import compiled_in, own_vectors
+from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.source import compiled_in
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, ceil_div, round_up
 from tuner.kernels.matmul.product import native_width
-from tuner.kernels.methods.tiling import storing_program
-from tuner.kernels.methods.winograd.stages import filter_transform, tiling, transform_defines, write_defines
-from tuner.kernels.weights.pack import Axis, PackedAxis, Weights, pack
+from tuner.kernels.methods.winograd.stages import in_one_launch, tiling
+from tuner.kernels.weights.pack import Axis, PackedAxis
 
 FORM = "fused"
 
@@ -52,8 +51,6 @@ def bounds(task: LayerTensors, params: Params, target: Target) -> Iterator[Bound
 
 def hints(task: LayerTensors, tiles: Sequence[str], target: Target) -> list[Params]:
     """Yields one for each of the two smaller tiles."""
-    if not is_offered(target):
-        return []
     vector = native_width(target)
     if target.kind == "cpu":
         block = {
@@ -87,35 +84,17 @@ def plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         (channels * block_n, block_n, run) if cpu else (run, tiles.elements * block_n, tiles.elements * run)
     )
     digits = (PackedAxis(Axis.COLUMN, blocks_n, block_n), *order, PackedAxis(Axis.COLUMN, run))
-    packing = pack(Weights.dense(tiles.filters), digits, channels, "float32", target)
-
-    width = min(task.input.channel_width(params["vector"]), task.output.channel_width(params["vector"]))
-    items = tiles.elements * params["group_m"] * params["group_n"]
     defines = {
-        **task.window_defines(),
-        **task.input.defines("IN"),
-        **tiles.defines(),
-        **transform_defines(layer, tile, "input", "INPUT"),
-        **transform_defines(layer, tile, "output", "OUTPUT"),
-        **write_defines(task, tile, width),
-        **own_vectors(target, vector),
         **compiled_in(params, "item_m", "item_n", "group_m", "group_n", "step_c"),
         **dict(zip(("ELEMENT_STRIDE", "CHANNEL_STRIDE", "VECTOR_STRIDE"), strides, strict=True)),
-        "ITEMS": items,
+        "ITEMS": tiles.elements * params["group_m"] * params["group_n"],
         "PASS_TILES": block_m,
-        "PLANAR": tiles.planar,
-        "WIDTH": width,
-        "VECTOR": vector,
         "READ_C": 1 if cpu else 4,
         "PITCH": pitch,
         "PLANE": plane,
     }
-    code = storing_program(task, target, defines, "methods/winograd/tile.cl", "methods/winograd/fused.cl")
     groups = ceil_div(tiles.tiles, block_m) * blocks_n
-    operations = 2 * tiles.elements * tiles.tiles * layer.in_channels * layer.out_channels
-    args = ("output", "input", "weights", "packed", *task.epilogue.arguments)
-    launch = Launch("gemm", code, "winograd_fused", args, groups, items, operations)
-    return Plan((tiles.filters,), (filter_transform(task, tile, target),)) + packing + Plan(run=(launch,))
+    return in_one_launch(task, params, target, params["vector"], digits, defines, groups)
 
 
 def _pitches(task: LayerTensors, params: Params, target: Target) -> tuple[int, int]:

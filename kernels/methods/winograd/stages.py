@@ -1,5 +1,6 @@
-"""Winograd as separate kernels: input transform, a batch of matrix products, output transform."""
+"""Winograd's stages are the input transform, a batch of matrix products, and the output transform."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from tuner.kernels import matmul
@@ -10,8 +11,10 @@ from tuner.kernels.core.source import C_TYPES, Defines, arithmetic, own_vectors
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, aligned_width, ceil_div
-from tuner.kernels.methods.tiling import Tiling
+from tuner.kernels.matmul.product import native_width
+from tuner.kernels.methods.tiling import Tiling, storing_program
 from tuner.kernels.methods.winograd.transforms import as_statements, transforms
+from tuner.kernels.weights.pack import Axis, PackedAxis, Weights, pack
 
 _FILES = ("methods/winograd/tile.cl", "methods/winograd/tiles.cl")
 
@@ -78,6 +81,40 @@ def plan(task: LayerTensors, params: Params, target: Target) -> Plan:
     backward = transform("output", layer.out_channels, width, writing)
     filters = filter_transform(task, tile, target)
     return tiles.plan(filters, forward, matmul.plan(tiles.product, params, target), backward)
+
+
+def in_one_launch(
+    task: LayerTensors,
+    params: Params,
+    target: Target,
+    most_width: int,
+    digits: Sequence[PackedAxis],
+    own: Defines,
+    groups: int,
+) -> Plan:
+    """Runs the kernel that is named after the form, on transformed filters that are packed by `digits`."""
+    layer, tile, form, vector = task.layer, params["tile"], params["form"], native_width(target)
+    tiles, rows = tiling(layer, tile), next(one.size for one in digits if one.axis is Axis.ROW)
+    packing = pack(Weights.dense(tiles.filters), digits, rows, "float32", target)
+    width = min(task.input.channel_width(most_width), task.output.channel_width(most_width))
+    defines = {
+        **task.window_defines(),
+        **task.input.defines("IN"),
+        **tiles.defines(),
+        **transform_defines(layer, tile, "input", "INPUT"),
+        **transform_defines(layer, tile, "output", "OUTPUT"),
+        **write_defines(task, tile, width),
+        **own_vectors(target, vector),
+        "PLANAR": tiles.planar,
+        "WIDTH": width,
+        "VECTOR": vector,
+        **own,
+    }
+    code = storing_program(task, target, defines, _FILES[0], f"methods/winograd/{form}.cl")
+    operations = 2 * tiles.elements * tiles.tiles * layer.in_channels * layer.out_channels
+    args = ("output", "input", "weights", "packed", *task.epilogue.arguments)
+    launch = Launch("gemm", code, f"winograd_{form}", args, groups, own["ITEMS"], operations)
+    return Plan((tiles.filters,), (filter_transform(task, tile, target),)) + packing + Plan(run=(launch,))
 
 
 def _tiles_along(outputs: int, tile: int, dilation: int) -> int:

@@ -2,12 +2,12 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from ctypes import CFUNCTYPE, byref, c_int32, c_size_t, c_uint32, c_void_p
+from ctypes import CFUNCTYPE, byref, c_int32, c_uint32, c_void_p
 from typing import Any
 
 import pyopencl as cl
 
-from tuner.device.opencl.direct_calls import loader_routine
+from tuner.device.opencl.direct_calls import launch_arguments, loader_routine
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "clCreateCommandBufferKHR": (c_void_p, c_uint32, *[c_void_p] * 3),
@@ -49,10 +49,10 @@ def recorded(queue: cl.CommandQueue, launches: Sequence[tuple[Any, ...]]) -> Cal
 
     weakref.finalize(launch, release, handle).atexit = False
     before = c_uint32()
-    for number, (kernel, size, local_size, offset) in enumerate(launches):
-        sizes, own = [one and byref(c_size_t(one[0])) for one in (offset, size, local_size)], c_uint32()
+    for number, one in enumerate(launches):
+        (_, kernel, *sizes), own = launch_arguments(queue, *one)[:6], c_uint32()
         waits = (1, byref(before)) if number else (0, None)
-        if record(handle, None, None, kernel.int_ptr, 1, *sizes, *waits, byref(own), None):
+        if record(handle, None, None, kernel, *sizes, *waits, byref(own), None):
             return None
         before = own
     return None if finalize(handle) else launch

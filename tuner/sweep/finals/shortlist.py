@@ -9,6 +9,7 @@ from tuner.kernels.core.limits import Limits
 from tuner.sweep.searches import ProblemSearch, score_us
 
 _CLOSE = 1.1  # screening's noise can hide a lead this small
+_BUSY = 1.5  # a machine that was busy for a moment can hide one this large
 _RUNNERS_UP = 3
 _QUICK_US = 20_000  # a default this quick is timed again however far behind, since gains are quoted from it
 
@@ -23,8 +24,8 @@ class Shortlist(NamedTuple):
 def shortlist(search: ProblemSearch) -> Shortlist:
     """The finals need the best trial, the default, the last winner, and each placed method's best.
 
-    The others are close runners-up, each method's and tile's best, what would win under other limits on
-    error or workspace, and the other methods' defaults.
+    The others are the best of each form that is not far behind, close runners-up, each method's and tile's
+    best, what would win under other limits on error or workspace, and the other methods' defaults.
     """
     limits = search.limits
 
@@ -49,7 +50,9 @@ def shortlist(search: ProblemSearch) -> Shortlist:
         needed.append(winner.trial)
 
     runners_up = (one for own in passing for one in own[: _RUNNERS_UP + 1] if score(one) <= _CLOSE * best_us)
-    others = [*sorted(runners_up, key=score), *bests]
+    by_form = {(one.method, one.params.get("form")): one for own in passing for one in reversed(own)}
+    rivals = (one for one in by_form.values() if score(one) <= _BUSY * best_us)
+    others = [*sorted(rivals, key=score), *sorted(runners_up, key=score), *bests]
     for own in passing:
         others += {one.params.get("tile"): one for one in reversed(own)}.values()
     for own in timed:

@@ -163,9 +163,8 @@ def _fastest(timed: Sequence[_Timed]) -> _Timed:
     """The first is how the model ran before, and stays unless another beats it in most rounds."""
     best = min(timed, key=lambda one: statistics.median(one.clock_us))
     rounds = zip(best.clock_us, timed[0].clock_us, strict=True)
-    return (
-        best if statistics.fmean(ours < theirs for ours, theirs in rounds) >= _MOST_ROUNDS_WON else timed[0]
-    )
+    won = statistics.fmean(ours < theirs for ours, theirs in rounds)
+    return best if won >= _MOST_ROUNDS_WON else timed[0]
 
 
 def _best_within(winners: Choices, timed: Sequence[_Timed]) -> dict[StepProblem, Choice]:
