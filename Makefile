@@ -12,7 +12,7 @@ LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_s
 	tests/selection/test_derive.py tests/search/test_search.py tests/sources/test_onnx.py \
 	tests/sources/test_tflite.py
 
-.PHONY: demo lint quick test test-acl test-mobile lowest runtime
+.PHONY: demo lint quick test test-acl test-mobile shipped-table lowest runtime
 
 # It tunes a small network in build/demo. A second run goes on from the results that are there.
 demo: runtime
@@ -20,7 +20,7 @@ demo: runtime
 	mkdir -p build/demo
 	cd build/demo && export PATH="$(abspath $(BIN)):$$PATH" && \
 	python ../../examples/small_network.py network.onnx && \
-	tuner sweep network.onnx --whole --time 90s && \
+	tuner sweep network.onnx --time 90s && \
 	tuner report && \
 	python ../../examples/before_and_after.py network.onnx
 
@@ -46,6 +46,10 @@ test-acl: $(VENV)/dev-intel
 # Downloads Debian 13's Mesa, with its compilers for Mali and Adreno. See docs/mobile.md.
 test-mobile: $(VENV)/dev-$(EXTRAS)
 	scripts/with-mesa.sh $(PYTEST) -m mobile tests/mobile
+
+# Checks and times again the winners that a change to the kernels has made stale. If there are any, it needs an H100.
+shipped-table: $(VENV)/installed
+	$(BIN)/python -m benchmarks.refresh_table tuner/table/shipped/nvidia-h100-80gb-hbm3.json
 
 # Quick tests that reach each dependency, at the lowest version that pyproject.toml allows.
 lowest: $(LOWEST)/installed

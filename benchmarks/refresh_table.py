@@ -1,10 +1,11 @@
-"""Brings a shipped table up to date after a change to the kernels. It needs the table's device.
+"""Brings a shipped table up to date after a change to the kernels.
 
-    python -m benchmarks.refresh_table tuner/table/shipped/nvidia-h100-80gb-hbm3.json
+    make shipped-table
 
 Where a layer's winner has another plan today, all its results are checked and timed again, with the
 parameters that they had. In the other layers, a runner-up with another plan is only marked stale.
-After Ctrl-C the table keeps what was done, and the same command goes on.
+Under another driver, every layer is done. After Ctrl-C the table keeps what was done, and the same
+command goes on.
 """
 
 import math
@@ -19,7 +20,8 @@ from tuner import Choice, Layer, Table
 from tuner.db.records import Finalist, Trial
 from tuner.db.store import Store
 from tuner.device.children.processes import DeviceProcesses, default_jobs
-from tuner.device.discovery.self_test import choose_device
+from tuner.device.discovery.self_test import choose_device, list_devices
+from tuner.device.listing import Device
 from tuner.errors import Status
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.methods.plans import code_hash, make_plan
@@ -62,35 +64,43 @@ def ranked(table: Table, finalists: list[Finalist]) -> Iterator[Choice]:
         print("FAILED", failed.trial.problem.describe(), failed.trial.method, failed.outcome.message)
 
 
-def main(path: Path) -> None:
-    table = Table.load(path)
-    device = choose_device(table.target.name)
-    if device.target.identity != table.target.identity:
-        sys.exit(f"the table is for the driver {table.target.driver}, not {device.target.driver}")
-    measured = {
-        layer: [marked(table, layer, one) for one in found] for layer, found in table.measured.items()
-    }
-    changed, ratios = [layer for layer, found in measured.items() if found[0].stale], []
-    settings = Settings(cooldown_s=0)
+def timed_again(table: Table, layers: Sequence[Layer], device: Device) -> dict[Layer, list[Choice]]:
+    found, settings = {}, Settings(cooldown_s=0)
     with (
         suppress(KeyboardInterrupt),
         DeviceProcesses(device, default_jobs(device), settings.deadline_s) as processes,
         Store("sqlite://", create=True) as notes,
     ):
         trials = Trials(processes, notes, settings)
-        finals, building = Finals(trials), [list(started(trials, one, measured[one])) for one in changed]
-        for number, (layer, own) in enumerate(zip(changed, building, strict=True)):
-            for later in changed[number : number + _AHEAD]:
+        finals, building = Finals(trials), [list(started(trials, one, table.measured[one])) for one in layers]
+        for number, (layer, own) in enumerate(zip(layers, building, strict=True)):
+            for later in layers[number : number + _AHEAD]:
                 processes.references.prepare(later, finals.seed)
-            old, measured[layer] = measured[layer][0], list(ranked(table, finals.hold(own, {}, math.inf)))
-            new = measured[layer][0]
-            ratios.append((new.device_us or new.time_us) / (old.device_us or old.time_us))
-            print(f"{ratios[-1]:.2f} {layer.describe()}: {old.method}, now {new.method}", flush=True)
-    path.write_text(replace(table, measured=measured, code_hash=code_hash()).to_json())
-    share = geometric_mean(ratios or [1])
-    print(
-        f"{len(ratios)} of {len(changed)} layers were done; their winners take {share:.3f} of their old time"
-    )
+            found[layer] = list(ranked(table, finals.hold(own, {}, math.inf)))
+            old, new = table.measured[layer][0], found[layer][0]
+            print(f"{share(old, new):.2f} {layer.describe()}: {old.method}, now {new.method}", flush=True)
+    return found
+
+
+def share(old: Choice, new: Choice) -> float:
+    return (new.device_us or new.time_us) / (old.device_us or old.time_us)
+
+
+def main(path: Path) -> None:
+    table = Table.load(path)
+    if present := any(one.target.model == table.target.model for one in list_devices()):
+        device = choose_device(table.target.name)
+        table = table.on(device.target)
+    measured = {
+        layer: [marked(table, layer, one) for one in found] for layer, found in table.measured.items()
+    }
+    changed = [layer for layer, found in measured.items() if found[0].stale]
+    if changed and not present:
+        sys.exit(f"{len(changed)} winners have changed, and timing them needs a {table.target.name}")
+    done = timed_again(table, changed, device) if changed else {}
+    path.write_text(replace(table, measured=measured | done, code_hash=code_hash()).to_json())
+    mean = geometric_mean([share(measured[layer][0], found[0]) for layer, found in done.items()] or [1])
+    print(f"{len(done)} of {len(changed)} layers were done; their winners take {mean:.3f} of their old time")
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ class StepProblem:
     # These methods and parameters are tried first: they are what its model runs without this sweep.
     starts: tuple[tuple[str, Params], ...] = field(default=(), compare=False, repr=False)
     most_trials: float = field(default=math.inf, compare=False)  # of each method, whatever the sweep allows
+    is_new: bool = field(default=False, compare=False)  # any times that it has are this sweep's own
 
     def describe(self) -> str:
         return f"{self.description} {self.dtype}"

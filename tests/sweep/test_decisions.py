@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,6 +16,7 @@ from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.sweep.budget import next_search
 from tuner.sweep.finals.rounds import impossible_rate
 from tuner.sweep.finals.shortlist import shortlist
+from tuner.sweep.finals.whole_model import _fastest, _Timed
 from tuner.sweep.retries import worth_retrying
 from tuner.sweep.searches import ProblemSearch, score_us
 from tuner.sweep.settings import Settings, parse_duration
@@ -142,3 +144,11 @@ def test_an_untried_method_is_judged_by_how_it_did_on_a_similar_problem():
         return next_search([new], math.inf, timed=True, jobs=1)[1].method
 
     assert (tried_next(70), tried_next(2000)) == ("winograd", "direct")
+
+
+@pytest.mark.parametrize(("shares", "kept"), [([0.95] * 5 + [1.5], 0.95), ([0.5, 1.01] * 3, 1)])
+def test_a_model_is_changed_only_if_it_wins_most_rounds_however_the_machine_drifts(shares, kept):
+    before_us = [10, 10, 10, 30, 30, 10]
+    after_us = [share * time_us for share, time_us in zip(shares, before_us, strict=True)]
+    before, after = (_Timed(SimpleNamespace(identity=id(one)), one, {}) for one in (before_us, after_us))
+    assert _fastest([[before, after]]) == ((after if kept < 1 else before).rival, pytest.approx(kept))

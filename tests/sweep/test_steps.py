@@ -118,7 +118,7 @@ def test_winners_that_make_the_model_slower_are_not_kept(tuner, tmp_path, monkey
 def test_a_half_model_is_tuned_in_the_types_that_were_faster(tuner, tmp_path, monkeypatch):
     residual(tmp_path)
     monkeypatch.setattr(choosing, "_WORTH_THE_MEMORY", 100)
-    monkeypatch.setattr(whole_model, "_fastest", lambda timed: timed[-1])
+    monkeypatch.setattr(whole_model, "_fastest", lambda timings: (timings[-1][-1].rival, 0.5))
     tuner("sweep", "net.onnx", "--dtype=f16", *QUICKLY, "--trials=1")
     run = profile(tuner, "--dtype=f16", "--compare")
     assert [(step["tuned"], step["dtype"]) for step in run["steps"]] == [(True, "f32")] * 4

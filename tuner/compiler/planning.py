@@ -118,4 +118,5 @@ def _placed(
         buffers.setdefault(buffer.name, homes.get((number, buffer.name), private))
     plan = plan.with_buffers(buffers, {OWN_FLAG: 1 + number, OWN_CONSTANTS: starts.get(number, 0)})
     values = {buffers[name].name: one for name, one in values.items()}
-    return StepPlan(own.step.name, own.work, plan, values, own.problem.dtype, own.choice.source == "measured")
+    dtype = (own.problem.layer or own.problem).dtype
+    return StepPlan(own.step.name, own.work, plan, values, dtype, own.choice.source == "measured")

@@ -99,9 +99,10 @@ class ModelSweep:
 
 
 def _started(step: Step, model: ModelProblems, tables: Sequence[Table]) -> StepProblem:
-    """Returns its problem, which starts from what these tables would run."""
-    choices = (choose(step, model, table) for table in tables)
-    return replace(model.of[step], starts=tuple((one.method, one.params) for one in choices if one != APART))
+    """Returns its problem, which starts from what these tables would run. The first is from before."""
+    problem, choices = model.of[step], (choose(step, model, table) for table in tables)
+    starts = tuple((one.method, one.params) for one in choices if one != APART)
+    return replace(problem, starts=starts, is_new=problem not in tables[0].steps)
 
 
 def _present_table(store: Store, target: Target, limits: Limits) -> Table:

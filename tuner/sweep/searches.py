@@ -192,7 +192,8 @@ class ProblemSearch:
         # Of the last round. Those of a user's method that is not loaded pass into the next as they are.
         self.finalists = {one.trial.uuid: one for one in past.finalists if one.trial.method in loaded}
         self.not_loaded = [one for one in past.finalists if one.trial.uuid not in self.finalists]
-        self.earlier = past.finalists  # as an earlier sweep left them
+        is_new = isinstance(problem, StepProblem) and problem.is_new
+        self.earlier = () if is_new else past.finalists  # as an earlier sweep left them
         self.alike: list[tuple[float, ProblemSearch]] = []  # the nearest of the sweep, with their distances
         self.provisional = False  # that round was brief, and builders may have kept the host busy
         # A method that this sweep leaves out keeps its place in the finals.

@@ -14,7 +14,6 @@
 // A tile's sizes and matrices are in tile.cl, and the tensors are in common.cl.
 
 #define ELEMENTS (SIZE_Y * SIZE_X)
-#define PRODUCTS_PLANE PLANE
 #define BLOCK_N (GROUP_N * ITEM_N)
 #define BLOCKS_N CEIL_DIV(OUT_C, BLOCK_N)
 #define VECTORS (ITEM_N / VECTOR)
@@ -22,6 +21,7 @@
 
 typedef VEC(float, VECTOR) Sums;
 
+#define PRODUCT(element) LOCAL_VEC(WIDTH, from + (element) * PLANE)
 #include "local_tiles.cl"
 
 KERNEL void winograd_fused(__global OUT_TYPE *restrict out, OPERANDS, __global const float *restrict weights, EPILOGUE)
@@ -42,7 +42,7 @@ KERNEL void winograd_fused(__global OUT_TYPE *restrict out, OPERANDS, __global c
             Tile tile = find_tile(STEP_C, first, index);
             __local float *to = memory + tile.slot * PITCH + tile.channel;
             tile.channel += first_c;
-            transform_input(to, image, tile, IN_C % STEP_C == 0 || tile.channel < IN_C);
+            transform_input(to, image, tile);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         _Pragma("unroll 4") for (uint c = 0; c < STEP_C; c += READ_C) {

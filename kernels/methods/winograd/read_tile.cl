@@ -5,7 +5,7 @@
     const int top = (int)tile.y - PAD_Y, left = (int)tile.x - PAD_X;
     in += (int)((exists ? tile.image : 0) * IN_STRIDE_N + tile.channel * IN_STRIDE_C) + top * IN_STRIDE_H + left * IN_STRIDE_W;
     Values halfway[SIZE_Y * SIZE_X];
-    EACH_LINE for (int y = 0; y < SIZE_Y; y++) {
+    UNROLL for (int y = 0; y < SIZE_Y; y++) {
         Values row[SIZE_X];
         UNROLL for (int x = 0; x < SIZE_X; x++) {
             row[x] = 0;

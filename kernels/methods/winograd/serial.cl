@@ -6,13 +6,21 @@
 // ITEM_M, ITEM_N  tiles and output channels whose sums are in registers together
 // PARTS           work-items that take the same tiles, and share the output channels
 // VECTOR          output channels in a vector of sums
-// The planes are in local_tiles.cl, a tile's sizes and matrices in tile.cl, and the tensors in common.cl.
+// PRODUCTS_PLANE  floats from one element of the products to the next
+// PLANE is in local_tiles.cl, a tile's sizes and matrices in tile.cl, and the tensors in common.cl.
 
 #define ELEMENTS (SIZE_Y * SIZE_X)
 #define VECTORS (ITEM_N / VECTOR)
 #define BLOCKS_N CEIL_DIV(OUT_C, ITEM_N)
+#define STEP_C IN_C
+#define PRODUCT(element) LOCAL_VEC(WIDTH, from + (element) * PRODUCTS_PLANE)
 
+// A CPU cannot keep a tile in its registers anyway. Transforms that stay loops are built sooner, and run no slower.
+#undef UNROLL
+#define UNROLL
 #include "local_tiles.cl"
+#undef UNROLL
+#define UNROLL _Pragma("unroll")
 
 INLINE void multiply(__local float *products, __local const float *tiles, __global const float *weights)
 {
@@ -39,7 +47,7 @@ KERNEL void winograd_serial(__global OUT_TYPE *restrict out, OPERANDS, __global 
     ROLLED for (uint slot = 0; slot < CEIL_DIV(count, ITEM_M) * ITEM_M; slot++) {
         Tile tile = find_tile(WIDTH, first, slot);
         ROLLED for (; tile.channel < IN_C; tile.channel += WIDTH)
-            transform_input(tiles + slot * IN_C + tile.channel, image, tile, true);
+            transform_input(tiles + slot * IN_C + tile.channel, image, tile);
     }
     ROLLED for (uint block = part * BLOCKS_N / PARTS; block < (part + 1) * BLOCKS_N / PARTS; block++) {
         ROLLED for (uint element = 0; element < ELEMENTS; element++)

@@ -75,7 +75,6 @@ def plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         "ITEM_M": params["sums_m"],
         "ITEM_N": block_n,
         "ITEMS": 1,
-        "SERIAL": True,
         "PASS_TILES": block_m,
     }
     groups = ceil_div(tiles.tiles, block_m) * params["parts"]

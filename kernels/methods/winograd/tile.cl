@@ -12,16 +12,7 @@
 // TILES             tiles of all images
 // PASS_TILES        tiles that are transformed together, from the tile `first` on
 // PLANAR            the layer is NCHW, and neighbouring work-items take neighbouring tiles
-// SERIAL            the kernel is serial.cl's
 // The tensors, the window and MESA are in common.cl, and WRITE_WIDTH is in epilogue.cl.
-
-// The loops over a tile's rows and columns. A CPU cannot keep a tile in its registers anyway, and builds a kernel
-// that has both transforms sooner if they stay loops.
-#if SERIAL
-#define EACH_LINE ROLLED
-#else
-#define EACH_LINE UNROLL
-#endif
 
 typedef VEC(float, WIDTH) Values;
 

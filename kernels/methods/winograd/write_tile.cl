@@ -4,7 +4,7 @@
 // common.cl.
 
     Values halfway[SIZE_Y * TILE_X], sizes = 0.0f;
-    EACH_LINE for (uint y = 0; y < SIZE_Y; y++) {
+    UNROLL for (uint y = 0; y < SIZE_Y; y++) {
         Values row[SIZE_X];
         UNROLL for (uint x = 0; x < SIZE_X; x++) {
             row[x] = PRODUCT(y * SIZE_X + x);
@@ -13,18 +13,18 @@
         OUTPUT_X(halfway + y * TILE_X, row, 1)
     }
     Values result[TILE_Y * TILE_X];
-    EACH_LINE for (uint x = 0; x < TILE_X; x++)
+    UNROLL for (uint x = 0; x < TILE_X; x++)
         OUTPUT_Y(result + x, halfway + x, TILE_X)
 
     const float bulk = lane_sum(sizes);
     ulong drowned = 0;  // a bit for each pixel
     if (is_huge(bulk))
-        EACH_LINE for (uint pixel = 0; pixel < TILE_Y * TILE_X; pixel++)
+        UNROLL for (uint pixel = 0; pixel < TILE_Y * TILE_X; pixel++)
             drowned |= (ulong)is_drowned(lane_sum(fabs(result[pixel])), bulk) << pixel;
 
 #define RUN_PIXELS (PLANAR ? WRITE_WIDTH : 1)
     __global OUT_TYPE *corner = out + (tile.image * OUT_STRIDE_N + tile.channel * OUT_STRIDE_C + tile.y * OUT_STRIDE_H + tile.x * OUT_STRIDE_W);
-    EACH_LINE for (uint y = 0; y < TILE_Y; y++)
+    UNROLL for (uint y = 0; y < TILE_Y; y++)
         UNROLL for (uint x = 0; x < TILE_X; x += RUN_PIXELS) {
 #if PLANAR
             Run run;

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass
+from operator import itemgetter, truediv
 from typing import NamedTuple
 
 from tuner.compiler.choosing import APART, ModelProblems, choice_text, choose, for_models, winning_choice
@@ -30,7 +31,7 @@ from tuner.table.table import Table
 
 _CLOSE = 1.3  # times the winner's time alone, within which the next method gets a try in the model
 _CLEARLY = 0.97  # of its winner's time in the model, under which another choice takes a step
-_MOST_ROUNDS_WON = 0.7  # the share in which a change must be the faster
+_MOST_ROUNDS_WON = 2 / 3  # the share in which a change must be the faster
 _SLOWEST_PER_S = 2e9  # operations, for a deadline
 
 Choices = Mapping[StepProblem, Choice]
@@ -79,14 +80,14 @@ class _Contest:
         self._earlier, self._later = for_models(whole.before), for_models(whole.after)
 
     def hold(self) -> ModelTiming:
-        """The first rounds show how each choice does within the model. The last ones decide, by the clock."""
+        """The first rounds show how each choice does within the model. The clock decides."""
         whole, steps = self._whole, final_steps(self._whole.graph, self._target)
         before = self._as_before(ModelProblems.as_timed(steps, self._earlier))
         model = ModelProblems(steps, self._target, whole.in_f32)
         winners = self._winners(model)
         first = [_Rival(model, one) for one in (winners, winners | self._runners_up(winners))]
-        timed = self._time([before, *first], share=0.5)
-        mixed = _best_within(winners, timed)
+        timings = [self._time([before, *first], share=0.5)]
+        mixed = _best_within(winners, timings[0])
         paired_as_before = mixed | {
             problem: choice
             for problem, choice in before.choices.items()
@@ -94,21 +95,22 @@ class _Contest:
         }
         last = [_Rival(model, one) for one in (winners, mixed, paired_as_before)]
         if len({one.identity for one in last}) > 1:
-            timed = self._time([before, *last], share=1)
-        best = _fastest(timed)
-        winners = self._winners(best.rival.model)
+            timings.append(self._time([before, *last], share=1))
+        best, share = _fastest(timings)
+        before_us = statistics.median(time_us for timed in timings for time_us in timed[0].clock_us)
+        winners = self._winners(best.model)
         return ModelTiming(
             key=model.key,
             name=whole.name,
             limits=whole.after.limits,
-            before_us=statistics.median(timed[0].clock_us),
-            after_us=statistics.median(best.clock_us),
+            before_us=before_us,
+            after_us=share * before_us,
             kept={
                 problem.key: Kept(choice.method, choice.params, choice_text(winners[problem]))
-                for problem, choice in best.rival.choices.items()
+                for problem, choice in best.choices.items()
                 if choice_text(choice) != choice_text(winners[problem])
             },
-            in_f32=best.rival.model.in_f32,
+            in_f32=best.model.in_f32,
             outline=model_outline(model.of.values()),
         )
 
@@ -159,12 +161,22 @@ class _Contest:
         return lowered_as(rival.model, self._target, lambda step: rival.choices[rival.model.of[step]])
 
 
-def _fastest(timed: Sequence[_Timed]) -> _Timed:
-    """The first is how the model ran before, and stays unless another beats it in most rounds."""
-    best = min(timed, key=lambda one: statistics.median(one.clock_us))
-    rounds = zip(best.clock_us, timed[0].clock_us, strict=True)
-    won = statistics.fmean(ours < theirs for ours, theirs in rounds)
-    return best if won >= _MOST_ROUNDS_WON else timed[0]
+def _fastest(timings: Sequence[Sequence[_Timed]]) -> tuple[_Rival, float]:
+    """Returns the rival to keep, and its time over that of the first, which is how the model ran before.
+
+    A machine's speed drifts, so only times of the same round are compared.
+    """
+    rivals, shares = {}, defaultdict[object, list[float]](list)
+    for before, *others in timings:
+        for rival, clock_us, _ in others:
+            rivals[rival.identity] = rival
+            shares[rival.identity] += map(truediv, clock_us, before.clock_us)
+    faster = [
+        (rival, statistics.median(shares[identity]))
+        for identity, rival in rivals.items()
+        if statistics.fmean(share < 1 for share in shares[identity]) >= _MOST_ROUNDS_WON
+    ]
+    return min(faster, key=itemgetter(1), default=(timings[0][0].rival, 1.0))
 
 
 def _best_within(winners: Choices, timed: Sequence[_Timed]) -> dict[StepProblem, Choice]:
