@@ -1,7 +1,7 @@
 """Times whole models on an NVIDIA GPU, from Python and from C, beside PyTorch's replayed CUDA graph.
 
     python -m benchmarks.networks nets
-    tuner sweep nets/*.onnx --whole --dtype f32 --dtype f16 --time 6m
+    tuner sweep nets/*.onnx --dtype f32 --dtype f16 --time 6m
     python -m benchmarks.models nets tuner.db
 
 Needs PyTorch and `cc`. Prints Markdown tables, in which a ratio over 1 means that we are the faster.

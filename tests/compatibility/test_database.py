@@ -10,7 +10,12 @@ from pathlib import Path
 import pytest
 
 from tests.compatibility.conftest import first_release_only
+from tests.model.graphs import Net
 from tuner import Table, read_layers, tune
+from tuner.compiler.choosing import for_models
+from tuner.compiler.lowering import lowered
+from tuner.compiler.passes import final_steps
+from tuner.compiler.readers.formats import open_model
 from tuner.db.schema import REVISION
 from tuner.kernels.core.space import key
 from tuner.kernels.methods.spaces import make_space
@@ -60,6 +65,16 @@ def test_the_migration_keeps_every_row_and_the_report_every_column(tuner):
     for table, rows in before.items():
         columns = ", ".join(rows[0]).replace("layer_id", "problem_id AS layer_id")
         assert sql(f"SELECT {columns} FROM {table}") == rows
+
+
+@pytest.mark.parametrize("read", [lambda: Table.from_db("tuner.db"), lambda: Table.load("table.json")])
+def test_a_models_step_runs_the_winner_of_its_bare_layer(old, read):
+    table, body, net = read(), read_layers("net.csv")[0], Net()
+    path = net.save(old, net.add("Sigmoid", net.conv(net.input(1, 8, 8, 8), 8)))
+    steps = final_steps(open_model(path).graph("f32", {"x": (1, 8, 8, 8)}, {}), table.target)
+    winner, choice = table.measured[body][0], lowered(steps, for_models(table))[1].choice
+    assert (choice.method, choice.source) == (winner.method, "predicted")
+    assert choice.params == params_today(body, winner.method, winner.params, table.target)
 
 
 def test_a_read_only_copy_is_read_and_left_alone(old, tuner, monkeypatch):

@@ -18,6 +18,7 @@ from tuner.kernels.problems.plans import methods_of, space_of
 from tuner.search import warm_starts
 from tuner.sweep.budget import next_search
 from tuner.sweep.finals.schedule import FinalsSchedule
+from tuner.sweep.finals.whole_model import LEAST_RUNS
 from tuner.sweep.peak_rates import update_peak_rates
 from tuner.sweep.progress import Progress
 from tuner.sweep.searches import MethodSearch, ProblemSearch
@@ -30,6 +31,7 @@ _LONG_HISTORY = 500  # stored trials of one problem
 _GIVE_UP_AFTER = 40  # proposals that fit neither the device nor the workspace limit, with none that did
 _REVIEW_S = 0.25  # a review looks at every problem, which is too slow for each trial
 _PEAK_RATES_SHARE = 0.15  # of a time budget, at most
+_MODEL_RUNS_SHARE = 0.3  # likewise
 _LEEWAY = 0.04  # of a time budget: how early or late a sweep may end
 
 
@@ -91,7 +93,7 @@ class Sweep:
                 peak_rates = self._lacks_peak_rates = False
             # Finals that took much less than expected leave time for more.
             more = self._out_of_time and self.trials.stored > before
-            if not more or time.monotonic() > deadline - leeway_s:
+            if not more or time.monotonic() > deadline - self._model_runs_s() - leeway_s:
                 return
 
     def unfinished(self) -> list[Problem]:
@@ -229,7 +231,16 @@ class Sweep:
     def _closing_at(self) -> float:
         """Returns when the closing finals must end. A short budget leaves peak rates to a later sweep."""
         affordable = self._peak_rates_s() < _PEAK_RATES_SHARE * (self._settings.time_s or math.inf)
-        return self._deadline - self._peak_rates_s() * (affordable and self._lacks_peak_rates)
+        peak_rates_s = self._peak_rates_s() * (affordable and self._lacks_peak_rates)
+        return self._deadline - self._model_runs_s() - peak_rates_s
+
+    def _model_runs_s(self) -> float:
+        """Returns the time to leave for the runs of the models whose steps these are."""
+        timed = (
+            one for one in self.searches if isinstance(one.problem, StepProblem) and one.best_us < math.inf
+        )
+        run_s = sum(one.problem.count * one.best_us for one in timed) / 1e6
+        return min(LEAST_RUNS * run_s, _MODEL_RUNS_SHARE * (self._settings.time_s or 0))
 
     def _first_pass_s(self, finals_s: float) -> float:
         """Returns the budget that trying every method once on every problem needs, while some is owed."""

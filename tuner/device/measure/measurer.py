@@ -28,7 +28,7 @@ from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.process.child import Deadline, Service
 
 KEPT_PROBLEMS = 300
-_LEAST_ROUNDS, _MOST_ROUNDS, _SAMPLE_US = 5, 60, 10_000  # of whole models
+_LEAST_ROUNDS, _MOST_ROUNDS, _SAMPLE_US = 3, 60, 10_000  # of whole models
 _SELF_TEST = Layer(5, 7, 3, 4, (3, 3), padding=(1, 1, 1, 1), bias=True)
 
 
@@ -123,21 +123,25 @@ class Measurer(Stopwatch, Service):
         with self._load(answers, [self._paced(answers, plan) for plan in plans]):
             return self._time_finalists(Outcome(status=Status.OK), allowed_s)
 
-    def time_models(self, rivals: Rivals, allowed_s: float) -> list[ModelSamples]:
-        """Times whole models in turn, for a few rounds at least. Loading them counts towards `allowed_s`."""
+    def time_models(self, rivals: Rivals, allowed_s: float, by_step: bool) -> list[ModelSamples]:
+        """Times whole models in turn, for a few rounds at least. Loading them counts towards `allowed_s`.
+
+        With `by_step`, each sample follows a run whose steps are timed, which also warms the cache.
+        """
         ends, answers = time.monotonic() + allowed_s, Answers(rivals, 0, whole=False)
         found = [ModelSamples([], []) for _ in rivals.plans]
         with self._load(answers, rivals.plans):
-            run_us = min(self._clock_us([Burst(at, 1) for at in range(len(found))] * 2))
+            run_us = min(self._clock_us([Burst(at, 1) for at in range(len(found))] * (1 + by_step)))
             runs = timing.runs_per_sample(run_us, len(rivals.plans[0].run), _SAMPLE_US)
             self._warm_up(0, run_us)
             for turn in range(_MOST_ROUNDS):
                 if turn >= _LEAST_ROUNDS and time.monotonic() > ends:
                     break
                 for at in range(len(found))[:: 1 if turn % 2 else -1]:
-                    found[at].steps_us.append(steps_us := defaultdict[str, float](float))
-                    for step, time_us in self._profile(at):  # which also brings its weights into the cache
-                        steps_us[step] += time_us
+                    if by_step:
+                        found[at].steps_us.append(steps_us := defaultdict[str, float](float))
+                        for step, time_us in self._profile(at):
+                            steps_us[step] += time_us
                     found[at].clock_us.extend(self._clock_us([Burst(at, runs)]))
         self._release(answers)
         return found

@@ -32,6 +32,8 @@ from tuner.table.table import Table
 _CLOSE = 1.3  # times the winner's time alone, within which the next method gets a try in the model
 _CLEARLY = 0.97  # of its winner's time in the model, under which another choice takes a step
 _MOST_ROUNDS_WON = 2 / 3  # the share in which a change must be the faster
+_RUNS_TO_MIX = 80  # of a model, to try runners-up in it as well
+LEAST_RUNS = 9  # of a model, however long they take
 _SLOWEST_PER_S = 2e9  # operations, for a deadline
 
 Choices = Mapping[StepProblem, Choice]
@@ -80,22 +82,16 @@ class _Contest:
         self._earlier, self._later = for_models(whole.before), for_models(whole.after)
 
     def hold(self) -> ModelTiming:
-        """The first rounds show how each choice does within the model. The clock decides."""
+        """A model that runs too long for more is only timed as it was and with its winners."""
         whole, steps = self._whole, final_steps(self._whole.graph, self._target)
         before = self._as_before(ModelProblems.as_timed(steps, self._earlier))
         model = ModelProblems(steps, self._target, whole.in_f32)
         winners = self._winners(model)
-        first = [_Rival(model, one) for one in (winners, winners | self._runners_up(winners))]
-        timings = [self._time([before, *first], share=0.5)]
-        mixed = _best_within(winners, timings[0])
-        paired_as_before = mixed | {
-            problem: choice
-            for problem, choice in before.choices.items()
-            if problem in mixed and APART in (choice, mixed[problem])
-        }
-        last = [_Rival(model, one) for one in (winners, mixed, paired_as_before)]
-        if len({one.identity for one in last}) > 1:
-            timings.append(self._time([before, *last], share=1))
+        run_s = sum(winners[model.of[step]].time_us or 0 for step in model.steps) / 1e6
+        if _RUNS_TO_MIX * run_s < whole.allowed_s:
+            timings = self._mixed(before, _Rival(model, winners))
+        else:
+            timings = [self._time([before, _Rival(model, winners)], share=1, by_step=False)]
         best, share = _fastest(timings)
         before_us = statistics.median(time_us for timed in timings for time_us in timed[0].clock_us)
         winners = self._winners(best.model)
@@ -113,6 +109,21 @@ class _Contest:
             in_f32=best.model.in_f32,
             outline=model_outline(model.of.values()),
         )
+
+    def _mixed(self, before: _Rival, won: _Rival) -> list[list[_Timed]]:
+        """The first rounds show how each choice does within the model, and the next ones try the best mix."""
+        model, winners = won
+        first = self._time([before, won, _Rival(model, {**winners, **self._runners_up(winners)})], share=0.5)
+        mixed = _best_within(winners, first)
+        paired_as_before = mixed | {
+            problem: choice
+            for problem, choice in before.choices.items()
+            if problem in mixed and APART in (choice, mixed[problem])
+        }
+        last = [won, _Rival(model, mixed), _Rival(model, paired_as_before)]
+        if len({one.identity for one in last}) == 1:
+            return [first]
+        return [first, self._time([before, *last], share=1)]
 
     def _winners(self, model: ModelProblems) -> dict[StepProblem, Choice]:
         return {problem: winning_choice(step, model, self._later) for step, problem in model.of.items()}
@@ -136,7 +147,7 @@ class _Contest:
             and current_plan(problem, found[1].method, found[1].params, self._target)
         }
 
-    def _time(self, rivals: Sequence[_Rival], share: float) -> list[_Timed]:
+    def _time(self, rivals: Sequence[_Rival], share: float, *, by_step: bool = True) -> list[_Timed]:
         """Takes this share of the time that is left. Equal rivals are timed once, in their order."""
         distinct = list({one.identity: one for one in rivals}.values())
         lowered = list(map(self._lowered, distinct))
@@ -148,11 +159,11 @@ class _Contest:
             build.result()
         allowed_s = share * (self._ends - time.monotonic())
         expected_s = allowed_s / 50 + sum(plan.operations for plan in plans.plans) / _SLOWEST_PER_S
-        found = self._processes.submit(max(expected_s, 0.5), Measurer.time_models, plans, allowed_s).result()
+        found = self._processes.submit(max(expected_s, 0.5), Measurer.time_models, plans, allowed_s, by_step)
         timed = []
-        for rival, steps, (clock_us, steps_us) in zip(distinct, lowered, found, strict=True):
+        for rival, steps, (clock_us, steps_us) in zip(distinct, lowered, found.result(), strict=True):
             times_us = defaultdict(list)
-            for number, step in enumerate(steps):
+            for number, step in enumerate(steps if by_step else ()):
                 times_us[step.problem].append(low([one[str(number)] for one in steps_us]))
             timed.append(_Timed(rival, clock_us, {k: statistics.fmean(v) for k, v in times_us.items()}))
         return timed
