@@ -65,6 +65,15 @@ def through_an_image():
     return layer, params, make_plan(layer, "implicit-gemm", params, mali)
 
 
+def as_on_a_cpu():
+    """Its last block of tiles and its last block of channels are both partly filled."""
+    layer, cpu = Layer(9, 5, 3, 6, 3, padding=1), replace(target, kind="cpu")
+    params = make_space(layer, "winograd", cpu).nearest(
+        {"form": "serial", "sums_m": 4, "sums_n": 4, "blocks_m": 1}
+    )
+    return layer, params, make_plan(layer, "winograd", params, cpu)
+
+
 def simulable(launch):
     """Oclgrind's interpreter lacks the intrinsics that optimising or inlining gives one kernel."""
     options = launch.program.options + " -cl-opt-disable -Dalways_inline=noinline" * (
@@ -80,7 +89,8 @@ if sys.argv[1] == "broken":  # shows that the simulator's findings reach the tes
     Checker(executor, Answers.compute(layer, 0, whole=True)).check(replace(plan, buffers=short))
 else:
     run_a_model()
-    for layer, params, plan in [*cases(int(sys.argv[1])), around_a_users_kernel(), through_an_image()]:
+    special = around_a_users_kernel(), through_an_image(), as_on_a_cpu()
+    for layer, params, plan in [*cases(int(sys.argv[1])), *special]:
         print(layer.describe(), params, file=sys.stderr, flush=True)
         checker = Checker(executor, Answers.compute(layer, 0, whole=True))
         error, _ = checker.check(replace(plan, run=tuple(map(simulable, plan.run))))

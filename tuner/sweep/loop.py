@@ -236,10 +236,8 @@ class Sweep:
 
     def _model_runs_s(self) -> float:
         """Returns the time to leave for the runs of the models whose steps these are."""
-        timed = (
-            one for one in self.searches if isinstance(one.problem, StepProblem) and one.best_us < math.inf
-        )
-        run_s = sum(one.problem.count * one.best_us for one in timed) / 1e6
+        steps = (one for one in self.searches if isinstance(one.problem, StepProblem))
+        run_s = sum(one.problem.count * one.best_us for one in steps if one.best_us < math.inf) / 1e6
         return min(LEAST_RUNS * run_s, _MODEL_RUNS_SHARE * (self._settings.time_s or 0))
 
     def _first_pass_s(self, finals_s: float) -> float:
