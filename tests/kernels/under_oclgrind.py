@@ -68,9 +68,8 @@ def through_an_image():
 def as_on_a_cpu():
     """Its last block of tiles and its last block of channels are both partly filled."""
     layer, cpu = Layer(9, 5, 3, 6, 3, padding=1), replace(target, kind="cpu")
-    params = make_space(layer, "winograd", cpu).nearest(
-        {"form": "serial", "sums_m": 4, "sums_n": 4, "blocks_m": 1}
-    )
+    wanted = {"form": "serial", "sums_m": 4, "sums_n": 4, "blocks_m": 1}
+    params = make_space(layer, "winograd", cpu).nearest(wanted)
     return layer, params, make_plan(layer, "winograd", params, cpu)
 
 

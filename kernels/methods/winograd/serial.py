@@ -18,7 +18,8 @@ _LINE = 16  # floats of a cache line
 
 
 def is_offered(target: Target) -> bool:
-    return target.kind == "cpu"
+    """Mesa computes on a CPU as it does on a GPU, with work-items as the lanes of its vectors."""
+    return target.kind == "cpu" and not target.is_mesa
 
 
 def parameters(task: LayerTensors, target: Target) -> list[Parameter]:
