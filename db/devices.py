@@ -35,7 +35,8 @@ def matching_devices(targets: Sequence[Target], text: str | None) -> list[Target
     found = [target for target in targets if labels[target] == text.lower()]
     found = found or [target for target in targets if text.lower() in labels[target]]
     if not found:
-        raise InputError(f"no device matches {text!r}; the database has {_listed(targets, targets)}")
+        by_name = ". A stored device is chosen by a part of its name, not by its number" * text.isdigit()
+        raise InputError(f"no device matches {text!r}; the database has {_listed(targets, targets)}{by_name}")
     return found
 
 

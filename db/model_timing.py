@@ -1,6 +1,7 @@
 """What came of timing a whole model, once its steps were tuned."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
@@ -44,6 +45,10 @@ class ModelTiming:
     outline: str = (
         ""  # with the name, it finds the network whose steps have other types than those of the key
     )
+
+    def __post_init__(self) -> None:
+        if not (0 < self.before_us < math.inf and 0 < self.after_us < math.inf):
+            raise ValueError(f"the times of the model {self.name!r} must be over zero")
 
     def to_data(self) -> dict[str, Any]:
         return asdict(self) | {"kept": {key: one._asdict() for key, one in self.kept.items()}}

@@ -105,7 +105,7 @@ class Change:
             return Verdict.WRONG if any(one.wrong for one in self.breakages) else Verdict.FAILED
         if not (self.before and self.after):
             return Verdict.UNMATCHED
-        if self.before == self.after:  # one measurement, as in a copy of its database
+        if self.before.outcome == self.after.outcome:  # one measurement, as in a copy of its file
             return Verdict.SAME
         if not self.too_slow and not all(one.within(self._allowed) for one in self._times):
             return Verdict.INCONCLUSIVE

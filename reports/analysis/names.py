@@ -56,7 +56,9 @@ def labeller(layers: Collection[Problem]) -> Labeller:
     for label, group in namesakes.items():
         shared = set.intersection(*(set(layer.describe().split()) for layer in group))
         for layer in group:
-            own = (word for word in layer.describe().split() if word not in shared)
+            own = [word for word in layer.describe().split() if word not in shared]
+            if isinstance(layer, StepProblem) and len(group) > 1:  # its words make sense only together
+                own = [f"({layer.description})"]
             labels[layer] = " ".join([label, *own])
     return labels.__getitem__
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.compiler.reading import pair_wherever_possible
 from tests.model.graphs import Net, assert_close, random_net
-from tuner import Choice, NotApplicable, Table
+from tuner import Choice, InputError, NotApplicable, Table
 from tuner.compiler.choosing import ModelProblems, choice_text, faster_in_f32, for_models, untuned_choice
 from tuner.compiler.interpreter import interpret
 from tuner.compiler.lowering import lowered
@@ -149,3 +149,10 @@ def test_any_convolutions_may_be_given_f32(tmp_path):
             assert model.elements[source.input] == f"float{source.layer.dtype[1:]}"
         for name, y in zip(outputs, interpret(graph, model.steps, net.feed), strict=True):
             assert_close(y, net.values[name], 1e-4, seed)
+
+
+def test_a_table_whose_model_took_no_time_is_damaged(tmp_path):
+    text = Table(GPU, models=timing(ModelProblems(separable(tmp_path), GPU))).to_json()
+    (tmp_path / "table.json").write_text(text.replace('"after_us":1', '"after_us":0'))
+    with pytest.raises(InputError, match="damaged: the times of the model 'net' must be over zero"):
+        Table.load(tmp_path / "table.json")

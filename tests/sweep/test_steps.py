@@ -11,7 +11,7 @@ from tests.model.graphs import Net, assert_close, random_net
 from tests.sweep.sabotage import edited
 from tuner import Model, Table
 from tuner.compiler import choosing
-from tuner.compiler.choosing import ModelProblems, untuned_choice
+from tuner.compiler.choosing import ModelProblems, for_models, untuned_choice
 from tuner.compiler.passes import final_steps
 from tuner.compiler.readers.formats import open_model
 from tuner.device.measure.answers import Answers
@@ -130,6 +130,11 @@ def test_a_model_runs_a_users_method_where_it_won_and_ours_once_that_is_not_load
     (tmp_path / "mine.py").write_text("from tests.own.kernels import plain\n\nMETHODS = [plain()]\n")
     tuner("sweep", "net.onnx", "--device=cpu", "--trials=1", "--method=mine.py", "--cooldown=0")
     table = replace(Table.from_db("tuner.db"), models={})
+    tried = [{one.method for one in found} for step, found in table.steps.items() if step.layer]
+    assert tried == [{"mine", "direct"}] * 2
+    won = {step: sorted(found, key=lambda one: one.method != "mine") for step, found in table.steps.items()}
+    table = replace(table, steps=won)
+    assert {found[0].method for found in for_models(table).measured.values()} == {"direct"}
 
     def methods():
         model = Model(path, table, device="cpu")

@@ -117,12 +117,13 @@ def untuned_choice(step: Step, table: Table) -> Choice:
 def for_models(table: Table) -> Table:
     """A fused convolution's result serves its bare layer as a prediction, and so does another activation's.
 
-    A user's method is left out unless it is loaded.
+    A user's method is left out unless it is loaded, and does not pass from one step to another.
     """
     if table.own.keys() - loaded_names():
         loaded = [name for name in table.methods or loaded_names() if name in loaded_names()]
         table = table.limited_to(loaded or METHOD_NAMES)
-    results = [(step.layer, found) for step, found in table.steps.items() if step.layer]
+    ours = {step: [one for one in found if one.method in METHOD_NAMES] for step, found in table.steps.items()}
+    results = [(step.layer, found) for step, found in ours.items() if step.layer and found]
     predicted = {
         replace(layer, bias=True, activation=None): [
             replace(one, plan_hash="", source="predicted") for one in found

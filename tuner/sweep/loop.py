@@ -169,6 +169,8 @@ class Sweep:
             found.meet(other)
         self.searches.append(found)
         self._owed[0] += [Proposal(found, search, params, stale=True) for search, params in found.stale]
+        for search in (one for one in found.searches if one not in found.wanted):
+            self._owed[0] += [Proposal(found, search, params) for params in search.untried(search.starts)]
         for queue, search in zip(self._owed, found.wanted, strict=False):
             if refusal := search.refusal():
                 search.closed = True

@@ -198,6 +198,7 @@ class ProblemSearch:
         self.provisional = False  # that round was brief, and builders may have kept the host busy
         # A method that this sweep leaves out keeps its place in the finals.
         self.placed = {one.trial.method for one in (*past.finalists, *past.stale) if one.outcome.ran}
+        self.placed |= {method for method, _ in problem.starts} if isinstance(problem, StepProblem) else set()
         self.searches = [
             MethodSearch(problem, method, target, settings, partial(warm_starts, problem, method))
             for method in loaded

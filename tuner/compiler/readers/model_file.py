@@ -14,7 +14,7 @@ from tuner.kernels.core.operands import Array
 
 INPUT_ELEMENTS = ("float32", "float16", "uint8", "int8", "int32")
 OUTPUT_ELEMENTS = ("float32", "float16")
-STILL_TUNED = "`tuner sweep` still tunes its layers"
+STILL_TUNED = "`tuner sweep --as-written` still tunes its layers"
 EIGHT_BIT = "it is an 8-bit model, which cannot be run whole"
 
 
