@@ -3,8 +3,9 @@
     python -m benchmarks.networks nets
     python -m benchmarks.tuning_gain nets/mobilenet-v2.onnx nets/unet.onnx nets/yolo.onnx --device 0
 
-The three take turns, and each time is the median of a whole call. ONNX Runtime runs on the CPU, with a thread
-for each core and without spinning. It prints a Markdown table, in which a ratio over 1 favours tuning.
+The three take turns at whole calls. A machine's speed drifts, so each ratio is the median of those within one
+turn, and the other times follow from the tuned one's. ONNX Runtime runs on the CPU, with a thread for each
+core and without spinning. It prints a Markdown table, in which a ratio over 1 favours tuning.
 """
 
 import argparse
@@ -14,8 +15,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean, median
+
+import numpy as np
 
 from tuner import Model, Table
 from tuner.cli.models.peers import open_peer
@@ -26,7 +30,16 @@ from tuner.device.listing import usable_cores
 from tuner.model.model import loaded_at
 from tuner.model.sensitivity import relative_error
 
-_TURNS, _TURN_S = 25, 0.1
+_TURNS, _TURN_S = 60, 0.04
+
+
+def turn_ms(call: Callable[[], object]) -> float:
+    call()
+    samples_ms, ends = [], time.perf_counter() + _TURN_S
+    while (started := time.perf_counter()) < ends:
+        call()
+        samples_ms.append(1e3 * (time.perf_counter() - started))
+    return median(samples_ms)
 
 
 def medians_ms(path: Path, db: Path, device: str, dtype: str) -> tuple[list[float], int]:
@@ -39,15 +52,9 @@ def medians_ms(path: Path, db: Path, device: str, dtype: str) -> tuple[list[floa
     if not error < (1e-4 if dtype == "f32" else 2e-2):
         raise SystemExit(f"{path} differs from ONNX Runtime's answer by {error:.1e}")
     calls = [lambda: tuned.run(None, feed), lambda: untuned.run(None, feed), lambda: peer.run(feed)]
-    samples_ms: list[list[float]] = [[] for _ in calls]
-    for _ in range(_TURNS):
-        for call, own in zip(calls, samples_ms, strict=True):
-            call()
-            ends = time.perf_counter() + _TURN_S
-            while (started := time.perf_counter()) < ends:
-                call()
-                own.append(1e3 * (time.perf_counter() - started))
-    return list(map(median, samples_ms)), sum(not one.tuned for one in loaded.labels)
+    turns_ms = np.array([[turn_ms(call) for call in calls] for _ in range(_TURNS)])
+    ratios = np.median(turns_ms / turns_ms[:, :1], axis=0)
+    return (ratios * np.median(turns_ms[:, 0])).tolist(), sum(not one.tuned for one in loaded.labels)
 
 
 def main() -> None:
