@@ -156,3 +156,13 @@ def test_a_table_whose_model_took_no_time_is_damaged(tmp_path):
     (tmp_path / "table.json").write_text(text.replace('"after_us":1', '"after_us":0'))
     with pytest.raises(InputError, match="damaged: the times of the model 'net' must be over zero"):
         Table.load(tmp_path / "table.json")
+
+
+def test_a_lookup_of_a_steps_bare_layer_gives_that_steps_winner_to_be_checked(tmp_path):
+    model = ModelProblems(separable(tmp_path), GPU)
+    problem = model.of[model.steps[1]]
+    winner = Choice(method="gemm", params=space_of(problem, "gemm", GPU).default, time_us=5)
+    table = Table(GPU, steps={problem: [winner]})
+    choice = table.lookup(problem.layer)
+    assert (choice.method, choice.params, choice.time_us, choice.checked) == ("gemm", winner.params, 5, False)
+    assert table.on(replace(GPU, name="Mali-G52")).lookup(problem.layer).time_us is None

@@ -57,7 +57,8 @@ class Lookups:
     def answer(self, layer: Layer) -> Choice:
         choice = self._answers.get(layer)
         if choice is None:
-            choice = self._recall(layer) if layer in self._table.measured else self._predict(layer)
+            measured = layer in self._table.measured
+            choice = self._recall(layer) if measured else self._as_fused(layer) or self._predict(layer)
             if len(self._answers) >= _REMEMBERED:
                 self._answers.clear()
             if self._is_settled:
@@ -105,6 +106,16 @@ class Lookups:
         if plan is not None and self._table.limits.has_room(plan.workspace_bytes):
             return replace(choice, stale=choice.stale or not plan.has_digest(choice.plan_hash))
         return self._nearest(layer)
+
+    def _as_fused(self, layer: Layer) -> Choice | None:
+        """A model's step that has this very layer lends it its winner, and the time that it took so."""
+        steps, limits = {} if self._table.foreign else self._table.steps, self._table.limits
+        for choice in (one for step, found in steps.items() if step.layer == layer for one in found):
+            if choice.method in METHOD_NAMES and limits.admits(choice.params):
+                plan = plan_today(layer, choice.method, choice.params, self._target)
+                if plan is not None and limits.has_room(plan.workspace_bytes):
+                    return replace(choice, plan_hash="", source="predicted")
+        return None
 
     def _nearest(self, layer: Layer) -> Choice:
         """Answers for a measured layer whose results cannot be used. It is its own nearest neighbour."""
