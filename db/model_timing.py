@@ -42,9 +42,8 @@ class ModelTiming:
     after_us: float  # and with what it has kept
     kept: Mapping[str, Kept]  # by the key of each step that does not run its winner
     in_f32: tuple[int, ...] = ()  # the numbers of the steps that are faster so, in a model that asks for f16
-    outline: str = (
-        ""  # with the name, it finds the network whose steps have other types than those of the key
-    )
+    # Reports find the model by this and its name once some steps are in f32, since those have other keys.
+    outline: str = ""
 
     def __post_init__(self) -> None:
         if not (0 < self.before_us < math.inf and 0 < self.after_us < math.inf):

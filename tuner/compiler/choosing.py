@@ -47,8 +47,10 @@ class ModelProblems:
 
 def faster_in_f32(steps: Sequence[Step], table: Table) -> list[int]:
     """Numbers the half convolutions that took clearly less time in f32, by the clock and on the device."""
+    if not (candidates := half_convolutions(steps)):
+        return []
     both, found = ModelProblems.in_both_types(steps, table.target), []
-    for numbers in half_convolutions(steps):
+    for numbers in candidates:
         halves, floats = ([_measured(one.steps[at], one, table) for at in numbers] for one in both)
         if all(halves) and all(floats):
             sums_us = zip(_sums_us(floats), _sums_us(halves), strict=True)

@@ -29,6 +29,8 @@ def guessed_us(problem: ProblemSearch, search: MethodSearch) -> float:
 
     The guess goes by how it did there against the form that leads here.
     """
+    if not problem.alike:
+        return math.inf
     leader = min(problem.wanted, key=lambda one: one.best_us)
     for distance, other in problem.alike if leader.best else ():
         theirs, rival = other.by_method.get(search.method), other.by_method.get(leader.method)
