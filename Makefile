@@ -22,7 +22,7 @@ demo: runtime
 	python ../../examples/small_network.py network.onnx && \
 	tuner sweep network.onnx --time 90s && \
 	tuner report && \
-	python ../../examples/before_and_after.py network.onnx
+	tuner run network.onnx --compare
 
 # The tests start hundreds of processes, which would each compile the sources if bytecode writing is off.
 lint: $(VENV)/dev-$(EXTRAS) runtime

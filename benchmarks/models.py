@@ -13,7 +13,6 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -25,19 +24,18 @@ import psutil
 
 from benchmarks.runtime import Driver, is_pyopencls_loader
 from tuner import Model, Table
-from tuner.cli.models.profiling import in_turn_us
+from tuner.cli.models.turns import Run, in_turn
 from tuner.cli.models.variants import read_variants
 from tuner.compiler.choosing import for_models
 from tuner.compiler.planning import unchecked_plan
 from tuner.device.opencl.shared import shared_executor
+from tuner.model.errors import relative_error
 from tuner.model.model import loaded_at
-from tuner.model.sensitivity import relative_error
 from tuner.reports.exports.bundle import PLANS, write_models
 from tuner.runtime.models import BundledModel
 
 NAMES = ("resnet50", "resnet50-b32", "mobilenet-v2", "efficientnet-b0", "srgan")
 COMPILED = ("resnet50", "mobilenet-v2", "srgan")  # torch.compile takes a minute for each
-Run = Callable[[int], object]
 
 _compiled: list[Run] = []  # in each process that holds a compiled network
 
@@ -100,6 +98,10 @@ def graphed(
 
     run(1)
     return run, given.numpy(), y.float().cpu().numpy()
+
+
+def in_turn_us(runs: list[Run]) -> list[float]:
+    return [one.time_us for one in in_turn(runs, 0.5 * len(runs))]
 
 
 def compile_network(name: str) -> None:

@@ -90,6 +90,9 @@ def tuner(tmp_path, monkeypatch, capsys, recwarn):
     from tuner.cli import main
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tuner.cli.models.profiling._RIVAL_S", 0)  # no test asks for a good time
+    monkeypatch.setattr("tuner.cli.models.profiling.YARDSTICK_S", 0)
+    monkeypatch.setattr("tuner.cli.models.checking._PATIENCE_S", 0)
 
     def run(*args, code=0):
         monkeypatch.setattr(sys, "argv", ["tuner", *map(str, args)])

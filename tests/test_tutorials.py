@@ -37,7 +37,7 @@ def shortened(line, short):
 
 def test_make_my_model_faster(tmp_path):
     printed = "".join(follow("model", tmp_path, "--time=4s"))
-    assert "Both answers agree" in printed
+    assert "f32 is accurate enough" in printed
     assert "(1, 10)" in printed
     assert (tmp_path / "bundle" / "plans.bin").exists()
 

@@ -23,6 +23,7 @@ class StepPlan:
     values: Mapping[str, Array]
     dtype: str = "f32"  # is f16 if its weights or its output are halves
     tuned: bool = False  # its parameters were measured on this device
+    kind: str = ""  # under which a profile adds it up
 
 
 @dataclass(frozen=True, eq=False)

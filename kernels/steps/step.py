@@ -123,6 +123,10 @@ class Source(ABC):
         """Says in a few words what the step does."""
 
     @abstractmethod
+    def family(self, step: "Step") -> str:
+        """Names the kind of work, under which a profile adds up such steps."""
+
+    @abstractmethod
     def printed(self, name: Callable[[Storage], str]) -> list[str]:
         """Returns the lines that define `result`."""
 

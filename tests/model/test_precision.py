@@ -16,7 +16,8 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.steps.code import Unfit
-from tuner.model.sensitivity import TOLERANCE, relative_error
+from tuner.model.errors import relative_error
+from tuner.model.sensitivity import TOLERANCE
 
 pytestmark = pytest.mark.filterwarnings("error")
 MEAN = np.full((8, 8, 1, 1), 1 / 8)
@@ -28,7 +29,7 @@ def steps_of(net, folder, y, dtype):
 
 
 def kept(caplog):
-    return [record.args[1] for record in caplog.records if record.name == "tuner"]
+    return [record.args[1] for record in caplog.records if "is kept in f32" in record.msg]
 
 
 @pytest.fixture(autouse=True)

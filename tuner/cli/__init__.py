@@ -4,6 +4,7 @@ Commands import their work inside the function, which keeps `tuner --help` quick
 """
 
 import io
+import logging
 import os
 import sys
 import warnings
@@ -77,6 +78,7 @@ def main() -> None:
     debug = len(args) < len(sys.argv) - 1
     hide_passwords(args)
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    logging.getLogger("tuner").addHandler(logging.NullHandler())  # the commands say the same in their output
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, since what we print must read back
     try:

@@ -79,7 +79,11 @@ Methods = Annotated[
 ]
 Inputs = Annotated[
     list[str] | None,
-    typer.Option("--input", metavar="NAME=1x3x224x224", help="Fix a model input's size. Repeatable."),
+    typer.Option(
+        "--input",
+        metavar="NAME=1x3x224x224",
+        help="A model input's size, or a real input, as NAME=FILE.npy or FILE.npz. Repeatable.",
+    ),
 ]
 LayerText = Annotated[
     str | None,

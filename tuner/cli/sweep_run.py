@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.cli import options
-from tuner.cli.models.variants import Variant, is_model, read_variants, variants_of
+from tuner.cli.models.variants import Variant, fit_to_samples, is_model, read_variants, variants_of
 from tuner.compiler.readers.model_file import STILL_TUNED
 from tuner.db.backend.address import masked
 from tuner.db.backend.database import reach
@@ -65,6 +65,7 @@ def run_sweep(
     else:
         variants, networks = _models_and_layers(sources, **reading)
     reach(db)
+    fit_to_samples(variants)
     with open_devices(places) as devices, Store(db, create=True) as store:
         targets = [devices.target] if isinstance(devices, Device) else devices.targets
         if not sources:

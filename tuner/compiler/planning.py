@@ -119,4 +119,5 @@ def _placed(
     plan = plan.with_buffers(buffers, {OWN_FLAG: 1 + number, OWN_CONSTANTS: starts.get(number, 0)})
     values = {buffers[name].name: one for name, one in values.items()}
     dtype = (own.problem.layer or own.problem).dtype
-    return StepPlan(own.step.name, own.work, plan, values, dtype, own.choice.source == "measured")
+    tuned, kind = own.choice.source == "measured", own.step.source.family(own.step)
+    return StepPlan(own.step.name, own.work, plan, values, dtype, tuned, kind)

@@ -13,9 +13,9 @@ import pyopencl as cl
 
 from tuner.device.first_check import choices, first_working, given_choice
 from tuner.device.opencl.checker import require_right
-from tuner.device.opencl.executor import Executor, LoadedPlan, faults
+from tuner.device.opencl.executor import LoadedPlan, faults
 from tuner.device.opencl.platforms import use_opencl
-from tuner.device.opencl.shared import shared_executor
+from tuner.device.opencl.shared import given_executor
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
@@ -76,7 +76,7 @@ class Convolution:
         self.layer, self._element = layer, ELEMENTS[layer.dtype]
         self._operands = checked_operands(layer, weights, bias, slope, quantisation)
         use_opencl()
-        self._executor = _executor(device, queue, table)
+        self._executor = given_executor(device, queue, table)
         self.queue = self._executor.queue
         self._lock = threading.Lock()  # one run's arguments and launches must not mix with another's
         self._loaded: dict[tuple[int | None, int | None], LoadedPlan] = {}
@@ -198,15 +198,3 @@ def _one_method(method: Named, table: Table | None) -> str:
     if table:
         require_loaded(table, Choice(method=name, params={}))
     return find_method(name).name
-
-
-def _executor(
-    device: str | int | cl.Device | None, queue: cl.CommandQueue | None, table: Table | None
-) -> Executor:
-    if queue is not None:
-        if device is not None:
-            raise InputError("give a device or a queue, not both")
-        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
-            raise InputError("the queue must run its commands in order")
-        return Executor(queue)
-    return shared_executor(device, table)

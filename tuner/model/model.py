@@ -5,7 +5,7 @@ import os
 import threading
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,18 +15,19 @@ import numpy as np
 from tuner.compiler.choosing import for_models
 from tuner.compiler.graph.builder import Graph
 from tuner.compiler.passes import final_steps
-from tuner.compiler.precision import made_fit, unfit_steps, widened
+from tuner.compiler.precision import unfit_steps, widened
 from tuner.compiler.readers.formats import open_model
 from tuner.compiler.readers.input_sizes import agrees, format_shape
 from tuner.device.children.prebuild import prebuild
 from tuner.device.opencl.loaded_model import LoadedModel
 from tuner.device.opencl.platforms import listed_as, use_opencl
-from tuner.device.opencl.shared import shared_executor
-from tuner.errors import InputError
+from tuner.device.opencl.shared import given_executor
+from tuner.errors import DeviceError, InputError
 from tuner.escape import terminal_text
 from tuner.files import located
 from tuner.kernels.core.layer import FLOAT_DTYPES, one_of
 from tuner.kernels.core.operands import Array
+from tuner.kernels.core.target import Target
 from tuner.kernels.steps.code import Unfit
 from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.kernels.steps.step import Step
@@ -35,8 +36,17 @@ from tuner.model.sensitivity import sensitive_steps
 from tuner.model.sizes import InputShapes, settled
 from tuner.table.table import Table, shipped_table
 
-_KEPT_PLANS = 16  # each holds its own prepared weights
+_KEPT_PLANS = 16  # besides those that were prepared ahead
 _log = logging.getLogger("tuner")
+
+
+@dataclass(frozen=True)
+class PreparedSize:
+    """Says how a model runs at one size of its inputs."""
+
+    output_shapes: Mapping[str, tuple[int, ...]]
+    steps: int
+    untuned_steps: int  # for which the table has no result of their own
 
 
 class Model:
@@ -45,7 +55,9 @@ class Model:
     `dtype` is what it computes in, f32 or f16; inputs and outputs keep the file's types and layouts.
     `inputs` gives the sizes to prepare for at once. Where the file leaves sizes open, each new size gets a
     plan when it is first run. `sample` is a real input by name, as `run` takes it. Its sizes are prepared
-    for, and in f16 it shows which steps must stay in f32.
+    for, and in f16 it shows which steps must stay in f32. `queue` is the program's own pyopencl queue.
+
+    `table_fits` is false if the table was measured on another device or driver, or with other kernels.
     """
 
     def __init__(
@@ -57,6 +69,7 @@ class Model:
         device: Any = None,
         *,
         sample: Mapping[str, Any] | None = None,
+        queue: Any = None,
     ) -> None:
         if not isinstance(path, str | os.PathLike) or not isinstance(table, Table | None):
             raise InputError("Model takes a file's name, and as `table` a Table, such as Table.load(path)")
@@ -67,18 +80,34 @@ class Model:
             self.dtype = self._asked or self._file.dtype
             self._given = settled(self._file, inputs or {})
         self.input_names, self.output_names = list(self._file.inputs), list(self._file.outputs)
-        self._executor = shared_executor(device, table)
-        target = self._executor.target
+        self._executor = given_executor(device, queue, table)
+        self.queue, target = self._executor.queue, self._executor.target
         self._table = for_models((table or shipped_table(target) or Table(target)).on(target))
+        self.table_fits = not (table and table.on(target).stale)
+        if not self.table_fits:
+            _log.warning("%s: %s", self._name, misfit(table, target))
+        self._untuned_level = logging.WARNING if table and table.steps else logging.INFO
         self._lock = threading.Lock()  # a plan has one set of buffers
         self._loaded: dict[object, LoadedModel] = {}
+        self._ahead: set[object] = set()  # the plans that were prepared ahead, which always stay
+        self._queued: dict[object, LoadedModel] = {}  # the plans that have run since the last `finish`
         self._device = listed_as(self._executor.queue.device)
         self._unfit: dict[str, Unfit] = {}  # the steps that are kept in float32, by name
         if sample is not None:
             self._fit_to(*self._checked(sample))
             self.run(None, sample)
         if self._given.keys() == self._file.inputs.keys():
-            self._load(self._given, {})
+            self.prepare(self._given)
+
+    def prepare(self, inputs: Mapping[str, Sequence[int]] | None = None) -> PreparedSize:
+        """Makes the plan for these input sizes now, so that their first run does not wait, and keeps it."""
+        sizes = self._all_sizes(inputs)
+        use_opencl()
+        with self._lock:
+            loaded = self._load(sizes, {})
+            self._ahead.add(_key(sizes, {}))
+        shapes = {name: one.shape for name, one in loaded.outputs.items()}
+        return PreparedSize(shapes, len(loaded.labels), sum(not one.tuned for one in loaded.labels))
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Array]:
         """Returns the named outputs, or all for None, as ONNX Runtime's `InferenceSession.run` does."""
@@ -93,9 +122,8 @@ class Model:
                 outputs = (loaded := self._load(sizes, settings)).run(feed, names)
                 if not any(loaded.flags):
                     return outputs
-                unfit = unfit_steps([one.name for one in loaded.labels], loaded.flags, tries)
-                self._keep_in_float32(unfit, "a value did not fit")
-                del loaded, self._loaded[_key(sizes, settings)]
+                self._heed_flags(_key(sizes, settings), loaded, tries)
+                del loaded
                 tries += 1
 
     def __call__(self, x: Any) -> Array:
@@ -106,6 +134,57 @@ class Model:
                 "call run(None, {name: array})"
             )
         return self.run(None, {self.input_names[0]: x})[0]
+
+    def enqueue(
+        self,
+        input_buffers: Any,
+        output_buffers: Any,
+        wait_for: Sequence[Any] | None = None,
+        *,
+        inputs: Mapping[str, Sequence[int]] | None = None,
+    ) -> Any:
+        """Queues one run on `self.queue`, and returns the event of its last kernel.
+
+        The buffers are pyopencl's, by name, or alone where the model has just one. `inputs` are the sizes.
+        """
+        sizes = self._all_sizes(inputs)
+        given = _by_name("inputs", input_buffers, self.input_names)
+        wanted = _by_name("outputs", output_buffers, self.output_names)
+        use_opencl()
+        with self._lock:
+            loaded = self._queued[_key(sizes, {})] = self._load(sizes, {})
+            return loaded.enqueue(given, wanted, wait_for)
+
+    def finish(self) -> None:
+        """Waits for the runs that `enqueue` has queued. Raises DeviceError if one of them overflowed."""
+        use_opencl()
+        with self._lock:
+            queued, self._queued, steps = self._queued, {}, list[str]()
+            for key, loaded in queued.items():
+                loaded.finish()
+                steps += self._heed_flags(key, loaded, 0) if any(loaded.flags) else ()
+        if steps:
+            raise DeviceError(
+                f"a value did not fit in {steps[0]!r}, so the outputs since then are NaN; "
+                "that step is now kept in f32, and the run can be queued again"
+            )
+
+    def _all_sizes(self, inputs: Mapping[str, Sequence[int]] | None) -> InputShapes:
+        """Without `inputs`, they are those that the file or the constructor has given."""
+        sizes = self._given if inputs is None else settled(self._file, inputs)
+        for name, port in self._file.inputs.items():
+            if port.is_setting:
+                raise InputError(f"the values of the input {name} decide sizes, so only `run` can take it")
+            if name not in sizes:
+                raise InputError(f"the model leaves the size of {name} open; give it in `inputs`")
+        return sizes
+
+    def _heed_flags(self, key: object, loaded: LoadedModel, tries: int) -> list[str]:
+        """Drops a plan whose guards have raised flags, and returns the steps that its successor changes."""
+        unfit = unfit_steps([one.name for one in loaded.labels], loaded.flags, tries)
+        self._keep_in_float32(unfit, "a value did not fit")
+        self._loaded.pop(key, None)
+        return list(unfit)
 
     def _checked(self, feed: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
         """Returns the inputs that go to the device, and those that decide sizes."""
@@ -129,20 +208,24 @@ class Model:
         """The plans that were used last are kept."""
         key = _key(sizes, settings)
         if (loaded := self._loaded.pop(key, None)) is None:
-            if len(self._loaded) == _KEPT_PLANS:
-                del self._loaded[next(iter(self._loaded))]
+            for old in [one for one in self._loaded if one not in self._ahead][: 1 - _KEPT_PLANS or None]:
+                del self._loaded[old]
             plan, loaded = self._prepared(*self._steps(sizes, settings), ())
             for fallback in plan.fallbacks:
                 said = f"{self._name}: on {self._executor.target.name}, {fallback}"
                 warnings.warn(terminal_text(said), stacklevel=3)
+            if untuned := sum(not one.tuned for one in loaded.labels):
+                at = ", ".join(f"{name}={format_shape(shape)}" for name, shape in sizes.items())
+                said = f"{self._name}: at {at}, {untuned} of {len(loaded.labels)} steps are not tuned"
+                _log.log(self._untuned_level, "%s", terminal_text(said))
         self._loaded[key] = loaded
         return loaded
 
     def _steps(self, sizes: InputShapes, settings: Mapping[str, Array]) -> tuple[Graph, list[Step]]:
         with located(self._name):
             graph = self._file.graph(self._asked, sizes, settings)
-        self.dtype = graph.dtype
-        return graph, made_fit(final_steps(graph, self._table.target), self._unfit)
+        self.dtype, graph.unfit = graph.dtype, self._unfit
+        return graph, final_steps(graph, self._table.target)
 
     def _prepared(
         self, graph: Graph, steps: list[Step], wide: Collection[str]
@@ -165,6 +248,23 @@ class Model:
             _log.info("%s: %r is kept in f32, since %s", self._name, name, reason)
 
 
+def misfit(table: Table | None, target: Target) -> str:
+    """Says why a table's results are stale on this device."""
+    made, cause = table.target if table else target, "with other kernels"
+    if made.identity != target.identity:
+        cause = f"on {made.name} under the driver {made.driver}, not {target.name} under {target.driver}"
+    return terminal_text(f"the table was measured {cause}, so its winners are only guesses here")
+
+
+def _by_name(role: str, buffers: Any, names: Sequence[str]) -> Mapping[str, Any]:
+    if not isinstance(buffers, Mapping) and len(names) == 1:
+        return {names[0]: buffers}
+    if not isinstance(buffers, Mapping) or buffers.keys() != set(names):
+        given = list(buffers) if isinstance(buffers, Mapping) else type(buffers).__name__
+        raise InputError(f"the {role} must be a dict of buffers for {list(names)}, not {given}")
+    return buffers
+
+
 def _key(sizes: InputShapes, settings: Mapping[str, Array]) -> object:
     return *sizes.values(), *((x.shape, x.tobytes()) for x in settings.values())
 
@@ -172,3 +272,8 @@ def _key(sizes: InputShapes, settings: Mapping[str, Array]) -> object:
 def loaded_at(model: Model, sizes: InputShapes) -> LoadedModel:
     """This serves to measure a model, and is no part of the public interface."""
     return model._load(sizes, {})
+
+
+def unfit_of(model: Model) -> dict[str, Unfit]:
+    """Returns the steps that it keeps in f32. This is no part of the public interface either."""
+    return dict(model._unfit)

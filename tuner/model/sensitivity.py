@@ -12,6 +12,7 @@ from tuner.kernels.core.operands import Array
 from tuner.kernels.steps.convolution.weights import rounded_weights
 from tuner.kernels.steps.model_plan import ModelPlan, StepPlan
 from tuner.kernels.steps.step import Step
+from tuner.model.errors import relative_error, worst_part
 
 TOLERANCE = 5e-3  # of each output on the sample, which leaves other inputs room under 1e-2
 _AIM = 0.8 * TOLERANCE  # since the errors of the steps only roughly add up
@@ -48,18 +49,13 @@ def sensitive_steps(
     return order[:count]
 
 
-def relative_error(ours: Array, theirs: Array) -> float:
-    """It is measured in the norm, as for a layer."""
-    difference = np.linalg.norm((ours.astype(np.float64) - theirs).ravel())
-    return float(difference / (np.linalg.norm(theirs.astype(np.float64).ravel()) or 1))
-
-
 def _error(outputs: Sequence[Array], exact: Sequence[Array]) -> float:
-    """Returns the error of the worst output, over the elements that should be finite."""
-    with np.errstate(invalid="ignore"):
-        errors = [
-            relative_error(y[np.isfinite(x)], x[np.isfinite(x)]) for y, x in zip(outputs, exact, strict=True)
-        ]
+    """Returns the error of the worst output, over the elements that should be finite.
+
+    A part of an output may be twice as far off as the whole.
+    """
+    pairs = [(np.where(np.isfinite(x), y, x), x) for y, x in zip(outputs, exact, strict=True)]
+    errors = [error for pair in pairs for error in (relative_error(*pair), worst_part(*pair).error / 2)]
     return math.inf if math.isnan(sum(errors)) else max(errors)
 
 

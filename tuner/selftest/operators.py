@@ -30,7 +30,7 @@ from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.kernels.steps.operations import OPERATIONS
 from tuner.kernels.steps.view import View
-from tuner.model.sensitivity import relative_error
+from tuner.model.errors import relative_error
 from tuner.process.child import Service
 from tuner.selftest.results import Check
 from tuner.table.table import Table

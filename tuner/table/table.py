@@ -121,6 +121,11 @@ class Table(TableContents):
             self, target=target, code_hash="", foreign=foreign, models={} if foreign else self.models
         )
 
+    @property
+    def stale(self) -> bool:
+        """Says whether any winner was measured under another driver, or with other kernels."""
+        return any(found[0].stale for found in (*self.measured.values(), *self.steps.values()))
+
     def limited_to(self, methods: Collection[str]) -> "Table":
         """Keeps only these methods, or all of them if none is named. This is not public."""
         own = {name: one for name, one in self.own.items() if name in methods}

@@ -109,6 +109,11 @@ class Conv(Source):
     def description(self, step: Step) -> str:
         return self.layer.describe().removesuffix(f" {self.layer.dtype} nhwc bias")
 
+    def family(self, step: Step) -> str:
+        if self.layer.group_in_channels == 1 and self.layer.groups > 1:
+            return "depthwise convolutions"
+        return "1x1 convolutions and products" if self.layer.kernel == (1, 1) else "larger convolutions"
+
     def printed(self, name: Callable[[Storage], str]) -> list[str]:
         layer = self.layer.describe().removesuffix(" nhwc bias") + " with gaps" * self.gaps
         return [f"{name(self.result)} = convolution of {name(self.input)}, {layer}"]

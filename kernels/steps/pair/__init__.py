@@ -104,6 +104,9 @@ class Pair(Source):
     def description(self, step: Step) -> str:
         return f"{self.before.source.description(self.before)}, then {self.conv.description(step)}"
 
+    def family(self, step: Step) -> str:
+        return "pairs in one launch"
+
     def printed(self, name: Callable[[Storage], str]) -> list[str]:
         return self.before.printed(name) + self.conv.printed(name)
 

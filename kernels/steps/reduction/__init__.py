@@ -50,6 +50,9 @@ class Elementwise(Source):
     def description(self, step: Step) -> str:
         return f"{step.out.size:,} elements: {', '.join(step.formula.operations) or 'copy'}"
 
+    def family(self, step: Step) -> str:
+        return "element-wise formulas" if step.formula.operations else "copies"
+
     def printed(self, name: Callable[[Storage], str]) -> list[str]:
         return []
 
@@ -114,6 +117,9 @@ class Reduction(Source):
 
     def description(self, step: Step) -> str:
         return f"{step.out.size:,} {'sums' if self.terms.operation == 'add' else 'maxima'}"
+
+    def family(self, step: Step) -> str:
+        return "pooling, resizing and other reductions"
 
     def printed(self, name: Callable[[Storage], str]) -> list[str]:
         whole = f"{'sum' if self.terms.operation == 'add' else 'maximum'} of each {self.terms.taps} terms"

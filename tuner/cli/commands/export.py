@@ -97,11 +97,12 @@ def export(
         export_t4(db, scope, output)
     elif whole:
         from tuner.cli.models.bundling import export_models
-        from tuner.cli.models.variants import read_variants
+        from tuner.cli.models.variants import fit_to_samples, read_variants
 
         origin = context.get_parameter_source("db")
         absent = origin and origin.name == "DEFAULT" and not Path(db).exists()
         variants = read_variants(sources or (), dtypes or (), inputs or ())
+        fit_to_samples(variants)
         print(
             *map(
                 terminal_text,

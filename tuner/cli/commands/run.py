@@ -26,14 +26,17 @@ def run(
         ),
     ] = None,
     fast_math: options.FastMath = False,
-    profile: Annotated[bool, typer.Option("--profile", help="List the costliest steps.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Say where the time goes.")] = False,
     compare: Annotated[
         bool, typer.Option("--compare", help="Also run ONNX Runtime or LiteRT: its time, and our error.")
     ] = False,
     format_: Annotated[str, typer.Option("--format", help="text or json.")] = "text",
 ) -> None:
-    """Run a whole model on random inputs, and print its time and peak memory."""
-    from tuner.cli.models.profiling import measure
+    """Run a whole model, on real or random inputs, and print its time and peak memory.
+
+    With --format json, the output is also a baseline for `tuner check MODEL`.
+    """
+    from tuner.cli.models.profiling import Subject, measure
     from tuner.cli.models.tables import local_table
     from tuner.db.backend.address import masked
     from tuner.reports.output import json_text
@@ -45,6 +48,7 @@ def run(
     named += [("--input", one) for one in inputs or ()]
     flags = [word for flag, value in named if value for word in (flag, value)] + ["--fast-math"] * fast_math
     table = local_table(options.db_if_any(db), device, options.limits(fast_math, None, None))
-    found = measure(model, table, device, dtype, inputs or (), profile=profile, compare=compare)
+    subject = Subject(model, table, device, dtype, inputs or ())
+    found = measure(subject, profile=profile, compare=compare, as_baseline=format_ == "json")
     data = asdict(found) | {"model": file_label(model)}
     print(json_text(data) if format_ == "json" else run_text(found, flags), end="")

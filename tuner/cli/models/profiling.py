@@ -1,114 +1,145 @@
-"""What `tuner run` measures: a model on random inputs, alone or beside its format's own runtime."""
+"""What `tuner run` measures: a model beside its untuned self, and beside its format's own runtime."""
 
-import statistics
-import time
-from collections.abc import Callable, Mapping, Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from tuner.cli.models.peers import open_peer
-from tuner.cli.models.variants import flagged_sizes
+from tuner.cli.models.answers import answer_text
+from tuner.cli.models.peers import Peer, open_peer
+from tuner.cli.models.turns import Timing, in_turn, singly
+from tuner.cli.models.variants import flagged_inputs, random_inputs
 from tuner.compiler.readers.formats import open_model
 from tuner.device.listing import usable_cores
-from tuner.errors import InputError
+from tuner.errors import DeviceError, InputError
 from tuner.files import located
 from tuner.kernels.core.operands import Array
-from tuner.model.model import Model, loaded_at
-from tuner.model.sensitivity import relative_error
-from tuner.reports.analysis.model_run import ModelRun, PeerComparison, StepTime
-from tuner.table.table import Table
+from tuner.model.errors import relative_error, worst_part
+from tuner.model.model import Model, loaded_at, unfit_of
+from tuner.reports.analysis.model_run import ModelRun, PeerComparison, Rival, StepTime
+from tuner.table.table import Table, untuned_table
 
-_TURNS, _TURN_S, _SAMPLE_S = 5, 0.2, 0.01
+_RIVAL_S = 1.0  # of turns, for each thing that is timed
+YARDSTICK_S = 6.0
 
 
-def measure(
-    source: str,
-    table: Table | None,
-    device: str | None,
-    dtype: str | None,
-    inputs: Sequence[str],
-    *,
-    profile: bool,
-    compare: bool,
-) -> ModelRun:
-    path = Path(source).expanduser()
-    with located(source):
-        sizes, *others = flagged_sizes(open_model(path), source, inputs)
-        if others:
-            raise InputError("`tuner run` takes one size for each input")
-        peer = open_peer(path, sizes, len(usable_cores())) if compare else None
-    model = Model(source, table, dtype, sizes, device)
-    feed = random_inputs(
-        {name: (one.shape, one.element) for name, one in loaded_at(model, sizes).inputs.items()}
+class Subject:
+    """A model that has run once, on the real inputs that the flags name or else on random ones."""
+
+    def __init__(
+        self, source: str, table: Table, device: str | None, dtype: str | None, inputs: Sequence[str]
+    ) -> None:
+        self.source, self._path, self._table = source, Path(source).expanduser(), table
+        with located(source):
+            file = open_model(self._path)
+            (self.sizes, samples), *others = flagged_inputs(file, source, inputs)
+            if others or len(samples) > 1:
+                raise InputError("give --input once for each input")
+        self.feed = samples[0] if samples else random_inputs(file, self.sizes)
+        del file
+        self.sample = _digest(self.feed) if samples else None
+        sample = self.feed if samples else None
+        self._open = partial(Model, source, dtype=dtype, inputs=self.sizes, device=device, sample=sample)
+        self.model = self._open(table)
+        self.outputs = self.outputs_of(self.model)
+        self.loaded = loaded_at(self.model, self.sizes)  # which an overflow has replaced
+
+    def outputs_of(self, model: Model) -> dict[str, Array]:
+        return {
+            name: y.copy() for name, y in zip(model.output_names, model.run(None, self.feed), strict=True)
+        }
+
+    def untuned(self) -> Model | None:
+        """Returns the model as it runs without the table, unless that is the same or has no room."""
+        plain = untuned_table(self.loaded.target, self._table.limits)
+        if self._table.steps or self._table.measured.keys() != plain.measured.keys():
+            with suppress(DeviceError):
+                return self._open(plain)
+        return None
+
+    def peer(self) -> Peer:
+        with located(self.source):
+            return open_peer(self._path, self.sizes, len(usable_cores()))
+
+    def calls(self, model: Model) -> "partial[list[Array]]":
+        return partial(model.run, None, self.feed)
+
+
+def measure(subject: Subject, *, profile: bool, compare: bool, as_baseline: bool) -> ModelRun:
+    loaded, untuned, peer = subject.loaded, subject.untuned(), subject.peer() if compare else None
+    theirs = peer.run(subject.feed) if peer else {}
+    calls = {"call": subject.calls(subject.model)}
+    calls |= {"untuned": subject.calls(untuned)} if untuned else {}
+    runs = {name: singly(call) for name, call in calls.items()} | {"run": loaded.launch_and_wait}
+    runs |= {"peer": singly(partial(peer.run, subject.feed))} if peer else {}
+    steps_us: list[list[float]] = []
+    each_turn = (lambda: steps_us.append(loaded.step_times_us())) if profile else bool
+    timings = dict(
+        zip(runs, in_turn(list(runs.values()), _RIVAL_S * (1 + len(runs)), each_turn), strict=True)
     )
-    ours = dict(zip(model.output_names, model.run(None, feed), strict=True))
-    loaded = loaded_at(model, sizes)  # which an overflow has replaced
-    theirs = peer.run(feed) if peer else {}
-    peers = [_repeated(lambda: peer.run(feed))] if peer else []
-    time_us, call_us, *peer_us = in_turn_us(
-        [loaded.launch_and_wait, _repeated(lambda: model.run(None, feed)), *peers]
-    )
-    step_times_us = loaded.step_times_us(max(3, min(20, round(1e6 / time_us)))) if profile else ()
+    call, run = timings["call"], timings["run"]
+    time_us = min(run.time_us, call.time_us)  # a call includes a run, so any excess is noise
+    step_times_us = _shares(np.array(steps_us), run) * time_us if profile else ()
     return ModelRun(
-        model=source,
+        model=subject.source,
         device=loaded.target.name,
-        dtype=model.dtype,
-        inputs=sizes,
+        driver=loaded.target.driver,
+        dtype=subject.model.dtype,
+        inputs=subject.sizes,
+        sample=subject.sample,
+        kept_in_f32=list(unfit_of(subject.model)),
         time_us=time_us,
-        call_us=call_us,
+        call_us=call.time_us,
+        call_tail_us=call.tail * call.time_us,
+        noise=call.noise,
+        machine_speed=loaded.in_yardsticks(YARDSTICK_S) / time_us * 1e6 if as_baseline else None,
         launches=loaded.launches,
         peak_bytes=loaded.peak_bytes,
         activation_bytes=loaded.shared_bytes,
         layers=len(loaded.sources),
         measured_layers=sum(one == "measured" for one in loaded.sources),
         untuned_steps=sum(not one.tuned for one in loaded.labels),
+        table_fits=subject.model.table_fits,
         fallbacks=loaded.fallbacks,
-        steps=[StepTime(*label, own_us) for label, own_us in zip(loaded.labels, step_times_us, strict=False)],
-        comparison=peer and _compared(peer.name, peer_us[0], ours, theirs),
+        steps=[
+            StepTime(*one, float(own_us)) for one, own_us in zip(loaded.labels, step_times_us, strict=False)
+        ],
+        untuned=Rival(**_figures(timings["untuned"])) if untuned else None,
+        comparison=peer and _compared(peer.name, timings["peer"], subject.outputs, theirs),
+        answers={name: answer_text(y) for name, y in subject.outputs.items()},
     )
 
 
-def random_inputs(kinds: Mapping[str, tuple[tuple[int, ...], str]]) -> dict[str, Array]:
-    """Draws floats from 0 to 1, or whole numbers from 0 to 127, for each (shape, element)."""
-    rng = np.random.default_rng(0)
-    return {
-        name: np.asarray(rng.random(shape, np.float32) * (128 if "int" in element else 1)).astype(element)
-        for name, (shape, element) in kinds.items()
-    }
+def _shares(steps_us: Array, run: Timing) -> Array:
+    """Returns each step's share of a run. Timing a launch lengthens it, so the sum is held to the whole."""
+    shares = np.median(steps_us / run.turns_us[:, None], axis=0)
+    return np.asarray(shares / max(shares.sum(), 1))
 
 
-def in_turn_us(runs: Sequence[Callable[[int], object]]) -> list[float]:
-    """Each `run(count)` makes so many runs, and waits for them.
-
-    They take turns, so that all meet the same machine. Other work only ever adds time, so each one's time is
-    the median of its best turn.
-    """
-    return np.min([[_turn_us(run) for run in runs] for _ in range(_TURNS)], axis=0).tolist()  # type: ignore[no-any-return]
-
-
-def _turn_us(run: Callable[[int], object]) -> float:
-    """The first sample is dropped: it warms the device up, while the last turn's threads go to sleep."""
-    count, samples_us, ends = 1, list[float](), time.perf_counter() + _TURN_S
-    while len(samples_us) < 2 or time.perf_counter() < ends:
-        started = time.perf_counter()
-        run(count)
-        samples_us.append((time.perf_counter() - started) * 1e6 / count)
-        count = max(1, min(16, round(_SAMPLE_S * 1e6 / samples_us[-1])))
-    return statistics.median(samples_us[1:])
-
-
-def _repeated(call: Callable[[], object]) -> Callable[[int], None]:
-    def run(count: int) -> None:
-        for _ in range(count):
-            call()
-
-    return run
+def _figures(timing: Timing) -> dict[str, float]:
+    return {"call_us": timing.time_us, "call_tail_us": timing.tail * timing.time_us, "doubt": timing.doubt}
 
 
 def _compared(
-    runtime: str, call_us: float, ours: Mapping[str, Array], theirs: Mapping[str, Array]
+    runtime: str, timing: Timing, ours: Mapping[str, Array], theirs: Mapping[str, Array]
 ) -> PeerComparison:
-    errors = {name: relative_error(y, theirs[name]) for name, y in ours.items()}
-    differences = {name: float(np.abs(y.astype(np.float64) - theirs[name]).max()) for name, y in ours.items()}
-    return PeerComparison(runtime, call_us, errors, differences)
+    worst = {name: worst_part(y, theirs[name]) for name, y in ours.items()}
+    with np.errstate(invalid="ignore"):
+        off = {
+            name: np.where(y == theirs[name], 0, y.astype(float) - theirs[name]) for name, y in ours.items()
+        }
+    return PeerComparison(
+        **_figures(timing),
+        runtime=runtime,
+        errors={name: relative_error(y, theirs[name]) for name, y in ours.items()},
+        part_errors={name: one.error for name, one in worst.items()},
+        worst_parts={name: one.part for name, one in worst.items()},
+        differences={name: float(np.abs(one).max()) for name, one in off.items()},
+    )
+
+
+def _digest(feed: Mapping[str, Array]) -> str:
+    return hashlib.sha256(b"".join(x.tobytes() for x in feed.values())).hexdigest()[:16]

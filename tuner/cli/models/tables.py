@@ -1,10 +1,15 @@
 """The table that a command runs a model with."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 from tuner.db.devices import device_to_bundle
 from tuner.db.store import Store
 from tuner.device.listing import candidates
 from tuner.device.opencl.platforms import devices
+from tuner.errors import DeviceError, InputError
 from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.target import Target
 from tuner.table.baseline import chosen_table, table_in
 from tuner.table.table import Table, untuned_table
 
@@ -28,4 +33,16 @@ def local_table(db: str | None, device: str | None, limits: Limits) -> Table:
 
 
 def stored_table(db: str, device: str | None, limits: Limits) -> Table:
-    return chosen_table(db, limits, lambda targets: device_to_bundle(targets, device))
+    """`device` is part of a stored name, or else a device of this machine as `tuner run` takes it."""
+
+    def choose(targets: Sequence[Target]) -> Target:
+        try:
+            return device_to_bundle(targets, device)
+        except InputError:
+            with suppress(InputError, DeviceError):
+                for here in candidates(devices(), device) if device else ():
+                    if same := [one for one in targets if one.model == here.target.model]:
+                        return max(same, key=lambda one: one.identity == here.target.identity)
+            raise
+
+    return chosen_table(db, limits, choose)

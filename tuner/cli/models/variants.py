@@ -1,20 +1,34 @@
 """A model at each type and size that a command names."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from tuner.compiler.graph.builder import Graph
 from tuner.compiler.readers.formats import open_model
+from tuner.compiler.readers.input_files import as_element, read_arrays
 from tuner.compiler.readers.input_sizes import InputSizes, OpenShape, format_shape, parse_inputs
 from tuner.compiler.readers.model_file import ModelFile
 from tuner.errors import InputError
 from tuner.files import located, read_source
 from tuner.kernels.core.layer import FLOAT_DTYPES, one_of
+from tuner.kernels.core.operands import Array
 from tuner.model.sizes import InputShapes
 from tuner.sources.load import file_name
+
+Feed = Mapping[str, Array]
+
+
+class Flagged(NamedTuple):
+    """Holds a size for every input, and the real inputs that were given at those sizes."""
+
+    sizes: InputShapes
+    samples: list[Feed]
 
 
 @dataclass(frozen=True)
@@ -22,6 +36,7 @@ class Variant:
     source: str  # the file
     name: str  # which also says the type, and the sizes that were given
     graph: Graph
+    samples: Sequence[Feed] = ()  # the real inputs of this size
 
 
 def is_model(source: str) -> bool:
@@ -37,30 +52,61 @@ def read_variants(sources: Sequence[str], dtypes: Sequence[str], inputs: Sequenc
     return [variant for source in sources for variant in variants_of(source, dtypes, inputs)]
 
 
-def flagged_sizes(file: ModelFile, source: str, inputs: Sequence[str]) -> list[InputShapes]:
+def flagged_inputs(file: ModelFile, source: str, inputs: Sequence[str]) -> list[Flagged]:
     """Lists every input's size, once for each size that the flags give. An open batch is taken as 1."""
     if settings := [name for name, port in file.inputs.items() if port.is_setting]:
         raise InputError(
             f"the values of its input {settings[0]} decide sizes, so it runs only from Python; "
             "make that input a constant"
         )
-    given: dict[str, list[OpenShape]] = {}
+    given: dict[str, list[tuple[OpenShape, Array | None]]] = {}
     for flag in inputs:
-        ((name, shape),) = parse_inputs([flag]).items()
-        given.setdefault(name, []).append(shape)
-    counts = {len(shapes) for shapes in given.values()} - {1}
+        arrays = read_arrays(flag)
+        for name, shape in parse_inputs([flag]).items():
+            key = next(iter(file.inputs)) if not name and len(file.inputs) == 1 else name
+            given.setdefault(key, []).append((shape, arrays.get(name)))
+    counts = {len(own) for own in given.values()} - {1}
     if len(counts) > 1:
         raise InputError("give --input equally often for each input, or else once")
-    found: list[InputShapes] = []
+    if unknown := given.keys() - file.inputs.keys():
+        raise InputError(f"--input must name one of {', '.join(file.inputs)}, not {min(unknown)!r}")
+    found: dict[object, Flagged] = {}
     for number in range(max(counts, default=1)):
-        sizes = InputSizes({name: shapes[number % len(shapes)] for name, shapes in given.items()}, source)
-        shapes = sizes.settle({name: port.shape for name, port in file.inputs.items()})
-        if unknown := given.keys() - sizes.used:
-            raise InputError(f"--input must name one of {', '.join(file.inputs)}, not {min(unknown)!r}")
-        sizes.require_settled()
-        own = {name: tuple(filter(None, shape or ())) for name, shape in shapes.items()}
-        found += [own] * (own not in found)
+        now = {name: own[number % len(own)] for name, own in given.items()}
+        settling = InputSizes({name: shape for name, (shape, _) in now.items()}, source)
+        shapes = settling.settle({name: port.shape for name, port in file.inputs.items()})
+        settling.require_settled()
+        sizes = {name: tuple(filter(None, shape or ())) for name, shape in shapes.items()}
+        real = {
+            name: as_element(name, x, file.inputs[name].element)
+            for name, (_, x) in now.items()
+            if x is not None
+        }
+        samples = found.setdefault(tuple(sizes.values()), Flagged(sizes, [])).samples
+        samples += [random_inputs(file, sizes) | real] if real else []
+    return list(found.values())
+
+
+def random_inputs(file: ModelFile, sizes: InputShapes) -> dict[str, Array]:
+    """Draws floats from 0 to 1, or whole numbers from 0 to 127, the same every time."""
+    rng, found = np.random.default_rng(0), {}
+    for name, shape in sizes.items():
+        element = file.inputs[name].element
+        found[name] = np.asarray(rng.random(shape, np.float32) * (128 if "int" in element else 1)).astype(
+            element
+        )
     return found
+
+
+def fit_to_samples(variants: Sequence[Variant]) -> None:
+    """Marks the steps of each f16 model that its samples need in f32, by runs on the default device."""
+    from tuner.model.model import Model, unfit_of
+
+    for variant in (one for one in variants if one.graph.dtype == "f16"):
+        for sample in variant.samples:
+            sizes = {name: x.shape for name, x in sample.items()}
+            model = Model(variant.source, None, variant.graph.asked, sizes, sample=sample)
+            variant.graph.unfit |= unfit_of(model)
 
 
 def variants_of(
@@ -76,10 +122,9 @@ def variants_of(
         file = open_model(path)
         if shared_inputs:
             inputs = [flag for flag in inputs if parse_inputs([flag]).keys() <= {"", *file.inputs}]
-        for sizes in flagged_sizes(file, source, inputs):
+        for sizes, samples in flagged_inputs(file, source, inputs):
             labels = [f"{name}={format_shape(shape)}" for name, shape in sizes.items() if inputs]
             for dtype in [*dict.fromkeys(one_of("type", one, FLOAT_DTYPES) for one in dtypes)] or [""]:
                 graph = file.graph(dtype, sizes, {})
-                yield Variant(
-                    source, f"{file_name(path)} ({', '.join(['whole', *labels, graph.dtype])})", graph
-                )
+                name = f"{file_name(path)} ({', '.join(['whole', *labels, graph.dtype])})"
+                yield Variant(source, name, graph, samples)

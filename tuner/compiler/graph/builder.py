@@ -9,6 +9,7 @@ import numpy as np
 from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.tensor import ELEMENTS
+from tuner.kernels.steps.code import Unfit
 from tuner.kernels.steps.convolution import Conv
 from tuner.kernels.steps.formula import Apply, Formula, Term
 from tuner.kernels.steps.reduction import ELEMENTWISE, Reduction
@@ -29,12 +30,13 @@ class Graph:
     """
 
     def __init__(self, dtype: str | None) -> None:
-        self._asked = ELEMENTS[dtype] if dtype else ""
+        self.asked, self._asked = dtype, ELEMENTS[dtype] if dtype else ""
         self.dtype = dtype or "f32"  # the least precise type that any operation is computed in
         self.node = ""  # the name that new steps get
         self.steps: list[Step] = []
         self.inputs: dict[str, View] = {}
         self.outputs: dict[str, View] = {}
+        self.unfit: dict[str, Unfit] = {}  # the steps that real input has shown to need float32, by name
 
     def input(self, name: str, shape: Shape, element: str) -> None:
         self.inputs[name] = _named(name, shape, element)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from importlib import import_module
 
 from tuner.compiler.graph.builder import Graph
-from tuner.compiler.precision import widened
+from tuner.compiler.precision import made_fit
 from tuner.kernels.core.target import Target
 from tuner.kernels.steps.step import Step
 
@@ -28,7 +28,7 @@ def stages(graph: Graph, target: Target) -> Iterator[tuple[str, list[Step]]]:
     for name in PASSES:
         steps = import_module(f"{__name__}.{name}").run(steps, target)
         yield name, steps
-    yield "precision", widened(steps)
+    yield "precision", made_fit(steps, graph.unfit)
 
 
 def final_steps(graph: Graph, target: Target) -> list[Step]:

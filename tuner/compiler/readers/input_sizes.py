@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tuner.compiler.readers.input_files import read_arrays
 from tuner.entries import note
 from tuner.errors import InputError
 from tuner.kernels.core.layer import MAX_ELEMENTS, MAX_SIZE
@@ -27,18 +28,28 @@ def parse_inputs(flags: Sequence[str]) -> dict[str, OpenShape]:
     """Sizes by input name. The name may be left out, and is then "", for a model with one input."""
     given: dict[str, OpenShape] = {}
     for flag in flags:
-        name, _, text = (part.strip() for part in flag.rpartition("="))
-        parts = re.split(r"[xX,*\N{MULTIPLICATION SIGN}]", text.strip("()[]"))
-        if not all(re.fullmatch(r"\s*[0-9]{1,12}\s*", part) for part in parts):
-            raise InputError(f"--input is written like NAME=1x3x224x224, not {flag!r}")
-        shape = tuple(map(int, parts))
-        if min(shape) < 1 or max(shape) > MAX_SIZE or math.prod(shape) > MAX_ELEMENTS:
-            raise InputError(
-                f"--input {flag!r}: sizes go from 1 to {MAX_SIZE:,}, and {MAX_ELEMENTS:,} elements in all"
-            )
-        if given.setdefault(name, shape) != shape:
-            raise InputError(f"--input gives two sizes for {name or 'the input'!r}")
+        for name, shape in (
+            {name: x.shape for name, x in read_arrays(flag).items()} or _written(flag)
+        ).items():
+            if (
+                min(shape, default=1) < 1
+                or max(shape, default=1) > MAX_SIZE
+                or math.prod(shape) > MAX_ELEMENTS
+            ):
+                raise InputError(
+                    f"--input {flag!r}: sizes go from 1 to {MAX_SIZE:,}, and {MAX_ELEMENTS:,} elements in all"
+                )
+            if given.setdefault(name, shape) != shape:
+                raise InputError(f"--input gives two sizes for {name or 'the input'!r}")
     return given
+
+
+def _written(flag: str) -> dict[str, tuple[int, ...]]:
+    name, _, text = (part.strip() for part in flag.rpartition("="))
+    parts = re.split(r"[xX,*\N{MULTIPLICATION SIGN}]", text.strip("()[]"))
+    if not all(re.fullmatch(r"\s*[0-9]{1,12}\s*", part) for part in parts):
+        raise InputError(f"--input is written like NAME=1x3x224x224, NAME=FILE.npy or FILE.npz, not {flag!r}")
+    return {name: tuple(map(int, parts))}
 
 
 def format_shape(shape: OpenShape) -> str:

@@ -43,6 +43,7 @@ class Executor:
     def __init__(self, queue: cl.CommandQueue, *, guarded: bool = False) -> None:
         self.queue, self.context, self.guarded = queue, queue.context, guarded
         self.target = describe(queue.device)
+        self.shares_memory = self.target.kind == "cpu" or bool(queue.device.host_unified_memory)
         self._cache = ProgramCache(self.target)
         self.unflushed = 0  # launches, counted only on a mobile GPU
         self.build = lru_cache(maxsize=96)(self._build)
@@ -156,6 +157,12 @@ class LoadedPlan:
         whole._arguments = [arguments for part in parts for arguments in part._arguments]
         return whole
 
+    def between(self, other: "LoadedPlan") -> "LoadedPlan":
+        """Returns a plan that can only launch: the other's run before and after each launch of this one."""
+        mixed = copy.copy(self)
+        mixed._steps = [*other._steps, *(one for step in self._steps for one in (step, *other._steps))]
+        return mixed.on(self._queue)
+
     @property
     def kernels(self) -> list[cl.Kernel]:
         """Returns the kernel of each launch of a run."""
@@ -180,8 +187,8 @@ class LoadedPlan:
         if self.memory.get(name) is not memory:
             self.memory[name] = memory
             for launch, (kernel, *_) in zip(self.plan.run, self._steps, strict=True):
-                if name in launch.args:
-                    kernel.set_arg(launch.args.index(name), memory)
+                for index in (index for index, arg in enumerate(launch.args) if arg == name):
+                    kernel.set_arg(index, memory)
 
     def launch(self) -> None:
         """Queues one run, on an in-order queue."""
@@ -219,10 +226,13 @@ class LoadedPlan:
 
     def profile(self) -> list[tuple[str, float]]:
         """Runs it once on a profiling queue, and returns each launch's stage and microseconds."""
+        stages = (launch.stage for launch in self.plan.run)
+        return list(zip(stages, self.event_times_us(), strict=True))
+
+    def event_times_us(self) -> list[float]:
         events = [_launch(self._queue, *step) for step in self._steps]
         self._queue.finish()
-        times_us = ((event.profile.end - event.profile.start) / 1000 for event in events)
-        return [(launch.stage, time_us) for launch, time_us in zip(self.plan.run, times_us, strict=True)]
+        return [(event.profile.end - event.profile.start) / 1000 for event in events]
 
     def overrun(self) -> str | None:
         """Returns the name of a buffer whose guard bytes were written to."""

@@ -1,22 +1,26 @@
 """A whole model's plan on a device."""
 
 import math
-import statistics
 import time
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
 from tuner.device.opencl.executor import Executor, LoadedPlan, faults
-from tuner.errors import DeviceError, Fault
+from tuner.device.opencl.host_copies import HostCopies
+from tuner.device.opencl.yardstick import in_yardsticks
+from tuner.errors import DeviceError, Fault, InputError
 from tuner.kernels.core.operands import Array
 from tuner.kernels.steps.model_plan import FLAGS, ModelPlan, StepPlan
+from tuner.kernels.steps.spoiling import spoiling_plan
 
 _TRIAL_RUNS = 16  # after which a command buffer stays in use only if it was the faster
 _CLEARLY_SLOWER = 1.15
-_PINNED_BYTES = 1 << 20  # of an output. For a larger one, the wait that pinned memory saves no longer counts.
 
 
 def has_lost(recorded_s: Sequence[float], plain_s: Sequence[float]) -> bool:
@@ -30,6 +34,7 @@ class StepLabel(NamedTuple):
     work: str
     dtype: str
     tuned: bool
+    kind: str
 
 
 class LoadedModel:
@@ -38,7 +43,9 @@ class LoadedModel:
     def __init__(self, executor: Executor, plan: ModelPlan) -> None:
         self._executor, self._queue = executor, executor.queue
         self.inputs, self.outputs = plan.inputs, plan.outputs
-        self.labels = [StepLabel(step.name, step.work, step.dtype, step.tuned) for step in plan.steps]
+        self.labels = [
+            StepLabel(step.name, step.work, step.dtype, step.tuned, step.kind) for step in plan.steps
+        ]
         self.target, self.sources = executor.target, plan.sources
         self.fallbacks = plan.fallbacks
         self.launches = len(plan.plan.run)
@@ -48,11 +55,6 @@ class LoadedModel:
             with faults():
                 shared = (one for one in plan.plan.buffers if one.role in ("input", "output", "workspace"))
                 self.memory = {buffer.name: executor.allocate(buffer) for buffer in shared}
-                self._landings = {
-                    name: executor.pinned(one.shape, one.element)
-                    for name, one in plan.outputs.items()
-                    if one.size_bytes <= _PINNED_BYTES
-                }
                 self._flags = executor.pinned((1 + len(plan.steps),), "int32")
                 if FLAGS in plan.values:
                     self.memory[FLAGS] = executor.allocate(plan.plan.buffer(FLAGS))
@@ -62,6 +64,9 @@ class LoadedModel:
             raise DeviceError(f"{executor.target.name} cannot load the model: {fault}") from fault
         self._whole = LoadedPlan.joined(self._steps)
         self._recorded = self._whole.recorded()
+        self._copies = HostCopies(executor)
+        self._spoilers: list[LoadedPlan] = []
+        self._bound: dict[str, Any] = {}  # the user's buffers that stand in for ours
         self._times_s: list[float] = []  # of the first runs, which are recorded and not in turn
 
     def _load(self, step: StepPlan) -> LoadedPlan:
@@ -73,32 +78,88 @@ class LoadedModel:
         return self._executor.load(step.plan, shared | given)
 
     def run(self, feed: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
-        fresh = {name: np.empty(self.outputs[name].shape, self.outputs[name].element) for name in names}
-        started = time.perf_counter()
-        try:
-            with faults():
-                # pyopencl waits when the event of such a copy is dropped, so all are kept to the end.
-                copies = [
-                    cl.enqueue_copy(self._queue, self.memory[self.inputs[name].name], x, is_blocking=False)
-                    for name, x in feed.items()
-                ]
-                plain_turn = len(self._times_s) % 2
-                if plain_turn or not self._recorded or self._recorded():
-                    self.launch()
-                wanted = [(self.outputs[name].name, self._landings.get(name, y)) for name, y in fresh.items()]
-                for name, y in [(FLAGS, self._flags)] * (FLAGS in self.memory) + wanted:
-                    copies.append(cl.enqueue_copy(self._queue, y, self.memory[name], is_blocking=False))
-                for copy in reversed(copies):
-                    copy.wait()
-        except Fault as fault:
-            raise DeviceError(f"{self._executor.target.name} cannot run the model: {fault}") from fault
+        started, copies = time.perf_counter(), self._copies
+        with self._running():
+            self._bind({})
+            for name, x in feed.items():
+                copies.write(self.inputs[name], self.memory[self.inputs[name].name], x)
+            plain_turn = len(self._times_s) % 2
+            if plain_turn or not self._recorded or self._recorded():
+                self.launch()
+            flags = self._read_flags()
+            outputs = [
+                copies.read(one, self.memory[one.name]) for one in map(self.outputs.__getitem__, names)
+            ]
+            copies.wait()
+            if flags:
+                flags.wait()
         if self._recorded and len(self._times_s) < _TRIAL_RUNS:
             self._times_s.append(time.perf_counter() - started)
             if has_lost(self._times_s[::2], self._times_s[1::2]):
                 self._recorded = None
-        for name in fresh.keys() & self._landings:
-            fresh[name][...] = self._landings[name]
-        return [fresh[name] for name in names]
+        return outputs
+
+    def enqueue(
+        self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], wait_for: Sequence[cl.Event] | None
+    ) -> cl.Event:
+        """Queues a run on the user's buffers. If a guard raises a flag, every output is filled with NaN."""
+        given: dict[str, Any] = {}
+        for role, ports, buffers in (("input", self.inputs, inputs), ("output", self.outputs, outputs)):
+            for name, memory in buffers.items():
+                if not isinstance(memory, cl.MemoryObjectHolder) or memory.size < ports[name].size_bytes:
+                    found = (
+                        f"one of {memory.size}" if isinstance(memory, cl.Buffer) else type(memory).__name__
+                    )
+                    raise InputError(
+                        f"the {role} {name} must be a pyopencl buffer of {ports[name].size_bytes} bytes, "
+                        f"not {found}"
+                    )
+                if memory.context != self._executor.context:
+                    raise InputError(f"the buffer of the {role} {name} is not of the model's context")
+                if role == "output" and memory in given.values():
+                    raise InputError(f"the output {name} needs a buffer of its own")
+                given[ports[name].name] = memory
+        with self._running():
+            last = self._spoiling
+            self._bind(given)
+            return last.enqueue(wait_for)
+
+    def finish(self) -> None:
+        """Waits for the runs that are queued, and fetches their `flags`."""
+        with self._running():
+            flags = self._read_flags()
+            self._queue.finish()
+            del flags
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            with faults():
+                yield
+        except Fault as fault:
+            raise DeviceError(f"{self._executor.target.name} cannot run the model: {fault}") from fault
+
+    def _read_flags(self) -> cl.Event | None:
+        if FLAGS not in self.memory:
+            return None
+        return cl.enqueue_copy(self._queue, self._flags, self.memory[FLAGS], is_blocking=False)
+
+    @cached_property
+    def _spoiling(self) -> LoadedPlan:
+        """Returns the whole run, followed by the launches that spoil its outputs after a flag."""
+        if FLAGS in self.memory:
+            self._spoilers = [self._executor.load(spoiling_plan(list(self.outputs.values())), self.memory)]
+        return LoadedPlan.joined([*self._steps, *self._spoilers])
+
+    def _bind(self, given: Mapping[str, Any]) -> None:
+        """Any input or output that is not given gets our own buffer back."""
+        if given.keys() == self._bound.keys() and all(given[name] is self._bound[name] for name in given):
+            return
+        names, self._bound = {*given, *self._bound}, dict.fromkeys([*given, *self._bound])  # in case it fails
+        for step in (*self._steps, *self._spoilers):
+            for name in names & step.memory.keys():
+                step.bind(name, given.get(name, self.memory[name]))
+        self._bound = dict(given)
 
     @property
     def flags(self) -> list[int]:
@@ -130,13 +191,21 @@ class LoadedModel:
         self._whole.launch()
 
     def launch_and_wait(self, runs: int) -> None:
+        """Runs it as a call would, but on the inputs that are on the device."""
+        recorded = self._recorded if len(self._times_s) == _TRIAL_RUNS else None
         for _ in range(runs):
-            self.launch()
+            if not recorded or recorded():
+                self.launch()
+            if recorded:
+                self._queue.finish()
         self._queue.finish()
 
-    def step_times_us(self, runs: int) -> list[float]:
-        """Returns each step's median over so many runs of the whole model, by the device's own timer."""
-        steps = [step.on(self._executor.profiling) for step in self._steps]
+    def step_times_us(self) -> list[float]:
+        """Runs it once, and returns each step's time by the device's own timer."""
         self._queue.finish()
-        samples = [[sum(time_us for _, time_us in step.profile()) for step in steps] for _ in range(runs)]
-        return [statistics.median(own) for own in zip(*samples, strict=True)]
+        times_us = iter(self._whole.on(self._executor.profiling).event_times_us())
+        return [sum(islice(times_us, len(step.plan.run))) for step in self._steps]
+
+    def in_yardsticks(self, seconds: float) -> float:
+        """Measures a run for so long, in a unit that does not change with the machine's speed."""
+        return in_yardsticks(self._executor, self._whole, seconds)

@@ -1,0 +1,51 @@
+"""Measures a model in runs of a fixed kernel, so that a machine whose speed varies gives the same figure.
+
+The yardstick runs before and after each launch of the model. Where those two times agree, the machine's speed
+was steady, and the launch's time over theirs says how much work it is. Baselines depend on this kernel and on
+its sizes, so neither may change.
+"""
+
+import time
+
+import numpy as np
+import pyopencl as cl
+
+from tuner.device.opencl.executor import Executor, LoadedPlan
+from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
+
+_LEAST_RUNS = 4
+_READ = 2048  # vectors, after which the results lie
+_PROGRAM = Program(f"""
+__kernel void yardstick(__global float8 *data, int rounds)
+{{
+    __global const float8 *own = data + get_group_id(0) % 2 * 1024;
+    float8 a = get_local_id(0), b = a + 1, c = a + 2, d = a + 3, e = a + 4, f = a + 5, g = a + 6, h = a + 7;
+    for (int i = 0; i < rounds; i++) {{
+        const float8 v = own[i & 1023], w = own[(i + 512) & 1023];
+        a += v * v, b += v * w, c += w * w, d -= v * v, e -= v * w, f -= w * w, g += v * 2.5f, h += w * 1.5f;
+    }}
+    data[{_READ} + get_global_id(0)] = a * b + c * d + e * f + g * h;
+}}
+""")
+
+
+def in_yardsticks(executor: Executor, run: LoadedPlan, seconds: float) -> float:
+    """Returns how many runs of the yardstick take as long as the launches of one `run`."""
+    on_cpu = executor.target.kind == "cpu"
+    groups, items, rounds = (16, 1, 4096) if on_cpu else (4, 64, 128)
+    groups *= executor.target.compute_units
+    data = Buffer("data", "given", (_READ + groups * items, 8), "float32")
+    memory: cl.Buffer = executor.allocate(data)
+    executor.write(memory, [np.ones(data.shape, np.float32)])
+    launch = Launch("yardstick", _PROGRAM, "yardstick", ("data", rounds), groups, items)
+    yardstick = executor.load(Plan((data,), run=(launch,)), {"data": memory})
+    mixed = run.between(yardstick).on(executor.profiling)
+    mixed.event_times_us()
+    samples_us, ends = list[list[float]](), time.perf_counter() + seconds
+    while len(samples_us) < _LEAST_RUNS or time.perf_counter() < ends:
+        samples_us.append(mixed.event_times_us())
+    times_us = np.maximum(samples_us, 1e-3)
+    own_us, before_us, after_us = times_us[:, 1::2], times_us[:, :-1:2], times_us[:, 2::2]
+    change = np.abs(np.log(before_us / after_us))
+    steady = np.where(change <= np.median(change, axis=0), 2 * own_us / (before_us + after_us), np.nan)
+    return float(np.nanquantile(steady, 0.25, axis=0).sum())  # other work only ever adds time
