@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 LOWEST := build/lowest
 LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_store.py \
 	tests/device/test_convolution.py tests/farm/test_cluster.py::test_dasks_tls_settings_are_honoured \
-	tests/reports/test_exports.py tests/reports/test_html.py tests/reports/test_report.py \
+	tests/reports/test_exports.py $(wildcard tests/reports/test_html*.py) tests/reports/test_report.py \
 	tests/selection/test_derive.py tests/search/test_search.py tests/sources/test_onnx.py \
 	tests/sources/test_tflite.py
 

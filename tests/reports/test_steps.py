@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 
 from tests import commands
 from tests.db.synthetic import LAYER, add_round, fill
-from tests.reports.test_html import CUT_OFF, NAME, cells, tab, visit, without_charts, written  # noqa: F401
+from tests.reports.pages import CUT_OFF, NAME, cells, written
 from tests.runtime.native import quick_cpu
 from tuner import Table, read_study, read_trials
 from tuner.db.records import Finalist
@@ -206,7 +206,7 @@ def test_failed_and_stale_steps_show(db, tuner):
     assert "Methods with no usable result" in tuner("report", "--detail").out
 
 
-def test_the_page_of_a_model_has_nothing_about_layers(db, visit):  # noqa: F811
+def test_the_page_of_a_model_has_nothing_about_layers(db, visit):
     spoil(db)
     page = visit(written(db), width=390)
     assert page.locator("nav a").all_text_contents() == ["Models"]
@@ -220,7 +220,7 @@ def test_the_page_of_a_model_has_nothing_about_layers(db, visit):  # noqa: F811
     assert cells(page, "uses, count") == ["2"]
 
 
-def test_the_page_has_models_beside_layers(db, mixed, without_charts, visit):  # noqa: F811
+def test_the_page_has_models_beside_layers(db, mixed, without_charts, visit):
     page = visit(written(db))
     assert cells(page, "model") == [MODEL, "other.onnx"]
     assert cells(page.locator("#layers"), "time, µs") == ["5.00"]
