@@ -6,6 +6,7 @@ from tuner.escape import terminal_text
 from tuner.reports.analysis.models import ModelFigures, StepFigures, model_figures
 from tuner.reports.analysis.names import first_name, names_of, without_repeats
 from tuner.reports.html.results_data import rounded
+from tuner.reports.html.sentences import gain_times
 from tuner.reports.text import doubts, models
 from tuner.reports.wording import cause
 from tuner.results.devices import DeviceResults
@@ -50,6 +51,7 @@ def _step(results: DeviceResults, result: Result, step: StepFigures) -> dict[str
         "us": rounded(step.time_us),
         "share": rounded(step.share),
         "gain": rounded(step.gain),
+        "gainTimes": gain_times(result),
         "runnerUp": step.runner_up,
         "margin": rounded(step.margin),
         "screened": step.runner_up_screened,

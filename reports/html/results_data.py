@@ -15,6 +15,7 @@ from tuner.kernels.core.space import format_params
 from tuner.kernels.methods.registry import find_library
 from tuner.reports.analysis.names import first_name, names_of, without_repeats
 from tuner.reports.analysis.searches import PastSearch, is_short
+from tuner.reports.html.sentences import convergence, gain_times, why_it_won
 from tuner.reports.text.doubts import failed
 from tuner.reports.text.winners import gflops
 from tuner.reports.wording import cause, method_text
@@ -81,6 +82,8 @@ def _layer(
     layer, winner, share = result.layer, result.winner, results.lower_bounds.get(result.layer)
     elements = sum(map(math.prod, (layer.input_shape, layer.weight_shape, layer.output_shape)))
     bounds = summarise([share] if share else [])
+    search = searches.get((layer, winner.trial.method)) if winner else None
+    why = [*why_it_won(result, results.limits), *([convergence(search)] if search else [])]
     flags = {
         "tied": result.tied,
         "noisy": result.noisy,
@@ -101,6 +104,8 @@ def _layer(
         defaultUs=rounded(result.default_us),
         defaultDeviceUs=rounded(result.default.device_us if result.default else None),
         gain=rounded(result.gain),
+        gainTimes=gain_times(result),
+        why=terminal_text(" ".join(why)),
         gflops=rounded(gflops(result)),
         intensity=rounded(layer.operations / elements / ELEMENT_BYTES[layer.dtype]),
         ofBound=share and rounded(share.of_bound, 3),

@@ -16,7 +16,15 @@ from tuner.reports.analysis.frames import network_results, network_total, time_s
 from tuner.reports.analysis.names import Labeller, names_of
 from tuner.reports.text import doubts
 from tuner.reports.text.blocks import Block, Grid, Heading
-from tuner.reports.text.winners import BY_DEVICE, flags, gain_text, gflops, winner_text
+from tuner.reports.text.winners import (
+    BY_DEVICE,
+    bracket_notes,
+    flags,
+    gain_text,
+    gflops,
+    over_winner,
+    winner_text,
+)
 from tuner.reports.wording import (
     cause,
     counted,
@@ -194,7 +202,7 @@ def methods(results: DeviceResults, label: Labeller) -> Iterator[Block]:
         (
             label(one.problem),
             *(_time_cell(one, entry) for entry in one.entries.values()),
-            ratio(one.margin),
+            over_winner(one, one.ranking[1].outcome if one.margin else None),
             digits(gflops(one)),
             *[digits(one.winner.outcome.device_us if one.winner else None)] * on_device,
         )
@@ -209,6 +217,7 @@ def methods(results: DeviceResults, label: Labeller) -> Iterator[Block]:
         f"Key: {key}. The margin is the next method's time over the winner's."
         + f" `device us` is the winner's time while the queue is never empty. {BY_DEVICE}" * on_device
     )
+    yield from bracket_notes(row[1 + len(results.methods)] for row in rows)
 
 
 def winners(results: DeviceResults, label: Labeller) -> Iterator[Block]:

@@ -11,6 +11,7 @@ from tuner.errors import Status
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import distinct
+from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.problem import Problem, layer_of
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import METHOD_NAMES, applies
@@ -18,8 +19,10 @@ from tuner.reports.analysis.names import Labeller, labeller
 from tuner.reports.text.blocks import Block, Commands, Grid, as_text, terminal_width
 from tuner.reports.wording import cause, counted, digits, method_text, ratio
 from tuner.results.layers import UNMEASURED, Result, layer_results, step_results
+from tuner.results.picking import TIE
 
 BY_DEVICE = "Where the clock cannot tell two results apart, that time decides."
+_BRACKETS = "Brackets hold the device times, in us, of a ratio that is not that of the clock times."
 
 
 def stored_results(store: Store, target: Target, problems: Iterable[Problem], limits: Limits) -> list[Result]:
@@ -53,7 +56,7 @@ def format_winners(
     for result in found:
         label = labels(result.problem)
         if result.winner:
-            times = digits(result.best_us), digits(result.default_us), ratio(result.gain)
+            times = digits(result.best_us), digits(result.default_us), over_winner(result, result.default)
             outcomes = result.winner.outcome, result.default
             on_device = (digits(outcome.device_us if outcome else None) for outcome in outcomes)
             rows.append((label, winner_text(result), *times, digits(gflops(result)), *on_device))
@@ -63,6 +66,7 @@ def format_winners(
     if rows:
         titles = (noun, "winner", "us", "default us", "gain", "GFLOP/s", "device us", "default device us")
         blocks.append(Grid(titles, "<<>>>>>>", rows))
+        blocks += bracket_notes(row[titles.index("gain")] for row in rows)
     if causes:
         blocks.append(Grid((f"{noun} with no winner", "cause"), "<<", causes))
     asked = () if library else methods
@@ -94,6 +98,20 @@ def winner_text(result: Result) -> str:
 
 def flags(result: Result) -> str:
     return " (tied)" * bool(result.tied) + " (noisy)" * result.noisy + " (stale)" * result.stale
+
+
+def over_winner(result: Result, outcome: Outcome | None) -> str:
+    """Words a time over the winner's, with the two device times if the clock's would give another ratio."""
+    if not (result.order and result.best_us and outcome and outcome.time_us):
+        return "-"
+    own_us, best_us = result.order.compared_us(outcome)
+    value, by_clock = own_us / best_us, outcome.time_us / result.best_us
+    apart = max(value / by_clock, by_clock / value) > TIE
+    return ratio(value) + f" ({digits(own_us)}/{digits(best_us)})" * apart
+
+
+def bracket_notes(ratios: Iterable[str]) -> list[str]:
+    return [_BRACKETS] * any("(" in text for text in ratios)
 
 
 def gflops(result: Result) -> float | None:

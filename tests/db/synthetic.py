@@ -94,3 +94,10 @@ def fill(store, count=60, times=planted_times, target=GPU, seed=0):
     for layer in named:
         add_round(store, layer, times(layer), target)
     return named
+
+
+def add_launch_bound_round(store, layer=LAYER):
+    """The default is ahead by the clock, which cannot tell the two apart, and 1.21x behind on the device."""
+    default = finalist("implicit-gemm", layer=layer, result=outcome(6.47, device_us=4.84), is_default=True)
+    winner = finalist("direct", layer=layer, result=outcome(6.56, device_us=4.0))
+    store.set_finalists(GPU, layer, [default, winner])

@@ -9,11 +9,18 @@ from tuner.results.devices import Scope
 
 NAME = '</script><img src=x onerror=alert(1)><a href="x">&lt;%{x}{{7*7}}'
 NAMED = replace(LAYER, name=NAME, count=3)
+TIMES = "\N{MULTIPLICATION SIGN}"
 LONG = replace(COMMON, batch=64, name="an_unbroken_name" * 8 + " | its_twin")
 STALE = replace(GPU, name=f"Stale {NAME}", driver=NAME, set_aside=("winograd",), max_buffer_bytes=2**31)
 BROKEN = replace(GPU, name="Broken board")
 IMPORTED = Target(name="My board", vendor=IMPORTED_VENDOR)
 
+# Whether all of an element is in the window, with nothing over its middle.
+IN_SIGHT = """(element) => {
+  const box = element.getClientRects()[0], whole = element.getBoundingClientRect();
+  const uppermost = document.elementFromPoint(box.left + box.width / 2, box.top + box.height / 2);
+  return whole.top >= 0 && whole.bottom <= innerHeight && element.contains(uppermost);
+}"""
 DRAW = "document.querySelectorAll('.canvas').forEach((area) => area.draw())"
 # Text that leaves the window, its cell or its chart, and whatever hides some of its content.
 CUT_OFF = """() => {
@@ -44,3 +51,7 @@ def cells(scope, title):
 
 def panel(page, section, target):
     return page.locator(f"#{section} .panel", has=page.locator("h3", has_text=target.name))
+
+
+def in_sight(locator):
+    return any(one.evaluate(IN_SIGHT) for one in locator.all() if one.is_visible())

@@ -9,7 +9,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.db.synthetic import COMMON, GPU, add_round, outcome, trial
+from tests.db.synthetic import COMMON, GPU, LAYER, add_launch_bound_round, add_round, finalist, outcome, trial
 from tests.reports.pages import (
     BROKEN,
     CUT_OFF,
@@ -18,10 +18,12 @@ from tests.reports.pages import (
     NAME,
     NAMED,
     STALE,
+    TIMES,
     cells,
     panel,
     written,
 )
+from tuner.db.records import Finalist
 from tuner.errors import Status
 from tuner.kernels.choosing.decision import FEATURES
 from tuner.reports.report import make_report
@@ -105,6 +107,72 @@ def test_an_empty_database_and_one_of_failures_say_what_to_do(store, path, visit
     assert "No method has a usable result" in page.inner_text("#summary")
     assert "all NaN" in page.inner_text("#failures")
     assert page.get_attribute(".answer", "data-source") == "default"
+
+
+def test_a_gain_comes_with_the_times_that_it_is_made_of(store, path, visit, without_charts):
+    add_launch_bound_round(store)
+    add_round(store, COMMON, {"direct": 100.0, "implicit-gemm": 110.0}, is_default=True)
+    page = visit(written(path))
+    assert cells(page.locator("#layers"), "gain, ratio") == [
+        f"1.10{TIMES}110 µs to 100 µs",
+        f"1.21{TIMES}4.84 µs to 4.00 µs on the device",
+    ]
+    assert "4.84 µs to 4.00 µs on the device" in page.inner_text("#summary .figures")
+
+
+@pytest.mark.parametrize(
+    ("rates", "too_low"),
+    [({"f32": 67_000.0, "launch_us": 20.0}, False), ({"f32": 100.0, "launch_us": 1.0}, True)],
+)
+def test_the_roof_is_too_low_only_if_a_mark_passes_it(store, path, visit, without_charts, rates, too_low):
+    add_round(store, LAYER, {"direct": 10.0})
+    store.set_peak_rates(GPU, rates | {"memory_gb_s": 2867.0})
+    page = visit(written(path))
+    assert "the winner beats the peak rates" in page.inner_text("#summary")
+    assert ("roof is too low" in page.inner_text("#roofline")) == too_low
+
+
+def opened_row(visit, path):
+    return visit(written(path), f"layers.open={LAYER.describe()}").inner_text(".details")
+
+
+@pytest.mark.parametrize(
+    ("rival", "words"),
+    [
+        (
+            outcome(20.0),
+            "won because it is faster than gemm, the next method: 10.0 µs against 20.0 µs.",
+        ),
+        (outcome(9.9, device_us=9.6), "The clock cannot tell direct from gemm"),
+        (
+            outcome(9.9, device_us=9.6),
+            "faster on the device than gemm, the next method: 8.00 µs against 9.60 µs.",
+        ),
+        (outcome(9.9, error=1e-6), "direct is tied with gemm: 10.0 µs against 9.90 µs. It has less error"),
+        (outcome(5.0, error=0.01), "gemm took 5.00 µs, but cannot win: inaccurate, error 1.0e-02"),
+        (outcome(None, Status.CRASH), "direct won because no other method passed the final round."),
+    ],
+)
+def test_a_row_says_why_its_winner_won(store, path, visit, without_charts, rival, words):
+    winner = finalist("direct", result=outcome(10.0, device_us=8.0))
+    store.set_finalists(GPU, LAYER, [winner, finalist("gemm", result=rival)])
+    assert words in opened_row(visit, path)
+
+
+@pytest.mark.parametrize(
+    ("times_us", "words"),
+    [
+        ([20.0, 10.1, *[15.0] * 17, 10.0], "seems to have converged: the last 18 of its 20 trials"),
+        ([*[20.0] * 18, 10.0, 15.0], "had not converged: it took 19 of its 20 trials"),
+        ([10.0, 20.0, 20.0], "3 trials, too few to tell whether it had converged"),
+    ],
+)
+def test_a_row_says_whether_the_search_had_converged(store, path, visit, without_charts, times_us, words):
+    trials = [trial("direct", one, params={"n": at}, plan_hash=str(at)) for at, one in enumerate(times_us)]
+    for one in trials:
+        store.add_trial(GPU, one)
+    store.set_finalists(GPU, LAYER, [Finalist(trials[times_us.index(10.0)], outcome(10.0))])
+    assert words in opened_row(visit, path)
 
 
 def test_the_charts_figures_follow_from_the_results(store, tuner):

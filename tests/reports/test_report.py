@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from tests.db.synthetic import GPU, LAYER, add_round, finalist, outcome, trial
+from tests.db.synthetic import GPU, LAYER, add_launch_bound_round, add_round, finalist, outcome, trial
 from tuner.cli.sweep_run import _winners_text as winners_text
 from tuner.db.records import Finalist, Trial
 from tuner.errors import Status
@@ -126,6 +126,15 @@ def test_a_sweep_ends_with_the_gain_over_the_default_from_the_final_round(swept)
     assert "body winograd 2x2 5.00 20.0 4.00x" in text
     assert "tail f16 unmeasured 1 of 2 layers with a winner" in text
     assert "stem" not in text
+
+
+def test_a_ratio_of_device_times_comes_with_those_times(store, tuner):
+    add_launch_bound_round(store, BODY)
+    closing = words(format_winners(stored_results(store, GPU, [BODY], Limits()), Limits()))
+    assert "6.56 6.47 1.21x (4.84/4.00)" in closing
+    detail = words(tuner("report", "--detail").out)
+    assert "6.56* 6.47 1.21x (4.84/4.00)" in detail
+    assert all("Brackets hold the device times" in text for text in (closing, detail))
 
 
 def test_a_noisy_sweep_gives_the_command_for_its_own_database(store):

@@ -61,18 +61,22 @@ class Order:
         return _twice_as_good(close, lambda one: one.trial.workspace_bytes)[0]
 
     def slowdown(self, outcome: Outcome) -> float:
-        """Returns a time over the winner's: on the device where the clock cannot tell them apart."""
+        own_us, best_us = self.compared_us(outcome)
+        return own_us / best_us
+
+    def compared_us(self, outcome: Outcome) -> tuple[float, float]:
+        """Returns its time and the winner's: those on the device where the clock cannot tell them apart."""
         best = self.winner.outcome
-        if self._by_device(outcome):
-            return _usable(outcome.device_us) / _usable(best.device_us)
-        return _usable(outcome.time_us) / _usable(best.time_us)
+        if self.by_device(outcome):
+            return _usable(outcome.device_us), _usable(best.device_us)
+        return _usable(outcome.time_us), _usable(best.time_us)
 
     @property
     def open(self) -> bool:
         """Tells whether another finalist may be clearly faster. Noise only adds time, by up to the spread."""
         best = self.winner.outcome
         for other in (one.outcome for one in self.finalists if one is not self.winner):
-            if self._by_device(other):
+            if self.by_device(other):
                 least_us, best_us = _usable(other.device_us) - (other.device_spread_us or 0), best.device_us
             else:
                 least_us, best_us = _usable(other.time_us) - (other.spread_us or 0), best.time_us
@@ -100,7 +104,7 @@ class Order:
     def _deciding_us(self, leader: Finalist) -> float:
         return _usable(leader.outcome.device_us) if self._device_decides else time_us(leader)
 
-    def _by_device(self, outcome: Outcome) -> bool:
+    def by_device(self, outcome: Outcome) -> bool:
         tied = _usable(outcome.time_us) <= self._clock_tie_us
         return tied and self._device_decides and not self.on_cpu and _usable(outcome.device_us) < math.inf
 

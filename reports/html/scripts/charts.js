@@ -16,11 +16,14 @@ function rooflineSection({ device, won }) {
   });
   const rates = [...points.map((point) => point.y), ...units.map(([unit]) => device.peakRates[unit])];
   const launchBound = won.filter((layer) => layer.bound === "launches").length;
+  // A winner can also beat the cost of a launch, or the rate of a slower unit, and still lie under the roof.
+  const provesItLow = (layer) => layer.flags.includes("beats-peak") && layer.bound === "arithmetic"
+    && layer.gflops > device.peakRates[device.roofs[layer.sizes.dtype]];
   return [
     plot("roofline", [...marks(points), ...roofs], { xaxis: logAxis("operations per byte of the tensors", across), yaxis: logAxis("GFLOP/s", rates) }),
     memory
       ? note("Winograd and FFT save operations, and a cache saves traffic, so a mark can pass the roof.",
-        won.some((layer) => layer.flags.includes("beats-peak")) && " Even so, this roof is too low, as the summary says.",
+        won.some(provesItLow) && " Even so, this roof is too low, as the summary says.",
         launchBound > 0 && ` The cost of launching, which the roof leaves out, bounds ${counted(launchBound, "layer")}.`)
       : note("There is no roof, because this device's peak rates were not measured.", device.ours && " A sweep measures them as it ends."),
   ];

@@ -13,6 +13,8 @@ const flags = (layer) => layer.flags.filter((name) => TERMS.has(name)).map((name
 const layerColumn = (show = (layer) => layerLink(layer)) =>
   words("layer", (layer) => `${layer.name} ${layer.shape}`, show, { term: "layer", wide: true });
 const winnerColumn = words("winner", (layer) => layer.winner, (layer) => (layer.winner ? [methodName(layer.winner), flags(layer)] : "none"), { term: "winner" });
+const gainColumn = (withTimes) => number("gain", "ratio", (layer) => layer.gain, ratio,
+  { term: "gain", show: (layer) => [ratio(layer.gain), withTimes && layer.gain && make("small", layer.gainTimes)] });
 
 function layersSection(view) {
   const time = (title, name, explained) => number(title, "µs", (layer) => layer[name], digits, { term: explained });
@@ -24,7 +26,7 @@ function layersSection(view) {
     time(view.onDevice ? "clock tuned" : "time", "us", "clock time"),
     view.onDevice && has("defaultUs") && time("device default", "defaultDeviceUs", "default"),
     view.onDevice && time("device tuned", "deviceUs", "device time"),
-    has("gain") && number("gain", "ratio", (layer) => layer.gain, ratio, { term: "gain" }),
+    has("gain") && gainColumn(view.onDevice),
     number("uses", "count", view.uses, whole, { term: "uses" }),
     number("share", "of the time", view.share, percent, { term: "share" }),
     has("bound") && number("of bound", "percent", (layer) => layer.ofBound, percent, { term: "of bound", show: ofBound }),
@@ -44,6 +46,7 @@ function layerDetails(view, layer) {
   const why = (method) => NO_TIME.get(method.status) ?? method.cause;
   const reason = (method) => method.status === "not-applicable" && view.device.ours && refusal(view.device.lookup, method.name, layer.sizes);
   return make("div.details",
+    layer.why && make("p", layer.why),
     timed.length > 0 && table(view, [
       words("method", (method) => method.name, (method) => [methodName(method.name), method.name === layer.winner && flag("winner"), methodFlags(method)], { term: "method" }),
       number("clock time", "µs", (method) => method.us, digits, { term: "clock time" }),

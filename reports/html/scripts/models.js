@@ -30,7 +30,7 @@ function stepTables(view, model, steps) {
       number("uses", "count", (step) => step.uses, whole),
       number("time", "µs", (step) => step.us, digits, { term: "clock time" }),
       number("share", "of the time", (step) => step.share, percent),
-      number("gain", "ratio", (step) => step.gain, ratio, { term: "gain" }),
+      gainColumn(true),
       words("runner-up", (step) => step.runnerUp, runnerUp),
     ], steps, { key: `${key}.steps`, limit: LAYER_ROWS }),
     model.notes.map((text) => note(text)),

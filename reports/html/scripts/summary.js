@@ -2,13 +2,15 @@
 
 const BAR_ROWS = 8;
 const megabytes = (bytes) => bytes / 2 ** 20;
+const figure = (value, ...words) => make("p", make("b", value), words);
+const largestGain = (one, noun, name) => figure(ratio(one.gain), `on the ${noun} that gained most, `, name, make("small", one.gainTimes));
+const shortLabel = (one) => breakable(one.name || one.shape);
 
 function summarySection(view) {
   const { device, layers, won } = view;
   const gained = largestFirst(won.filter((layer) => layer.gain), (layer) => layer.gain);
   const trials = sum(searchesOf(layers).map((search) => search.trials));
   const wins = largestFirst(grouped(won, (layer) => layer.winner), ([, own]) => own.length);
-  const figure = (value, ...words) => make("p", make("b", value), words);
   const row = (layer, value, text) => ({ label: layerLink(layer), method: layer.winner, value, text });
   const costliest = largestFirst(won, view.share).slice(0, BAR_ROWS).map((layer) => row(layer, view.share(layer), percent(view.share(layer))));
   const gains = gained.filter((layer) => layer.gain >= 1.005).slice(0, BAR_ROWS).map((layer) => row(layer, layer.gain, ratio(layer.gain)));
@@ -16,7 +18,7 @@ function summarySection(view) {
     make("div.figures",
       gained.length > 0 && [
         figure(ratio(geometricMean(gained.map((layer) => layer.gain))), "the speed of the ", term("default"), ", as a ", term("geometric mean"), ` of ${counted(gained.length, "layer")}`),
-        figure(ratio(gained[0].gain), "on the layer that gained most"),
+        largestGain(gained[0], "layer", layerLink(gained[0], shortLabel(gained[0]))),
       ],
       figure(`${whole(won.length)} of ${whole(layers.length)}`, term("layer", "layers"), " have a ", term("winner")),
       trials > 0 && figure(whole(trials), term("configuration", trials > 1 ? "configurations" : "configuration"), " tried")),
