@@ -74,6 +74,7 @@ def visit(tab):
 
     def visit(path, address="", width=1280):
         page.set_viewport_size({"width": width, "height": 664 if width < 600 else 800})
+        page.goto("about:blank")  # or a new address of the same file would keep the focus and the place
         page.goto(f"{path.as_uri()}#{address}", timeout=120_000)
         return page
 

@@ -106,7 +106,7 @@ def test_an_empty_database_and_one_of_failures_say_what_to_do(store, path, visit
     page.reload()
     assert "No method has a usable result" in page.inner_text("#summary")
     assert "all NaN" in page.inner_text("#failures")
-    assert page.get_attribute(".answer", "data-source") == "default"
+    assert page.get_attribute(".panels .answer", "data-source") == "default"
 
 
 def test_a_gain_comes_with_the_times_that_it_is_made_of(store, path, visit, without_charts):

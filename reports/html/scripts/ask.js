@@ -84,6 +84,14 @@ function askSection(view) {
   ];
 }
 
+// Where the answers come below the form, the first line of each is repeated above it, and stays in view.
+function showBriefAnswers(panels) {
+  const brief = document.getElementById("brief");
+  brief.replaceChildren(...[...panels.children].map((one) =>
+    make("div", [one.querySelector("h3"), one.querySelector(".answer, .warning")].map((part) => part?.cloneNode(true)))));
+  brief.parentNode.style.setProperty("--brief-height", `${brief.offsetHeight}px`);
+}
+
 function measuredAnswer(layer, method) {
   if (method !== layer.winner) return make("p", `Today's kernels can no longer run the measured winner, ${layer.winner}, so this method stands in.`);
   return [

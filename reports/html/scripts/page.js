@@ -7,7 +7,7 @@ const SECTIONS = {
   summary: { show: summarySection, needs: "layers" },
   layers: { show: layersSection, needs: "layers", acrossDevices: devicesSideBySide },
   methods: { show: methodsSection, needs: "layers" },
-  ask: { show: askSection },
+  ask: { show: askSection, after: showBriefAnswers },
   rule: { show: ruleSection, needs: "won" },
   roofline: { show: rooflineSection, needs: "won" },
   error: { show: errorSection, needs: "won" },
@@ -18,7 +18,7 @@ const FILTER = document.getElementById("filter");
 const shownFor = new Map(); // by section, the part of the state that it was last filled for
 
 const searchText = (one, networks) =>
-  [one.name, ...one.names, one.shape, ...networks, ...one.flags.map((name) => `is:${name}`)].join(" ").toLowerCase();
+  [one.name, ...one.names, one.shape, one.winner ?? "", ...networks, ...one.flags.map((name) => `is:${name}`)].map(searchable).join(" ");
 
 for (const device of DATA.devices) {
   for (const layer of device.layers) {
@@ -54,7 +54,7 @@ function showControls(views) {
     tally(count(views.flatMap((view) => view.layers)), count(ALL_LAYERS), "layer"),
   ].filter(Boolean).join(", ");
   FILTER.querySelector("button").hidden = !filtered;
-  document.documentElement.style.scrollPaddingTop = `${document.getElementById("bar").offsetHeight + 8}px`;
+  document.documentElement.style.setProperty("--bar-height", `${document.getElementById("bar").offsetHeight}px`);
 }
 
 function render() {
@@ -76,6 +76,7 @@ function render() {
     const across = concerned.length > 1 && section.acrossDevices?.(concerned);
     panels.replaceChildren(...[across, ...concerned.map((view) => panel(view, section))].filter(Boolean));
     fitTables(panels);
+    section.after?.(panels);
   }
   watchPlots();
 }

@@ -35,23 +35,33 @@ function follow(event, at, changes = () => ({})) {
   goToPlace();
 }
 
-// `at` is a section's id, or a layer's shape.
+// `at` is a section's id, or a layer's shape. The focus goes there too, so that Tab goes on from that place.
 function goToPlace() {
   const at = state.get("at");
   const row = [...document.querySelectorAll("#layers [data-key]")].find((one) => one.dataset.key === at);
-  (row ?? document.getElementById(at))?.scrollIntoView();
+  const place = row ?? document.getElementById(at);
+  place?.scrollIntoView();
+  const target = place?.querySelector(row ? ".toggle" : "form") ?? place?.querySelector("h2");
+  if (target && !row) target.tabIndex = -1;
+  target?.focus({ preventScroll: true });
 }
 
-const barBottom = () => document.getElementById("bar").getBoundingClientRect().bottom;
-const sectionInView = () => [...document.querySelectorAll("section")].find((one) => one.getBoundingClientRect().bottom > barBottom() + 40);
+// The first section that starts in the upper half of the view, or else the one that fills its top.
+function sectionInView() {
+  const top = Math.max(0, document.getElementById("bar").getBoundingClientRect().bottom);
+  const boxes = [...document.querySelectorAll("section:not([hidden])")].map((one) => [one, one.getBoundingClientRect()]);
+  const starting = boxes.find(([, box]) => box.top >= top - 20 && box.top < (top + innerHeight) / 2);
+  return (starting ?? boxes.find(([, box]) => box.bottom > top))?.[0];
+}
 
 // The section being read stays where it is, though those above it grow or shrink, and the focus stays too.
+// It goes back to its start if too little of it would be left in view.
 function keepingPlace(redraw) {
   const section = sectionInView();
   const [top, focus] = [section?.getBoundingClientRect().top, document.activeElement.dataset.focus];
   redraw();
   if (section) scrollBy(0, section.getBoundingClientRect().top - top);
-  if (section && section.getBoundingClientRect().bottom <= barBottom() + 40) section.scrollIntoView();
+  if (section && top < 0 && sectionInView() !== section) section.scrollIntoView();
   [...document.querySelectorAll("[data-focus]")].find((one) => one.dataset.focus === focus)?.focus({ preventScroll: true });
 }
 
@@ -65,10 +75,13 @@ function chooser(view, key, title, options, usual = options[0]) {
 
 const chosenDevices = () => DATA.devices.filter((device) => [null, device.label].includes(state.get("device")));
 
+// Sizes may be typed as 56x56, 56X56 or 56 × 56.
+const searchable = (text) => text.toLowerCase().replaceAll("×", "x").replace(/(?<=\d)\s*x\s*(?=\d)/g, "x");
+
 // A device's part of the page: the layers and steps that match the filter, and their uses in the networks that do.
 function viewOf(device) {
   // The text report shortens a name with three dots, and such a name can be pasted here.
-  const words = (state.get("q") ?? "").toLowerCase().split(/\s+|\.{3}/);
+  const words = searchable(state.get("q") ?? "").split(/\s+|\.{3}/);
   const allows = (key, value) => !state.has(key) || state.get(key) === value;
   const networks = device.networks.filter((network) => allows("network", network.name));
   const usesIn = (layer, among) => sum(layer.uses.filter(([at]) => among.includes(device.networks[at])).map(([, count]) => count));
