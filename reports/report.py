@@ -56,7 +56,8 @@ def make_report(
     if wanted and format_ == "html":
         raise InputError("--layer and --top do not go with --format html; the page has a filter of its own")
     with Store(db) as store:
-        devices, several = list(map(_in_use, gather(store, scope))), len(store.targets()) > 1
+        stored, several = gather(store, scope), len(store.targets()) > 1
+        devices = list(map(_in_use, stored))
         nothing = "No stored result matches the filters." if store.targets() else _EMPTY
         command = partial(_on_sets, command, set_labels(store.networks(), scope.sets) if scope.sets else [])
         searches = [read_searches(store, results) for results in devices if format_ == "html"]
@@ -72,9 +73,10 @@ def make_report(
         return _as_json(devices, shown, list(map(assess_, devices)), scope)
     if format_ == "html":
         from tuner.reports.html.render import render_page
+        from tuner.reports.html.rule_data import lookup_data
 
-        pages = list(zip(devices, map(assess_, devices), searches, strict=True))
-        return render_page(pages, nothing, only_these_methods=bool(scope.methods))
+        lookups = [lookup_data(results, only_these_methods=bool(scope.methods)) for results in stored]
+        return render_page(list(zip(devices, map(assess_, devices), searches, lookups, strict=True)), nothing)
     blocks: list[Block] = []
     for results, chosen in zip(devices, shown, strict=True):
         if not wanted and not detail and format_ == "text":

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
@@ -13,7 +14,7 @@ from tuner.reports.analysis.lookup_logic import PRODUCTS, SIZES
 from tuner.reports.analysis.searches import FEW_TRIALS, MIN_TRIALS, PastSearch
 from tuner.reports.html.model_data import model_data
 from tuner.reports.html.results_data import results_data
-from tuner.reports.html.rule_data import lookup_data, selection_data
+from tuner.reports.html.rule_data import selection_data
 from tuner.results.devices import DeviceResults
 from tuner.results.layers import in_order
 from tuner.selection.acl import RULES
@@ -24,15 +25,10 @@ _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#
 
 
 def render_page(
-    devices: Sequence[tuple[DeviceResults, Sequence[Selection], Sequence[PastSearch]]],
+    devices: Sequence[tuple[DeviceResults, Sequence[Selection], Sequence[PastSearch], dict[str, Any]]],
     nothing: str,
-    *,
-    only_these_methods: bool,
 ) -> str:
-    """`nothing` is what a page with no device says.
-
-    With `only_these_methods`, the form gives no method but those of the results, as their export would.
-    """
+    """Each device comes with its `lookup_data`. `nothing` is what a page with no device says."""
     from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
     environment = Environment(
@@ -44,7 +40,7 @@ def render_page(
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters["text"] = terminal_text
-    tried = (method for results, _, _ in devices for one in results.by_problem for method in one.entries)
+    tried = (method for results, *_ in devices for one in results.by_problem for method in one.entries)
     methods = in_order([*METHOD_NAMES, *tried])
     data = {
         "colours": [(method, _COLOURS[at % len(_COLOURS)]) for at, method in enumerate(methods)],
@@ -59,12 +55,12 @@ def render_page(
             results_data(results, searches)
             | model_data(results)
             | {
-                "lookup": lookup_data(results, only_these_methods),
+                "lookup": lookup,
                 "selections": {one.kind: selection_data(one, results.target) for one in selections},
             }
-            for results, selections, searches in devices
+            for results, selections, searches, lookup in devices
         ],
     }
     page = environment.get_template("page.html.jinja")
-    plotly = get_plotlyjs() if any(results.by_layer for results, _, _ in devices) else ""
+    plotly = get_plotlyjs() if any(results.by_layer for results, *_ in devices) else ""
     return page.render(data=data, layer=layer, sizes=SIZES | PRODUCTS, nothing=nothing, plotly=plotly)

@@ -2,12 +2,13 @@
 
 import math
 import shlex
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 from tuner.errors import NotApplicable
 from tuner.escape import terminal_text
-from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.target import Target
 from tuner.paths import file_label
 from tuner.reports.analysis.lookup_logic import lookup_logic
@@ -15,6 +16,7 @@ from tuner.reports.html.results_data import ELEMENT_BYTES, rounded
 from tuner.reports.text import rule_words
 from tuner.results.devices import DeviceResults
 from tuner.selection.derive import Selection, derive_rule
+from tuner.table.lookup import CLOSE
 from tuner.table.rule import Range, leaves
 from tuner.table.table import Table
 
@@ -24,10 +26,14 @@ _MOST_INDEXED = 2**31 - 1  # elements, since our kernels' indices have 32 bits
 def lookup_data(results: DeviceResults, only_these_methods: bool) -> dict[str, Any]:
     """Describes the table that `tuner export` makes of these results, for `scripts/lookup.js`."""
     target, only = results.target, results.methods if only_these_methods else ()
-    table = Table.from_results(results.by_layer, target, results.limits, derive_rule(results), only)
+    steps = sorted(results.by_step, key=lambda one: one.step.key)
+    table = Table.from_results(
+        [*steps, *results.by_layer], target, results.limits, derive_rule(results), only
+    )
     logic = lookup_logic(table.rule, [table], target)
     return {
-        "measured": [_measured(table, result.layer) for result in results.by_layer],
+        "known": list(_known(table)) if results.by_layer else [],  # a page of models alone has no form
+        "close": CLOSE,
         "rankings": [(source, where, asdict(tree)) for source, where, tree in logic.rankings],
         "demands": list(logic.demands.items()),
         "mostIndexed": _MOST_INDEXED,
@@ -72,12 +78,13 @@ def selection_data(selection: Selection, target: Target) -> dict[str, Any]:
     }
 
 
-def _measured(table: Table, layer: Layer) -> str | None:
-    """Returns the winner's method, or a stand-in if today's kernels cannot run it, or None with no winner."""
-    try:
-        return table.lookup(layer).method if layer in table.measured else None
-    except NotApplicable:
-        return None
+def _known(table: Table) -> Iterator[tuple[list[object], str, str]]:
+    """Yields the columns, method and source of each layer that was timed, by itself or as a model's step."""
+    for layer in dict.fromkeys([*table.measured, *(step.layer for step in table.steps if step.layer)]):
+        with suppress(NotApplicable):
+            choice = table.lookup(layer)
+            if layer in table.measured or choice.time_us:
+                yield list(layer.to_columns().values()), choice.method, choice.source
 
 
 def _ranges(ranges: dict[str, Range]) -> list[tuple[str, int, float | None]]:

@@ -27,7 +27,7 @@ from tuner.table.contents import TableContents
 from tuner.table.prediction import Neighbours, usable_params
 from tuner.table.rule import kind
 
-_CLOSE = 3.0  # doublings. With no rule to go by, only a layer this similar lends its parameters.
+CLOSE = 3.0  # doublings. With no rule to go by, only a layer this similar lends its parameters.
 _REMEMBERED = 4096  # answers; a server that sees endless new shapes must not grow without bound
 
 
@@ -131,7 +131,7 @@ class Lookups:
             return replace(choice, expected_slowdown=None if self._table.foreign else tree.slowdown)
         guess = self._default(layer)
         neighbours = self._neighbours.nearest(layer, guess.method)
-        close = bool(neighbours) and neighbours[0][0] <= _CLOSE
+        close = bool(neighbours) and neighbours[0][0] <= CLOSE
         return (close and self._first(layer, [guess.method], "predicted")) or guess
 
     def _default(self, layer: Layer) -> Choice:

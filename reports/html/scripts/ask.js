@@ -51,17 +51,15 @@ function readForm() {
   return largestTensor(s) > DATA.maxElements ? `A tensor may have at most ${whole(DATA.maxElements)} elements.` : s;
 }
 
-const SOURCES = { measured: "measured winner", rule: "chosen by the rule", default: "the default", fallback: "best on the measured layers" };
-
 function askSection(view) {
   const sizes = readForm();
   if (typeof sizes === "string") return warning(sizes);
   const { device } = view;
   const found = lookUp(device, sizes);
   const [first, ...others] = found.choices;
-  const headline = make("p.answer", { "data-source": first?.source ?? "none" },
-    first ? [make("b", methodName(first.method)), make("span.badge", SOURCES[first.source])] : make("b", "No method applies"));
-  if (first?.source === "measured") return [headline, measuredAnswer(found.layer, first.method)];
+  const headline = make("p.answer", { "data-source": found.source ?? "none" },
+    first ? [make("b", methodName(first.method)), make("span.badge", found.source)] : make("b", "No method applies"));
+  if (first?.by === "known") return [headline, knownAnswer(found)];
   if (found.tooLarge) return [headline, make("p", "Its tensors are too large for one buffer of this device, or for 32-bit indices.")];
 
   const [table, selection] = [device.lookup, device.selections[kindOf(sizes)]];
@@ -72,7 +70,7 @@ function askSection(view) {
   return [
     headline,
     make("p", found.layer ? "This layer has no winner. " : "This layer was not measured. ", reasonFor(found, selection, sizes)),
-    first?.source === "rule" && !within([["macs", ...selection.macs]], sizes)
+    first?.by === "rule" && selection.used && !within([["macs", ...selection.macs]], sizes)
       && warning(`This layer has ${whole(sizes.macs)} multiply-adds. ${selection.range}`),
     alike && make("p", "With another bias or activation it was measured, and ", layerLink(alike, `${alike.winner} won`), "."),
     file && warning("This method is yours. A lookup prefers it only once ", code(file), " is loaded."),
@@ -92,22 +90,32 @@ function showBriefAnswers(panels) {
   brief.parentNode.style.setProperty("--brief-height", `${brief.offsetHeight}px`);
 }
 
-function measuredAnswer(layer, method) {
-  if (method !== layer.winner) return make("p", `Today's kernels can no longer run the measured winner, ${layer.winner}, so this method stands in.`);
+function knownAnswer({ layer, source }) {
+  if (!layer?.winner) return make("p", "A model has this convolution as one of its steps, so it gets the method and parameters that won there.");
+  if (source !== "measured") return make("p", `Today's kernels can no longer run the measured winner, ${layer.winner}, as it was tuned, so this choice stands in.`);
   return [
     make("p", `This very layer was measured, and it takes ${digits(layer.us)} µs.`, flags(layer)),
     make("p", layerLink(layer, "See its methods and parameters"), "."),
   ];
 }
 
-function reasonFor({ region, choices: [first] }, selection, sizes) {
-  if (first?.source === "rule") {
+function reasonFor({ region, similar, choices: [first] }, selection, sizes) {
+  // Where the derived rule loses to the default, the table holds the default's tree in its place.
+  if (first?.by === "rule" && !selection.used) {
+    return "The derived rule does worse than the default method, so it gets that method, with parameters predicted from the measured layers.";
+  }
+  if (first?.by === "rule") {
     const { ranges } = selection.regions.find((one) => within(one.ranges, sizes));
     return ["The rule puts this method first, of those that apply, ", ranges.length ? ["where ", conditions(ranges)] : "for every such layer", "."];
   }
   const why = !region ? `There is no rule for ${kindOf(sizes)}`
-    : !selection.used ? "The derived rule does worse than the default method"
-      : region.methods.length ? "None of the rule's methods applies to it" : "It is unlike the layers that the rule was fitted to";
-  const so = { default: ", so it gets the untuned guess.", fallback: ", so it gets the method that lost least on the measured layers, of those that apply." };
-  return why + (so[first?.source] ?? ".");
+    : region.methods.length ? "None of the rule's methods applies to it" : "It is unlike the layers that the rule was fitted to";
+  if (similar) {
+    return [why, ", so it gets the default method. Its parameters are predicted, since a similar layer was measured with that method: ", layerLink(similar, shortLabel(similar)), "."];
+  }
+  const so = {
+    default: ", and no similar layer was measured with the default method, so it gets that method untuned.",
+    fallback: ", so it gets the method that lost least on the measured layers, of those that apply.",
+  };
+  return why + (so[first?.by] ?? ".");
 }
