@@ -26,10 +26,8 @@ _MOST_INDEXED = 2**31 - 1  # elements, since our kernels' indices have 32 bits
 def lookup_data(results: DeviceResults, only_these_methods: bool) -> dict[str, Any]:
     """Describes the table that `tuner export` makes of these results, for `scripts/lookup.js`."""
     target, only = results.target, results.methods if only_these_methods else ()
-    steps = sorted(results.by_step, key=lambda one: one.step.key)
-    table = Table.from_results(
-        [*steps, *results.by_layer], target, results.limits, derive_rule(results), only
-    )
+    found = [*sorted(results.by_step, key=lambda one: one.step.key), *results.by_layer]
+    table = Table.from_results(found, target, results.limits, derive_rule(results), only)
     logic = lookup_logic(table.rule, [table], target)
     return {
         "known": list(_known(table)) if results.by_layer else [],  # a page of models alone has no form

@@ -17,9 +17,8 @@ def gain_times(result: Result) -> str | None:
     if not (result.order and result.default):
         return None
     default_us, best_us = result.order.compared_us(result.default)
-    return f"{_time(default_us)} to {_time(best_us)}" + " on the device" * result.order.by_device(
-        result.default
-    )
+    where = " on the device" * result.order.by_device(result.default)
+    return f"{_time(default_us)} to {_time(best_us)}{where}"
 
 
 def why_it_won(result: Result, limits: Limits) -> Iterator[str]:
@@ -46,15 +45,16 @@ def convergence(search: PastSearch) -> str:
     quiet = search.trials - found_at
     if quiet >= max(found_at, _QUIET_TRIALS):
         return (
-            f"Its search seems to have converged: the last {quiet:,} of its {search.trials:,} trials "
-            f"gained no more than {margin}."
+            f"The winner's search seems to have converged: the last {quiet:,} of its {search.trials:,} "
+            f"trials gained no more than {margin}."
         )
     if quiet < found_at and search.records and found_at > search.records[0][0]:
         return (
-            f"Its search had not converged: it took {found_at:,} of its {search.trials:,} trials to come "
-            f"within {margin} of its best time, so more may gain more."
+            f"The winner's search had not converged: it took {found_at:,} of its {search.trials:,} trials to "
+            f"come within {margin} of its best time, so a longer one may gain more."
         )
-    return f"Its search had {counted(search.trials, 'trial')}, too few to tell whether it had converged."
+    trials = counted(search.trials, "trial")
+    return f"The winner's search had {trials}, too few to tell whether it had converged."
 
 
 def _against_the_next(result: Result) -> Iterator[str]:

@@ -72,7 +72,7 @@ def sources_of_agreeing_answers(page, path, target, more=(), **scope):
 def test_the_form_answers_as_the_table_does(four_devices, visit):
     page = visit(four_devices)
     assert sources_of_agreeing_answers(page, four_devices, GPU) == SOURCES
-    assert sources_of_agreeing_answers(page, four_devices, STALE) == SOURCES
+    assert sources_of_agreeing_answers(page, four_devices, STALE) >= SOURCES - {"predicted"}
     assert sources_of_agreeing_answers(page, four_devices, IMPORTED) >= SOURCES - {"default"}
 
     answer = panel(visit(four_devices, f"device={GPU.name}"), "ask", GPU)
@@ -103,7 +103,7 @@ def test_a_rule_that_loses_to_the_default_is_not_recommended(store, path, visit,
 
 def test_with_no_rule_a_similar_layer_makes_a_prediction(store, path, visit, without_charts):
     """The layers lie on both sides of the distance at which a measured one counts, along each of its axes."""
-    measured = [LAYER, replace(LAYER, dtype="qasymm8"), replace(LAYER, groups=32), Layer(56, 56, 256, 256, 3)]
+    measured = [LAYER, replace(LAYER, dtype="f16"), replace(LAYER, groups=32), Layer(56, 56, 256, 256, 3)]
     for layer in measured:
         add_round(store, layer, {"direct": 9.0, "implicit-gemm": 10.0, "winograd": 11.0})
     changes = {

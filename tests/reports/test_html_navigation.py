@@ -49,7 +49,7 @@ def test_one_filter_narrows_every_section_and_back_and_reload_keep_it(four_devic
 
 
 def test_a_phones_first_screen_names_the_layer_that_gained_most(four_devices, visit):
-    page = visit(four_devices, width=390)
+    page = visit(four_devices, f"device={GPU.name}", width=390)
     assert in_sight(page.locator("#summary").get_by_text(LONG.name.partition(" ")[0][:30]))
 
 

@@ -14,7 +14,7 @@ const layerColumn = (show = (layer) => layerLink(layer)) =>
   words("layer", (layer) => `${layer.name} ${layer.shape}`, show, { term: "layer", wide: true });
 const winnerColumn = words("winner", (layer) => layer.winner, (layer) => (layer.winner ? [methodName(layer.winner), flags(layer)] : "none"), { term: "winner" });
 const gainColumn = (withTimes) => number("gain", "ratio", (layer) => layer.gain, ratio,
-  { term: "gain", show: (layer) => [ratio(layer.gain), withTimes && layer.gain && make("small", layer.gainTimes)] });
+  { term: "gain", show: (layer) => [ratio(layer.gain), withTimes && layer.gain && make("small.times", layer.gainTimes)] });
 
 function layersSection(view) {
   const time = (title, name, explained) => number(title, "µs", (layer) => layer[name], digits, { term: explained });
