@@ -19,10 +19,10 @@ from tuner.reports.text.blocks import Block, Grid, Heading
 from tuner.reports.text.winners import (
     BY_DEVICE,
     bracket_notes,
+    device_times,
     flags,
     gain_text,
     gflops,
-    over_winner,
     winner_text,
 )
 from tuner.reports.wording import (
@@ -202,7 +202,7 @@ def methods(results: DeviceResults, label: Labeller) -> Iterator[Block]:
         (
             label(one.problem),
             *(_time_cell(one, entry) for entry in one.entries.values()),
-            over_winner(one, one.ranking[1].outcome if one.margin else None),
+            ratio(one.margin) + device_times(one, one.ranking[1].outcome if one.margin else None),
             digits(gflops(one)),
             *[digits(one.winner.outcome.device_us if one.winner else None)] * on_device,
         )

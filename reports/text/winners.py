@@ -56,7 +56,8 @@ def format_winners(
     for result in found:
         label = labels(result.problem)
         if result.winner:
-            times = digits(result.best_us), digits(result.default_us), over_winner(result, result.default)
+            gain = ratio(result.gain) + device_times(result, result.default)
+            times = digits(result.best_us), digits(result.default_us), gain
             outcomes = result.winner.outcome, result.default
             on_device = (digits(outcome.device_us if outcome else None) for outcome in outcomes)
             rows.append((label, winner_text(result), *times, digits(gflops(result)), *on_device))
@@ -100,14 +101,13 @@ def flags(result: Result) -> str:
     return " (tied)" * bool(result.tied) + " (noisy)" * result.noisy + " (stale)" * result.stale
 
 
-def over_winner(result: Result, outcome: Outcome | None) -> str:
-    """Words a time over the winner's, with the two device times if the clock's would give another ratio."""
+def device_times(result: Result, outcome: Outcome | None) -> str:
+    """Returns its device time and the winner's, in brackets, if those count and the clock's would mislead."""
     if not (result.order and result.best_us and outcome and outcome.time_us):
-        return "-"
+        return ""
     own_us, best_us = result.order.compared_us(outcome)
-    value, by_clock = own_us / best_us, outcome.time_us / result.best_us
-    apart = max(value / by_clock, by_clock / value) > TIE
-    return ratio(value) + f" ({digits(own_us)}/{digits(best_us)})" * apart
+    apart = own_us / best_us / (outcome.time_us / result.best_us)
+    return f" ({digits(own_us)}/{digits(best_us)})" * (max(apart, 1 / apart) > TIE)
 
 
 def bracket_notes(ratios: Iterable[str]) -> list[str]:
