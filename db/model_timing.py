@@ -44,6 +44,7 @@ class ModelTiming:
     in_f32: tuple[int, ...] = ()  # the numbers of the steps that are faster so, in a model that asks for f16
     # Reports find the model by this and its name once some steps are in f32, since those have other keys.
     outline: str = ""
+    peak_bytes: int | None = None  # the most device memory that it takes, with what the sweep has kept
 
     def __post_init__(self) -> None:
         if not (0 < self.before_us < math.inf and 0 < self.after_us < math.inf):
@@ -66,4 +67,5 @@ class ModelTiming:
             },
             in_f32=tuple(map(int, data["in_f32"])),
             outline=str(data.get("outline", "")),
+            peak_bytes=None if data.get("peak_bytes") is None else int(data["peak_bytes"]),
         )

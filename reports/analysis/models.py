@@ -32,6 +32,7 @@ class ModelFigures(NamedTuple):
     name: str
     before_us: float | None  # of the whole model, on either side of its last sweep under these limits
     after_us: float | None
+    peak_bytes: int | None  # of device memory, after that sweep
     kept: int  # steps for which that timing kept another choice than the winner
     uses: int  # of all its steps but the pairs
     time_us: float | None  # the sum over those that have a winner, each timed alone
@@ -55,6 +56,7 @@ def _model(results: DeviceResults, network: Network) -> ModelFigures:
         name=network.name,
         before_us=timing.before_us if timing else None,
         after_us=timing.after_us if timing else None,
+        peak_bytes=timing.peak_bytes if timing else None,
         kept=len(timing.kept) if timing else 0,
         uses=total.layers,
         time_us=total.time_us,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tuner.escape import terminal_text
+from tuner.kernels.core.limits import format_size
 from tuner.reports.analysis.models import ModelFigures, StepFigures, model_figures
 from tuner.reports.analysis.names import first_name, names_of, without_repeats
 from tuner.reports.html.results_data import rounded
@@ -30,6 +31,7 @@ def _model(results: DeviceResults, model: ModelFigures) -> dict[str, Any]:
         "name": terminal_text(model.name),
         "beforeUs": rounded(model.before_us),
         "afterUs": rounded(model.after_us),
+        "memory": model.peak_bytes and format_size(model.peak_bytes),
         "uses": model.uses,
         "us": rounded(model.time_us),
         "defaultUs": rounded(model.default_us),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from tuner.kernels.core.limits import format_size
 from tuner.reports.analysis.frames import adds_up
 from tuner.reports.analysis.models import ModelFigures, StepFigures
 from tuner.reports.analysis.names import short_label, shortener
@@ -16,22 +17,23 @@ def totals(models: Sequence[ModelFigures]) -> Iterator[Block]:
         (
             one.name,
             *(duration(one.before_us), duration(one.after_us), gain(one.before_us, one.after_us)),
+            format_size(one.peak_bytes) if one.peak_bytes else "-",
             *(f"{one.uses:,}", duration(one.default_us), duration(one.time_us)),
         )
         for one in models
     ]
     if rows:
-        titles = ("model", "before", "after", "gain", "steps", "sum of defaults", "sum of winners")
-        yield Grid(titles, "<>>>>>>", rows)
-        yield " ".join(total_notes(models))
+        titles = ("model", "before", "after", "gain", "memory", "steps", "sum of defaults", "sum of winners")
+        yield Grid(titles, "<>>>>>>>", rows)
+        yield " ".join([*total_notes(models), "The sums time each step alone."])
 
 
 def total_notes(models: Sequence[ModelFigures]) -> Iterator[str]:
-    yield "Before and after are the whole model's times around its last sweep. The sums time each step alone."
+    yield "Before and after are the whole model's times around its last sweep."
     if any(one.after_us is None for one in models):
         yield (
-            "A model has no such times if its sweep stopped early or had other limits, or if a filter leaves "
-            "out some of its steps."
+            "A model has no times or memory if its sweep stopped early or had other limits, or if a filter "
+            "leaves out some of its steps."
         )
 
 

@@ -14,14 +14,15 @@ import pytest
 from onnx import helper, numpy_helper
 
 from tests import commands
-from tests.db.synthetic import LAYER, add_round, fill
-from tests.reports.pages import CUT_OFF, NAME, cells, written
+from tests.db.synthetic import LAYER, add_round, fill, outcome
+from tests.reports.pages import CUT_OFF, NAME, cells, in_sight, written
+from tests.reports.test_html_form import sources_of_agreeing_answers
 from tests.runtime.native import quick_cpu
 from tuner import Table, read_study, read_trials
 from tuner.db.records import Finalist
 from tuner.db.store import Store
 from tuner.errors import Status
-from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.limits import Limits, format_size
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.steps.reduction import Reduction
@@ -139,7 +140,7 @@ def test_a_report_opens_with_the_model_and_lists_its_steps(db, tuner):
     assert sum(one["share"] or 0 for one in steps) == pytest.approx(1)
 
     text = tuner("report").out
-    assert flat(text.split("\n\n")[1]).startswith("model before after gain")
+    assert flat(text.split("\n\n")[1]).startswith("model before after gain memory")
     assert all(word in flat(text) for word in (f"Steps of {MODEL}", "body (+1)", "runner-up", "A pair does"))
     assert "layer" not in text
     assert "rule" not in text
@@ -174,7 +175,7 @@ def test_layers_and_two_models_are_kept_apart_and_filtered(mixed, tuner):
     text = flat(tuner("report").out)
     assert "bare direct 1 5.00 us 100%" in text
     assert "Steps of other.onnx" in text
-    assert "A model has no such times if" in text
+    assert "A model has no times or memory if" in text
 
     assert {row["name"] for row in reported(tuner, "--set=other.onnx")["results"]} == {"twin"}
     assert {row["name"] for row in reported(tuner, "--layer=bare")["results"]} == {"bare"}
@@ -211,7 +212,7 @@ def test_the_page_of_a_model_has_nothing_about_layers(db, visit):
     page = visit(written(db), width=390)
     assert page.locator("nav a").all_text_contents() == ["Models"]
     assert page.locator("section").count() == 1
-    assert cells(page, "model") == [MODEL]
+    assert page.locator(".model h3").all_text_contents() == [MODEL]
     assert cells(page, "cause") == ["wrong, left unwritten"]
     assert "Stale: 1 winner" in page.inner_text("main")
     assert NAME in page.text_content("main")
@@ -222,10 +223,47 @@ def test_the_page_of_a_model_has_nothing_about_layers(db, visit):
 
 def test_the_page_has_models_beside_layers(db, mixed, without_charts, visit):
     page = visit(written(db))
-    assert cells(page, "model") == [MODEL, "other.onnx"]
+    assert page.locator(".model h3").all_text_contents() == [MODEL, "other.onnx"]
     assert cells(page.locator("#layers"), "time, µs") == ["5.00"]
     page.select_option("[name=network]", "other.onnx")
-    assert cells(page, "model") == ["other.onnx"]
+    assert page.locator(".model h3").all_text_contents() == ["other.onnx"]
+
+
+def test_a_report_gives_the_memory_that_the_model_takes(db, tuner):
+    peak_bytes = json.loads(tuner("run", "net.onnx", "--format=json").out)["peak_bytes"]
+    assert reported(tuner)["models"][0]["peak_bytes"] == peak_bytes
+    assert format_size(peak_bytes) in tuner("report").out.split("\n\n")[1]
+
+
+def test_a_phones_first_screen_has_the_models_time_memory_and_steps(db, tuner, visit):
+    with Store(db) as store:
+        (target,), depthwise = store.targets(), step_named(store, "depthwise")
+        first = store.finalists(target, depthwise)[0]
+        rivals = [
+            Finalist(replace(first.trial, uuid=str(time_us), is_default=time_us > 1), outcome(time_us))
+            for time_us in (0.1, 5.0)
+        ]
+        store.set_finalists(target, depthwise, rivals)
+        (timing,) = store.model_timings(target, Limits())
+        store.set_model_timing(
+            target, replace(timing, before_us=13_400.0, after_us=773.0, peak_bytes=3 << 20)
+        )
+    page = visit(written(db), width=390)
+    for text in ("13.4 ms before", "773 µs after", "3 MB"):
+        assert in_sight(page.get_by_text(text))
+    assert in_sight(page.locator("p", has_text="gained most").get_by_text("depthwise"))
+    costliest = next(one for one in reported(tuner)["models"][0]["steps"] if one["share"])
+    assert costliest["name"][:4] in page.locator(".figures p", has_text="costliest").inner_text()
+
+
+def test_the_form_answers_for_a_steps_convolution_as_the_table_does(db, mixed, without_charts, visit):
+    """The table also holds a step that no model has any longer, which the rest of the page leaves out."""
+    with Store(db) as store:
+        (target,), dropped = store.targets(), step_named(store, "depthwise")
+        store.add_network(replace(mixed, steps=tuple(one for one in mixed.steps if one != dropped)))
+    report, layers = written(db), [one.layer for one in mixed.steps if one.layer]
+    assert dropped.layer in layers
+    assert "predicted" in sources_of_agreeing_answers(visit(report), report, target, layers)
 
 
 def test_check_runs_the_steps_of_a_table_and_finds_a_wrong_one(db, tuner, monkeypatch):

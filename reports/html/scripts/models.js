@@ -1,22 +1,31 @@
-// The models that were tuned as they run: each one's time as a whole, and its steps.
+// The models that were tuned as they run: each one's time as a whole, its memory, and its steps.
+
+const COSTLIEST_STEPS = 3;
 
 const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? code(part) : part));
 const stepColumn = words("step", (step) => `${step.name} ${step.shape}`, layerLabel, { term: "step", wide: true });
 
 function modelsSection(view) {
-  const time = (title, name, more) => number(title, "ms", ({ model }) => (model[name] ?? NaN) / 1e3, digits, more);
   return [
-    table(view, [
-      words("model", ({ model }) => model.name, undefined, { wide: true }),
-      time("before", "beforeUs"), time("after", "afterUs"),
-      number("gain", "ratio", ({ model }) => model.beforeUs / model.afterUs, ratio),
-      number("steps", "count", ({ model }) => model.uses, whole, { term: "step" }),
-      time("sum of defaults", "defaultUs", { term: "default" }), time("sum of winners", "us", { term: "winner" }),
-    ], view.models, { key: "models" }),
+    view.models.map(modelFigures),
     note(view.device.modelNote),
     view.device.stepDoubts.map((text) => warning(withCode(text))),
     view.models.map(({ model, steps }) => stepTables(view, model, steps)),
   ];
+}
+
+// The steps are those that match the filter, the costliest first.
+function modelFigures({ model, steps }) {
+  const [gainedMost] = largestFirst(steps.filter((step) => step.gain >= LEAST_GAIN), (step) => step.gain);
+  const costliest = steps.filter((step) => step.share).slice(0, COSTLIEST_STEPS);
+  const line = (text) => make("span.name", text);
+  return make("div.model", make("h3", model.name), make("div.figures",
+    model.afterUs ? figure(ratio(model.beforeUs / model.afterUs), "as fast as it was:", line(`${duration(model.beforeUs)} before`), line(`${duration(model.afterUs)} after`))
+      : figure(NONE, "It has no time as a whole."),
+    model.memory && figure(model.memory, "of device memory at most"),
+    gainedMost && largestGain(gainedMost, "step", line(shortLabel(gainedMost))),
+    costliest.length > 0 && figure(percent(sum(costliest.map((step) => step.share))), "of the time is in the costliest ",
+      term("step", costliest.length > 1 ? "steps" : "step"), ":", costliest.map((step) => line(shortLabel(step))))));
 }
 
 function stepTables(view, model, steps) {
@@ -33,6 +42,8 @@ function stepTables(view, model, steps) {
       gainColumn(true),
       words("runner-up", (step) => step.runnerUp, runnerUp),
     ], steps, { key: `${key}.steps`, limit: LAYER_ROWS }),
+    model.us && note(`Timed one by one, its ${counted(model.uses, "step")} take ${duration(model.us)} with the `, term("winner", "winners"),
+      model.defaultUs && [`, and ${duration(model.defaultUs)} with the `, term("default", "defaults")], "."),
     model.notes.map((text) => note(text)),
     failures.length > 0 && [make("h4", "Methods with no usable result"), table(view, [
       stepColumn,

@@ -1,6 +1,7 @@
 // The first screen: the gain, what to doubt, each network's total, and the layers that matter most.
 
 const BAR_ROWS = 8;
+const LEAST_GAIN = 1.005; // that does not round to 1.00
 const megabytes = (bytes) => bytes / 2 ** 20;
 const figure = (value, ...words) => make("p", make("b", value), words);
 const largestGain = (one, noun, name) => figure(ratio(one.gain), `on the ${noun} that gained most, `, name, make("small", one.gainTimes));
@@ -13,7 +14,7 @@ function summarySection(view) {
   const wins = largestFirst(grouped(won, (layer) => layer.winner), ([, own]) => own.length);
   const row = (layer, value, text) => ({ label: layerLink(layer), method: layer.winner, value, text });
   const costliest = largestFirst(won, view.share).slice(0, BAR_ROWS).map((layer) => row(layer, view.share(layer), percent(view.share(layer))));
-  const gains = gained.filter((layer) => layer.gain >= 1.005).slice(0, BAR_ROWS).map((layer) => row(layer, layer.gain, ratio(layer.gain)));
+  const gains = gained.filter((layer) => layer.gain >= LEAST_GAIN).slice(0, BAR_ROWS).map((layer) => row(layer, layer.gain, ratio(layer.gain)));
   return [
     make("div.figures",
       gained.length > 0 && [

@@ -35,6 +35,7 @@ const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const orNone = (format) => (value) => (Number.isFinite(value) ? format(value) : NONE);
 const whole = orNone(WHOLE.format);
 const digits = orNone((value) => (value >= 99.95 || !value ? whole(value) : value.toPrecision(3)));
+const duration = (us) => (us >= 1e6 ? `${digits(us / 1e6)} s` : us >= 1e3 ? `${digits(us / 1e3)} ms` : `${digits(us)} µs`);
 const ratio = orNone((value) => `${value < 10 ? value.toFixed(2) : digits(value)}×`);
 const percent = orNone((value) => `${(100 * value).toFixed(value < 0.0995 ? 1 : 0)}%`);
 const exponent = orNone((value) => (value ? value.toExponential(1) : "0"));

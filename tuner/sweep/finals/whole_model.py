@@ -80,6 +80,7 @@ class _Contest:
         self._whole, self._processes, self._target = whole, processes, whole.after.target
         self._ends = time.monotonic() + whole.allowed_s
         self._earlier, self._later = for_models(whole.before), for_models(whole.after)
+        self._peak_bytes: dict[object, int] = {}  # by the identity of each rival that was timed
 
     def hold(self) -> ModelTiming:
         """A model that runs too long for more is only timed as it was and with its winners."""
@@ -108,6 +109,7 @@ class _Contest:
             },
             in_f32=best.model.in_f32,
             outline=model_outline(model.of.values()),
+            peak_bytes=self._peak_bytes[best.identity],
         )
 
     def _mixed(self, before: _Rival, won: _Rival) -> list[list[_Timed]]:
@@ -151,7 +153,10 @@ class _Contest:
         """Takes this share of the time that is left. Equal rivals are timed once, in their order."""
         distinct = list({one.identity: one for one in rivals}.values())
         lowered = list(map(self._lowered, distinct))
-        plans = Rivals([plan_model(self._whole.graph, own, self._target) for own in lowered])
+        models = [plan_model(self._whole.graph, own, self._target) for own in lowered]
+        self._peak_bytes |= {one.identity: own.peak_bytes for one, own in zip(distinct, models, strict=True)}
+        plans = Rivals(models)
+        del models  # the plans share equal weights, of which each model has its own copy
         builds = [build for plan in plans.plans for build in self._processes.build(plan)]
         if wait(builds, self._whole.allowed_s).not_done:
             raise TimeoutError("the time was too short to build all of its kernels")
