@@ -50,7 +50,7 @@ def cells(scope, title):
 
 
 def panel(page, section, target):
-    return page.locator(f"#{section} .panel", has=page.locator("h3", has_text=target.name))
+    return page.locator(f"#{section} .panels > .panel", has=page.locator("h3", has_text=target.name))
 
 
 def in_sight(locator):

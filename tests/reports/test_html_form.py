@@ -1,5 +1,6 @@
 """The page's form answers as `Table.lookup` does. All times are synthetic."""
 
+import math
 import random
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from tests.db.synthetic import GPU, LAYER, add_round, fill, random_layer
 from tests.reports.pages import IMPORTED, NAME, STALE, panel, written
 from tuner import Layer, Table
 from tuner.errors import NotApplicable
+from tuner.kernels.choosing.similarity import coordinates
 from tuner.kernels.core.layer import ACTIVATIONS, DTYPES, LAYOUTS
 from tuner.kernels.methods.registry import default_methods
 from tuner.reports.exports.export import export_text
@@ -126,6 +128,11 @@ def test_with_no_rule_a_similar_layer_makes_a_prediction(store, path, visit, wit
     report = written(path)
     page = visit(report)
     assert sources_of_agreeing_answers(page, report, GPU, near) == SOURCES
+    placed = "(layers) => layers.map((columns) => coordinates(sizesOf(columns)).map(Number))"
+    halves = [replace(layer, dtype="f16") for layer in near]
+    first, *points = page.evaluate(placed, [layer.to_columns() for layer in halves])
+    distances = [math.dist(coordinates(halves[0]), coordinates(layer)) for layer in halves[1:]]
+    assert [math.dist(first, point) for point in points] == pytest.approx(distances)
     page.locator("#ask").get_by_label("Input height").fill("57")
     expect(page.locator("#ask .panels")).to_contain_text("a similar layer was measured with that method")
     assert "untuned" not in page.inner_text("#ask .panels")
