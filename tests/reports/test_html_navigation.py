@@ -105,3 +105,12 @@ def test_links_take_the_focus_with_them(four_devices, visit):
     page.get_by_role("link", name="Ask about a similar layer").press("Enter")
     page.keyboard.press("Tab")
     expect(page.get_by_label("Input height")).to_be_focused()
+
+
+def test_a_row_that_opens_stays_in_place_with_the_next_section_in_view(four_devices, visit):
+    page = visit(four_devices, f"device={GPU.name}")
+    row = page.locator("#layers .toggle").last
+    row.evaluate("(one) => one.scrollIntoView()")
+    top = row.bounding_box()["y"]
+    row.click()
+    assert row.bounding_box()["y"] == pytest.approx(top, abs=2)

@@ -16,7 +16,8 @@ function address(changes) {
 
 function change(changes) {
   history.replaceState(null, "", address(changes));
-  keepingPlace(render);
+  const [owner, part] = Object.keys(changes)[0].split(".");
+  keepingPlace(render, part && document.getElementById(owner));
 }
 
 // A link to a section, which Back returns from.
@@ -46,22 +47,25 @@ function goToPlace() {
   target?.focus({ preventScroll: true });
 }
 
+const barBottom = () => Math.max(0, document.getElementById("bar").getBoundingClientRect().bottom);
+
 // The first section that starts in the upper half of the view, or else the one that fills its top.
 function sectionInView() {
-  const top = Math.max(0, document.getElementById("bar").getBoundingClientRect().bottom);
+  const top = barBottom();
   const boxes = [...document.querySelectorAll("section:not([hidden])")].map((one) => [one, one.getBoundingClientRect()]);
   const starting = boxes.find(([, box]) => box.top >= top - 20 && box.top < (top + innerHeight) / 2);
   return (starting ?? boxes.find(([, box]) => box.bottom > top))?.[0];
 }
 
-// The section being read stays where it is, though those above it grow or shrink, and the focus stays too.
-// It goes back to its start if too little of it would be left in view.
-function keepingPlace(redraw) {
-  const section = sectionInView();
+// The section in use, or else the one being read, stays where it is, though those above it grow or shrink.
+// It goes back to its start if it would be lost from view. The focus stays too.
+function keepingPlace(redraw, inUse) {
+  const section = inUse ?? sectionInView();
   const [top, focus] = [section?.getBoundingClientRect().top, document.activeElement.dataset.focus];
   redraw();
   if (section) scrollBy(0, section.getBoundingClientRect().top - top);
-  if (section && top < 0 && sectionInView() !== section) section.scrollIntoView();
+  const lost = inUse ? section.getBoundingClientRect().bottom <= barBottom() + 40 : top < 0 && sectionInView() !== section;
+  if (lost) section.scrollIntoView();
   [...document.querySelectorAll("[data-focus]")].find((one) => one.dataset.focus === focus)?.focus({ preventScroll: true });
 }
 
