@@ -2,6 +2,7 @@
 
 import json
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -97,7 +98,7 @@ def check_model(
         model=source,
         against=str(path) if path else "the untuned model",
         baseline_us=baseline.time_us,
-        time_us=_least(measured_us, baseline.time_us * (1 + max_slowdown)),
+        time_us=_settled(measured_us, baseline.time_us * (1 + max_slowdown / 2)),
         by_clock=not same_driver,
         max_slowdown=max_slowdown,
         answers=dict(_changes(baseline, subject)),
@@ -139,12 +140,12 @@ def _untuned_baseline(subject: Subject) -> Baseline:
     )
 
 
-def _least(measured_us: Callable[[], float], enough_us: float) -> float:
-    """Other work only ever adds time, so the best of several measurements counts."""
-    ends, least_us = time.monotonic() + _PATIENCE_S - profiling.YARDSTICK_S, measured_us()
-    while least_us > enough_us and time.monotonic() < ends:
-        least_us = min(least_us, measured_us())
-    return least_us
+def _settled(measured_us: Callable[[], float], clearly_fine_us: float) -> float:
+    """One measurement can be off by a tenth on a busy machine, so a doubtful one gives way to a median."""
+    ends, found_us = time.monotonic() + _PATIENCE_S - profiling.YARDSTICK_S, [measured_us()]
+    while found_us[0] > clearly_fine_us and time.monotonic() < ends:
+        found_us.append(measured_us())
+    return statistics.median_low(found_us)
 
 
 def _changes(baseline: Baseline, subject: Subject) -> Iterator[tuple[str, AnswerChange]]:
