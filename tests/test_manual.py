@@ -26,7 +26,9 @@ SHORT = ["--device=cpu", "--time=0.01s", "--cooldown=0"]  # one configuration
 RESULTS = {
     "README.md": lambda left: np.allclose(left.y[0, 1:-1, 1:-1], 9 * 16, rtol=1e-4),
     "architecture.md": lambda left: len(left.plan.run) == 3,
-    "models.md": lambda left: left.model.dtype == "f16" and np.allclose([left.model(left.x + 1), left.y.get()], 27),
+    "models.md": lambda left: (
+        left.model.dtype == "f16" and np.allclose([left.model(left.x + 1), left.y.get()], 27)
+    ),
     "reports.md": lambda left: left.select_method(left.layer) == "winograd",
     "trials.md": lambda left: left.conv.choice.params == left.study.best_params,
     "tuning-your-model.md": lambda left: left.table.lookup(left.layers[0]).source == "measured",

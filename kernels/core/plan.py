@@ -10,7 +10,8 @@ from typing import Literal
 from tuner.kernels.text.preprocess import essential_text
 from tuner.kernels.text.unroll import unrolled
 
-ITEM_BYTES = {"float32": 4, "int32": 4, "float16": 2, "int16": 2, "uint8": 1, "int8": 1}
+ITEM_BYTES = {"float32": 4, "float16": 2, "bool": 1}
+ITEM_BYTES |= {f"{sign}int{8 * size}": size for size in (1, 2, 4, 8) for sign in ("", "u")}
 
 # The caller fills `input` and `given` buffers. `prepared` ones are written by the plan's `prepare` launches
 # and kept, `temporary` ones dropped after them. `workspace` holds nothing from one run to the next.

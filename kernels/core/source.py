@@ -15,8 +15,13 @@ Defines = Mapping[str, Any]  # text stands as it is; anything else is written as
 C_TYPES = {
     "float32": "float",
     "float16": "half",
+    "bool": "uchar",
+    "int64": "long",
+    "uint64": "ulong",
     "int32": "int",
+    "uint32": "uint",
     "int16": "short",
+    "uint16": "ushort",
     "uint8": "uchar",
     "int8": "char",
 }
@@ -37,7 +42,7 @@ def program(target: Target, defines: Defines, *files: str) -> Program:
     options = f"-cl-std=CL{version} -w"
     if "oclgrind" in target.platform.lower():  # it cannot run the marks that inlining leaves of `restrict`
         options += " -Drestrict="
-    return Program(macros(values) + "".join(map(_code, (*shared, *files))), options)
+    return Program(macros(values) + "".join(map(file_code, (*shared, *files))), options)
 
 
 def extended(code: Program, defines: Defines, text: str) -> Program:
@@ -80,15 +85,15 @@ def with_comments(code: Program) -> str:
     source = code.source
     files = (path.relative_to(_ROOT).as_posix() for path in _ROOT.rglob("*.cl"))
     found: list[str] = []
-    for file in sorted(files, key=lambda file: -len(_code(file))):  # a file before those that it includes
-        if not code.is_users and _code(file) in source:
-            source = source.replace(_code(file), f"\0{len(found)}\0")
+    for file in sorted(files, key=lambda file: -len(file_code(file))):  # a file before those that it includes
+        if not code.is_users and file_code(file) in source:
+            source = source.replace(file_code(file), f"\0{len(found)}\0")
             found.append(file)
     return re.sub(r"\0(\d+)\0", lambda mark: _written(found[int(mark[1])]), source)
 
 
 @cache
-def _code(file: str) -> str:
+def file_code(file: str) -> str:
     """Returns the file without comments and empty lines."""
     lines = (re.sub(r"//.*", "", line).rstrip() for line in _written(file).splitlines())
     return "".join(f"{line}\n" for line in lines if line)

@@ -16,10 +16,13 @@ from tuner.kernels.core.problem import StepProblem
 from tuner.kernels.problems.steps import step_of
 from tuner.kernels.reference.convolution import Box, Reference
 from tuner.kernels.reference.random_operands import STRIP_ELEMENTS, RandomOperands
-from tuner.kernels.steps.code import LARGEST_HALF, WIDEST, constants_of
+from tuner.kernels.steps.code import LARGEST_HALF
+from tuner.kernels.steps.constants import constant_buffers
+from tuner.kernels.steps.convolution.product import Product
 from tuner.kernels.steps.estimates import ROUNDING, Estimate, evaluated, offsets
 from tuner.kernels.steps.model_plan import FLAGS
-from tuner.kernels.steps.operations import OPERATIONS
+from tuner.kernels.steps.operations import OPERATIONS, value_type
+from tuner.kernels.steps.positions import WIDEST
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Storage
 
@@ -30,26 +33,33 @@ _SAMPLED_PARTS = 8
 _ILL_CONDITIONED = 30  # times the error that rounding gives nine in ten of the answers, at most
 
 
-def patterns(inputs: Sequence[Buffer], *, signed: bool, seed: int = 0) -> list[Array]:
-    """Returns, for each input, random values that fill it when they are repeated."""
+def patterns(inputs: Sequence[Buffer], step: Step | None = None, seed: int = 0) -> list[Array]:
+    """Returns, for each input, random values that fill it when they are repeated.
+
+    The inputs are what the `step` reads, or else those of a whole model, whose indices are all 0 or 1.
+    """
     rng, found = np.random.default_rng(seed), []
-    for buffer in inputs:
+    signed = step and not any(OPERATIONS[name].positive for name in step.operations)
+    lookups = [one for own in (step.formulas if step else ()) for view in own.views for one in view.lookups]
+    for number, buffer in enumerate(inputs):
         count = min(math.prod(buffer.shape), _PATTERN)
-        values = 2 * rng.standard_normal(count) if signed else rng.random(count)
-        found.append(
-            (rng.integers(128, size=count) if "int" in buffer.element else values).astype(buffer.element)
-        )
+        values: Array = 2 * rng.standard_normal(count) if signed else rng.random(count)
+        if value_type(buffer.element) != "float":
+            sizes = [one.size for one in lookups if step and one.table is step.reads[number]]
+            values = rng.integers(min([_most_whole(buffer.element, bool(step)), *sizes]), size=count)
+        found.append(values.astype(buffer.element))
     return found
+
+
+def _most_whole(element: str, of_step: bool) -> int:
+    """A step's whole numbers are few, so that some are equal."""
+    return 2 if element == "bool" else 128 if element.endswith("8") else 8 if of_step else 2
 
 
 def repeated(pattern: Array, buffer: Buffer) -> Iterator[Array]:
     """Yields the pieces that fill the buffer with the pattern."""
     piece, size = np.tile(pattern, 16), math.prod(buffer.shape)
     return (piece[: size - start] for start in range(0, size, len(piece)))
-
-
-def takes_signed(step: Step) -> bool:
-    return not any(OPERATIONS[name].positive for name in step.operations)
 
 
 class StepOperands:
@@ -61,11 +71,11 @@ class StepOperands:
         # The patterns are twice as large as a layer's own random input.
         typed = step_of(problem, self._constants, lambda layer: self._randoms(layer).operands.weights / 2)
         self._step, self._output, inputs = typed.step, typed.output, typed.inputs
-        drawn = patterns(list(inputs.values()), signed=takes_signed(self._step), seed=seed)
+        drawn = patterns(list(inputs.values()), self._step, seed)
         self._patterns = dict(zip(inputs, drawn, strict=True))
         self._inputs = {buffer: self._patterns[storage] for storage, buffer in inputs.items()}
-        constants = constants_of(self._step.formulas)
-        given = {"epilogue": constants, FLAGS: np.pad(constants, (WIDEST, 0)), **self._step.source.given}
+        given = constant_buffers(self._step.formulas) | self._step.source.given
+        given[FLAGS] = np.pad(given["epilogue"], (WIDEST, 0))
         self._given = {Buffer(name, "given", one.shape, one.dtype.name): one for name, one in given.items()}
         self.buffers = (*self._inputs, self._output, *self._given)
 
@@ -89,8 +99,10 @@ class StepOperands:
             starts[1:-1] = self._rng.choice(starts[1:-1], _SAMPLED_PARTS - 2, replace=False).tolist()
         return [partial(self._of_positions, start, min(start + length, size)) for start in starts]
 
-    def _constants(self, size: int) -> Array:
-        return self._rng.uniform(0.5, 1.5, size).astype(np.float32)
+    def _constants(self, size: int, element: str) -> Array:
+        if value_type(element) != "float":
+            return self._rng.integers(element != "bool", 2 if element == "bool" else 4, size).astype(element)
+        return (0.5 + self._rng.random(size, np.float32)).astype(element, copy=False)
 
     def _read(self, storage: Storage, places: Array) -> Array:
         return np.take(self._patterns[storage], places % _PATTERN)
@@ -106,7 +118,9 @@ class StepOperands:
             values: Array = sliding_window_view(pool, len(box.columns) * channels)[starts]
             return values.reshape(*box.shape, channels)
 
-        return Reference(layer, Operands(self._step.source.given["weights"]), read)
+        source = self._step.source
+        weights = source.filters(self._read) if isinstance(source, Product) else source.given["weights"]
+        return Reference(layer, Operands(weights), read)
 
     @np.errstate(all="ignore")
     def _of_box(self, sums: Reference, box: Box) -> tuple[Array, Array]:

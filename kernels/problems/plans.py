@@ -19,8 +19,8 @@ from tuner.kernels.methods.registry import default_methods, is_ours, loaded_name
 from tuner.kernels.methods.spaces import make_space, search_space
 from tuner.kernels.methods.stored_params import params_today
 from tuner.kernels.problems.steps import TypedStep, step_of
-from tuner.kernels.steps.code import WIDEST
 from tuner.kernels.steps.model_plan import FLAGS, OWN_CONSTANTS, OWN_FLAG
+from tuner.kernels.steps.positions import WIDEST
 from tuner.kernels.steps.step import Lowering
 
 
@@ -101,6 +101,6 @@ def _blank(problem: StepProblem) -> TypedStep:
     """A plan depends on no constant's value, and zeros that are never touched take no memory."""
     return step_of(
         problem,
-        lambda size: np.zeros(size, np.float32),
+        np.zeros,
         lambda layer: np.zeros(layer.weight_shape, ELEMENTS[layer.dtype]),
     )

@@ -17,7 +17,7 @@ class Rivals:
 
     def __init__(self, models: Sequence[ModelPlan]) -> None:
         inputs = list(models[0].inputs.values())
-        self._inputs = dict(zip(inputs, patterns(inputs, signed=False), strict=True))
+        self._inputs = dict(zip(inputs, patterns(inputs), strict=True))
         self._given: dict[Buffer, Array] = {}
         self.plans = [self._plan(model) for model in models]
         self.buffers = (*inputs, *models[0].outputs.values(), *self._given)

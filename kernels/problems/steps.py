@@ -12,14 +12,19 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Buffer
 from tuner.kernels.core.problem import StepProblem
+from tuner.kernels.steps.attention import Attention
 from tuner.kernels.steps.convolution import Conv
+from tuner.kernels.steps.convolution.product import Product
 from tuner.kernels.steps.pair import Pair
 from tuner.kernels.steps.reduction import Elementwise, Reduction
+from tuner.kernels.steps.reduction.rows import Rows
 from tuner.kernels.steps.spec import SpecReader, SpecWriter
 from tuner.kernels.steps.step import Source, Step
 from tuner.kernels.steps.view import Storage
 
-KINDS: dict[str, type[Source]] = {one.kind: one for one in (Conv, Elementwise, Reduction, Pair)}
+KINDS: dict[str, type[Source]] = {
+    one.kind: one for one in (Conv, Product, Attention, Elementwise, Reduction, Rows, Pair)
+}
 
 
 class TypedStep(NamedTuple):
@@ -42,7 +47,7 @@ class TypedStep(NamedTuple):
 def problem_of(step: Step, elements: Mapping[Storage, str]) -> StepProblem:
     source, writer = step.source, SpecWriter(elements)
     spec = {"step": step.spec(writer), "tensors": writer.tensors}
-    halves = elements[step.out.storage] == "float16" or (source.layer and source.layer.dtype == "f16")
+    halves = elements[step.out.storage] == "float16" or source.dtype == "f16"
     then = ", ".join(step.formula.operations) if source.result else ""
     return StepProblem(
         key=_key(step, elements, writer),
@@ -63,7 +68,7 @@ def _key(step: Step, elements: Mapping[Storage, str], writer: SpecWriter) -> str
     numbers: dict[Storage, int] = {}
 
     def named(storage: Storage) -> str:
-        element = elements.get(storage, "") if storage.values is None else "constant"
+        element = elements.get(storage, "") if storage.values is None else f"constant {storage.values.dtype}"
         return f"t{numbers.setdefault(storage, len(numbers))}:{element}:{storage.size}"
 
     tables = [zlib.crc32(repr(one["table"]).encode()) for one in writer.tensors if "table" in one]
@@ -73,7 +78,7 @@ def _key(step: Step, elements: Mapping[Storage, str], writer: SpecWriter) -> str
 
 
 def step_of(
-    problem: StepProblem, constants: Callable[[int], Array], weights: Callable[[Layer], Array]
+    problem: StepProblem, constants: Callable[[int, str], Array], weights: Callable[[Layer], Array]
 ) -> TypedStep:
     """Raises NotApplicable if this release cannot read its spec."""
 

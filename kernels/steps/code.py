@@ -1,32 +1,35 @@
-"""Formulas as OpenCL C functions, for the kernels that declare them.
+"""Formulas as OpenCL C functions, for the kernels that call them.
 
-A function computes a vector of neighbouring positions. It gets the number of the first as `at`, and a
-reduction's also gets the number of its `tap`. The macro TENSORS declares the buffers that the functions of
-one kernel read, and `tensors` passes them on.
+A function computes a vector of neighbouring positions, as positions.py numbers them. The macro TENSORS
+declares the buffers that the functions of one kernel read, and `tensors` passes them on.
 
 A guarded store looks at what it stores. It raises flags for a value that is unfit, and stores NaN instead, so
 that no later clip can turn that value into a plausible one. model_plan.py says where the flags are.
 """
 
-import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
-import numpy as np
-
-from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Program
-from tuner.kernels.core.source import C_TYPES, Defines, arithmetic, extended, float_literal, program
+from tuner.kernels.core.source import (
+    C_TYPES,
+    Defines,
+    arithmetic,
+    extended,
+    file_code,
+    float_literal,
+    program,
+)
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import round_up
-from tuner.kernels.steps.formula import Apply, Formula
+from tuner.kernels.steps.constants import constant_starts, separate_constants
+from tuner.kernels.steps.formula import Apply, Formula, Whole
 from tuner.kernels.steps.model_plan import OWN_CONSTANTS, OWN_FLAG
-from tuner.kernels.steps.operations import OPERATIONS
-from tuner.kernels.steps.view import Digit, Index, Storage, View
+from tuner.kernels.steps.operations import OPERATIONS, WHOLE_TYPES, as_value
+from tuner.kernels.steps.positions import Positions
+from tuner.kernels.steps.view import Lookup, Storage, View
 
 LARGEST_HALF = 65504.0
-WIDEST = 16  # of vectors
 _READS = {"float": "GLOBAL_VEC(float, {0}, {1})", "half": "WIDEN({0}, READ(half, {0}, {1}))"}
 
 
@@ -35,6 +38,7 @@ class Unfit(IntEnum):
 
     TOO_LARGE = 1  # for a half
     NOT_A_NUMBER = 2  # in a step that can make one out of good values
+    BAD_INDEX = 3  # which is a fault of the model's input
 
 
 class Code:
@@ -43,32 +47,34 @@ class Code:
     `elements` has the type of each tensor that is in memory, and `formulas` are all of the step's.
     """
 
-    def __init__(self, elements: Mapping[Storage, str], formulas: Iterable[Formula]) -> None:
-        self._elements, self._constants = elements, _constant_starts(formulas)
+    def __init__(self, elements: Mapping[Storage, str], formulas: Sequence[Formula]) -> None:
+        self._elements, self._starts = elements, constant_starts(formulas)
+        self._separate = separate_constants(formulas)
         self._names: dict[Storage, str] = {}  # of the other buffers, in the order of their arguments
         self.guarded = False  # the kernel's constants then follow the flags
         self.text = ""
 
     @property
     def tensors(self) -> dict[str, Storage]:
-        return {name: storage for storage, name in self._names.items()}
+        return {name: storage for storage, name in self._names.items() if storage.values is None}
 
     @property
     def arguments(self) -> tuple[str, ...]:
         """Returns what a launch passes for TENSORS. The buffer of constants is called `epilogue` there."""
         return "epilogue", *self._names.values(), *[OWN_FLAG, OWN_CONSTANTS] * self.guarded
 
-    def program(self, target: Target, defines: Defines, file: str) -> Program:
-        """Returns the kernel in that file, followed by the functions."""
-        return extended(
-            program(target, {**arithmetic("float32"), **defines}, file), self.defines(), self.text
-        )
+    def program(self, target: Target, defines: Defines, *files: str) -> Program:
+        """Returns the functions, followed by the kernel in those files."""
+        shared = program(target, {**arithmetic("float32"), **defines})
+        return extended(shared, self.defines(), self.text + "".join(map(file_code, files)))
 
-    def function(
-        self, name: str, formula: Formula, width: int, *, result: Storage | None = None, tap_axes: int = 0
-    ) -> None:
-        """Adds `name(result, at, tap, tensors)`. Its `result` stands for the views of that storage."""
-        self._function(name, formula, {result: "result"}, _Positions(width, tap_axes))
+    def function(self, name: str, formula: Formula, positions: Positions, *results: Storage | None) -> None:
+        """Adds `name(results..., at, tap, tensors)`. Each result stands for the views of its storage.
+
+        It takes one at least, which may be unused.
+        """
+        names = {storage: f"result{number or ''}" for number, storage in enumerate(results or [None])}
+        self._function(name, formula, positions, names, names)
 
     def convolution_function(
         self,
@@ -84,20 +90,30 @@ class Code:
 
         With `half_sums`, a sum that overflowed becomes NaN, which the formula keeps for a guard to find.
         """
-        positions = _Positions(width, channels=channels)
-        self._function(
-            name, formula, {result: "result + 0.0f * result" if half_sums else "result"}, positions
+        positions, value = (
+            Positions(width, channels=channels),
+            "result + 0.0f * result" if half_sums else "result",
         )
+        self._function(name, formula, positions, {result: "result"}, {result: value})
         return positions.uses_at
 
-    def store(self, name: str, out: View, width: int, *, guard_nan: bool = False) -> None:
-        """Adds `name(out, values, at, tensors)`. Halves are guarded, except in an output that is float16."""
-        kind, positions = C_TYPES[self._elements[out.storage]], _Positions(width)
+    def store(self, name: str, out: View, positions: Positions, *, guard_nan: bool = False) -> None:
+        """Adds `name(out, values, at, tensors)`, with `tap` after `at` if the positions have taps.
+
+        Halves are guarded, except in an output that is float16.
+        """
+        kind, width = self.stored_type(out.storage), positions.width
         offset, stride = positions.offset(out.index), positions.lane_stride(out.index)
+
+        def written(count: int, to: str, value: str) -> str:
+            if out.type == "float":
+                return f"WRITE({kind}, {count}, {to}, {value});"
+            return f"*(__global {_vector(kind, count)} *)({to}) = convert_{_vector(kind, count)}({value});"
+
         if positions.is_vector(out.index):
-            write = f"WRITE({kind}, {width}, to, values);"
+            write = written(width, "to", "values")
         else:
-            write = " ".join(f"WRITE({kind}, 1, to + {i * stride}, values.s{i:x});" for i in range(width))
+            write = " ".join(written(1, f"to + {i * stride}", f"values.s{i:x}") for i in range(width))
         tests = {}
         if kind == "half" and not out.storage.name:
             tests[Unfit.TOO_LARGE] = f"fabs(values) > {_literal(LARGEST_HALF)}"
@@ -110,16 +126,14 @@ class Code:
         )
         self.guarded |= bool(tests)
         self.text += (
-            f"INLINE void {name}(__global OUT_TYPE *out, float{width} values, uint at, TENSORS)\n"
+            f"INLINE void {name}(__global OUT_TYPE *out, {c_type(out.type, width)} values, uint at, "
+            f"{'uint tap, ' * bool(positions.tap_axes)}TENSORS)\n"
             f"{{\n__global {kind} *to = (__global {kind} *)out + {offset};\n{write}\n{guards}}}\n"
         )
 
     def defines(self, *more: tuple[str, str]) -> dict[str, str]:
         """`more` are further arguments, each as its type and its name."""
-        own = [
-            (f"__global const {C_TYPES[self._elements[of]]} *restrict", name)
-            for of, name in self._names.items()
-        ]
+        own = [(f"__global const {self.stored_type(of)} *restrict", name) for of, name in self._names.items()]
         arguments = [(f"__global {'' if self.guarded else 'const '}float *restrict", "constants"), *own]
         arguments += [("int", "own_flag"), ("int", "own_constants")] * self.guarded + list(more)
         return {
@@ -129,120 +143,90 @@ class Code:
             "tensors": ", ".join(name for _, name in arguments),
         }
 
+    def pointer(self, storage: Storage) -> str:
+        if storage in self._starts:
+            return f"CONSTANTS + {self._starts[storage]}"
+        return self._names.setdefault(storage, self._separate.get(storage, f"tensor{len(self._names)}"))
+
+    def stored_type(self, storage: Storage) -> str:
+        return C_TYPES[self._elements[storage] if storage.values is None else storage.values.dtype.name]
+
     def _function(
-        self, name: str, formula: Formula, given: Mapping[Storage | None, str], positions: "_Positions"
+        self,
+        name: str,
+        formula: Formula,
+        positions: Positions,
+        parameters: Mapping[Storage | None, str],
+        given: Mapping[Storage | None, str],
     ) -> None:
-        kind, lines = f"float{positions.width}", []
+        width, lines = positions.width, []
         for number, term in enumerate(formula.terms):
+            kind = c_type(formula.types[number], width)
             if isinstance(term, Apply):
-                value = OPERATIONS[term.operation].c.format(*(f"term{operand}" for operand in term.operands))
+                text = OPERATIONS[term.operation].text(formula.types[term.operands[-1]])
+                value = text.format(*(f"term{operand}" for operand in term.operands), T=kind)
             elif isinstance(term, View):
                 value = given.get(term.storage) or self._read(term, positions)
             else:
-                value = f"({kind})({_literal(term)})"
+                value = literal(term.value if isinstance(term, Whole) else term, formula.types[number], width)
             lines.append(f"const {kind} term{number} = {value};\n")
+        results = (f"{c_type(of.type if of else 'float', width)} {own}" for of, own in parameters.items())
         second = "channel" if positions.channels else "tap"
         self.text += (
-            f"INLINE {kind} {name}({kind} result, uint at, uint {second}, TENSORS)\n"
+            f"INLINE {kind} {name}({', '.join(results)}, uint at, uint {second}, TENSORS)\n"
             f"{{\n{''.join(lines)}return term{len(lines) - 1};\n}}\n"
         )
 
-    def _read(self, view: View, positions: "_Positions") -> str:
+    def _read(self, view: View, positions: Positions) -> str:
         width, offset = positions.width, positions.offset(view.index)
-        for table, entry, stride in view.lookups:
-            offset = f"({offset} + (int)({self._pointer(table)})[{positions.offset(entry)}] * {stride})"
-        kind = "float" if view.storage.values is not None else C_TYPES[self._elements[view.storage]]
-        pointer = f"{self._pointer(view.storage)} + {offset}"
-        read = _READS.get(kind, f"CONVERT(float, {{0}})(GLOBAL_VEC({kind}, {{0}}, {{1}}))")
+        for lookup in view.lookups:
+            offset = f"({offset} + {self._entry(lookup, positions)} * {lookup.stride})"
+        kind, pointer = self.stored_type(view.storage), f"{self.pointer(view.storage)} + {offset}"
+
+        def read(count: int, at: str) -> str:
+            if kind in _READS:
+                return _READS[kind].format(count, at)
+            return f"convert_{c_type(view.type, count)}(*(__global const {_vector(kind, count)} *)({at}))"
+
         if positions.is_vector(view.index) and all(lookup.stride % width == 0 for lookup in view.lookups):
-            value = read.format(width, pointer)
+            value = read(width, pointer)
         else:
             stride = positions.lane_stride(view.index)
-            lanes = (read.format(1, f"{pointer} + {i * stride}") for i in range(width if stride else 1))
-            value = f"(float{width})({', '.join(lanes)})"
+            lanes = (read(1, f"{pointer} + {i * stride}") for i in range(width if stride else 1))
+            value = f"({c_type(view.type, width)})({', '.join(lanes)})"
         if not view.bounds:
             return value
         inside = " & ".join(f"((uint){positions.offset(at)} < {size}u)" for at, size in view.bounds)
-        return f"({inside}) ? {value} : (float{width})({_literal(view.fill)})"
+        return f"({inside}) ? {value} : {literal(as_value(view.fill, view.type), view.type, width)}"
 
-    def _pointer(self, storage: Storage) -> str:
-        if storage.values is None:
-            return self._names.setdefault(storage, f"tensor{len(self._names)}")
-        return f"CONSTANTS + {self._constants[storage]}"
-
-
-def constants_of(formulas: Iterable[Formula]) -> Array:
-    """Returns the values of the buffer `constants`, which are the same however the step is run."""
-    starts = _constant_starts(formulas)
-    values = np.zeros(max(sum(round_up(one.size, WIDEST) for one in starts), WIDEST), np.float32)
-    for storage, start in starts.items():
-        values[start : start + storage.size] = storage.values
-    return values
-
-
-def _constant_starts(formulas: Iterable[Formula]) -> dict[Storage, int]:
-    views = (view for formula in formulas for view in formula.views)
-    read = (one for view in views for one in (*(lookup.table for lookup in view.lookups), view.storage))
-    constants = dict.fromkeys(one for one in read if one.values is not None)
-    starts = itertools.accumulate((round_up(one.size, WIDEST) for one in constants), initial=0)
-    return dict(zip(constants, starts, strict=False))
+    def _entry(self, lookup: Lookup, positions: Positions) -> str:
+        entry = f"({self.pointer(lookup.table)})[{positions.offset(lookup.entry)}]"
+        if not lookup.size:
+            return f"(int){entry}"
+        kind, self.guarded = self.stored_type(lookup.table), True
+        if f" checked_{kind}({kind} index" not in self.text:
+            self.text += (
+                f"INLINE int checked_{kind}({kind} index, int size, TENSORS)\n{{\n"
+                "if (index < 0 ? index >= -size : index < size) return index < 0 ? index + size : index;\n"
+                f"FLAGS[0] = FLAGS[own_flag] = {Unfit.BAD_INDEX:d};\nreturn 0;\n}}\n"
+            )
+        return f"checked_{kind}({entry}, {lookup.size}, tensors)"
 
 
-def widest(most: int, views: Iterable[View], tap_axes: int = 0) -> int:
-    """Returns the widest vector, up to `most`, whose lanes each view spaces evenly and pads alike."""
-    numbers = [most]
-    for view in views:
-        for index in view.indexes():
-            numbers.append(_first_digit(index, tap_axes).size)
-        for coordinate, size in view.bounds:
-            if stride := _first_digit(coordinate, tap_axes).stride:
-                others = (other for other in coordinate.strides if other != 1)
-                numbers += [size, _alignment(coordinate, tap_axes), *others] if stride == 1 else [1]
-        numbers += [1 for lookup in view.lookups if _first_digit(lookup.entry, tap_axes).stride]
-    return math.gcd(*numbers)
+def c_type(kind: str, width: int) -> str:
+    """Names the vector that holds values of a formula's type."""
+    return _vector(C_TYPES[kind], width) if kind in WHOLE_TYPES else f"float{width}"
 
 
-class _Positions:
-    """Writes the offset of an index, from the numbers that a function is given."""
-
-    def __init__(self, width: int, tap_axes: int = 0, channels: int = 0) -> None:
-        self.width, self._tap_axes, self.channels = width, tap_axes, channels
-        self.uses_at = False
-
-    def lane_stride(self, index: Index) -> int:
-        return _first_digit(index, self._tap_axes).stride
-
-    def is_vector(self, index: Index) -> bool:
-        aligned = self.lane_stride(index) == 1 and _alignment(index, self._tap_axes) % self.width == 0
-        return aligned or self.width == 1
-
-    def offset(self, index: Index) -> str:
-        parts = [str(index.offset)]
-        for name, part in zip(("at", "tap"), _split(index, self._tap_axes), strict=True):
-            for place, size, stride in part.digits():
-                number, count = name, part.size
-                if self.channels and self.channels % (place * size) == 0:
-                    number, count = "channel", self.channels
-                if stride:
-                    self.uses_at |= number == "at"
-                    wrapped = f" % {size}u" if place * size < count else ""
-                    parts.append(f"(int)({number} / {place}u{wrapped}) * {stride}")
-        return f"({' + '.join(parts)})"
+def literal(value: float, kind: str, width: int) -> str:
+    if kind in WHOLE_TYPES:  # written as its bits, since C has no literal for the lowest value of a type
+        bits = f"{int(value) % 2**64:#x}UL" if "64" in kind else f"{int(value) % 2**32:#x}U"
+        return f"({c_type(kind, width)})(({C_TYPES[kind]}){bits})"
+    return f"(float{width})({_literal(value)})"
 
 
-def _split(index: Index, tap_axes: int) -> tuple[Index, Index]:
-    cut = len(index.shape) - tap_axes
-    return Index(index.shape[:cut], index.strides[:cut]), Index(index.shape[cut:], index.strides[cut:])
-
-
-def _first_digit(index: Index, tap_axes: int) -> Digit:
-    return next(iter(_split(index, tap_axes)[0].digits()), Digit(1, 1, 0))
-
-
-def _alignment(index: Index, tap_axes: int) -> int:
-    """Returns what divides the offset wherever the first digit starts."""
-    positions, taps = _split(index, tap_axes)
-    return math.gcd(WIDEST, index.offset, *(digit.stride for digit in positions.digits()[1:] + taps.digits()))
+def _vector(scalar: str, width: int) -> str:
+    return f"{scalar}{width}" if width > 1 else scalar
 
 
 def _literal(value: float) -> str:

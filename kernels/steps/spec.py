@@ -11,8 +11,8 @@ import numpy as np
 from tuner.kernels.core.layer import Layer, one_of
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import ITEM_BYTES
-from tuner.kernels.steps.formula import Apply, Formula, Term
-from tuner.kernels.steps.operations import OPERATIONS
+from tuner.kernels.steps.formula import Apply, Formula, Term, Whole
+from tuner.kernels.steps.operations import OPERATIONS, VALUE_TYPES
 from tuner.kernels.steps.view import Edge, Index, Lookup, Storage, View
 
 
@@ -35,6 +35,8 @@ class SpecWriter:
                 own["of_model"] = True
         elif table:
             own["table"] = storage.values.astype(int).tolist()
+        if storage.type != "float" or (storage.values is not None and storage.element == "float16"):
+            own["type"] = storage.element
         return self._numbers[storage]
 
     def view(self, view: View) -> dict[str, Any]:
@@ -43,8 +45,8 @@ class SpecWriter:
             "index": _index_data(view.index),
             "bounds": [[_index_data(coordinate), int(size)] for coordinate, size in view.bounds],
             "lookups": [
-                [self.tensor(table, table=True), _index_data(entry), int(stride)]
-                for table, entry, stride in view.lookups
+                [self.tensor(table, table=True), _index_data(entry), int(stride), int(size)]
+                for table, entry, stride, size in view.lookups
             ],
             "fill": repr(float(view.fill)),  # JSON has no infinity
         }
@@ -55,6 +57,8 @@ class SpecWriter:
     def _term(self, term: Term) -> object:
         if isinstance(term, Apply):
             return [term.operation, *term.operands]
+        if isinstance(term, Whole):
+            return term._asdict()
         return self.view(term) if isinstance(term, View) else repr(float(term))
 
 
@@ -67,17 +71,18 @@ class SpecReader:
     def __init__(
         self,
         tensors: list[Mapping[str, Any]],
-        constants: Callable[[int], Array],
+        constants: Callable[[int, str], Array],
         weights: Callable[[Layer], Array],
     ) -> None:
         self.weights = weights
         self.elements: dict[Storage, str] = {}
         self._tensors = [Storage(int(one["size"]), "port" * ("of_model" in one)) for one in tensors]
         for storage, one in zip(self._tensors, tensors, strict=True):
+            storage.element = one_of("element", one["type"], tuple(ITEM_BYTES)) if "type" in one else ""
             if "table" in one:
                 storage.values = np.array(one["table"], np.float32)
             elif "element" not in one:
-                storage.values = constants(storage.size)
+                storage.values = constants(storage.size, storage.element or "float32")
             elif one["element"]:
                 self.elements[storage] = one_of("element", one["element"], tuple(ITEM_BYTES))
 
@@ -89,7 +94,10 @@ class SpecReader:
             self.tensor(data["tensor"]),
             _index(data["index"]),
             tuple(Edge(_index(coordinate), int(size)) for coordinate, size in data["bounds"]),
-            tuple(Lookup(self.tensor(table), _index(at), int(by)) for table, at, by in data["lookups"]),
+            tuple(
+                Lookup(self.tensor(table), _index(at), *map(int, more))
+                for table, at, *more in data["lookups"]
+            ),
             float(data["fill"]),
         )
 
@@ -99,6 +107,8 @@ class SpecReader:
     def _term(self, data: Any) -> Term:
         if isinstance(data, list):
             return Apply(one_of("operation", data[0], tuple(OPERATIONS)), tuple(map(int, data[1:])))
+        if isinstance(data, dict) and "value" in data:
+            return Whole(int(data["value"]), one_of("type", data["type"], VALUE_TYPES))
         return self.view(data) if isinstance(data, dict) else float(data)
 
 

@@ -12,11 +12,12 @@ from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params, Space
 from tuner.kernels.core.target import Target
-from tuner.kernels.steps.code import Code, constants_of
+from tuner.kernels.steps.code import Code
+from tuner.kernels.steps.constants import constant_buffers
 from tuner.kernels.steps.estimates import Estimate, Read, evaluated
 from tuner.kernels.steps.formula import Formula
 from tuner.kernels.steps.spec import SpecReader, SpecWriter
-from tuner.kernels.steps.view import Storage, View
+from tuner.kernels.steps.view import Shape, Storage, View
 
 
 class Configuration(Protocol):
@@ -47,15 +48,19 @@ class Launches(NamedTuple):
     @classmethod
     def of(cls, plan: Plan, step: "Step", code: Code, **values: Array) -> "Launches":
         tensors = {"output": step.out.storage, **code.tensors}
-        return cls(plan, tensors, {"epilogue": constants_of(step.formulas), **values})
+        return cls(plan, tensors, {**constant_buffers(step.formulas), **values})
 
 
 class Terms(NamedTuple):
-    """A reduction adds up `formula` over its last `axes`, or takes the largest."""
+    """A reduction combines the values of `formula` over its last `axes`."""
 
-    operation: str  # add or max
+    operation: str  # one of REDUCTIONS
     formula: Formula
     axes: int
+
+    def of(self, formula: Formula) -> "Terms":
+        """Returns as many terms of this formula, whose axes may be cut otherwise."""
+        return Terms(self.operation, formula, last_axes(formula.shape, self.taps))
 
     @property
     def taps(self) -> int:
@@ -68,6 +73,11 @@ class Terms(NamedTuple):
         return bool(index.order) and index.order[-1] >= len(index.shape) - self.axes
 
 
+def last_axes(shape: Shape, size: int) -> int:
+    """Counts the last axes, which have so many positions together."""
+    return next(count for count in range(len(shape) + 1) if math.prod(shape[len(shape) - count :]) == size)
+
+
 class Source(ABC):
     """Each kind of step has one of these. Only a pass that looks for a pattern asks which kind it is."""
 
@@ -78,13 +88,32 @@ class Source(ABC):
     terms: Terms | None = None  # that it reduces
 
     @property
+    def results(self) -> tuple[Storage, ...]:
+        """Returns all that stand for values of its own in a formula."""
+        return (self.result,) if self.result else ()
+
+    @property
+    def reductions(self) -> tuple[Terms, ...]:
+        """Returns the terms that it reduces into each of its `results`."""
+        return (self.terms,) if self.terms else ()
+
+    @property
+    def dtype(self) -> str:
+        return self.layer.dtype if self.layer else "f32"
+
+    @property
+    def operands(self) -> tuple[Storage, ...]:
+        """Returns the tensors that it reads through no formula, which are best stored in `dtype`."""
+        return (self.input,) if self.input else ()
+
+    @property
     def formulas(self) -> tuple[Formula, ...]:
         """Returns the formulas that it computes besides the step's own."""
         return ()
 
     @property
     def reads(self) -> list[Storage]:
-        return [storage for formula in self.formulas for storage in formula.reads]
+        return [*self.operands, *(storage for formula in self.formulas for storage in formula.reads)]
 
     @property
     def given(self) -> dict[str, Array]:
@@ -134,8 +163,8 @@ class Source(ABC):
     def plainer(self, step: "Step") -> "list[Step]":
         """Returns the same work in the next plainer form, if any, for a driver that got it wrong."""
 
-    def in_float32(self, input: Storage) -> "Source":
-        """Returns it with its layer in float32, reading this input."""
+    def in_float32(self, input: Storage | None = None) -> "Source":
+        """Returns it in that `dtype`. It may be given another input."""
         return self
 
     def without_gaps(self, step: "Step") -> "list[Step]":
@@ -167,7 +196,7 @@ class Step:
     def reads(self) -> list[Storage]:
         """Returns the tensors that must be in memory while it runs, other than constants."""
         found = dict.fromkeys(self.formula.reads + self.source.reads)
-        return [storage for storage in found if storage is not self.source.result]
+        return [storage for storage in found if storage not in self.source.results]
 
     def estimate(self, at: Array, read: Read, limits: Limits) -> Estimate:
         """Computes the output at these positions. A convolution may err as much as `limits` say."""

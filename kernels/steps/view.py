@@ -1,28 +1,42 @@
 """Tensors as views of flat storage. Transposing, slicing, padding and broadcasting move no data."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tuner.kernels.core.operands import Array
+from tuner.kernels.steps.operations import value_type
 
 Shape = tuple[int, ...]
+
+LARGE_CONSTANT = 1 << 16  # elements. A larger one keeps its own type, in a buffer of its own.
 
 
 @dataclass(eq=False)
 class Storage:
     """The model's inputs and outputs have a `name`, and constants have `values`.
 
-    `element` is the type of an input or an output. For any other tensor it is the least precise one allowed.
+    `element` is the type of an input or an output. For any other floats it is the least precise one allowed.
     """
 
     size: int
     name: str = ""
     element: str = ""
     values: Array | None = None
+
+    @classmethod
+    def constant(cls, flat: Array) -> "Storage":
+        keeps_type = flat.dtype.kind in "biu" or (flat.dtype == np.float16 and flat.size > LARGE_CONSTANT)
+        values = flat if keeps_type else flat.astype(np.float32, copy=False)
+        return cls(flat.size, element=values.dtype.name, values=values)
+
+    @property
+    def type(self) -> str:
+        """Returns the type that its values have in a formula."""
+        return value_type(self.element)
 
 
 class Digit(NamedTuple):
@@ -87,6 +101,24 @@ class Index:
             self.offset + start * self.strides[axis],
         )
 
+    def split(self, shape: Shape) -> "Index":
+        """Returns it in a shape whose axes are its own, cut into several."""
+        found = self.through(Index.dense(self.shape), Index.dense(shape))
+        assert found
+        return found
+
+    def cut_at(self, strides: Iterable[int]) -> Shape:
+        """Returns its shape, with each axis cut wherever it passes one of these strides evenly."""
+        shape: list[int] = []
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            sizes: list[int] = []
+            for place in sorted(strides):
+                if 0 < stride < place < stride * size and not place % stride and not size % (place // stride):
+                    sizes.append(place // stride)
+                    size, stride = size // sizes[-1], place
+            shape += [size, *reversed(sizes)]
+        return tuple(shape)
+
     def digits(self) -> list[Digit]:
         """Lists the digits, from the last axis on."""
         found: list[Digit] = []
@@ -129,11 +161,16 @@ class Edge(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """Adds `stride` times an entry of a constant table to the offset of each position."""
+    """Adds `stride` times an entry of a table to the offset of each position.
+
+    A constant table is right as it is. A computed one counts along an axis of `size`, from its end if an
+    entry is negative, and a kernel raises a flag for an entry that is out of that range.
+    """
 
     table: Storage
     entry: Index
     stride: int
+    size: int = 0
 
 
 @dataclass(frozen=True)
@@ -151,8 +188,8 @@ class View:
     @classmethod
     def constant(cls, values: Array, order: Sequence[int] | None = None) -> "View":
         """Lays the values out in this `order` of their axes."""
-        flat = np.asarray(values, np.float32).transpose(order or range(values.ndim)).ravel()
-        return cls(Storage(flat.size, values=flat), Index.dense(values.shape, order))
+        flat = np.asarray(values).transpose(order or range(values.ndim)).ravel()
+        return cls(Storage.constant(flat), Index.dense(values.shape, order))
 
     @property
     def shape(self) -> Shape:
@@ -165,6 +202,15 @@ class View:
     @property
     def size(self) -> int:
         return self.index.size
+
+    @property
+    def type(self) -> str:
+        return self.storage.type
+
+    @property
+    def storages(self) -> list[Storage]:
+        """Lists its tables, and then its own storage."""
+        return [*(lookup.table for lookup in self.lookups), self.storage]
 
     @property
     def plain(self) -> bool:
@@ -191,6 +237,9 @@ class View:
     def transpose(self, axes: Sequence[int]) -> "View":
         return self.moved(lambda index: index.transposed(axes))
 
+    def split(self, shape: Shape) -> "View":
+        return self.moved(lambda index: index.split(shape))
+
     def broadcast(self, shape: Shape) -> "View":
         return self.moved(lambda index: index.broadcast(shape))
 
@@ -213,9 +262,8 @@ class View:
         if self.whole and self.index == Index.dense(self.shape):
             return name(self.storage)
         parts = [self.index.printed()]
-        parts += [
-            f"plus {stride} * {name(table)}[{entry.printed()}]" for table, entry, stride in self.lookups
-        ]
+        for table, entry, stride, size in self.lookups:
+            parts.append(f"plus {stride} * {name(table)}[{entry.printed()}]" + f" of {size}" * bool(size))
         parts += [f"{self.fill:g} unless 0 <= [{at.printed()}] < {size}" for at, size in self.bounds]
         return f"{name(self.storage)}[{'; '.join(parts)}]"
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.kernels.core.plan import Program
-from tuner.kernels.core.source import _code
+from tuner.kernels.core.source import file_code
 
 SMALL_TILE = {"warps_m": 1, "warps_n": 1, "warps_k": 1, "frags_m": 1, "frags_n": 2, "parts": 1, "staged": 0}
 SMALL_TILE |= {"rounds": 1, "chunk": 2, "step_taps": 1, "tf32": 0}  # the emulation is slow to build
@@ -20,7 +20,7 @@ def emulated(plan):
 def _emulated(launch):
     source = launch.program.source
     for real, stand_in in _STAND_INS.items():
-        source = source.replace(_code(real), Path(__file__).with_name(stand_in).read_text())
+        source = source.replace(file_code(real), Path(__file__).with_name(stand_in).read_text())
     if not launch.program.binary_edits:
         return [replace(launch, program=Program(source, launch.program.options))]
     source = source.replace("if (warpgroup == ITEMS / 128)", "").replace(

@@ -87,8 +87,8 @@ def test_every_injected_macro_is_explained_where_it_is_used(tmp_path):
     made.append((None, own_plan(TARGETS[0])))
     kinds = set()
     for text in {program.source for _, plan in made for program in plan.programs}:
-        head = text.partition(source._code("include/common.cl"))[0]
-        files = frozenset(file for file in FILES if source._code(file) in text)
+        head = text.partition(source.file_code("include/common.cl"))[0]
+        files = frozenset(file for file in FILES if source.file_code(file) in text)
         kinds.add((frozenset(re.findall(r"#define ([A-Z]\w*)", head)), files))
     assert {file for _, files in kinds for file in files} == set(FILES)
     missing = {

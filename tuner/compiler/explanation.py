@@ -31,13 +31,14 @@ def explained_steps(graph: Graph, table: Table) -> list[ExplainedStep]:
         history[one.step].update(*(history[part] for part in one.parts))
     order.append("pairing")
     names, counts = dict[Storage, str](), Counter[str]()
+    unstored = {storage for one in final for storage in one.step.source.results}
     results = {one.step.source.result for one in final}
 
     def named(storage: Storage) -> str:
         if storage in results or storage.name:
             return f'"{storage.name}"' if storage.name else "result"
         if storage not in names:
-            letter = "t" if storage.values is None else "c"
+            letter = "r" if storage in unstored else "t" if storage.values is None else "c"
             counts[letter] += 1
             names[storage] = f"{letter}{counts[letter]}"
         return names[storage]

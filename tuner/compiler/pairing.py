@@ -9,6 +9,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.steps.convolution import Conv
 from tuner.kernels.steps.pair import Pair
 from tuner.kernels.steps.pair.blocking import PairBlocking
+from tuner.kernels.steps.reduction import ELEMENTWISE
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Index
 
@@ -25,7 +26,7 @@ def possible_pairs(steps: Sequence[Step], target: Target) -> Pairs:
     most = _MOST_OPERATIONS.get(target.kind, 0) * target.compute_units
     for step in reversed(steps):
         conv = step.source
-        if not isinstance(conv, Conv) or not _is_pointwise(conv.layer):
+        if type(conv) is not Conv or not _is_pointwise(conv.layer):
             continue
         if uses.readers[conv.input] != {step} or step.formula.reading(conv.input):
             continue
@@ -69,5 +70,9 @@ def _may_lead(before: Step) -> bool:
         return False
     if layer := before.source.layer:
         single = _is_pointwise(layer) and layer.batch == layer.height == layer.width == 1
-        return single or layer.groups == layer.in_channels == layer.out_channels > 1
-    return not before.source.terms or before.source.terms.operation == "add"
+        depthwise = layer.groups == layer.in_channels == layer.out_channels > 1
+        return type(before.source) is Conv and (single or depthwise)
+    terms = before.source.terms
+    return before.source is ELEMENTWISE or bool(
+        terms and terms.operation == "add" and not terms.formula.element
+    )

@@ -1,5 +1,6 @@
 """From a graph's steps to one plan, in which they share buffers."""
 
+import hashlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
@@ -16,8 +17,9 @@ from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Role
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import round_up
-from tuner.kernels.steps.code import WIDEST
+from tuner.kernels.steps.constants import SEPARATE
 from tuner.kernels.steps.model_plan import FLAGS, OWN_CONSTANTS, OWN_FLAG, ModelPlan, StepPlan
+from tuner.kernels.steps.positions import WIDEST
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Storage
 from tuner.table.table import Table
@@ -107,7 +109,8 @@ def _placed(
     plan, tensors, values = own.launches
     buffers = {name: homes[storage] for name, storage in tensors.items()}
     for name, array in values.items():
-        buffers[name] = Buffer(f"{number} {name}", "given", array.shape, array.dtype.name)
+        own_name = _content_name(array) if name.startswith(SEPARATE) else f"{number} {name}"
+        buffers[name] = Buffer(own_name, "given", array.shape, array.dtype.name)
     if number in starts:
         values = {**values, "epilogue": flags}
         buffers["epilogue"] = Buffer(FLAGS, "given", flags.shape, "float32")
@@ -121,3 +124,8 @@ def _placed(
     dtype = (own.problem.layer or own.problem).dtype
     tuned, kind = own.choice.source == "measured", own.step.source.family(own.step)
     return StepPlan(own.step.name, own.work, plan, values, dtype, tuned, kind)
+
+
+def _content_name(values: Array) -> str:
+    """Steps that read the same constant thereby share its buffer."""
+    return f"{values.dtype} {hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()[:24]}"

@@ -21,18 +21,18 @@ def widened(steps: Sequence[Step], names: Collection[str] = ()) -> list[Step]:
     """
     steps = [replace(step, wide=True) if step.name in names else step for step in steps]
     floats = {step.out.storage for step in steps if step.wide}
-    floats |= {step.source.input for step in steps if step.wide and step.source.input}
+    floats |= {storage for step in steps if step.wide for storage in step.source.operands}
     found = []
     for step in steps:
-        layer, input = step.source.layer, step.source.input
-        if layer and input and layer.dtype == "f16" and (step.wide or input in floats):
-            if input.name:  # the model's own float16 input
+        source, input = step.source, step.source.input
+        if source.dtype == "f16" and (step.wide or floats.intersection(source.operands)):
+            if input and input.name:  # the model's own float16 input
                 given = View(input, Index.dense((input.size,)))
                 found.append(
                     Step(step.name, View.new(given.shape), Formula.of(given), ELEMENTWISE, wide=True)
                 )
                 input = found[-1].out.storage
-            step = replace(step, source=step.source.in_float32(input))
+            step = replace(step, source=source.in_float32(input))
         found.append(step)
     return found
 
@@ -78,18 +78,20 @@ def made_fit(steps: Sequence[Step], unfit: Mapping[str, Unfit]) -> list[Step]:
 
 
 def stored_elements(steps: Sequence[Step]) -> dict[Storage, str]:
-    """A tensor is stored as halves if a half convolution reads it, or writes it and it is large.
+    """A tensor is stored as halves if a half convolution or attention reads it, or writes it and it is large.
 
     Sums, masks and other formulas thus stay float32 at any size. So do the scores that a softmax reads.
     """
     sources = [step.source for step in steps]
-    convolved = {one.input: ELEMENTS[one.layer.dtype] for one in sources if one.layer and one.input}
-    halves = {step.out.storage for step in steps if step.source.layer and step.source.layer.dtype == "f16"}
+    # Attention can read either type, so a convolution of the same tensor has the last word.
+    readers = sorted(sources, key=lambda one: bool(one.layer))
+    convolved = {storage: ELEMENTS[one.dtype] for one in readers for storage in one.operands}
+    halves = {step.out.storage for step in steps if step.source.dtype == "f16"}
     halves -= {step.out.storage for step in steps if step.wide}
     halves -= {storage for step in steps if "exp" in step.operations for storage in step.reads}
 
     def element(storage: Storage) -> str:
-        if storage.name:
+        if storage.name or storage.type != "float":
             return storage.element
         half = storage in halves and storage.element == "float16" and storage.size > _SMALL
         return convolved.get(storage) or ("float16" if half else "float32")

@@ -43,7 +43,12 @@ def _own_faults(step: Step) -> Iterator[str]:
     if source.layer and source.input and source.input.size != math.prod(source.layer.input_shape):
         yield "has an input that does not fit its layer"
     for formula in (step.formula, *source.formulas):
-        yield from _formula_faults(formula)
+        if found := list(_formula_faults(formula)):
+            yield from found
+            return
+        yield from _type_faults(formula)
+    if step.formula.type != out.type:
+        yield f"stores {step.formula.type} as {out.type}"
 
 
 def _formula_faults(formula: Formula) -> Iterator[str]:
@@ -57,6 +62,13 @@ def _formula_faults(formula: Formula) -> Iterator[str]:
             yield f"reads {view.shape} in a formula of {formula.shape}"
         if view.plain and not _within(view):
             yield "reads outside a tensor"
+
+
+def _type_faults(formula: Formula) -> Iterator[str]:
+    for operation, operands in (term for term in formula.terms if isinstance(term, Apply)):
+        kinds = [formula.types[operand] for operand in operands[operation == "where" :]]
+        if len(set(kinds)) > 1 or not OPERATIONS[operation].text(kinds[0]):
+            yield f"gives {operation} the types {', '.join(kinds)}"
 
 
 def _within(view: View) -> bool:

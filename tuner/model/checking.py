@@ -128,7 +128,7 @@ class _Checker:
         check.judge(self._sample(alone, check.patterns, check.offsets), self._limits)
 
     def _run(self, plan: ModelPlan) -> None:
-        self._sample(plan, patterns(list(plan.inputs.values()), signed=False), np.zeros(0, int))
+        self._sample(plan, patterns(list(plan.inputs.values())), np.zeros(0, int))
 
     def _sample(self, plan: ModelPlan, inputs: Sequence[Array], offsets: Array) -> Sampled:
         prebuild(self._device, self._unbuilt)

@@ -159,8 +159,9 @@ class Model:
         """Waits for the runs that `enqueue` has queued. Raises DeviceError if one of them overflowed."""
         use_opencl()
         with self._lock:
-            queued, self._queued, steps = self._queued, {}, list[str]()
-            for key, loaded in queued.items():
+            steps = list[str]()
+            while self._queued:
+                key, loaded = self._queued.popitem()
                 loaded.finish()
                 steps += self._heed_flags(key, loaded, 0) if any(loaded.flags) else ()
         if steps:
@@ -181,6 +182,11 @@ class Model:
 
     def _heed_flags(self, key: object, loaded: LoadedModel, tries: int) -> list[str]:
         """Drops a plan whose guards have raised flags, and returns the steps that its successor changes."""
+        if min(filter(None, flags := loaded.flags)) == Unfit.BAD_INDEX:
+            loaded.lower_flags()
+            raise InputError(
+                f"an index is out of range in {loaded.labels[flags.index(Unfit.BAD_INDEX)].name!r}"
+            )
         unfit = unfit_steps([one.name for one in loaded.labels], loaded.flags, tries)
         self._keep_in_float32(unfit, "a value did not fit")
         self._loaded.pop(key, None)

@@ -10,9 +10,11 @@ from tuner.errors import Fault, Status
 from tuner.kernels.core.limits import PEAK_FACTOR, Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Buffer
-from tuner.kernels.problems.operands import patterns, takes_signed
-from tuner.kernels.steps.code import LARGEST_HALF, WIDEST
+from tuner.kernels.problems.operands import patterns
+from tuner.kernels.steps.code import LARGEST_HALF
 from tuner.kernels.steps.estimates import offsets
+from tuner.kernels.steps.operations import WHOLE_TYPES
+from tuner.kernels.steps.positions import WIDEST
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Storage
 
@@ -25,13 +27,14 @@ class StepCheck:
 
     def __init__(self, step: Step, inputs: Sequence[Buffer]) -> None:
         self._step, self._at = step, _positions(step)
-        self.patterns = patterns(inputs, signed=takes_signed(step))
+        self.patterns = patterns(inputs, step)
         self.offsets = offsets(step.out.index, self._at)
 
     def judge(self, sampled: Sampled, limits: Limits) -> None:
         """Raises Fault unless the errors are as small as rounding makes them."""
         step, ours = self._step, sampled.values.astype(float)
-        if extra := sampled.unwritten - (step.out.storage.size + SPARE_ELEMENTS - step.out.size):
+        extra = sampled.unwritten - (step.out.storage.size + SPARE_ELEMENTS - step.out.size)
+        if extra < 0 or (extra and step.out.type not in WHOLE_TYPES):  # -1 looks as if it were unwritten
             raise Fault(
                 Status.WRONG, f"it wrote {abs(extra):,} elements too {'few' if extra > 0 else 'many'}"
             )

@@ -10,8 +10,9 @@ import numpy as np
 
 from tuner.compiler.choosing import ModelProblems, untuned_choice
 from tuner.compiler.graph import formulas, images
-from tuner.compiler.graph.builder import Graph, Value, sliced
-from tuner.compiler.graph.convolutions import convolve, convolve_transposed, matrix_product
+from tuner.compiler.graph.builder import Graph, Value, as_view, sliced
+from tuner.compiler.graph.convolutions import convolve, convolve_transposed
+from tuner.compiler.graph.products import matrix_product, swapped
 from tuner.compiler.graph.window import Window
 from tuner.compiler.interpreter import interpret
 from tuner.compiler.lowering import lowered_as
@@ -28,7 +29,7 @@ from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.steps.model_plan import ModelPlan
-from tuner.kernels.steps.operations import OPERATIONS
+from tuner.kernels.steps.operations import OPERATIONS, WHOLE_TYPES
 from tuner.kernels.steps.view import View
 from tuner.model.errors import relative_error
 from tuner.process.child import Service
@@ -47,9 +48,36 @@ def _weights(*shape: int) -> Array:
 
 
 def _elementwise(operation: str, graph: Graph, x: View) -> Value:
-    """Further operands are broadcast."""
-    x = graph.apply("add", x, 1.5) if OPERATIONS[operation].positive else x
-    return graph.apply(operation, x, *[_weights(_CHANNELS, 1, 1)] * (OPERATIONS[operation].operands - 1))
+    """Further operands are broadcast. An operation that takes no floats gets small whole numbers."""
+    one, others = OPERATIONS[operation], _weights(_CHANNELS, 1, 1)
+    if one.positive or operation == "acosh":
+        x = graph.apply("add", graph.apply("mul", x, 0.4), 0.5 if one.positive else 2.0)
+    if not one.c or one.result in WHOLE_TYPES:
+        x, others = (
+            graph.apply("floor", graph.apply("mul", x, 9.0)),
+            np.arange(_CHANNELS, dtype="i4")[:, None, None] % 12,
+        )
+        x = x if one.c else graph.cast(x, "int32")
+    if operation in ("where", "not", "and", "or"):
+        x, others = graph.apply("less", x, 0.0), others if operation == "where" else others > 0
+    return graph.apply(operation, x, *[others, others[::-1]][: one.operands - 1])
+
+
+def _attention(graph: Graph, x: View) -> Value:
+    """Its heads are the image's rows, and it has a bias."""
+    rows = x.transpose((0, 2, 3, 1))
+    scores = graph.apply("add", matrix_product(graph, rows, swapped(rows)), _weights(_SIZE, _SIZE))
+    return matrix_product(graph, formulas.softmax(graph, scores, [-1]), rows)
+
+
+def _large_product(graph: Graph, x: View) -> Value:
+    rows = as_view(graph.reshape(x.transpose((0, 2, 3, 1)), (2, -1, _CHANNELS)))
+    return matrix_product(graph, rows, swapped(rows))
+
+
+def _embedding(graph: Graph, x: View) -> Value:
+    indices = graph.cast(graph.apply("floor", graph.apply("mul", x, 8.0)), "int32")
+    return graph.take(as_view(_weights(16, 8)), 0, indices)
 
 
 def _resize(taps: images.Taps, graph: Graph, x: View) -> Value:
@@ -80,6 +108,11 @@ OPERATORS: dict[str, Callable[[Graph, View], Value]] = {
     **{operation: partial(_elementwise, operation) for operation in OPERATIONS},
     "gelu": partial(formulas.gelu, approximate=True),
     "softmax": lambda graph, x: formulas.softmax(graph, x, [1]),
+    "layer normalisation": lambda graph, x: formulas.normalise(graph, x, [1], 1e-5).y,
+    "instance normalisation": lambda graph, x: formulas.normalise(graph, x, [2, 3], 1e-5).y,
+    "attention": _attention,
+    "embedding": _embedding,
+    "large product of two tensors": _large_product,
     "mean": lambda graph, x: formulas.mean(graph, x, [2, 3], keep=True),
     "max pool": lambda graph, x: images.max_pool(graph, x, (3, 3), _HALVING),
     "average pool": lambda graph, x: images.average_pool(graph, x, (3, 3), _HALVING, [(0, 0)] * 2),

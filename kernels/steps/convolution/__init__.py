@@ -43,10 +43,6 @@ class Conv(Source):
     gaps: bool = False
 
     @property
-    def reads(self) -> list[Storage]:
-        return [self.input]
-
-    @property
     def given(self) -> dict[str, Array]:
         weights = rounded_weights(self.weights, ELEMENTS[self.layer.dtype])
         return {"weights": weights, ZERO_BIAS: np.zeros((2, self.layer.out_channels), np.float32)}
@@ -58,10 +54,11 @@ class Conv(Source):
         fused = chosen.method in METHODS and not step.retries
         plan = make_plan(layer, chosen.method, chosen.params, target, epilogue=epilogue if fused else None)
         plan = at_speed(plan, chosen.time_us, target)
+        weights = {name: one for name, one in given.items() if name != ZERO_BIAS}
         if fused:
-            own = Launches.of(plan, step, epilogue.code, weights=given["weights"])
+            own = Launches.of(plan, step, epilogue.code, **weights)
         elif step.retries:
-            own = Launches.of(plan, step, epilogue.code, weights=given["weights"], epilogue=given[ZERO_BIAS])
+            own = Launches.of(plan, step, epilogue.code, **weights, epilogue=given[ZERO_BIAS])
         else:
             own = then_formula(step, plan, self.result, lowering, guard_nan=self.gaps)
             own = own._replace(values={**own.values, **given})
@@ -126,8 +123,8 @@ class Conv(Source):
             return [replace(step, retries=DIRECT_RETRY)]
         return [replace(step, source=self.as_reduction())]
 
-    def in_float32(self, input: Storage) -> "Conv":
-        return replace(self, layer=replace(self.layer, dtype="f32"), input=input)
+    def in_float32(self, input: Storage | None = None) -> "Conv":
+        return replace(self, layer=replace(self.layer, dtype="f32"), input=input or self.input)
 
     def without_gaps(self, step: Step) -> list[Step]:
         return [replace(step, source=self.as_reduction()) if self.gaps else step]

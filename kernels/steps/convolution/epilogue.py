@@ -6,7 +6,8 @@ from tuner.kernels.core.plan import Program
 from tuner.kernels.core.source import Defines, extended
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ELEMENTS
-from tuner.kernels.steps.code import Code, widest
+from tuner.kernels.steps.code import Code
+from tuner.kernels.steps.positions import Positions, widest
 from tuner.kernels.steps.step import Lowering, Step
 from tuner.kernels.steps.view import Index
 
@@ -27,7 +28,7 @@ class FormulaEpilogue(Epilogue):
         needs_at = code.convolution_function(
             "finish", step.formula, width, step.source.result, self._layer.out_channels, half_sums=half_sums
         )
-        code.store("store", step.out, width, guard_nan=half_sums or self._guard_nan)
+        code.store("store", step.out, Positions(width), guard_nan=half_sums or self._guard_nan)
         needs_at |= not self._as_result or step.out.index != dense
         origin = [("__global const OUT_TYPE *", "origin")] * needs_at
         fused = {"FUSED": True, "FUSED_WIDTH": width, "FUSED_ORIGIN": needs_at, **code.defines(*origin)}

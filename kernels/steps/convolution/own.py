@@ -21,7 +21,7 @@ def then_formula(step: Step, plan: Plan, result: Storage, lowering: Lowering, *,
     rest, target = Step(step.name, step.out, formula, ELEMENTWISE), lowering.target
     lowering = Lowering(target, {**lowering.elements, sums.storage: element})
     after = reduce_launches(
-        rest, None, lowering, reduce_space(rest, None, target).starts[0], guard_nan=guard_nan or halves
+        rest, lowering, reduce_space(rest, target).starts[0], guard_nan=guard_nan or halves
     )
     (name,) = (name for name, storage in after.tensors.items() if storage is sums.storage)
     buffers = {

@@ -13,11 +13,12 @@ from tuner.kernels.core.source import C_TYPES
 from tuner.kernels.core.space import Space
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ELEMENTS, aligned_width
-from tuner.kernels.steps.code import Code, widest
+from tuner.kernels.steps.code import Code
 from tuner.kernels.steps.convolution import Conv
 from tuner.kernels.steps.estimates import Estimate, Read
 from tuner.kernels.steps.formula import Formula
 from tuner.kernels.steps.pair.blocking import PairBlocking, PairSizes, pair_space
+from tuner.kernels.steps.positions import Positions, widest
 from tuner.kernels.steps.reduction.launch import vector_width
 from tuner.kernels.steps.spec import SpecReader, SpecWriter
 from tuner.kernels.steps.step import Configuration, Launches, Lowering, Source, Step, StepReader
@@ -65,12 +66,12 @@ class Pair(Source):
         sizes, code, conv = self.sizes(step), Code(lowering.elements, step.formulas), self.conv
         blocking = PairBlocking.of(sizes, chosen.params)
         if self.terms:
-            code.function("term", self.terms.formula, sizes.first_width, tap_axes=self.terms.axes)
+            code.function("term", self.terms.formula, Positions(sizes.first_width, self.terms.axes))
         code.function(
-            "finish_first", self.before.formula, sizes.first_width, result=self.before.source.result
+            "finish_first", self.before.formula, Positions(sizes.first_width), *self.before.source.results
         )
-        code.function("finish", step.formula, sizes.width, result=conv.result)
-        code.store("store", step.out, sizes.width, guard_nan=conv.gaps)
+        code.function("finish", step.formula, Positions(sizes.width), conv.result)
+        code.store("store", step.out, Positions(sizes.width), guard_nan=conv.gaps)
         defines = {name.upper(): value for name, value in (sizes._asdict() | blocking._asdict()).items()}
         defines["OUT_TYPE"] = C_TYPES[lowering.elements[step.out.storage]]
         defines["RHS_TYPE"] = C_TYPES[ELEMENTS[conv.layer.dtype]]

@@ -18,11 +18,6 @@
 typedef VEC(float, FIRST_WIDTH) Between;
 typedef VEC(float, WIDTH) Values;
 
-INLINE Between term(Between unused, uint at, uint tap, TENSORS);
-INLINE Between finish_first(Between result, uint at, uint unused, TENSORS);
-INLINE Values finish(Values result, uint at, uint unused, TENSORS);
-INLINE void store(__global OUT_TYPE *out, Values values, uint at, TENSORS);
-
 #define SLABS CEIL_DIV(CHANNELS / WIDTH, COLUMNS)
 #define FIRST_VECTORS (PIXELS * DEPTH / FIRST_WIDTH)
 #define FIRST_AT(vector) MIN(first_pixel * DEPTH + (vector) * FIRST_WIDTH, ALL_PIXELS * DEPTH - FIRST_WIDTH)

@@ -1,6 +1,6 @@
-"""The steps that reduce.cl runs: a formula alone, or a sum or a maximum of one."""
+"""The steps that reduce.cl runs: a formula alone, or a reduction of one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,25 +11,36 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.space import Space
 from tuner.kernels.core.target import Target
-from tuner.kernels.steps.code import WIDEST
-from tuner.kernels.steps.estimates import FLOAT, ROUNDING, Estimate, Read, evaluated
+from tuner.kernels.steps.estimates import Estimate, Read, evaluated, reduced
 from tuner.kernels.steps.formula import Apply, Formula
+from tuner.kernels.steps.operations import REDUCTIONS
+from tuner.kernels.steps.positions import WIDEST
 from tuner.kernels.steps.reduction.launch import reduce_launches, reduce_space
 from tuner.kernels.steps.spec import SpecReader, SpecWriter
 from tuner.kernels.steps.step import Configuration, Launches, Lowering, Source, Step, StepReader, Terms
 from tuner.kernels.steps.view import Storage, View
 
+_NAMES = {"add": "sum", "mul": "product", "max": "maximum", "min": "minimum"}
 
-class Elementwise(Source):
+
+class Reducing(Source):
+    """Such a step is one launch of reduce.cl."""
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return tuple(terms.formula for terms in self.reductions)
+
+    def space(self, step: Step, target: Target) -> Space:
+        return reduce_space(step, target)
+
+    def launches(self, step: Step, lowering: Lowering, chosen: Configuration) -> Launches:
+        return reduce_launches(step, lowering, chosen.params)
+
+
+class Elementwise(Reducing):
     """This is the source of a step that is only its formula."""
 
     kind = "formula"
-
-    def space(self, step: Step, target: Target) -> Space:
-        return reduce_space(step, None, target)
-
-    def launches(self, step: Step, lowering: Lowering, chosen: Configuration) -> Launches:
-        return reduce_launches(step, None, lowering, chosen.params)
 
     def operations(self, step: Step) -> int:
         return step.out.size
@@ -65,7 +76,8 @@ class Elementwise(Source):
             if isinstance(term, Apply):
                 operands = [terms[operand] for operand in term.operands]
                 formula = Formula(shape, (*operands, Apply(term.operation, tuple(range(len(operands))))))
-                terms[number] = out = View.new(shape) if number < len(terms) - 1 else step.out
+                last = number == len(terms) - 1
+                terms[number] = out = step.out if last else View.new(shape, element=formula.element)
                 steps.append(replace(step, out=out, formula=formula))
         return steps if len(steps) > 1 else []
 
@@ -74,65 +86,56 @@ ELEMENTWISE = Elementwise()
 
 
 @dataclass(frozen=True, eq=False)
-class Reduction(Source):
+class Reduction(Reducing):
     kind = "reduction"
     terms: Terms = field()
     result: Storage = field()  # has the axes that are not reduced
-
-    @property
-    def formulas(self) -> tuple[Formula, ...]:
-        return (self.terms.formula,)
-
-    def space(self, step: Step, target: Target) -> Space:
-        return reduce_space(step, self.terms, target)
-
-    def launches(self, step: Step, lowering: Lowering, chosen: Configuration) -> Launches:
-        return reduce_launches(step, self.terms, lowering, chosen.params)
 
     def operations(self, step: Step) -> int:
         return step.out.size * self.terms.taps
 
     def spec(self, writer: SpecWriter) -> dict[str, Any]:
-        operation, formula, axes = self.terms
-        return {"terms": [operation, writer.formula(formula), axes], "result": writer.tensor(self.result)}
+        return {"terms": terms_spec(self.terms, writer), "result": writer.tensor(self.result)}
 
     @classmethod
     def from_spec(cls, data: Mapping[str, Any], reader: SpecReader, step: StepReader) -> Source:
-        operation, formula, axes = data["terms"]
-        terms = Terms(one_of("reduction", operation, ("add", "max")), reader.formula(formula), int(axes))
-        return cls(terms, reader.tensor(data["result"]))
+        return cls(read_terms(data["terms"], reader), reader.tensor(data["result"]))
 
     def estimate(self, at: Array, read: Read, limits: Limits) -> Mapping[Storage, Estimate]:
         taps = self.terms.taps
-        terms, errors = evaluated(self.terms.formula, at[:, None] * taps + np.arange(taps), read, {})
-        if self.terms.operation == "max":
-            return {self.result: Estimate(terms.max(axis=1), errors.max(axis=1))}
-        # A sum of many terms has many roundings, and each is in proportion to what has been summed so far.
-        sizes = np.abs(terms).sum(axis=1)
-        errors = errors.sum(axis=1) + ROUNDING * (1 + taps / 4096) * sizes
-        return {self.result: Estimate(terms.sum(axis=1), np.where(sizes < FLOAT.max, errors, np.nan))}
+        terms = evaluated(self.terms.formula, at[:, None] * taps + np.arange(taps), read, {})
+        return {self.result: reduced(self.terms.operation, terms)}
 
     def sampling(self) -> tuple[int, int]:
         return WIDEST, WIDEST * self.terms.taps
 
     def description(self, step: Step) -> str:
-        return f"{step.out.size:,} {'sums' if self.terms.operation == 'add' else 'maxima'}"
+        return f"{step.out.size:,} {_NAMES[self.terms.operation]}s".replace("imums", "ima")
 
     def family(self, step: Step) -> str:
         return "pooling, resizing and other reductions"
 
     def printed(self, name: Callable[[Storage], str]) -> list[str]:
-        whole = f"{'sum' if self.terms.operation == 'add' else 'maximum'} of each {self.terms.taps} terms"
+        whole = f"{_NAMES[self.terms.operation]} of each {self.terms.taps} terms"
         return [*self.terms.formula.printed("terms", name), f"{name(self.result)} = {whole}"]
 
     def plainer(self, step: Step) -> list[Step]:
         return [] if step.retries else unfused(step, self)
 
 
+def terms_spec(terms: Terms, writer: SpecWriter) -> list[Any]:
+    return [terms.operation, writer.formula(terms.formula), terms.axes]
+
+
+def read_terms(data: Sequence[Any], reader: SpecReader) -> Terms:
+    operation, formula, axes = data
+    return Terms(one_of("reduction", operation, tuple(REDUCTIONS)), reader.formula(formula), int(axes))
+
+
 def unfused(step: Step, source: Source) -> list[Step]:
     """Returns a step that only stores the source's result, and one that applies the formula to that."""
     (result,) = (view for view in step.formula.views if view.storage is source.result)
-    stored = View.new(result.shape)
+    stored = View.new(result.shape, element=Formula.of(result).element)
     formula = step.formula.substituted(result.shape, {result: Formula.of(stored)})
     bare = Step(step.name, stored, Formula.of(result), source, wide=True, retries=1)
     return [bare, Step(step.name, step.out, formula, ELEMENTWISE, wide=step.wide)]

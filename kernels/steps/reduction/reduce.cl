@@ -1,71 +1,101 @@
-// Every step of a model that is no convolution: element-wise formulas, pooling, resizing and other reductions.
+// Element-wise formulas, pooling, resizing and other reductions, and steps such as softmax that go over a row.
 //
-// WIDTH      elements that a work-item computes, as one vector
-// VECTORS    such vectors in the step's output
-// TAPS       terms that are combined into each; 0 if nothing is reduced
-// PARTS      work-items that share those terms; a power of two
-// TAPS_NEAR  neighbouring terms are neighbours in memory, so neighbouring work-items take those
-// LARGEST    the terms' largest is taken, not their sum
-// OUT_TYPE, ITEMS and TENSORS are in common.cl. steps/code.py appends the functions below.
+// ROWS        positions that have reductions of their own; all of the output's if nothing is reduced
+// REDUCTIONS  of each row, one after the other. A later one may use the results of the earlier ones.
+// TAPS        terms that each of them combines
+// OVER_ROW    the output has an element for each term, and not one for each row
+// WIDTH       elements that a work-item computes at once, as a vector of the type VALUES
+// ALONG_TAPS  a vector's lanes are neighbouring terms, and a row's work-items are neighbours. Else lanes are rows.
+// SWAPS(DO)   applies DO to each swizzle that swaps a vector's halves, its quarters, and so on
+// PARTS       work-items that share a row; a power of two
+// EACH(of)    lists the elements of an array that has one for each reduction
+// OUT_TYPE, ITEMS and TENSORS are in common.cl. launch.py writes `term`, `start`, `combine`, `finish` and `store`.
 
-typedef VEC(float, WIDTH) Values;
+typedef VALUES Values;
 
-INLINE Values term(Values unused, uint at, uint tap, TENSORS);
-INLINE Values finish(Values result, uint at, uint unused, TENSORS);
-INLINE void store(__global OUT_TYPE *out, Values values, uint at, TENSORS);
-
+#define LANES (ALONG_TAPS ? 1 : WIDTH)
+#define STRIDE (ALONG_TAPS ? WIDTH : 1)
+#define VECTORS (ROWS / LANES)
+#define STEPS (TAPS / STRIDE)
 #define SLOTS (ITEMS / PARTS)
-#define ROUNDS CEIL_DIV(TAPS, PARTS)
+#define APART (ALONG_TAPS ? 1 : SLOTS)  // two work-items of one row
+#define ROUNDS CEIL_DIV(STEPS, PARTS)
 #define STRETCH 32  // terms that are summed on their own, which keeps a long sum accurate
-#if LARGEST
-#define START (Values)(-INFINITY)
-INLINE Values combine(Values a, Values b) { return (a < b) | isnan(b) ? b : a; }
-#else
-#define START (Values)(0.0f)
-INLINE Values combine(Values a, Values b) { return a + b; }
-#endif
+#define LEADERS MIN(PARTS, 8)
 
-#if TAPS
-INLINE Values reduce_part(uint at, uint part, TENSORS)
+#if REDUCTIONS
+INLINE Values reduce_part(uint number, const Values *results, uint at, uint part, TENSORS)
 {
-    Values total = START;
+    Values total = start(number);
     ROLLED for (uint first = 0; first < ROUNDS; first += STRETCH) {
-        Values stretch = START;
+        Values stretch = start(number);
 #if ROUNDS <= STRETCH
-        UNROLL
+        UNROLL for (uint turn = 0; turn < ROUNDS; turn++) {
 #else
-        _Pragma("unroll 8")
+        const uint turns = MIN(STRETCH, ROUNDS - first);
+        _Pragma("unroll 4") for (uint turn = 0; turn < turns; turn++) {
 #endif
-        for (uint turn = 0; turn < MIN(STRETCH, ROUNDS); turn++) {
-            const uint tap = (first + turn) * PARTS + part;
-            const Values value = term(START, at, MIN(tap, TAPS - 1u), tensors);
-            stretch = combine(stretch, tap < TAPS ? value : START);
+            const uint step = (first + turn) * PARTS + part;
+            const bool inside = STEPS % PARTS == 0 || step < STEPS;
+            const Values value = term(number, EACH(results), at, (inside ? step : 0) * STRIDE, tensors);
+            stretch = combine(number, stretch, inside ? value : start(number));
         }
-        total = combine(total, stretch);
+        total = combine(number, total, stretch);
     }
+#if ALONG_TAPS
+#define JOIN(swizzle) total = combine(number, total, total.swizzle);
+    SWAPS(JOIN)
+#endif
     return total;
 }
 #endif
 
 KERNEL void model_step(__global OUT_TYPE *restrict out, TENSORS)
 {
-    const uint item = LOCAL_INDEX, part = TAPS_NEAR ? item % PARTS : item / SLOTS;
-    const uint vector = GROUP_INDEX * SLOTS + (TAPS_NEAR ? item / PARTS : item % SLOTS);
-    const uint at = (VECTORS % SLOTS ? MIN(vector, VECTORS - 1u) : vector) * WIDTH;
-    Values result = START;
-#if TAPS
-    result = reduce_part(at, part, tensors);
-#endif
+    const uint item = LOCAL_INDEX, part = ALONG_TAPS ? item % PARTS : item / SLOTS;
+    const uint vector = GROUP_INDEX * SLOTS + (ALONG_TAPS ? item / PARTS : item % SLOTS);
+    const uint at = (VECTORS % SLOTS ? MIN(vector, VECTORS - 1u) : vector) * LANES;
+    Values results[MAX(REDUCTIONS, 1)] = {0};
 #if PARTS > 1
-    __local Values parts[ITEMS];
-    UNROLL for (uint apart = PARTS / 2; apart > 0; apart /= 2) {
-        if (part >= apart && part < 2 * apart)
-            parts[item] = result;
+    __local Values parts[REDUCTIONS][ITEMS];
+#endif
+#if REDUCTIONS
+    UNROLL for (uint number = 0; number < REDUCTIONS; number++) {
+        Values result = reduce_part(number, results, at, part, tensors);
+#if PARTS > 1
+        parts[number][item] = result;
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (part < apart)
-            result = combine(result, parts[item + apart * (TAPS_NEAR ? 1 : SLOTS)]);
+#if PARTS > LEADERS
+        if (part < LEADERS) {
+            UNROLL for (uint other = 1; other < PARTS / LEADERS; other++)
+                result = combine(number, result, parts[number][item + other * LEADERS * APART]);
+            parts[number][item] = result;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+#endif
+        result = parts[number][item - part * APART];
+        UNROLL for (uint leader = 1; leader < LEADERS; leader++)
+            result = combine(number, result, parts[number][item - part * APART + leader * APART]);
+#endif
+        results[number] = result;
     }
 #endif
-    if (part == 0 && (VECTORS % SLOTS == 0 || vector < VECTORS))
-        store(out, finish(result, at, 0, tensors), at, tensors);
+    if (VECTORS % SLOTS && vector >= VECTORS)
+        return;
+#if OVER_ROW
+#if ROUNDS <= 8
+    UNROLL
+#endif
+    for (uint turn = 0; turn < ROUNDS; turn++) {
+        const uint tap = (turn * PARTS + part) * STRIDE;
+        if (STEPS % PARTS == 0 || tap < TAPS)
+            store(out, finish(EACH(results), at, tap, tensors), at, tap, tensors);
+    }
+#elif STRIDE > 1
+    if (part == 0)
+        store(out, finish(results[0].s0, at, 0, tensors), at, tensors);
+#else
+    if (part == 0)
+        store(out, finish(results[0], at, 0, tensors), at, tensors);
+#endif
 }

@@ -88,13 +88,12 @@ def flagged_inputs(file: ModelFile, source: str, inputs: Sequence[str]) -> list[
 
 
 def random_inputs(file: ModelFile, sizes: InputShapes) -> dict[str, Array]:
-    """Draws floats from 0 to 1, or whole numbers from 0 to 127, the same every time."""
+    """Draws floats from 0 to 1, or bytes from 0 to 127. Other integers may be indices, and are 0 or 1."""
     rng, found = np.random.default_rng(0), {}
     for name, shape in sizes.items():
-        element = file.inputs[name].element
-        found[name] = np.asarray(rng.random(shape, np.float32) * (128 if "int" in element else 1)).astype(
-            element
-        )
+        element, drawn = file.inputs[name].element, rng.random(shape, np.float32)
+        whole = np.floor(drawn * (128 if element.endswith("8") else 2))
+        found[name] = np.asarray(drawn if "float" in element else whole).astype(element)
     return found
 
 

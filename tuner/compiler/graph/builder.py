@@ -1,7 +1,7 @@
 """`Graph`: tensors and the steps that make them, a step for each operation until they are fused."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +10,10 @@ from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.steps.code import Unfit
-from tuner.kernels.steps.convolution import Conv
-from tuner.kernels.steps.formula import Apply, Formula, Term
+from tuner.kernels.steps.formula import Apply, Formula, Term, Whole
+from tuner.kernels.steps.operations import OPERATIONS, value_type
 from tuner.kernels.steps.reduction import ELEMENTWISE, Reduction
-from tuner.kernels.steps.step import Step, Terms
+from tuner.kernels.steps.step import Source, Step, Terms
 from tuner.kernels.steps.view import Index, Lookup, Shape, Storage, View
 
 Value = View | Array  # an array is a constant
@@ -36,6 +36,9 @@ class Graph:
         self.steps: list[Step] = []
         self.inputs: dict[str, View] = {}
         self.outputs: dict[str, View] = {}
+        # How products and softmaxes were made, by their results, so that attention can be recognised.
+        self.products: dict[Storage, tuple[View, View, View]] = {}  # both operands, and the result
+        self.softmaxes: dict[Storage, tuple[View, View]] = {}  # with the axis of each last
         self.unfit: dict[str, Unfit] = {}  # the steps that real input has shown to need float32, by name
 
     def input(self, name: str, shape: Shape, element: str) -> None:
@@ -43,7 +46,8 @@ class Graph:
 
     def output(self, name: str, x: Value, element: str) -> None:
         self.outputs[name] = _named(name, x.shape, element)
-        self.write(self.outputs[name], x)
+        x = as_view(x)
+        self.write(self.outputs[name], x if x.type == value_type(element) else self.cast(x, element))
 
     def write(self, out: View, x: Value) -> None:
         self.steps.append(Step(self.node, out, Formula.of(as_view(x)), ELEMENTWISE))
@@ -55,31 +59,33 @@ class Graph:
         return out
 
     def cast(self, x: Value, element: str) -> View:
-        """Casts to a float type. A model that was asked for one type keeps it throughout."""
-        x = as_view(x)
-        if self._moved_element([x]) == (element := self._asked or element):
+        """A model that was asked for one type of floats keeps it throughout."""
+        x, kind = as_view(x), value_type(element)
+        element = (self._asked or element) if kind == "float" else kind
+        if x.type == kind and self._moved_element([x]) == element:
             return x
-        out = new(x.shape, x.index.order, element)
-        self.write(out, x)
+        out = new(x.shape, _order([x], x.ndim), element)
+        terms = (x,) if x.type == kind else (x, Apply(f"to_{kind}", (0,)))
+        self.steps.append(Step(self.node, out, Formula(x.shape, terms), ELEMENTWISE))
         return out
 
     def computed_element(self, views: Sequence[View]) -> str:
-        """Returns the type that an operation on these is computed in."""
-        if "int" in (element := self._moved_element(views)):
-            raise InputError(f"it computes with {element}; only floats are supported")
+        """Returns the type that an operation on these floats is computed in."""
+        if value_type(element := self._moved_element(views)) != "float":
+            raise InputError(f"it computes with {element}, and is supported only for floats")
         if element == "float16":
             self.dtype = "f16"
         return element
 
     def apply(self, operation: str, *operands: Operand) -> View:
-        """Applies one of `OPERATIONS`, with NumPy's broadcasting."""
+        """Applies one of `OPERATIONS`, with NumPy's broadcasting. Constants take the other operands' type."""
         formula, order = _formula(operation, operands)
-        out = new(formula.shape, order, self.computed_element(formula.views))
+        out = new(formula.shape, order, self._result_element(formula))
         self.steps.append(Step(self.node, out, formula, ELEMENTWISE))
         return out
 
     def reduce(self, operation: str, axes: Sequence[int], *factors: Operand) -> View:
-        """Takes the sum (add) or the largest (max) of the factors' product over `axes`, and drops those."""
+        """Combines the factors' product over `axes` with one of `REDUCTIONS`, and drops those axes."""
         formula, order = _formula("mul", factors)
         shape, reduced = formula.shape, {axis % len(order) for axis in axes}
         kept, taps = [a for a in order if a not in reduced], [a for a in order if a in reduced]
@@ -87,13 +93,14 @@ class Graph:
             rest = [axis - (axis > taps[-1]) for axis in taps[:-1]]
             return self.reduce(operation, rest, self.reduce(operation, taps[-1:], *factors))
         _check_size([shape[axis] for axis in taps])
-        result = new([shape[axis] for axis in kept])
+        result = new([shape[axis] for axis in kept], element=formula.element)
         ordered = formula.moved(lambda index: index.transposed(kept + taps))
         source = Reduction(Terms(operation, ordered, len(taps)), result.storage)
-        out = self.produce(source, result.shape, self.computed_element(formula.views))
+        out = self.produce(source, result.shape, self._result_element(formula))
         return out.transpose([kept.index(axis) for axis in sorted(kept)])
 
-    def produce(self, source: Reduction | Conv, shape: Shape, element: str, *, wide: bool = False) -> View:
+    def produce(self, source: Source, shape: Shape, element: str, *, wide: bool = False) -> View:
+        assert source.result
         out = new(shape, element=element)
         self.steps.append(Step(self.node, out, Formula.of(View(source.result, out.index)), source, wide=wide))
         return out
@@ -144,27 +151,57 @@ class Graph:
             return np.pad(x, widths, constant_values=fill)
         if x.lookups or (x.bounds and x.fill != fill):
             x = self.copy(x)
-        x = x.padded(widths, fill)
+        x = x.padded(widths, float(fill))
         _check_size(x.shape)
         return x
 
-    def take(self, x: View, axis: int, indices: Array) -> View:
-        """As in NumPy, the axes of `indices` take the place of `axis`."""
-        if x.bounds or any(lookup.entry.strides[axis] for lookup in x.lookups):
-            x = self.copy(x)
-        if x.shape[axis] > 2**24:  # the table holds floats
-            raise InputError(f"an axis of {x.shape[axis]:,} elements is past the limit of {2**24:,}")
-        table, stride = as_view(indices), x.index.strides[axis]
-        after = x.ndim - axis - 1
+    def take(self, x: View, axis: int, indices: Value) -> View:
+        """As in NumPy, the axes of `indices` take the place of `axis`. Constant ones must be in range."""
+        x, after = self._open_to_lookup(x, axis), x.ndim - axis - 1
+        lookup = self._lookup(x, axis, indices)
         x = x.walked(axis, 0, *((size, 0) for size in indices.shape))
-        entry = Index(indices.shape + x.shape[x.ndim - after :], table.index.strides + (0,) * after)
-        return replace(x, lookups=(*x.lookups, Lookup(table.storage, entry.broadcast(x.shape), stride)))
+        shape, strides = indices.shape + x.shape[x.ndim - after :], lookup.entry.strides + (0,) * after
+        entry = Index(shape, strides, lookup.entry.offset).broadcast(x.shape)
+        _check_size(x.shape)
+        return replace(x, lookups=(*x.lookups, lookup._replace(entry=entry)))
+
+    def take_along(self, x: View, indices: Mapping[int, Value]) -> View:
+        """Each of these axes has indices of the result's rank. The other axes are broadcast with those."""
+        for axis in indices:
+            x = self._open_to_lookup(x, axis)
+        lookups = [self._lookup(x, axis, own) for axis, own in indices.items()]
+        for axis in indices:
+            x = x.walked(axis, 0, (1, 0))
+        x = x.broadcast(np.broadcast_shapes(x.shape, *(own.shape for own in indices.values())))
+        _check_size(x.shape)
+        return replace(
+            x, lookups=(*x.lookups, *(one._replace(entry=one.entry.broadcast(x.shape)) for one in lookups))
+        )
+
+    def _open_to_lookup(self, x: View, axis: int) -> View:
+        return self.copy(x) if x.bounds or any(lookup.entry.strides[axis] for lookup in x.lookups) else x
+
+    def _lookup(self, x: View, axis: int, indices: Value) -> Lookup:
+        if isinstance(indices, View):
+            if indices.type not in ("int32", "int64"):
+                raise InputError(f"its indices must be int32 or int64, not {indices.type}")
+            table = indices if indices.plain and indices.storage.values is None else self.copy(indices)
+            return Lookup(table.storage, table.index, x.index.strides[axis], x.shape[axis])
+        if x.shape[axis] > 2**24:  # a constant table holds floats, among the step's other constants
+            raise InputError(f"an axis of {x.shape[axis]:,} elements is past the limit of {2**24:,}")
+        table = as_view(indices.astype(np.float32))
+        return Lookup(table.storage, table.index, x.index.strides[axis])
+
+    def _result_element(self, formula: Formula) -> str:
+        return formula.element or self.computed_element([one for one in formula.views if one.type == "float"])
 
     def _moved_element(self, views: Sequence[View]) -> str:
-        """Returns the type of a tensor that holds these values. Whole numbers stay whole numbers."""
+        """Returns the type of a tensor that holds these values."""
+        if len(kinds := {view.type for view in views}) > 1:
+            raise InputError(f"its inputs must have one type, not {' and '.join(sorted(kinds))}")
+        if kinds - {"float"}:
+            return kinds.pop()
         stated = {view.storage.element for view in views if view.storage.values is None}
-        if whole := [element for element in stated if "int" in element]:
-            return min(whole)
         return self._asked or ("float16" if stated == {"float16"} else "float32")
 
 
@@ -204,19 +241,40 @@ def _formula(operation: str, operands: Sequence[Operand]) -> tuple[Formula, list
     """It also returns the order in memory that suits the result. Factors are multiplied in turn."""
     shape = np.broadcast_shapes(*(x.shape for x in operands if not isinstance(x, int | float)))
     order = _order([x.broadcast(shape) for x in operands if isinstance(x, View)], len(shape))
-    terms: list[Term] = []
-    for x in operands:
-        if isinstance(x, View):
-            terms.append(x.broadcast(shape))
-        elif (array := np.asarray(x)).size == 1:
-            terms.append(float(array.astype(np.float32).item()))
-        else:
-            terms.append(as_view(array[(None,) * (len(shape) - array.ndim)], order).broadcast(shape))
+    kinds = _operand_types(operation, operands)
+    terms = [_term(x, kind, shape, order) for x, kind in zip(operands, kinds, strict=True)]
     if operation != "mul":
         return Formula(shape, (*terms, Apply(operation, tuple(range(len(terms)))))), order
     for factor in range(1, len(operands)):
         terms.append(Apply("mul", (len(terms) - 1 if factor > 1 else 0, factor)))
     return Formula(shape, tuple(terms)), order
+
+
+def _operand_types(operation: str, operands: Sequence[Operand]) -> list[str]:
+    """All have one type, apart from the condition of a `where`. Python's own numbers have none."""
+    first = int(operation == "where")
+    computed = {x.type for x in operands[first:] if isinstance(x, View)}
+    constant = {value_type(x.dtype.name) for x in operands[first:] if isinstance(x, np.ndarray)}
+    kind, *others = computed or ({"float"} if "float" in constant or not constant else constant)
+    if others:
+        raise InputError(f"its inputs must have one type, not {' and '.join(sorted([kind, *others]))}")
+    if not OPERATIONS[operation].text(kind):
+        raise InputError(f"it computes with {kind}, for which {operation} is not supported")
+    if first and isinstance(operands[0], View) and operands[0].type != "bool":
+        raise InputError(f"its condition must be bool, not {operands[0].type}")
+    return ["bool"] * first + [kind] * (len(operands) - first)
+
+
+def _term(x: Operand, kind: str, shape: Shape, order: Sequence[int]) -> Term:
+    if isinstance(x, View):
+        return x.broadcast(shape)
+    with np.errstate(all="ignore"):
+        array = np.asarray(x).astype("float32" if kind == "float" else kind, copy=False)
+    if kind != "float" and (array != x).any():
+        raise InputError(f"it computes with {kind}, and is supported only for floats")
+    if array.size == 1:
+        return float(array.item()) if kind == "float" else Whole(int(array.item()), kind)
+    return as_view(array[(None,) * (len(shape) - array.ndim)], order).broadcast(shape)
 
 
 def _order(views: Sequence[View], axes: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""Convolutions, transposed ones and matrix products. With constant weights, each becomes a tuned layer."""
+"""Convolutions, and transposed ones. With constant weights, each becomes a tuned layer."""
 
 import math
 from collections.abc import Sequence
@@ -117,23 +117,6 @@ def convolve_transposed(graph: Graph, x: Value, weights: Value, window: Window, 
     y = y.transpose([0, 1, 2 + axes, *(at for axis in range(axes) for at in (3 + axes + axis, 2 + axis))])
     y = graph.reshape(y, (batch, groups * outputs, *np.multiply(space, strides).tolist()))
     return sliced(y, [slice(None), slice(None), *kept])
-
-
-def matrix_product(graph: Graph, a: Value, b: Value) -> Value:
-    """Multiplies as NumPy's matmul does."""
-    if a.shape[-1] != b.shape[-min(b.ndim, 2)]:
-        raise InputError(f"matrices of the shapes {a.shape} and {b.shape} cannot be multiplied")
-    if b.ndim == 1:
-        return graph.reduce("add", [-1], a, b)
-    if isinstance(b, View) or b.ndim > 2:
-        if a.ndim == 1:
-            return graph.reduce("add", [-2], graph.reshape(a, (-1, 1)), b)
-        return graph.reduce(
-            "add", [-2], graph.reshape(a, (*a.shape, 1)), graph.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
-        )
-    pixels = graph.reshape(a, (1, math.prod(a.shape[:-1]), a.shape[-1])).transpose((0, 2, 1))
-    y = convolve(graph, pixels, b.T[:, :, None], Window([1], [1], [(0, 0)]))
-    return graph.reshape(y.transpose((0, 2, 1)), (*a.shape[:-1], b.shape[1]))
 
 
 def _without_padding(x: View, padding: Sequence[tuple[int, int]]) -> tuple[View, Sequence[tuple[int, int]]]:

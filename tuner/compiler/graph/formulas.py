@@ -3,12 +3,19 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from tuner.compiler.graph.builder import Graph, Operand, Value, along, as_view
 from tuner.errors import InputError
 from tuner.kernels.steps.view import View
+
+
+class Normal(NamedTuple):
+    y: View
+    mean: Value | None
+    factor: View  # one over the deviation
 
 
 def clip(graph: Graph, x: Value, low: Operand | None, high: Operand | None) -> Value:
@@ -36,7 +43,7 @@ def gelu(graph: Graph, x: Value, *, approximate: bool) -> View:
 
 def divide(graph: Graph, x: Value, by: Value) -> View:
     """By a constant, it multiplies, unless the reciprocal is past the range of a float."""
-    if isinstance(by, View) or not ((np.abs(by) > 1e-30) & (np.abs(by) < 1e30)).all():
+    if isinstance(by, View) or by.dtype.kind != "f" or not ((np.abs(by) > 1e-30) & (np.abs(by) < 1e30)).all():
         return graph.apply("div", x, by)
     return graph.apply("mul", x, 1 / np.asarray(by, np.float64))
 
@@ -62,15 +69,31 @@ def reduce_keeping(graph: Graph, operation: str, x: Value, axes: Sequence[int]) 
 
 def mean(graph: Graph, x: Value, axes: Sequence[int], *, keep: bool) -> Value:
     total = reduce_keeping(graph, "add", x, axes)
-    means = graph.apply("mul", total, total.size / x.size)
+    whole = as_view(total).type != "float"
+    means = graph.apply(
+        *(("div", total, x.size // total.size) if whole else ("mul", total, total.size / x.size))
+    )
     return means if keep else graph.reshape(means, np.delete(means.shape, axes).tolist())
 
 
 def softmax(graph: Graph, x: Value, axes: Sequence[int]) -> View:
-    """The exponentials are computed twice, which costs less than the launch that would store them."""
+    """The exponentials are computed twice, which costs less than storing them."""
     largest = reduce_keeping(graph, "max", x, axes)
     once, again = (graph.apply("exp", graph.apply("sub", x, largest)) for _ in range(2))
-    return graph.apply("div", again, reduce_keeping(graph, "add", once, axes))
+    y = graph.apply("div", again, reduce_keeping(graph, "add", once, axes))
+    if len(axes) == 1:
+        order = np.argsort(np.arange(x.ndim) == range(x.ndim)[axes[0]], kind="stable").tolist()
+        graph.softmaxes[y.storage] = as_view(x).transpose(order), y.transpose(order)
+    return y
+
+
+def normalise(graph: Graph, x: Value, axes: Sequence[int], epsilon: float, *, centred: bool = True) -> Normal:
+    """Divides by the deviation over these axes, after subtracting their mean if it is to be `centred`."""
+    middle = mean(graph, x, axes, keep=True) if centred else None
+    x = x if middle is None else graph.apply("sub", x, middle)
+    variance = mean(graph, graph.apply("mul", x, x), axes, keep=True)
+    factor = graph.apply("div", 1.0, graph.apply("sqrt", graph.apply("add", variance, epsilon)))
+    return Normal(graph.apply("mul", x, factor), middle, factor)
 
 
 def pad_with_itself(graph: Graph, x: Value, widths: Sequence[tuple[int, int]], mode: str) -> Value:

@@ -17,6 +17,8 @@ PASSES = [
     "share_concatenations",
     "merge_formulas",
     "fuse_epilogues",
+    "join_rows",
+    "join_projections",
     "order_filters",
     "follow_memory",
 ]

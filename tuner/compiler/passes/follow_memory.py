@@ -11,8 +11,8 @@ import numpy as np
 from tuner.compiler.graph.builder import as_view
 from tuner.compiler.passes.uses import transposed
 from tuner.kernels.core.target import Target
-from tuner.kernels.steps.code import widest
 from tuner.kernels.steps.formula import Formula
+from tuner.kernels.steps.positions import widest
 from tuner.kernels.steps.reduction import ELEMENTWISE
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import View

@@ -1,4 +1,4 @@
-"""Has a convolution or a reduction apply the formula after it, as it produces each element."""
+"""Has a convolution, a reduction or attention apply the formula after it, as it produces each element."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +27,9 @@ def _fused(writers: Sequence[Step], reader: Step) -> Step | None:
     result, view = writer.source.result, only_view(reader, writer.out.storage)
     if others or not result or not view or writer.formula.operations:
         return None
-    if writer.out.index != Index.dense(writer.out.shape):
+    if writer.out.index != Index.dense(writer.out.shape) or (
+        writer.source.operands and reader.formula.element
+    ):
         return None
     formula = reader.formula.substituted(view.shape, {view: Formula.of(View(result, view.index))})
     return transposed(replace(writer, out=reader.out, formula=formula), view.index.order)

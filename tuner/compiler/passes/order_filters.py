@@ -14,7 +14,7 @@ from tuner.kernels.steps.view import Index, View
 
 
 def run(steps: Sequence[Step], target: Target) -> list[Step]:
-    return [_in_order(step, step.source) if isinstance(step.source, Conv) else step for step in steps]
+    return [_in_order(step, step.source) if type(step.source) is Conv else step for step in steps]
 
 
 def _in_order(step: Step, conv: Conv) -> Step:

@@ -54,7 +54,7 @@ def _moved_home(steps: Sequence[Step], copy: Step) -> list[Step] | None:
         return None
     changed: dict[Step, list[Step]] = {copy: []}
     for reader in (step for step in steps if piece.storage in step.reads and step is not copy):
-        if reader.source.layer or not (formula := _redirected(reading_formula(reader), piece, home)):
+        if reader.source.operands or not (formula := _redirected(reading_formula(reader), piece, home)):
             return None
         changed[reader] = [with_reading_formula(reader, formula)]
     if len(writers) == 1:
@@ -68,6 +68,8 @@ def _moved_home(steps: Sequence[Step], copy: Step) -> list[Step] | None:
 
 
 def _redirected(formula: Formula, piece: View, home: View) -> Formula | None:
+    if piece.storage in formula.tables:
+        return None
     moved = {}
     for view in formula.reading(piece.storage):
         if view.lookups or not (index := _index_at_home(view, piece, home)):

@@ -9,6 +9,9 @@ from tuner.kernels.steps.reduction import Reduction
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Storage, View
 
+_MAX_TERMS = 96  # of a formula, which bounds the time of its build
+_MAX_TENSORS = 12  # that one step reads, since a kernel's arguments are limited
+
 
 class Uses:
     """Holds the steps in order, and who writes and reads each tensor."""
@@ -46,10 +49,19 @@ class Uses:
             self.readers[one].add(step)
 
 
+def small_enough(step: Step) -> bool:
+    return (
+        max(len(formula.terms) for formula in step.formulas) <= _MAX_TERMS and len(step.reads) <= _MAX_TENSORS
+    )
+
+
 def only_view(reader: Step, storage: Storage) -> View | None:
     """Returns the reader's view of the tensor, if it takes each element once."""
     views = set(reader.formula.reading(storage))
-    return next((view for view in views if view.whole and len(views) == 1), None)
+    return next(
+        (view for view in views if view.whole and len(views) == 1 and storage not in reader.formula.tables),
+        None,
+    )
 
 
 def reading_formula(step: Step) -> Formula:
@@ -58,9 +70,10 @@ def reading_formula(step: Step) -> Formula:
 
 
 def with_reading_formula(step: Step, formula: Formula) -> Step:
+    """The new formula's axes may be the old one's, cut into several."""
     if isinstance(source := step.source, Reduction):
-        return replace(step, source=replace(source, terms=source.terms._replace(formula=formula)))
-    return replace(step, formula=formula)
+        return replace(step, source=replace(source, terms=source.terms.of(formula)))
+    return replace(step, out=step.out.split(formula.shape), formula=formula)
 
 
 def transposed(step: Step, order: Sequence[int]) -> Step:

@@ -11,9 +11,8 @@ from tuner.entries import Entry
 from tuner.errors import InputError
 from tuner.files import at
 from tuner.kernels.core.operands import Array
+from tuner.kernels.core.plan import ITEM_BYTES
 
-INPUT_ELEMENTS = ("float32", "float16", "uint8", "int8", "int32")
-OUTPUT_ELEMENTS = ("float32", "float16")
 STILL_TUNED = "`tuner sweep --as-written` still tunes its layers"
 EIGHT_BIT = "it is an 8-bit model, which cannot be run whole"
 
@@ -43,17 +42,13 @@ class ModelFile:
     def __post_init__(self) -> None:
         odd = [
             f"{port.label(role)} {name} is {port.element}"
-            for role, ports, known in (
-                ("input", self.inputs, INPUT_ELEMENTS),
-                ("output", self.outputs, OUTPUT_ELEMENTS),
-            )
+            for role, ports in (("input", self.inputs), ("output", self.outputs))
             for name, port in ports.items()
-            if port.element not in known and not port.is_setting
+            if port.element not in ITEM_BYTES and not port.is_setting
         ]
         if odd:
             raise InputError(
-                f"{', '.join(odd)}; inputs may be {', '.join(INPUT_ELEMENTS)}, "
-                f"and outputs {' or '.join(OUTPUT_ELEMENTS)}"
+                f"{', '.join(odd)}; a tensor may hold float32, float16, bool or integers of 8 to 64 bits"
             )
 
     @property

@@ -166,6 +166,10 @@ class LoadedModel:
         """Returns what each step's guards had noted by the end of the last `run`, or nothing if none did."""
         return self._flags[1:].tolist() if self._flags[0] else []
 
+    def lower_flags(self) -> None:
+        self._flags[:] = 0
+        self._executor.write(self.memory[FLAGS], [self._flags])
+
     def run_rounding(
         self, feed: Mapping[str, Array], number: int, step: StepPlan, *, rounds_output: bool
     ) -> list[Array]:

@@ -1,19 +1,20 @@
 """An ONNX file as a whole model. A node whose inputs are all constant is worked out while it loads."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from tuner.compiler.graph.builder import Graph, Value, as_view
 from tuner.compiler.readers.model_file import ModelFile, ParsedFile, Port, node, refuse
 from tuner.compiler.readers.onnx.constants import fold
 from tuner.compiler.readers.onnx.external import load_external
 from tuner.compiler.readers.onnx.layers import onnx_layers
-from tuner.compiler.readers.onnx.operators import OPERATORS, WITH_SETTINGS, translate
+from tuner.compiler.readers.onnx.operators import OPERATORS, translate
 from tuner.compiler.readers.onnx.parsing import (
     OF_SHAPES,
     damage_reported,
@@ -25,7 +26,7 @@ from tuner.compiler.readers.onnx.parsing import (
     standard,
     subgraphs,
 )
-from tuner.compiler.readers.onnx.settings import data_if_float, floats_among
+from tuner.compiler.readers.onnx.settings import data_if_float, floats_among, settings_among
 from tuner.compiler.readers.onnx.shapes import tensor_of
 from tuner.errors import InputError
 from tuner.kernels.steps.view import View
@@ -51,7 +52,8 @@ def _whole(model: ModelProto, path: Path) -> ModelFile:
     with damage_reported():
         opset, nodes = opset_of(model), _needed(model)
         inputs = {info.name: _port(info, nodes) for info in inputs_of(model)}
-        settings = {name for name, port in inputs.items() if port.is_setting}
+        settings = settings_among({name: port.element for name, port in inputs.items()}, nodes)
+        inputs |= {name: replace(inputs[name], is_setting=True) for name in settings}
         variable = data_if_float(nodes, settings)
         _check_operators(nodes, (inputs.keys() - settings) | floats_among(variable, model, opset))
         _check_opset(opset)
@@ -97,9 +99,7 @@ def _port(info: onnx.ValueInfoProto, nodes: Sequence[NodeProto]) -> Port:
     if writer := next((one for one in nodes if info.name in one.output), None):
         return Port(element, tensor.declared, writer.op_type)
     readers = [one for one in nodes if info.name in one.input]
-    setting = tensor.elem_type in (TensorProto.INT64, TensorProto.BOOL)
-    setting |= any(info.name in one.input[1:] for one in readers if one.op_type in WITH_SETTINGS)
-    return Port(element, tensor.declared, readers[0].op_type if readers else "", setting)
+    return Port(element, tensor.declared, readers[0].op_type if readers else "")
 
 
 def _check_operators(nodes: Sequence[NodeProto], computed: set[str]) -> None:

@@ -5,17 +5,19 @@ from collections.abc import Callable, Mapping
 from functools import partial, reduce
 
 import numpy as np
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto, TensorProto, helper
 
 from tuner.compiler.graph import formulas, images
 from tuner.compiler.graph.builder import Graph, Value, along, as_view
-from tuner.compiler.graph.convolutions import matrix_product
+from tuner.compiler.graph.products import matrix_product
 from tuner.compiler.readers.onnx import images as onnx_images
 from tuner.compiler.readers.onnx.node import OnnxNode
 from tuner.compiler.readers.onnx.resize import resize
 from tuner.errors import InputError
+from tuner.kernels.core.plan import ITEM_BYTES
 from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.steps.operations import OPERATIONS
+from tuner.kernels.steps.view import View
 
 
 def translate(node: NodeProto, opset: int, graph: Graph, inputs: Mapping[str, Value]) -> dict[str, Value]:
@@ -104,9 +106,9 @@ def _slice(node: OnnxNode) -> Value:
 
 
 def _gather(node: OnnxNode) -> Value:
-    """The indices must be constant, as when exporters write `x[:, 0]`."""
-    x, indices = as_view(node.x), np.asarray(node.constant(1, "indices"))
-    axis = node.axis(0)
+    x, indices, axis = as_view(node.x), node.input(1), node.axis(0)
+    if isinstance(indices, View):
+        return node.graph.take(x, axis, indices)
     indices = np.arange(x.shape[axis])[indices]
     return node.graph.take(x, axis, indices) if indices.ndim else x.walked(axis, int(indices))
 
@@ -152,11 +154,20 @@ def _expand(node: OnnxNode) -> Value:
 
 
 def _cast(node: OnnxNode) -> Value:
-    if node.attribute("to") not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+    element = helper.tensor_dtype_to_np_dtype(node.attribute("to")).name
+    if element not in ITEM_BYTES:
         raise InputError(
             f"a cast to {TensorProto.DataType.Name(node.attribute('to')).lower()} is not supported"
         )
-    return node.graph.cast(node.x, "float32" if node.attribute("to") == TensorProto.FLOAT else "float16")
+    return node.graph.cast(node.x, element)
+
+
+def _layer_normalization(node: OnnxNode) -> list[Value]:
+    graph, axes, bias = node.graph, range(node.axis(-1), node.x.ndim), node.optional(2)
+    normal = formulas.normalise(graph, node.x, axes, node.attribute("epsilon", 1e-5))
+    y = graph.apply("mul", normal.y, node.input(1))
+    assert normal.mean is not None
+    return [y if bias is None else graph.apply("add", y, bias), normal.mean, normal.factor]
 
 
 def _dropout(node: OnnxNode) -> Value:
@@ -181,6 +192,7 @@ OPERATORS: dict[str, Callable[[OnnxNode], Value | list[Value]]] = {
     ),
     "HardSwish": lambda node: formulas.hard_swish(node.graph, node.x),
     "BatchNormalization": _batch_normalization,
+    "LayerNormalization": _layer_normalization,
     "Conv": onnx_images.conv,
     "ConvTranspose": onnx_images.conv_transpose,
     "Gemm": _gemm,
@@ -217,6 +229,6 @@ OPERATORS: dict[str, Callable[[OnnxNode], Value | list[Value]]] = {
 
 # All their inputs but the first must be constant.
 WITH_SETTINGS = {
-    *("ReduceMean", "Split", "Slice", "Gather", "Pad", "Resize", "Upsample", "Dropout"),
+    *("ReduceMean", "Split", "Slice", "Pad", "Resize", "Upsample", "Dropout"),
     *("Reshape", "Squeeze", "Unsqueeze", "Expand"),
 }

@@ -10,7 +10,8 @@ import tflite
 
 from tuner.compiler.graph import formulas, images
 from tuner.compiler.graph.builder import Graph, Value, as_view, sliced
-from tuner.compiler.graph.convolutions import convolve, convolve_transposed, matrix_product
+from tuner.compiler.graph.convolutions import convolve, convolve_transposed
+from tuner.compiler.graph.products import matrix_product
 from tuner.compiler.graph.window import Window
 from tuner.errors import InputError
 from tuner.kernels.steps.operations import OPERATIONS

@@ -1,0 +1,114 @@
+"""The parameters of attention. attention.cl and mma.cl say what they mean."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tuner.kernels.core.method import local_memory_bound, register_bound, work_group_bound
+from tuner.kernels.core.space import Bound, Parameter, Params, Space, covering
+from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import ceil_div, round_up
+from tuner.kernels.matmul.product import native_width
+
+PORTABLE, MMA = "portable", "mma"
+_MOST_VALUES = 224  # that a GPU's work-item keeps in registers
+_PRIVATE_BYTES = 1 << 17  # of a CPU's work-group, which lie on a thread's stack
+
+
+class AttentionSizes(NamedTuple):
+    batches: int
+    queries: int
+    keys: int
+    depth: int
+    value_depth: int
+    most_width: int  # of a vector of queries
+    alignment: int  # in elements, of every row of the three operands
+    halves: bool
+
+    def mma_bytes(self, tile: int) -> int:
+        return 2 * tile * sum(2 * round_up(depth, 16) + 16 for depth in (self.depth, self.value_depth))
+
+
+def attention_space(sizes: AttentionSizes, target: Target, *, plainest: bool = False) -> Space:
+    """Sharing a query needs barriers, which are slow on a CPU."""
+    on_cpu = target.kind == "cpu"
+    on_units = sizes.halves and sizes.alignment >= 8 and "mma" in target.features and not plainest
+
+    def up_to(most: int) -> tuple[int, ...]:
+        return tuple(1 << power for power in range(most.bit_length()))
+
+    portable = {
+        "width": up_to(min(sizes.most_width, 16 if on_cpu else 4)),
+        "slots": up_to(4 if on_cpu else 64),
+        "parts": up_to(1 if on_cpu else 64),
+        "block": (1, 2, 4, 8),
+        "rounds": up_to(16 if on_cpu else 4),
+        "step": up_to(min(sizes.alignment, 8)),
+    }
+    mma = {
+        "warps": (1, 2, 4, 8),
+        "fragments": (1, 2),
+        "tile": covering((16, 32, 48, 64, 80, 112, 128), sizes.keys),
+    }
+    parameters = [
+        Parameter("form", (PORTABLE, MMA)[: 1 + on_units]),
+        *(Parameter(name, values, forms=(PORTABLE,)) for name, values in portable.items()),
+        *(Parameter(name, values, forms=(MMA,)) for name, values in mma.items() if on_units),
+    ]
+
+    def bounds(params: Params) -> Iterator[Bound]:
+        return (_mma_bounds if params["form"] == MMA else _portable_bounds)(params, sizes, target)
+
+    if plainest:
+        return Space(parameters, bounds, [dict.fromkeys(portable, 1) | {"form": PORTABLE}])
+    return Space(
+        parameters, bounds, [*(_mma_guesses(sizes, target) if on_units else ()), *_guesses(sizes, target)]
+    )
+
+
+def _portable_bounds(params: Params, sizes: AttentionSizes, target: Target) -> Iterator[Bound]:
+    width, slots, parts, block = (params[name] for name in ("width", "slots", "parts", "block"))
+    shared = width * (sizes.depth + parts * params["rounds"] * block + parts)
+    outputs = width * round_up(sizes.value_depth, parts * block) // parts
+    yield work_group_bound(slots * parts, target)
+    yield Bound("elements that are read at once", params["step"], block)
+    if parts == 1:
+        yield Bound("bytes of private memory", 4 * slots * (shared + outputs), _PRIVATE_BYTES)
+    else:
+        yield local_memory_bound(4 * slots * shared, target)
+        yield Bound("values of a work-item", outputs + width * block, _MOST_VALUES)
+        yield register_bound(slots * parts, outputs + 2 * width * block)
+
+
+def _mma_bounds(params: Params, sizes: AttentionSizes, target: Target) -> Iterator[Bound]:
+    values = params["fragments"] * (sizes.depth // 4 + sizes.value_depth // 2 + params["tile"] // 2)
+    yield work_group_bound(32 * params["warps"], target)
+    yield local_memory_bound(sizes.mma_bytes(params["tile"]), target)
+    yield Bound("values of a work-item", values, _MOST_VALUES - 16)
+
+
+def _guesses(sizes: AttentionSizes, target: Target) -> Iterator[Params]:
+    if target.kind == "cpu":  # eight sums keep both of a core's units busy
+        lanes, step = native_width(target), 4 if sizes.halves else 1
+        yield {"form": PORTABLE, "width": 2 * lanes, "block": 4, "rounds": 16, "step": step, "slots": 1}
+        yield {"form": PORTABLE, "width": lanes, "block": 8, "rounds": 8, "step": step, "slots": 1}
+        return
+    parts, items = min(ceil_div(sizes.value_depth, 4), 32), 64 if target.mobile else 128
+    busy = sizes.batches * sizes.queries * parts >= 4 * 512 * target.compute_units
+    for width in (4, 2) if busy and not target.mobile else (2, 4):
+        yield {
+            "form": PORTABLE,
+            "width": width,
+            "slots": items // parts,
+            "parts": parts,
+            "block": 4,
+            "step": 4,
+            "rounds": 1,
+        }
+
+
+def _mma_guesses(sizes: AttentionSizes, target: Target) -> Iterator[Params]:
+    """Of the larger tiles, the first guess is the one that pads the keys least."""
+    tile = min((64, 48, 80, 32), key=lambda one: round_up(sizes.keys, one) + 16 * ceil_div(sizes.keys, one))
+    busy = sizes.batches * ceil_div(sizes.queries, 128) >= 4 * target.compute_units and sizes.queries >= 512
+    for fragments in (2, 1) if busy else (1, 2):
+        yield {"form": MMA, "warps": 4, "fragments": fragments, "tile": tile}
