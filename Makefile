@@ -5,6 +5,7 @@ BIN := $(VENV)/bin
 EXTRAS ?=
 comma := ,
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+MODELS_VENV := build/models-venv
 LOWEST := build/lowest
 LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_store.py \
 	tests/device/test_convolution.py tests/farm/test_cluster.py::test_dasks_tls_settings_are_honoured \
@@ -12,7 +13,7 @@ LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_s
 	tests/selection/test_derive.py tests/search/test_search.py tests/sources/test_onnx.py \
 	tests/sources/test_tflite.py
 
-.PHONY: demo lint quick test test-acl test-mobile shipped-table lowest runtime
+.PHONY: demo lint quick test test-acl test-mobile test-models shipped-table lowest runtime
 
 # It tunes a small network in build/demo. A second run goes on from the results that are there.
 demo: runtime
@@ -46,6 +47,21 @@ test-acl: $(VENV)/dev-intel
 # Downloads Debian 13's Mesa, with its compilers for Mali and Adreno. See docs/mobile.md.
 test-mobile: $(VENV)/dev-$(EXTRAS)
 	scripts/with-mesa.sh $(PYTEST) -m mobile tests/mobile
+
+# Compares published models with ONNX Runtime on every device. The first run downloads PyTorch and the weights.
+test-models: $(VENV)/dev-$(EXTRAS) runtime build/models/written
+	$(BIN)/python -m benchmarks.real_model_errors build/models --device all
+
+build/models/written: benchmarks/real_models.py | $(MODELS_VENV)/installed
+	$(MODELS_VENV)/bin/python -m benchmarks.real_models build/models
+	touch $@
+
+# Only the model files of magika and openWakeWord are used, so their dependencies are left out.
+$(MODELS_VENV)/installed:
+	$(PYTHON) -m venv --clear $(MODELS_VENV)
+	$(MODELS_VENV)/bin/pip install -q --disable-pip-version-check onnxruntime onnxscript scikit-learn timm torch transformers
+	$(MODELS_VENV)/bin/pip install -q --disable-pip-version-check --no-deps magika==1.0.3 openwakeword==0.5.1
+	touch $@
 
 # Checks and times again the winners that a change to the kernels has made stale. If there are any, it needs an H100.
 shipped-table: $(VENV)/installed

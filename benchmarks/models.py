@@ -2,7 +2,7 @@
 
     python -m benchmarks.networks nets
     tuner sweep nets/*.onnx --dtype f32 --dtype f16 --time 6m
-    python -m benchmarks.models nets tuner.db
+    python -m benchmarks.models nets tuner.db [NAME...] [--dtype f32|f16] [--no-compile]
 
 Needs PyTorch and `cc`. Prints Markdown tables, in which a ratio over 1 means that we are the faster.
 """
@@ -34,8 +34,12 @@ from tuner.model.model import loaded_at
 from tuner.reports.exports.bundle import PLANS, write_models
 from tuner.runtime.models import BundledModel
 
-NAMES = ("resnet50", "resnet50-b32", "mobilenet-v2", "efficientnet-b0", "srgan")
-COMPILED = ("resnet50", "mobilenet-v2", "srgan")  # torch.compile takes a minute for each
+NAMES = (
+    *("resnet50", "resnet50-b32", "mobilenet-v2", "efficientnet-b0", "srgan"),
+    *("vit-b16", "vit-b16-b16", "convnext-t", "minilm"),
+)
+# torch.compile takes a minute for each.
+COMPILED = ("resnet50", "mobilenet-v2", "srgan", "vit-b16", "convnext-t", "minilm")
 
 _compiled: list[Run] = []  # in each process that holds a compiled network
 
@@ -56,9 +60,10 @@ class FromC(Driver):
         unused = ctypes.c_double()
         self.call("time_runs", count, ctypes.addressof(unused))
 
-    def result(self, x: np.ndarray, like: np.ndarray) -> np.ndarray:
+    def result(self, inputs: list[np.ndarray], like: np.ndarray) -> np.ndarray:
         y = np.empty_like(like)
-        self.call("write_input", 0, x.ctypes.data, x.nbytes)
+        for index, x in enumerate(inputs):
+            self.call("write_input", index, x.ctypes.data, x.nbytes)
         self.run(1)
         self.call("read_output", 0, y.ctypes.data, y.nbytes)
         return y
@@ -70,12 +75,12 @@ def build_from_c(folder: Path) -> None:
 
 def graphed(
     name: str, dtype: str, *, channels_last: bool, compiled: bool = False
-) -> tuple[Run, np.ndarray, np.ndarray]:
-    """PyTorch's replay, with its input and its output. Float32 is strict."""
+) -> tuple[Run, dict[str, np.ndarray], np.ndarray]:
+    """PyTorch's replay, with its inputs by name and its output. Float32 is strict."""
     import torch
     import torch._inductor.config
 
-    from benchmarks.networks import NETWORKS, network
+    from benchmarks.networks import inputs_of, network
 
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     torch._inductor.config.freezing = True
@@ -83,21 +88,24 @@ def graphed(
     memory = torch.channels_last if channels_last else torch.contiguous_format
     model = network(name).to("cuda", kind, memory_format=memory)
     model = torch.compile(model) if compiled else model
-    given = torch.randn(NETWORKS[name][1])
-    x, graph = given.to("cuda", kind, memory_format=memory), torch.cuda.CUDAGraph()
+    given, graph = inputs_of(name), torch.cuda.CUDAGraph()
+    inputs = [
+        x.to("cuda", kind, memory_format=memory) if x.is_floating_point() else x.to("cuda")
+        for x in given.values()
+    ]
     with torch.no_grad():
         for _ in range(3):
-            model(x)
+            model(*inputs)
         with torch.cuda.graph(graph):
-            y = model(x)
+            y = model(*inputs)
 
-    def run(count: int, _kept: object = (model, x)) -> None:
+    def run(count: int, _kept: object = (model, inputs)) -> None:
         for _ in range(count):
             graph.replay()
         torch.cuda.synchronize()
 
     run(1)
-    return run, given.numpy(), y.float().cpu().numpy()
+    return run, {key: x.numpy() for key, x in given.items()}, y.float().cpu().numpy()
 
 
 def in_turn_us(runs: list[Run]) -> list[float]:
@@ -129,51 +137,68 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("table", help="a database, or a JSON table")
-    args = parser.parse_args()
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default, {', '.join(NAMES)}")
+    parser.add_argument("--dtype", choices=("f32", "f16"), action="append", help="by default, both")
+    parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
+    args = parser.parse_intermixed_args()
+    if unknown := [name for name in args.names if name not in NAMES]:
+        parser.error(f"{unknown[0]} is not one of {', '.join(NAMES)}")
+    names = list(dict.fromkeys(args.names or NAMES))
+    dtypes = [dtype for dtype in ("f32", "f16") if not args.dtype or dtype in args.dtype]
+    in_half = names if "f16" in dtypes else []  # C and torch.compile are timed only in f16
     new_pool = partial(ProcessPoolExecutor, mp_context=get_context("spawn"))
-    compilers = {name: new_pool(1) for name in COMPILED}
+    compilers = {name: new_pool(1) for name in in_half if name in COMPILED and not args.no_compile}
     compiling = [pool.submit(compile_network, name) for name, pool in compilers.items()]
     table, scratch = load_table(args.table), tempfile.TemporaryDirectory()
     executor, bundles = shared_executor(None, table), Path(scratch.name)
-    paths = {name: args.folder / f"{name}.onnx" for name in NAMES}
-    models = {(name, dtype): Model(paths[name], table, dtype) for name in NAMES for dtype in ("f32", "f16")}
-    for name in NAMES:
+    paths = {name: args.folder / f"{name}.onnx" for name in names}
+    models = {(name, dtype): Model(paths[name], table, dtype) for name in names for dtype in dtypes}
+    for name in in_half:
         (variant,) = read_variants([str(paths[name])], ["f16"], [])
         plan = unchecked_plan(variant.graph, for_models(table.on(executor.target)))
         write_models(executor.target, [BundledModel(name=name, dtype="f16", plan=plan)], bundles / name)
-    options = ["-std=c99", "-O2", "-shared", "-fPIC", f"-I{bundles / NAMES[0]}", "-o", bundles / "driver.so"]
-    subprocess.run(["cc", Path(__file__).with_name("model_driver.c"), *options, "-ldl"], check=True)
-    with new_pool(len(NAMES)) as pool:
-        list(pool.map(build_from_c, [bundles / name for name in NAMES]))
+    if in_half:
+        options = [
+            "-std=c99",
+            "-O2",
+            "-shared",
+            "-fPIC",
+            f"-I{bundles / names[0]}",
+            "-o",
+            bundles / "driver.so",
+        ]
+        subprocess.run(["cc", Path(__file__).with_name("model_driver.c"), *options, "-ldl"], check=True)
+        with new_pool(len(names)) as pool:
+            list(pool.map(build_from_c, [bundles / name for name in names]))
     for future in compiling:
         future.result()
 
     print(f"{executor.target.name}, driver {executor.target.driver}\n")
     print("| network | type | launches | ours, us | PyTorch, us | ratio | error | C, us | compiled, us |")
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
-    ratios: dict[str, list[float]] = {"f32": [], "f16": []}
+    ratios: dict[str, list[float]] = {dtype: [] for dtype in dtypes}
     for (name, dtype), model in models.items():
         peers = [graphed(name, dtype, channels_last=last) for last in (False, True)]
-        if dtype == "f32":
-            _, x, expected = peers[0]
-        y, loaded = model(x), loaded_at(model, {"x": x.shape})
+        if dtype == dtypes[0]:
+            _, feed, expected = peers[0] if dtype == "f32" else graphed(name, "f32", channels_last=False)
+        (y,), loaded = model.run(None, feed), loaded_at(model, {key: x.shape for key, x in feed.items()})
         runs = [loaded.launch_and_wait, *(peer[0] for peer in peers)]
         if dtype == "f16":
             from_c = FromC(bundles / name)
-            if not np.array_equal(from_c.result(x, y), y):
+            if not np.array_equal(from_c.result(list(feed.values()), y), y):
                 raise SystemExit(f"{name}: C and Python give different outputs")
             runs.append(from_c.run)
         ours_us, *others_us = in_turn_us(runs)
         ratios[dtype].append(min(others_us[:2]) / ours_us)
         others_us += (
-            [compilers[name].submit(compiled_us).result()] if dtype == "f16" and name in COMPILED else []
+            [compilers[name].submit(compiled_us).result()] if dtype == "f16" and name in compilers else []
         )
         more = [*(f"{time_us:.0f}" for time_us in others_us[2:]), "", ""][:2]
         times = f"{ours_us:.0f} | {min(others_us[:2]):.0f} | {ratios[dtype][-1]:.2f}"
         cells = [name, dtype, str(loaded.launches), times, f"{relative_error(y, expected):.1e}", *more]
         print(f"| {' | '.join(cells)} |", flush=True)
     print("\n" + ", ".join(f"{dtype}: {geometric_mean(own):.2f}" for dtype, own in ratios.items()))
-    for dtype in ratios:
+    for dtype in dtypes if "resnet50" in names else ():
         loaded = loaded_at(models["resnet50", dtype], {"x": (1, 3, 224, 224)})
         with new_pool(1) as pool:
             seconds = pool.submit(ready_s, paths["resnet50"], args.table, dtype).result()

@@ -1,15 +1,17 @@
 """The networks of the whole-model benchmark, with random weights.
 
-    python -m benchmarks.networks FOLDER
+    python -m benchmarks.networks FOLDER [NAME...]
 
-writes each as an ONNX file. Needs PyTorch and torchvision.
+writes each as an ONNX file. Needs PyTorch and torchvision, and timm for ViT.
 """
 
 import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 import torch
@@ -126,16 +128,85 @@ class Yolo(nn.Module):
         return torch.cat([distances, scores.sigmoid()], 1)
 
 
-NETWORKS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
-    "resnet50": (models.resnet50, (1, 3, 224, 224)),
-    "resnet50-b32": (models.resnet50, (32, 3, 224, 224)),
-    "mobilenet-v2": (models.mobilenet_v2, (1, 3, 224, 224)),
-    "efficientnet-b0": (models.efficientnet_b0, (1, 3, 224, 224)),
-    "srgan": (srgan, (1, 3, 270, 480)),
-    "densenet121": (models.densenet121, (1, 3, 224, 224)),
-    "unet": (UNet, (1, 3, 256, 256)),
-    "yolo": (Yolo, (1, 3, 320, 320)),
+def vit() -> nn.Module:
+    """Timm's has one product for queries, keys and values, and calls scaled_dot_product_attention."""
+    import timm
+
+    return timm.create_model("vit_base_patch16_224")
+
+
+class BertBlock(nn.Module):
+    def __init__(self, width: int, heads: int, hidden: int) -> None:
+        super().__init__()
+        self.heads, self.qkv, self.merge = heads, nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.mlp = Skip(nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width))
+        self.first_norm, self.last_norm = nn.LayerNorm(width, 1e-12), nn.LayerNorm(width, 1e-12)
+
+    def forward(self, x: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+        q, k, v = self.qkv(x).view(*x.shape[:2], 3, self.heads, -1).permute(2, 0, 3, 1, 4).unbind()
+        attended = nn.functional.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2)
+        return self.last_norm(self.mlp(self.first_norm(x + self.merge(attended))))
+
+
+class MiniLM(nn.Module):
+    """A BERT with the sizes of all-MiniLM-L6-v2.
+
+    Unlike the BERT of transformers, it has one product for queries, keys and values, and the host never
+    looks at the mask.
+    """
+
+    def __init__(self, width: int = 384) -> None:
+        super().__init__()
+        self.words, self.places = nn.Embedding(30522, width), nn.Parameter(torch.randn(512, width))
+        self.norm = nn.LayerNorm(width, 1e-12)
+        self.blocks = nn.ModuleList(BertBlock(width, 12, 1536) for _ in range(6))
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        x = self.norm(self.words(ids) + self.places[: ids.shape[1]])
+        bias = (1 - mask[:, None, None].to(x.dtype)) * -1e4
+        for block in self.blocks:
+            x = block(x, bias)
+        return x
+
+
+def image(shape: tuple[int, ...]) -> dict[str, torch.Tensor]:
+    return {"x": torch.randn(shape)}
+
+
+def tokens(shape: tuple[int, ...]) -> dict[str, torch.Tensor]:
+    """The last quarter is padding."""
+    mask = (torch.arange(shape[1]) < shape[1] * 3 // 4).long().repeat(shape[0], 1)
+    return {"input_ids": torch.randint(1000, 30522, shape) * mask, "attention_mask": mask}
+
+
+class Network(NamedTuple):
+    build: Callable[[], nn.Module]
+    shape: tuple[int, ...]  # of each input
+    inputs: Callable[[tuple[int, ...]], dict[str, torch.Tensor]] = image
+    any_size: bool = True  # whether a trace at one size holds for the others
+
+
+NETWORKS = {
+    "resnet50": Network(models.resnet50, (1, 3, 224, 224)),
+    "resnet50-b32": Network(models.resnet50, (32, 3, 224, 224)),
+    "mobilenet-v2": Network(models.mobilenet_v2, (1, 3, 224, 224)),
+    "efficientnet-b0": Network(models.efficientnet_b0, (1, 3, 224, 224)),
+    "srgan": Network(srgan, (1, 3, 270, 480)),
+    "densenet121": Network(models.densenet121, (1, 3, 224, 224)),
+    "unet": Network(UNet, (1, 3, 256, 256)),
+    "yolo": Network(Yolo, (1, 3, 320, 320)),
+    "vit-b16": Network(vit, (1, 3, 224, 224), any_size=False),
+    "vit-b16-b16": Network(vit, (16, 3, 224, 224), any_size=False),
+    # The layer scales would start at 1e-6, with which the blocks change nothing in half.
+    "convnext-t": Network(partial(models.convnext_tiny, layer_scale=0.5), (1, 3, 224, 224)),
+    "minilm": Network(MiniLM, (1, 128), tokens, any_size=False),
 }
+
+
+def inputs_of(name: str) -> dict[str, torch.Tensor]:
+    """The same inputs each time, in the order in which the network takes them."""
+    torch.manual_seed(1)
+    return NETWORKS[name].inputs(NETWORKS[name].shape)
 
 
 def network(name: str) -> nn.Module:
@@ -145,7 +216,7 @@ def network(name: str) -> nn.Module:
     cannot hold. So each batch norm divides by the size of what reaches it, as after training.
     """
     torch.manual_seed(0)
-    model = NETWORKS[name][0]().eval()
+    model = NETWORKS[name].build().eval()
 
     def calibrate(norm: nn.BatchNorm2d, inputs: tuple[torch.Tensor]) -> None:
         norm.running_var.fill_(inputs[0].square().mean())
@@ -154,7 +225,7 @@ def network(name: str) -> nn.Module:
     hooks = [norm.register_forward_pre_hook(calibrate) for norm in norms]
     if norms:
         with torch.no_grad():
-            model(torch.randn(1, *NETWORKS[name][1][1:]))
+            model(torch.randn(1, *NETWORKS[name].shape[1:]))
     for hook in hooks:
         hook.remove()
     for parent in list(model.modules()):
@@ -167,14 +238,16 @@ def network(name: str) -> nn.Module:
 
 
 def export(name: str, folder: Path) -> None:
-    """Traced at a small size, which is quick, and then declared to have the benchmark's."""
-
-    path, shape = folder / f"{name}.onnx", NETWORKS[name][1]
+    """If it can be, it is traced at a small size, which is quick, and declared to have the benchmark's."""
+    path, given = folder / f"{name}.onnx", inputs_of(name)
+    small = NETWORKS[name].any_size
+    sample, axes = ((torch.zeros(1, 3, 64, 64),), {"x": [0, 2, 3]}) if small else ((*given.values(),), None)
     with warnings.catch_warnings(action="ignore"):
-        sample, axes = torch.zeros(1, 3, 64, 64), {"x": [0, 2, 3]}
-        torch.onnx.export(network(name), (sample,), path, input_names=["x"], dynamic_axes=axes, dynamo=False)
+        torch.onnx.export(network(name), sample, path, input_names=[*given], dynamic_axes=axes, dynamo=False)
+    if not small:
+        return
     model = onnx.load(path)
-    for axis, size in zip(model.graph.input[0].type.tensor_type.shape.dim, shape, strict=True):
+    for axis, size in zip(model.graph.input[0].type.tensor_type.shape.dim, given["x"].shape, strict=True):
         axis.dim_value = size
     model.graph.output[0].type.tensor_type.ClearField("shape")
     onnx.save(model, path)
@@ -182,5 +255,5 @@ def export(name: str, folder: Path) -> None:
 
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir(exist_ok=True)
-    for one in NETWORKS:
+    for one in sys.argv[2:] or NETWORKS:
         export(one, Path(sys.argv[1]))
