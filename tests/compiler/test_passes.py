@@ -99,7 +99,7 @@ def test_explain_takes_a_model_that_has_only_steps_or_only_layers(tuner, tmp_pat
     net = Net()
     net.save(tmp_path, net.conv(net.input(1, 4, 6, 6, name="image"), 4))
     both = json.loads(tuner("explain", "rows.onnx", "net.onnx", "--input=image=1x4x6x6", "--format=json").out)
-    assert ([len(one["steps"]) for one in both["models"]], len(both["layers"])) == ([3, 2], 1)
+    assert ([len(one["steps"]) for one in both["models"]], len(both["layers"])) == ([1, 2], 1)
     assert json.loads(tuner("explain", "net.onnx", "--dtype=qasymm8", "--format=json").out)["models"] == []
     net = Net()
     net.save(tmp_path, net.add("LRN", net.conv(net.input(1, 4, 6, 6), 4), size=3))

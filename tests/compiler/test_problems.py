@@ -65,7 +65,7 @@ def test_a_stored_step_gives_the_very_programs_that_its_model_runs(tmp_path, mon
                 (launch.program, launch.sizes) for launch in placed.plan.run
             ], seed
             kinds.add(stored.kind)
-    assert kinds == {"convolution", "formula", "reduction", "pair"}
+    assert kinds == {"convolution", "formula", "reduction", "rows", "pair"}
 
 
 def test_steps_are_one_problem_whatever_their_weights_and_two_if_their_formulas_differ(tmp_path):

@@ -10,6 +10,7 @@ from tuner.kernels.core.source import file_code
 SMALL_TILE = {"warps_m": 1, "warps_n": 1, "warps_k": 1, "frags_m": 1, "frags_n": 2, "parts": 1, "staged": 0}
 SMALL_TILE |= {"rounds": 1, "chunk": 2, "step_taps": 1, "tf32": 0}  # the emulation is slow to build
 _STAND_INS = {"matmul/mma/ptx.cl": "emulated_ptx.cl", "matmul/wgmma/hopper.cl": "emulated_hopper.cl"}
+_STAND_INS["steps/attention/instructions.cl"] = "emulated_attention.cl"
 
 
 def emulated(plan):

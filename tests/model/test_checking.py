@@ -66,7 +66,7 @@ def python(folder, environment, *args):
         (FUSED, "for (;;) *(volatile __global int *)out = 1;", "f32", "timeout"),
         (FUSED, "abort", "f16", "crash"),
         (FUSED, "this is not C", "f32", "build-error"),
-        ("#define LARGEST 1\n", "if (WIDTH > 1) values = -values;", "f32", "wrong"),
+        ("#define TAPS 4\n", "if (WIDTH > 1) values = -values;", "f32", "wrong"),
     ],
 )
 def test_a_bad_kernel_gives_way_and_is_remembered(tmp_path, miscompiler, mark, code, dtype, cause):

@@ -1,0 +1,135 @@
+"""Softmax and normalisations as one launch, types, computed indices and large constants."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.model.graphs import Net, assert_close, expected
+from tests.model.transformers import given, graph_of, layer_norm, run_drawn
+from tuner import InputError, Model, Table
+from tuner.compiler.graph.builder import Graph
+from tuner.compiler.interpreter import interpret
+from tuner.compiler.passes import final_steps
+from tuner.compiler.planning import unchecked_plan
+from tuner.device.opencl.loaded_model import LoadedModel
+from tuner.kernels.core.target import Target
+from tuner.kernels.steps.operations import OPERATIONS, REDUCTIONS, WHOLE_TYPES
+
+
+def group_norm(net, x):
+    """It is spelled over a reshaped tensor, as PyTorch exports it."""
+    shape = net.values[x].shape
+    grouped = net.add("Reshape", x, [shape[0], 2, -1])
+    centred = net.add("Sub", grouped, net.add("ReduceMean", grouped, [2]))
+    deviation = net.add(
+        "Sqrt", net.add("Add", net.add("ReduceMean", net.add("Mul", centred, centred), [2]), 1e-5)
+    )
+    return net.add(
+        "Mul", net.add("Reshape", net.add("Div", centred, deviation), shape), net.weights(shape[1], 1, 1)
+    )
+
+
+def of_moments(net, x):
+    mean, square = (net.add("ReduceMean", one, [2, 3]) for one in (x, net.add("Mul", x, x)))
+    variance = net.add("Sub", square, net.add("Mul", mean, mean))
+    return net.add("Div", net.add("Sub", x, mean), net.add("Sqrt", net.add("Add", variance, 0.1)))
+
+
+NORMS = {
+    "softmax": lambda net, x: net.add("Softmax", x, axis=net.rng.integers(1, 4)),
+    "layer": layer_norm,
+    "spelled layer": lambda net, x: layer_norm(net, net.add("Add", x, net.add("Relu", x)), spelled=True),
+    "root mean square": lambda net, x: net.add(
+        "Div", x, net.add("Sqrt", net.add("ReduceMean", net.add("Pow", x, 2.0), [1]))
+    ),
+    "group": group_norm,
+    "instance": of_moments,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("name", NORMS)
+def test_each_is_one_launch_in_any_layout_and_configuration(executor, tmp_path, name, seed):
+    net = Net([seed, len(name)])
+    x = net.input(2, *net.rng.choice([4, 6, 40], 3))
+    y = net.add("Tanh", NORMS[name](net, net.add("Transpose", x, perm=[0, 3, 1, 2]) if seed else x))
+    target = (
+        replace(executor.target, kind="gpu", max_work_group_size=64)
+        if len(name) % 2 == seed
+        else executor.target
+    )
+    (ours,), kinds = run_drawn(executor, target, graph_of(net, tmp_path, y), net.feed, seed)
+    assert kinds == ["rows"]
+    assert_close(ours, net.values[y], 1e-5)
+
+
+def test_a_mean_that_others_read_stays_a_step_and_the_plainer_forms_mean_the_same(tmp_path):
+    net = Net()
+    mean = net.add("ReduceMean", net.input(3, 8), [1])
+    y = layer_norm(net, net.add("Sub", "x", mean))
+    graph = graph_of(net, tmp_path, y, mean)
+    steps = final_steps(graph, Target())
+    assert sorted(step.source.kind for step in steps) == ["formula", "reduction", "rows"]
+    for form in (steps, [one for step in steps for one in step.source.plainer(step) or [step]]):
+        for ours, name in zip(interpret(graph, form, net.feed), (y, mean), strict=True):
+            assert_close(ours, net.values[name], 1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("element", "length"), [(one, 32 + at % 3 % 2) for at, one in enumerate(WHOLE_TYPES)]
+)
+def test_whole_numbers_are_exact_in_every_operation(executor, element, length):
+    """An even length gives vectors, and an odd one scalars. The results are summed, to need few kernels."""
+    limits, rng, graph = np.iinfo(element), np.random.default_rng(0), Graph("f32")
+    edges = np.array([0, 1, 2, 7, limits.max, limits.min + 1, limits.max // 3, limits.bits], element)
+    feed = {name: rng.choice(np.concatenate([edges, -edges[1:4]]), (3, length)) for name in "ab"}
+    for name in feed:
+        graph.input(name, (3, length), element)
+    a, b = graph.inputs.values()
+    total = graph.apply("where", graph.apply("less", a, b), a, np.array(limits.max, element))
+    for name, operation in OPERATIONS.items():
+        if operation.whole and name not in ("where", "to_float"):
+            y = graph.cast(graph.apply(name, *[a, b][: operation.operands]), element)
+            total = graph.apply("add", graph.apply("mul", total, 3), y)
+    graph.output("total", total, element)
+    graph.output("cut", graph.apply("mul", graph.cast(b, "float32"), -1.5), element)
+    for number, name in enumerate(REDUCTIONS):
+        graph.output(name, graph.reduce(name, [number % 2], a), element)
+    plan = unchecked_plan(graph, Table(executor.target))
+    found = LoadedModel(executor, plan).run(feed, list(graph.outputs))
+    for name, ours, theirs in zip(graph.outputs, found, interpret(graph, graph.steps, feed), strict=True):
+        assert ours.dtype == element
+        np.testing.assert_allclose(ours, theirs, 1e-6) if name == "cut" else np.testing.assert_array_equal(
+            ours, theirs, name
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("element", ["int32", "int64"])
+def test_an_index_out_of_range_is_an_error_and_the_next_run_is_right(tmp_path, element):
+    net = Net()
+    tokens = given(net, "tokens", np.array([[3, 0, -9, 8]], element))
+    y = layer_norm(net, net.add("Gather", net.weights(9, 8), tokens))
+    model = Model(net.save(tmp_path, y), device="cpu")
+    assert model.prepare().steps == 1
+    for bad in (9, -10, np.iinfo(element).max, np.iinfo(element).min, *[2**32 + 1] * (element == "int64")):
+        with pytest.raises(InputError, match="an index is out of range in"):
+            model(np.array([[3, bad, 1, 1]], element))
+        assert_close(model(net.feed[tokens]), net.values[y], 1e-5)
+
+
+@pytest.mark.slow
+def test_a_large_constant_keeps_its_type_and_is_stored_once(tmp_path):
+    net = Net()
+    table = net.weights(4096, 64).astype(np.float16)
+    outputs = [net.add("Gather", table, given(net, name, net.rng.integers(4096, size=5))) for name in "ab"]
+    path = net.save(tmp_path, *outputs)
+    plan = unchecked_plan(graph_of(net, tmp_path, *outputs), Table(Target()))
+    assert table.nbytes < plan.peak_bytes < 1.1 * table.nbytes
+    for ours, theirs in zip(
+        Model(path, device="cpu").run(None, net.feed), expected(path, net.feed), strict=True
+    ):
+        np.testing.assert_array_equal(ours, theirs, strict=True)

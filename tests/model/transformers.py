@@ -1,0 +1,109 @@
+"""Parts of transformers, spelled as exporters spell them, and a way to run any configuration of a step."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+from onnx import TensorProto
+
+from tests.kernels.emulation import emulated
+from tuner import Choice, Table
+from tuner.compiler.choosing import APART, ModelProblems, untuned_choice
+from tuner.compiler.lowering import lowered_as
+from tuner.compiler.passes import final_steps
+from tuner.compiler.planning import plan_model
+from tuner.compiler.readers.formats import open_model
+from tuner.device.opencl.loaded_model import LoadedModel
+
+LOWEST = np.finfo(np.float32).min
+
+
+def graph_of(net, folder, *outputs, dtype="f32"):
+    return open_model(net.save(folder, *outputs)).graph(
+        dtype, {name: x.shape for name, x in net.feed.items()}, {}
+    )
+
+
+def given(net, name, values):
+    net.feed[name] = net.values[name] = np.asarray(values)
+    return name
+
+
+def linear(net, x, width):
+    depth = net.values[x].shape[-1]
+    return net.add(
+        "Add", net.weights(width), net.add("MatMul", x, net.weights(depth, width, scale=depth**-0.5))
+    )
+
+
+def layer_norm(net, x, spelled=False):
+    scale, bias = (net.weights(net.values[x].shape[-1]) for _ in range(2))
+    if not spelled:
+        return net.add("LayerNormalization", x, scale, bias)
+    centred = net.add("Sub", x, net.add("ReduceMean", x, [-1]))
+    variance = net.add("ReduceMean", net.add("Pow", centred, 2.0), [-1])
+    normal = net.add("Div", centred, net.add("Sqrt", net.add("Add", variance, 1e-5)))
+    return net.add("Add", net.add("Mul", normal, scale), bias)
+
+
+def attend(net, queries, keys, values, mask=None, style="divided"):
+    """The operands are (batch, heads, rows, depth). `style` is how an exporter spells it."""
+    (batch, heads, rows, depth), keys = (
+        net.values[queries].shape,
+        net.add("Transpose", keys, perm=[0, 1, 3, 2]),
+    )
+    if style == "guarded":  # as PyTorch exports scaled_dot_product_attention
+        queries, keys = (net.add("Mul", x, depth**-0.25) for x in (queries, keys))
+    if style == "merged":
+        queries, keys, values = (
+            net.add("Reshape", x, [-1, *net.values[x].shape[2:]]) for x in (queries, keys, values)
+        )
+    scores = net.add("MatMul", queries, keys)
+    scores = scores if style == "guarded" else net.add("Div", scores, depth**0.5)
+    if mask is not None:
+        shape = net.values[scores].shape
+        scores = net.add(
+            "Reshape", net.add("Add", net.add("Reshape", scores, [batch, heads, rows, -1]), mask), shape
+        )
+    weights = net.add("Softmax", scores)
+    if style == "guarded":
+        weights = net.add("Where", net.add("IsNaN", weights), 0.0, weights)
+    return net.add("Reshape", net.add("MatMul", weights, values), [batch, heads, rows, -1])
+
+
+def padding_mask(net, batch, length):
+    kept = given(
+        net, "mask", (np.arange(length) < net.rng.integers(1, length + 1, (batch, 1))).astype(np.int64)
+    )
+    dropped = net.add("Sub", 1.0, net.add("Cast", net.add("Unsqueeze", kept, [1, 2]), to=TensorProto.FLOAT))
+    return net.add("Mul", dropped, LOWEST)
+
+
+def bert_block(net, x, heads, mask, style="divided", spelled=False):
+    width = net.values[x].shape[-1]
+    split = (net.add("Reshape", linear(net, x, width), [0, 0, heads, -1]) for _ in range(3))
+    mixed = attend(net, *[net.add("Transpose", one, perm=[0, 2, 1, 3]) for one in split], mask, style)
+    mixed = net.add("Reshape", net.add("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, -1])
+    x = layer_norm(net, net.add("Add", linear(net, mixed, width), x), spelled)
+    hidden = linear(net, x, 4 * width)
+    curve = net.add("Add", net.add("Erf", net.add("Div", hidden, 2**0.5)), 1.0)
+    hidden = net.add("Mul", net.add("Mul", hidden, curve), 0.5)
+    return layer_norm(net, net.add("Add", linear(net, hidden, width), x), spelled)
+
+
+def run_drawn(executor, target, graph, feed, seed, fixed=None):
+    """Every step that is no convolution gets random parameters. Returns the outputs, and the steps' kinds."""
+    model, rng = ModelProblems(final_steps(graph, target), target), random.Random(seed)
+
+    def drawn(step):
+        source = step.source
+        if source.layer:
+            return APART if step in model.pairs else untuned_choice(step, Table(target))
+        params = source.space(step, target).draw(rng, (fixed or {}).get(source.kind))
+        print(source.description(step), params)
+        return Choice(method=source.kind, params=params)
+
+    plan = plan_model(graph, lowered_as(model, target, drawn), target)
+    if "mma" in target.features:
+        plan = replace(plan, steps=tuple(replace(step, plan=emulated(step.plan)) for step in plan.steps))
+    return LoadedModel(executor, plan).run(feed, list(plan.outputs)), [one.source.kind for one in model.steps]
