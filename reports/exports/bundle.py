@@ -9,7 +9,7 @@ from typing import Any
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits, format_size
-from tuner.kernels.core.plan import Buffer
+from tuner.kernels.core.plan import Buffer, Plan
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.watchdog import at_speed
 from tuner.kernels.methods.plans import make_plan
@@ -18,14 +18,17 @@ from tuner.reports.wording import counted
 from tuner.runtime.bundle import VERSION, BundledLayer, bundle_bytes
 from tuner.runtime.models import BundledModel
 from tuner.runtime.sources import runtime_files
+from tuner.runtime.store import Binaries
 from tuner.table.choice import Choice
 from tuner.table.lookup import require_loaded
 from tuner.table.table import Table
 
 PLANS, MANIFEST = "plans.bin", "manifest.json"
 
-# Gives checked choices for those of the layers that it can run on the table's device.
-CheckChoices = Callable[[Table, Sequence[Layer]], Mapping[Layer, Choice]]
+# Gives checked choices for the layers that it can run on the table's device, and what compiles there.
+CheckChoices = Callable[
+    [Table, Sequence[Layer]], tuple[Mapping[Layer, Choice], Callable[[Sequence[Plan]], Binaries]]
+]
 
 
 def write_bundle(
@@ -40,19 +43,25 @@ def write_bundle(
     for layer in names:
         require_loaded(table, table.lookup(layer))
     entries = {layer: _entry(layer, own, table.lookup(layer), target) for layer, own in names.items()}
-    if check and (unchecked := [layer for layer, entry in entries.items() if not entry.checked]):
-        for layer, choice in check(table, unchecked).items():
-            entries[layer] = _entry(layer, names[layer], choice, target)
+    binaries = Binaries()
+    if check:
+        choices, compiled = check(table, [layer for layer, entry in entries.items() if not entry.checked])
+        entries |= {layer: _entry(layer, names[layer], choice, target) for layer, choice in choices.items()}
+        binaries = compiled([entry.plan for entry in entries.values()])
     _warn(entries.values(), target)
-    _write(folder, target, table.limits, entries.values(), ())
+    _write(folder, target, table.limits, entries.values(), (), binaries)
 
 
 def write_models(
-    target: Target, models: Sequence[BundledModel], folder: Path, limits: Limits | None = None
+    target: Target,
+    models: Sequence[BundledModel],
+    folder: Path,
+    limits: Limits | None = None,
+    binaries: Binaries | None = None,
 ) -> None:
     """`limits` are those that the plans were chosen within."""
     check_folder(folder)
-    _write(folder, target, limits or Limits(), (), models)
+    _write(folder, target, limits or Limits(), (), models, binaries or Binaries())
 
 
 def check_folder(folder: Path) -> None:
@@ -68,6 +77,7 @@ def _write(
     limits: Limits,
     entries: Collection[BundledLayer],
     models: Sequence[BundledModel],
+    binaries: Binaries,
 ) -> None:
     manifest = {
         "format": "tuner-bundle",
@@ -76,8 +86,9 @@ def _write(
         "limits": asdict(limits),
         "layers": list(map(_listed, entries)),
         "models": list(map(_listed_model, models)),
+        "binaries": len(binaries.by_digest),
     }
-    plans = bundle_bytes(target, entries, models)
+    plans = bundle_bytes(target, entries, models, binaries)
     write_files(folder, [*runtime_files(), (MANIFEST, json_text(manifest)), (PLANS, plans)])
 
 

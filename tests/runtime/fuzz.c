@@ -123,6 +123,7 @@ static void try_bundle(const unsigned char *bytes, size_t size, unsigned long *c
     if (size >= 16) store_u32(bundle->bytes + 12, crc32_of(0, bundle->bytes + 16, plan_bytes - 16));
     refused = take_bundle(bundle, size, &error) != TUNER_RT_OK;
     pretend(&bundle->device);
+    bundle->device.shipped = &bundle->store;
     for (uint32_t i = 0; i < bundle->count && !refused; i++) use(bundle, &bundle->layers[i]);
     for (uint32_t i = 0; i < bundle->model_count && !refused; i++) use_model(bundle, tuner_rt_model_at(bundle, i));
     count[refused]++;

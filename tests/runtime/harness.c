@@ -216,13 +216,18 @@ COUNTED(ocl_kernel, clCreateKernel, (ocl_program p, const char *n, int32_t *e), 
 COUNTED(ocl_program, clCreateProgramWithSource,
         (ocl_context c, uint32_t n, const char **s, const size_t *l, int32_t *e), (c, n, s, l, e),
         (printf("built|0|\n"), 1))
-COUNTED(ocl_program, clCreateProgramWithBinary,
-        (ocl_context c, uint32_t n, const ocl_device *d, const size_t *l, const unsigned char **b, int32_t *s, int32_t *e),
-        (c, n, d, l, b, s, e), 1)
 COUNTED(int32_t, clRetainMemObject, (ocl_mem m), (m), 1)
 COUNTED(int32_t, clReleaseMemObject, (ocl_mem m), (m), -1)
 COUNTED(int32_t, clReleaseKernel, (ocl_kernel k), (k), -1)
 COUNTED(int32_t, clReleaseProgram, (ocl_program p), (p), -1)
+
+/* A driver may refuse a binary, and that is no error. */
+static ocl_program counted_clCreateProgramWithBinary(ocl_context c, uint32_t n, const ocl_device *d, const size_t *l,
+                                                     const unsigned char **b, int32_t *s, int32_t *e) {
+    ocl_program made = cl.clCreateProgramWithBinary(c, n, d, l, b, s, e);
+    live += made != NULL;
+    return made;
+}
 
 #include "harness_models.c"
 

@@ -113,7 +113,7 @@ static void create_from(const char *path, int in_memory) {
                           : tuner_rt_open(path, queue, NULL, &other, &problem));
     free(bytes);
     if (!other) return;
-    if (!strcmp(path, "shrinking")) MUST(!truncate(path, (off_t)other->weights_start + 4));
+    if (!strcmp(path, "shrinking")) MUST(!truncate(path, (off_t)other->store.start + 4));
     snprintf(label, sizeof label, "create %s%s", path, in_memory ? " in memory" : "");
     SHOW(label, tuner_rt_create_model(other, tuner_rt_model_at(other, 0), &model, &problem));
     MUST(!model == !!problem.status);

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.runtime.native import SANITIZED, compiled
-from tests.runtime.small_models import toy_model
+from tests.runtime.small_models import SCALE, toy_model
 from tuner import Layer
 from tuner.device.measure.answers import Answers, Region
 from tuner.kernels.core.plan import Program
@@ -18,6 +18,7 @@ from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
 from tuner.runtime.bundle import BundledLayer, bundle_bytes
 from tuner.runtime.encoding import plan_bytes, program_bytes, text, u32, u64
+from tuner.runtime.store import Binaries
 from tuner.runtime.wire import Frame, LinkError, Reply, Request, frame_bytes, read_frame
 
 pytestmark = pytest.mark.slow
@@ -44,9 +45,11 @@ def test_a_seeded_fuzz_of_both_parsers_finds_nothing(tmp_path):
         BundledLayer(layer=one, names=("a", "b"), method=m, plan=bare_plan(one, m)) for one, m in cases
     ]
     (tmp_path / "plans.bin").write_bytes(bundle_bytes(Target(), entries))
-    (tmp_path / "models.bin").write_bytes(bundle_bytes(Target(), [], [toy_model(2), toy_model(3)]))
+    binaries = Binaries("compiler", {"0" * 40: b"another", SCALE.digest: b"compiled"})
+    (tmp_path / "models.bin").write_bytes(bundle_bytes(Target(), [], [toy_model(2), toy_model(3)], binaries))
     plans = [bare_plan(layer, method) for method in ("winograd", "gemm")]
     regions = [*Answers.compute(layer, 0, whole=True).regions, Region(5, 3, 16, 2, 4, 2)]
+    rehearsal = replace(plans[1], prepare=(), run=plans[1].run[:1])
     requests = [
         (Request.BUILD, program_bytes(Program("x"))),
         (Request.STORE, u32(1) + u64(0) + bytes(16)),
@@ -57,6 +60,12 @@ def test_a_seeded_fuzz_of_both_parsers_finds_nothing(tmp_path):
         (Request.TIME, program_bytes(Program("x")) + u32(0, 3, 0, 1, 0, 0, 2, 0, 1, 2, 5)),
         (Request.PROFILE, u32(1)),
         (Request.COMPARE, u32(0, len(regions)) + b"".join(u32(*one) for one in regions)),
+        (Request.COMPILER, b""),
+        (Request.BINARY, program_bytes(Program("x"))),
+        (
+            Request.BINARY,
+            program_bytes(Program("x")) + 2 * plan_bytes(rehearsal, {rehearsal.run[0].program: 0}),
+        ),
         (Request.DROP, u32(1)),
         (Request.HELLO, text("")),
     ]

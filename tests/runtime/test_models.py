@@ -22,7 +22,6 @@ from tests.runtime.small_models import SCALE, save_onnx, toy_model
 from tuner import Model
 from tuner.cli.models import bundling
 from tuner.kernels.core.target import Target
-from tuner.runtime import models
 from tuner.runtime.bundle import VERSION, bundle_bytes
 
 pytestmark = pytest.mark.slow
@@ -194,7 +193,7 @@ def test_a_bundle_names_no_folder_and_has_the_same_bytes_each_time(network, tune
 
 def test_what_cannot_be_bundled_is_refused_before_any_plan(network, tuner, tmp_path, monkeypatch):
     monkeypatch.setattr(bundling, "checked_plan", None)
-    monkeypatch.setattr(models, "MAX_WEIGHT_BYTES", 1000)
+    monkeypatch.setattr("tuner.runtime.store.MAX_WEIGHT_BYTES", 1000)
     fixed = (network.name, "--input=image=1x4x6x6")
     for args, words in {
         (): "--whole needs a model",
@@ -209,7 +208,7 @@ def test_what_cannot_be_bundled_is_refused_before_any_plan(network, tuner, tmp_p
 
 
 def test_the_limits_hold_for_all_the_models_together(monkeypatch):
-    monkeypatch.setattr(models, "MAX_WEIGHT_BYTES", 70)
+    monkeypatch.setattr("tuner.runtime.store.MAX_WEIGHT_BYTES", 70)
     bundle_bytes(Target(), [], [toy_model(2), toy_model(3)])
     with pytest.raises(ValueError, match="weights are past"):
         bundle_bytes(Target(), [], [toy_model(2), toy_model(2, 4)])

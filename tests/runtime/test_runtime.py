@@ -23,7 +23,7 @@ from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.reference.random_operands import RandomOperands
-from tuner.runtime import bundle, models, wire
+from tuner.runtime import bundle, models, store, wire
 from tuner.runtime.bundle import BundledLayer, bundle_bytes
 from tuner.runtime.sources import FOLDER, runner_source
 
@@ -261,7 +261,7 @@ def test_its_declarations_agree_with_opencls_header_and_with_python(tmp_path):
     same += [(one.name, one.value) for one in (*wire.Request, *wire.Reply)]
     same += [(f"TUNER_RT_{one.name}", one.value) for one in wire.RuntimeStatus]
     same += [("TUNER_RT_BUNDLE_VERSION", bundle.VERSION), ("MAX_PAYLOAD_BYTES", wire.MAX_PAYLOAD_BYTES)]
-    same += [("MAX_WEIGHT_BYTES", models.MAX_WEIGHT_BYTES), ("TUNER_RT_MAX_RANK", models.MAX_RANK)]
+    same += [("MAX_WEIGHT_BYTES", store.MAX_WEIGHT_BYTES), ("TUNER_RT_MAX_RANK", models.MAX_RANK)]
     same += [(f"TUNER_RT_{name.upper().replace('FLOAT', 'F')}", n) for name, n in models.TYPES.items()]
     same += [
         ("sizeof(ocl_image_desc)", "sizeof(cl_image_desc)"),

@@ -12,9 +12,11 @@ from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.target import Target
 from tuner.runtime.encoding import plan_bytes, text, u32, u64
 from tuner.runtime.models import BundledModel, models_bytes
+from tuner.runtime.store import Binaries, Store
 
-VERSION = 4  # 2 brought models, 3 launches of more than one dimension, and 4 edits of a binary
-MAX_BYTES = 256 << 20  # without the weights
+# 2 brought models, 3 launches of more than one dimension, 4 edits of a binary, and 5 compiled programs.
+VERSION = 5
+MAX_BYTES = 256 << 20  # without the store
 _HEAD_BYTES = 24
 _SOURCES = ("measured", "predicted", "default")
 
@@ -31,9 +33,13 @@ class BundledLayer:
 
 
 def bundle_bytes(
-    target: Target, entries: Collection[BundledLayer], models: Sequence[BundledModel] = ()
+    target: Target,
+    entries: Collection[BundledLayer],
+    models: Sequence[BundledModel] = (),
+    binaries: Binaries | None = None,
 ) -> bytes:
-    described, weights = models_bytes(models)
+    store = Store()
+    described = models_bytes(models, store) + store.place_binaries(binaries or Binaries())
     body = bytearray().join(map(text, (target.name, target.vendor, target.driver)))
     body += u32(target.compute_units, len(entries))
     for piece in itertools.chain(map(_entry_bytes, entries), [described]):
@@ -41,8 +47,8 @@ def bundle_bytes(
         if _HEAD_BYTES + len(body) > MAX_BYTES:
             advice = "export fewer models or sizes" if models else "use --set"
             raise InputError(f"the plans are past a bundle's limit of {format_size(MAX_BYTES)}; {advice}")
-    body[:0] = u32(_HEAD_BYTES + len(body), sum(map(len, weights)))  # where the weights start, and their size
-    return b"".join([b"TUNERBND", u32(VERSION, zlib.crc32(body)), body, *weights])
+    body[:0] = u32(_HEAD_BYTES + len(body), store.size_bytes)  # where the store starts, and its size
+    return b"".join([b"TUNERBND", u32(VERSION, zlib.crc32(body)), body, *store.pieces])
 
 
 def _entry_bytes(entry: BundledLayer) -> bytes:

@@ -35,6 +35,7 @@
 #include "runner/timing.c"
 #include "runner/comparing.c"
 #include "runner/models.c"
+#include "runner/binaries.c"
 #include "runner/serving.c"
 
 #define IDLE_S 1800 /* then the tuner is taken to be gone. If it is not, it connects again. */
@@ -243,6 +244,10 @@ static int serve_request(frame *request, frame *reply) {
     } else if (request->kind == HELLO) {
         reader r = reader_of(request->payload, request->size);
         tidy(take_text(&r));
+        while (r.at < r.end && !r.bad) { /* variables for the workers' driver */
+            const char *name = take_text(&r), *value = take_text(&r);
+            setenv(name, value, 1);
+        }
         describe_machine(reply);
     } else if (request->kind == RESTART) {
         end_worker(0);

@@ -28,6 +28,7 @@
 #include "parts/errors.c"
 #include "parts/opencl.c"
 #include "parts/reading.c"
+#include "parts/store.c"
 #include "parts/programs.c"
 #include "parts/launching.c"
 #include "parts/values.c"

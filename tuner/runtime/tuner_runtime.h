@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define TUNER_RT_BUNDLE_VERSION 4 /* the newest that this runtime reads */
+#define TUNER_RT_BUNDLE_VERSION 5 /* the newest that this runtime reads */
 #define TUNER_RT_MAX_RANK 8
 
 struct _cl_command_queue; /* a pointer to one is a cl_command_queue, and so on */
@@ -99,10 +99,10 @@ tuner_rt_layer tuner_rt_make_layer(int32_t height, int32_t width, int32_t in_cha
                                    int32_t kernel_h, int32_t kernel_w);
 
 /* All work goes to `queue`, which must run in order, and so to its context and device. `options` may be NULL.
- * A file that has models stays open, and their weights are read from it as they are needed. */
+ * The file stays open, and weights and compiled programs are read from it as they are needed. */
 tuner_rt_status tuner_rt_open(const char *path, struct _cl_command_queue *queue, const tuner_rt_options *options,
                               tuner_rt_bundle **bundle, tuner_rt_error *error);
-/* The same from the file's bytes, which are copied, with any weights. */
+/* The same from the file's bytes, which are all copied. */
 tuner_rt_status tuner_rt_open_memory(const void *bytes, size_t size, struct _cl_command_queue *queue,
                                      const tuner_rt_options *options, tuner_rt_bundle **bundle,
                                      tuner_rt_error *error);
@@ -122,7 +122,7 @@ size_t tuner_rt_workspace_bytes(const tuner_rt_bundle *bundle);
  * runtime keeps its own, as large as the convolutions created so far need. */
 tuner_rt_status tuner_rt_set_workspace(tuner_rt_bundle *bundle, struct _cl_mem *workspace, tuner_rt_error *error);
 
-/* Builds the layer's programs, or loads them from the cache. */
+/* Loads the layer's programs from the bundle or the cache, or else builds them. */
 tuner_rt_status tuner_rt_create(tuner_rt_bundle *bundle, const tuner_rt_layer *layer, tuner_rt_conv **conv,
                                 tuner_rt_error *error);
 /* Transforms the weights on the device, and waits for the queue. Call it again to change them. */
@@ -172,7 +172,7 @@ tuner_rt_status tuner_rt_find_input(const tuner_rt_model_info *info, const char 
 tuner_rt_status tuner_rt_find_output(const tuner_rt_model_info *info, const char *name, const tuner_rt_tensor **tensor,
                                      tuner_rt_error *error);
 
-/* Builds the programs or loads them from the cache, puts the weights on the device, and waits for the queue. */
+/* Loads the programs as tuner_rt_create does, puts the weights on the device, and waits for the queue. */
 tuner_rt_status tuner_rt_create_model(tuner_rt_bundle *bundle, const tuner_rt_model_info *info, tuner_rt_model **model,
                                       tuner_rt_error *error);
 /* Makes `buffer` the place of one of the model's inputs or outputs, for the runs that are queued from now on. The

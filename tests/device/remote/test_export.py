@@ -6,8 +6,11 @@ import os
 import pytest
 
 from tests.device.remote.servers import Board
+from tests.model.graphs import Net
 from tests.model.test_checking import FUSED, block
-from tests.runtime.native import quick_cpu
+from tests.runtime.conftest import harness  # noqa: F401
+from tests.runtime.native import opencl_environment, quick_cpu
+from tests.runtime.test_binaries import binary_count, cpu_of, first_start
 
 pytestmark = pytest.mark.slow
 BUNDLE = ("--format=bundle", "-o.", "--remote=ssh:board")
@@ -53,3 +56,24 @@ def test_a_layer_that_no_sweep_measured_is_checked_there(board, tuner, tmp_path)
         (False, True),
         (True, True),
     ]
+
+
+@pytest.mark.parametrize("platform", ["Intel", "Portable"])
+def test_the_binaries_come_from_the_other_machine(harness, tuner, tmp_path, monkeypatch, platform):  # noqa: F811
+    target, net, private = cpu_of(platform).target, Net(), tmp_path / "private-user"
+    private.mkdir()
+    board = Board(private, opencl_environment() | {"POCL_CACHE_DIR": str(private / "pocl")})
+    path = net.save(tmp_path, net.conv(net.input(1, 4, 6, 6), 4))
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("PATH", f"{board.bin}:{os.environ['PATH']}")
+            patch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
+            patch.setenv("TUNER_OPENCL_LIBRARY", "this machine has none")
+            tuner("export", path, "--whole", *BUNDLE, "--device", target.platform)
+    finally:
+        board.close()
+    assert b"private-user" not in (tmp_path / "plans.bin").read_bytes()
+    net.feed["x"].tofile(tmp_path / "0.input0")
+    seen = first_start(harness, "models", tmp_path, target)
+    assert "source" not in seen
+    assert len(seen) == binary_count(tmp_path)

@@ -10,6 +10,7 @@ from tuner.cli.models.variants import Variant
 from tuner.compiler.choosing import for_models
 from tuner.compiler.passes import final_steps
 from tuner.compiler.planning import tuned_layers
+from tuner.device.children.binaries import compiled_programs
 from tuner.device.discovery.self_test import absent, list_devices
 from tuner.device.listing import Device, candidates
 from tuner.errors import InputError
@@ -21,7 +22,8 @@ from tuner.kernels.core.tensor import ELEMENTS
 from tuner.model.checking import checked_plan
 from tuner.reports.analysis.names import network_labels
 from tuner.reports.exports.bundle import check_folder, write_models
-from tuner.runtime.models import BundledModel, check_weight_bytes
+from tuner.runtime.models import BundledModel
+from tuner.runtime.store import check_weight_bytes
 from tuner.table.table import Table, untuned_table
 
 
@@ -54,7 +56,8 @@ def export_models(
         )
     names = network_labels([variant.name for variant in variants])  # a bundle is shipped to others
     models = [_bundled(variant, names[variant.name], table, found) for variant in variants]
-    write_models(target, models, folder, table.limits)
+    binaries = compiled_programs(found, [one.plan.plan for one in models])
+    write_models(target, models, folder, table.limits, binaries)
     return [
         f"{one.name}: from {', '.join(one.plan.inputs)} to {', '.join(one.plan.outputs)}; "
         f"{sum(step.tuned for step in one.plan.steps)} of {len(one.plan.steps)} steps tuned for {target.name}"

@@ -28,6 +28,9 @@ from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.process.child import Deadline, Service
 
 KEPT_PROBLEMS = 300
+# For a process whose binaries are shipped, and whose current folder is a scratch one. PoCL writes its cache's
+# path into each binary, and refuses a bare dot. In a user's program it compiles for each launch's shape.
+SHIPPING_ENVIRONMENT = {"POCL_CACHE_DIR": "./", "POCL_WORK_GROUP_SPECIALIZATION": "1"}
 _LEAST_ROUNDS, _MOST_ROUNDS, _SAMPLE_US = 3, 60, 10_000  # of whole models
 _SELF_TEST = Layer(5, 7, 3, 4, (3, 3), padding=(1, 1, 1, 1), bias=True)
 
@@ -44,6 +47,13 @@ class Sampled(NamedTuple):
 
     values: Array  # at the offsets that were asked for
     unwritten: int  # elements
+
+
+class Compiler(NamedTuple):
+    """Says what a binary depends on beside the device's identity, and which folders it must not name."""
+
+    text: str  # the device's version, the platform's name and a pointer's size, as in parts/programs.c
+    private_folders: Sequence[str]
 
 
 class ModelSamples(NamedTuple):
@@ -85,6 +95,13 @@ class Measurer(Stopwatch, Service):
     def sample_model(self, plan: ModelPlan, patterns: Sequence[Array], offsets: Array) -> Sampled:
         """Runs it twice, so that state left by the first run counts. Each input is its pattern, repeated."""
         raise NotImplementedError("another library's kernels run no whole model")
+
+    def compiler(self) -> Compiler:
+        raise NotImplementedError("another library's kernels go into no bundle")
+
+    def binary(self, program: Program, rehearsals: Sequence[Plan]) -> bytes:
+        """Each rehearsal is one launch, which runs on zeros first. Without any, the cache may answer."""
+        raise NotImplementedError("another library's kernels go into no bundle")
 
     def ping(self) -> None:
         """Does nothing, so it fails only if the device cannot be opened."""

@@ -4,7 +4,7 @@ import subprocess
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Concatenate
@@ -24,7 +24,13 @@ RECONNECT_S = 120.0  # long enough for a phone to restart
 _ATTEMPTS = 6  # of one call
 _LAUNCHING = [
     method.__name__
-    for method in (Measurer.screen, Measurer.verify, Measurer.time_in_turn, Measurer.sample_model)
+    for method in (
+        Measurer.screen,
+        Measurer.verify,
+        Measurer.time_in_turn,
+        Measurer.sample_model,
+        Measurer.binary,
+    )
 ]
 _KEPT = "Every finished result is kept, and the same command goes on from there"
 
@@ -32,8 +38,9 @@ _KEPT = "Every finished result is kept, and the same command goes on from there"
 class RemoteChild(Closing):
     """The measurer works in this process, since what can crash is on the other machine."""
 
-    def __init__(self, remote: RemoteMachine) -> None:
-        self._remote = remote
+    def __init__(self, remote: RemoteMachine, environment: Mapping[str, str] | None = None) -> None:
+        """`environment` is set for the driver there, over the machine's own."""
+        self._remote, self._environment = remote, environment or {}
         self._device: Device | None = None
         self._link: Link | None = None
         self._bench: RemoteMeasurer | None = None
@@ -106,7 +113,7 @@ class RemoteChild(Closing):
         while not self._killed.is_set():
             try:
                 self._bench = RemoteMeasurer(
-                    start_runner(self._remote, self._watch), self._remote, self._session
+                    start_runner(self._remote, self._watch), self._remote, self._session, self._environment
                 )
             except LinkError as error:
                 self._disconnect()

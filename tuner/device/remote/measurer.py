@@ -15,7 +15,7 @@ from tuner.device.cache import cache_limit_bytes
 from tuner.device.listing import Device, position_of
 from tuner.device.measure import timing
 from tuner.device.measure.answers import Answers, AnswersKey
-from tuner.device.measure.measurer import KEPT_PROBLEMS, KernelNeeds, Measurer, Sampled
+from tuner.device.measure.measurer import KEPT_PROBLEMS, Compiler, KernelNeeds, Measurer, Sampled
 from tuner.device.measure.stopwatch import BUSY_PROGRAM, Burst, Timed
 from tuner.device.remote.link import Link
 from tuner.device.remote.replies import listed_devices, raise_failure
@@ -48,10 +48,13 @@ class RemoteMeasurer(Measurer):
 
     _rested_s = 0.0  # the device idles whenever a message travels
 
-    def __init__(self, link: Link, remote: RemoteMachine, lost_session: str) -> None:
+    def __init__(
+        self, link: Link, remote: RemoteMachine, lost_session: str, environment: Mapping[str, str]
+    ) -> None:
         super().__init__()
         self._link = link
-        hello = link.ask(Request.HELLO, text(lost_session), 0)
+        texts = lost_session, *itertools.chain(*environment.items())
+        hello = link.ask(Request.HELLO, b"".join(map(text, texts)), 0)
         self.session, host = hello.take_text(), hello.take_text()
         cores, available_bytes, disk_bytes, uptime_s = hello.take("IQQd")
         self.booted = time.time() - uptime_s  # by our clock, since many boards have none that keeps time
@@ -85,6 +88,16 @@ class RemoteMeasurer(Measurer):
 
     def build(self, program: Program) -> None:
         self._ask(Request.BUILD, program_bytes(program))
+
+    def compiler(self) -> Compiler:
+        reply, texts = self._ask(Request.COMPILER), []
+        while reply.more:
+            texts.append(reply.take_text())
+        return Compiler(texts[0], texts[1:])
+
+    def binary(self, program: Program, rehearsals: Sequence[Plan]) -> bytes:
+        plans = (plan_bytes(plan, {program: 0}) for plan in rehearsals)
+        return self._ask(Request.BINARY, program_bytes(program), *plans).payload
 
     def sample_model(self, plan: ModelPlan, patterns: Sequence[Array], offsets: Array) -> Sampled:
         """Sends the model as a bundle, so that the runner takes the very path of a user's program."""

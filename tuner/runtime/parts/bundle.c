@@ -19,9 +19,10 @@ typedef struct {
 struct tuner_rt_bundle {
     device device;
     unsigned char *bytes;
-    FILE *file; /* if it has the weights; otherwise they are in `bytes` */
-    uint64_t file_bytes, weights_start, weight_bytes;
+    uint64_t file_bytes;
+    store store;
     const char *name, *vendor, *driver; /* of the device that was tuned */
+    const char *compiler;               /* that made the binaries */
     uint32_t compute_units, count;
     bundled *layers;
     tuner_rt_conv *convs;
@@ -33,7 +34,3 @@ struct tuner_rt_bundle {
     size_t workspace_offset, workspace_bytes;
     int lent;
 };
-
-static status damaged_bundle(tuner_rt_error *error) {
-    return FAIL(error, TUNER_RT_DAMAGED, "the bundle is damaged; export it again");
-}

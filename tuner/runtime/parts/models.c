@@ -50,7 +50,7 @@ static status take_model(reader *r, const tuner_rt_bundle *bundle, bundled_model
             if (!strcmp(buffer->name, "flags")) m->flags = i;
             buffer->offset = take_u32(r);
             buffer->crc = take_u32(r);
-            if (buffer->offset + buffer->size_bytes > bundle->weight_bytes) r->bad = 1;
+            if (buffer->offset + buffer->size_bytes > bundle->store.size) r->bad = 1;
         } else if (buffer->role <= EPILOGUE) {
             r->bad = 1;
         }
@@ -163,23 +163,6 @@ status tuner_rt_find_output(const tuner_rt_model_info *info, const char *name, c
     return find_tensor(info, OUTPUT, name, tensor, error);
 }
 
-static status read_weights(const tuner_rt_bundle *bundle, uint64_t offset, unsigned char *into, size_t size,
-                           tuner_rt_error *error) {
-    offset += bundle->weights_start;
-    if (!bundle->file) {
-        memcpy(into, bundle->bytes + offset, size);
-        return TUNER_RT_OK;
-    }
-    for (size_t done = 0; done < size;) {
-        ssize_t count = pread(fileno(bundle->file), into + done, size - done, (off_t)(offset + done));
-        if (count > 0) done += (size_t)count;
-        else if (count == 0) return damaged_bundle(error);
-        else if (errno != EINTR)
-            return FAIL(error, TUNER_RT_FILE_ERROR, "cannot read the bundle's weights: %s", strerror(errno));
-    }
-    return TUNER_RT_OK;
-}
-
 /* Allocates one of the model's own buffers, and if it is for weights, fills it through `piece`. */
 static status load_buffer(tuner_rt_model *model, uint32_t number, unsigned char *piece, tuner_rt_error *error) {
     const plan_buffer *buffer = &model->source->plan.buffers[number];
@@ -190,7 +173,7 @@ static status load_buffer(tuner_rt_model *model, uint32_t number, unsigned char 
     if (buffer->role != WEIGHTS) return TUNER_RT_OK;
     for (size_t done = 0, size = (size_t)buffer->size_bytes, part; done < size; done += part) {
         part = size - done < PIECE_BYTES ? size - done : PIECE_BYTES;
-        TRY(read_weights(model->bundle, buffer->offset + done, piece, part, error));
+        TRY(read_stored(&model->bundle->store, buffer->offset + done, piece, part, error));
         crc = crc32_of(crc, piece, part);
         TRY(write_bytes(d, *memory, done, piece, part, error));
     }

@@ -1,13 +1,13 @@
 /* ---- Opening and closing a bundle */
 
-/* Returns where the weights start in a bundle of `whole` bytes that begins as `r` does. Version 1 has none. */
+/* Returns where the store starts in a bundle of `whole` bytes that begins as `r` does. Version 1 has none. */
 static uint64_t plan_bytes_of(reader r, uint64_t whole) {
     const unsigned char *magic = take(&r, 8);
     uint32_t version = take_u32(&r), size = (take_u32(&r), take_u32(&r));
     return r.bad || memcmp(magic, "TUNERBND", 8) || version < 2 || size < 20 || size > whole ? whole : size;
 }
 
-/* `size` is that of `bundle->bytes`. The checksum covers the plans; each of the weights has one of its own. */
+/* `size` is that of `bundle->bytes`. The checksum covers the plans; each piece of the store has its own. */
 static status take_bundle(tuner_rt_bundle *bundle, size_t size, tuner_rt_error *error) {
     size_t plan_bytes = (size_t)plan_bytes_of(reader_of(bundle->bytes, size), size);
     reader r = reader_of(bundle->bytes, plan_bytes);
@@ -20,9 +20,10 @@ static status take_bundle(tuner_rt_bundle *bundle, size_t size, tuner_rt_error *
                     "use the runtime that was exported with it", (unsigned)version, TUNER_RT_BUNDLE_VERSION);
     if (!version || crc != crc32_of(0, r.at, plan_bytes - 16)) r.bad = 1;
     if (version > 1) {
-        bundle->weights_start = take_u32(&r);
-        bundle->weight_bytes = take_below(&r, MAX_WEIGHT_BYTES + 1);
-        if (bundle->weights_start + bundle->weight_bytes != (bundle->file ? bundle->file_bytes : size)) r.bad = 1;
+        bundle->store.bytes = bundle->bytes;
+        bundle->store.start = take_u32(&r);
+        bundle->store.size = take_below(&r, MAX_WEIGHT_BYTES + 1);
+        if (bundle->store.start + bundle->store.size != (bundle->store.file ? bundle->file_bytes : size)) r.bad = 1;
     }
     bundle->name = take_text(&r);
     bundle->vendor = take_text(&r);
@@ -32,6 +33,8 @@ static status take_bundle(tuner_rt_bundle *bundle, size_t size, tuner_rt_error *
     if (!(bundle->layers = (bundled *)calloc(bundle->count + 1, sizeof *bundle->layers))) return out_of_memory(error);
     for (uint32_t i = 0; i < bundle->count && !r.bad; i++) TRY(take_bundled(&r, &bundle->layers[i], error));
     if (version > 1) TRY(take_models(&r, bundle, error));
+    bundle->compiler = version > 4 ? take_text(&r) : "";
+    if (version > 4) take_binaries(&r, &bundle->store);
     return r.bad || r.at != r.end ? damaged_bundle(error) : TUNER_RT_OK;
 }
 
@@ -47,6 +50,7 @@ static status attach(tuner_rt_bundle *bundle, ocl_queue queue, const tuner_rt_op
     if (!same_name && !options->any_device)
         return FAIL(error, TUNER_RT_OTHER_DEVICE, "the bundle is for %s (%s), and the queue is on %s (%s); "
                     "tune this device, or set any_device", bundle->name, bundle->vendor, d->name, d->vendor);
+    if (same_driver && !strcmp(d->compiler, bundle->compiler)) d->shipped = &bundle->store;
     for (bundled *b = bundle->layers; b < bundle->layers + bundle->count; b++) {
         b->entry.checked &= same_driver;
         for (uint32_t i = 0; i < b->plan.buffer_count; i++)
@@ -60,12 +64,12 @@ static status read_plans(tuner_rt_bundle *bundle, const char *path, tuner_rt_err
     unsigned char start[20] = {0};
     uint64_t wanted;
     size_t size;
-    TRY(open_file(path, &bundle->file, &bundle->file_bytes, error));
-    size = fread(start, 1, sizeof start, bundle->file);
+    TRY(open_file(path, &bundle->store.file, &bundle->file_bytes, error));
+    size = fread(start, 1, sizeof start, bundle->store.file);
     wanted = plan_bytes_of(reader_of(start, size), bundle->file_bytes);
-    TRY(read_start(bundle->file, path, wanted, &bundle->bytes, &size, error));
+    TRY(read_start(bundle->store.file, path, wanted, &bundle->bytes, &size, error));
     TRY(take_bundle(bundle, size, error));
-    if (!bundle->weight_bytes) fclose(bundle->file), bundle->file = NULL;
+    if (!bundle->store.size) fclose(bundle->store.file), bundle->store.file = NULL;
     return TUNER_RT_OK;
 }
 
@@ -121,6 +125,6 @@ void tuner_rt_close(tuner_rt_bundle *bundle) {
     for (uint32_t i = 0; bundle->layers && i < bundle->count; i++) free_plan(&bundle->layers[i].plan);
     free(bundle->layers);
     free(bundle->bytes);
-    if (bundle->file) fclose(bundle->file);
+    if (bundle->store.file) fclose(bundle->store.file);
     free(bundle);
 }

@@ -9,7 +9,9 @@ typedef struct {
     uint32_t compute_units, alignment;
     int flushes;        /* whether it is a mobile GPU, whose driver may start no work before a flush */
     unsigned unflushed; /* launches */
-    char identity[1400]; /* all that a built program depends on */
+    char compiler[544];   /* the device's version, the platform's name and a pointer's size, as in opencl/measurer.py */
+    char identity[1400];  /* all that a built program depends on */
+    const store *shipped; /* the bundle's, if its binaries were made for this identity */
     char cache[PATH_CHARS];
     struct {
         char digest[DIGEST_CHARS + 1];
@@ -83,8 +85,9 @@ static status open_device(device *d, ocl_queue queue, const char *cache_folder, 
         snprintf(d->name, sizeof d->name, "QUALCOMM %.200s", model);
     d->flushes = strstr(d->name, "Mali") || strstr(d->name, "Adreno") || strstr(d->name, "PowerVR") ||
                  !strncmp(d->name, "FD", 2) || !strncmp(d->name, "V3D", 3);
-    snprintf(d->identity, sizeof d->identity, "%s\n%s\n%s\n%s\n%s\n%u %zu", d->name, d->vendor, d->driver, version,
-             platform_name, (unsigned)d->compute_units, sizeof(void *));
+    snprintf(d->compiler, sizeof d->compiler, "%s\n%s\n%zu", version, platform_name, sizeof(void *));
+    snprintf(d->identity, sizeof d->identity, "%s\n%s\n%s\n%s\n%u", d->name, d->vendor, d->driver, d->compiler,
+             (unsigned)d->compute_units);
     return choose_cache(d, cache_folder, error);
 }
 
@@ -104,6 +107,23 @@ static void make_folders(const char *path) {
     }
 }
 
+/* Returns NULL if the driver refuses the binary. */
+static ocl_program load_binary(device *d, const plan_program *program, const unsigned char *binary, size_t size) {
+    int32_t code;
+    ocl_program built = d->cl.clCreateProgramWithBinary(d->context, 1, &d->id, &size, &binary, NULL, &code);
+    if (!built || !d->cl.clBuildProgram(built, 1, &d->id, program->options, NULL, NULL)) return built;
+    d->cl.clReleaseProgram(built);
+    return NULL;
+}
+
+static ocl_program load_shipped(device *d, const plan_program *program) {
+    size_t size = 0;
+    unsigned char *binary = d->shipped ? read_binary(d->shipped, program->digest, &size) : NULL;
+    ocl_program built = binary ? load_binary(d, program, binary, size) : NULL;
+    free(binary);
+    return built;
+}
+
 /* An entry is a checksum, the device's identity and the binary: a driver may crash on a damaged or foreign one.
  * The cache only saves time, so a folder that cannot be read or written counts as empty. */
 static ocl_program load_cached(device *d, const plan_program *program, const char *path) {
@@ -111,18 +131,11 @@ static ocl_program load_cached(device *d, const plan_program *program, const cha
     size_t size = 0, head = 4 + strlen(d->identity) + 1;
     ocl_program built = NULL;
     if (read_file(path, &entry, &size, NULL) == TUNER_RT_OK && size > head) {
-        const unsigned char *binary = entry + head;
         uint32_t crc = crc32_of(0, entry + 4, size - 4);
-        int32_t code;
-        size -= head;
         if (!memcmp(entry, &crc, 4) && !memcmp(entry + 4, d->identity, head - 4))
-            built = d->cl.clCreateProgramWithBinary(d->context, 1, &d->id, &size, &binary, NULL, &code);
+            built = load_binary(d, program, entry + head, size - head);
     }
     free(entry);
-    if (built && d->cl.clBuildProgram(built, 1, &d->id, program->options, NULL, NULL)) {
-        d->cl.clReleaseProgram(built);
-        return NULL;
-    }
     if (built) utime(path, NULL);
     return built;
 }
@@ -219,6 +232,14 @@ static status build_edited(device *d, const plan_program *program, ocl_program *
     return finish_building(d, *built, program->options, error);
 }
 
+/* `*built` is the caller's to release, unless this fails. */
+static status build_source(device *d, const plan_program *program, ocl_program *built, tuner_rt_error *error) {
+    const char *source = program->source;
+    MAKE(*built, clCreateProgramWithSource, d->context, 1, &source, NULL);
+    TRY(finish_building(d, *built, program->options, error));
+    return program->edits < program->edits_end ? build_edited(d, program, built, error) : TUNER_RT_OK;
+}
+
 /* `*built` stays the device's, and lasts until the next build. */
 static status build(device *d, const plan_program *program, ocl_program *built, tuner_rt_error *error) {
     char path[PATH_CHARS + 64];
@@ -227,11 +248,10 @@ static status build(device *d, const plan_program *program, ocl_program *built, 
         if ((*built = d->kept[slot].built) && !strcmp(d->kept[slot].digest, program->digest)) return TUNER_RT_OK;
     snprintf(path, sizeof path, "%s/%08x-%.40s", d->cache, (unsigned)crc32_of(0, d->identity, strlen(d->identity)),
              program->digest);
-    if (!(*built = *d->cache ? load_cached(d, program, path) : NULL)) {
-        const char *source = program->source;
-        MAKE(*built, clCreateProgramWithSource, d->context, 1, &source, NULL);
-        TRY(finish_building(d, *built, program->options, error));
-        if (program->edits < program->edits_end) TRY(build_edited(d, program, built, error));
+    *built = load_shipped(d, program);
+    if (!*built && *d->cache) *built = load_cached(d, program, path);
+    if (!*built) {
+        TRY(build_source(d, program, built, error));
         if (*d->cache) save_cached(d, *built, path);
     }
     slot = d->next_kept++ % KEPT_PROGRAMS;

@@ -5,7 +5,8 @@ static void answer_request(worker *w, const frame *request, frame *reply) {
         [DEVICES] = list_devices, [OPEN] = open_listed,  [BUILD] = build_program,   [STORE] = store_tensors,
         [DROP] = drop_tensors,    [HOLD] = hold_tensors, [LOAD_PLANS] = load_plans, [POISON] = poison,
         [TIME] = time_bursts,      [PROFILE] = profile,   [COMPARE] = compare,      [KERNELS] = kernel_needs,
-        [CLOCKS] = clocks,        [SAMPLE_MODEL] = sample_model};
+        [CLOCKS] = clocks,        [SAMPLE_MODEL] = sample_model, [COMPILER] = describe_compiler,
+        [BINARY] = program_binary};
     tuner_rt_error error = {TUNER_RT_DAMAGED, 0, "an unknown request"};
     reader r = reader_of(request->payload, request->size);
     if (request->kind < REQUESTS && handlers[request->kind] &&

@@ -1,0 +1,50 @@
+"""Compiles a bundle's programs through pyopencl, in a child process of its own."""
+
+import copy
+import os
+import struct
+import tempfile
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import pyopencl as cl
+
+from tuner.device.cache import cache_folder
+from tuner.device.children.child import SCRATCH
+from tuner.device.listing import Device
+from tuner.device.measure.measurer import SHIPPING_ENVIRONMENT, Compiler
+from tuner.device.opencl.direct_calls import built_program
+from tuner.device.opencl.measurer import OpenCLMeasurer
+from tuner.kernels.core.plan import Plan, Program
+
+
+class ShippingMeasurer(OpenCLMeasurer):
+    def open(self, device: Device) -> None:
+        folders = Path.home(), Path.cwd(), tempfile.gettempdir(), cache_folder().absolute()
+        self._private_folders = list(map(str, folders))
+        os.environ.update(SHIPPING_ENVIRONMENT, TUNER_CACHE=self._private_folders[-1])
+        super().open(device)
+        os.chdir(os.environ[SCRATCH])  # only now, since a relative path may have named the driver
+
+    def compiler(self) -> Compiler:
+        version = self._executor.queue.device.version.strip()
+        return Compiler(f"{version}\n{self._target.platform}\n{struct.calcsize('P')}", self._private_folders)
+
+    def binary(self, program: Program, rehearsals: Sequence[Plan]) -> bytes:
+        executor = copy.copy(self._executor)
+        if rehearsals:
+            fresh = built_program(
+                executor.context, executor.queue.device, program.compiled_source, program.options
+            )
+            executor.build = lru_cache(lambda _: fresh)
+        for plan in rehearsals:
+            memory = {buffer.name: executor.allocate(buffer) for buffer in plan.buffers}
+            for buffer in plan.buffers:
+                if not buffer.image:
+                    executor.fill(memory[buffer.name], 0, buffer.size_bytes)
+            executor.load(plan, memory).launch()
+            executor.queue.finish()
+        (binary,) = executor.build(program).get_info(cl.program_info.BINARIES)
+        executor.build.cache_clear()
+        return bytes(binary)
