@@ -6,6 +6,7 @@ from functools import cached_property
 
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Buffer, Plan
+from tuner.kernels.weights.sharing import SharedWeights
 
 # The buffer in which guards note unfit values: a word for the whole model, which models.c reads, and then one
 # for each step. The constants of the guarded steps follow, since a further buffer makes a launch 6% slower.
@@ -24,6 +25,11 @@ class StepPlan:
     dtype: str = "f32"  # is f16 if its weights or its output are halves
     tuned: bool = False  # its parameters were measured on this device
     kind: str = ""  # under which a profile adds it up
+
+    @cached_property
+    def weights(self) -> SharedWeights:
+        """Each plan has flags of its own. No preparing launch is told where its constants are among them."""
+        return SharedWeights(self.plan, {name: one for name, one in self.values.items() if name != FLAGS})
 
 
 @dataclass(frozen=True, eq=False)

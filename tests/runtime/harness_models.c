@@ -96,8 +96,9 @@ static void run_models(void) {
         show_tensors(info->inputs, info->input_count), show_tensors(info->outputs, info->output_count);
         printf("\n");
     }
-    for (size_t i = 0; i < count; i++) run_model(models[i], i);
-    tuner_rt_destroy_model(models[0]);
+    run_model(models[0], 0);
+    tuner_rt_destroy_model(models[0]); /* the others may share its weights */
+    for (size_t i = 1; i < count; i++) run_model(models[i], i);
 }
 
 /* Opens the file, or its bytes, and creates its first model. */

@@ -46,7 +46,9 @@ def test_a_seeded_fuzz_of_both_parsers_finds_nothing(tmp_path):
     ]
     (tmp_path / "plans.bin").write_bytes(bundle_bytes(Target(), entries))
     binaries = Binaries("compiler", {"0" * 40: b"another", SCALE.digest: b"compiled"})
-    (tmp_path / "models.bin").write_bytes(bundle_bytes(Target(), [], [toy_model(2), toy_model(3)], binaries))
+    (tmp_path / "models.bin").write_bytes(
+        bundle_bytes(Target(), [], [toy_model(2), toy_model(3), toy_model(2)], binaries)
+    )
     plans = [bare_plan(layer, method) for method in ("winograd", "gemm")]
     regions = [*Answers.compute(layer, 0, whole=True).regions, Region(5, 3, 16, 2, 4, 2)]
     rehearsal = replace(plans[1], prepare=(), run=plans[1].run[:1])

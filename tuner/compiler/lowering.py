@@ -1,10 +1,11 @@
 """The launches of each step of a model, with the method and parameters that are chosen for it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 from tuner.compiler.choosing import APART, ModelProblems, choose
+from tuner.compiler.packing import Packings
 from tuner.compiler.pairing import with_pairs
 from tuner.kernels.core.problem import StepProblem
 from tuner.kernels.core.target import Target
@@ -29,9 +30,15 @@ class LoweredStep(NamedTuple):
         return method + self.step.source.description(self.step)
 
 
-def lowered(steps: Sequence[Step], table: Table) -> list[LoweredStep]:
+def lowered(steps: Sequence[Step], table: Table, packings: Packings | None = None) -> list[LoweredStep]:
+    """`packings` are those of the model's other sizes, and gain this one's."""
     model = ModelProblems.as_timed(steps, table)
-    return lowered_as(model, table.target, cache(partial(choose, model=model, table=table)))
+
+    def choice(step: Step) -> Choice:
+        own = choose(step, model, table)
+        return packings.held(step, own, table) if packings else own
+
+    return lowered_as(model, table.target, cache(choice))
 
 
 def lowered_as(model: ModelProblems, target: Target, choice: Callable[[Step], Choice]) -> list[LoweredStep]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from tuner.compiler.graph.builder import Graph
 from tuner.compiler.lowering import LoweredStep, lowered
+from tuner.compiler.packing import Packings
 from tuner.compiler.planning import plan_alone, plan_model
 from tuner.compiler.precision import widened
 from tuner.device.cache import ProgramCache
@@ -36,12 +37,17 @@ _PATIENCE_S = 60.0  # for each build, and for a run beside the time that its ope
 _SLOWEST_PER_S = 1e8  # operations
 
 
-def checked_plan(graph: Graph, steps: Sequence[Step], table: Table, device: Device) -> ModelPlan:
-    """`table` is for that device, which is opened only if a verdict is missing."""
+def checked_plan(
+    graph: Graph, steps: Sequence[Step], table: Table, device: Device, packings: Packings | None = None
+) -> ModelPlan:
+    """`table` is for that device, which is opened only if a verdict is missing.
+
+    `packings` are those of the model's other sizes.
+    """
     fallbacks: dict[str, str] = {}
     with _Checker(table, device) as checker:
         while True:
-            own = lowered(steps, table)
+            own = lowered(steps, table, packings)
             plan = plan_model(graph, own, table.target)
             if not (failures := checker.failures(plan, own)):
                 return replace(plan, fallbacks=tuple(fallbacks.values()))

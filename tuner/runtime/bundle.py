@@ -14,7 +14,8 @@ from tuner.runtime.encoding import plan_bytes, text, u32, u64
 from tuner.runtime.models import BundledModel, models_bytes
 from tuner.runtime.store import Binaries, Store
 
-# 2 brought models, 3 launches of more than one dimension, 4 edits of a binary, and 5 compiled programs.
+# 2 brought models, 3 launches of more than one dimension, 4 edits of a binary, and 5 compiled programs
+# and the weights that models share.
 VERSION = 5
 MAX_BYTES = 256 << 20  # without the store
 _HEAD_BYTES = 24

@@ -32,13 +32,31 @@ def models_bytes(models: Sequence[BundledModel], store: Store) -> bytes:
     numbers = {digest: number for number, digest in enumerate(kept)}
     shared = {program: numbers[program.digest] for program in every}
     parts = [u32(len(kept)), *map(program_bytes, kept.values()), u32(len(models))]
+    keys: dict[str, int] = {}
     for model in models:
         whole, buffers = model.plan, model.plan.plan.buffers
         parts += [text(model.name), u32(DTYPES.index(model.dtype), model.checked), u64(whole.peak_bytes)]
         parts += [plan_bytes(whole.plan, shared), u32(len(whole.inputs), len(whole.outputs))]
         parts += [_tensor_bytes(*named) for named in (*whole.inputs.items(), *whole.outputs.items())]
         parts += [store.place(_raw(whole.values[one.name])) for one in buffers if one.role == "given"]
+        parts += [_sharing_bytes(whole, keys)]
     return b"".join(parts)
+
+
+def _sharing_bytes(whole: ModelPlan, keys: dict[str, int]) -> bytes:
+    """Numbers each buffer's content, from 1, or gives 0 if it cannot be shared.
+
+    Then, for each preparing launch, it names a buffer whose being shared makes it needless, or else gives 0.
+    """
+    numbers = {buffer.name: number for number, buffer in enumerate(whole.plan.buffers)}
+    own = {name: key for step in whole.steps for name, key in step.weights.keys.items()}
+    contents = [keys.setdefault(own[name], len(keys) + 1) if name in own else 0 for name in numbers]
+    results = [
+        numbers[step.weights.packed[0]] if step.weights.packed and launch in step.weights.packing else 0
+        for step in whole.steps
+        for launch in step.plan.prepare
+    ]
+    return u32(*contents, *results)
 
 
 def _tensor_bytes(name: str, buffer: Buffer) -> bytes:

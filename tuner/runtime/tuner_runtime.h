@@ -172,7 +172,8 @@ tuner_rt_status tuner_rt_find_input(const tuner_rt_model_info *info, const char 
 tuner_rt_status tuner_rt_find_output(const tuner_rt_model_info *info, const char *name, const tuner_rt_tensor **tensor,
                                      tuner_rt_error *error);
 
-/* Loads the programs as tuner_rt_create does, puts the weights on the device, and waits for the queue. */
+/* Loads the programs as tuner_rt_create does, puts the weights on the device, and waits for the queue. It shares
+ * the weights that a model which was created from this bundle, and not yet destroyed, has there in the same form. */
 tuner_rt_status tuner_rt_create_model(tuner_rt_bundle *bundle, const tuner_rt_model_info *info, tuner_rt_model **model,
                                       tuner_rt_error *error);
 /* Makes `buffer` the place of one of the model's inputs or outputs, for the runs that are queued from now on. The

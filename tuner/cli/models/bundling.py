@@ -8,6 +8,8 @@ from pathlib import Path
 from tuner.cli.models.tables import stored_table
 from tuner.cli.models.variants import Variant
 from tuner.compiler.choosing import for_models
+from tuner.compiler.lowering import lowered
+from tuner.compiler.packing import Packings
 from tuner.compiler.passes import final_steps
 from tuner.compiler.planning import tuned_layers
 from tuner.device.children.binaries import compiled_programs
@@ -55,7 +57,14 @@ def export_models(
             sum(math.prod(one.weight_shape) * ITEM_BYTES[ELEMENTS[one.dtype]] for one in layers)
         )
     names = network_labels([variant.name for variant in variants])  # a bundle is shipped to others
-    models = [_bundled(variant, names[variant.name], table, found) for variant in variants]
+    packings = {variant.source: Packings() for variant in variants}
+    # The sizes that were tuned go first, since the others follow their packing.
+    order = sorted(range(len(variants)), key=lambda at: -_measured_steps(variants[at], table))
+    bundled = {
+        at: _bundled(variants[at], names[variants[at].name], table, found, packings[variants[at].source])
+        for at in order
+    }
+    models = [bundled[at] for at in sorted(bundled)]
     binaries = compiled_programs(found, [one.plan.plan for one in models])
     write_models(target, models, folder, table.limits, binaries)
     return [
@@ -73,9 +82,14 @@ def _like(table: Table, devices: Sequence[Device], remote: str | None) -> Device
     return max(same, key=lambda one: one.target.identity == table.target.identity)
 
 
-def _bundled(variant: Variant, name: str, table: Table, device: Device) -> BundledModel:
+def _measured_steps(variant: Variant, table: Table) -> int:
+    steps = lowered(final_steps(variant.graph, table.target), table)
+    return sum(one.choice.source == "measured" for one in steps)
+
+
+def _bundled(variant: Variant, name: str, table: Table, device: Device, packings: Packings) -> BundledModel:
     with located(variant.source):
-        plan = checked_plan(variant.graph, final_steps(variant.graph, table.target), table, device)
+        plan = checked_plan(variant.graph, final_steps(variant.graph, table.target), table, device, packings)
     for fallback in plan.fallbacks:
         warnings.warn(terminal_text(f"{name}: on {table.target.name}, {fallback}"), stacklevel=3)
     return BundledModel(name=name, dtype=variant.graph.dtype, checked=True, plan=plan)

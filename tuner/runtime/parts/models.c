@@ -58,7 +58,13 @@ static status take_model(reader *r, const tuner_rt_bundle *bundle, bundled_model
     return TUNER_RT_OK;
 }
 
-static status take_models(reader *r, tuner_rt_bundle *bundle, tuner_rt_error *error) {
+static void take_sharing(reader *r, plan *p) {
+    for (plan_buffer *buffer = p->buffers; buffer < p->buffers + p->buffer_count; buffer++)
+        if ((buffer->content = take_u32(r)) && buffer->role != WEIGHTS && buffer->role != PREPARED) r->bad = 1;
+    for (uint32_t i = 0; i < p->prepare_count; i++) p->launches[i].result = take_below(r, p->buffer_count);
+}
+
+static status take_models(reader *r, tuner_rt_bundle *bundle, uint32_t version, tuner_rt_error *error) {
     bundle->program_count = take_count(r, DIGEST_CHARS);
     if (!(bundle->programs = (plan_program *)calloc(bundle->program_count + 1, sizeof *bundle->programs)))
         return out_of_memory(error);
@@ -67,7 +73,10 @@ static status take_models(reader *r, tuner_rt_bundle *bundle, tuner_rt_error *er
     if (bundle->model_count && !bundle->program_count) r->bad = 1;
     if (!(bundle->models = (bundled_model *)calloc(bundle->model_count + 1, sizeof *bundle->models)))
         return out_of_memory(error);
-    for (uint32_t i = 0; i < bundle->model_count && !r->bad; i++) TRY(take_model(r, bundle, &bundle->models[i], error));
+    for (uint32_t i = 0; i < bundle->model_count && !r->bad; i++) {
+        TRY(take_model(r, bundle, &bundle->models[i], error));
+        if (version > 4) take_sharing(r, &bundle->models[i].plan);
+    }
     return TUNER_RT_OK;
 }
 
@@ -180,6 +189,32 @@ static status load_buffer(tuner_rt_model *model, uint32_t number, unsigned char 
     return crc == buffer->crc ? TUNER_RT_OK : damaged_bundle(error);
 }
 
+/* Returns the buffer in which one of these models has the same content, or NULL. */
+static ocl_mem held_by(const tuner_rt_model *others, const plan_buffer *wanted) {
+    for (; others && wanted->content; others = others->next)
+        for (uint32_t i = 0; i < others->source->plan.buffer_count; i++) {
+            const plan_buffer *buffer = &others->source->plan.buffers[i];
+            if (buffer->content == wanted->content && buffer->size_bytes == wanted->size_bytes)
+                return others->loaded.memory[i];
+        }
+    return NULL;
+}
+
+/* Takes a reference to the weights that the bundle's other models have, and drops the launches that prepare those. */
+static status share_weights(tuner_rt_model *model, tuner_rt_error *error) {
+    const plan *p = &model->source->plan;
+    device *d = &model->bundle->device;
+    loaded_plan *l = &model->loaded;
+    for (uint32_t i = 0; i < p->buffer_count; i++) {
+        ocl_mem held = held_by(model->next, &p->buffers[i]);
+        if (held) CALL(clRetainMemObject, held);
+        l->memory[i] = held;
+    }
+    for (uint32_t i = 0; i < p->prepare_count; i++)
+        if (l->memory[p->launches[i].result]) d->cl.clReleaseKernel(l->kernels[i]), l->kernels[i] = NULL;
+    return TUNER_RT_OK;
+}
+
 /* A buffer is made just before its first launch, so that only one layer's weights are on the device twice. */
 static status load_model(tuner_rt_model *model, unsigned char *piece, tuner_rt_error *error) {
     const plan *p = &model->source->plan;
@@ -187,8 +222,10 @@ static status load_model(tuner_rt_model *model, unsigned char *piece, tuner_rt_e
     loaded_plan *l = &model->loaded;
     TRY(start_loading(l, p, error));
     TRY(make_kernels(d, l, model->bundle->programs, error));
+    TRY(share_weights(model, error));
     for (uint32_t i = 0; i < p->launch_count; i++) {
         reader args = p->launches[i].args;
+        if (!l->kernels[i]) continue;
         for (uint32_t arg = 0, number; arg < p->launches[i].arg_count; arg++)
             if (take_arg(&args, &number) && p->buffers[number].role > OUTPUT && !l->memory[number])
                 TRY(load_buffer(model, number, piece, error));

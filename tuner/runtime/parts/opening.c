@@ -32,7 +32,7 @@ static status take_bundle(tuner_rt_bundle *bundle, size_t size, tuner_rt_error *
     bundle->count = take_count(&r, 256);
     if (!(bundle->layers = (bundled *)calloc(bundle->count + 1, sizeof *bundle->layers))) return out_of_memory(error);
     for (uint32_t i = 0; i < bundle->count && !r.bad; i++) TRY(take_bundled(&r, &bundle->layers[i], error));
-    if (version > 1) TRY(take_models(&r, bundle, error));
+    if (version > 1) TRY(take_models(&r, bundle, version, error));
     bundle->compiler = version > 4 ? take_text(&r) : "";
     if (version > 4) take_binaries(&r, &bundle->store);
     return r.bad || r.at != r.end ? damaged_bundle(error) : TUNER_RT_OK;

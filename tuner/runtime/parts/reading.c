@@ -79,11 +79,13 @@ typedef struct {
     uint64_t size_bytes;
     uint32_t used_until;  /* one past the last launch that takes it */
     uint32_t offset, crc; /* of its values among the bundle's weights, if it holds a model's */
+    uint32_t content;     /* models share their buffers that have the same one, unless it is 0 */
 } plan_buffer;
 
 typedef struct {
     const char *kernel;
     uint32_t program, dimensions, arg_count;
+    uint32_t result; /* it is needless if the model shares the buffer of this number with another */
     size_t offset[3], size[3], local_size[3];
     reader args; /* for each, 1 and a buffer's number, or 0 and an int */
 } plan_launch;
