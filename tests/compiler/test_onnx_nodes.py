@@ -53,7 +53,7 @@ def test_each_passes_unless_it_is_expected_to_be_refused(tmp_path, monkeypatch, 
     monkeypatch.setattr(
         model_module,
         "checked_plan",
-        lambda graph, steps, table, _: plan_model(graph, lowered(steps, table), table.target),
+        lambda graph, steps, table, *_: plan_model(graph, lowered(steps, table), table.target),
     )
     own = cases()[part::PARTS]
     refused = {case.name for case in own if is_refused(case, tmp_path / "node.onnx")}

@@ -9,18 +9,20 @@ import pytest
 from tests.model.graphs import Net, assert_close
 from tests.runtime.native import quick_cpu
 from tests.runtime.small_models import toy_model
-from tuner import Layer, Table
+from tuner import Layer, Model, Table
 from tuner.compiler.choosing import for_models
 from tuner.compiler.lowering import lowered
 from tuner.compiler.packing import Packings
 from tuner.compiler.passes import final_steps
 from tuner.compiler.planning import plan_model, tuned_layers
 from tuner.compiler.readers.formats import open_model
+from tuner.device.opencl.executor import Executor
 from tuner.kernels.core.plan import Buffer, Launch, Plan
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.weights.sharing import packing_digest
+from tuner.model import model as model_module
 from tuner.runtime.bundle import bundle_bytes
 from tuner.table.choice import Choice
 
@@ -118,3 +120,20 @@ def test_sixteen_sizes_in_c_hold_the_weights_of_one(network, tuner, harness, tmp
     for number, x in enumerate(inputs):
         (expected,) = session.run(None, {"x": x})
         assert_close(np.fromfile(tmp_path / f"{number}.output0", np.float32), expected.ravel(), 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "limit"), [("f32", 1e-4), ("f16", 5e-3)])
+def test_sixteen_sizes_in_python_hold_the_weights_of_one(network, monkeypatch, dtype, limit):
+    allocated, allocate = [], Executor.allocate
+    monkeypatch.setattr(Executor, "allocate", lambda self, one: allocated.append(one) or allocate(self, one))
+    monkeypatch.setattr(model_module, "_KEPT_PLANS", 2)  # the weights outlive the plan that prepared them
+    model = Model(network, dtype=dtype, device=quick_cpu().target.platform)
+    session, rng, weights = onnxruntime.InferenceSession(network), np.random.default_rng(0), []
+    for size in SIZES[::-1]:
+        x = rng.standard_normal((1, 32, size, size), np.float32)
+        assert_close(model(x), session.run(None, {"x": x})[0], limit)
+        weights.append(
+            sum(one.size_bytes for one in allocated if one.role in ("given", "temporary", "prepared"))
+        )
+    assert weights[-1] < 1.05 * weights[0]

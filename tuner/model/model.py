@@ -14,6 +14,7 @@ import numpy as np
 
 from tuner.compiler.choosing import for_models
 from tuner.compiler.graph.builder import Graph
+from tuner.compiler.packing import Packings
 from tuner.compiler.passes import final_steps
 from tuner.compiler.precision import unfit_steps, widened
 from tuner.compiler.readers.formats import open_model
@@ -89,6 +90,7 @@ class Model:
         self._untuned_level = logging.WARNING if table and table.steps else logging.INFO
         self._lock = threading.Lock()  # a plan has one set of buffers
         self._loaded: dict[object, LoadedModel] = {}
+        self._packings = Packings()
         self._ahead: set[object] = set()  # the plans that were prepared ahead, which always stay
         self._queued: dict[object, LoadedModel] = {}  # the plans that have run since the last `finish`
         self._device = listed_as(self._executor.queue.device)
@@ -216,7 +218,7 @@ class Model:
         if (loaded := self._loaded.pop(key, None)) is None:
             for old in [one for one in self._loaded if one not in self._ahead][: 1 - _KEPT_PLANS or None]:
                 del self._loaded[old]
-            plan, loaded = self._prepared(*self._steps(sizes, settings), ())
+            plan, loaded = self._prepared(*self._steps(sizes, settings), (), self._packings)
             for fallback in plan.fallbacks:
                 said = f"{self._name}: on {self._executor.target.name}, {fallback}"
                 warnings.warn(terminal_text(said), stacklevel=3)
@@ -234,12 +236,12 @@ class Model:
         return graph, final_steps(graph, self._table.target)
 
     def _prepared(
-        self, graph: Graph, steps: list[Step], wide: Collection[str]
+        self, graph: Graph, steps: list[Step], wide: Collection[str], packings: Packings | None = None
     ) -> tuple[ModelPlan, LoadedModel]:
         with located(self._name):
-            plan = checked_plan(graph, widened(steps, wide), self._table, self._device)
+            plan = checked_plan(graph, widened(steps, wide), self._table, self._device, packings)
         prebuild(self._device, plan.plan.programs)
-        return plan, LoadedModel(self._executor, plan)
+        return plan, LoadedModel(self._executor, plan, self._loaded.values())
 
     def _fit_to(self, feed: Mapping[str, Array], settings: Mapping[str, Array]) -> None:
         graph, steps = self._steps({name: x.shape for name, x in feed.items()}, settings)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
@@ -38,9 +38,12 @@ class StepLabel(NamedTuple):
 
 
 class LoadedModel:
-    """Steps are loaded one by one, so that only one step's weights are on the device twice at a time."""
+    """Steps are loaded one by one, so that only one step's weights are on the device twice at a time.
 
-    def __init__(self, executor: Executor, plan: ModelPlan) -> None:
+    It uses the weights that the models `beside` it hold in the same form. They must be on the same queue.
+    """
+
+    def __init__(self, executor: Executor, plan: ModelPlan, beside: Iterable["LoadedModel"] = ()) -> None:
         self._executor, self._queue = executor, executor.queue
         self.inputs, self.outputs = plan.inputs, plan.outputs
         self.labels = [
@@ -51,6 +54,7 @@ class LoadedModel:
         self.launches = len(plan.plan.run)
         self.peak_bytes, self.alive_bytes = plan.peak_bytes, plan.alive_bytes
         self.shared_bytes = plan.plan.workspace_bytes
+        held = {key: memory for other in beside for key, memory in other.weights.items()}
         try:
             with faults():
                 shared = (one for one in plan.plan.buffers if one.role in ("input", "output", "workspace"))
@@ -59,9 +63,14 @@ class LoadedModel:
                 if FLAGS in plan.values:
                     self.memory[FLAGS] = executor.allocate(plan.plan.buffer(FLAGS))
                     executor.write(self.memory[FLAGS], [plan.values[FLAGS]])
-                self._steps = [self._load(step) for step in plan.steps]
+                self._steps = [self._load(step, held) for step in plan.steps]
         except Fault as fault:
             raise DeviceError(f"{executor.target.name} cannot load the model: {fault}") from fault
+        self.weights: dict[str, Any] = {
+            key: loaded.memory[name]
+            for step, loaded in zip(plan.steps, self._steps, strict=True)
+            for name, key in step.weights.keys.items()
+        }
         self._whole = LoadedPlan.joined(self._steps)
         self._recorded = self._whole.recorded()
         self._copies = HostCopies(executor)
@@ -69,13 +78,15 @@ class LoadedModel:
         self._bound: dict[str, Any] = {}  # the user's buffers that stand in for ours
         self._times_s: list[float] = []  # of the first runs, which are recorded and not in turn
 
-    def _load(self, step: StepPlan) -> LoadedPlan:
-        own = (name for name in step.values if name not in self.memory)
+    def _load(self, step: StepPlan, held: Mapping[str, Any]) -> LoadedPlan:
+        plan = step.weights.left_beside(held)
+        shared = {one.name: self.memory[one.name] for one in plan.buffers if one.name in self.memory}
+        shared |= {name: held[key] for name, key in step.weights.keys.items() if key in held}
+        own = (one.name for one in plan.buffers if one.name in step.values and one.name not in shared)
         given = {name: self._executor.allocate(step.plan.buffer(name)) for name in own}
         for name, memory in given.items():
             self._executor.write(memory, [step.values[name]])
-        shared = {one.name: self.memory[one.name] for one in step.plan.buffers if one.name in self.memory}
-        return self._executor.load(step.plan, shared | given)
+        return self._executor.load(plan, shared | given)
 
     def run(self, feed: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
         started, copies = time.perf_counter(), self._copies
@@ -174,7 +185,7 @@ class LoadedModel:
         self, feed: Mapping[str, Array], number: int, step: StepPlan, *, rounds_output: bool
     ) -> list[Array]:
         """Runs once with `step` in place of that number's. Its float32 output may be rounded to halves."""
-        executor, other = self._executor, self._load(step)
+        executor, other = self._executor, self._load(step, {})
         for name, x in feed.items():
             executor.write(self.memory[self.inputs[name].name], [x])
         LoadedPlan.joined([*self._steps[:number], other]).launch()
