@@ -67,6 +67,7 @@ def test_a_models_first_start_compiles_nothing(tuner, harness, tmp_path, monkeyp
         contents.append((tmp_path / "plans.bin").read_bytes())
     assert contents[0] == contents[1]
     assert b"private-user" not in contents[0]
+    assert not list(tmp_path.glob("tempfile*"))  # which PoCL leaves in its cache
     net.feed["x"].tofile(tmp_path / "0.input0")
     (expected,) = onnxruntime.InferenceSession(path).run(None, net.feed)
 

@@ -25,10 +25,14 @@ _BUILD_S = 120.0
 _SLOWEST_PER_S = 1e8  # operations
 
 
+def is_pocl(device: Device) -> bool:
+    return "portable" in device.target.platform.lower()
+
+
 def compiled_programs(device: Device, plans: Sequence[Plan]) -> Binaries:
     """A program that yields no binary is left out with a warning, since the bundle has its source."""
     programs = {program.digest: program for plan in plans for program in plan.programs}
-    pocl = "portable" in device.target.platform.lower()
+    pocl = is_pocl(device)
     rehearsals = _rehearsals(plans if pocl else ())
     if not pocl:
         prebuild(device, programs.values())

@@ -11,6 +11,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from tuner.device.cache import cache_folder
+from tuner.device.children.binaries import is_pocl
 from tuner.device.children.child import SCRATCH
 from tuner.device.listing import Device
 from tuner.device.measure.measurer import SHIPPING_ENVIRONMENT, Compiler
@@ -23,9 +24,11 @@ class ShippingMeasurer(OpenCLMeasurer):
     def open(self, device: Device) -> None:
         folders = Path.home(), Path.cwd(), tempfile.gettempdir(), cache_folder().absolute()
         self._private_folders = list(map(str, folders))
-        os.environ.update(SHIPPING_ENVIRONMENT, TUNER_CACHE=self._private_folders[-1])
+        os.environ["TUNER_CACHE"] = self._private_folders[-1]
+        if is_pocl(device):
+            os.chdir(os.environ[SCRATCH])
+            os.environ.update(SHIPPING_ENVIRONMENT)
         super().open(device)
-        os.chdir(os.environ[SCRATCH])  # only now, since a relative path may have named the driver
 
     def compiler(self) -> Compiler:
         version = self._executor.queue.device.version.strip()
