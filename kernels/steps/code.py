@@ -208,7 +208,8 @@ class Code:
             self.text += (
                 f"INLINE int checked_{kind}({kind} index, int size, TENSORS)\n{{\n"
                 "if (index < 0 ? index >= -size : index < size) return index < 0 ? index + size : index;\n"
-                f"FLAGS[0] = FLAGS[own_flag] = {Unfit.BAD_INDEX:d};\nreturn 0;\n}}\n"
+                f"atomic_xchg(FLAGS, {Unfit.BAD_INDEX:d});\n"
+                f"atomic_xchg(FLAGS + own_flag, {Unfit.BAD_INDEX:d});\nreturn 0;\n}}\n"
             )
         return f"checked_{kind}({entry}, {lookup.size}, tensors)"
 

@@ -6,7 +6,7 @@ computed with as floats. A kernel holds a bool as a float that is 0 or 1.
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,6 +86,21 @@ _BITS = "(8 * sizeof({0}) / vec_step({0}))"
 _IN_RANGE = f"({{1}} >= {_ZERO}) & ({{1}} < ({{T}}){_BITS})"
 
 
+def _polynomial(*factors: float) -> str:
+    """Writes one in the operand's square, from the factor of the highest power on."""
+    return reduce(
+        lambda higher, factor: f"({higher}) * ({{0}} * {{0}}) + {factor}", map("{:.9e}f".format, factors)
+    )
+
+
+# This quotient is fitted to within 4e-7 of erf. A driver's own has branches, and takes longer.
+_ABOVE = _polynomial(
+    2.050088747e-6, 2.848829832e-4, 3.765621559e-3, 5.274873868e-2, 0.1904065523, 1.128379146
+)
+_BELOW = _polynomial(3.809174348e-5, 1.162536896e-3, 1.496922601e-2, 0.1141091508, 0.5020761545, 1)
+_ERF = f"fabs({{0}}) > 3.92f ? copysign(({{T}})(1.0f), {{0}}) : {{0}} * ({_ABOVE}) / ({_BELOW})"
+
+
 def _floored(rest: str) -> str:
     return f"({rest} != {_ZERO}) & (({rest} < {_ZERO}) != ({{1}} < {_ZERO})) ? {rest} + {{1}} : {rest}"
 
@@ -119,7 +134,7 @@ OPERATIONS = {
     "expm1": Operation("expm1({0})", np.expm1),
     "log": _function("log", np.log, "LOG", positive=True),
     "log1p": Operation("log1p({0})", np.log1p, positive=True),
-    "erf": _function("erf", np.vectorize(math.erf, otypes=[float])),
+    "erf": Operation(_ERF, np.vectorize(math.erf, otypes=[float]), "Erf"),
     "sigmoid": Operation("1.0f / (1.0f + exp(-{0}))", lambda x: 1 / (1 + np.exp(-x)), "Sigmoid", "LOGISTIC"),
     "sin": _function("sin", np.sin, "SIN"),
     "cos": _function("cos", np.cos, "COS"),

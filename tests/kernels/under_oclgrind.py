@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.compiler.reading import pair_wherever_possible
 from tests.layers import KINDS, error_limit, random_case
 from tests.model.graphs import Net, assert_close
+from tests.model.transformers import attend, given, graph_of, layer_norm
 from tests.own.kernels import reordering
 from tuner import Layer, Table
 from tuner.compiler.planning import unchecked_plan
@@ -81,6 +82,21 @@ def simulable(launch):
     return replace(launch, program=replace(launch.program, options=options))
 
 
+def run_a_transformer():
+    """Its work-items share rows and queries, and one of its tokens is out of range."""
+    net = Net()
+    x = layer_norm(net, net.add("Gather", net.weights(5, 2, 36), given(net, "tokens", [[0, 4, 2, -5, 1]])))
+    heads = net.add("Transpose", x, perm=[0, 2, 1, 3])
+    y = attend(net, heads, heads, heads, net.weights(5))
+    with tempfile.TemporaryDirectory() as folder:
+        plan = unchecked_plan(graph_of(net, Path(folder), y), Table(replace(target, kind="gpu")))
+    loaded = LoadedModel(executor, plan)
+    assert_close(loaded.run(net.feed, [y])[0], net.values[y], 1e-5)
+    loaded.run({"tokens": net.feed["tokens"] * 1000 * (net.feed["tokens"] == 4)}, [y])
+    assert any(loaded.flags)
+    print(*{launch.kernel for launch in plan.plan.run})
+
+
 if sys.argv[1] == "broken":  # shows that the simulator's findings reach the test
     layer = Layer(4, 4, 4, 4, 1)
     plan = make_plan(layer, "direct", make_space(layer, "direct", target).default, target)
@@ -88,6 +104,7 @@ if sys.argv[1] == "broken":  # shows that the simulator's findings reach the tes
     Checker(executor, Answers.compute(layer, 0, whole=True)).check(replace(plan, buffers=short))
 else:
     run_a_model()
+    run_a_transformer()
     special = around_a_users_kernel(), through_an_image(), as_on_a_cpu()
     for layer, params, plan in [*cases(int(sys.argv[1])), *special]:
         print(layer.describe(), params, file=sys.stderr, flush=True)

@@ -46,8 +46,7 @@ def test_every_default_stays_in_registers(compiler, network, dtype):
 
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES)
 def test_every_operator_stays_in_registers(compiler, dtype):
-    names = [name for name in OPERATORS if name != "erf"]  # Mesa's own `erf` spills on the Mali-G610
-    plans = {name: operator_plan(operator_graph(name, dtype), compiler.target) for name in names}
+    plans = {name: operator_plan(operator_graph(name, dtype), compiler.target) for name in OPERATORS}
     found = [f"{name}: {one}" for name, plan in plans.items() for one in faults(compiler, plan.plan.run)]
     assert not found, "\n".join(found)
 

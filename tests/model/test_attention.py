@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 from tests.model.graphs import Net, assert_close, expected
-from tests.model.transformers import LOWEST, attend, bert_block, given, graph_of, padding_mask, run_drawn
+from tests.model.transformers import (
+    STYLES,
+    bert_block,
+    given,
+    graph_of,
+    padding_mask,
+    random_attention,
+    run_drawn,
+)
 from tuner import Model
 from tuner.compiler.choosing import ModelProblems
 from tuner.compiler.interpreter import interpret
@@ -17,8 +25,6 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.target import Target
 from tuner.kernels.problems.plans import plan_of, space_of
 from tuner.model.model import loaded_at
-
-STYLES = ("divided", "guarded", "merged")
 
 
 def as_gpu(executor, *features):
@@ -37,23 +43,6 @@ def test_a_block_of_bert_is_seven_steps_however_it_is_spelled(tmp_path, style, s
     kinds = ["convolution", "attention", "convolution", "rows", "convolution", "convolution", "rows"]
     assert [step.source.kind for step in two[len(one) :]] == kinds
     assert_close(interpret(graphs[1], two, net.feed)[0], net.values[second], 1e-5)
-
-
-def random_attention(seed, depths):
-    """Returns a net and its output. Some rows have no key at all, where the style allows that."""
-    net = Net(seed)
-    rng, style = net.rng, STYLES[seed % 3]
-    batch, heads, rows, count = rng.choice([1, 2]), rng.choice([1, 3]), *rng.choice([1, 7, 20, 70], 2)
-    shapes = zip((rows, count, count), rng.choice(depths, 2)[[0, 0, 1]], strict=True)
-    packed = [
-        net.input(batch, length, heads, depth, name=f"x{at}") for at, (length, depth) in enumerate(shapes)
-    ]
-    bias = net.weights(*[size if rng.random() < 0.6 else 1 for size in (batch, heads, rows)], count)
-    bias[rng.random(bias.shape) < 0.4] = -np.inf if style == "guarded" else LOWEST
-    mask = (None, bias, given(net, "mask", bias))[seed // 3 % 3]
-    operands = (net.add("Transpose", net.add("Relu", x), perm=[0, 2, 1, 3]) for x in packed)
-    y = net.add("Tanh", attend(net, *operands, mask, style))
-    return net, net.add("Transpose", y, perm=[0, 2, 1, 3]) if seed % 2 else y
 
 
 @pytest.mark.slow

@@ -1,12 +1,13 @@
 """Softmax and normalisations as one launch, types, computed indices and large constants."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from tests.model.graphs import Net, assert_close, expected
-from tests.model.transformers import given, graph_of, layer_norm, run_drawn
+from tests.model.transformers import NORMS, given, graph_of, layer_norm, run_drawn
 from tuner import InputError, Model, Table
 from tuner.compiler.graph.builder import Graph
 from tuner.compiler.interpreter import interpret
@@ -15,37 +16,7 @@ from tuner.compiler.planning import unchecked_plan
 from tuner.device.opencl.loaded_model import LoadedModel
 from tuner.kernels.core.target import Target
 from tuner.kernels.steps.operations import OPERATIONS, REDUCTIONS, WHOLE_TYPES
-
-
-def group_norm(net, x):
-    """It is spelled over a reshaped tensor, as PyTorch exports it."""
-    shape = net.values[x].shape
-    grouped = net.add("Reshape", x, [shape[0], 2, -1])
-    centred = net.add("Sub", grouped, net.add("ReduceMean", grouped, [2]))
-    deviation = net.add(
-        "Sqrt", net.add("Add", net.add("ReduceMean", net.add("Mul", centred, centred), [2]), 1e-5)
-    )
-    return net.add(
-        "Mul", net.add("Reshape", net.add("Div", centred, deviation), shape), net.weights(shape[1], 1, 1)
-    )
-
-
-def of_moments(net, x):
-    mean, square = (net.add("ReduceMean", one, [2, 3]) for one in (x, net.add("Mul", x, x)))
-    variance = net.add("Sub", square, net.add("Mul", mean, mean))
-    return net.add("Div", net.add("Sub", x, mean), net.add("Sqrt", net.add("Add", variance, 0.1)))
-
-
-NORMS = {
-    "softmax": lambda net, x: net.add("Softmax", x, axis=net.rng.integers(1, 4)),
-    "layer": layer_norm,
-    "spelled layer": lambda net, x: layer_norm(net, net.add("Add", x, net.add("Relu", x)), spelled=True),
-    "root mean square": lambda net, x: net.add(
-        "Div", x, net.add("Sqrt", net.add("ReduceMean", net.add("Pow", x, 2.0), [1]))
-    ),
-    "group": group_norm,
-    "instance": of_moments,
-}
+from tuner.model.model import loaded_at
 
 
 @pytest.mark.slow
@@ -107,6 +78,18 @@ def test_whole_numbers_are_exact_in_every_operation(executor, element, length):
         )
 
 
+def test_our_own_erf_is_right_to_a_few_roundings(executor):
+    x = np.concatenate(
+        [np.linspace(-5, 5, 4001), np.geomspace(1e-30, 3e38, 92), [-np.inf, np.inf, np.nan]]
+    ).astype("f4")
+    graph = Graph("f32")
+    graph.input("x", x.shape, "float32")
+    graph.output("y", graph.apply("erf", graph.inputs["x"]), "float32")
+    (y,) = LoadedModel(executor, unchecked_plan(graph, Table(executor.target))).run({"x": x}, ["y"])
+    np.testing.assert_allclose(y, list(map(math.erf, x)), 6e-7)
+    assert (np.abs(y[np.abs(x) > 4]) == 1).all()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("element", ["int32", "int64"])
 def test_an_index_out_of_range_is_an_error_and_the_next_run_is_right(tmp_path, element):
@@ -129,7 +112,10 @@ def test_a_large_constant_keeps_its_type_and_is_stored_once(tmp_path):
     path = net.save(tmp_path, *outputs)
     plan = unchecked_plan(graph_of(net, tmp_path, *outputs), Table(Target()))
     assert table.nbytes < plan.peak_bytes < 1.1 * table.nbytes
-    for ours, theirs in zip(
-        Model(path, device="cpu").run(None, net.feed), expected(path, net.feed), strict=True
-    ):
+    model = Model(path, device="cpu")
+    assert (
+        sum(one.size for one in loaded_at(model, {"a": (5,), "b": (5,)}).weights.values())
+        < 1.1 * table.nbytes
+    )
+    for ours, theirs in zip(model.run(None, net.feed), expected(path, net.feed), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)

@@ -7,6 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from tests.kernels.emulation import emulated
+from tests.model.graphs import Net
 from tuner import Choice, Table
 from tuner.compiler.choosing import APART, ModelProblems, untuned_choice
 from tuner.compiler.lowering import lowered_as
@@ -16,6 +17,7 @@ from tuner.compiler.readers.formats import open_model
 from tuner.device.opencl.loaded_model import LoadedModel
 
 LOWEST = np.finfo(np.float32).min
+STYLES = ("divided", "guarded", "merged")
 
 
 def graph_of(net, folder, *outputs, dtype="f32"):
@@ -76,19 +78,67 @@ def padding_mask(net, batch, length):
         net, "mask", (np.arange(length) < net.rng.integers(1, length + 1, (batch, 1))).astype(np.int64)
     )
     dropped = net.add("Sub", 1.0, net.add("Cast", net.add("Unsqueeze", kept, [1, 2]), to=TensorProto.FLOAT))
-    return net.add("Mul", dropped, LOWEST)
+    return lambda: net.add("Mul", dropped, LOWEST)  # which some exporters repeat in each layer
 
 
 def bert_block(net, x, heads, mask, style="divided", spelled=False):
     width = net.values[x].shape[-1]
     split = (net.add("Reshape", linear(net, x, width), [0, 0, heads, -1]) for _ in range(3))
-    mixed = attend(net, *[net.add("Transpose", one, perm=[0, 2, 1, 3]) for one in split], mask, style)
+    mixed = attend(net, *[net.add("Transpose", one, perm=[0, 2, 1, 3]) for one in split], mask(), style)
     mixed = net.add("Reshape", net.add("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, -1])
     x = layer_norm(net, net.add("Add", linear(net, mixed, width), x), spelled)
     hidden = linear(net, x, 4 * width)
     curve = net.add("Add", net.add("Erf", net.add("Div", hidden, 2**0.5)), 1.0)
     hidden = net.add("Mul", net.add("Mul", hidden, curve), 0.5)
     return layer_norm(net, net.add("Add", linear(net, hidden, width), x), spelled)
+
+
+def random_attention(seed, depths, lengths=(1, 7, 20, 70)):
+    """Returns a net and its output. Some rows have no key at all, where the style allows that."""
+    net = Net(seed)
+    rng, style = net.rng, STYLES[seed % 3]
+    batch, heads, rows, count = rng.choice([1, 2]), rng.choice([1, 3]), *rng.choice(lengths, 2)
+    shapes = zip((rows, count, count), rng.choice(depths, 2)[[0, 0, 1]], strict=True)
+    packed = [
+        net.input(batch, length, heads, depth, name=f"x{at}") for at, (length, depth) in enumerate(shapes)
+    ]
+    bias = net.weights(*[size if rng.random() < 0.6 else 1 for size in (batch, heads, rows)], count)
+    bias[rng.random(bias.shape) < 0.4] = -np.inf if style == "guarded" else LOWEST
+    mask = (None, bias, given(net, "mask", bias))[seed // 3 % 3]
+    operands = (net.add("Transpose", net.add("Relu", x), perm=[0, 2, 1, 3]) for x in packed)
+    y = net.add("Tanh", attend(net, *operands, mask, style))
+    return net, net.add("Transpose", y, perm=[0, 2, 1, 3]) if seed % 2 else y
+
+
+def group_norm(net, x):
+    """It is spelled over a reshaped tensor, as PyTorch exports it."""
+    shape = net.values[x].shape
+    grouped = net.add("Reshape", x, [shape[0], 2, -1])
+    centred = net.add("Sub", grouped, net.add("ReduceMean", grouped, [2]))
+    deviation = net.add(
+        "Sqrt", net.add("Add", net.add("ReduceMean", net.add("Mul", centred, centred), [2]), 1e-5)
+    )
+    return net.add(
+        "Mul", net.add("Reshape", net.add("Div", centred, deviation), shape), net.weights(shape[1], 1, 1)
+    )
+
+
+def of_moments(net, x):
+    mean, square = (net.add("ReduceMean", one, [2, 3]) for one in (x, net.add("Mul", x, x)))
+    variance = net.add("Sub", square, net.add("Mul", mean, mean))
+    return net.add("Div", net.add("Sub", x, mean), net.add("Sqrt", net.add("Add", variance, 0.1)))
+
+
+NORMS = {
+    "softmax": lambda net, x: net.add("Softmax", x, axis=net.rng.integers(1, 4)),
+    "layer": layer_norm,
+    "spelled layer": lambda net, x: layer_norm(net, net.add("Add", x, net.add("Relu", x)), spelled=True),
+    "root mean square": lambda net, x: net.add(
+        "Div", x, net.add("Sqrt", net.add("ReduceMean", net.add("Pow", x, 2.0), [1]))
+    ),
+    "group": group_norm,
+    "instance": of_moments,
+}
 
 
 def run_drawn(executor, target, graph, feed, seed, fixed=None):
@@ -104,6 +154,6 @@ def run_drawn(executor, target, graph, feed, seed, fixed=None):
         return Choice(method=source.kind, params=params)
 
     plan = plan_model(graph, lowered_as(model, target, drawn), target)
-    if "mma" in target.features:
+    if "mma" in target.features and "mma" not in executor.target.features:
         plan = replace(plan, steps=tuple(replace(step, plan=emulated(step.plan)) for step in plan.steps))
     return LoadedModel(executor, plan).run(feed, list(plan.outputs)), [one.source.kind for one in model.steps]

@@ -97,7 +97,7 @@ def test_a_bundle_of_layers_has_them_where_its_device_is_at_hand(harness, tmp_pa
     winner = Table(target, methods=("gemm",)).lookup(layer)
     winner = replace(winner, source="measured", plan_hash=entries[0].plan.digest)
     table = Table(target, measured={layer: [winner]})
-    write_bundle(table, [layer], tmp_path, export_check.checked_choices)
+    write_bundle(table, [layer], tmp_path, export_check.checked_on_device)
     assert "source" not in first_start(harness, "run", tmp_path, target)
     assert_right(tmp_path, entries, cases)
 
@@ -106,7 +106,7 @@ def test_a_bundle_of_layers_has_them_where_its_device_is_at_hand(harness, tmp_pa
 
     for listing in (lambda *_: [], no_opencl):
         monkeypatch.setattr(export_check, "list_devices", listing)
-        write_bundle(table, [layer], tmp_path, export_check.checked_choices)
+        write_bundle(table, [layer], tmp_path, export_check.checked_on_device)
         assert binary_count(tmp_path) == 0
 
 

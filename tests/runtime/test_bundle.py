@@ -16,7 +16,7 @@ from tests.sweep.sabotage import inserted, sabotage
 from tests.test_manual import blocks
 from tuner import DeviceError, InputError, Layer, Table, read_layers
 from tuner.db.store import Store
-from tuner.device.export_check import checked_choices
+from tuner.device.export_check import checked_on_device
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.target import Target
 from tuner.reports.exports.bundle import write_bundle
@@ -90,11 +90,11 @@ def test_the_command_checks_a_predicted_plan(db, tmp_path):
 def test_without_the_device_only_winners_are_bundled(cpu, tmp_path, change):
     target, layer = replace(cpu.target, **change), Layer(4, 4, 2, 2, 1)
     with pytest.raises(InputError, match=f"with driver {re.escape(target.driver)}; .* --remote"):
-        write_bundle(Table(target), [layer], tmp_path, checked_choices)
+        write_bundle(Table(target), [layer], tmp_path, checked_on_device)
     assert not list(tmp_path.iterdir())
     stale = replace(Table(target).lookup(layer), source="measured", stale=True)
     with pytest.warns(UserWarning, match="1 plan not checked"):
-        write_bundle(Table(target, measured={layer: [stale]}), [layer], tmp_path, checked_choices)
+        write_bundle(Table(target, measured={layer: [stale]}), [layer], tmp_path, checked_on_device)
     assert listed(tmp_path) == [([], "measured", False, False)]
 
 
@@ -103,9 +103,9 @@ def test_a_wrong_plan_gives_way_within_the_tables_methods_or_stops_the_export(cp
     layers = [Layer(7, 8, 4, 8, 3)]
     sabotage(monkeypatch, "direct", lambda plan, _: inserted(plan, "return;"))
     with pytest.warns(UserWarning, match="passing over the default choice .* direct: "):
-        write_bundle(Table(cpu.target, methods=("direct", "gemm")), layers, tmp_path, checked_choices)
+        write_bundle(Table(cpu.target, methods=("direct", "gemm")), layers, tmp_path, checked_on_device)
         with pytest.raises(DeviceError, match="cannot run 7x8x4->8"):
-            write_bundle(Table(cpu.target, methods=("direct",)), layers, tmp_path / "new", checked_choices)
+            write_bundle(Table(cpu.target, methods=("direct",)), layers, tmp_path / "new", checked_on_device)
     (entry,) = json.loads((tmp_path / "manifest.json").read_text())["layers"]
     assert (entry["method"], entry["checked"]) == ("gemm", True)
     assert not (tmp_path / "new").exists()

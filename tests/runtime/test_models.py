@@ -92,6 +92,21 @@ def test_an_overflow_that_a_clip_would_hide_is_an_error(tuner, harness, tmp_path
     assert np.isnan(np.fromfile(tmp_path / "0.output0", np.float32)).any() == (scale > 1)
 
 
+@pytest.mark.parametrize(("token", "status"), [(-5, "0"), (5, "12")])
+def test_tokens_and_bools_pass_and_an_index_out_of_range_is_an_error(tuner, harness, tmp_path, token, status):
+    net = Net()
+    net.feed["x"] = net.values["x"] = np.array([4, -5, 0])
+    outputs = net.add("Gather", net.weights(5, 4), "x"), net.add("Less", "x", 1)
+    tuner("export", net.save(tmp_path, *outputs), *WHOLE, "--device", quick_cpu().target.platform)
+    np.array([4, token, 0]).tofile(tmp_path / "0.input0")
+
+    (finished,) = (line[1:] for line in harness("models", tmp_path) if line[0] == "finished")
+
+    assert finished[0] == status
+    assert np.fromfile(tmp_path / "0.output1", np.uint8).tolist() == [0, token < 1, 1]
+    assert np.array_equal(np.fromfile(tmp_path / "0.output0", np.float32), net.values[outputs[0]].ravel())
+
+
 def test_hundreds_of_buffers_and_long_weights_pass_through_little_memory(harness, tmp_path):
     toys = [toy_model(5, steps=100), toy_model(300_001, 300_001, steps=1)]
     (tmp_path / "plans.bin").write_bytes(bundle_bytes(quick_cpu().target, [], toys))

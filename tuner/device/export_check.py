@@ -24,7 +24,7 @@ _DEADLINE_S = 120.0
 _USUAL_PER_S = 1e10  # operations; a deadline leaves room for a hundredth of that
 
 
-def checked_choices(
+def checked_on_device(
     table: Table, layers: Iterable[Layer], *, remote: str | None = None, runner: Path | None = None
 ) -> tuple[dict[Layer, Choice], Callable[[Sequence[Plan]], Binaries]]:
     """Returns a choice for each layer that has just passed the full check, and what compiles for that device.

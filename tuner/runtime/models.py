@@ -14,7 +14,8 @@ from tuner.runtime.encoding import plan_bytes, program_bytes, text, u32, u64
 from tuner.runtime.store import Store
 
 MAX_RANK = 8
-TYPES = {"float32": 0, "float16": 1, "uint8": 4, "int8": 5, "int32": 6}
+TYPES = {"float32": 0, "float16": 1, "uint8": 4, "int8": 5, "int32": 6, "int64": 7, "bool": 8}
+TYPES |= {"int16": 9, "uint16": 10, "uint32": 11, "uint64": 12}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,7 +37,8 @@ typedef enum {
     TUNER_RT_BUILD_ERROR = 8,
     TUNER_RT_OPENCL_ERROR = 9,
     TUNER_RT_OUT_OF_MEMORY = 10, /* of the host; the device's is an OpenCL error */
-    TUNER_RT_OVERFLOW = 11
+    TUNER_RT_OVERFLOW = 11,
+    TUNER_RT_BAD_INDEX = 12
 } tuner_rt_status;
 
 /* Filled in by a call that fails. Every call takes NULL in its place. */
@@ -136,12 +137,15 @@ void tuner_rt_destroy(tuner_rt_conv *conv);
 
 /* ---- Whole models, from `tuner export MODEL --whole --format bundle` */
 
-enum { TUNER_RT_UINT8 = 4, TUNER_RT_INT8, TUNER_RT_INT32 };
+enum {
+    TUNER_RT_UINT8 = 4, TUNER_RT_INT8, TUNER_RT_INT32, TUNER_RT_INT64, TUNER_RT_BOOL, /* a byte that is 0 or 1 */
+    TUNER_RT_INT16, TUNER_RT_UINT16, TUNER_RT_UINT32, TUNER_RT_UINT64
+};
 
 /* An input or an output: dense, and with the name, the type and the order of axes that the model's file gives it. */
 typedef struct {
     const char *name;
-    int type; /* TUNER_RT_F32, TUNER_RT_F16, TUNER_RT_UINT8, TUNER_RT_INT8 or TUNER_RT_INT32 */
+    int type; /* TUNER_RT_F32, TUNER_RT_F16, or one of those above */
     size_t rank, shape[TUNER_RT_MAX_RANK];
     size_t bytes;
 } tuner_rt_tensor;
@@ -184,7 +188,8 @@ tuner_rt_status tuner_rt_bind(tuner_rt_model *model, const tuner_rt_tensor *tens
 tuner_rt_status tuner_rt_enqueue_model(tuner_rt_model *model, uint32_t wait_count, struct _cl_event *const *wait_for,
                                        struct _cl_event **event, tuner_rt_error *error);
 /* Waits for the queue. Returns TUNER_RT_OVERFLOW if, in any run since the last such call, a step met a value that
- * it cannot hold. The outputs that depend on such a value are NaN. Later runs are not affected. */
+ * it cannot hold. The outputs that depend on such a value are NaN. Returns TUNER_RT_BAD_INDEX if an index was out of
+ * range, and the outputs are then of no use. Later runs are not affected by either. */
 tuner_rt_status tuner_rt_finish_model(tuner_rt_model *model, tuner_rt_error *error);
 void tuner_rt_destroy_model(tuner_rt_model *model);
 

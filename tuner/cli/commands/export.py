@@ -111,13 +111,13 @@ def export(
             sep="\n",
         )
     else:
-        from tuner.device.export_check import checked_choices
+        from tuner.device.export_check import checked_on_device
 
         networks = load_networks(
             sources or (), dtypes=dtypes or (), layouts=layouts or (), inputs=inputs or ()
         )
         wanted = [layer for network in networks for layer in network.layers]
-        export_bundle(db, scope, wanted, output, partial(checked_choices, remote=remote, runner=runner))
+        export_bundle(db, scope, wanted, output, partial(checked_on_device, remote=remote, runner=runner))
 
 
 def _export_studies(db: str, scope: "Scope", output: Path | None) -> None:

@@ -15,7 +15,7 @@ from tuner.kernels.steps.reduction import ELEMENTWISE
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Index, Storage, View
 
-_RECENT_STEPS = 64  # among which the scores and their softmax must have been made
+_MOST_STEPS = 64  # that are followed back from a softmax to the scores, or from its use to the softmax
 _MOST_DEPTH = 512  # of a query or a value, which a work-group holds whole
 
 Writers = Mapping[Storage, Step]
@@ -23,7 +23,9 @@ Writers = Mapping[Storage, Step]
 
 def attention(graph: Graph, weights: View, values: View) -> View | None:
     """Returns their product as one step, if `weights` are the softmax of a formula of another product."""
-    writers = {one.out.storage: one for one in graph.steps[-_RECENT_STEPS:] if one.out.whole}
+    if not graph.softmaxes:
+        return None
+    writers = {one.out.storage: one for one in graph.steps}
     if not (traced := _traced(weights, writers, graph.softmaxes)):
         return None
     formula, softmax = traced
@@ -52,6 +54,7 @@ def attention(graph: Graph, weights: View, values: View) -> View | None:
     formula = formula.substituted(
         formula.shape, {product: scaled if by_query * by_key != 1 else Formula.of(products)}
     )
+    formula = _with_shared_masks(formula, writers, graph.masks)
     keys = keys.transpose([*range(keys.ndim - 2), keys.ndim - 1, keys.ndim - 2])
     views = tuple(_in_rows(graph, one) for one in (queries, keys, values))
     shape, element = (*weights.shape[:-1], values.shape[-1]), graph.computed_element(views)
@@ -66,21 +69,39 @@ def _traced(view: View, writers: Writers, ends: Container[Storage]) -> tuple[For
 
     Only the formulas on the way are taken in. A mask stays a tensor, which all layers can share.
     """
-    leading: dict[Storage, Step] = {}  # those that are formulas of an end, in the order of their steps
-    for storage, step in writers.items():
-        if storage not in ends and step.source is ELEMENTWISE:
-            leading |= {storage: step} if any(one in ends or one in leading for one in step.reads) else {}
+    behind, wanted = list[Step](), {view.storage}
+    for storage in reversed(list(writers)):
+        if storage in wanted and storage not in ends and (step := _formula_step(storage, writers)):
+            behind.append(step)
+            wanted.update(step.reads)
+    leading: dict[Storage, Step] = {}  # those that are formulas of an end, in their order
+    for step in reversed(behind[:_MOST_STEPS]):
+        if any(one in ends or one in leading for one in step.reads):
+            leading[step.out.storage] = step
     formula: Formula | None = Formula.of(view)
     for storage, step in reversed(leading.items()):
         if formula and storage in formula.reads:
             formula = formula.inlining(step.out, step.formula)
     found = {one for one in formula.views if one.storage in ends} if formula else set()
     whole = [one for one in found if one.whole]
-    return (formula, max(whole, key=lambda one: _place(one.storage, writers))) if formula and whole else None
+    return (
+        (formula, max(whole, key=lambda one: list(writers).index(one.storage))) if formula and whole else None
+    )
 
 
-def _place(storage: Storage, writers: Writers) -> int:
-    return list(writers).index(storage) if storage in writers else -1
+def _with_shared_masks(formula: Formula, writers: Writers, masks: dict[object, Storage]) -> Formula:
+    """An exporter may work out the same mask again in each layer. All then read the first."""
+    same = {}
+    for view in formula.views:
+        if step := _formula_step(view.storage, writers):
+            meaning = step.formula, step.out.index, view.storage.element
+            same[view] = Formula.of(replace(view, storage=masks.setdefault(meaning, view.storage)))
+    return formula.substituted(formula.shape, same)
+
+
+def _formula_step(storage: Storage, writers: Writers) -> Step | None:
+    step = writers.get(storage)
+    return step if step and step.source is ELEMENTWISE and step.out.whole else None
 
 
 def _meaning(formula: Formula, number: int = -1) -> object:
@@ -100,8 +121,8 @@ def _alike(one: View, other: View, sizes: object, other_sizes: object) -> bool:
 
 def _unscaled(x: View, writers: Writers) -> tuple[View, float]:
     """Exporters scale the queries and keys, which would be launches. The scores take the factor instead."""
-    step = writers.get(x.storage)
-    if step and step.source is ELEMENTWISE and step.formula.operations == ["mul"] and x.plain:
+    step = _formula_step(x.storage, writers)
+    if step and step.formula.operations == ["mul"] and x.plain:
         factors = [term for term in step.formula.terms if isinstance(term, float)]
         scaled = len(step.formula.terms) == 3 and factors and step.formula.views and math.isfinite(factors[0])
         if scaled and (inner := step.formula.views[0].through(step.out.index, x.index)):

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -55,6 +56,7 @@ class LoadedModel:
         self.peak_bytes, self.alive_bytes = plan.peak_bytes, plan.alive_bytes
         self.shared_bytes = plan.plan.workspace_bytes
         held = {key: memory for other in beside for key, memory in other.weights.items()}
+        self.weights: dict[str, Any] = {}  # by their keys
         try:
             with faults():
                 shared = (one for one in plan.plan.buffers if one.role in ("input", "output", "workspace"))
@@ -63,14 +65,12 @@ class LoadedModel:
                 if FLAGS in plan.values:
                     self.memory[FLAGS] = executor.allocate(plan.plan.buffer(FLAGS))
                     executor.write(self.memory[FLAGS], [plan.values[FLAGS]])
-                self._steps = [self._load(step, held) for step in plan.steps]
+                self._steps: list[LoadedPlan] = []
+                for step in plan.steps:
+                    self._steps.append(loaded := self._load(step, ChainMap(self.weights, held)))
+                    self.weights |= {key: loaded.memory[name] for name, key in step.weights.keys.items()}
         except Fault as fault:
             raise DeviceError(f"{executor.target.name} cannot load the model: {fault}") from fault
-        self.weights: dict[str, Any] = {
-            key: loaded.memory[name]
-            for step, loaded in zip(plan.steps, self._steps, strict=True)
-            for name, key in step.weights.keys.items()
-        }
         self._whole = LoadedPlan.joined(self._steps)
         self._recorded = self._whole.recorded()
         self._copies = HostCopies(executor)

@@ -20,15 +20,13 @@ from tuner.device.measure.stopwatch import BUSY_PROGRAM, Burst, Timed
 from tuner.device.remote.link import Link
 from tuner.device.remote.replies import listed_devices, raise_failure
 from tuner.errors import DeviceError
-from tuner.kernels.core.layer import DTYPES
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Buffer, Plan, Program
-from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.process.child import Deadline
 from tuner.runtime.bundle import bundle_bytes
 from tuner.runtime.encoding import buffer_bytes, plan_bytes, program_bytes, text, u32, u64
-from tuner.runtime.models import BundledModel
+from tuner.runtime.models import TYPES, BundledModel
 from tuner.runtime.wire import Frame, Reply, Request
 
 _CHUNK_BYTES = 2 << 20
@@ -182,8 +180,7 @@ class RemoteMeasurer(Measurer):
     def _errors(self) -> tuple[float, float]:
         regions, buffers = self._answers.regions, self._stored[self._answers.key].buffers
         element = next(buffer.element for buffer in buffers if buffer.role == "output")
-        dtype = [ELEMENTS[name] for name in DTYPES].index(element)
-        reply = self._ask(Request.COMPARE, u32(dtype, len(regions)), *(u32(*one) for one in regions))
+        reply = self._ask(Request.COMPARE, u32(TYPES[element], len(regions)), *(u32(*one) for one in regions))
         return self._answers.errors(reply.take_text(), *reply.take("dd"))
 
     def _warm(self, burst: Burst) -> None:

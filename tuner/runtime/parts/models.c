@@ -10,8 +10,9 @@ struct tuner_rt_model {
     tuner_rt_model *next;
 };
 
+static const size_t item_bytes[] = {4, 2, 0, 0, 1, 1, 4, 8, 1, 2, 2, 4, 8}; /* by a tensor's type */
+
 static tuner_rt_tensor take_tensor(reader *r, const plan_buffer *buffer) {
-    static const size_t item_bytes[] = {4, 2, 0, 0, 1, 1, 4};
     tuner_rt_tensor tensor = {0};
     tensor.name = take_text(r);
     tensor.type = (int)take_below(r, COUNT(item_bytes));
@@ -327,6 +328,7 @@ status tuner_rt_enqueue_model(tuner_rt_model *model, uint32_t wait_count, const 
 }
 
 status tuner_rt_finish_model(tuner_rt_model *model, tuner_rt_error *error) {
+    const int32_t lowered = 0, bad_index = 3;
     int32_t unfit = 0;
     ocl_mem flags;
     device *d;
@@ -339,8 +341,9 @@ status tuner_rt_finish_model(tuner_rt_model *model, tuner_rt_error *error) {
     flags = model->loaded.memory[model->source->flags];
     CALL(clEnqueueReadBuffer, d->queue, flags, 1, 0, sizeof unfit, &unfit, 0, NULL, NULL);
     if (!unfit) return TUNER_RT_OK;
-    unfit = 0;
-    TRY(write_bytes(d, flags, 0, &unfit, sizeof unfit, error));
+    TRY(write_bytes(d, flags, 0, &lowered, sizeof lowered, error));
+    if (unfit == bad_index)
+        return FAIL(error, TUNER_RT_BAD_INDEX, "an index is out of range, such as a token that the model does not have");
     return FAIL(error, TUNER_RT_OVERFLOW, "a value is over 65,504, the most that f16 holds, or is not finite, so outputs "
                 "are NaN; check the input's scale, or export the model with --dtype f32 and without --fast-math");
 }

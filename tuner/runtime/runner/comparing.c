@@ -19,14 +19,18 @@ static region take_region(reader *r, uint64_t elements) {
     return g;
 }
 
-static size_t element_bytes(uint32_t dtype) { return dtype == TUNER_RT_F32 ? 4 : dtype == TUNER_RT_F16 ? 2 : 1; }
-
 static float element_at(const void *values, size_t i, uint32_t dtype) {
     switch (dtype) {
     case TUNER_RT_F32: return ((const float *)values)[i];
     case TUNER_RT_F16: return from_half(((const uint16_t *)values)[i]);
-    case TUNER_RT_QASYMM8: return ((const uint8_t *)values)[i];
-    default: return ((const int8_t *)values)[i];
+    case TUNER_RT_INT8: return ((const int8_t *)values)[i];
+    case TUNER_RT_INT16: return ((const int16_t *)values)[i];
+    case TUNER_RT_UINT16: return ((const uint16_t *)values)[i];
+    case TUNER_RT_INT32: return (float)((const int32_t *)values)[i];
+    case TUNER_RT_UINT32: return (float)((const uint32_t *)values)[i];
+    case TUNER_RT_INT64: return (float)((const int64_t *)values)[i];
+    case TUNER_RT_UINT64: return (float)((const uint64_t *)values)[i];
+    default: return ((const uint8_t *)values)[i];
     }
 }
 
@@ -45,9 +49,10 @@ static status read_region(worker *w, const region *g, size_t size, void *to, tun
 
 /* Gives the name of an overrun buffer or "", the sum of the squared differences, and the largest difference. */
 HANDLER(compare) {
-    uint32_t dtype = take_below(r, TUNER_RT_QASYMM8_SIGNED + 1), count = take_count(r, 24);
+    uint32_t dtype = take_below(r, COUNT(item_bytes)), count = take_count(r, 24);
     uint64_t offset = w->answers_at;
-    uint64_t elements = w->output ? w->output->buffer.size_bytes / element_bytes(dtype) : 0;
+    const size_t size = item_bytes[dtype];
+    uint64_t elements = w->output && size ? w->output->buffer.size_bytes / size : 0;
     double squares = 0, worst = 0;
     reader regions = *r;
     (void)d;
@@ -59,11 +64,11 @@ HANDLER(compare) {
         uint64_t answer_bytes = 4 * g.count * g.rows * g.length;
         const float *answer;
         unsigned char *given;
-        TRY(make_room(w, answer_bytes + g.count * reach(&g) * element_bytes(dtype), error));
+        TRY(make_room(w, answer_bytes + g.count * reach(&g) * size, error));
         answer = (const float *)(void *)w->room;
         given = w->room + answer_bytes;
         TRY(move_file(w->file, offset, w->room, (size_t)answer_bytes, 0, error));
-        TRY(read_region(w, &g, element_bytes(dtype), given, error));
+        TRY(read_region(w, &g, size, given, error));
         offset += answer_bytes;
         for (uint64_t row = 0; row < g.count * g.rows; row++) {
             size_t start = (size_t)(row / g.rows * reach(&g) + row % g.rows * g.row_pitch);

@@ -33,9 +33,9 @@ static status run_on_patterns(device *d, tuner_rt_model *model, reader *r, tuner
 /* Replies with the number of the first output's elements that were not written, and its values at the offsets. */
 static status sample_output(worker *w, const tuner_rt_model *model, reader offsets, uint32_t count, frame *reply,
                             tuner_rt_error *error) {
-    static const unsigned char poison[] = {GUARD, GUARD, GUARD, GUARD};
+    static const unsigned char poison[] = {GUARD, GUARD, GUARD, GUARD, GUARD, GUARD, GUARD, GUARD};
     const tuner_rt_model_info *info = &model->source->info;
-    const size_t size = element_bytes((uint32_t)info->outputs->type), whole = info->outputs->bytes, step = 4 << 20;
+    const size_t size = item_bytes[info->outputs->type], whole = info->outputs->bytes, step = 4 << 20;
     device *d = &w->device;
     uint64_t unwritten = 0;
     TRY(make_room(w, step + count * size, error));
