@@ -119,7 +119,11 @@ OPERATIONS = {
     "max": Operation("({0} < {1}) | ({1} != {1}) ? {1} : {0}", np.maximum, "", "MAXIMUM", "max({0}, {1})"),
     "min": Operation("({0} > {1}) | ({1} != {1}) ? {1} : {0}", np.minimum, "", "MINIMUM", "min({0}, {1})"),
     "prelu": Operation(
-        "{0} < 0.0f ? {0} * {1} : {0}", lambda x, by: np.where(x < 0, x * by, x), "PRelu", "PRELU"
+        "{0} < 0.0f ? {0} * {1} : {0}",
+        lambda x, by: np.where(x < 0, x * by, x),
+        "PRelu",
+        "PRELU",
+        f"{{0}} < {_ZERO} ? {{0}} * {{1}} : {{0}}",
     ),
     "neg": _arithmetic("-{0}", np.negative, "Neg", "NEG"),
     "abs": Operation("fabs({0})", np.abs, "Abs", "ABS", "convert_{T}(abs({0}))"),
@@ -131,7 +135,7 @@ OPERATIONS = {
     "round": Operation("rint({0})", np.rint, "Round", "ROUND"),  # halves go to the even neighbour
     "sqrt": _function("sqrt", np.sqrt, "SQRT", positive=True),
     "exp": _function("exp", np.exp, "EXP"),
-    "expm1": Operation("expm1({0})", np.expm1),
+    "expm1": _function("expm1", np.expm1),
     "log": _function("log", np.log, "LOG", positive=True),
     "log1p": Operation("log1p({0})", np.log1p, positive=True),
     "erf": Operation(_ERF, np.vectorize(math.erf, otypes=[float]), "Erf"),

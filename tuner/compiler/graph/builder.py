@@ -1,7 +1,7 @@
 """`Graph`: tensors and the steps that make them, a step for each operation until they are fused."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -41,6 +41,7 @@ class Graph:
         self.softmaxes: dict[Storage, tuple[View, View]] = {}  # with the axis of each last
         self.masks: dict[object, Storage] = {}  # that attention reads, by how each is computed
         self.unfit: dict[str, Unfit] = {}  # the steps that real input has shown to need float32, by name
+        self._made: dict[Hashable, View] = {}
 
     def input(self, name: str, shape: Shape, element: str) -> None:
         self.inputs[name] = _named(name, shape, element)
@@ -49,6 +50,12 @@ class Graph:
         self.outputs[name] = _named(name, x.shape, element)
         x = as_view(x)
         self.write(self.outputs[name], x if x.type == value_type(element) else self.cast(x, element))
+
+    def once(self, key: Hashable, make: Callable[[], View]) -> View:
+        """Lets operators share a tensor that each would make alike, as layers do with their mask."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
     def write(self, out: View, x: Value) -> None:
         self.steps.append(Step(self.node, out, Formula.of(as_view(x)), ELEMENTWISE))
@@ -157,7 +164,7 @@ class Graph:
         return x
 
     def take(self, x: View, axis: int, indices: Value) -> View:
-        """As in NumPy, the axes of `indices` take the place of `axis`. Constant ones must be in range."""
+        """As in NumPy, the axes of `indices` take the place of `axis`."""
         x, after = self._open_to_lookup(x, axis), x.ndim - axis - 1
         lookup = self._lookup(x, axis, indices)
         x = x.walked(axis, 0, *((size, 0) for size in indices.shape))
@@ -190,7 +197,9 @@ class Graph:
             return Lookup(table.storage, table.index, x.index.strides[axis], x.shape[axis])
         if x.shape[axis] > 2**24:  # a constant table holds floats, among the step's other constants
             raise InputError(f"an axis of {x.shape[axis]:,} elements is past the limit of {2**24:,}")
-        table = as_view(indices.astype(np.float32))
+        if (outside := indices[(indices < -x.shape[axis]) | (indices >= x.shape[axis])]).size:
+            raise InputError(f"its index {outside[0]} is out of range for an axis of {x.shape[axis]}")
+        table = as_view(np.asarray(indices % x.shape[axis], np.float32))
         return Lookup(table.storage, table.index, x.index.strides[axis])
 
     def _result_element(self, formula: Formula) -> str:

@@ -113,3 +113,13 @@ def depth_to_space(graph: Graph, x: Value, block: int, *, channels_first: bool) 
     else:
         x = graph.reshape(x, (batch, block, block, depth, height, width)).transpose((0, 3, 4, 1, 5, 2))
     return graph.reshape(x, (batch, depth, height * block, width * block))
+
+
+def space_to_depth(graph: Graph, x: Value, block: int, *, channels_first: bool) -> Value:
+    """Undoes `depth_to_space`."""
+    batch, channels, height, width = x.shape
+    if block < 1 or height % block or width % block:
+        raise InputError(f"an image of {height}x{width} cannot be cut into blocks of {block}")
+    x = graph.reshape(x, (batch, channels, height // block, block, width // block, block))
+    x = x.transpose((0, 1, 3, 5, 2, 4) if channels_first else (0, 3, 5, 1, 2, 4))
+    return graph.reshape(x, (batch, -1, height // block, width // block))

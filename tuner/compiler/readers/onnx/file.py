@@ -11,6 +11,7 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from tuner.compiler.graph.builder import Graph, Value, as_view
 from tuner.compiler.readers.model_file import ModelFile, ParsedFile, Port, node, refuse
+from tuner.compiler.readers.onnx import fused
 from tuner.compiler.readers.onnx.constants import fold
 from tuner.compiler.readers.onnx.external import load_external
 from tuner.compiler.readers.onnx.layers import onnx_layers
@@ -21,12 +22,14 @@ from tuner.compiler.readers.onnx.parsing import (
     describe_operator,
     in_order,
     inputs_of,
+    operator_name,
     opset_of,
     parse,
     standard,
     subgraphs,
+    values_read,
 )
-from tuner.compiler.readers.onnx.settings import data_if_float, floats_among, settings_among
+from tuner.compiler.readers.onnx.settings import data_if_float, elements_in, settings_among
 from tuner.compiler.readers.onnx.shapes import tensor_of
 from tuner.errors import InputError
 from tuner.kernels.steps.view import View
@@ -52,10 +55,14 @@ def _whole(model: ModelProto, path: Path) -> ModelFile:
     with damage_reported():
         opset, nodes = opset_of(model), _needed(model)
         inputs = {info.name: _port(info, nodes) for info in inputs_of(model)}
-        settings = settings_among({name: port.element for name, port in inputs.items()}, nodes)
+        given = {name: port.element for name, port in inputs.items()}
+        only_data = all("float" in one for one in given.values()) and not settings_among(given, nodes, {})
+        elements = {} if only_data else elements_in(model, opset)
+        settings = settings_among(given, nodes, elements)
         inputs |= {name: replace(inputs[name], is_setting=True) for name in settings}
         variable = data_if_float(nodes, settings)
-        _check_operators(nodes, (inputs.keys() - settings) | floats_among(variable, model, opset))
+        floats = {name for name in variable if "float" in elements.get(name, "")}
+        _check_operators(nodes, (inputs.keys() - settings) | floats)
         _check_opset(opset)
         in_nodes = [item.t for one in nodes for item in one.attribute if item.HasField("t")]
         load_external([*model.graph.initializer, *in_nodes], path)
@@ -105,11 +112,9 @@ def _port(info: onnx.ValueInfoProto, nodes: Sequence[NodeProto]) -> Port:
 def _check_operators(nodes: Sequence[NodeProto], computed: set[str]) -> None:
     lacking = []
     for one in nodes:
-        if one.op_type in OF_SHAPES and standard(one):
-            continue
-        on_device = bool(computed.intersection(one.input))
-        known = one.op_type in OPERATORS if on_device else one.op_type not in _RANDOM
-        if not (known and standard(one)) or subgraphs(one):
+        on_device = bool(computed.intersection(values_read(one))) or operator_name(one) in fused.OPERATORS
+        known = operator_name(one) in OPERATORS if on_device else standard(one) and one.op_type not in _RANDOM
+        if not known or subgraphs(one):
             lacking.append(describe_operator(one))
         if on_device:
             computed.update(filter(None, one.output))
@@ -146,5 +151,16 @@ def _holds_floats(x: Value) -> bool:
 def _results(one: NodeProto, opset: int, graph: Graph, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
     if one.op_type in OF_SHAPES:
         inputs = {name: np.broadcast_to(0, tensor.shape) for name, tensor in inputs.items()}
+    if one.op_type == "CastLike" and not isinstance(inputs[one.input[0]], View):
+        inputs = {**inputs, one.input[1]: _of_its_type(inputs[one.input[1]], graph)}
     arrays = {name: tensor for name, tensor in inputs.items() if not isinstance(tensor, View)}
-    return fold(one, opset, arrays) if len(arrays) == len(inputs) else translate(one, opset, graph, inputs)
+    if len(arrays) < len(inputs) or operator_name(one) in fused.OPERATORS:
+        return translate(one, opset, graph, inputs)
+    return fold(one, opset, arrays)
+
+
+def _of_its_type(x: Value, graph: Graph) -> Value:
+    """A constant is not rounded to the type that the user has asked to compute in."""
+    if not isinstance(x, View):
+        return x
+    return np.zeros((), "float32" if x.type == "float" and graph.asked else x.storage.element)

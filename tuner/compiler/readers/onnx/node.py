@@ -1,11 +1,12 @@
 """One ONNX node, as the operators see it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from onnx import NodeProto
 
 from tuner.compiler.graph.builder import Graph, Value
+from tuner.compiler.graph.formulas import axis_of
 from tuner.compiler.readers.onnx.parsing import attributes_of
 from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
@@ -46,10 +47,7 @@ class OnnxNode:
 
     def axis(self, default: int | None = None) -> int:
         """Returns the attribute `axis`, counted from the front of the first input."""
-        axis: int = self.attribute("axis", default)
-        if not -self.x.ndim <= axis < self.x.ndim:
-            raise InputError(f"its input has no axis {axis}")
-        return axis % self.x.ndim
+        return axis_of(self.x, self.attribute("axis", default))
 
     def constant(self, number: int, name: str) -> Array | None:
         found = self.optional(number)
@@ -61,3 +59,13 @@ class OnnxNode:
         """Returns a list that early operator sets have as an attribute, and later ones as an input."""
         found = self.constant(number, name)
         return self.attribute(name, default) if found is None else found.ravel().tolist()
+
+    def number(self, number: int, name: str) -> Any:
+        found = self.numbers(number, name, [])
+        if isinstance(found, list) and len(found) != 1:
+            raise InputError(f"its `{name}` must be one number")
+        return found[0] if isinstance(found, list) else found
+
+
+# Each returns its output, or all of them, with None for one that we lack.
+Operators = dict[str, Callable[[OnnxNode], Value | Sequence[Value | None]]]

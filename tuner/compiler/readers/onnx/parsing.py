@@ -68,8 +68,18 @@ def standard(node: NodeProto) -> bool:
     return node.domain in ("", "ai.onnx")
 
 
+def operator_name(node: NodeProto) -> str:
+    return str(node.op_type) if standard(node) else f"{node.domain}.{node.op_type}"
+
+
+def values_read(node: NodeProto) -> list[str]:
+    """Names its inputs, apart from those of which it takes only the shape or the type."""
+    count = {**dict.fromkeys(OF_SHAPES, 0), "CastLike": 1}.get(operator_name(node))
+    return list(filter(None, node.input[:count]))
+
+
 def describe_operator(node: NodeProto) -> str:
-    name = str(node.op_type) if standard(node) else f"{node.domain}.{node.op_type}"
+    name = operator_name(node)
     if node.domain.startswith(("com.microsoft", "com.ms.")):
         return f"{name} (give the original model, not one that ONNX Runtime optimised)"
     return name
