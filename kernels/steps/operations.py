@@ -80,7 +80,10 @@ def _to_whole(element: str, x: Array) -> Array:
 
 
 _ZERO = "({T})(0)"
-_DIVISOR = f"({{1}} == {_ZERO} ? ({{T}})(1) : {{1}})"  # a CPU would stop the process for a division by zero
+# A CPU would stop the process for a division by zero, and for that of a type's lowest value by -1.
+_BY_MINUS_ONE = f"(({{1}} < {_ZERO}) & ({{1}} == ({{T}})(-1)))"
+_DIVISOR = f"(({{1}} == {_ZERO}) | {_BY_MINUS_ONE} ? ({{T}})(1) : {{1}})"
+_QUOTIENT = f"{{1}} == {_ZERO} ? {{1}} : {_BY_MINUS_ONE} ? -{{0}} : {{0}} / {_DIVISOR}"
 _REST = f"({{0}} % {_DIVISOR})"
 _BITS = "(8 * sizeof({0}) / vec_step({0}))"
 _IN_RANGE = f"({{1}} >= {_ZERO}) & ({{1}} < ({{T}}){_BITS})"
@@ -112,7 +115,7 @@ OPERATIONS = {
     # This is a product in which a weight of zero hides even a NaN.
     "weigh": Operation("{1} == 0.0f ? {1} : {0} * {1}", lambda x, weight: np.where(weight, x * weight, 0)),
     # Whole numbers are cut towards zero, and give zero where they are divided by zero.
-    "div": Operation("{0} / {1}", _quotient, whole=f"{{1}} == {_ZERO} ? {{1}} : {{0}} / {_DIVISOR}"),
+    "div": Operation("{0} / {1}", _quotient, whole=_QUOTIENT),
     "fmod": Operation("fmod({0}, {1})", np.fmod, whole=_REST),  # with the sign of the first operand
     "mod": Operation(_floored("fmod({0}, {1})"), np.mod, "", "FLOOR_MOD", _floored(_REST)),  # of the second
     "pow": Operation("pow({0}, {1})", np.power, positive=True),
