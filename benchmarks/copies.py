@@ -50,9 +50,8 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|")
     for source in args.models:
         run, copies, call, plain = times_us(source, table, args.device, args.dtype)
-        print(
-            f"| {source} | {run:.0f} | {copies:.0f} | {call:.0f} | {call / (run + copies):.2f} | {plain:.0f} |"
-        )
+        share = call / (run + copies)
+        print(f"| {source} | {run:.0f} | {copies:.0f} | {call:.0f} | {share:.2f} | {plain:.0f} |")
 
 
 if __name__ == "__main__":

@@ -140,7 +140,7 @@ OPERATIONS = {
     "exp": _function("exp", np.exp, "EXP"),
     "expm1": _function("expm1", np.expm1),
     "log": _function("log", np.log, "LOG", positive=True),
-    "log1p": Operation("log1p({0})", np.log1p, positive=True),
+    "log1p": _function("log1p", np.log1p, positive=True),
     "erf": Operation(_ERF, np.vectorize(math.erf, otypes=[float]), "Erf"),
     "sigmoid": Operation("1.0f / (1.0f + exp(-{0}))", lambda x: 1 / (1 + np.exp(-x)), "Sigmoid", "LOGISTIC"),
     "sin": _function("sin", np.sin, "SIN"),
