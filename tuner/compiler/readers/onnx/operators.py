@@ -40,10 +40,10 @@ def settings_of(node: NodeProto) -> list[str]:
 
 
 def _gemm(node: OnnxNode) -> Value:
-    if node.input(1).ndim != 2 or (node.x.ndim != 2 and node.attribute("transA")):
-        raise InputError("only matrices can be transposed, and its second input must be one")
+    if node.input(1).ndim != 2:
+        raise InputError("its second input must be a matrix")
     a, b = (
-        x.transpose((1, 0)) if node.attribute(name) else x
+        x.transpose([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if node.attribute(name) and x.ndim > 1 else x
         for x, name in zip(node.inputs[:2], ("transA", "transB"), strict=True)
     )
 
