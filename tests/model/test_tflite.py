@@ -4,15 +4,13 @@ import numpy as np
 import pytest
 import tflite
 
+from tests.compiler.reading import interpreted
 from tests.model.graphs import assert_close
 from tests.sources.tflite_builder import ModelBuilder
 from tuner import InputError, Model
 from tuner.cli.models.peers import open_peer
-from tuner.compiler.interpreter import interpret
-from tuner.compiler.passes import final_steps
 from tuner.compiler.readers.formats import open_model
 from tuner.compiler.readers.tflite.operators import OPERATORS
-from tuner.kernels.core.target import Target
 
 SHAPE, X = (1, 5, 6, 8), "the input"
 RNG = np.random.default_rng(0)
@@ -103,7 +101,92 @@ CASES = [
         for how in ({}, {"AlignCorners": True}, {"HalfPixelCenters": True})
     ),
     ("DEPTH_TO_SPACE", [X], "DepthToSpaceOptions", {"BlockSize": 2}),
+    *((kind, [X]) for kind in ("NEG", "ABS", "SIGN", "FLOOR", "CEIL", "EXP", "SIN", "COS", "ELU")),
+    *((kind, [X, floats(*SHAPE)]) for kind in ("ATAN2", "FLOOR_DIV", "FLOOR_MOD")),
+    ("LOG_SOFTMAX", [X]),
+    ("TILE", [X, [2, 1, 3, 1]]),
+    ("BROADCAST_TO", [X, [2, 3, 5, 6, 8]]),
+    ("GATHER", [X, [[4, 0], [1, 1]]], "GatherOptions", {"Axis": -2}),
 ]
+
+
+def whole(low, high, *shape):
+    return RNG.integers(low, high, shape, np.int32)
+
+
+def flags(*shape):
+    return RNG.random(shape) < 0.5
+
+
+WHOLE, DIVISORS = whole(-9, 9, 3, 4, 5), np.int32([3, -3, 1, -1, 7])
+TIED = WHOLE.astype(np.float32)
+# The result's type, the operator, its inputs, and its options. Each array is an input of the model.
+TYPED_CASES = [
+    ("float32", "ROUND", [TIED / 2]),
+    ("float32", "LOG", [abs(TIED) + 0.5]),
+    ("float32", "SPACE_TO_DEPTH", [floats(2, 4, 6, 3)], "SpaceToDepthOptions", {"BlockSize": 2}),
+    ("float32", "L2_NORMALIZATION", [floats(3, 5) * np.float32([[1], [0], [1e-8]])], "L2NormOptions"),
+    *(("int32", kind, [WHOLE, DIVISORS]) for kind in ("DIV", "FLOOR_DIV", "FLOOR_MOD", "BITWISE_XOR")),
+    *(("int32", kind, [WHOLE + 2**24, DIVISORS]) for kind in ("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM")),
+    *(("int32", kind, [WHOLE]) for kind in ("NEG", "ABS", "SIGN")),
+    ("int32", "POW", [WHOLE, whole(0, 10, 5)]),
+    ("int32", "RIGHT_SHIFT", [WHOLE * 99, np.int32([0, 1, 5, 31, 2])]),
+    *(
+        ("bool", kind, [x, x[0, 0]])
+        for kind in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
+        for x in (WHOLE, TIED)
+    ),
+    *(("bool", kind, [flags(4, 5), flags(5)]) for kind in ("LOGICAL_AND", "LOGICAL_OR")),
+    ("bool", "LOGICAL_NOT", [flags(9)]),
+    *(
+        ("float32", kind, [np.array([True, False, True]), *floats(2, 3, 3)])
+        for kind in ("SELECT", "SELECT_V2")
+    ),
+    ("int32", "SELECT", [flags(3, 4, 5), WHOLE, -WHOLE]),
+    *((element, "CAST", [TIED / 4]) for element in ("int32", "int64", "bool")),
+    *(("float32", "CAST", [x]) for x in (WHOLE, flags(7))),
+    *(
+        (x.dtype.name, kind, [x, axes], "ReducerOptions", {"KeepDims": keep})
+        for kinds, inputs in (
+            (("SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN", "MEAN"), (WHOLE, floats(3, 4, 5))),
+            (("REDUCE_ANY", "REDUCE_ALL"), (flags(3, 4, 2),)),
+        )
+        for kind in kinds
+        for x in inputs
+        for axes, keep in (([-1, 2], False), ([0], True))
+    ),
+    ("int32", "ARG_MAX", [TIED, [-1]], "ArgMaxOptions", {"OutputType": tflite.TensorType.INT32}),
+    ("int64", "ARG_MIN", [WHOLE, [1]], "ArgMinOptions", {"OutputType": tflite.TensorType.INT64}),
+    *(
+        ("int32", "CUMSUM", [WHOLE, -2], "CumsumOptions", {"Exclusive": exclusive, "Reverse": reverse})
+        for exclusive in (False, True)
+        for reverse in (False, True)
+    ),
+    ("float32 int32", "TOPK_V2", [whole(0, 99, 2, 700).astype(np.float32), 20]),
+    *(
+        (
+            "float32",
+            "GATHER",
+            [TIED, whole(0, 4, 3, 2, 2)],
+            "GatherOptions",
+            {"Axis": axis, "BatchDims": batch},
+        )
+        for axis, batch in ((1, 0), (1, 1), (2, 1), (-1, -2))
+    ),
+    *(("int32", "GATHER_ND", [WHOLE, whole(0, 3, 2, 6, count)]) for count in (1, 2, 3)),
+    ("float32", "EMBEDDING_LOOKUP", [whole(0, 3, 7), TIED]),
+]
+
+
+def typed_operator(elements, kind, inputs, options=None, fields=None):
+    """Returns the model and its feed."""
+    model, feed = ModelBuilder(), {f"x{at}": x for at, x in enumerate(inputs) if hasattr(x, "shape")}
+    given = {name: model.tensor(x.shape, x.dtype.name, name) for name, x in feed.items()}
+    operands = [given[f"x{at}"] if f"x{at}" in given else model.ints(x) for at, x in enumerate(inputs)]
+    first, *others = elements.split()
+    more = [model.tensor([1], element) for element in others]
+    y = model.operator(kind, operands, [1], options, dtype=first, more_outputs=more, **fields or {})
+    return model.finish(list(given.values()), [y, *more]), feed
 
 
 def one_operator(kind, inputs, options=None, fields=None, outputs=1):
@@ -122,19 +205,49 @@ def one_operator(kind, inputs, options=None, fields=None, outputs=1):
 
 def assert_as_litert(tmp_path, data, feed=FEED):
     (path := tmp_path / "net.tflite").write_bytes(data)
-    graph = open_model(path).graph("f32", {"x": SHAPE}, {})
-    ours = interpret(graph, final_steps(graph, Target()), feed)
-    for mine, theirs in zip(ours, open_peer(path, {}, 1).run(feed).values(), strict=True):
-        assert_close(mine, theirs, 1e-5)
+    for mine, theirs in zip(interpreted(path, feed), open_peer(path, {}, 1).run(feed).values(), strict=True):
+        if theirs.dtype.kind == "f":
+            assert_close(mine, theirs, 1e-5)
+        else:
+            np.testing.assert_array_equal(mine.astype(theirs.dtype), theirs, strict=True)
+    return open_model(path)
 
 
 def test_every_operator_has_a_case():
-    assert {case[0] for case in CASES} | {"DEQUANTIZE"} == set(OPERATORS)
+    assert {case[0] for case in CASES} | {case[1] for case in TYPED_CASES} | {"DEQUANTIZE"} == set(OPERATORS)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
 def test_operator(tmp_path, case):
     assert_as_litert(tmp_path, one_operator(*case), {"x": abs(FEED["x"])} if "SQRT" in case[0] else FEED)
+
+
+@pytest.mark.parametrize("case", TYPED_CASES, ids=lambda case: f"{case[1]}-{case[0]}")
+def test_operator_on_inputs_of_any_type(tmp_path, case):
+    file = assert_as_litert(tmp_path, *typed_operator(*case))
+    assert not any(port.is_setting for port in file.inputs.values())
+
+
+def test_an_input_of_whole_numbers_is_a_setting_if_it_decides_a_size(tmp_path):
+    model = ModelBuilder()
+    x, sides = model.tensor(SHAPE, name="x"), model.tensor([2], "int32", "sides")
+    size = model.operator(
+        "REDUCE_PROD", [sides, model.ints([0])], [1], "ReducerOptions", dtype="int32", KeepDims=True
+    )
+    shape = model.operator(
+        "CONCATENATION", [size, model.ints([-1])], [2], "ConcatenationOptions", dtype="int32"
+    )
+    y = model.operator("RESHAPE", [x, shape], [1])
+    file = assert_as_litert(tmp_path, model.finish([x, sides], [y]), FEED | {"sides": np.int32([3, 4])})
+    assert [port.is_setting for port in file.inputs.values()] == [False, True]
+
+
+@pytest.mark.slow
+def test_a_negative_index_is_out_of_range(tmp_path):
+    data, feed = typed_operator("float32", "EMBEDDING_LOOKUP", [np.int32([0, -1]), TIED])
+    (path := tmp_path / "net.tflite").write_bytes(data)
+    with pytest.raises(InputError, match="an index is out of range"):
+        Model(path, device="cpu").run(None, feed)
 
 
 def sparse_half_model():
@@ -159,9 +272,9 @@ def test_sparse_half_weights_on_a_device(tmp_path):
 def test_custom_operators_and_8_bits_are_refused_together(tmp_path):
     model = ModelBuilder()
     x = model.tensor(SHAPE, "int8", "x")
-    y = model.operator("COS", [model.operator("MaxUnpooling2D", [x], SHAPE)], SHAPE)
+    y = model.operator("UNIQUE", [model.operator("MaxUnpooling2D", [x], SHAPE)], SHAPE)
     (path := tmp_path / "net.tflite").write_bytes(model.finish([x], [y]))
-    with pytest.raises(InputError, match=r"8-bit model.*not supported: COS, MaxUnpooling2D"):
+    with pytest.raises(InputError, match=r"8-bit model.*not supported: MaxUnpooling2D, UNIQUE"):
         Model(path)
 
 

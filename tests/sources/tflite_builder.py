@@ -56,6 +56,7 @@ class ModelBuilder:
         """Add an operator, and return its first output."""
         number = getattr(tflite.BuiltinOperator, kind, tflite.BuiltinOperator.CUSTOM)
         code = {"BuiltinCode": number, "DeprecatedBuiltinCode": min(number, 127), "CustomCode": kind}
+        code["Version"] = 2 if kind == "BROADCAST_TO" else 1  # LiteRT has no first version of it
         self.codes.append(self._table("OperatorCode", **code))
         output = self.tensor(signature, dtype, name)
         parts = {"OpcodeIndex": len(self.codes) - 1, "Inputs": inputs, "Outputs": [output, *more_outputs]}

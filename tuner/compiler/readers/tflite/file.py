@@ -6,13 +6,17 @@ from functools import partial
 import numpy as np
 
 from tuner.compiler.graph.builder import Graph, Value
+from tuner.compiler.interpreter import interpret
 from tuner.compiler.readers.model_file import ModelFile, ParsedFile, Port, node, refuse
 from tuner.compiler.readers.tflite.constants import folded
 from tuner.compiler.readers.tflite.flatbuffer import FlatGraph, FlatOperator, damage_reported, parse_graphs
 from tuner.compiler.readers.tflite.layers import tflite_layers
-from tuner.compiler.readers.tflite.operators import OPERATORS, TfliteNode, activated
+from tuner.compiler.readers.tflite.node import TfliteNode
+from tuner.compiler.readers.tflite.operators import OPERATORS, SETTINGS, activated
 from tuner.compiler.readers.tflite.weights import stored_values
 from tuner.errors import InputError
+from tuner.kernels.core.plan import ITEM_BYTES
+from tuner.kernels.steps.operations import value_type
 from tuner.kernels.steps.view import View
 
 _QUANTISED = ("int8", "uint8", "int16", "int4")
@@ -29,7 +33,8 @@ def _whole(graphs: Sequence[FlatGraph]) -> ModelFile:
     """The first graph is the model. Others are the bodies of operators that we lack, or other signatures."""
     with damage_reported():
         graph = graphs[0]
-        computed, lacking = set(graph.inputs), []
+        settings = _settings(graph)
+        computed, lacking = set(graph.inputs) - settings, []
         for operator in graph.operators:
             if operator.kind != "SHAPE" and computed.intersection(operator.inputs):
                 computed.update(operator.outputs)
@@ -44,10 +49,25 @@ def _whole(graphs: Sequence[FlatGraph]) -> ModelFile:
 
     def ports(numbers: Mapping[str, int]) -> dict[str, Port]:
         return {
-            name: Port(graph.tensors[at].dtype, graph.tensors[at].signature) for name, at in numbers.items()
+            name: Port(graph.tensors[at].dtype, graph.tensors[at].signature, is_setting=at in settings)
+            for name, at in numbers.items()
         }
 
     return ModelFile(ports(inputs), ports(outputs), partial(_build, graph, constants, inputs, outputs))
+
+
+def _settings(graph: FlatGraph) -> set[int]:
+    """Returns the inputs of whole numbers whose values decide a size, without the help of any floats."""
+    data, needed = {at for at in graph.inputs if "int" not in graph.tensors[at].dtype}, set[int]()
+    of_values = [one for one in graph.operators if one.kind != "SHAPE"]
+    for operator in of_values:
+        data.update(operator.outputs if data.intersection(operator.inputs) else ())
+    for operator in reversed(of_values):
+        deciding = (
+            slice(None) if needed.intersection(operator.outputs) else SETTINGS.get(operator.kind, slice(0))
+        )
+        needed.update(set(operator.inputs[deciding]) - data)
+    return needed.intersection(graph.inputs)
 
 
 def _named(graph: FlatGraph, numbers: Sequence[int], role: str) -> dict[str, int]:
@@ -91,15 +111,22 @@ def _results(
     if results is None:
         if operator.kind not in OPERATORS:
             raise InputError("this operator is not supported")
-        one = TfliteNode(graph, operator.options, operands, len(written))
+        # Whole numbers that follow from constants may go on to decide a size, so they are worked out now.
+        now = len(arrays) == len(present) and all(value_type(one.dtype) != "float" for one in written)
+        own = Graph("f32") if now else graph
+        one = TfliteNode(own, operator.options, operands, len(written), written[0].dtype)
         found = OPERATORS[operator.kind](one)
         results = found if isinstance(found, list) else [activated(one, found)]
+        if now:
+            for number, (result, tensor) in enumerate(zip(results, written, strict=True)):
+                own.output(str(number), result, tensor.dtype)
+            results = interpret(own, own.steps, {})
     return [_as_stated(result, tensor.dtype) for result, tensor in zip(results, written, strict=True)]
 
 
 def _as_stated(result: Value, element: str) -> Value:
     if not isinstance(result, View):
         return np.asarray(result).astype(element, copy=False)
-    if element not in ("float32", "float16"):
+    if element not in ITEM_BYTES or value_type(element) != result.type:
         raise InputError(f"a result of type {element} is not supported")
     return result

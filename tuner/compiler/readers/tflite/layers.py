@@ -9,7 +9,8 @@ from tuner.compiler.graph.builder import Graph, Value
 from tuner.compiler.readers.input_sizes import InputSizes, Lost, OpenShape
 from tuner.compiler.readers.layers import OPAQUE, ListedNode, fused, listed_layers, per_channel
 from tuner.compiler.readers.tflite.flatbuffer import FlatGraph, FlatOperator, damage_reported
-from tuner.compiler.readers.tflite.operators import TfliteNode, conv_operands
+from tuner.compiler.readers.tflite.node import TfliteNode
+from tuner.compiler.readers.tflite.operators import conv_operands
 from tuner.compiler.readers.tflite.shapes import propagate
 from tuner.entries import IN_CONTROL_FLOW, THREE_D, TRANSPOSED, Entry, note
 from tuner.files import located

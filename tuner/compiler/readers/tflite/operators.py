@@ -1,7 +1,6 @@
 """TFLite's operators. Its images are NHWC, so the graph's operations get them transposed."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -9,48 +8,16 @@ import numpy as np
 import tflite
 
 from tuner.compiler.graph import formulas, images
-from tuner.compiler.graph.builder import Graph, Value, as_view, sliced
+from tuner.compiler.graph.builder import Value, as_view, sliced
 from tuner.compiler.graph.convolutions import convolve, convolve_transposed
 from tuner.compiler.graph.products import matrix_product
 from tuner.compiler.graph.window import Window
+from tuner.compiler.readers.tflite import along_axes
+from tuner.compiler.readers.tflite.node import CHANNELS_FIRST, CHANNELS_LAST, Operators, TfliteNode
 from tuner.errors import InputError
 from tuner.kernels.steps.operations import OPERATIONS
-from tuner.kernels.steps.view import View
 
-_CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 _CLIPS = {"RELU": (0.0, None), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
-
-
-class NotConstant(InputError):
-    """A size is computed from the model's data."""
-
-
-@dataclass(frozen=True)
-class TfliteNode:
-    graph: Graph
-    options: Any
-    operands: Sequence[Value | None]
-    outputs: int
-
-    @property
-    def inputs(self) -> list[Value]:
-        return [one for one in self.operands if one is not None]
-
-    @property
-    def x(self) -> Value:
-        return self.inputs[0]
-
-    @property
-    def image(self) -> Value:
-        return self.x.transpose(_CHANNELS_FIRST)
-
-    def numbers(self, number: int) -> list[Any]:
-        found = self.inputs[number]
-        if isinstance(found, View):
-            raise NotConstant(
-                f"its input {number + 1} is computed from the model's data, and must be constant"
-            )
-        return list(found.ravel().tolist())
 
 
 def activated(node: TfliteNode, y: Value) -> Value:
@@ -89,7 +56,7 @@ def _with_bias(node: TfliteNode, y: Value, number: int) -> Value:
 
 def conv_operands(node: TfliteNode, *, depthwise: bool) -> tuple[Value, Value, Window]:
     """The weights' axes become (out, in / groups, rows, columns)."""
-    x, weights = node.image, node.inputs[1].transpose((3, 0, 1, 2) if depthwise else _CHANNELS_FIRST)
+    x, weights = node.image, node.inputs[1].transpose((3, 0, 1, 2) if depthwise else CHANNELS_FIRST)
     dilation = node.options.DilationHFactor(), node.options.DilationWFactor()
     return x, weights, _window(node, x.shape[2:], weights.shape[2:], dilation)
 
@@ -97,7 +64,7 @@ def conv_operands(node: TfliteNode, *, depthwise: bool) -> tuple[Value, Value, W
 def _conv(node: TfliteNode, *, depthwise: bool) -> Value:
     x, weights, window = conv_operands(node, depthwise=depthwise)
     y = convolve(node.graph, x, weights, window, x.shape[1] // weights.shape[1])
-    return _with_bias(node, y.transpose(_CHANNELS_LAST), 2)
+    return _with_bias(node, y.transpose(CHANNELS_LAST), 2)
 
 
 def _transpose_conv(node: TfliteNode) -> Value:
@@ -112,17 +79,17 @@ def _transpose_conv(node: TfliteNode) -> Value:
         for axis, (before, _) in enumerate(window.padding)
     ]
     y = convolve_transposed(
-        node.graph, x.transpose(_CHANNELS_FIRST), weights, Window(window.stride, (1, 1), padding)
+        node.graph, x.transpose(CHANNELS_FIRST), weights, Window(window.stride, (1, 1), padding)
     )
-    return _with_bias(node, y.transpose(_CHANNELS_LAST), 3)
+    return _with_bias(node, y.transpose(CHANNELS_LAST), 3)
 
 
 def _pool(node: TfliteNode, *, average: bool) -> Value:
     x, kernel = node.image, (node.options.FilterHeight(), node.options.FilterWidth())
     window = _window(node, x.shape[2:], kernel)
     if average:
-        return images.average_pool(node.graph, x, kernel, window, [(0, 0)] * 2).transpose(_CHANNELS_LAST)
-    return images.max_pool(node.graph, x, kernel, window).transpose(_CHANNELS_LAST)
+        return images.average_pool(node.graph, x, kernel, window, [(0, 0)] * 2).transpose(CHANNELS_LAST)
+    return images.max_pool(node.graph, x, kernel, window).transpose(CHANNELS_LAST)
 
 
 def _fully_connected(node: TfliteNode) -> Value:
@@ -225,16 +192,38 @@ def _squared_difference(node: TfliteNode) -> Value:
     return node.graph.apply("mul", difference, difference)
 
 
-def _softmax(node: TfliteNode) -> Value:
-    beta = node.options.Beta()
-    return formulas.softmax(node.graph, node.x if beta == 1 else node.graph.apply("mul", node.x, beta), [-1])
+def _floor_divide(node: TfliteNode) -> Value:
+    """A quotient of whole numbers was cut upwards if the two kinds of remainder differ."""
+    graph, quotient = node.graph, _apply("div", node)
+    if (kind := as_view(quotient).type) == "float":
+        return graph.apply("floor", quotient)
+    raised = graph.apply("unequal", _apply("mod", node), _apply("fmod", node))
+    return graph.apply("sub", quotient, graph.cast(raised, kind))
 
 
-OPERATORS: dict[str, Callable[[TfliteNode], Value | list[Value]]] = {
+def _right_shift(node: TfliteNode) -> Value:
+    """LiteRT holds the shift within the type's bits."""
+    most = np.iinfo(as_view(node.x).type).bits - 1
+    return node.graph.apply("shift_right", node.x, formulas.clip(node.graph, node.inputs[1], 0, most))
+
+
+def _select(node: TfliteNode) -> Value:
+    """A condition of one axis chooses along the first, where that of SELECT_V2 is broadcast from the last."""
+    condition, x, other = node.inputs
+    shape = (*condition.shape, *[1] * (x.ndim - condition.ndim))
+    return node.graph.apply("where", node.graph.reshape(condition, shape), x, other)
+
+
+OPERATORS: Operators = {
+    **along_axes.OPERATORS,
     **{one.tflite: partial(_apply, name) for name, one in OPERATIONS.items() if one.tflite},
     **{name: partial(_clip, limits) for name, limits in _CLIPS.items()},
     "ADD_N": lambda node: reduce(partial(node.graph.apply, "add"), node.inputs),
     "DIV": lambda node: formulas.divide(node.graph, *node.inputs),
+    "FLOOR_DIV": _floor_divide,
+    "RIGHT_SHIFT": _right_shift,
+    "SELECT": _select,
+    "ELU": lambda node: formulas.elu(node.graph, node.x, 1.0),
     "POW": lambda node: formulas.power(node.graph, *node.inputs),
     "SQUARE": lambda node: node.graph.apply("mul", node.x, node.x),
     "SQUARED_DIFFERENCE": _squared_difference,
@@ -249,8 +238,6 @@ OPERATORS: dict[str, Callable[[TfliteNode], Value | list[Value]]] = {
     "BATCH_MATMUL": _batch_matmul,
     "MAX_POOL_2D": partial(_pool, average=False),
     "AVERAGE_POOL_2D": partial(_pool, average=True),
-    "MEAN": lambda node: formulas.mean(node.graph, node.x, node.numbers(1), keep=node.options.KeepDims()),
-    "SOFTMAX": _softmax,
     "CONCATENATION": lambda node: node.graph.concatenate(node.inputs, node.options.Axis()),
     "PACK": _pack,
     "SPLIT": _split_evenly,
@@ -273,7 +260,19 @@ OPERATORS: dict[str, Callable[[TfliteNode], Value | list[Value]]] = {
     "RESIZE_NEAREST_NEIGHBOR": partial(_resize, linear=False),
     "DEPTH_TO_SPACE": lambda node: images.depth_to_space(
         node.graph, node.image, node.options.BlockSize(), channels_first=False
-    ).transpose(_CHANNELS_LAST),
-    "CAST": lambda node: node.graph.cast(node.x, "float32"),
+    ).transpose(CHANNELS_LAST),
+    "SPACE_TO_DEPTH": lambda node: images.space_to_depth(
+        node.graph, node.image, node.options.BlockSize(), channels_first=False
+    ).transpose(CHANNELS_LAST),
+    "CAST": lambda node: node.graph.cast(node.x, node.element),
     "DEQUANTIZE": lambda node: node.graph.cast(node.x, "float32"),
+}
+
+# The inputs that must be constant.
+SETTINGS = {
+    **dict.fromkeys((*along_axes.REDUCTIONS, "MEAN", "ARG_MAX", "ARG_MIN", "CUMSUM", "TOPK_V2"), slice(1, 2)),
+    **dict.fromkeys(("RESHAPE", "EXPAND_DIMS", "TRANSPOSE", "TILE", "BROADCAST_TO"), slice(1, 2)),
+    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), slice(1, 2)),
+    **dict.fromkeys(("SLICE", "STRIDED_SLICE", "SPLIT_V", "PAD", "PADV2", "MIRROR_PAD"), slice(1, None)),
+    **dict.fromkeys(("SPLIT", "TRANSPOSE_CONV"), slice(1)),
 }

@@ -2,7 +2,8 @@
 
 The file stores shapes for one input size only, with 1 for every open size. For any other size, each operator
 is added to a graph as when the model runs, but with views for its weights. Those that we cannot run have a
-rule for their shape here, if image and audio models put them between convolutions. The rest are opaque.
+rule for their shape here, if image and audio models put them between convolutions. So have those that mind
+the types of their operands. The rest are opaque.
 """
 
 import math
@@ -14,43 +15,28 @@ from tuner.compiler.graph.builder import Graph, Value
 from tuner.compiler.readers.input_sizes import MAX_VALUE_ELEMENTS, Lost, OpenShape
 from tuner.compiler.readers.tflite.constants import ARITHMETIC, folded
 from tuner.compiler.readers.tflite.flatbuffer import FlatGraph, FlatOperator, FlatTensor
-from tuner.compiler.readers.tflite.operators import OPERATORS, NotConstant, TfliteNode
+from tuner.compiler.readers.tflite.node import NotConstant, TfliteNode
+from tuner.compiler.readers.tflite.operators import OPERATORS
 from tuner.kernels.steps.view import View
 
 _SAME_SHAPE = {
-    *("ELU", "LOG_SOFTMAX", "L2_NORMALIZATION", "LOCAL_RESPONSE_NORMALIZATION", "REVERSE_V2", "CUMSUM"),
-    *(
-        "QUANTIZE",
-        "FAKE_QUANT",
-        "DENSIFY",
-        "ZEROS_LIKE",
-        "LOGICAL_NOT",
-        "ABS",
-        "EXP",
-        "LOG",
-        "SIN",
-        "COS",
-        "SIGN",
-    ),
+    *("LOCAL_RESPONSE_NORMALIZATION", "REVERSE_V2", "QUANTIZE", "FAKE_QUANT", "DENSIFY", "ZEROS_LIKE"),
 }
 _BROADCAST = {
-    *("SELECT", "SELECT_V2", "LOGICAL_AND", "LOGICAL_OR", *ARITHMETIC),
+    *("SELECT_V2", "LOGICAL_AND", "LOGICAL_OR", *ARITHMETIC),
     *("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"),
 }
-_SHAPED_LIKE = {  # an operator that we run
-    **dict.fromkeys(("SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), "MEAN"),
-    "L2_POOL_2D": "MAX_POOL_2D",
-}
+_SHAPED_LIKE = {"L2_POOL_2D": "MAX_POOL_2D"}  # an operator that we run
 
 
 def propagate(graph: FlatGraph, inputs: Mapping[int, OpenShape | None]) -> list[Value | Lost]:
     """Returns an entry for each of the graph's tensors. The few that hold sizes have their values."""
     tensors: list[Value | Lost] = [
-        View.new(one.shape) if one.value is None else one.value for one in graph.tensors
+        _view(one.shape, one) if one.value is None else one.value for one in graph.tensors
     ]
     for index, shape in inputs.items():
-        sized = shape is not None and None not in shape
-        tensors[index] = View.new([size or 0 for size in shape or ()]) if sized else Lost("an open input")
+        sized, sizes = shape is not None and None not in shape, [size or 0 for size in shape or ()]
+        tensors[index] = _view(sizes, graph.tensors[index]) if sized else Lost("an open input")
     for operator in graph.operators:
         for index, result in zip(operator.outputs, _outputs(operator, graph, tensors), strict=True):
             tensors[index] = result
@@ -80,11 +66,17 @@ def _outputs(operator: FlatOperator, graph: FlatGraph, arrays: Sequence[Value | 
     )
     first = 0 if lost else 1  # an open batch is 1, if the operands' batch was
     return [
-        View.new(tensor.shape)
+        _view(tensor.shape, tensor)
         if as_stored and None not in tensor.signature[first:]
         else lost or Lost(operator.kind, refused)
         for tensor in outputs
     ]
+
+
+def _view(shape: Sequence[int], tensor: FlatTensor) -> View:
+    """Quantised values count as floats, and so do their biases, which are constant whole numbers."""
+    typed = tensor.dtype == "bool" or (tensor.dtype in ("int32", "int64") and not tensor.constant)
+    return View.new(shape, element=tensor.dtype if typed else "")
 
 
 def _typed(result: Value, tensor: FlatTensor) -> Value:
@@ -92,7 +84,7 @@ def _typed(result: Value, tensor: FlatTensor) -> Value:
     return (
         np.asarray(result).astype(tensor.dtype)
         if holds_sizes and not isinstance(result, View)
-        else View.new(result.shape)
+        else _view(result.shape, tensor)
     )
 
 
@@ -104,11 +96,11 @@ def _results(operator: FlatOperator, inputs: Sequence[Value]) -> Sequence[Value]
     if len(arrays) == len(inputs) and (values := folded(operator, arrays)):
         return values
     node = TfliteNode(Graph("f32"), operator.options, inputs, len(operator.outputs))
-    if translate := OPERATORS.get(_SHAPED_LIKE.get(operator.kind, operator.kind)):
-        results = translate(node)
-        return results if isinstance(results, list) else [results]
-    shape = _shape(operator.kind, node)
-    return [] if shape is None else [View.new(list(map(int, shape)))]
+    if (shape := _shape(operator.kind, node)) is not None:
+        return [View.new(list(map(int, shape)))]
+    translate = OPERATORS.get(_SHAPED_LIKE.get(operator.kind, operator.kind))
+    results = translate(node) if translate else []
+    return results if isinstance(results, list) else [results]
 
 
 def _shape(kind: str, node: TfliteNode) -> Sequence[int] | None:
@@ -121,13 +113,8 @@ def _shape(kind: str, node: TfliteNode) -> Sequence[int] | None:
         case "GATHER" if not options.BatchDims():
             axis = options.Axis() % len(shape)
             return *shape[:axis], *node.inputs[1].shape, *shape[axis + 1 :]
-        case "TILE":
-            return list(np.multiply(shape, node.numbers(1)))
-        case "BROADCAST_TO" | "FILL":
-            return node.numbers(int(kind == "BROADCAST_TO"))
-        case "SPACE_TO_DEPTH":
-            block = options.BlockSize()
-            return shape[0], shape[1] // block, shape[2] // block, shape[3] * block**2
+        case "FILL":
+            return node.numbers(0)
         case "SPACE_TO_BATCH_ND" | "BATCH_TO_SPACE_ND":
             blocks, edges = node.numbers(1), np.reshape(node.numbers(2), (-1, 2)).sum(1)
             space = np.array(shape[1:-1])
