@@ -46,7 +46,7 @@ def _attention(node: OnnxNode) -> Value:
 
     y = heads.attend(graph, q, k, v, node.attribute("scale"), masked)
     if mask is not None or not near[:keys].any():  # those are the diagonals of the last query
-        key = "blind", reach, mask if isinstance(mask, View) or mask is None else masks[-1]
+        key = "blind", reach, mask if isinstance(mask, View) else id(mask)
         y = graph.apply("where", graph.once(key, partial(_blind, graph, masks)), 0.0, y)
     return heads.join_heads(graph, y) if node.x.ndim == 3 else y
 
@@ -62,7 +62,8 @@ def _masked(graph: Graph, scores: View, masks: list[View]) -> View:
 
 def _blind(graph: Graph, masks: list[View]) -> View:
     """Finds the queries that see no key, whose results are zeros. Any other NaN must stay one."""
-    biases = _masked(graph, as_view(np.zeros(1)), masks)
+    first, *others = [as_view(np.zeros(1))] * (masks[0].type == "bool") + masks
+    biases = _masked(graph, first, others)
     return graph.apply("equal", formulas.reduce_keeping(graph, "max", biases, [-1]), -math.inf)
 
 

@@ -43,7 +43,9 @@ def _gemm(node: OnnxNode) -> Value:
     if node.input(1).ndim != 2:
         raise InputError("its second input must be a matrix")
     a, b = (
-        x.transpose([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if node.attribute(name) and x.ndim > 1 else x
+        x.transpose([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+        if node.attribute(name) and x.ndim > 1
+        else x
         for x, name in zip(node.inputs[:2], ("transA", "transB"), strict=True)
     )
 
