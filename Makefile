@@ -13,7 +13,7 @@ LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_s
 	tests/selection/test_derive.py tests/search/test_search.py tests/sources/test_onnx.py \
 	tests/sources/test_tflite.py
 
-.PHONY: demo lint quick test test-acl test-mobile test-models shipped-table lowest runtime
+.PHONY: demo lint quick test test-acl test-mobile test-models test-nodes shipped-table lowest runtime
 
 # It tunes a small network in build/demo. A second run goes on from the results that are there.
 demo: runtime
@@ -47,6 +47,10 @@ test-acl: $(VENV)/dev-intel
 # Downloads Debian 13's Mesa, with its compilers for Mali and Adreno. See docs/mobile.md.
 test-mobile: $(VENV)/dev-$(EXTRAS)
 	scripts/with-mesa.sh $(PYTEST) -m mobile tests/mobile
+
+# Runs all of ONNX's node tests on every device. `make test` runs only a share of them on a device.
+test-nodes: $(VENV)/dev-$(EXTRAS) runtime
+	POCL_WORK_GROUP_SPECIALIZATION=0 $(BIN)/python -m tests.compiler.test_onnx_nodes
 
 # Compares published models with ONNX Runtime on every device. The first run downloads PyTorch and the weights.
 test-models: $(VENV)/dev-$(EXTRAS) runtime build/models/written

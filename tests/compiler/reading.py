@@ -20,11 +20,19 @@ def steps_as_run(graph, target):
     return [one.step for one in lowered(final_steps(graph, target), Table(target))]
 
 
-def interpreted(path, feed):
-    """Returns the outputs of the model in the file, with NumPy in the place of the kernels."""
+def graph_of(path, feed):
     file = open_model(path)
     settings = {name: x for name, x in feed.items() if file.inputs[name].is_setting}
-    graph = file.graph("f32", {name: x.shape for name, x in feed.items() if name not in settings}, settings)
+    return file.graph("f32", {name: x.shape for name, x in feed.items() if name not in settings}, settings)
+
+
+def steps_of(path, feed):
+    return final_steps(graph_of(path, feed), Target())
+
+
+def interpreted(path, feed):
+    """Returns the outputs of the model in the file, with NumPy in the place of the kernels."""
+    graph = graph_of(path, feed)
     return interpret(graph, final_steps(graph, Target()), feed)
 
 

@@ -1,25 +1,37 @@
-"""ONNX's own node tests, on a real OpenCL runtime. Each must pass, or be refused with a clear error.
+"""ONNX's own node tests. Each must pass, or be refused with a clear error.
 
-A test with an operator that we lack is expected to be refused. refused-node-tests.txt lists the others.
+All run in the interpreter, and a seeded share on a real OpenCL runtime, since each step builds a kernel.
+`make test-nodes` runs this file as a program, which puts all of them on every device.
+
+A test with an operator that we lack is expected to be refused. refused-node-tests.txt lists the others, apart
+from those with a tensor that is empty or of a type that we lack, and those of too old an operator set.
 """
 
+import re
+import sys
+import tempfile
 import warnings
-from functools import cache
+from collections import Counter
+from functools import cache, partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.case.node import collect_testcases
 
+from tests.compiler.reading import interpreted
 from tuner import InputError, Model
 from tuner.compiler.lowering import lowered
 from tuner.compiler.planning import plan_model
 from tuner.compiler.readers.onnx.operators import OPERATORS
+from tuner.device.opencl.platforms import devices
 from tuner.model import model as model_module
 
 REFUSED = set(Path(__file__).with_name("refused-node-tests.txt").read_text().split())
-PARTS = 4
+GENERAL_LIMITS = re.compile("a tensor may hold|is empty|needs 9 or later")
+SHARE = 40  # of the cases, which the test suite runs on a device
 
 
 @cache
@@ -32,31 +44,76 @@ def arrays(values):
     return [onnx.numpy_helper.to_array(one) if isinstance(one, onnx.TensorProto) else one for one in values]
 
 
-def is_refused(case, path):
-    onnx.save(case.model, path)
+def is_ours(case):
+    return all(node.op_type in OPERATORS for node in case.model.graph.node)
+
+
+def in_interpreter(path, feed):
+    graph = onnx.load(path).graph
+    if not all(one.type.HasField("tensor_type") for one in graph.input):  # as `Model` finds of its feed
+        raise InputError("a tensor may hold no sequence and no optional value")
+    types = (one.type.tensor_type.elem_type for one in graph.output)
+    outputs = zip(interpreted(path, feed), types, strict=True)
+    with np.errstate(over="ignore"):
+        return [y.astype(onnx.helper.tensor_dtype_to_np_dtype(element)) for y, element in outputs]
+
+
+def on_device(device, path, feed):
+    """The check on first load would start a process, and could hide a wrong kernel behind another."""
+
+    def unchecked(graph, steps, table, _):
+        return plan_model(graph, lowered(steps, table), table.target)
+
+    with patch.object(model_module, "checked_plan", unchecked):
+        return Model(path, device=device).run(None, feed)
+
+
+def refusal(case, run, folder):
+    """Returns the error with which the case is refused, or nothing if it passes."""
+    onnx.save(case.model, path := folder / "node.onnx")
     inputs, expected = map(arrays, case.data_sets[0])
     try:
-        model = Model(path, device="cpu")
-        outputs = model.run(None, dict(zip(model.input_names, inputs, strict=True)))
-    except InputError:
-        return True
+        outputs = run(path, {one.name: x for one, x in zip(case.model.graph.input, inputs, strict=True)})
+    except InputError as error:
+        return str(error)
     for ours, theirs in zip(outputs, expected, strict=True):
+        if theirs.dtype.kind != "f":
+            np.testing.assert_array_equal(ours, theirs, case.name, strict=True)
         rtol = max(case.rtol, 2e-3 * (ours.dtype == np.float16))
         np.testing.assert_allclose(ours, theirs, rtol, max(case.atol, 1e-6), err_msg=case.name, strict=True)
-    return False
+    return ""
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("part", range(PARTS))
-def test_each_passes_unless_it_is_expected_to_be_refused(tmp_path, monkeypatch, part):
-    # The check on first load would start a process for each, and could hide a wrong kernel behind another.
-    monkeypatch.setattr(
-        model_module,
-        "checked_plan",
-        lambda graph, steps, table, *_: plan_model(graph, lowered(steps, table), table.target),
-    )
-    own = cases()[part::PARTS]
-    refused = {case.name for case in own if is_refused(case, tmp_path / "node.onnx")}
-    ours = {case.name for case in own if all(node.op_type in OPERATORS for node in case.model.graph.node)}
-    assert refused & ours == REFUSED & {case.name for case in own}
-    assert len(ours - refused) > 50
+def test_each_passes_in_the_interpreter_or_is_refused_and_a_share_passes_on_a_device(tmp_path):
+    """It is one test, since each process takes seconds to collect the cases."""
+    errors = {case.name: refusal(case, in_interpreter, tmp_path) for case in cases()}
+    ours = list(filter(is_ours, cases()))
+    refused = {
+        case.name for case in ours if errors[case.name] and not GENERAL_LIMITS.search(errors[case.name])
+    }
+    assert refused == REFUSED & errors.keys()
+    passing = [case for case in ours if not errors[case.name]]
+    assert len(passing) >= 700
+    for number in np.random.default_rng(0).choice(len(passing), SHARE, replace=False):
+        assert not refusal(passing[number], partial(on_device, "cpu"), tmp_path), passing[number].name
+
+
+def run_all(device):
+    """Prints the counts, and returns that of the wrong results."""
+    counts = Counter(passed=0, refused=0, wrong=0)
+    with tempfile.TemporaryDirectory() as folder:
+        for case in cases():
+            try:
+                counts[
+                    "refused" if refusal(case, partial(on_device, device), Path(folder)) else "passed"
+                ] += 1
+            except AssertionError as error:
+                counts["wrong"] += 1
+                print(error, flush=True)
+    print(f"device {device}:", ", ".join(f"{count} {name}" for name, count in counts.items()), flush=True)
+    return counts["wrong"]
+
+
+if __name__ == "__main__":
+    sys.exit(sum(map(run_all, range(len(devices())))) > 0)
