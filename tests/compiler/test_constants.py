@@ -107,37 +107,62 @@ def test_a_constant_node_may_have_outputs_that_nothing_reads(tmp_path):
     assert_as_onnx_runtime(net, tmp_path, net.add("Add", net.add("Gather", net.input(4), order), kept))
 
 
-def setting(net, name, values):
-    net.feed[name] = net.values[name] = values
-    return name
-
-
 @pytest.mark.parametrize("element", ["int32", "int64"])
 def test_what_follows_an_embedding_runs_on_the_device(tmp_path, element):
     net = Net(opset=13)
-    rows = net.add("Gather", net.weights(9, 4), setting(net, "tokens", np.array([[3, 0, -1, 3]], element)))
+    rows = net.add("Gather", net.weights(9, 4), net.given(np.array([[3, 0, -1, 3]], element), "tokens"))
     sums = net.add("Conv", net.add("Transpose", rows, perm=[0, 2, 1]), net.weights(3, 4, 2))
     y = net.add("BatchNormalization", sums, *STATISTICS)
     assert_as_onnx_runtime(net, tmp_path, y)
-    assert len(tuned_layers(open_model(net.save(tmp_path, y)).graph("f32", {}, net.feed).steps)) == 1
+    assert (
+        len(tuned_layers(open_model(net.save(tmp_path, y)).graph("f32", {"tokens": (1, 4)}, {}).steps)) == 1
+    )
 
 
 @pytest.mark.parametrize("source", ["Gather", "Cast", "Where"])
 def test_operators_that_we_lack_are_named_if_they_read_floats_from_a_setting(tmp_path, source):
     net = Net()
-    mask = setting(net, "mask", np.array([1, 0, 1]))
+    mask = net.given(np.array([[1, 0], [0, 1]]))
     floats = {
-        "Gather": lambda: net.add("Gather", net.weights(2, 4), mask),
+        "Gather": lambda: net.add("Gather", net.weights(2), mask),
         "Cast": lambda: net.add("Cast", mask, to=TensorProto.FLOAT),
         "Where": lambda: net.add("Where", net.add("Equal", mask, 1), 0.0, -9.0),
     }[source]()
-    with pytest.raises(InputError, match="not supported: Cos, Softplus"):
-        open_model(net.save(tmp_path, net.add("Cos", net.add("Softplus", floats))))
+    with pytest.raises(InputError, match="not supported: Det, EyeLike"):
+        open_model(net.save(tmp_path, net.add("Det", net.add("EyeLike", floats))))
+
+
+@pytest.mark.parametrize(
+    ("kind", "more", "attributes", "is_setting"),
+    [
+        ("Abs", [], {}, False),
+        ("CumSum", [0], {}, False),
+        ("Pow", [np.int32(5)], {}, False),
+        ("Pow", [0.5], {}, True),
+        ("ReduceL2", [], {}, True),
+        ("NonZero", [], {}, True),
+        ("Cast", [], {"to": TensorProto.DOUBLE}, True),
+    ],
+)
+def test_whole_numbers_are_data_unless_only_the_host_can_work_them_out(
+    tmp_path, kind, more, attributes, is_setting
+):
+    net = Net()
+    result = net.add(kind, net.given(np.int32([9, 0, 16, 5]), "whole"), *more, **attributes)
+    y = net.add("Mul", net.input(1), net.add("Cast", result, to=TensorProto.FLOAT))
+    assert_as_onnx_runtime(net, tmp_path, y)
+    assert open_model(net.save(tmp_path, y)).inputs["whole"].is_setting == is_setting
+
+
+def test_a_constant_that_is_cast_like_data_stays_a_constant(tmp_path):
+    net = Net()
+    x = net.input(1, 1, 2, 2)
+    assert_as_onnx_runtime(net, tmp_path, net.add("Resize", x, "", net.add("CastLike", [1, 1, 2, 3], x)))
 
 
 def test_a_setting_decides_scales_and_indices_and_is_data_too(tmp_path):
     net = Net()
-    factors = net.add("Cast", setting(net, "factors", np.array([3, 5])), to=TensorProto.FLOAT)
+    factors = net.add("Cast", net.given(np.array([3, 5]), "factors"), to=TensorProto.FLOAT)
     scales = net.add("Concat", np.ones(2), net.add("Floor", net.add("Div", factors, 1.5)), axis=0)
     resized = net.add("Resize", net.input(1, 2, 3, 4), "", scales)
     picked = net.add("Gather", resized, net.add("CumSum", "factors", 0), axis=3)
@@ -148,10 +173,11 @@ def test_a_setting_decides_scales_and_indices_and_is_data_too(tmp_path):
 
 def test_an_index_that_a_network_computes_is_not_worked_out_on_the_host(tmp_path):
     net = Net()
-    rows = net.add("Gather", net.weights(9, 4), setting(net, "tokens", np.array([3, 0])))
+    rows = net.add("Gather", net.weights(9, 4), net.given(np.array([3, 0]), "tokens"))
     best = net.add("ArgMax", net.add("MatMul", rows, net.weights(4, 9)), axis=1)
-    with pytest.raises(InputError, match="not supported: ArgMax"):
-        open_model(net.save(tmp_path, net.add("Gather", net.weights(9, 4), best)))
+    y = net.add("Gather", net.weights(9, 4), best)
+    assert_as_onnx_runtime(net, tmp_path, y)
+    assert not open_model(net.save(tmp_path, y)).inputs["tokens"].is_setting
 
 
 @pytest.mark.parametrize("opset", [11, 13])

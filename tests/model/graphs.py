@@ -20,6 +20,12 @@ class Net:
         self.feed[name] = self.values[name] = self.rng.standard_normal(shape).astype(dtype)
         return name
 
+    def given(self, values, name=None):
+        """Makes an input of these values."""
+        name = name or f"input_{len(self.feed)}"
+        self.feed[name] = self.values[name] = values
+        return name
+
     def weights(self, *shape, scale=1.0):
         return (scale * self.rng.standard_normal(shape)).astype(np.float32)
 
@@ -69,7 +75,9 @@ class Net:
             ],
             [numpy_helper.from_array(x, name) for name, x in self.constants.items() if name in read],
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=9)
+        sets = {"": self.opset} | {node.domain: 1 for node in nodes if node.domain}
+        imports = [helper.make_opsetid(*one) for one in sets.items()]
+        return helper.make_model(graph, opset_imports=imports, ir_version=9)
 
 
 def expected(model, feed):

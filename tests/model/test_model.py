@@ -103,13 +103,15 @@ def test_mistakes_in_a_call_are_named_before_any_work(tmp_path, monkeypatch):
 
 def test_every_operator_that_we_lack_is_named_and_the_layers_can_still_be_tuned(tuner, tmp_path):
     net = Net()
-    x = net.add("Cos", net.add("Softplus", net.conv(net.input(1, 4, 6, 6), 8)))
+    x = net.add("Det", net.add("LRN", net.conv(net.input(1, 4, 6, 6), 8), size=3))
     y = net.add("DequantizeLinear", net.add("QuantizeLinear", x, 0.1), 0.1)
-    path = net.save(tmp_path, net.add("Add", y, net.add("Sin", net.weights(6))))  # a constant may use any
+    path = net.save(
+        tmp_path, net.add("Add", y, net.add("EyeLike", net.weights(1, 8)))
+    )  # a constant may use any
     for command in (["run"], ["sweep", "--whole"], ["export", "--whole", "--format=bundle", "-obundle"]):
         message = " ".join(tuner(*command, path, code=2).err.split())
         assert "an 8-bit model" in message
-        assert "not supported: Cos, DequantizeLinear, QuantizeLinear, Softplus" in message
+        assert "not supported: DequantizeLinear, Det, LRN, QuantizeLinear" in message
     assert sorted(tmp_path.iterdir()) == [path]
     assert "6x6x4" in tuner("layers", path).out
 

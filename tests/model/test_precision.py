@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+from tests.compiler.reading import interpreted
 from tests.model.graphs import Net, assert_close, expected
 from tuner import Choice, InputError, Model, Table
 from tuner.compiler.passes import final_steps
@@ -60,15 +61,12 @@ def test_a_file_that_only_takes_halves_is_computed_in_float32(tmp_path):
 @pytest.mark.parametrize("use", ["Div", "MatMul"])
 def test_whole_numbers_are_never_computed_with_as_floats(tmp_path, move, use):
     net = Net()
-    x = net.add("Transpose", net.input(4, 4, dtype="int32"))
+    x = net.add("Transpose", net.given(net.rng.integers(2**24, 2**26, (4, 4), np.int32)))
     operands = {"Concat": [x], "Reshape": [[4, 2, 2]], "Pad": [[2, 0, 2, 0]], "Transpose": []}[move]
     moved = net.add(move, x, *operands, **({"axis": 0} if move == "Concat" else {}))
     moved = net.add("Reshape", moved, [-1, 2, 8])
-    y = net.add(
-        "Cast", net.add(use, moved, np.full((8, 8)[use == "Div" :], 3, np.int32)), to=TensorProto.FLOAT
-    )
-    with pytest.raises(InputError, match="it computes with int32"):
-        steps_of(net, tmp_path, y, None)
+    y = net.add(use, moved, np.full((8, 8)[use == "Div" :], 3, np.int32))
+    np.testing.assert_array_equal(interpreted(net.save(tmp_path, y), net.feed)[0], net.values[y], strict=True)
 
 
 def test_sums_masks_and_scores_stay_float32_at_any_size(tmp_path):
