@@ -59,9 +59,11 @@ def gelu(graph: Graph, x: Value, *, approximate: bool) -> View:
 
 def divide(graph: Graph, x: Value, by: Value) -> View:
     """By a constant, it multiplies, unless the reciprocal is past the range of a float."""
-    if isinstance(by, View) or by.dtype.kind != "f" or not ((np.abs(by) > 1e-30) & (np.abs(by) < 1e30)).all():
-        return graph.apply("div", x, by)
-    return graph.apply("mul", x, 1 / np.asarray(by, np.float64))
+    if not isinstance(by, View) and by.dtype.kind == "f":
+        exact = np.asarray(by, np.float64)
+        if ((np.abs(exact) > 1e-30) & (np.abs(exact) < 1e30)).all():
+            return graph.apply("mul", x, 1 / exact)
+    return graph.apply("div", x, by)
 
 
 def power(graph: Graph, x: Value, exponent: Value) -> Value:

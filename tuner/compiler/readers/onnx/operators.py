@@ -91,9 +91,10 @@ def _pad(node: OnnxNode) -> Value:
         widths[axis] = before, after
     if mode != "constant":
         return formulas.pad_with_itself(node.graph, x, widths, mode)
-    fill = node.optional(2)
-    if fill is None or (not isinstance(fill, View) and float(fill.item()) == fill.item()):
-        return node.graph.pad(x, widths, node.attribute("value", 0.0) if fill is None else float(fill.item()))
+    if (fill := node.optional(2)) is None or not fill.size:
+        return node.graph.pad(x, widths, node.attribute("value", 0.0))
+    if not isinstance(fill, View) and float(fill.item()) == fill.item():  # a view's padding is a float
+        return node.graph.pad(x, widths, float(fill.item()))
     inside = node.graph.pad(expand(np.array(True), x.shape), widths)
     return node.graph.apply("where", inside, node.graph.pad(as_view(x), widths), node.graph.reshape(fill, ()))
 
