@@ -8,7 +8,7 @@ import pytest
 from tests.compiler.reading import interpreted, steps_of
 from tests.model.graphs import Net
 from tuner import InputError, Model
-from tuner.compiler.readers.onnx.reductions import REDUCTIONS
+from tuner.compiler.readers.onnx.operators.reductions import REDUCTIONS
 
 SEEDS = range(6)
 EXTREMES = np.float32([-np.inf, -1e30, -200, -1, -1e-6, 0, 1e-6, 0.5, 1, 200, 1e30, np.inf, np.nan])

@@ -11,11 +11,10 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from tuner.compiler.graph.builder import Graph, Value, as_view
 from tuner.compiler.readers.model_file import ModelFile, ParsedFile, Port, node, refuse
-from tuner.compiler.readers.onnx import fused
 from tuner.compiler.readers.onnx.constants import fold
 from tuner.compiler.readers.onnx.external import load_external
 from tuner.compiler.readers.onnx.layers import onnx_layers
-from tuner.compiler.readers.onnx.operators import OPERATORS, translate
+from tuner.compiler.readers.onnx.operators import OPERATORS, fused, translate
 from tuner.compiler.readers.onnx.parsing import (
     OF_SHAPES,
     damage_reported,

@@ -12,9 +12,16 @@ from tuner.compiler.graph.builder import Graph, Value, along, as_view
 from tuner.compiler.graph.einsum import einsum
 from tuner.compiler.graph.indexing import expand
 from tuner.compiler.graph.products import matrix_product
-from tuner.compiler.readers.onnx import attention, elementwise, fused, indexing, normalisations, reductions
 from tuner.compiler.readers.onnx import images as onnx_images
 from tuner.compiler.readers.onnx.node import OnnxNode, Operators
+from tuner.compiler.readers.onnx.operators import (
+    attention,
+    elementwise,
+    fused,
+    indexing,
+    normalisations,
+    reductions,
+)
 from tuner.compiler.readers.onnx.parsing import operator_name
 from tuner.compiler.readers.onnx.resize import resize
 from tuner.errors import InputError

@@ -9,9 +9,9 @@ from tuner.compiler.graph import formulas, heads
 from tuner.compiler.graph.builder import Graph, Value, along, as_view
 from tuner.compiler.graph.indexing import counting, diagonals, gather, not_from_end
 from tuner.compiler.graph.products import matrix_product
-from tuner.compiler.readers.onnx.attention import NO_CACHE, window
 from tuner.compiler.readers.onnx.node import OnnxNode, Operators
-from tuner.compiler.readers.onnx.normalisations import layer_normalization
+from tuner.compiler.readers.onnx.operators.attention import NO_CACHE, window
+from tuner.compiler.readers.onnx.operators.normalisations import layer_normalization
 from tuner.errors import InputError
 from tuner.kernels.steps.estimates import FLOAT
 from tuner.kernels.steps.view import View
