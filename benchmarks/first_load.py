@@ -25,7 +25,7 @@ from tuner.device.opencl.executor import Executor
 from tuner.device.opencl.platforms import devices
 from tuner.reports.exports.bundle import MANIFEST, PLANS
 
-ROUNDS = 5
+ROUNDS = 3
 # Ours, and those of PoCL, NVIDIA, Intel's GPUs and Mesa.
 CACHES = ("TUNER_CACHE", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "NEO_CACHE_DIR", "XDG_CACHE_HOME")
 

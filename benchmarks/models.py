@@ -27,8 +27,11 @@ from tuner import Model, Table
 from tuner.cli.models.turns import Run, in_turn
 from tuner.cli.models.variants import read_variants
 from tuner.compiler.choosing import for_models
-from tuner.compiler.planning import unchecked_plan
+from tuner.compiler.passes import final_steps
+from tuner.device.listing import usable_cores
+from tuner.device.opencl.platforms import listed_as
 from tuner.device.opencl.shared import shared_executor
+from tuner.model.checking import checked_plan
 from tuner.model.errors import relative_error
 from tuner.model.model import loaded_at
 from tuner.reports.exports.bundle import PLANS, write_models
@@ -152,10 +155,22 @@ def main() -> None:
     table, scratch = load_table(args.table), tempfile.TemporaryDirectory()
     executor, bundles = shared_executor(None, table), Path(scratch.name)
     paths = {name: args.folder / f"{name}.onnx" for name in names}
+    with new_pool(
+        min(len(names) * len(dtypes), len(usable_cores()))
+    ) as pool:  # fills the caches side by side
+        for one in [
+            pool.submit(ready_s, paths[name], args.table, dtype) for name in names for dtype in dtypes
+        ]:
+            one.result()
     models = {(name, dtype): Model(paths[name], table, dtype) for name in names for dtype in dtypes}
     for name in in_half:
         (variant,) = read_variants([str(paths[name])], ["f16"], [])
-        plan = unchecked_plan(variant.graph, for_models(table.on(executor.target)))
+        plan = checked_plan(
+            variant.graph,
+            final_steps(variant.graph, executor.target),
+            for_models(table.on(executor.target)),
+            listed_as(executor.queue.device),
+        )
         write_models(executor.target, [BundledModel(name=name, dtype="f16", plan=plan)], bundles / name)
     if in_half:
         options = [

@@ -139,6 +139,8 @@ class Code:
         return {
             "FLAGS": "((__global int *)constants)",
             "CONSTANTS": "(constants + own_constants)" if self.guarded else "constants",
+            # NVIDIA's quick division is as exact as its usual one, unless the divisor is extreme.
+            "MODEST_QUOTIENT(a, b)": "(NVIDIA ? native_divide(a, b) : (a) / (b))",
             "TENSORS": ", ".join(map(" ".join, arguments)),
             "tensors": ", ".join(name for _, name in arguments),
         }

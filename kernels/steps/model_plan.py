@@ -1,7 +1,7 @@
 """A whole model at one input size, as plain data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tuner.kernels.core.operands import Array
@@ -42,15 +42,19 @@ class ModelPlan:
     alive_bytes: int  # the most that the tensors and workspaces of any one moment take
     sources: tuple[str, ...] = ()  # of each distinct layer's choice: measured, predicted or default
     fallbacks: tuple[str, ...] = ()  # a sentence on each step that runs in a plainer form than was chosen
+    joined: Plan | None = (
+        None  # has the launches that run in the place of the steps' own, if those are joined
+    )
 
     @cached_property
     def plan(self) -> Plan:
         own = (buffer for step in self.steps for buffer in step.plan.buffers)
-        return Plan(
+        apart = Plan(
             tuple(dict.fromkeys([*self.inputs.values(), *self.outputs.values(), *own])),
             tuple(launch for step in self.steps for launch in step.plan.prepare),
             tuple(launch for step in self.steps for launch in step.plan.run),
         )
+        return replace(apart, run=()) + self.joined if self.joined else apart
 
     @cached_property
     def values(self) -> dict[str, Array]:

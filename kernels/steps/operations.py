@@ -101,7 +101,7 @@ _ABOVE = _polynomial(
     2.050088747e-6, 2.848829832e-4, 3.765621559e-3, 5.274873868e-2, 0.1904065523, 1.128379146
 )
 _BELOW = _polynomial(3.809174348e-5, 1.162536896e-3, 1.496922601e-2, 0.1141091508, 0.5020761545, 1)
-_ERF = f"fabs({{0}}) > 3.92f ? copysign(({{T}})(1.0f), {{0}}) : {{0}} * ({_ABOVE}) / ({_BELOW})"
+_ERF = f"fabs({{0}}) > 3.92f ? copysign(({{T}})(1.0f), {{0}}) : MODEST_QUOTIENT({{0}} * ({_ABOVE}), {_BELOW})"
 
 
 def _floored(rest: str) -> str:

@@ -61,7 +61,7 @@ def in_interpreter(path, feed):
 def on_device(device, path, feed):
     """The check on first load would start a process, and could hide a wrong kernel behind another."""
 
-    def unchecked(graph, steps, table, *_):
+    def unchecked(graph, steps, table, *_, **__):
         return plan_model(graph, lowered(steps, table), table.target)
 
     with patch.object(model_module, "checked_plan", unchecked):

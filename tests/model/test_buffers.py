@@ -87,14 +87,16 @@ def test_an_overflow_that_a_clip_hides_gives_nan_on_the_device_and_then_the_righ
 
 def test_prepared_sizes_outlast_the_others(tmp_path, monkeypatch):
     planned, plan = [], model_module.checked_plan
-    monkeypatch.setattr(model_module, "checked_plan", lambda *args: planned.append(1) or plan(*args))
+    monkeypatch.setattr(
+        model_module, "checked_plan", lambda *args, **how: planned.append(how["join"]) or plan(*args, **how)
+    )
     monkeypatch.setattr(model_module, "_KEPT_PLANS", 1)
     net = Net()
     model = Model(net.save(tmp_path, net.add("Relu", net.input(1, 2)), open_axes=(1,)), device="cpu")
     model.prepare({"x": (1, 2)})
     for length in (3, 4, 2, 3):
         model(np.ones((1, length), np.float32))
-    assert len(planned) == 4
+    assert planned == [True, False, False, False]
 
 
 def test_a_program_can_ask_and_the_log_says_what_is_not_tuned(tmp_path, cpu, caplog):

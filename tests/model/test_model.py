@@ -65,7 +65,9 @@ def test_pairs_of_steps_in_one_launch_match_onnx_runtime(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_each_size_gets_a_plan_and_threads_may_share_them(tmp_path, monkeypatch):
     planned = []
-    monkeypatch.setattr(model_module, "checked_plan", lambda *args: planned.append(1) or checked_plan(*args))
+    monkeypatch.setattr(
+        model_module, "checked_plan", lambda *args, **how: planned.append(1) or checked_plan(*args, **how)
+    )
     net, y, pooled = small_net()
     path = net.save(tmp_path, y, pooled, open_axes=(2, 3))
     model = Model(path, device="cpu")

@@ -75,9 +75,12 @@ def test_sums_masks_and_scores_stay_float32_at_any_size(tmp_path):
     scores = net.add("Add", net.add("MatMul", x, net.weights(8, 300)), net.add("Mul", mask, -1e30))
     y = net.add("MatMul", net.add("Softmax", scores), x)
     steps = steps_of(net, tmp_path, y, "f16")
-    large = {element for storage, element in stored_elements(steps).items() if storage.size > 1 << 16}
-    assert large == {"float32"}
-    assert [layer.dtype for layer in tuned_layers(steps)] == ["f16"]
+    (softmax,) = (step for step in steps if step.source.kind == "rows")
+    halves = [
+        one for one, element in stored_elements(steps).items() if one.size > 1 << 16 and element == "float16"
+    ]
+    assert halves == [softmax.out.storage]  # which a product in f16 reads
+    assert [layer.dtype for layer in tuned_layers(steps)] == ["f16", "f16"]
 
 
 @pytest.mark.slow

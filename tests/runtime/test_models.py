@@ -21,6 +21,7 @@ from tests.runtime.native import needed, opencl_environment, quick_cpu
 from tests.runtime.small_models import SCALE, save_onnx, toy_model
 from tuner import Model
 from tuner.cli.models import bundling
+from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
 from tuner.kernels.core.target import Target
 from tuner.runtime.bundle import VERSION, bundle_bytes
 
@@ -105,6 +106,22 @@ def test_tokens_and_bools_pass_and_an_index_out_of_range_is_an_error(tuner, harn
     assert finished[0] == status
     assert np.fromfile(tmp_path / "0.output1", np.uint8).tolist() == [0, token < 1, 1]
     assert np.array_equal(np.fromfile(tmp_path / "0.output0", np.float32), net.values[outputs[0]].ravel())
+
+
+def test_launches_that_stand_in_for_the_steps_own_run_from_c(harness, tmp_path):
+    toy = toy_model(5, steps=3)
+    counters = Buffer("tickets", "prepared", (1,), "int32")
+    clear = Launch(
+        "", Program("__kernel void clear(__global int *one) { *one = 0; }"), "clear", ("tickets",), 1, 1
+    )
+    toy = replace(toy, plan=replace(toy.plan, joined=Plan((counters,), (clear,), toy.plan.plan.run)))
+    (tmp_path / "plans.bin").write_bytes(bundle_bytes(quick_cpu().target, [], [toy]))
+    np.ones(5, np.float32).tofile(tmp_path / "0.input0")
+
+    harness("models", tmp_path)
+
+    y = np.fromfile(tmp_path / "0.output0", np.float32)
+    np.testing.assert_allclose(y, np.prod(list(toy.plan.values.values()), 0)[:5] ** 3, rtol=1e-4)
 
 
 def test_hundreds_of_buffers_and_long_weights_pass_through_little_memory(harness, tmp_path):

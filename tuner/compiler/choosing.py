@@ -12,6 +12,7 @@ from tuner.kernels.methods.registry import METHOD_NAMES, loaded_names
 from tuner.kernels.problems.plans import current_params
 from tuner.kernels.problems.steps import problem_of
 from tuner.kernels.steps.convolution import DIRECT_RETRY
+from tuner.kernels.steps.joining import can_join
 from tuner.kernels.steps.step import Step
 from tuner.table.choice import Choice
 from tuner.table.table import Table
@@ -86,7 +87,8 @@ def winning_choice(step: Step, model: ModelProblems, table: Table) -> Choice:
         return own or untuned_choice(step, table)
     first, second = (_measured(one, model, table) for one in model.pairs[step])
     if own and own.time_us and first and first.time_us and second and second.time_us:
-        return own if own.time_us < first.time_us + second.time_us else APART
+        which = can_join(table.target)  # joined launches cost the host nothing, so the device's times count
+        return own if _sums_us([own])[which] < _sums_us([first, second])[which] else APART
     return (own or untuned_choice(step, table)) if paired_untuned(step, table.target) else APART
 
 

@@ -27,6 +27,7 @@ from tuner.errors import DeviceError, Fault, Status
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Program
 from tuner.kernels.problems.operands import patterns
+from tuner.kernels.steps.joining import can_join, joined
 from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.kernels.steps.step import Step
 from tuner.model.step_check import StepCheck
@@ -35,14 +36,21 @@ from tuner.table.table import Table
 
 _PATIENCE_S = 60.0  # for each build, and for a run beside the time that its operations may take
 _SLOWEST_PER_S = 1e8  # operations
+_WORTH_JOINING = 0.97  # of the time of separate launches
 
 
 def checked_plan(
-    graph: Graph, steps: Sequence[Step], table: Table, device: Device, packings: Packings | None = None
+    graph: Graph,
+    steps: Sequence[Step],
+    table: Table,
+    device: Device,
+    packings: Packings | None = None,
+    *,
+    join: bool = True,
 ) -> ModelPlan:
     """`table` is for that device, which is opened only if a verdict is missing.
 
-    `packings` are those of the model's other sizes.
+    `packings` are those of the model's other sizes. To `join` its launches can take the driver some seconds.
     """
     fallbacks: dict[str, str] = {}
     with _Checker(table, device) as checker:
@@ -50,6 +58,7 @@ def checked_plan(
             own = lowered(steps, table, packings)
             plan = plan_model(graph, own, table.target)
             if not (failures := checker.failures(plan, own)):
+                plan = checker.joined_if_faster(plan) if join else plan
                 return replace(plan, fallbacks=tuple(fallbacks.values()))
             for number, cause in failures.items():
                 step = own[number].step
@@ -102,6 +111,24 @@ class _Checker:
         if not (cause := until(len(steps) - 1)):
             return {}
         return {bisect.bisect(range(len(steps) - 1), False, key=lambda last: bool(until(last))): cause}
+
+    def joined_if_faster(self, plan: ModelPlan) -> ModelPlan:
+        """The kernels' PTX is in the program cache. Joined, they must give the very same outputs."""
+        target, cache = self._device.target, self._cache
+        if self._device.remote or not can_join(target):
+            return plan
+        launches = joined(
+            plan.plan, target, lambda program: (cache.get(program) or b"").decode(errors="replace")
+        )
+        tried = replace(plan, joined=launches)
+        return tried if launches and not self._verdict("joined", tried, self._try_joined) else plan
+
+    def _try_joined(self, plan: ModelPlan) -> None:
+        assert plan.joined
+        prebuild(self._device, plan.joined.programs)
+        deadline, inputs = Deadline(2 * _PATIENCE_S), patterns(list(plan.inputs.values()))
+        if (share := self._opened().call(deadline, Measurer.try_joined, plan, inputs)) > _WORTH_JOINING:
+            raise Fault(Status.NOT_APPLICABLE, f"joined, a run takes {share:.2f} times as long")
 
     def _key(self, kind: str, plan: ModelPlan) -> Program:
         return Program(f"{kind} {plan.plan.digest}", repr(self._limits))

@@ -30,6 +30,7 @@ from tuner.kernels.core.layer import FLOAT_DTYPES, one_of
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.target import Target
 from tuner.kernels.steps.code import Unfit
+from tuner.kernels.steps.joining import can_join
 from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.kernels.steps.step import Step
 from tuner.model.checking import checked_plan
@@ -96,7 +97,10 @@ class Model:
         self._device = listed_as(self._executor.queue.device)
         self._unfit: dict[str, Unfit] = {}  # the steps that are kept in float32, by name
         if sample is not None:
-            self._fit_to(*self._checked(sample))
+            feed, settings = self._checked(sample)
+            self._fit_to(feed, settings)
+            if not settings:
+                self._ahead.add(_key({name: x.shape for name, x in feed.items()}, {}))
             self.run(None, sample)
         if self._given.keys() == self._file.inputs.keys():
             self.prepare(self._given)
@@ -106,8 +110,10 @@ class Model:
         sizes = self._all_sizes(inputs)
         use_opencl()
         with self._lock:
+            if (key := _key(sizes, {})) not in self._ahead and can_join(self._table.target):
+                self._loaded.pop(key, None)
+            self._ahead.add(key)
             loaded = self._load(sizes, {})
-            self._ahead.add(_key(sizes, {}))
         shapes = {name: one.shape for name, one in loaded.outputs.items()}
         return PreparedSize(shapes, len(loaded.labels), sum(not one.tuned for one in loaded.labels))
 
@@ -218,7 +224,9 @@ class Model:
         if (loaded := self._loaded.pop(key, None)) is None:
             for old in [one for one in self._loaded if one not in self._ahead][: 1 - _KEPT_PLANS or None]:
                 del self._loaded[old]
-            plan, loaded = self._prepared(*self._steps(sizes, settings), (), self._packings)
+            plan, loaded = self._prepared(
+                *self._steps(sizes, settings), (), self._packings, key in self._ahead
+            )
             for fallback in plan.fallbacks:
                 said = f"{self._name}: on {self._executor.target.name}, {fallback}"
                 warnings.warn(terminal_text(said), stacklevel=3)
@@ -236,10 +244,15 @@ class Model:
         return graph, final_steps(graph, self._table.target)
 
     def _prepared(
-        self, graph: Graph, steps: list[Step], wide: Collection[str], packings: Packings | None = None
+        self,
+        graph: Graph,
+        steps: list[Step],
+        wide: Collection[str],
+        packings: Packings | None = None,
+        join: bool = False,
     ) -> tuple[ModelPlan, LoadedModel]:
         with located(self._name):
-            plan = checked_plan(graph, widened(steps, wide), self._table, self._device, packings)
+            plan = checked_plan(graph, widened(steps, wide), self._table, self._device, packings, join=join)
         prebuild(self._device, plan.plan.programs)
         return plan, LoadedModel(self._executor, plan, self._loaded.values())
 

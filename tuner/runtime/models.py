@@ -57,7 +57,7 @@ def _sharing_bytes(whole: ModelPlan, keys: dict[str, int]) -> bytes:
         for step in whole.steps
         for launch in step.plan.prepare
     ]
-    return u32(*contents, *results)
+    return u32(*contents, *results, *[0] * (len(whole.plan.prepare) - len(results)))
 
 
 def _tensor_bytes(name: str, buffer: Buffer) -> bytes:

@@ -18,7 +18,7 @@
 
 #define MAX_FILE_BYTES ((size_t)256 << 20)    /* of a bundle's plans, or of a built program */
 #define MAX_WEIGHT_BYTES ((size_t)1536 << 20) /* so that a whole bundle is within a 32-bit program's file offsets */
-#define MAX_ARGS 64
+#define MAX_ARGS 512
 #define MAX_HEADER_WORDS 256 /* of a quantised epilogue */
 #define KEPT_PROGRAMS 32
 #define DIGEST_CHARS 40

@@ -81,7 +81,7 @@ def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
     shape = TileShape.of(product, params)
     frags_m, frags_n = shape.frags_m, shape.frags_n
     yield work_group_bound(shape.items, target)
-    yield Bound("bytes of local memory", shape.local_bytes, _local_bytes(target))
+    yield Bound("bytes of local memory", shape.local_bytes, most_local_bytes(target))
     yield Bound("fragments of a warp", frags_m * frags_n, 32)
     yield register_bound(shape.items, 4 * frags_m * frags_n + 6 * frags_m + 3 * frags_n + 8)
     yield Bound("unrolled products", frags_m * frags_n * shape.step_pieces // (2 * shape.warps_k), 400)
@@ -169,7 +169,7 @@ def _cycles(product: Product, params: Params, target: Target) -> float:
     resident = max(1, min(groups, 2 * _LARGE_LOCAL_BYTES // shape.local_bytes, 2048 // (warps * registers)))
     waits = ceil_div(groups, resident) * (400 + 280 * shape.steps / shape.ahead) + 1800 * (parts > 1)
     cycles = groups * busy * (1 + 2 / (resident * warps)) + waits
-    return float(cycles * max(1.0, shape.local_bytes / _local_bytes(target)))
+    return float(cycles * max(1.0, shape.local_bytes / most_local_bytes(target)))
 
 
 def narrow_steps(product: Product) -> tuple[int, ...]:
@@ -194,5 +194,5 @@ def strip_cost(product: Product, strip: int, block_m: int) -> float:
     return ceil_div(width, strip) * strip * (1 + halo / 8)
 
 
-def _local_bytes(target: Target) -> int:
+def most_local_bytes(target: Target) -> int:
     return _LARGE_LOCAL_BYTES if "large_local" in target.features else local_memory_bound(0, target).limit

@@ -18,12 +18,14 @@
 // Rows past the last key, and columns past the depth, become zeros.
 INLINE void copy_tile(__local uchar *memory, uint to, __global const half *rows, uint start, uint pitch, uint depth)
 {
-    const uint pieces = 2 * CEIL_DIV(depth, 16);
-    for (uint at = LOCAL_INDEX; at < TILE * pieces; at += ITEMS) {
-        const uint row = at / pieces, column = at % pieces * 8;
-        const bool inside = start + row < KEYS && column < depth;
-        copy_uncached(memory, to + row * (pieces + 1) * 16 + 2 * column,
-                      rows + (inside ? (start + row) * pitch + column : 0), inside);
+    const uint pieces = 2 * CEIL_DIV(depth, 16), at_once = ITEMS / pieces;
+    const uint own = LOCAL_INDEX / pieces, column = LOCAL_INDEX % pieces * 8;
+    __global const half *from = rows + ((start + own) * pitch + column);
+    UNROLL for (uint row = 0; row < TILE; row += at_once) {
+        const bool inside = start + own + row < KEYS && (depth % 16 == 0 || column < depth);
+        if ((ITEMS % pieces == 0 || own < at_once) && (row + at_once <= TILE || own + row < TILE))
+            copy_uncached(memory, to + (own + row) * (pieces + 1) * 16 + 2 * column,
+                          inside ? from + row * pitch : rows, inside);
     }
 }
 
@@ -89,10 +91,10 @@ KERNEL void attention(__global OUT_TYPE *restrict out, TENSORS)
             const uint f = r / 2, low = r % 2, row = batch * QUERIES + MIN(QUERY(f, low), QUERIES - 1u);
             float now = largest[f][low], added = 0.0f;
 #define SCORE(i) scores[f][(i) / 2][2 * low + (i) % 2]
+#define KEY(i) (start + (i) / 2 * 8 + pair + (i) % 2)
             UNROLL for (uint i = 0; i < TILE / 4; i++) {
-                const uint key = start + i / 2 * 8 + pair + i % 2;
-                const bool inside = KEYS % TILE == 0 || key < KEYS;
-                const float value = score(SCORE(i), row, inside ? key : 0, tensors);
+                const bool always = KEYS % TILE == 0 || i / 2 * 8 + 8 <= KEYS % TILE, inside = always || KEY(i) < KEYS;
+                const float value = score(SCORE(i), row, inside ? KEY(i) : 0, tensors);
                 SCORE(i) = inside ? value : -INFINITY;
                 now = fmax(now, SCORE(i));
             }

@@ -7,6 +7,7 @@ from tuner.kernels.core.method import local_memory_bound, register_bound, work_g
 from tuner.kernels.core.space import Bound, Parameter, Params, Space, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div, round_up
+from tuner.kernels.matmul.mma.space import most_local_bytes
 from tuner.kernels.matmul.product import native_width
 
 PORTABLE, MMA = "portable", "mma"
@@ -45,7 +46,7 @@ def attention_space(sizes: AttentionSizes, target: Target, *, plainest: bool = F
         "step": up_to(min(sizes.alignment, 8)),
     }
     mma = {
-        "warps": (1, 2, 4, 8),
+        "warps": (1, 2, 4, 7, 8),
         "fragments": (1, 2),
         "tile": covering((16, 32, 48, 64, 80, 112, 128), sizes.keys),
     }
@@ -82,7 +83,10 @@ def _portable_bounds(params: Params, sizes: AttentionSizes, target: Target) -> I
 def _mma_bounds(params: Params, sizes: AttentionSizes, target: Target) -> Iterator[Bound]:
     values = params["fragments"] * (sizes.depth // 4 + sizes.value_depth // 2 + params["tile"] // 2)
     yield work_group_bound(32 * params["warps"], target)
-    yield local_memory_bound(sizes.mma_bytes(params["tile"]), target)
+    yield Bound(
+        "pieces of a row", round_up(max(sizes.depth, sizes.value_depth), 16) // 8, 32 * params["warps"]
+    )
+    yield Bound("bytes of local memory", sizes.mma_bytes(params["tile"]), most_local_bytes(target))
     yield Bound("values of a work-item", values, _MOST_VALUES - 16)
 
 

@@ -46,6 +46,8 @@ class Subject:
         self.model = self._open(table)
         self.outputs = self.outputs_of(self.model)
         self.loaded = loaded_at(self.model, self.sizes)  # which an overflow has replaced
+        self._plain = untuned_table(self.loaded.target, table.limits)
+        self.has_own_table = bool(table.steps) or table.measured.keys() != self._plain.measured.keys()
 
     def outputs_of(self, model: Model) -> dict[str, Array]:
         return {
@@ -54,10 +56,9 @@ class Subject:
 
     def untuned(self) -> Model | None:
         """Returns the model as it runs without the table, unless that is the same or has no room."""
-        plain = untuned_table(self.loaded.target, self._table.limits)
-        if self._table.steps or self._table.measured.keys() != plain.measured.keys():
+        if self.has_own_table:
             with suppress(DeviceError):
-                return self._open(plain)
+                return self._open(self._plain)
         return None
 
     def peer(self) -> Peer:
@@ -102,7 +103,7 @@ def measure(subject: Subject, *, profile: bool, compare: bool, as_baseline: bool
         layers=len(loaded.sources),
         measured_layers=sum(one == "measured" for one in loaded.sources),
         untuned_steps=sum(not one.tuned for one in loaded.labels),
-        table_fits=subject.model.table_fits,
+        table_fits=subject.model.table_fits or not subject.has_own_table,
         fallbacks=loaded.fallbacks,
         steps=[
             StepTime(*one, float(own_us)) for one, own_us in zip(loaded.labels, step_times_us, strict=False)

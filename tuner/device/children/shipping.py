@@ -4,7 +4,8 @@ import copy
 import os
 import struct
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -17,7 +18,10 @@ from tuner.device.listing import Device
 from tuner.device.measure.measurer import SHIPPING_ENVIRONMENT, Compiler
 from tuner.device.opencl.direct_calls import built_program
 from tuner.device.opencl.measurer import OpenCLMeasurer
+from tuner.errors import Fault
 from tuner.kernels.core.plan import Plan, Program
+
+_ELF = b"\x7fELF"
 
 
 class ShippingMeasurer(OpenCLMeasurer):
@@ -28,6 +32,8 @@ class ShippingMeasurer(OpenCLMeasurer):
         if is_pocl(device):
             os.chdir(os.environ[SCRATCH])
             os.environ.update(SHIPPING_ENVIRONMENT)
+        self._assembled = Path(os.environ[SCRATCH], "assembled")
+        os.environ["CUDA_CACHE_PATH"] = str(self._assembled)
         super().open(device)
 
     def compiler(self) -> Compiler:
@@ -35,7 +41,7 @@ class ShippingMeasurer(OpenCLMeasurer):
         return Compiler(f"{version}\n{self._target.platform}\n{struct.calcsize('P')}", self._private_folders)
 
     def binary(self, program: Program, rehearsals: Sequence[Plan]) -> bytes:
-        executor = copy.copy(self._executor)
+        executor, earlier = copy.copy(self._executor), set(self._assembled.glob("*/*/*"))
         if rehearsals:
             fresh = built_program(
                 executor.context, executor.queue.device, program.compiled_source, program.options
@@ -50,4 +56,19 @@ class ShippingMeasurer(OpenCLMeasurer):
             executor.queue.finish()
         (binary,) = executor.build(program).get_info(cl.program_info.BINARIES)
         executor.build.cache_clear()
-        return bytes(binary)
+        return self._machine_code(bytes(binary), set(self._assembled.glob("*/*/*")) - earlier) or bytes(
+            binary
+        )
+
+    def _machine_code(self, ptx: bytes, new_files: Iterable[Path]) -> bytes | None:
+        """NVIDIA's binaries are PTX, which a first load would have to assemble.
+
+        Its driver also takes the result, which it keeps in its cache as an ELF file after the text.
+        """
+        context, device = self._executor.context, self._executor.queue.device
+        for entry in (path.read_bytes() for path in new_files):
+            if ptx.rstrip(b"\0") in entry and _ELF in entry:
+                with suppress(cl.Error, Fault):
+                    built_program(context, device, code := entry[entry.index(_ELF) :], "")
+                    return code
+        return None

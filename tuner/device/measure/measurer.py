@@ -24,6 +24,7 @@ from tuner.kernels.core.plan import Plan, Program
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.problems.rivals import Rivals
+from tuner.kernels.steps.joining import can_join
 from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.process.child import Deadline, Service
 
@@ -103,6 +104,10 @@ class Measurer(Stopwatch, Service):
         """Each rehearsal is one launch, which runs on zeros first. Without any, the cache may answer."""
         raise NotImplementedError("another library's kernels go into no bundle")
 
+    def try_joined(self, plan: ModelPlan, patterns: Sequence[Array]) -> float:
+        """Returns a run's time with its launches joined over that with them apart, if the outputs agree."""
+        raise NotImplementedError("launches are joined only on this machine's devices")
+
     def ping(self) -> None:
         """Does nothing, so it fails only if the device cannot be opened."""
 
@@ -143,7 +148,8 @@ class Measurer(Stopwatch, Service):
     def time_models(self, rivals: Rivals, allowed_s: float, by_step: bool) -> list[ModelSamples]:
         """Times whole models in turn, for a few rounds at least. Loading them counts towards `allowed_s`.
 
-        With `by_step`, each sample follows a run whose steps are timed, which also warms the cache.
+        With `by_step`, each sample follows a run whose steps are timed, which also warms the cache. Where
+        launches will be joined, the host's cost of each does not count, and a run is timed on the device.
         """
         ends, answers = time.monotonic() + allowed_s, Answers(rivals, 0, whole=False)
         found = [ModelSamples([], []) for _ in rivals.plans]
@@ -159,7 +165,8 @@ class Measurer(Stopwatch, Service):
                         found[at].steps_us.append(steps_us := defaultdict[str, float](float))
                         for step, time_us in self._profile(at):
                             steps_us[step] += time_us
-                    found[at].clock_us.extend(self._clock_us([Burst(at, runs)]))
+                    (device_us,) = self._device_us([Burst(at, runs)]) if can_join(self._target) else [None]
+                    found[at].clock_us.extend([device_us] if device_us else self._clock_us([Burst(at, runs)]))
         self._release(answers)
         return found
 

@@ -150,7 +150,7 @@ class LoadedPlan:
         self._arguments = [launch_arguments(self._queue, *step) for step in self._steps]
 
     @staticmethod
-    def joined(parts: Sequence["LoadedPlan"]) -> "LoadedPlan":
+    def chained(parts: Sequence["LoadedPlan"]) -> "LoadedPlan":
         """Returns a plan that can only launch the parts' runs, in order. The caller keeps the parts."""
         whole = copy.copy(parts[0])
         whole._steps = [step for part in parts for step in part._steps]

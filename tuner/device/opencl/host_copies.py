@@ -18,7 +18,8 @@ from tuner.device.opencl.executor import Executor
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Buffer
 
-_PIECE_BYTES = 1 << 21  # a larger input is staged by several threads, since one is slower than the bus
+_PIECE_BYTES = 1 << 21  # at least, that a thread stages. One thread is far slower than the bus.
+_MOST_THREADS = 8
 _LENT_BYTES = 1 << 18  # a larger output is handed out in pinned memory, to save copying it again
 _MOST_LENT = 3  # of each output. A program that keeps more gets ordinary arrays.
 
@@ -38,7 +39,7 @@ class HostCopies:
             self._copy(memory, x)
             return
         staging, flat = self._staged(buffer).reshape(-1), x.reshape(-1)
-        length = _PIECE_BYTES // x.itemsize
+        length = -(-x.size // min(max(x.nbytes // _PIECE_BYTES, 1), _MOST_THREADS))
 
         def stage(start: int) -> int:
             staging[start : start + length] = flat[start : start + length]
@@ -88,4 +89,4 @@ class HostCopies:
 
 @cache
 def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(len(usable_cores()), 8))
+    return ThreadPoolExecutor(min(len(usable_cores()), _MOST_THREADS))

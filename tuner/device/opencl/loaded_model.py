@@ -69,9 +69,11 @@ class LoadedModel:
                 for step in plan.steps:
                     self._steps.append(loaded := self._load(step, ChainMap(self.weights, held)))
                     self.weights |= {key: loaded.memory[name] for name, key in step.weights.keys.items()}
+                every = {name: one for step in self._steps for name, one in step.memory.items()}
+                self._running_parts = [executor.load(plan.joined, every)] if plan.joined else self._steps
         except Fault as fault:
             raise DeviceError(f"{executor.target.name} cannot load the model: {fault}") from fault
-        self._whole = LoadedPlan.joined(self._steps)
+        self.apart, self._whole = map(LoadedPlan.chained, (self._steps, self._running_parts))
         self._recorded = self._whole.recorded()
         self._copies = HostCopies(executor)
         self._spoilers: list[LoadedPlan] = []
@@ -160,14 +162,14 @@ class LoadedModel:
         """Returns the whole run, followed by the launches that spoil its outputs after a flag."""
         if FLAGS in self.memory:
             self._spoilers = [self._executor.load(spoiling_plan(list(self.outputs.values())), self.memory)]
-        return LoadedPlan.joined([*self._steps, *self._spoilers])
+        return LoadedPlan.chained([*self._running_parts, *self._spoilers])
 
     def _bind(self, given: Mapping[str, Any]) -> None:
         """Any input or output that is not given gets our own buffer back."""
         if given.keys() == self._bound.keys() and all(given[name] is self._bound[name] for name in given):
             return
         names, self._bound = {*given, *self._bound}, dict.fromkeys([*given, *self._bound])  # in case it fails
-        for step in (*self._steps, *self._spoilers):
+        for step in (*self._running_parts, *self._spoilers):
             for name in names & step.memory.keys():
                 step.bind(name, given.get(name, self.memory[name]))
         self._bound = dict(given)
@@ -188,7 +190,7 @@ class LoadedModel:
         executor, other = self._executor, self._load(step, {})
         for name, x in feed.items():
             executor.write(self.memory[self.inputs[name].name], [x])
-        LoadedPlan.joined([*self._steps[:number], other]).launch()
+        LoadedPlan.chained([*self._steps[:number], other]).launch()
         if rounds_output:
             out = self.memory[str(step.plan.run[-1].args[0])]
             with np.errstate(all="ignore"):
@@ -218,7 +220,7 @@ class LoadedModel:
     def step_times_us(self) -> list[float]:
         """Runs it once, and returns each step's time by the device's own timer."""
         self._queue.finish()
-        times_us = iter(self._whole.on(self._executor.profiling).event_times_us())
+        times_us = iter(self.apart.on(self._executor.profiling).event_times_us())
         return [sum(islice(times_us, len(step.plan.run))) for step in self._steps]
 
     def in_yardsticks(self, seconds: float) -> float:

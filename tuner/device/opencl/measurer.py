@@ -1,8 +1,9 @@
 """Builds, checks and times plans through pyopencl, in a child process that a bad kernel may kill."""
 
 import math
+import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 
@@ -18,7 +19,7 @@ from tuner.device.opencl.direct_calls import reuse_launch_code
 from tuner.device.opencl.executor import Executor, LoadedPlan, faults
 from tuner.device.opencl.loaded_model import LoadedModel
 from tuner.device.opencl.platforms import devices, handle_of
-from tuner.errors import DeviceError
+from tuner.errors import DeviceError, Fault, Status
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan, Program
 from tuner.kernels.problems.operands import repeated
@@ -26,6 +27,15 @@ from tuner.kernels.problems.rivals import Rivals
 from tuner.kernels.steps.model_plan import ModelPlan
 
 _PIECE = 1 << 22  # elements of an output that are on the host at once
+
+
+@contextmanager
+def _as_faults() -> Iterator[None]:
+    """A model's error gives way to the fault behind it, by which a plainer form is tried."""
+    try:
+        yield
+    except DeviceError as error:
+        raise error.__cause__ or error from None
 
 
 class OpenCLMeasurer(Measurer):
@@ -51,16 +61,12 @@ class OpenCLMeasurer(Measurer):
 
     def sample_model(self, plan: ModelPlan, patterns: Sequence[Array], offsets: Array) -> Sampled:
         executor, out = self._executor, next(iter(plan.outputs.values()))
-        try:
-            loaded = LoadedModel(executor, plan)
-            for buffer, pattern in zip(plan.inputs.values(), patterns, strict=True):
-                executor.write(loaded.memory[buffer.name], repeated(pattern, buffer))
+        loaded = self._with_inputs(plan, patterns)
+        with _as_faults():
             for _ in range(2):
                 executor.fill(loaded.memory[out.name], 0xFF, out.size_bytes)
                 loaded.run({}, [])
                 executor.queue.finish()
-        except DeviceError as error:
-            raise error.__cause__ or error from None  # the fault, by which a plainer form is tried
         values, unwritten, size = np.empty(len(offsets), out.element), 0, math.prod(out.shape)
         for start in range(0, size, _PIECE):
             (piece,) = executor.read(loaded.memory[out.name], out.element, start, min(_PIECE, size - start))
@@ -68,6 +74,38 @@ class OpenCLMeasurer(Measurer):
             within = (offsets >= start) & (offsets < start + _PIECE)
             values[within] = piece[offsets[within] - start]
         return Sampled(values, unwritten)
+
+    def try_joined(self, plan: ModelPlan, patterns: Sequence[Array]) -> float:
+        executor, loaded = self._executor, self._with_inputs(plan, patterns)
+
+        def outputs(launch: Callable[[], None]) -> list[bytes]:
+            for buffer in plan.plan.buffers:
+                if buffer.role in ("output", "workspace") and not buffer.image:
+                    executor.fill(loaded.memory[buffer.name], 0xFF, buffer.size_bytes)
+            launch()
+            own = plan.outputs.values()
+            return [
+                executor.read(loaded.memory[one.name], "uint8", 0, one.size_bytes).tobytes() for one in own
+            ]
+
+        def time_s(launch: Callable[[], None]) -> float:
+            started = time.perf_counter()
+            for _ in range(3):
+                launch()
+            executor.queue.finish()
+            return time.perf_counter() - started
+
+        right = outputs(loaded.apart.launch)
+        if any(outputs(loaded.launch) != right for _ in range(3)):
+            raise Fault(Status.WRONG, "the outputs differ from those of separate launches")
+        return statistics.median(time_s(loaded.launch) / time_s(loaded.apart.launch) for _ in range(15))
+
+    def _with_inputs(self, plan: ModelPlan, patterns: Sequence[Array]) -> LoadedModel:
+        with _as_faults():
+            loaded = LoadedModel(self._executor, plan)
+        for buffer, pattern in zip(plan.inputs.values(), patterns, strict=True):
+            self._executor.write(loaded.memory[buffer.name], repeated(pattern, buffer))
+        return loaded
 
     def _hold(self, answers: Answers) -> None:
         """Problems stay loaded while they take a small part of the device's memory."""
