@@ -42,10 +42,11 @@ def times_us(source: str, table: Table, device: str | None, dtype: str) -> list[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+")
+    parser.add_argument("--db")
     parser.add_argument("--device")
     parser.add_argument("--dtype", default="f32")
     args = parser.parse_args()
-    table = local_table(None, args.device, Limits())
+    table = local_table(args.db, args.device, Limits())
     print(f"{table.target.name}\n\n| model | run, us | pinned copies | call | over their sum | with arrays |")
     print("|---|--:|--:|--:|--:|--:|")
     for source in args.models:
