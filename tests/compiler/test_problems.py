@@ -166,3 +166,19 @@ def test_a_lookup_of_a_steps_bare_layer_gives_that_steps_winner_to_be_checked(tm
     choice = table.lookup(problem.layer)
     assert (choice.method, choice.params, choice.time_us, choice.checked) == ("gemm", winner.params, 5, False)
     assert table.on(replace(GPU, name="Mali-G52")).lookup(problem.layer).time_us is None
+
+
+def test_a_step_at_a_new_size_takes_the_winner_of_a_nearby_one(tmp_path):
+    def steps_at(rows, after="Relu"):
+        net = Net()
+        return final_steps(
+            graph_of(net, tmp_path, net.add(after, net.add("Softmax", net.input(rows, 64)))), GPU
+        )
+
+    won = Choice(method="rows", params={"width": 2, "items": 32, "parts": 2}, time_us=1)
+    table = Table(GPU, steps={problem: [won] for problem in ModelProblems(steps_at(100), GPU).of.values()})
+    found = [
+        lowered(steps, table)[0].choice for steps in (steps_at(150), steps_at(9000), steps_at(150, "Tanh"))
+    ]
+    assert [one.source for one in found] == ["predicted", "default", "default"]
+    assert found[0].params == won.params

@@ -1,11 +1,16 @@
 """The problems of a model, and the method and parameters that a table has for each."""
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from tuner.compiler.pairing import paired_untuned, possible_pairs
 from tuner.compiler.precision import convolved_in_float32, half_convolutions, stored_elements
 from tuner.db.model_timing import model_key
+from tuner.kernels.choosing.similarity import coordinates
+from tuner.kernels.core.problem import StepProblem
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import METHOD_NAMES, loaded_names
@@ -18,6 +23,7 @@ from tuner.table.choice import Choice
 from tuner.table.table import Table
 
 APART = Choice(method="apart", params={})  # for a pair whose steps keep their own launches
+_NEARBY = 2.5  # doublings between two sizes of a step
 _WORTH_THE_MEMORY = 0.9  # of the time in f16, under which a convolution computes in f32
 
 
@@ -84,11 +90,14 @@ def winning_choice(step: Step, model: ModelProblems, table: Table) -> Choice:
     """A pair wins if it took less time than its two steps did."""
     own = _measured(step, model, table)
     if step not in model.pairs:
-        return own or untuned_choice(step, table)
+        return own or _nearest(model.of[step], table) or untuned_choice(step, table)
     first, second = (_measured(one, model, table) for one in model.pairs[step])
     if own and own.time_us and first and first.time_us and second and second.time_us:
-        which = can_join(table.target)  # joined launches cost the host nothing, so the device's times count
-        return own if _sums_us([own])[which] < _sums_us([first, second])[which] else APART
+        (clock_us, device_us), (apart_us, apart_device_us) = _sums_us([own]), _sums_us([first, second])
+        # Launches that will be joined cost the host nothing.
+        return (
+            own if (device_us < apart_device_us if can_join(table.target) else clock_us < apart_us) else APART
+        )
     return (own or untuned_choice(step, table)) if paired_untuned(step, table.target) else APART
 
 
@@ -106,6 +115,24 @@ def _measured(step: Step, model: ModelProblems, table: Table) -> Choice | None:
         if params and not problem.layer:
             return Choice(method=choice.method, params=params, source="predicted", stale=True)
     return None
+
+
+def _nearest(problem: StepProblem, table: Table) -> Choice | None:
+    """A step that is no convolution takes the winner of the same step at a nearby size."""
+    if problem.layer or table.foreign:
+        return None
+    alike = [one for one in table.steps if one.kind == problem.kind and _outline(one) == _outline(problem)]
+    apart = {one: math.dist(coordinates(one), coordinates(problem)) for one in alike}
+    if not alike or apart[nearest := min(alike, key=apart.__getitem__)] > _NEARBY:
+        return None
+    params = current_params(problem, problem.kind, table.steps[nearest][0].params, table.target)
+    return Choice(method=problem.kind, params=params, source="predicted") if params else None
+
+
+@lru_cache(maxsize=4096)
+def _outline(problem: StepProblem) -> str:
+    """Returns its spec without any size, stride or other number."""
+    return re.sub(r"\b[0-9]+\b", "", problem.spec)
 
 
 def untuned_choice(step: Step, table: Table) -> Choice:

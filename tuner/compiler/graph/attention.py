@@ -7,6 +7,7 @@ them.
 import math
 from collections.abc import Container, Mapping
 from dataclasses import replace
+from functools import partial
 
 from tuner.compiler.graph.builder import Graph, new
 from tuner.kernels.steps.attention import Attention
@@ -54,7 +55,7 @@ def attention(graph: Graph, weights: View, values: View) -> View | None:
     formula = formula.substituted(
         formula.shape, {product: scaled if by_query * by_key != 1 else Formula.of(products)}
     )
-    formula = _with_shared_masks(formula, writers, graph.masks)
+    formula = _with_shared_masks(graph, formula, writers)
     keys = keys.transpose([*range(keys.ndim - 2), keys.ndim - 1, keys.ndim - 2])
     views = tuple(_in_rows(graph, one) for one in (queries, keys, values))
     shape, element = (*weights.shape[:-1], values.shape[-1]), graph.computed_element(views)
@@ -89,13 +90,15 @@ def _traced(view: View, writers: Writers, ends: Container[Storage]) -> tuple[For
     )
 
 
-def _with_shared_masks(formula: Formula, writers: Writers, masks: dict[object, Storage]) -> Formula:
+def _with_shared_masks(graph: Graph, formula: Formula, writers: Writers) -> Formula:
     """An exporter may work out the same mask again in each layer. All then read the first."""
     same = {}
     for view in formula.views:
         if step := _formula_step(view.storage, writers):
-            meaning = step.formula, step.out.index, view.storage.element
-            same[view] = Formula.of(replace(view, storage=masks.setdefault(meaning, view.storage)))
+            first = graph.once(
+                (step.formula, step.out.index, view.storage.element), partial(replace, step.out)
+            )
+            same[view] = Formula.of(replace(view, storage=first.storage))
     return formula.substituted(formula.shape, same)
 
 

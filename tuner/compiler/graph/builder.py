@@ -39,7 +39,6 @@ class Graph:
         # How products and softmaxes were made, by their results, so that attention can be recognised.
         self.products: dict[Storage, tuple[View, View, View]] = {}  # both operands, and the result
         self.softmaxes: dict[Storage, tuple[View, View]] = {}  # with the axis of each last
-        self.masks: dict[object, Storage] = {}  # that attention reads, by how each is computed
         self.unfit: dict[str, Unfit] = {}  # the steps that real input has shown to need float32, by name
         self._made: dict[Hashable, View] = {}
 
