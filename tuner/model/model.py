@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -93,7 +94,7 @@ class Model:
         self._loaded: dict[object, LoadedModel] = {}
         self._packings = Packings()
         self._ahead: set[object] = set()  # the plans that were prepared ahead, which always stay
-        self._queued: dict[object, LoadedModel] = {}  # the plans that have run since the last `finish`
+        self._queued = WeakValueDictionary[object, LoadedModel]()  # those that have run since `finish`
         self._device = listed_as(self._executor.queue.device)
         self._unfit: dict[str, Unfit] = {}  # the steps that are kept in float32, by name
         if sample is not None:

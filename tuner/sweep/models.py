@@ -1,5 +1,6 @@
 """What a sweep does for a model besides tuning its steps: it lists them first, and times it whole last."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
@@ -23,6 +24,8 @@ from tuner.table.table import Table, untuned_table
 
 _MOST_S, _LEAST_S = 8.0, 1.0  # for timing one model
 _SHARE = 0.06  # of a time budget, for timing all of them
+_WEIGHTS_PER_S = 1e7  # of a model whose rival plans are made and loaded, which comes on top of that
+_LOADING_SHARE = 0.2  # of a time budget, at most
 _TRIALS_OF_A_TYPE = 4  # for each method, before a convolution is given f16 or f32
 
 
@@ -43,11 +46,14 @@ class ModelSweep:
         self._networks: list[Network] = []
         shared_s = _SHARE * settings.time_s / max(len(models), 1) if settings.time_s else _MOST_S
         self._each_s = max(min(shared_s, _MOST_S), _LEAST_S)
+        layers = filter(None, (step.source.layer for _, graph in models for step in graph.steps))
+        loading_s = sum(math.prod(layer.weight_shape) for layer in layers) / _WEIGHTS_PER_S
+        self._loading_s = min(loading_s, _LOADING_SHARE * (settings.time_s or 0))
 
     @property
     def timing_s(self) -> float:
         """Returns the time to set aside for timing the models whole."""
-        return self._each_s * len(self._models)
+        return self._each_s * len(self._models) + self._loading_s
 
     def in_both_types(self) -> list[StepProblem]:
         """Lists each half convolution beside its twin in f32, the largest first, for a few trials."""

@@ -123,8 +123,8 @@ class Table(TableContents):
 
     @property
     def stale(self) -> bool:
-        """Says whether any winner was measured under another driver, or with other kernels."""
-        return any(found[0].stale for found in (*self.measured.values(), *self.steps.values()))
+        """Says whether it has winners, and all were measured under another driver or with other kernels."""
+        return {found[0].stale for found in (*self.measured.values(), *self.steps.values())} == {True}
 
     def limited_to(self, methods: Collection[str]) -> "Table":
         """Keeps only these methods, or all of them if none is named. This is not public."""
