@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tests.model.graphs import Net
+from tests.model.transformers import attend
 from tuner import KernelMethod, Layer, Table
 from tuner.compiler.planning import unchecked_plan
 from tuner.compiler.readers.formats import open_model
@@ -46,11 +47,14 @@ def plans(target):
 
 
 def model_plan(target, folder):
-    """It has a fused residual, a reduction and, on a GPU, two steps in one launch."""
+    """It has a fused residual, a reduction, attention and, on a GPU, two steps in one launch."""
     net = Net()
     x = net.conv(net.input(1, 1, 12, 12), 32)
     y = net.conv(net.conv(net.add("Add", x, net.conv(x, 32)), 32, groups=32), 32, 1)
-    graph = open_model(net.save(folder, net.add("Softmax", y))).graph("f16", {"x": (1, 1, 12, 12)}, {})
+    heads = net.add("Reshape", net.add("Softmax", y), [1, 32, 9, 16])
+    graph = open_model(net.save(folder, attend(net, heads, heads, heads))).graph(
+        "f16", {"x": (1, 1, 12, 12)}, {}
+    )
     return unchecked_plan(graph, Table(target)).plan
 
 

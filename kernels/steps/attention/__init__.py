@@ -1,13 +1,4 @@
-"""Attention as one step: scores of queries and keys, a softmax over the keys, and a product with the values.
-
-Both kernels are given these macros:
-
-BATCHES, QUERIES, KEYS   independent products, heads included, and the rows of each
-DEPTH, VALUE_DEPTH       the length of a query or a key, and of a value
-QUERY_START(batch)       points to a batch's first query. KEY_ and VALUE_ have the same macros.
-QUERY_PITCH, QUERY_TYPE  the elements from one query to the next, and their stored type
-NAN_IS_ZERO              a query whose weights would be NaN, as when all of its keys are masked, gives zeros
-"""
+"""Attention as one step: scores of queries and keys, a softmax over the keys, and a product with the values."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -127,7 +118,10 @@ class Attention(Source):
             "OUT_TYPE": code.stored_type(step.out.storage),
         }
         own = _MMA_FILES if params["form"] == MMA else ("steps/attention/attention.cl",)
-        program, args = code.program(target, defines, *own), ("output", *code.arguments)
+        program, args = (
+            code.program(target, defines, "steps/attention/operands.cl", *own),
+            ("output", *code.arguments),
+        )
         launch = Launch("attention", program, "attention", args, groups, items, self.operations(step))
         return Launches.of(in_short_launches(Plan(run=(launch,)), target), step, code)
 

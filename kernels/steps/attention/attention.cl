@@ -8,7 +8,7 @@
 // BLOCK   keys, or outputs, whose sums a work-item keeps in registers at once
 // ROUNDS  blocks of keys that a work-item has in one tile
 // STEP    neighbouring elements of a key or a value that are read at once
-// __init__.py says what the other macros mean, and writes `score`, `finish` and `store`.
+// The other macros are in operands.cl and common.cl.
 
 typedef VEC(float, WIDTH) Lanes;
 typedef VEC(float, STEP) Piece;
@@ -37,7 +37,7 @@ KERNEL void attention(__global OUT_TYPE *restrict out, TENSORS)
     const uint wanted = GROUP_INDEX * SLOTS + slot, vector = MIN(wanted, BATCHES * VECTORS - 1u);
     // A batch's last vector is moved back, so that all of its lanes are queries.
     const uint batch = vector / VECTORS, fresh = vector % VECTORS * WIDTH, first = MIN(fresh, QUERIES - WIDTH);
-    const uint row = batch * QUERIES + first;
+    const uint row = ROW(batch, first);
     __global const QUERY_TYPE *query_rows = QUERY_START(batch) + first * QUERY_PITCH;
     __global const KEY_TYPE *key_rows = KEY_START(batch);
     __global const VALUE_TYPE *value_rows = VALUE_START(batch);

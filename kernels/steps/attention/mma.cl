@@ -4,7 +4,8 @@
 // FRAGMENTS  of 16 queries that a warp has
 // TILE       keys; a multiple of 16. The next tile is copied while this one is used.
 // OUT_WIDTH  neighbouring outputs that are stored at once: 1 or 2
-// __init__.py says what the other macros mean, and matmul/mma/ptx.cl how the lanes hold a fragment.
+// LOCAL_BYTES  of both tiles, twice
+// The other macros are in operands.cl and common.cl, and ptx.cl says how the lanes hold a fragment.
 
 #define DEEP CEIL_DIV(DEPTH, 16)
 #define WIDE CEIL_DIV(VALUE_DEPTH, 16)
@@ -88,7 +89,7 @@ KERNEL void attention(__global OUT_TYPE *restrict out, TENSORS)
             }
         }
         UNROLL for (uint r = 0; r < 2 * FRAGMENTS; r++) {
-            const uint f = r / 2, low = r % 2, row = batch * QUERIES + MIN(QUERY(f, low), QUERIES - 1u);
+            const uint f = r / 2, low = r % 2, row = ROW(batch, MIN(QUERY(f, low), QUERIES - 1u));
             float now = largest[f][low], added = 0.0f;
 #define SCORE(i) scores[f][(i) / 2][2 * low + (i) % 2]
 #define KEY(i) (start + (i) / 2 * 8 + pair + (i) % 2)
@@ -133,7 +134,7 @@ KERNEL void attention(__global OUT_TYPE *restrict out, TENSORS)
         sum += of_neighbour(sum, 2);
         const float share = 1.0f / sum;
         UNROLL for (uint block = 0; block < VALUE_DEPTH / 8; block++) {
-            const uint at = (batch * QUERIES + QUERY(f, low)) * VALUE_DEPTH + 8 * block + pair;
+            const uint at = ROW(batch, QUERY(f, low)) * VALUE_DEPTH + 8 * block + pair;
             float2 values = (float2)(outputs[f][block][2 * low], outputs[f][block][2 * low + 1]) * share;
             if (NAN_IS_ZERO && !(sum > 0.0f))
                 values = 0.0f;

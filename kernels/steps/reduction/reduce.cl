@@ -4,11 +4,11 @@
 // REDUCTIONS  of each row, one after the other. A later one may use the results of the earlier ones.
 // TAPS        terms that each of them combines
 // OVER_ROW    the output has an element for each term, and not one for each row
-// WIDTH       elements that a work-item computes at once, as a vector of the type VALUES
+// WIDTH, VALUES  elements that a work-item computes at once, and the type of such a vector
 // ALONG_TAPS  a vector's lanes are neighbouring terms, and a row's work-items are neighbours. Else lanes are rows.
-// SWAPS(DO)   applies DO to each swizzle that swaps a vector's halves, its quarters, and so on
+// SWAPS       applies its argument to each swizzle that swaps a vector's halves, its quarters, and so on
 // PARTS       work-items that share a row; a power of two
-// EACH(of)    lists the elements of an array that has one for each reduction
+// EACH        lists the elements of an array that has one for each reduction
 // OUT_TYPE, ITEMS and TENSORS are in common.cl. launch.py writes `term`, `start`, `combine`, `finish` and `store`.
 
 typedef VALUES Values;

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tuner.compiler.readers.input_files import read_arrays
 from tuner.entries import note
 from tuner.errors import InputError
 from tuner.kernels.core.layer import MAX_ELEMENTS, MAX_SIZE
@@ -28,14 +27,8 @@ def parse_inputs(flags: Sequence[str]) -> dict[str, OpenShape]:
     """Sizes by input name. The name may be left out, and is then "", for a model with one input."""
     given: dict[str, OpenShape] = {}
     for flag in flags:
-        for name, shape in (
-            {name: x.shape for name, x in read_arrays(flag).items()} or _written(flag)
-        ).items():
-            if (
-                min(shape, default=1) < 1
-                or max(shape, default=1) > MAX_SIZE
-                or math.prod(shape) > MAX_ELEMENTS
-            ):
+        for name, shape in _shapes(flag).items():
+            if not all(1 <= size <= MAX_SIZE for size in shape) or math.prod(shape) > MAX_ELEMENTS:
                 raise InputError(
                     f"--input {flag!r}: sizes go from 1 to {MAX_SIZE:,}, and {MAX_ELEMENTS:,} elements in all"
                 )
@@ -44,7 +37,11 @@ def parse_inputs(flags: Sequence[str]) -> dict[str, OpenShape]:
     return given
 
 
-def _written(flag: str) -> dict[str, tuple[int, ...]]:
+def _shapes(flag: str) -> dict[str, tuple[int, ...]]:
+    from tuner.compiler.readers.input_files import read_arrays  # a list of layers needs no NumPy
+
+    if arrays := read_arrays(flag):
+        return {name: x.shape for name, x in arrays.items()}
     name, _, text = (part.strip() for part in flag.rpartition("="))
     parts = re.split(r"[xX,*\N{MULTIPLICATION SIGN}]", text.strip("()[]"))
     if not all(re.fullmatch(r"\s*[0-9]{1,12}\s*", part) for part in parts):
