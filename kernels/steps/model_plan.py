@@ -25,6 +25,7 @@ class StepPlan:
     dtype: str = "f32"  # is f16 if its weights or its output are halves
     tuned: bool = False  # its parameters were measured on this device
     kind: str = ""  # under which a profile adds it up
+    ranges: str = ""  # says what its computed indices must be
 
     @cached_property
     def weights(self) -> SharedWeights:

@@ -49,14 +49,21 @@ def test_runs_on_the_users_buffers_take_turns_with_calls(tmp_path, queue, execut
         )
         written = cl.enqueue_copy(other, given, x, is_blocking=False)
         other.flush()
-        done = model.enqueue(given, outputs, [written], inputs={"x": x.shape})
+        done = model.enqueue(given, outputs, [written])
         assert_close(model.run([y], called)[0], expected(path, called)[0], 1e-5)
         for name, theirs in zip((y, pooled), expected(path, {"x": x}), strict=True):
             assert_close(download(other, outputs[name], shapes[name], [done]), theirs, 1e-5)
     model.finish()
     sizes, foreign = {"inputs": {"x": x.shape}}, upload(executor.queue, x)
     for call, message in [
-        (lambda: model.enqueue(given, outputs), "leaves the size of x open"),
+        (lambda: Model(path, queue=queue).enqueue(given, outputs), "leaves the size of x open"),
+        (lambda: model.enqueue(given, outputs, done), "a list of events"),
+        (
+            lambda: model.enqueue(
+                given, outputs | {y: cl.Buffer(queue.context, cl.mem_flags.WRITE_ONLY, 9999)}
+            ),
+            "read and write",
+        ),
         (lambda: model.enqueue(given, outputs[y], **sizes), "a dict of buffers"),
         (lambda: model.enqueue(x, outputs, **sizes), "buffer of 576 bytes, not ndarray"),
         (lambda: model.enqueue(outputs[pooled], outputs, **sizes), "not one of 32"),

@@ -206,5 +206,5 @@ def test_a_sample_keeps_only_the_sensitive_step_in_float32(tmp_path, caplog):
     assert set(kept(caplog)) <= {raised, lowered}
     other = {"x": net.weights(1, 8, 7, 12)}
     assert 1e-4 < relative_error(model(other["x"]), expected(path, other)[0]) < TOLERANCE
-    with pytest.raises(InputError, match="the inputs must be a dict"):
+    with pytest.raises(InputError, match="`sample` must be a dict"):
         Model(path, sample=net.feed["x"])

@@ -99,7 +99,7 @@ def test_an_index_out_of_range_is_an_error_and_the_next_run_is_right(tmp_path, e
     model = Model(net.save(tmp_path, y), device="cpu")
     assert model.prepare().steps == 1
     for bad in (9, -10, np.iinfo(element).max, np.iinfo(element).min, *[2**32 + 1] * (element == "int64")):
-        with pytest.raises(InputError, match="an index is out of range in"):
+        with pytest.raises(InputError, match="out of range: tokens must be under 9, in the step"):
             model(np.array([[3, bad, 1, 1]], element))
         assert_close(model(net.feed[tokens]), net.values[y], 1e-5)
 

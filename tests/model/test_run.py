@@ -92,10 +92,12 @@ def test_inputs_are_read_as_users_save_them(tmp_path, monkeypatch):
     np.save("pickled.npy", np.array([{}])), np.save("words.npy", np.array(["a"]))
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:200])
     Path("cut.npz").write_bytes(Path("named.npz").read_bytes()[:200])
+    np.save("nan.npy", x * np.nan)
     Path("nothing.npy").touch()
     for flag, message in {
         "bytes.npy": "must be float32, and its file holds uint8",
         "huge.npy": "cannot hold",
+        "nan.npy": "holds a NaN",
         "flat.npy": "x has 4 axes",
         "none.npy": "sizes go from 1",
         "empty.npz": "no array",
@@ -165,6 +167,8 @@ def test_check_fails_on_other_answers_or_a_slower_model(tuner, tmp_path):
     assert "it is slower" in check(real, code=1, time_us=written["time_us"] / 1e4)
     assert "made with real inputs" in check(code=2)
     assert "made with other inputs" in check("--input=other.npy", code=2)
+    assert "is in f32, not f16" in check(real, "--dtype=f16", code=2)
+    assert "a model with the inputs ['z']" in check(real, code=2, inputs={"z": [1]})
     assert "is of Mali" in check(real, code=2, device="Mali")
     assert "no baseline" in check(real, code=2, time_us=None)
     assert "--update is for checking a table" in check(real, "--update", code=2)

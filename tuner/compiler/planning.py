@@ -123,7 +123,13 @@ def _placed(
     values = {buffers[name].name: one for name, one in values.items()}
     dtype = (own.problem.layer or own.problem).dtype
     tuned, kind = own.choice.source == "measured", own.step.source.family(own.step)
-    return StepPlan(own.step.name, own.work, plan, values, dtype, tuned, kind)
+    return StepPlan(own.step.name, own.work, plan, values, dtype, tuned, kind, _ranges(own.step))
+
+
+def _ranges(step: Step) -> str:
+    lookups = (one for formula in step.formulas for view in formula.views for one in view.lookups if one.size)
+    said = (f"{one.table.name or 'a computed one'} must be under {one.size:,}" for one in lookups)
+    return ", and ".join(dict.fromkeys(said))
 
 
 def _content_name(values: Array) -> str:

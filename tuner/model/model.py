@@ -81,7 +81,7 @@ class Model:
             self._file = open_model(Path(os.path.expanduser(path)))  # noqa: PTH111
             self._asked = dtype and one_of("type", dtype, FLOAT_DTYPES)
             self.dtype = self._asked or self._file.dtype
-            self._given = settled(self._file, inputs or {})
+            self._given = self._latest = settled(self._file, inputs or {})
         self.input_names, self.output_names = list(self._file.inputs), list(self._file.outputs)
         self._executor = given_executor(device, queue, table)
         self.queue, target = self._executor.queue, self._executor.target
@@ -98,7 +98,7 @@ class Model:
         self._device = listed_as(self._executor.queue.device)
         self._unfit: dict[str, Unfit] = {}  # the steps that are kept in float32, by name
         if sample is not None:
-            feed, settings = self._checked(sample)
+            feed, settings = self._checked(sample, "`sample`")
             self._fit_to(feed, settings)
             if not settings:
                 self._ahead.add(_key({name: x.shape for name, x in feed.items()}, {}))
@@ -114,7 +114,7 @@ class Model:
             if (key := _key(sizes, {})) not in self._ahead and can_join(self._table.target):
                 self._loaded.pop(key, None)
             self._ahead.add(key)
-            loaded = self._load(sizes, {})
+            loaded, self._latest = self._load(sizes, {}), sizes
         shapes = {name: one.shape for name, one in loaded.outputs.items()}
         return PreparedSize(shapes, len(loaded.labels), sum(not one.tuned for one in loaded.labels))
 
@@ -159,6 +159,8 @@ class Model:
         sizes = self._all_sizes(inputs)
         given = _by_name("inputs", input_buffers, self.input_names)
         wanted = _by_name("outputs", output_buffers, self.output_names)
+        if not isinstance(wait_for, Sequence | None):
+            raise InputError("`wait_for` must be a list of events; the sizes go by name, as `inputs=`")
         use_opencl()
         with self._lock:
             loaded = self._queued[_key(sizes, {})] = self._load(sizes, {})
@@ -180,8 +182,8 @@ class Model:
             )
 
     def _all_sizes(self, inputs: Mapping[str, Sequence[int]] | None) -> InputShapes:
-        """Without `inputs`, they are those that the file or the constructor has given."""
-        sizes = self._given if inputs is None else settled(self._file, inputs)
+        """Without `inputs`, they are those that were prepared last."""
+        sizes = self._latest if inputs is None else settled(self._file, inputs)
         for name, port in self._file.inputs.items():
             if port.is_setting:
                 raise InputError(f"the values of the input {name} decide sizes, so only `run` can take it")
@@ -193,19 +195,22 @@ class Model:
         """Drops a plan whose guards have raised flags, and returns the steps that its successor changes."""
         if min(filter(None, flags := loaded.flags)) == Unfit.BAD_INDEX:
             loaded.lower_flags()
+            step = loaded.labels[flags.index(Unfit.BAD_INDEX)]
             raise InputError(
-                f"an index is out of range in {loaded.labels[flags.index(Unfit.BAD_INDEX)].name!r}"
+                f"an index is out of range: {step.ranges}, in the step that ends with {step.name!r}"
             )
         unfit = unfit_steps([one.name for one in loaded.labels], loaded.flags, tries)
         self._keep_in_float32(unfit, "a value did not fit")
         self._loaded.pop(key, None)
         return list(unfit)
 
-    def _checked(self, feed: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
+    def _checked(
+        self, feed: Mapping[str, Any], what: str = "the inputs"
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
         """Returns the inputs that go to the device, and those that decide sizes."""
         if not isinstance(feed, Mapping) or feed.keys() != self._file.inputs.keys():
             given = list(feed) if isinstance(feed, Mapping) else type(feed).__name__
-            raise InputError(f"the inputs must be a dict of {self.input_names}, not {given}")
+            raise InputError(f"{what} must be a dict of {self.input_names}, not {given}")
         arrays = {name: np.asarray(feed[name], order="C") for name in self.input_names}
         for name, port in self._file.inputs.items():
             x = arrays[name]

@@ -1,4 +1,4 @@
-"""Attention as one step: scores of queries and keys, a softmax over the keys, and a product with the values."""
+"""Attention as one step: scores of queries and keys, their softmax, and its product with the values."""
 
 import math
 from collections.abc import Callable, Mapping

@@ -70,7 +70,9 @@ def export_models(
     return [
         f"{one.name}: from {', '.join(one.plan.inputs)} to {', '.join(one.plan.outputs)}; "
         f"{sum(step.tuned for step in one.plan.steps)} of {len(one.plan.steps)} steps tuned for {target.name}"
-        for one in models
+        + f"; its real inputs keep {len(variant.graph.unfit)} in f32"
+        * bool(variant.graph.unfit)
+        for one, variant in zip(models, variants, strict=True)
     ]
 
 

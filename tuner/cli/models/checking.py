@@ -12,6 +12,7 @@ from tuner.cli.models import profiling
 from tuner.cli.models.answers import answer_text, change_from
 from tuner.cli.models.profiling import Subject
 from tuner.cli.models.turns import in_turn, singly
+from tuner.compiler.readers.formats import open_model
 from tuner.compiler.readers.input_sizes import format_shape
 from tuner.errors import InputError
 from tuner.files import MAX_TEXT_BYTES, located, read_bytes
@@ -93,7 +94,6 @@ def check_model(
             return subject.loaded.in_yardsticks(profiling.YARDSTICK_S) / baseline.machine_speed * 1e6
         return float(in_turn([subject.loaded.launch_and_wait], profiling.YARDSTICK_S)[0].turns_us.min())
 
-    dtypes = (subject.model.dtype, baseline.dtype)
     return ModelCheck(
         model=source,
         against=str(path) if path else "the untuned model",
@@ -102,7 +102,7 @@ def check_model(
         by_clock=not same_driver,
         max_slowdown=max_slowdown,
         answers=dict(_changes(baseline, subject)),
-        max_change=max(CHANGE_LIMITS[one] for one in dtypes),
+        max_change=CHANGE_LIMITS[baseline.dtype],
     )
 
 
@@ -116,10 +116,18 @@ def _as_in(
 ) -> Subject:
     if table.target.name != baseline.device:
         raise InputError(f"the baseline is of {baseline.device}, and this is {table.target.name}")
+    if dtype not in (None, baseline.dtype):
+        raise InputError(
+            f"the baseline is in {baseline.dtype}, not {dtype}; leave --dtype out, or make a new one"
+        )
+    with located(source):
+        names = list(open_model(Path(source).expanduser()).inputs)
+    if names != list(baseline.inputs):
+        raise InputError(f"the baseline is of a model with the inputs {list(baseline.inputs)}, not {names}")
     if baseline.sample and not inputs:
         raise InputError("the baseline was made with real inputs; give the same --input")
     sizes = [f"{name}={format_shape(shape)}" for name, shape in baseline.inputs.items() if shape]
-    subject = Subject(source, table, device, dtype or baseline.dtype, inputs or sizes)
+    subject = Subject(source, table, device, baseline.dtype, inputs or sizes)
     if (subject.sample, subject.sizes) != (baseline.sample, baseline.inputs):
         raise InputError("the baseline was made with other inputs; give the same --input, or make a new one")
     return subject

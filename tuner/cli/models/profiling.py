@@ -56,7 +56,7 @@ class Subject:
 
     def untuned(self) -> Model | None:
         """Returns the model as it runs without the table, unless that is the same or has no room."""
-        if self.has_own_table:
+        if self.has_own_table and any(one.tuned for one in self.loaded.labels):
             with suppress(DeviceError):
                 return self._open(self._plain)
         return None
@@ -106,7 +106,8 @@ def measure(subject: Subject, *, profile: bool, compare: bool, as_baseline: bool
         table_fits=subject.model.table_fits or not subject.has_own_table,
         fallbacks=loaded.fallbacks,
         steps=[
-            StepTime(*one, float(own_us)) for one, own_us in zip(loaded.labels, step_times_us, strict=False)
+            StepTime(one.name, one.work, one.dtype, one.tuned, one.kind, float(own_us))
+            for one, own_us in zip(loaded.labels, step_times_us, strict=False)
         ],
         untuned=Rival(**_figures(timings["untuned"])) if untuned else None,
         comparison=peer and _compared(peer.name, timings["peer"], subject.outputs, theirs),

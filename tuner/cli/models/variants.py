@@ -68,6 +68,10 @@ def flagged_inputs(file: ModelFile, source: str, inputs: Sequence[str]) -> list[
     counts = {len(own) for own in given.values()} - {1}
     if len(counts) > 1:
         raise InputError("give --input equally often for each input, or else once")
+    if "" in given:
+        raise InputError(
+            f"the model has the inputs {', '.join(file.inputs)}; write --input NAME=... for each"
+        )
     if unknown := given.keys() - file.inputs.keys():
         raise InputError(f"--input must name one of {', '.join(file.inputs)}, not {min(unknown)!r}")
     found: dict[object, Flagged] = {}
@@ -75,6 +79,9 @@ def flagged_inputs(file: ModelFile, source: str, inputs: Sequence[str]) -> list[
         now = {name: own[number % len(own)] for name, own in given.items()}
         settling = InputSizes({name: shape for name, (shape, _) in now.items()}, source)
         shapes = settling.settle({name: port.shape for name, port in file.inputs.items()})
+        if any(x is not None for _, x in now.values()):
+            for name in (name for name, shape in shapes.items() if shape is None or None in shape):
+                raise InputError(f"no file holds the input {name}, whose size the model leaves open")
         settling.require_settled()
         sizes = {name: tuple(filter(None, shape or ())) for name, shape in shapes.items()}
         real = {

@@ -36,6 +36,8 @@ def read_arrays(flag: str) -> dict[str, Array]:
 
 def as_element(name: str, x: Array, element: str) -> Array:
     """NumPy saves float64 and int64 unless it is told otherwise, so these are converted."""
+    if np.isnan(x).any():
+        raise InputError(f"the file of the input {name} holds a NaN")
     with np.errstate(all="ignore"):
         converted = np.asarray(x, element, order="C")
     if (x.dtype.kind == "f") != (converted.dtype.kind == "f"):

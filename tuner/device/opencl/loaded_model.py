@@ -36,6 +36,7 @@ class StepLabel(NamedTuple):
     dtype: str
     tuned: bool
     kind: str
+    ranges: str
 
 
 class LoadedModel:
@@ -48,7 +49,8 @@ class LoadedModel:
         self._executor, self._queue = executor, executor.queue
         self.inputs, self.outputs = plan.inputs, plan.outputs
         self.labels = [
-            StepLabel(step.name, step.work, step.dtype, step.tuned, step.kind) for step in plan.steps
+            StepLabel(step.name, step.work, step.dtype, step.tuned, step.kind, step.ranges)
+            for step in plan.steps
         ]
         self.target, self.sources = executor.target, plan.sources
         self.fallbacks = plan.fallbacks
@@ -129,6 +131,8 @@ class LoadedModel:
                     )
                 if memory.context != self._executor.context:
                     raise InputError(f"the buffer of the {role} {name} is not of the model's context")
+                if role == "output" and memory.flags & (cl.mem_flags.READ_ONLY | cl.mem_flags.WRITE_ONLY):
+                    raise InputError(f"the output {name} needs a buffer that kernels may read and write")
                 if role == "output" and memory in given.values():
                     raise InputError(f"the output {name} needs a buffer of its own")
                 given[ports[name].name] = memory

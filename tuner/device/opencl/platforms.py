@@ -50,7 +50,6 @@ def devices() -> dict[Device, cl.Device]:
 
 @cache
 def _devices() -> dict[Device, cl.Device]:
-    _announce_intel_runtime()
     found: dict[Device, cl.Device] = {}
     with suppress(cl.Error):  # no platform at all is an error in OpenCL
         for platform in cl.get_platforms():
@@ -62,7 +61,6 @@ def _devices() -> dict[Device, cl.Device]:
 
 def opencl_library() -> str | None:
     """Returns the file through which pyopencl finds devices. A process started after this finds the same."""
-    _announce_intel_runtime()
     wanted = Path(os.environ[LIBRARY_VARIABLE]).resolve().name if named_library() else "libOpenCL"
     mapped = (one.path for one in psutil.Process().memory_maps())
     return next((path for path in mapped if Path(path).name.startswith(wanted)), None)
@@ -87,6 +85,9 @@ def _announce_intel_runtime() -> None:
         for file in metadata.files("intel-opencl-rt") or ():
             if file.name == "libintelocl.so":
                 os.environ.setdefault("OCL_ICD_FILENAMES", os.path.realpath(file.locate()))
+
+
+_announce_intel_runtime()  # at once, since the program may open its own queue before it uses us
 
 
 def listed_as(handle: cl.Device) -> Device:
