@@ -50,6 +50,7 @@ class ModelRun:
     call_tail_us: float  # 19 calls in 20 took less
     noise: float  # the share by which the slower turns were behind the faster ones
     machine_speed: float | None  # in runs of the yardstick a second, while a run takes `time_us`
+    yardstick_speed: float | None  # likewise, while the model was measured in yardsticks
     launches: int
     peak_bytes: int
     activation_bytes: int

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tuner.cli.models import profiling
 from tuner.cli.models.answers import answer_text, change_from
@@ -22,6 +23,13 @@ from tuner.reports.analysis.model_run import CHANGE_LIMITS, AnswerChange, ModelC
 from tuner.table.table import Table
 
 _PATIENCE_S = 30.0  # for which a model that seems slower is timed again
+# When a machine slows the yardstick, a model that waits for memory escapes up to this power of that.
+_UNFELT = 0.35
+
+
+class _Bounds(NamedTuple):
+    least_us: float
+    most_us: float
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,7 @@ class Baseline:
     sample: str | None
     time_us: float
     machine_speed: float
+    yardstick_speed: float
     answers: Mapping[str, str]
 
     @classmethod
@@ -51,9 +60,13 @@ class Baseline:
                     data["sample"],
                     float(data["time_us"]),
                     float(data["machine_speed"]),
+                    float(data["yardstick_speed"]),
                     {name: str(one) for name, one in data["answers"].items()},
                 )
-                if not all(0 < one < math.inf for one in (baseline.time_us, baseline.machine_speed)):
+                if not all(
+                    0 < one < math.inf
+                    for one in (baseline.time_us, baseline.machine_speed, baseline.yardstick_speed)
+                ):
                     raise ValueError
             except (
                 AttributeError,
@@ -89,16 +102,21 @@ def check_model(
         baseline = _untuned_baseline(subject)
     same_driver = subject.loaded.target.driver == baseline.driver
 
-    def measured_us() -> float:
-        if same_driver:  # another would compile the yardstick in its own way
-            return subject.loaded.in_yardsticks(profiling.YARDSTICK_S) / baseline.machine_speed * 1e6
-        return float(in_turn([subject.loaded.launch_and_wait], profiling.YARDSTICK_S)[0].turns_us.min())
+    def measured() -> _Bounds:
+        if not same_driver:  # which would compile the yardstick in its own way
+            best_us = float(
+                in_turn([subject.loaded.launch_and_wait], profiling.YARDSTICK_S)[0].turns_us.min()
+            )
+            return _Bounds(best_us, best_us)
+        runs, per_s = subject.loaded.in_yardsticks(profiling.YARDSTICK_S)
+        time_us = runs / baseline.machine_speed * 1e6
+        return _Bounds(*sorted((time_us, time_us * (baseline.yardstick_speed / per_s) ** _UNFELT)))
 
     return ModelCheck(
         model=source,
         against=str(path) if path else "the untuned model",
         baseline_us=baseline.time_us,
-        time_us=_settled(measured_us, baseline.time_us * (1 + max_slowdown / 2)),
+        time_us=_settled(measured, baseline.time_us * (1 + max_slowdown / 2)),
         by_clock=not same_driver,
         max_slowdown=max_slowdown,
         answers=dict(_changes(baseline, subject)),
@@ -141,19 +159,21 @@ def _untuned_baseline(subject: Subject) -> Baseline:
         )
     answers = {name: answer_text(y) for name, y in subject.outputs_of(untuned).items()}
     loaded, (call,) = loaded_at(untuned, subject.sizes), in_turn([singly(subject.calls(untuned))], 1)
-    speed = loaded.in_yardsticks(profiling.YARDSTICK_S) / call.time_us * 1e6
+    runs, per_s = loaded.in_yardsticks(profiling.YARDSTICK_S)
+    speed = runs / call.time_us * 1e6
     target = loaded.target
     return Baseline(
-        target.name, target.driver, untuned.dtype, subject.sizes, None, call.time_us, speed, answers
+        target.name, target.driver, untuned.dtype, subject.sizes, None, call.time_us, speed, per_s, answers
     )
 
 
-def _settled(measured_us: Callable[[], float], clearly_fine_us: float) -> float:
-    """One measurement can be off by a tenth on a busy machine, so a doubtful one gives way to a median."""
-    ends, found_us = time.monotonic() + _PATIENCE_S - profiling.YARDSTICK_S, [measured_us()]
-    while found_us[0] > clearly_fine_us and time.monotonic() < ends:
-        found_us.append(measured_us())
-    return statistics.median_low(found_us)
+def _settled(measured: Callable[[], _Bounds], clearly_fine_us: float) -> float:
+    """A doubtful measurement gives way to several, of which those with the closest bounds count."""
+    ends, found = time.monotonic() + _PATIENCE_S - profiling.YARDSTICK_S, [measured()]
+    while found[0].most_us > clearly_fine_us and time.monotonic() < ends:
+        found.append(measured())
+    found.sort(key=lambda one: one.most_us / one.least_us)
+    return statistics.median_low(one.least_us for one in found[: len(found) // 2 + 1])
 
 
 def _changes(baseline: Baseline, subject: Subject) -> Iterator[tuple[str, AnswerChange]]:

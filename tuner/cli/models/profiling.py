@@ -84,6 +84,7 @@ def measure(subject: Subject, *, profile: bool, compare: bool, as_baseline: bool
     call, run = timings["call"], timings["run"]
     time_us = min(run.time_us, call.time_us)  # a call includes a run, so any excess is noise
     step_times_us = _shares(np.array(steps_us), run) * time_us if profile else ()
+    yardsticks = loaded.in_yardsticks(YARDSTICK_S) if as_baseline else None
     return ModelRun(
         model=subject.source,
         device=loaded.target.name,
@@ -96,7 +97,8 @@ def measure(subject: Subject, *, profile: bool, compare: bool, as_baseline: bool
         call_us=call.time_us,
         call_tail_us=call.tail * call.time_us,
         noise=call.noise,
-        machine_speed=loaded.in_yardsticks(YARDSTICK_S) / time_us * 1e6 if as_baseline else None,
+        machine_speed=yardsticks and yardsticks.runs / time_us * 1e6,
+        yardstick_speed=yardsticks and yardsticks.per_s,
         launches=loaded.launches,
         peak_bytes=loaded.peak_bytes,
         activation_bytes=loaded.shared_bytes,

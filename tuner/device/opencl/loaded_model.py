@@ -14,7 +14,7 @@ import pyopencl as cl
 
 from tuner.device.opencl.executor import Executor, LoadedPlan, faults
 from tuner.device.opencl.host_copies import HostCopies
-from tuner.device.opencl.yardstick import in_yardsticks
+from tuner.device.opencl.yardstick import Yardsticks, in_yardsticks
 from tuner.errors import DeviceError, Fault, InputError
 from tuner.kernels.core.operands import Array
 from tuner.kernels.steps.model_plan import FLAGS, ModelPlan, StepPlan
@@ -227,6 +227,6 @@ class LoadedModel:
         times_us = iter(self.apart.on(self._executor.profiling).event_times_us())
         return [sum(islice(times_us, len(step.plan.run))) for step in self._steps]
 
-    def in_yardsticks(self, seconds: float) -> float:
+    def in_yardsticks(self, seconds: float) -> Yardsticks:
         """Measures a run for so long, in a unit that does not change with the machine's speed."""
         return in_yardsticks(self._executor, self._whole, seconds)

@@ -1,13 +1,18 @@
 """Measures a model in runs of a fixed kernel, so that a machine whose speed varies gives the same figure.
 
-The yardstick runs before and after each launch of the model. Where those two times agree, the machine's speed
-was steady, and the launch's time over theirs says how much work it is. Baselines depend on this kernel and on
-its sizes, so neither may change.
+The yardstick runs before and after each launch of the model. Where both times are short, the machine was
+calm, and the launch's time over theirs says how much work it is. Baselines depend on this kernel and on its
+sizes, so neither may change.
 """
 
+import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import NamedTuple
 
 import numpy as np
+import psutil
 import pyopencl as cl
 
 from tuner.device.opencl.executor import Executor, LoadedPlan
@@ -29,8 +34,12 @@ __kernel void yardstick(__global float8 *data, int rounds)
 """)
 
 
-def in_yardsticks(executor: Executor, run: LoadedPlan, seconds: float) -> float:
-    """Returns how many runs of the yardstick take as long as the launches of one `run`."""
+class Yardsticks(NamedTuple):
+    runs: float  # of the yardstick, that take as long as the model's launches
+    per_s: float  # at which it ran
+
+
+def in_yardsticks(executor: Executor, run: LoadedPlan, seconds: float) -> Yardsticks:
     on_cpu = executor.target.kind == "cpu"
     groups, items, rounds = (16, 1, 4096) if on_cpu else (4, 64, 128)
     groups *= executor.target.compute_units
@@ -42,10 +51,29 @@ def in_yardsticks(executor: Executor, run: LoadedPlan, seconds: float) -> float:
     mixed = run.between(yardstick).on(executor.profiling)
     mixed.event_times_us()
     samples_us, ends = list[list[float]](), time.perf_counter() + seconds
-    while len(samples_us) < _LEAST_RUNS or time.perf_counter() < ends:
-        samples_us.append(mixed.event_times_us())
+    with _on_one_core() if on_cpu and hasattr(os, "sched_setaffinity") else nullcontext():
+        while len(samples_us) < _LEAST_RUNS or time.perf_counter() < ends:
+            samples_us.append(mixed.event_times_us())
     times_us = np.maximum(samples_us, 1e-3)
     own_us, before_us, after_us = times_us[:, 1::2], times_us[:, :-1:2], times_us[:, 2::2]
-    change = np.abs(np.log(before_us / after_us))
-    steady = np.where(change <= np.median(change, axis=0), 2 * own_us / (before_us + after_us), np.nan)
-    return float(np.nanquantile(steady, 0.25, axis=0).sum())  # other work only ever adds time
+    slower_us = np.maximum(before_us, after_us)
+    calm = slower_us <= np.quantile(slower_us, 0.33, axis=0)
+    counts = np.where(calm, 2 * own_us / (before_us + after_us), np.nan)
+    count = np.nanquantile(counts, 0.25, axis=0).sum()  # other work only ever adds time
+    return Yardsticks(float(count), float(1e6 / np.median(slower_us[calm])))
+
+
+@contextmanager
+def _on_one_core() -> Iterator[None]:
+    """The yardstick gains more from further cores than a model does, and a busy machine has none to give."""
+    earlier, core = {}, min(os.sched_getaffinity(0))
+    try:
+        for thread in psutil.Process().threads():
+            with suppress(OSError):  # it may have ended
+                earlier[thread.id] = os.sched_getaffinity(thread.id)
+                os.sched_setaffinity(thread.id, {core})
+        yield
+    finally:
+        for number, cores in earlier.items():
+            with suppress(OSError):
+                os.sched_setaffinity(number, cores)
