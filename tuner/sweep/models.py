@@ -46,6 +46,7 @@ class ModelSweep:
         self._networks: list[Network] = []
         shared_s = _SHARE * settings.time_s / max(len(models), 1) if settings.time_s else _MOST_S
         self._each_s = max(min(shared_s, _MOST_S), _LEAST_S)
+        self._building_s = self._each_s if settings.time_s else None
         layers = filter(None, (step.source.layer for _, graph in models for step in graph.steps))
         loading_s = sum(math.prod(layer.weight_shape) for layer in layers) / _WEIGHTS_PER_S
         self._loading_s = min(loading_s, _LOADING_SHARE * (settings.time_s or 0))
@@ -95,7 +96,7 @@ class ModelSweep:
         for (name, graph), network in zip(self._models, self._networks, strict=True):
             failed = {(step, text) for step in distinct(network.steps) for text in self._failed(target, step)}
             in_f32 = self._in_f32.get((target.identity, name), ())
-            yield WholeModel(name, graph, in_f32, before, after, failed, self._each_s)
+            yield WholeModel(name, graph, in_f32, before, after, failed, self._each_s, self._building_s)
 
     def _failed(self, target: Target, step: StepProblem) -> Iterator[str]:
         past = self._store.past(target, step, dict(step.starts))

@@ -65,6 +65,7 @@ class WholeModel:
     after: Table
     failed: Collection[tuple[StepProblem, str]]  # the choices that a trial has ruled out, as text
     allowed_s: float
+    building_s: float | None  # that it may wait for kernels, if the sweep has a limit of time
 
     def time(self, processes: DeviceProcesses) -> ModelTiming | None:
         """Warns, and returns None, if it cannot be timed."""
@@ -158,7 +159,7 @@ class _Contest:
         plans = Rivals(models)
         del models  # the plans share equal weights, of which each model has its own copy
         builds = [build for plan in plans.plans for build in self._processes.build(plan)]
-        if wait(builds, self._whole.allowed_s).not_done:
+        if wait(builds, self._whole.building_s).not_done:
             raise TimeoutError("the time was too short to build all of its kernels")
         for build in builds:
             build.result()
