@@ -69,7 +69,7 @@ class Operands:
 def fixed_point(multipliers: Array) -> tuple[Array, Array]:
     """Gives each a 31-bit fraction and a power of two. Powers past 31 either way change no result."""
     fraction, exponent = np.frexp(multipliers.astype(np.float64))
-    whole = np.round(fraction * 2**31).astype(np.int64)  # exact, and so under 2^31, for a float32
+    whole = np.minimum(np.round(fraction * 2**31), 2**31 - 1).astype(np.int64)  # exact for a float32
     return np.where(exponent < -31, 0, whole), np.clip(exponent, -31, 31).astype(np.int64)
 
 

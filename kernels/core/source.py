@@ -27,6 +27,7 @@ C_TYPES = {
 }
 # Of a quantised `epilogue` buffer. It is a whole vector of the widest kind, so the rows after it are aligned.
 HEADER_WORDS = 16
+EXACT_TERMS = 256  # products of two 9-bit values, whose sum a float holds exactly
 _INCLUDE = re.compile(r'^ *#include "(.+)".*\n', re.MULTILINE)
 _ROOT = Path(__file__).parents[1]
 
@@ -71,9 +72,10 @@ def own_vectors(target: Target, width: int) -> dict[str, Any]:
     return {"OWN_VECTORS": target.kind == "cpu" and width >= 4}
 
 
-def plain_unit(sums: object) -> str:
-    """Returns the peak rate that holds for ordinary arithmetic on this C type."""
-    return {"int": "int32", "half": "f16", "float": "f32"}[str(sums)]
+def plain_unit(defines: Defines) -> str:
+    """Returns the peak rate that holds for a kernel with these defines and no special instructions."""
+    units = {"int": "f32" if defines.get("FLOAT_TERMS") else "int32", "half": "f16", "float": "f32"}
+    return units[defines["ACC"]]
 
 
 def float_literal(value: float) -> str:
@@ -101,7 +103,8 @@ def file_code(file: str) -> str:
 
 def _written(file: str) -> str:
     """An `#include` gives way to its file, named from this one's folder."""
-    text = (_ROOT / file).read_text(encoding="utf-8").replace("$HEADER_WORDS", str(HEADER_WORDS))
+    text = (_ROOT / file).read_text(encoding="utf-8")
+    text = text.replace("$HEADER_WORDS", str(HEADER_WORDS)).replace("$EXACT_TERMS", str(EXACT_TERMS))
     return f"\n// ---- {file}\n" + _INCLUDE.sub(
         lambda found: _written(str(Path(file).parent / found[1])), text
     )

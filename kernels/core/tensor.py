@@ -71,6 +71,7 @@ class LayerTensors:
     input: Tensor
     output: Tensor
     epilogue: Epilogue = field(compare=False)
+    centred: bool = False  # its weights are int8 and have no zero point, whatever the layer's type
 
     @classmethod
     def of(
@@ -91,6 +92,10 @@ class LayerTensors:
         return ELEMENTS[self.layer.dtype]
 
     @property
+    def weight_element(self) -> str:
+        return "int8" if self.centred else self.element
+
+    @property
     def buffers(self) -> tuple[Buffer, ...]:
         """Lists what every plan of this layer shares with its caller."""
         layer = self.layer
@@ -101,7 +106,7 @@ class LayerTensors:
         return (
             self.input.buffer,
             self.output.buffer,
-            Buffer("weights", "given", layer.weight_shape, self.element),
+            Buffer("weights", "given", layer.weight_shape, self.weight_element),
             Buffer("epilogue", "given", *epilogue),
         )
 

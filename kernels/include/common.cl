@@ -6,6 +6,7 @@
 // ITEMS        work-items of a work-group; every launch has one dimension
 // ACC          the type that sums are kept in: float, int or half
 // QUANTISED    the layer has 8-bit values, and ACC is int
+// FLOAT_TERMS  8-bit values are multiplied as floats, which add up EXACT_TERMS such products without rounding
 // HALF_MATH    ACC is half
 // NVIDIA       the device is an NVIDIA GPU
 // FLATTEN      the platform is PoCL
@@ -21,7 +22,8 @@
 // OUT_N, OUT_H, OUT_W, OUT_G, OUT_C  the same for OUT
 // IN_STRIDE_*, OUT_STRIDE_*  elements between neighbours along each of those five axes
 // IN_PLANAR                  pixels are neighbours in IN's memory (NCHW); otherwise channels are (NHWC)
-// RHS_TYPE                   the stored type of packed weights: IN_TYPE, or short for 8 bits less their zero point
+// RHS_TYPE                   the stored type of packed weights: IN_TYPE, or short for 8 bits less their zero point, or
+//                            char for 8 bits that have none
 //
 // The window is the part of IN that one output pixel reads. A tap is one position in it.
 // KERNEL_Y, KERNEL_X      taps down and across
@@ -104,7 +106,16 @@
 #endif
 #define READ_short(n, p) CONVERT(int, n)(GLOBAL_VEC(short, n, p))
 #define READ_uchar(n, p) CONVERT(int, n)(GLOBAL_VEC(uchar, n, p))
-#define READ_char(n, p) CONVERT(int, n)(GLOBAL_VEC(char, n, p))
+#define READ_char(n, p) CONVERT(ACC, n)(GLOBAL_VEC(char, n, p))
+
+// Adds a * b to a vector of n sums, which hold the bits of floats until they are made WHOLE.
+#if FLOAT_TERMS
+#define EXACT_TERMS $EXACT_TERMS
+#define AS(type, n) PASTE(as_, VEC(type, n))
+#define ADD_TERM(n, sums, a, b) \
+    sums = AS(int, n)(AS(float, n)(sums) + CONVERT(float, n)((VEC(int, n))(a)) * CONVERT(float, n)(b))
+#define WHOLE(n, sums) CONVERT(int, n)(AS(float, n)(sums))
+#endif
 
 // A vector of n floats or ints, stored at p.
 #define WRITE(type, n, p, value) PASTE(WRITE_, type)(n, p, value)

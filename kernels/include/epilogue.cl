@@ -15,11 +15,15 @@
 // FUSED_WIDTH   elements that the formula takes at once; it divides WRITE_WIDTH
 // FUSED_ORIGIN  the formula must know where a run is, so the last of those buffers is the output's start
 // FUSED_RESIDUAL  one of those buffers that is laid out as the result is, if there is one
+// CENTRED       the weights' zero point is 0. Such a program is given INPUT_ZERO and WEIGHT_ZERO.
+// There, a finished value of another type than WIDE is passed on as its bits.
 
 #if QUANTISED
 #define WIDE int
+#if !FUSED
 #define INPUT_ZERO epilogue[0]
 #define WEIGHT_ZERO epilogue[1]
+#endif
 #define READ_INPUT(n, p) (READ(IN_TYPE, n, p) - INPUT_ZERO)
 #else
 #define WIDE float
@@ -43,7 +47,7 @@ typedef VEC(WIDE, WRITE_WIDTH) WideRun;
 #define PER_CHANNEL(row) (WideRun)(epilogue[$HEADER_WORDS * QUANTISED + (row) * ALL_CHANNELS + channel])
 #endif
 
-#if QUANTISED
+#if QUANTISED && !FUSED
 // Scales by multiplier * 2^(exponent - 31). Arm Compute Library and TFLite round twice: half up after 31
 // bits, then half away from zero. One addend does both, and all but its sign depends on the channel alone.
 INLINE int requantise(int sum, int multiplier, int exponent, EPILOGUE)
@@ -58,7 +62,7 @@ INLINE int requantise(int sum, int multiplier, int exponent, EPILOGUE)
 #endif
 
 #if FUSED
-typedef VEC(float, FUSED_WIDTH) Piece;
+typedef VEC(WIDE, FUSED_WIDTH) Piece;
 INLINE Piece finish(Piece result, uint at, uint channel, TENSORS);
 INLINE void store(__global OUT_TYPE *out, Piece values, uint at, TENSORS);
 

@@ -69,7 +69,7 @@ class Product:
 
     @property
     def rhs_element(self) -> str:
-        return packed_element(self.lhs.buffer.element)
+        return packed_element(self.lhs.buffer.element, centred=self.weights.centred)
 
     def tiles(self, rows: int, columns: int) -> int:
         """Counts the tiles of that size that cover the results of all groups."""
@@ -97,6 +97,7 @@ class Product:
             **self.epilogue.defines,
             "IN_PLANAR": self.lhs.planar,
             "RHS_TYPE": C_TYPES[self.rhs_element],
+            "FLOAT_TERMS": params.get("float_terms", 0),
             "WRITE_CHANNELS": not self.out.planar,
         }
 

@@ -30,12 +30,13 @@ def make_plan(
     input_pitch: int | None = None,
     output_pitch: int | None = None,
     epilogue: Epilogue | None = None,
+    centred: bool = False,
 ) -> Plan:
     """Pitches are in elements. Raises NotApplicable if the layer, the parameters or the sizes rule it out."""
     if reason := bare_space(layer, method, target).violation(params):
         raise NotApplicable(method, "parameters", reason)
     task = LayerTensors.of(layer, input_pitch, output_pitch)
-    task = replace(task, epilogue=epilogue or task.epilogue)
+    task = replace(task, epilogue=epilogue or task.epilogue, centred=centred)
     plan = Plan(task.buffers) + find_method(method, target.library).plan(task, params, target)
     _check_sizes(layer, plan, method, target)
     return in_short_launches(plan, target)

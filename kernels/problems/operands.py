@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.limits import PEAK_FACTOR, Limits
 from tuner.kernels.core.operands import Array, Operands
 from tuner.kernels.core.plan import Buffer
 from tuner.kernels.core.problem import StepProblem
@@ -18,10 +18,11 @@ from tuner.kernels.reference.convolution import Box, Reference
 from tuner.kernels.reference.random_operands import STRIP_ELEMENTS, RandomOperands
 from tuner.kernels.steps.code import LARGEST_HALF
 from tuner.kernels.steps.constants import constant_buffers
+from tuner.kernels.steps.convolution import Conv
 from tuner.kernels.steps.convolution.product import Product
-from tuner.kernels.steps.estimates import ROUNDING, Estimate, evaluated, offsets
+from tuner.kernels.steps.estimates import ROUNDING, Estimate, evaluated, exact_element, offsets
 from tuner.kernels.steps.model_plan import FLAGS
-from tuner.kernels.steps.operations import OPERATIONS, value_type
+from tuner.kernels.steps.operations import BYTE_TYPES, OPERATIONS, WHOLE_TYPES, as_value, value_type
 from tuner.kernels.steps.positions import WIDEST
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Storage
@@ -46,7 +47,8 @@ def patterns(inputs: Sequence[Buffer], step: Step | None = None, seed: int = 0) 
         values: Array = 2 * rng.standard_normal(count) if signed else rng.random(count)
         if value_type(buffer.element) != "float":
             sizes = [one.size for one in lookups if step and one.table is step.reads[number]]
-            values = rng.integers(min([_most_whole(buffer.element, bool(step)), *sizes]), size=count)
+            least = np.iinfo(buffer.element).min if step and buffer.element in BYTE_TYPES else 0
+            values = rng.integers(least, min([_most_whole(buffer.element, bool(step)), *sizes]), size=count)
         found.append(values.astype(buffer.element))
     return found
 
@@ -68,8 +70,7 @@ class StepOperands:
     def __init__(self, problem: StepProblem, seed: int) -> None:
         self._layer, self._rng = problem.layer, np.random.default_rng([seed, 1])
         self._randoms = cache(lambda layer: RandomOperands(replace(layer, bias=False), seed))
-        # The patterns are twice as large as a layer's own random input.
-        typed = step_of(problem, self._constants, lambda layer: self._randoms(layer).operands.weights / 2)
+        typed = step_of(problem, self._constants, self._weights)
         self._step, self._output, inputs = typed.step, typed.output, typed.inputs
         drawn = patterns(list(inputs.values()), self._step, seed)
         self._patterns = dict(zip(inputs, drawn, strict=True))
@@ -99,18 +100,40 @@ class StepOperands:
             starts[1:-1] = self._rng.choice(starts[1:-1], _SAMPLED_PARTS - 2, replace=False).tolist()
         return [partial(self._of_positions, start, min(start + length, size)) for start in starts]
 
-    def _constants(self, size: int, element: str) -> Array:
+    def _weights(self, layer: Layer, zero: int | None) -> Array:
+        """The patterns are twice as large as a layer's own random input. Trained bytes are mostly small."""
+        if zero is None:
+            return self._randoms(layer).operands.weights / 2
+        drawn = self._rng.integers(-128, 128, layer.weight_shape, np.int16)
+        shrunk = drawn >> self._rng.integers(6, size=drawn.shape, dtype=np.int16)
+        return np.asarray(np.clip(zero + shrunk + (shrunk < 0), -128, 127).astype(np.int8))
+
+    def _constants(self, size: int, element: str, typical: float | None) -> Array:
+        if typical is not None and element != "bool":
+            return self._near(as_value(typical, element), size, element)
         if value_type(element) != "float":
             return self._rng.integers(element != "bool", 2 if element == "bool" else 4, size).astype(element)
         return (0.5 + self._rng.random(size, np.float32)).astype(element, copy=False)
+
+    def _near(self, typical: float, size: int, element: str) -> Array:
+        """Whole numbers stay nearer than floats, since some are shifts. Many bytes are weights."""
+        if size == 1:
+            return np.full(1, typical, element)
+        if element in BYTE_TYPES and size > 2:
+            return np.frombuffer(self._rng.bytes(size), element)
+        if element in WHOLE_TYPES:
+            steps = self._rng.integers(2 + abs(int(typical)) // 16, size=size)
+            return np.asarray((typical - np.sign(typical) * steps).astype(element))
+        return (typical * (0.5 + self._rng.random(size))).astype(element)
 
     def _read(self, storage: Storage, places: Array) -> Array:
         return np.take(self._patterns[storage], places % _PATTERN)
 
     def _sums(self, layer: Layer) -> Reference:
         """The layers' own reference takes a fraction of the time that the interpreter would."""
-        assert self._step.source.input
-        pattern, channels = self._patterns[self._step.source.input], layer.in_channels
+        source = self._step.source
+        assert isinstance(source, Conv)
+        pattern, channels = self._patterns[source.input], layer.in_channels
         pool = np.resize(pattern, len(pattern) + layer.width * channels)
 
         def read(box: Box) -> Array:
@@ -118,8 +141,12 @@ class StepOperands:
             values: Array = sliding_window_view(pool, len(box.columns) * channels)[starts]
             return values.reshape(*box.shape, channels)
 
-        source = self._step.source
         weights = source.filters(self._read) if isinstance(source, Product) else source.given["weights"]
+        if layer.quantised:
+            pool, weights = (
+                one.astype(np.int16) - zero
+                for one, zero in zip((pool, weights), source.zero_points, strict=True)
+            )
         return Reference(layer, Operands(weights), read)
 
     @np.errstate(all="ignore")
@@ -128,7 +155,10 @@ class StepOperands:
         assert layer and result
         starts = _first_pixels(box, layer.out_height, layer.out_width) * layer.out_channels
         at = (starts[..., None] + np.arange(len(box.columns) * layer.out_channels)).ravel()
-        given = {result: Estimate(sums(box).ravel(), np.array(ROUNDING))}
+        exact, error = sums(box).ravel().astype(exact_element(result.type)), ROUNDING * (not layer.quantised)
+        if error and self._step.out.type != "float":  # any error that is allowed may change a whole number
+            error = PEAK_FACTOR * Limits().error_limit(layer.dtype) * np.sqrt(np.mean(exact**2))
+        given = {result: Estimate(exact, np.array(error))}
         return self._answers(at, evaluated(self._step.formula, at, self._read, given))
 
     @np.errstate(all="ignore")
@@ -140,7 +170,9 @@ class StepOperands:
         """An answer is NaN where a right kernel may give any value, as it may beside a pole."""
         values, errors = estimate
         known = np.isfinite(values + errors)
-        if known.any():
+        if self._step.out.type != "float":
+            known &= errors == 0
+        elif known.any():
             usual = np.quantile(errors[known][:: 1 + known.size // 4096 * 2], 0.9)
             known &= errors <= _ILL_CONDITIONED * usual + ROUNDING
         if self._output.element == "float16":  # a guard spoils an overflow's whole vector

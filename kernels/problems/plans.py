@@ -47,6 +47,8 @@ def has_our_method(problem: Problem, method: str, target: Target) -> bool:
 
 def space_of(problem: Problem, method: str, target: Target, limits: Limits | None = None) -> Space:
     """With `limits`, it is what a search under those covers. The space always has a default."""
+    if isinstance(problem, StepProblem):
+        _blank(problem).step.source.require_method(method)
     if layer := layer_of(problem):
         return search_space(layer, method, target, limits) if limits else make_space(layer, method, target)
     assert isinstance(problem, StepProblem)
@@ -101,6 +103,6 @@ def _blank(problem: StepProblem) -> TypedStep:
     """A plan depends on no constant's value, and zeros that are never touched take no memory."""
     return step_of(
         problem,
-        np.zeros,
-        lambda layer: np.zeros(layer.weight_shape, ELEMENTS[layer.dtype]),
+        lambda size, element, _: np.zeros(size, element),
+        lambda layer, zero: np.zeros(layer.weight_shape, ELEMENTS[layer.dtype] if zero is None else "int8"),
     )

@@ -4,12 +4,10 @@ import hashlib
 import json
 import math
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tuner.errors import InputError, NotApplicable
-from tuner.kernels.core.layer import Layer
-from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Buffer
 from tuner.kernels.core.problem import StepProblem
 from tuner.kernels.steps.attention import Attention
@@ -18,7 +16,7 @@ from tuner.kernels.steps.convolution.product import Product
 from tuner.kernels.steps.pair import Pair
 from tuner.kernels.steps.reduction import Elementwise, Reduction
 from tuner.kernels.steps.reduction.rows import Rows
-from tuner.kernels.steps.spec import SpecReader, SpecWriter
+from tuner.kernels.steps.spec import Constants, SpecReader, SpecWriter, Weights
 from tuner.kernels.steps.step import Source, Step
 from tuner.kernels.steps.view import Storage
 
@@ -45,7 +43,7 @@ class TypedStep(NamedTuple):
 
 
 def problem_of(step: Step, elements: Mapping[Storage, str]) -> StepProblem:
-    source, writer = step.source, SpecWriter(elements)
+    source, writer = step.source, SpecWriter(elements, typical=step.has_bytes)
     spec = {"step": step.spec(writer), "tensors": writer.tensors}
     halves = elements[step.out.storage] == "float16" or source.dtype == "f16"
     then = ", ".join(step.formula.operations) if source.result else ""
@@ -77,9 +75,7 @@ def _key(step: Step, elements: Mapping[Storage, str], writer: SpecWriter) -> str
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def step_of(
-    problem: StepProblem, constants: Callable[[int, str], Array], weights: Callable[[Layer], Array]
-) -> TypedStep:
+def step_of(problem: StepProblem, constants: Constants, weights: Weights) -> TypedStep:
     """Raises NotApplicable if this release cannot read its spec."""
 
     def read(data: Mapping[str, Any]) -> Step:

@@ -25,7 +25,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.steps.constants import constant_starts, separate_constants
 from tuner.kernels.steps.formula import Apply, Formula, Whole
 from tuner.kernels.steps.model_plan import OWN_CONSTANTS, OWN_FLAG
-from tuner.kernels.steps.operations import OPERATIONS, WHOLE_TYPES, as_value
+from tuner.kernels.steps.operations import BYTE_TYPES, OPERATIONS, WHOLE_TYPES, as_value
 from tuner.kernels.steps.positions import Positions
 from tuner.kernels.steps.view import Lookup, Storage, View
 
@@ -97,6 +97,18 @@ class Code:
         self._function(name, formula, positions, {result: "result"}, {result: value})
         return positions.uses_at
 
+    def adapt(self, sums: str, values: str, width: int) -> None:
+        """Adds `finish` and `store`, which call `typed_finish` and `typed_store`. See epilogue.cl."""
+        piece, own = c_type(sums, width), c_type(values, width)
+        wide = _vector("int" if values in WHOLE_TYPES else "float", width)
+        finished = f"convert_{wide}(typed_finish(result, at, channel, tensors))"
+        self.text += (
+            f"INLINE {piece} finish({piece} result, uint at, uint channel, TENSORS)\n"
+            f"{{\nreturn PASTE(as_, {piece})({finished});\n}}\n"
+            f"INLINE void store(__global OUT_TYPE *out, {piece} values, uint at, TENSORS)\n"
+            f"{{\ntyped_store(out, convert_{own}(as_{wide}(values)), at, tensors);\n}}\n"
+        )
+
     def store(self, name: str, out: View, positions: Positions, *, guard_nan: bool = False) -> None:
         """Adds `name(out, values, at, tensors)`, with `tap` after `at` if the positions have taps.
 
@@ -108,6 +120,8 @@ class Code:
         def written(count: int, to: str, value: str) -> str:
             if out.type == "float":
                 return f"WRITE({kind}, {count}, {to}, {value});"
+            if out.type in BYTE_TYPES:
+                return f"WRITE({kind}, {count}, {to}, convert_{_vector('int', count)}({value}));"
             return f"*(__global {_vector(kind, count)} *)({to}) = convert_{_vector(kind, count)}({value});"
 
         if positions.is_vector(out.index):
@@ -147,7 +161,9 @@ class Code:
 
     def pointer(self, storage: Storage) -> str:
         if storage in self._starts:
-            return f"CONSTANTS + {self._starts[storage]}"
+            return (
+                "(__global const int *)" * (storage.type == "int32") + f"CONSTANTS + {self._starts[storage]}"
+            )
         return self._names.setdefault(storage, self._separate.get(storage, f"tensor{len(self._names)}"))
 
     def stored_type(self, storage: Storage) -> str:
@@ -166,7 +182,9 @@ class Code:
             kind = c_type(formula.types[number], width)
             if isinstance(term, Apply):
                 text = OPERATIONS[term.operation].text(formula.types[term.operands[-1]])
-                value = text.format(*(f"term{operand}" for operand in term.operands), T=kind)
+                value = text.format(
+                    *(f"term{operand}" for operand in term.operands), T=kind, I=c_type("int32", width)
+                )
             elif isinstance(term, View):
                 value = given.get(term.storage) or self._read(term, positions)
             else:
@@ -188,7 +206,10 @@ class Code:
         def read(count: int, at: str) -> str:
             if kind in _READS:
                 return _READS[kind].format(count, at)
-            return f"convert_{c_type(view.type, count)}(*(__global const {_vector(kind, count)} *)({at}))"
+            vector = f"*(__global const {_vector(kind, count)} *)({at})"
+            if kind.endswith("char") and count >= 4:  # some compilers would move the bytes one at a time
+                vector = f"as_{kind}{count}(*(__global const {_vector('uint', count // 4)} *)({at}))"
+            return f"convert_{c_type(view.type, count)}({vector})"
 
         if positions.is_vector(view.index) and all(lookup.stride % width == 0 for lookup in view.lookups):
             value = read(width, pointer)

@@ -1,7 +1,7 @@
 """Where a step's kernel finds its constants.
 
-Small floats lie together in one buffer. Any other constant has a buffer of its own, in its own type, which
-all the steps that read it share.
+Small ones of float32 and int32 lie together in one buffer. Any other constant has a buffer of its own, in its
+own type, which all the steps that read it share.
 """
 
 import itertools
@@ -23,7 +23,7 @@ def constant_buffers(formulas: Sequence[Formula]) -> dict[str, Array]:
     starts = constant_starts(formulas)
     values = np.zeros(max(sum(round_up(one.size, WIDEST) for one in starts), WIDEST), np.float32)
     for storage, start in starts.items():
-        values[start : start + storage.size] = storage.values
+        values[start : start + storage.size] = np.asarray(storage.values).view(np.float32)
     own = {name: np.asarray(storage.values) for storage, name in separate_constants(formulas).items()}
     return {"epilogue": values, **own}
 
@@ -46,4 +46,4 @@ def _constants(formulas: Sequence[Formula]) -> list[Storage]:
 
 
 def _is_small(constant: Storage) -> bool:
-    return constant.size <= LARGE_CONSTANT and np.asarray(constant.values).dtype == np.float32
+    return constant.size <= LARGE_CONSTANT and np.asarray(constant.values).dtype in (np.float32, np.int32)

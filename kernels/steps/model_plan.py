@@ -22,10 +22,11 @@ class StepPlan:
     work: str  # what it does, in a few words
     plan: Plan
     values: Mapping[str, Array]
-    dtype: str = "f32"  # is f16 if its weights or its output are halves
+    dtype: str = "f32"  # is f16 if its weights or its output are halves, and int8 if it runs in integers
     tuned: bool = False  # its parameters were measured on this device
     kind: str = ""  # under which a profile adds it up
     ranges: str = ""  # says what its computed indices must be
+    in_floats: str = ""  # says why it does not run in integers, in a model that has 8-bit values
 
     @cached_property
     def weights(self) -> SharedWeights:

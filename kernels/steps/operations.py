@@ -14,6 +14,7 @@ import numpy as np
 from tuner.kernels.core.operands import Array
 
 WHOLE_TYPES = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))
+BYTE_TYPES = WHOLE_TYPES[:2]
 VALUE_TYPES = ("float", "bool", *WHOLE_TYPES)
 
 
@@ -23,7 +24,8 @@ class Operation(NamedTuple):
     A NaN in an operand that matters must stay a NaN, since that is how an overflow reaches the output.
     """
 
-    c: str  # OpenCL C for floats and bools. {0} to {2} are the operands, and {T} is the result's type.
+    c: str  # OpenCL C for floats and bools. {0} to {2} are the operands, {T} is the result's type, and
+    # {I} is a vector of as many ints.
     numpy: Callable[..., Array]
     onnx: str = ""  # the operator that means exactly this, if there is one
     tflite: str = ""
@@ -108,6 +110,23 @@ def _floored(rest: str) -> str:
     return f"({rest} != {_ZERO}) & (({rest} < {_ZERO}) != ({{1}} < {_ZERO})) ? {rest} + {{1}} : {rest}"
 
 
+# A float of about 1.5 * 2^23 has no fraction, and its lowest bits are those of a whole number. So an addition
+# rounds half to even, in less time than a conversion takes on most devices.
+_QUANTISED = "convert_{T}(as_{I}(clamp({0} + 12582912.0f + {1}, 12582784.0f, 12583039.0f)))"
+
+
+def _quantised(x: Array, zero: Array) -> Array:
+    return np.asarray(np.fmin(np.fmax(np.rint(np.rint(x) + zero), -128), 127).astype(np.int8))
+
+
+def _fraction_of(x: Array, fraction: Array) -> Array:
+    return np.asarray((x.astype(np.int64) * fraction + 2**30 >> 31).astype(x.dtype))
+
+
+def _shifted_and_rounded(x: Array, by: Array) -> Array:
+    return np.asarray(x + (1 << by >> 1) - ((x < 0) & (by > 0)) >> by)
+
+
 OPERATIONS = {
     "add": _arithmetic("{0} + {1}", np.add, "Add", "ADD"),
     "sub": _arithmetic("{0} - {1}", np.subtract, "Sub", "SUB"),
@@ -136,6 +155,8 @@ OPERATIONS = {
     "floor": _function("floor", np.floor, "FLOOR"),
     "ceil": _function("ceil", np.ceil, "CEIL"),
     "round": Operation("rint({0})", np.rint, "Round", "ROUND"),  # halves go to the even neighbour
+    "round_away": Operation("round({0})", lambda x: np.trunc(x + np.copysign(0.5, x))),
+    "quantise": Operation(_QUANTISED, _quantised, result="int8"),  # rounds, adds a zero point and saturates
     "sqrt": _function("sqrt", np.sqrt, "SQRT", positive=True),
     "exp": _function("exp", np.exp, "EXP"),
     "expm1": _function("expm1", np.expm1),
@@ -185,6 +206,19 @@ OPERATIONS = {
         "",
         partial(_shifted, np.right_shift),
         whole=f"{_IN_RANGE} ? {{0}} >> {{1}} : {{0}} < {_ZERO} ? ({{T}})(-1) : {_ZERO}",
+    ),
+    # These three are TFLite's arithmetic on int32. The first multiplies by a number of 2^31ths, and rounds
+    # half up. The last shifts right by up to 31 bits, and rounds half away from zero.
+    "fraction": Operation(
+        "",
+        _fraction_of,
+        whole="2 * mul_hi({0}, {1}) + as_{T}(((as_u{T}({0}) * as_u{T}({1}) >> 30) + 1) >> 1)",
+    ),
+    "upper_half": Operation(
+        "", lambda x, by: (x.astype(np.int64) * by >> 32).astype(x.dtype), whole="mul_hi({0}, {1})"
+    ),
+    "shift_round": Operation(
+        "", _shifted_and_rounded, whole="({0} + (({T})(1) << {1} >> 1) + ({0} >> 31 & -min({1}, 1))) >> {1}"
     ),
     "to_float": Operation("{0}", lambda x: x.astype(float), whole="convert_{T}({0})", result="float"),
     "to_bool": _test("{0} != ({0} ^ {0})", lambda x: x != 0)._replace(

@@ -1,6 +1,7 @@
 """A step as JSON data, from which it can be tuned without its model. Databases and tables store this.
 
-It has the size and type of each tensor, and the tables of indices, but no weight and no other constant.
+It has the size and type of each tensor, and the tables of indices, but no weight and no other constant. A
+step of 8-bit values gives nothing to check with arbitrary scales, so it has a typical value of each constant.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,12 +16,17 @@ from tuner.kernels.steps.formula import Apply, Formula, Term, Whole
 from tuner.kernels.steps.operations import OPERATIONS, VALUE_TYPES
 from tuner.kernels.steps.view import Edge, Index, Lookup, Storage, View
 
+Constants = Callable[[int, str, float | None], Array]
+Weights = Callable[[Layer, int | None], Array]
+
+_LOOKED_AT = 4096  # of a constant's values, for their median
+
 
 class SpecWriter:
     """Tensors are numbered as they are met. `elements` has the type of each that is in memory."""
 
-    def __init__(self, elements: Mapping[Storage, str]) -> None:
-        self._elements = elements
+    def __init__(self, elements: Mapping[Storage, str], *, typical: bool) -> None:
+        self._elements, self._typical = elements, typical
         self._numbers: dict[Storage, int] = {}
         self.tensors: list[dict[str, Any]] = []
 
@@ -35,6 +41,8 @@ class SpecWriter:
                 own["of_model"] = True
         elif table:
             own["table"] = storage.values.astype(int).tolist()
+        elif self._typical:
+            own["typical"] = f"{np.sort(storage.values[:_LOOKED_AT])[min(storage.size, _LOOKED_AT) // 2]:.3g}"
         if storage.type != "float" or (storage.values is not None and storage.element == "float16"):
             own["type"] = storage.element
         return self._numbers[storage]
@@ -65,14 +73,16 @@ class SpecWriter:
 class SpecReader:
     """`constants` and `weights` supply the values that a spec lacks.
 
+    The first gets a size, a type and any typical value. The second gets the zero point of int8 weights.
+
     Every number is read as a number and every name is looked up, so no text of a file reaches a kernel.
     """
 
     def __init__(
         self,
         tensors: list[Mapping[str, Any]],
-        constants: Callable[[int, str], Array],
-        weights: Callable[[Layer], Array],
+        constants: Constants,
+        weights: Weights,
     ) -> None:
         self.weights = weights
         self.elements: dict[Storage, str] = {}
@@ -82,7 +92,8 @@ class SpecReader:
             if "table" in one:
                 storage.values = np.array(one["table"], np.float32)
             elif "element" not in one:
-                storage.values = constants(storage.size, storage.element or "float32")
+                typical = float(one["typical"]) if "typical" in one else None
+                storage.values = constants(storage.size, storage.element or "float32", typical)
             elif one["element"]:
                 self.elements[storage] = one_of("element", one["element"], tuple(ITEM_BYTES))
 

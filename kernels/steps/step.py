@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+from tuner.errors import NotApplicable
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Array
@@ -16,6 +17,7 @@ from tuner.kernels.steps.code import Code
 from tuner.kernels.steps.constants import constant_buffers
 from tuner.kernels.steps.estimates import Estimate, Read, evaluated
 from tuner.kernels.steps.formula import Formula
+from tuner.kernels.steps.operations import BYTE_TYPES
 from tuner.kernels.steps.spec import SpecReader, SpecWriter
 from tuner.kernels.steps.view import Shape, Storage, View
 
@@ -116,9 +118,25 @@ class Source(ABC):
         return [*self.operands, *(storage for formula in self.formulas for storage in formula.reads)]
 
     @property
+    def has_bytes(self) -> bool:
+        """Says whether it has weights of 8 bits."""
+        return False
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """Names the methods that its layer may take, unless it may take any."""
+        return ()
+
+    @property
     def given(self) -> dict[str, Array]:
         """Returns what its kernels read besides tensors and constants, by the buffer's name."""
         return {}
+
+    def require_method(self, method: str) -> None:
+        if self.methods and method not in self.methods:
+            raise NotApplicable(
+                method, "weights", "in a model, it takes only constant weights that are floats"
+            )
 
     def space(self, step: "Step", target: Target) -> Space:
         """Returns the parameters of its launches. A convolution has those of its layer's methods instead."""
@@ -197,6 +215,11 @@ class Step:
         """Returns the tensors that must be in memory while it runs, other than constants."""
         found = dict.fromkeys(self.formula.reads + self.source.reads)
         return [storage for storage in found if storage not in self.source.results]
+
+    @property
+    def has_bytes(self) -> bool:
+        """Says whether any of its values has 8 bits."""
+        return self.source.has_bytes or any(one in BYTE_TYPES for own in self.formulas for one in own.types)
 
     def estimate(self, at: Array, read: Read, limits: Limits) -> Estimate:
         """Computes the output at these positions. A convolution may err as much as `limits` say."""

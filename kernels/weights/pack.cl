@@ -8,6 +8,7 @@
 // IMAGE      the packed weights are an image of four values a texel
 // AS_STORED  8-bit weights keep their zero point, which also fills the places past the matrix. Otherwise it
 //            is subtracted, and those places get zero.
+// NUMBERS    are the shape's arguments, in a program for weights that are packed in every run
 // The types and QUANTISED are in common.cl; IN is the weights.
 
 #define DIGIT(i) int size##i, int axis##i, int step##i
@@ -20,7 +21,12 @@
         column += axis##i == 2 ? part : 0;         \
     }
 
-KERNEL void pack_weights(
+#ifdef NUMBERS
+INLINE
+#else
+KERNEL
+#endif
+void pack_weights(
 #if IMAGE
     __write_only image2d_t packed,
 #else
@@ -56,3 +62,16 @@ KERNEL void pack_weights(
     WRITE(OUT_TYPE, 4, packed + quad * 4, values);
 #endif
 }
+
+#ifdef NUMBERS
+KERNEL void pack_now(
+#if IMAGE
+    __write_only image2d_t packed,
+#else
+    __global OUT_TYPE *restrict packed,
+#endif
+    __global const IN_TYPE *restrict weights, EPILOGUE)
+{
+    pack_weights(packed, weights, epilogue, NUMBERS);
+}
+#endif

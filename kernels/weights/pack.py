@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
 from tuner.kernels.core.method import untuned_launch
-from tuner.kernels.core.plan import Arguments, Buffer, Plan
-from tuner.kernels.core.source import C_TYPES, arithmetic
+from tuner.kernels.core.plan import Arguments, Buffer, Launch, Plan
+from tuner.kernels.core.source import C_TYPES, arithmetic, extended
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, ceil_div
 
@@ -39,6 +39,7 @@ class Weights:
     channels: int
     columns: int
     strides: tuple[int, int, int, int]  # of a group, a tap, a channel and a column
+    centred: bool = False  # as in LayerTensors
 
     @classmethod
     def given(cls, task: LayerTensors, *, grouped: bool = True) -> "Weights":
@@ -47,7 +48,9 @@ class Weights:
         taps = math.prod(layer.kernel)
         columns = layer.group_out_channels if grouped else layer.out_channels
         strides = (columns * layer.reduction, 1, taps, layer.reduction)
-        return cls("weights", task.element, taps, layer.group_in_channels, columns, strides)
+        return cls(
+            "weights", task.weight_element, taps, layer.group_in_channels, columns, strides, task.centred
+        )
 
     @classmethod
     def dense(cls, buffer: Buffer) -> "Weights":
@@ -55,9 +58,23 @@ class Weights:
         return cls(buffer.name, buffer.element, 1, rows, columns, (rows * columns, 0, columns, 1))
 
 
-def packed_element(element: str) -> str:
-    """An 8-bit weight less its zero point needs nine bits."""
-    return "int16" if "int" in element else element
+def packed_element(element: str, *, centred: bool = False) -> str:
+    """Takes the input's type. An 8-bit weight less its zero point needs nine bits."""
+    return "int8" if centred else "int16" if "int" in element else element
+
+
+def packing_in_every_run(plan: Plan) -> Plan:
+    """Nothing is kept from one run to the next, and the kernels that pack have their shape compiled in."""
+
+    def specialised(launch: Launch) -> Launch:
+        if launch.kernel not in ("pack_weights", "pack_fragments"):
+            return launch
+        program = extended(launch.program, {"NUMBERS": ", ".join(map(str, launch.args[3:]))}, "")
+        return replace(launch, program=program, kernel="pack_now", args=launch.args[:3])
+
+    passing = ("prepared", "temporary")
+    buffers = tuple(replace(one, role="workspace") if one.role in passing else one for one in plan.buffers)
+    return Plan(buffers, (), (*map(specialised, plan.prepare), *plan.run))
 
 
 def pack(

@@ -15,6 +15,7 @@ class StepTime:
     dtype: str
     tuned: bool  # its parameters were measured on this device
     kind: str
+    in_floats: str  # says why a step of an 8-bit model does not run in integers
     time_us: float
 
 
@@ -42,6 +43,7 @@ class ModelRun:
     device: str
     driver: str
     dtype: str
+    quantised: bool  # some of its weights or tensors have 8 bits
     inputs: Mapping[str, tuple[int, ...]]
     sample: str | None  # a hash of the real inputs
     kept_in_f32: Sequence[str]  # the steps of an f16 model that this input needs so

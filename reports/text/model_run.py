@@ -43,7 +43,14 @@ def run_text(run: ModelRun, flags: Sequence[str]) -> str:
         )
     rows += [("peak memory", f"{memory} for activations"), *(_errors(peer) if peer else ())]
     blocks: list[Block] = [
-        Grid(("model", f"{run.model} ({sizes}), in {run.dtype} on {run.device}"), "<<", rows),
+        Grid(
+            (
+                "model",
+                f"{run.model} ({sizes}), in {'8 bits and ' * run.quantised}{run.dtype} on {run.device}",
+            ),
+            "<<",
+            rows,
+        ),
         *_remarks(run),
         *(_profile(run) if run.steps else ()),
     ]
@@ -103,6 +110,12 @@ def _remarks(run: ModelRun) -> Iterator[str]:
 
 
 def _verdict(run: ModelRun, peer: PeerComparison) -> str:
+    if run.quantised:
+        return (
+            f"The errors are against {peer.runtime}'s plain kernels. A value that lies almost halfway may "
+            "be rounded either way, and later layers spread that, so an 8-bit model has no fixed limit. "
+            f"No element is off by more than {max(peer.differences.values()):.2g}."
+        )
     limit, data = ERROR_LIMITS[run.dtype], "this input" if run.sample else "random inputs"
     over = [name for name, error in peer.part_errors.items() if not max(error, peer.errors[name]) <= limit]
     advice = " Only real ones can settle that, so give --input FILE.npy." * (not run.sample)
@@ -131,13 +144,25 @@ def _profile(run: ModelRun) -> list[Block]:
         ("a call", f"{len(steps):,}", *figures(run.call_us)),
     ]
     rows = [
-        (_shortened(step.name, steps), step.work + " (untuned)" * (not step.tuned), *figures(step.time_us))
+        (_shortened(step.name, steps), _work(step, run), *figures(step.time_us))
         for step in sorted(steps, key=lambda step: -step.time_us)[:_LISTED_STEPS]
+    ]
+    reasons = defaultdict[str, list[StepTime]](list)
+    for step in sorted(steps, key=lambda step: (step.in_floats, -step.time_us)):
+        reasons[f"in floats: {step.in_floats}" if step.in_floats else "in integers"].append(step)
+    arithmetic = [
+        (why, _shortened(own[0].name, steps), f"{len(own):,}", *figures(sum(one.time_us for one in own)))
+        for why, own in reasons.items()
     ]
     return [
         Grid(("where the time goes", "steps", "time", "share"), "<>>>", totals),
+        *[Grid(("arithmetic", "such as", "steps", "time", "share"), "<<>>>", arithmetic)] * run.quantised,
         Grid(("the costliest steps", "work", "time", "share"), "<<>>", rows),
     ]
+
+
+def _work(step: StepTime, run: ModelRun) -> str:
+    return step.work + f" in {step.dtype}" * run.quantised + " (untuned)" * (not step.tuned)
 
 
 def _shortened(name: str, steps: Sequence[StepTime]) -> str:

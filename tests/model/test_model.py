@@ -112,8 +112,7 @@ def test_every_operator_that_we_lack_is_named_and_the_layers_can_still_be_tuned(
     )  # a constant may use any
     for command in (["run"], ["sweep", "--whole"], ["export", "--whole", "--format=bundle", "-obundle"]):
         message = " ".join(tuner(*command, path, code=2).err.split())
-        assert "an 8-bit model" in message
-        assert "not supported: DequantizeLinear, Det, LRN, QuantizeLinear" in message
+        assert "not supported: Det, LRN" in message
     assert sorted(tmp_path.iterdir()) == [path]
     assert "6x6x4" in tuner("layers", path).out
 

@@ -214,7 +214,8 @@ def assert_as_litert(tmp_path, data, feed=FEED):
 
 
 def test_every_operator_has_a_case():
-    assert {case[0] for case in CASES} | {case[1] for case in TYPED_CASES} | {"DEQUANTIZE"} == set(OPERATORS)
+    elsewhere = {"QUANTIZE", "DEQUANTIZE"}
+    assert {case[0] for case in CASES} | {case[1] for case in TYPED_CASES} | elsewhere == set(OPERATORS)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
@@ -269,12 +270,12 @@ def test_sparse_half_weights_on_a_device(tmp_path):
     assert_close(Model(path, device="cpu")(FEED["x"]), open_peer(path, {}, 1).run(FEED)["y"], 1e-5)
 
 
-def test_custom_operators_and_8_bits_are_refused_together(tmp_path):
+def test_unknown_operators_are_refused_together(tmp_path):
     model = ModelBuilder()
     x = model.tensor(SHAPE, "int8", "x")
     y = model.operator("UNIQUE", [model.operator("MaxUnpooling2D", [x], SHAPE)], SHAPE)
     (path := tmp_path / "net.tflite").write_bytes(model.finish([x], [y]))
-    with pytest.raises(InputError, match=r"8-bit model.*not supported: MaxUnpooling2D, UNIQUE"):
+    with pytest.raises(InputError, match="not supported: MaxUnpooling2D, UNIQUE"):
         Model(path)
 
 

@@ -11,7 +11,13 @@ class ModelBuilder:
         self.buffers, self.codes, self.graphs = [self._table("Buffer")], [], []
         self.tensors, self.operators = [], []
 
-    def tensor(self, signature, dtype="float32", name="", value=None, **fields):
+    def tensor(self, signature, dtype="float32", name="", value=None, scaling=None, **fields):
+        """`scaling` is the scales, the zero points, and perhaps the axis that they go along."""
+        if scaling:
+            scales, zeros, axis = (*scaling, 0)[:3]
+            lists = {"Scale": np.float32(scales), "ZeroPoint": np.int64(zeros)}
+            vectors = {key: self.builder.CreateNumpyVector(one) for key, one in lists.items()}
+            fields["Quantization"] = self._table("QuantizationParameters", QuantizedDimension=axis, **vectors)
         buffer = 0
         if value is not None:
             buffer = len(self.buffers)
@@ -51,14 +57,24 @@ class ModelBuilder:
         )
 
     def operator(
-        self, kind, inputs, signature, options=None, *, dtype="float32", name="", more_outputs=(), **fields
+        self,
+        kind,
+        inputs,
+        signature,
+        options=None,
+        *,
+        dtype="float32",
+        name="",
+        more_outputs=(),
+        scaling=None,
+        **fields,
     ):
         """Add an operator, and return its first output."""
         number = getattr(tflite.BuiltinOperator, kind, tflite.BuiltinOperator.CUSTOM)
         code = {"BuiltinCode": number, "DeprecatedBuiltinCode": min(number, 127), "CustomCode": kind}
         code["Version"] = 2 if kind == "BROADCAST_TO" else 1  # LiteRT has no first version of it
         self.codes.append(self._table("OperatorCode", **code))
-        output = self.tensor(signature, dtype, name)
+        output = self.tensor(signature, dtype, name, scaling=scaling)
         parts = {"OpcodeIndex": len(self.codes) - 1, "Inputs": inputs, "Outputs": [output, *more_outputs]}
         if options:
             parts["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, options)

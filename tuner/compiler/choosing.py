@@ -142,7 +142,15 @@ def untuned_choice(step: Step, table: Table) -> Choice:
         return Choice(method=source.kind, params=source.space(step, table.target).starts[0], source="default")
     if step.retries == DIRECT_RETRY:
         table = Table(replace(table.target, set_aside=()), methods=("direct",))
-    return table.lookup(source.layer)
+    choice = table.lookup(source.layer)
+    if source.methods and choice.method not in source.methods:
+        choice = table.limited_to(source.methods).lookup(source.layer)
+    # Bytes that multiply floats stay bytes only in a buffer.
+    return (
+        replace(choice, params={**choice.params, "image": 0})
+        if source.has_bytes and "image" in choice.params
+        else choice
+    )
 
 
 def for_models(table: Table) -> Table:
@@ -156,10 +164,9 @@ def for_models(table: Table) -> Table:
     ours = {step: [one for one in found if one.method in METHOD_NAMES] for step, found in table.steps.items()}
     results = [(step.layer, found) for step, found in ours.items() if step.layer and found]
     predicted = {
-        replace(layer, bias=True, activation=None): [
+        replace(layer, bias=True, activation=None, dtype="int8" if layer.quantised else layer.dtype): [
             replace(one, plan_hash="", source="predicted") for one in found
         ]
         for layer, found in (*table.measured.items(), *results)
-        if not layer.quantised
     }
     return replace(table, measured=predicted | dict(table.measured))

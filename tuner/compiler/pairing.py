@@ -32,7 +32,10 @@ def possible_pairs(steps: Sequence[Step], target: Target) -> Pairs:
             continue
         if len(writers := uses.writers[conv.input]) != 1 or not _may_lead(before := writers[0]):
             continue
-        if any(one.retries or one.unpaired for one in (before, step)):
+        if any(
+            one.retries or one.unpaired or one.source.has_bytes or one.formula.element
+            for one in (before, step)
+        ):
             continue
         pair = replace(step, source=(source := Pair(before, conv)))
         wanted = source.operations(pair) <= most or paired_untuned(pair, target)

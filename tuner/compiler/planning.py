@@ -19,6 +19,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import round_up
 from tuner.kernels.steps.constants import SEPARATE
 from tuner.kernels.steps.model_plan import FLAGS, OWN_CONSTANTS, OWN_FLAG, ModelPlan, StepPlan
+from tuner.kernels.steps.operations import BYTE_TYPES
 from tuner.kernels.steps.positions import WIDEST
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Storage
@@ -42,6 +43,13 @@ def plan_model(graph: Graph, steps: Sequence[LoweredStep], target: Target) -> Mo
         for views in (graph.inputs, graph.outputs)
     )
     plan = _joined(steps, inputs, outputs)
+    if any(one.step.has_bytes for one in steps):
+        said = (_why_in_floats(one.step, graph) for one in steps)
+        labelled = (
+            replace(one, dtype=one.dtype if why else "int8", in_floats=why)
+            for one, why in zip(plan.steps, said, strict=True)
+        )
+        plan = replace(plan, steps=tuple(labelled))
     largest_bytes = max(buffer.size_bytes for buffer in plan.plan.buffers)
     if largest_bytes > target.max_buffer_bytes or plan.peak_bytes > target.global_memory_bytes:
         raise InputError(
@@ -50,6 +58,18 @@ def plan_model(graph: Graph, steps: Sequence[LoweredStep], target: Target) -> Mo
             f"{format_size(target.max_buffer_bytes)}"
         )
     return plan
+
+
+def _why_in_floats(step: Step, graph: Graph) -> str:
+    """Returns nothing for a step that runs in integers."""
+    if layer := step.source.layer:
+        return "" if layer.quantised else graph.in_floats.get(step.name, "it is not quantised")
+    if all("float" not in formula.types for formula in step.formulas):
+        return ""
+    reads = any(view.type in BYTE_TYPES for formula in step.formulas for view in formula.views)
+    if step.out.type in BYTE_TYPES:
+        return "it computes in floats between 8-bit tensors" if reads else "it quantises floats"
+    return "it dequantises" if reads else "it is not quantised"
 
 
 def plan_alone(one: LoweredStep) -> ModelPlan:

@@ -13,6 +13,7 @@ from tuner.compiler.graph import formulas, images
 from tuner.compiler.graph.builder import Graph, Value, as_view, sliced
 from tuner.compiler.graph.convolutions import convolve, convolve_transposed
 from tuner.compiler.graph.products import matrix_product, swapped
+from tuner.compiler.graph.quantised import Multiplication, dequantise, multiply, quantise
 from tuner.compiler.graph.window import Window
 from tuner.compiler.interpreter import interpret
 from tuner.compiler.lowering import lowered_as
@@ -103,6 +104,19 @@ def _squeeze_and_excite(graph: Graph, x: View) -> Value:
     return graph.apply("mul", x, graph.apply("sigmoid", _pointwise(graph, squeezed, _CHANNELS)))
 
 
+def _in_8_bits(graph: Graph, x: View, *, input_too: bool) -> Value:
+    """Its scales are powers of two, so that no value is rounded in two ways."""
+    whole, zero = np.round(_weights(_CHANNELS, _CHANNELS, 3, 3) * 256).astype(np.int8), np.array(0, np.int8)
+    weights = dequantise(graph, whole, np.array(2**-8), zero)
+
+    def rounded(y: Value) -> Value:
+        scaling = np.array(2**-6), np.array(-5, np.int8)
+        return dequantise(graph, quantise(graph, y, *scaling), *scaling) if input_too else y
+
+    how = Multiplication(partial(convolve, graph, window=_SAME), 0, 2)
+    return rounded(multiply(graph, how, rounded(x), weights))
+
+
 # The readers of ONNX and TFLite build every operator from these.
 OPERATORS: dict[str, Callable[[Graph, View], Value]] = {
     **{operation: partial(_elementwise, operation) for operation in OPERATIONS},
@@ -131,6 +145,8 @@ OPERATORS: dict[str, Callable[[Graph, View], Value]] = {
     "convolution with a residual": _residual,
     "depthwise and 1x1 convolutions": _separable,
     "squeeze and excite": _squeeze_and_excite,
+    "8-bit convolution": partial(_in_8_bits, input_too=True),
+    "convolution with 8-bit weights": partial(_in_8_bits, input_too=False),
 }
 
 

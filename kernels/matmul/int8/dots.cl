@@ -7,7 +7,7 @@
 // ITEMS_M, ITEMS_N  work-items of a work-group down and across; those across find their weights side by side
 // WORDS             words of four channels in a step
 // LOAD_WIDTH        channels in the widest aligned load of the left matrix, at most a step's
-// The tensors and MESA are in common.cl, DOT and SIGNED in dot.cl, and WRITE_WIDTH and WRITE_CHANNELS are in epilogue.cl.
+// The tensors and MESA are in common.cl, DOT and SIGNED in dot.cl, and CENTRED and WRITE_* are in epilogue.cl.
 
 #define BLOCKS_M CEIL_DIV(ROWS, M0)
 #define ACROSS CEIL_DIV(OUT_C, N0 * ITEMS_N)
@@ -63,8 +63,10 @@ KERNEL void gemm_dots(__global OUT_TYPE *restrict out, __global const IN_TYPE *r
                 a[m] = padding;
                 if (tap_inside(origins[m], tap))
                     a[m] = read_channels(lhs + (origins[m].offset + tap_offset(tap)), step * 4 * WORDS);
+#if !CENTRED || DOT == 5
                 UNROLL for (uint k = 0; k < WORDS; k++)
                     row_sums[m] = dot_bytes(WORD(a[m], k), 0x01010101, row_sums[m]);
+#endif
             }
             UNROLL for (uint n = 0; n < N0; n++) {
                 Words b = GLOBAL_VEC(uint, WORDS, rhs + ((tap * TAP_STEPS + step) * N0 + n) * (ITEMS_N * WORDS));

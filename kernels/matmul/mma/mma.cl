@@ -45,7 +45,7 @@ KERNEL void gemm_mma(__global OUT_TYPE *restrict out,
     #include "steps/prefetch_residual.cl"
     #include "steps/start_sums.cl"
     #include "steps/reduce.cl"
-#if QUANTISED
+#if QUANTISED && !CENTRED
     #include "steps/subtract_zero_point.cl"
 #endif
 #if NARROW

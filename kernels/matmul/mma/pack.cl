@@ -10,7 +10,7 @@
 // ELEMENT_BYTES  the size of OUT_TYPE
 // GAP            the value of places past the matrix: zero, or the weights' zero point
 // ROUND_TO_TF32  weights are rounded to tf32 here, since the matrix units would cut the bits off
-// The types are in common.cl; IN is the weights.
+// The types are in common.cl, and NUMBERS is as in weights/pack.cl. IN is the weights.
 
 #define WORD (4 / ELEMENT_BYTES)
 #define TAKE(name, size) const uint name = rest % (size); rest /= (size)
@@ -21,11 +21,16 @@ INLINE float rounded(float value, uint dropped_bits)
 }
 
 // `taps_x` is 1 in a narrow product, whose columns hold the window's columns side by side, `spacing` apart.
-KERNEL void pack_fragments(__global OUT_TYPE *restrict packed, __global const IN_TYPE *restrict weights, EPILOGUE,
-                           int count, int frags_n, int run_columns, int warps_n, int step_pieces, int real_pieces,
-                           int chunk_steps, int steps, int blocks_n, int tap_pieces, int kernel_x, int taps_x, int fold,
-                           int spacing, int taps, int depth, int channels, int columns,
-                           int group_stride, int tap_stride, int channel_stride, int column_stride)
+#ifdef NUMBERS
+INLINE
+#else
+KERNEL
+#endif
+void pack_fragments(__global OUT_TYPE *restrict packed, __global const IN_TYPE *restrict weights, EPILOGUE,
+                    int count, int frags_n, int run_columns, int warps_n, int step_pieces, int real_pieces,
+                    int chunk_steps, int steps, int blocks_n, int tap_pieces, int kernel_x, int taps_x, int fold,
+                    int spacing, int taps, int depth, int channels, int columns,
+                    int group_stride, int tap_stride, int channel_stride, int column_stride)
 {
     uint rest = GLOBAL_INDEX;
     if (rest >= count)
@@ -75,3 +80,10 @@ KERNEL void pack_fragments(__global OUT_TYPE *restrict packed, __global const IN
     WRITE(OUT_TYPE, 1, packed + GLOBAL_INDEX, value);
 #endif
 }
+
+#ifdef NUMBERS
+KERNEL void pack_now(__global OUT_TYPE *restrict packed, __global const IN_TYPE *restrict weights, EPILOGUE)
+{
+    pack_fragments(packed, weights, epilogue, NUMBERS);
+}
+#endif

@@ -116,4 +116,9 @@ COPY(copy_uncached, "cg", 16)
 #define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory")
 
 #define PREFETCH(from) asm volatile("prefetch.global.L2 [%0];" :: "l"(from))
-#define COMPUTE_NOW(value) asm volatile("" : "+f"(value))  // the compiler may not put this float off
+// The compiler may not put this value off.
+#if QUANTISED
+#define COMPUTE_NOW(value) asm volatile("" : "+r"(value))
+#else
+#define COMPUTE_NOW(value) asm volatile("" : "+f"(value))
+#endif

@@ -1,7 +1,7 @@
 // Requantising in a few instructions. The general way takes longer than the matrix units do for a shallow sum.
 // pack_scalings.cl prepares what it needs of each column, and says for which scales it holds.
 //
-// OUT_TYPE and OUT_C are in common.cl, BLOCK_N is in tile.cl, and WRITE_* and the activations are in epilogue.cl.
+// OUT_TYPE and OUT_C are in common.cl, BLOCK_N is in tile.cl, and FUSED, WRITE_* and the activations are in epilogue.cl.
 
 typedef struct {
     __global const int *scales;  // of the tile's columns
@@ -9,6 +9,9 @@ typedef struct {
     int weight_zero;
 } Scaling;
 
+#if FUSED
+#define find_scaling(scales, lane, epilogue) (Scaling){0, 0, WEIGHT_ZERO}  // a model's formula does its own scaling
+#else
 // This comes before the sums, so that the scales are in the cache when those are done. Any scale says if all are usual.
 INLINE Scaling find_scaling(__global const int *scales, uint lane, EPILOGUE)
 {
@@ -49,3 +52,4 @@ INLINE void write_scaled(__global OUT_TYPE *out, Run sums, __global const int *f
         WRITE(OUT_TYPE, WRITE_WIDTH, to, sums);
 #endif
 }
+#endif

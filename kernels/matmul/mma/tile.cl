@@ -20,7 +20,7 @@
 // STAGE_PITCH       elements from one line of those results to the next
 // CORRECTED         float32 at full precision; see `leading`
 // WARPGROUPS        the products are those of wgmma.cl
-// Types and tensors are in common.cl, FINISH is in epilogue.cl, DOT is in dot.cl, and SPLIT and RUNS are in parts.cl.
+// Types and tensors are in common.cl, FINISH and CENTRED are in epilogue.cl, DOT is in dot.cl, and SPLIT and RUNS are in parts.cl.
 //
 // 8-bit values are multiplied as stored. With zero points zx and zw, sum (x - zx)(w - zw) = sum xw - zw sum x -
 // zx sum (w - zw). The last term is packed after the weights. Packing fills gaps with zw, so they add nothing.
@@ -56,7 +56,9 @@ INLINE uint4 left_rests(uint4 a) { return (uint4)(left_rest(a.x), left_rest(a.y)
 
 // Whether the 8-bit values of a row are added up lane by lane. Narrow tiles leave the matrix units time for that.
 #define ROWS_BY_LANE (DOT && (FRAGS_N > 2 || WARPGROUPS))
-#if QUANTISED
+#if CENTRED
+#define add_rows(row_sums, a)
+#elif QUANTISED
 INLINE void add_rows(int *row_sums, uint4 a)
 {
 #if ROWS_BY_LANE

@@ -6,7 +6,7 @@
 //
 // M0, N0, K0        rows and columns that a work-item sums, and the depth of a step: the sizes of the blocks
 // ITEMS_M, ITEMS_N  work-items of a work-group down and across
-// RESHAPE_LHS       `reshape_lhs` first copies the left matrix into blocks
+// RESHAPE_LHS       `reshape_lhs` first copies the left matrix into blocks, of RESHAPED_TYPE
 // V0, H0            left and right blocks that are stored side by side for each step
 // INTERLEAVE_LHS, INTERLEAVE_RHS  those blocks alternate line by line; otherwise each is stored whole
 // TRANSPOSE_LHS     a left block's lines run along m; otherwise along k
@@ -17,7 +17,7 @@
 // ZERO_ROW          zeros follow the right matrix, and a row in the padding reads those
 // LOAD_WIDTH, LINE_WIDTH, RHS_WIDTH  vector widths for the input, the reshaped left matrix and the right matrix
 // N_WIDTH           columns in a vector of sums
-// Types and tensors are in common.cl, and WRITE_WIDTH and WRITE_CHANNELS are in epilogue.cl.
+// Types, tensors and FLOAT_TERMS are in common.cl, and WRITE_WIDTH and WRITE_CHANNELS are in epilogue.cl.
 
 #define BLOCKS_M CEIL_DIV(ROWS, M0)
 #define BLOCKS_N CEIL_DIV(OUT_C, N0)
@@ -90,7 +90,7 @@ INLINE void find_origins(Origin *origins, uint block_m, uint group)
 #define LHS_VALUE(block, line, i) block[TRANSPOSE_LHS ? (i) : (line)][TRANSPOSE_LHS ? (line) : (i)]
 
 // One work-item moves one block. Quantised values lose their zero point, so padding is zero in every type.
-KERNEL void reshape_lhs(__global RHS_TYPE *restrict reshaped, __global const IN_TYPE *restrict lhs, EPILOGUE)
+KERNEL void reshape_lhs(__global RESHAPED_TYPE *restrict reshaped, __global const IN_TYPE *restrict lhs, EPILOGUE)
 {
     const uint index = GLOBAL_INDEX % (BLOCKS_M * STEPS), group = GLOBAL_INDEX / (BLOCKS_M * STEPS);
     const uint block_m = IN_PLANAR ? index % BLOCKS_M : index / STEPS, step = IN_PLANAR ? index / BLOCKS_M : index % STEPS;
@@ -105,10 +105,10 @@ KERNEL void reshape_lhs(__global RHS_TYPE *restrict reshaped, __global const IN_
             VEC(ACC, LINE_WIDTH) values;
             UNROLL for (uint lane = 0; lane < LINE_WIDTH; lane++)
                 LANE(values, lane) = LHS_VALUE(block, line, i + lane);
-            WRITE(RHS_TYPE, LINE_WIDTH, reshaped + LHS_LINE(line) + i, WIDEN(LINE_WIDTH, values));
+            WRITE(RESHAPED_TYPE, LINE_WIDTH, reshaped + LHS_LINE(line) + i, WIDEN(LINE_WIDTH, values));
         }
 }
-#define LHS_TYPE RHS_TYPE
+#define LHS_TYPE RESHAPED_TYPE
 #else
 #define LHS_TYPE IN_TYPE
 #endif
@@ -138,6 +138,12 @@ KERNEL void gemm_blocks(__global OUT_TYPE *restrict out,
     UNROLL for (uint m = 0; m < M0; m++)
         UNROLL for (uint j = 0; j < N0 / N_WIDTH; j++)
             sums[m][j] = 0;
+#if FLOAT_TERMS
+#define EACH_VECTOR UNROLL for (uint m = 0; m < M0; m++) UNROLL for (uint j = 0; j < N0 / N_WIDTH; j++)
+    Sums earlier[M0][N0 / N_WIDTH];
+    EACH_VECTOR
+        earlier[m][j] = 0;
+#endif
 
     ROLLED for (uint tap = 0; tap < TAPS; tap++) {
 #if ZERO_ROW
@@ -152,7 +158,7 @@ KERNEL void gemm_blocks(__global OUT_TYPE *restrict out,
 #if RESHAPE_LHS
             UNROLL for (uint line = 0; line < LHS_LINES; line++)
                 UNROLL for (uint i = 0; i < LHS_LENGTH; i += LINE_WIDTH) {
-                    VEC(ACC, LINE_WIDTH) values = READ(RHS_TYPE, LINE_WIDTH, lhs + LHS_LINE(line) + i);
+                    VEC(ACC, LINE_WIDTH) values = READ(RESHAPED_TYPE, LINE_WIDTH, lhs + LHS_LINE(line) + i);
                     UNROLL for (uint lane = 0; lane < LINE_WIDTH; lane++)
                         LHS_VALUE(a, line, i + lane) = LANE(values, lane);
                 }
@@ -177,9 +183,24 @@ KERNEL void gemm_blocks(__global OUT_TYPE *restrict out,
             UNROLL for (uint k = 0; k < K0; k++)
                 UNROLL for (uint m = 0; m < M0; m++)
                     UNROLL for (uint j = 0; j < N0 / N_WIDTH; j++)
+#if FLOAT_TERMS
+                        ADD_TERM(N_WIDTH, sums[m][j], a[m][k], b[k][j]);
+#else
                         sums[m][j] += a[m][k] * b[k][j];
+#endif
+#if FLOAT_TERMS && STEPS * K0 > EXACT_TERMS
+            if ((step + 1) % (EXACT_TERMS / K0) == 0)
+                EACH_VECTOR {
+                    earlier[m][j] += WHOLE(N_WIDTH, sums[m][j]);
+                    sums[m][j] = 0;
+                }
+#endif
         }
     }
+#if FLOAT_TERMS
+    EACH_VECTOR
+        sums[m][j] = earlier[m][j] + WHOLE(N_WIDTH, sums[m][j]);
+#endif
 
     UNROLL for (uint m = 0; m < M0; m += (WRITE_CHANNELS ? 1 : WRITE_WIDTH))
         UNROLL for (uint n = 0; n < N0; n += (WRITE_CHANNELS ? WRITE_WIDTH : 1)) {

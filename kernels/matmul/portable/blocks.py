@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 from tuner.kernels.core.method import untuned_launch, work_group_bound
 from tuner.kernels.core.plan import Buffer, Launch, Plan
-from tuner.kernels.core.source import arithmetic, compiled_in, own_vectors, plain_unit
+from tuner.kernels.core.source import C_TYPES, EXACT_TERMS, arithmetic, compiled_in, own_vectors, plain_unit
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import aligned_width, ceil_div
 from tuner.kernels.matmul.product import Product, native_width
-from tuner.kernels.weights.pack import Axis, PackedAxis, pack
+from tuner.kernels.weights.pack import Axis, PackedAxis, pack, packed_element
 
 FORMS = ("native", "reshaped_rhs", "reshaped", "images")
 _BLOCKED = FORMS[1:]
@@ -46,6 +46,8 @@ def parameters(product: Product, target: Target) -> Iterator[Parameter]:
     yield Parameter("interleave_lhs", (0, 1), "gemm", ("reshaped",))
     if min(target.max_image_size) > 0 and "float" in product.rhs_element:
         yield Parameter("image", (0, 1), "gemm", _BLOCKED)
+    if "int" in product.rhs_element:
+        yield Parameter("float_terms", (0, 1), "gemm", FORMS)
 
 
 def hints(product: Product, target: Target) -> list[Params]:
@@ -77,6 +79,7 @@ def hints(product: Product, target: Target) -> list[Params]:
             "v0": 4,
         }
     flags = {"interleave_rhs": 1, "interleave_lhs": 1, "image": int(target.family == "adreno")}
+    flags["float_terms"] = int(target.kind == "cpu" or product.depth <= EXACT_TERMS)
     return [{"form": form, **sizes, **flags} for form in ("reshaped_rhs", "images", "reshaped", "native")]
 
 
@@ -112,6 +115,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     # A CPU cannot skip a load without a branch, so padding is read from zeros after the weights.
     reads_padding = product.window["PADDED"] and not (image or reshape or product.lhs.planar)
     zero_row = target.kind == "cpu" and reads_padding and "float" in product.rhs_element
+    as_input = packed_element(product.lhs.buffer.element)
     defines = product.defines(params) | {
         **own_vectors(target, n_width),
         "ZERO_ROW": zero_row,
@@ -122,6 +126,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         "INTERLEAVE_RHS": interleave,
         "TRANSPOSE_RHS": transpose,
         "RESHAPE_LHS": reshape,
+        "RESHAPED_TYPE": C_TYPES[as_input],
         "INTERLEAVE_LHS": params.get("interleave_lhs", 0),
         "TRANSPOSE_LHS": not transpose,  # exactly one side is transposed, so both run along the same index
         "IMAGE": image,
@@ -145,7 +150,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     digits = [*product.panels(h0 * n0), PackedAxis(Axis.ROW, steps, k0), *step]
     pitch = product.tap_pitch(steps // product.taps * k0)
     sizes = {"image_width": image * steps * h0 * n0 * k0 // 4, "zeros": zero_row * product.lhs.size.channel}
-    result = pack(product.weights, digits, pitch, product.rhs_element, target, **sizes)
+    result = pack(product.weights, digits, pitch, as_input if image else product.rhs_element, target, **sizes)
 
     lhs = product.lhs.buffer.name
     if reshape:
@@ -154,13 +159,13 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         copy = Launch(
             "gemm.reshape", code, "reshape_lhs", ("reshaped", lhs, *product.epilogue.arguments), count, items
         )
-        result += Plan((Buffer("reshaped", "workspace", shape, product.rhs_element),), run=(copy,))
+        result += Plan((Buffer("reshaped", "workspace", shape, as_input),), run=(copy,))
         lhs = "reshaped"
     if params["form"] == "images":
         result, lhs = result + _to_image(product, target), "image"
     count = product.tiles(m0 * params["items_m"], n0 * params["items_n"])
     args = (product.out.buffer.name, lhs, "packed", *product.epilogue.arguments)
-    unit = plain_unit(defines["ACC"])
+    unit = plain_unit(defines)
     multiply = Launch("gemm", code, "gemm_blocks", args, count, items, product.operations, unit=unit)
     return result + Plan(run=(multiply,))
 

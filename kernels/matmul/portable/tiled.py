@@ -134,7 +134,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     digits = [*product.panels(tiling.block_n), rows, PackedAxis(Axis.COLUMN, tiling.block_n)]
     packing = pack(product.weights, digits, product.weights.channels, product.rhs_element, target)
     sums = str(defines["ACC"])
-    return packing + parts.plan(product, code, "gemm_tiled", sums, plain_unit(sums))
+    return packing + parts.plan(product, code, "gemm_tiled", sums, plain_unit(defines))
 
 
 class _Tiling:

@@ -57,7 +57,7 @@ INLINE void finish_tile(__global OUT_TYPE *restrict out, ACC sums[FRAGS_M][FRAGS
                         uint group, uint block_m, uint block_n, uint part, uint item, EPILOGUE)
 {
     const uint lane = item % 32, warp_m = item / 32, warp_n = 0;
-#if QUANTISED
+#if QUANTISED && !CENTRED
     #include "../mma/steps/subtract_zero_point.cl"
 #endif
 #if NARROW

@@ -26,7 +26,7 @@ def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         write_width = 1 if stage else aligned_width(k_width, item_k, *out.stride[:3])
     load_width = task.input.channel_width(aligned_width(vector, params["step_c"]))
     tile_loads = ceil_div(blocking.tile_h * blocking.tile_w * params["step_c"] // load_width, blocking.items)
-    element = packed_element(task.element)
+    element = packed_element(task.element, centred=task.centred)
     defines = {
         **arithmetic(task.element, bool(params.get("half_math"))),
         **own_vectors(target, k_width),
@@ -39,6 +39,7 @@ def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         **compiled_in(vars(blocking), "tile_h", "tile_w", "tile_pitch", "tile_plane", "tile_size"),
         "RHS_TYPE": C_TYPES[element],
         "IN_PLANAR": task.input.planar,
+        "FLOAT_TERMS": params.get("float_terms", 0),
         "HALO": halo,
         "STAGE": stage,
         "INTERIOR": params.get("interior", 0),
@@ -70,7 +71,7 @@ def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
     blocks = ceil_div(layer.out_height, blocking.block_y) * ceil_div(layer.out_width, blocking.block_x)
     code = task.epilogue.program(target, defines, "methods/direct/direct.cl")
     args = ("output", "input", "packed", *task.epilogue.arguments)
-    count, unit = layer.batch * blocks * blocks_k, plain_unit(defines["ACC"])
+    count, unit = layer.batch * blocks * blocks_k, plain_unit(defines)
     launch = Launch("direct", code, "direct", args, count, blocking.items, layer.operations, unit=unit)
     return pack(weights, digits, channels, element, target) + Plan(run=(launch,))
 

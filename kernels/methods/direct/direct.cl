@@ -22,7 +22,7 @@
 // ROW_WIDTH, COPY_WIDTH   vector widths for reading a row of the tile, and for copying the weights
 // STAGE           results pass through local memory, so that channel counts that fit no vector are still
 //                 written by neighbouring work-items to neighbouring addresses
-// Types, tensors and the window are in common.cl, and WRITE_* and ALL_CHANNELS are in epilogue.cl.
+// Types, tensors, the window and FLOAT_TERMS are in common.cl, and WRITE_* and ALL_CHANNELS are in epilogue.cl.
 
 #define VECTORS CEIL_DIV(ITEM_K, K_WIDTH)
 #define BLOCK_Y (GROUP_Y * ITEM_Y)
@@ -166,7 +166,12 @@ INLINE void sum_up(Sums sums[ITEM_Y][ITEM_X][VECTORS], __local ACC *memory, __gl
                             const Sums weight = WEIGHT((c * KERNEL_Y * KERNEL_X + ty * KERNEL_X + tx) * TAP_WEIGHTS + v * GROUP_K * K_WIDTH);
                             UNROLL for (uint y = 0; y < ITEM_Y; y++)
                                 UNROLL for (uint x = 0; x < ITEM_X; x++)
+#if FLOAT_TERMS
+                                    ADD_TERM(K_WIDTH, sums[y][x][v],
+                                             FACTOR(patch[y * HOP_Y + ty * DILATION_Y][x * HOP_X + tx * DILATION_X], c, v), weight);
+#else
                                     sums[y][x][v] += FACTOR(patch[y * HOP_Y + ty * DILATION_Y][x * HOP_X + tx * DILATION_X], c, v) * weight;
+#endif
                         }
             }
         }
@@ -219,6 +224,12 @@ KERNEL void direct(__global OUT_TYPE *restrict out, __global const IN_TYPE *rest
     else
 #endif
         sum_up(sums, memory, in, weights, top, left, own_y, own_x, item_k, false, epilogue);
+#if FLOAT_TERMS
+    UNROLL for (uint y = 0; y < ITEM_Y; y++)
+        UNROLL for (uint x = 0; x < ITEM_X; x++)
+            UNROLL for (uint v = 0; v < VECTORS; v++)
+                sums[y][x][v] = WHOLE(K_WIDTH, sums[y][x][v]);
+#endif
 
     UNROLL for (uint y = 0; y < ITEM_Y; y++) {
 #if STAGE

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tuner.kernels.core.method import local_memory_bound, register_bound, work_group_bound
+from tuner.kernels.core.source import EXACT_TERMS
 from tuner.kernels.core.space import Bound, Parameter, Params, Space, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, ceil_div
@@ -52,6 +53,8 @@ def _parameters(task: LayerTensors, target: Target) -> list[Parameter]:
         parameters.append(Parameter("stage", (0, 1), forms=("halo",)))
     if target.half_math and layer.dtype == "f16":
         parameters.append(Parameter("half_math", (0, 1)))
+    if layer.quantised and layer.reduction <= EXACT_TERMS:
+        parameters.append(Parameter("float_terms", (0, 1)))
     return parameters
 
 
@@ -115,6 +118,7 @@ def _hints(task: LayerTensors, target: Target) -> list[Params]:
     group_k = 1 if cpu else min(slots, 2 if planar else 32 if layer.groups > 1 else 8)
     common = {"item_k": item_k, "item_x": 4, "item_y": 1, "taps_y": 1, "vector": vector}
     common |= {"taps_x": 1} if is_wide(layer) else {}
+    common["float_terms"] = int(not target.fast_local_memory)  # desktop GPUs multiply integers quickly
     plain = {
         "form": "plain",
         **common,

@@ -9,7 +9,7 @@ from tuner.kernels.steps.reduction.launch import reduce_launches, reduce_space
 from tuner.kernels.steps.step import Launches, Lowering, Step
 from tuner.kernels.steps.view import Storage, View
 
-ZERO_BIAS = "zero bias"  # the buffer of a plan that only stores its sums
+PLAIN = "plain epilogue"  # the buffer that a layer's own launches read, which has no bias
 
 
 def then_formula(step: Step, plan: Plan, result: Storage, lowering: Lowering, *, guard_nan: bool) -> Launches:
@@ -26,7 +26,7 @@ def then_formula(step: Step, plan: Plan, result: Storage, lowering: Lowering, *,
     (name,) = (name for name, storage in after.tensors.items() if storage is sums.storage)
     buffers = {
         "output": replace(plan.buffer("output"), name=name, role="workspace"),
-        "epilogue": replace(plan.buffer("epilogue"), name=ZERO_BIAS),
+        "epilogue": replace(plan.buffer("epilogue"), name=PLAIN),
     }
     tensors = {other: storage for other, storage in after.tensors.items() if other != name}
     return Launches(plan.with_buffers(buffers) + after.plan, tensors, after.values)

@@ -120,7 +120,7 @@ def check_model(
         by_clock=not same_driver,
         max_slowdown=max_slowdown,
         answers=dict(_changes(baseline, subject)),
-        max_change=CHANGE_LIMITS[baseline.dtype],
+        max_change=CHANGE_LIMITS["f16" if subject.quantised else baseline.dtype],
     )
 
 

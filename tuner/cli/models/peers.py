@@ -17,7 +17,11 @@ class Peer(NamedTuple):
     run: Run
 
 
-def open_peer(path: Path, sizes: InputShapes, threads: int) -> Peer:
+def open_peer(path: Path, sizes: InputShapes, threads: int, *, plain: bool = False) -> Peer:
+    """A `plain` one runs each operator by its definition.
+
+    Both runtimes' quick ways change an 8-bit answer.
+    """
     onnx = read_source(path)[1] == "onnx"
     name, package = ("ONNX Runtime", "onnxruntime") if onnx else ("LiteRT", "ai-edge-litert")
 
@@ -33,7 +37,7 @@ def open_peer(path: Path, sizes: InputShapes, threads: int) -> Peer:
             raise refusal(error) from error
 
     try:
-        unguarded = _onnx_runtime(path, threads) if onnx else _litert(path, sizes, threads)
+        unguarded = _onnx_runtime(path, threads, plain) if onnx else _litert(path, sizes, threads, plain)
     except ImportError as error:
         raise InputError(f"--compare needs {name}: pip install {package}") from error
     except Exception as error:
@@ -41,22 +45,25 @@ def open_peer(path: Path, sizes: InputShapes, threads: int) -> Peer:
     return Peer(name, run)
 
 
-def _onnx_runtime(path: Path, threads: int) -> Run:
+def _onnx_runtime(path: Path, threads: int, plain: bool) -> Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     # Its idle threads would otherwise take the cores from whatever is timed next.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if plain:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda feed: dict(zip(names, session.run(None, feed), strict=True))
 
 
-def _litert(path: Path, sizes: InputShapes, threads: int) -> Run:
-    from ai_edge_litert.interpreter import Interpreter
+def _litert(path: Path, sizes: InputShapes, threads: int, plain: bool) -> Run:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(str(path), num_threads=threads)
+    kernels = OpResolverType.BUILTIN_REF if plain else OpResolverType.AUTO
+    interpreter = Interpreter(str(path), num_threads=threads, experimental_op_resolver_type=kernels)
     inputs, outputs = (
         {one["name"] or f"{role}{one['index']}": one["index"] for one in details}
         for role, details in (

@@ -46,6 +46,7 @@ class Subject:
         self.model = self._open(table)
         self.outputs = self.outputs_of(self.model)
         self.loaded = loaded_at(self.model, self.sizes)  # which an overflow has replaced
+        self.quantised = any(one.in_floats or one.dtype == "int8" for one in self.loaded.labels)
         self._plain = untuned_table(self.loaded.target, table.limits)
         self.has_own_table = bool(table.steps) or table.measured.keys() != self._plain.measured.keys()
 
@@ -61,9 +62,9 @@ class Subject:
                 return self._open(self._plain)
         return None
 
-    def peer(self) -> Peer:
+    def peer(self, *, plain: bool = False) -> Peer:
         with located(self.source):
-            return open_peer(self._path, self.sizes, len(usable_cores()))
+            return open_peer(self._path, self.sizes, len(usable_cores()), plain=plain)
 
     def calls(self, model: Model) -> "partial[list[Array]]":
         return partial(model.run, None, self.feed)
@@ -71,7 +72,7 @@ class Subject:
 
 def measure(subject: Subject, *, profile: bool, compare: bool, as_baseline: bool) -> ModelRun:
     loaded, untuned, peer = subject.loaded, subject.untuned(), subject.peer() if compare else None
-    theirs = peer.run(subject.feed) if peer else {}
+    theirs = (subject.peer(plain=True) if subject.quantised else peer).run(subject.feed) if peer else {}
     calls = {"call": subject.calls(subject.model)}
     calls |= {"untuned": subject.calls(untuned)} if untuned else {}
     runs = {name: singly(call) for name, call in calls.items()} | {"run": loaded.launch_and_wait}
@@ -90,6 +91,7 @@ def measure(subject: Subject, *, profile: bool, compare: bool, as_baseline: bool
         device=loaded.target.name,
         driver=loaded.target.driver,
         dtype=subject.model.dtype,
+        quantised=subject.quantised,
         inputs=subject.sizes,
         sample=subject.sample,
         kept_in_f32=list(unfit_of(subject.model)),
@@ -108,7 +110,7 @@ def measure(subject: Subject, *, profile: bool, compare: bool, as_baseline: bool
         table_fits=subject.model.table_fits or not subject.has_own_table,
         fallbacks=loaded.fallbacks,
         steps=[
-            StepTime(one.name, one.work, one.dtype, one.tuned, one.kind, float(own_us))
+            StepTime(one.name, one.work, one.dtype, one.tuned, one.kind, one.in_floats, float(own_us))
             for one, own_us in zip(loaded.labels, step_times_us, strict=False)
         ],
         untuned=Rival(**_figures(timings["untuned"])) if untuned else None,

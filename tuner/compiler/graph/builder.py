@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuner.compiler.graph.integers import UNSIGNED, Integers
 from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.tensor import ELEMENTS
@@ -40,6 +41,8 @@ class Graph:
         self.products: dict[Storage, tuple[View, View, View]] = {}  # both operands, and the result
         self.softmaxes: dict[Storage, tuple[View, View]] = {}  # with the axis of each last
         self.unfit: dict[str, Unfit] = {}  # the steps that real input has shown to need float32, by name
+        self.in_floats: dict[str, str] = {}  # why a node's product does not run in integers, by its name
+        self._integers: dict[Storage, tuple[Index, Integers]] = {}  # each with the layout of its tensor
         self._made: dict[Hashable, View] = {}
 
     def input(self, name: str, shape: Shape, element: str) -> None:
@@ -59,8 +62,47 @@ class Graph:
     def write(self, out: View, x: Value) -> None:
         self.steps.append(Step(self.node, out, Formula.of(as_view(x)), ELEMENTWISE))
 
+    def scaled(self, whole: View, scale: Value, zero: Value, element: str = "float32") -> View:
+        """Returns `(whole - zero) * scale` as floats, from one step."""
+        scale, zero = (held(one).broadcast(whole.shape) for one in (scale, zero))
+        terms = (whole, Apply("to_float", (0,)), zero, Apply("sub", (1, 2)), scale, Apply("mul", (3, 4)))
+        return self._from(whole, terms, self._asked or element)
+
+    def of_integers(self, integers: Integers, element: str = "float32") -> View:
+        """Returns the tensor that they stand for, and remembers them."""
+        whole, scale, zero = integers
+        if scale is None:
+            terms = (whole, Whole(-UNSIGNED, "int8"), Apply("bit_xor", (0, 1)), Apply("to_uint8", (2,)))
+            out = self._from(whole, terms, "uint8")
+        else:
+            out = self.scaled(whole, scale, zero, element)
+        self._integers[out.storage] = out.index, integers
+        return out
+
+    def integers(self, x: Value) -> Integers | None:
+        """Undoes `of_integers`, for any plain view of its result."""
+        if not isinstance(x, View) or not x.plain or x.storage not in self._integers:
+            return None
+        layout, integers = self._integers[x.storage]
+        return integers.through(layout, x.index)
+
+    def on_integers(self, move: Callable[..., Value], *parts: Value) -> View | None:
+        """Has `move`, which must only pick among values, take the integers if all parts have alike ones."""
+        found = [one for one in map(self.integers, parts) if one]
+        if len(found) < len(parts) or not all(found[0].is_like(one) for one in found):
+            return None
+        whole = as_view(move(*(one.whole for one in found)))
+        return self.of_integers(found[0]._replace(whole=whole), as_view(parts[0]).storage.element)
+
+    def _from(self, x: View, terms: tuple[Term, ...], element: str) -> View:
+        out = new(x.shape, _order([x], x.ndim), element)
+        self.steps.append(Step(self.node, out, Formula(x.shape, terms), ELEMENTWISE))
+        return out
+
     def copy(self, x: Value, order: Sequence[int] | None = None) -> View:
         x = as_view(x)
+        if found := self.on_integers(lambda whole: self.copy(whole, order), x):
+            return found
         out = new(x.shape, x.index.order if order is None else order, self._moved_element([x]))
         self.write(out, x)
         return out
@@ -71,10 +113,7 @@ class Graph:
         element = (self._asked or element) if kind == "float" else kind
         if x.type == kind and self._moved_element([x]) == element:
             return x
-        out = new(x.shape, _order([x], x.ndim), element)
-        terms = (x,) if x.type == kind else (x, Apply(f"to_{kind}", (0,)))
-        self.steps.append(Step(self.node, out, Formula(x.shape, terms), ELEMENTWISE))
-        return out
+        return self._from(x, (x,) if x.type == kind else (x, Apply(f"to_{kind}", (0,))), element)
 
     def computed_element(self, views: Sequence[View]) -> str:
         """Returns the type that an operation on these floats is computed in."""
@@ -117,7 +156,7 @@ class Graph:
         if not isinstance(x, View):
             return x.reshape(shape)
         old, wanted = Index.dense(x.shape), Index.dense(np.broadcast_to(False, x.shape).reshape(shape).shape)
-        if found := x.through(old, wanted):
+        if found := x.through(old, wanted) or self.on_integers(lambda one: self.reshape(one, shape), x):
             return found
 
         def reach(axis: int) -> float:
@@ -137,6 +176,8 @@ class Graph:
 
     def concatenate(self, parts: Sequence[Value], axis: int) -> View:
         views = [as_view(part) for part in parts if part.size]
+        if found := self.on_integers(lambda *wholes: self.concatenate(wholes, axis), *views):
+            return found
         axis %= views[0].ndim
         if len({view.shape[:axis] + view.shape[axis + 1 :] for view in views}) > 1:
             raise InputError(f"the shapes {[view.shape for view in views]} differ outside axis {axis}")
@@ -156,6 +197,8 @@ class Graph:
             return x
         if not isinstance(x, View):
             return np.pad(x, widths, constant_values=fill)
+        if (own := self.integers(x)) and own.uniform and (own.scale is None or not fill):
+            return self.on_integers(lambda whole: self.pad(whole, widths, fill + own.zero.item()), x) or x
         if x.lookups or (x.bounds and x.fill != fill):
             x = self.copy(x)
         x = x.padded(widths, float(fill))
@@ -164,6 +207,12 @@ class Graph:
 
     def take(self, x: View, axis: int, indices: Value) -> View:
         """As in NumPy, the axes of `indices` take the place of `axis`."""
+        if found := self.on_integers(lambda whole: self.take(whole, axis, indices), x):
+            return found
+        if (own := self.integers(x)) and own.scale is not None:  # such as a table with a scale for each row
+            parts = (own.whole, *(held(one).broadcast(x.shape) for one in (own.scale, own.zero)))
+            whole, scale, zero = (self.take(one, axis, indices) for one in parts)
+            return self.scaled(whole, scale, zero, x.storage.element)
         x, after = self._open_to_lookup(x, axis), x.ndim - axis - 1
         lookup = self._lookup(x, axis, indices)
         x = x.walked(axis, 0, *((size, 0) for size in indices.shape))
@@ -225,6 +274,11 @@ def as_view(x: Value, order: Sequence[int] | None = None) -> View:
         return x
     _check_size(x.shape)
     return View.constant(x, order)
+
+
+def held(x: Value | float, element: str = "float32") -> View:
+    """Makes a constant of even one number. A literal would give each of a model's scales its own program."""
+    return x if isinstance(x, View) else as_view(np.asarray(x, element))
 
 
 def sliced(x: Value, slices: Sequence[slice]) -> Value:

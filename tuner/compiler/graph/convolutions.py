@@ -1,4 +1,7 @@
-"""Convolutions, and transposed ones. With constant weights, each becomes a tuned layer."""
+"""Convolutions, and transposed ones. All but a few become tuned layers.
+
+With `zero_points`, the input and the weights are int8. Those are taken off them, and the result is int32.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,35 +16,71 @@ from tuner.kernels.core.operands import Array
 from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.steps.code import LARGEST_HALF
 from tuner.kernels.steps.convolution import Conv
+from tuner.kernels.steps.convolution.product import Product
 from tuner.kernels.steps.view import Index, View
 
+ZeroPoints = tuple[int, int]  # of the input and of the weights
+
+LEAST_TERMS = 1 << 16  # below which laying out and packing computed weights costs more than a plain sum does
 _SMALL_FOR_HALF = 2.0**-11  # a filter's weights lose digits in half if even its largest is under this
 
 
 def convolve(
-    graph: Graph, x: Value, weights: Value, window: Window, groups: int = 1, *, gaps: bool = False
+    graph: Graph,
+    x: Value,
+    weights: Value,
+    window: Window,
+    groups: int = 1,
+    *,
+    gaps: bool = False,
+    zero_points: ZeroPoints | None = None,
 ) -> View:
     """`weights` are (out, in / groups, *kernel). `gaps` is as for `Conv`."""
-    if isinstance(weights, View) or weights.ndim > 4:
-        return convolve_by_reduction(graph, x, weights, window, groups)
-    view, padding = _without_padding(as_view(x), window.padding)
+    if weights.ndim > 4 or (not zero_points and as_view(x).type != "float"):
+        return convolve_by_reduction(graph, *centred(graph, zero_points, x, weights), window, groups)
+    points = zero_points or (0, 0)
+    view, padding = _without_padding(as_view(x), window.padding, points[0])
     # It has a bias so that it is tuned with a typical epilogue.
     layer = replace(window, padding=padding).layer(
         graph.node, view.shape, weights.shape, groups, "nhwc", bias=True
     )
-    order, element = [0, *range(2, view.ndim), 1], graph.computed_element([view])
+    computed = isinstance(weights, View)
+    if computed and layer.operations < 2 * LEAST_TERMS:
+        return convolve_by_reduction(graph, *centred(graph, zero_points, x, weights), window, groups)
+    order, element = [0, *range(2, view.ndim), 1], "int8" if zero_points else graph.computed_element([view])
     as_needed = view.whole and view.index == Index.dense(view.shape, order) and view.storage.values is None
     if not as_needed or view.storage.element != element:
         view = graph.copy(view, order)
-    filters, scales, fits = weights.reshape(layer.weight_shape), None, True
-    if element == "float16":
-        layer, (filters, scales, fits) = replace(layer, dtype="f16"), _within_half(filters)
-    source = Conv(layer, view.storage, filters, new(layer.output_shape).storage, gaps)
+    layer, scales, fits = replace(layer, dtype=element), None, True
+    result, gaps = (
+        new(layer.output_shape, element="int32" * bool(zero_points)).storage,
+        gaps and not zero_points,
+    )
+    if isinstance(weights, View):
+        right = graph.copy(weights, range(weights.ndim)).storage
+        source: Conv = Product.of(layer, view.storage, right, result, points, gaps)
+    else:
+        filters = weights.reshape(layer.weight_shape)
+        if element == "float16":
+            filters, scales, fits = _within_half(filters)
+        source = Conv(layer, view.storage, filters, result, gaps, points)
     space = (layer.out_height, layer.out_width)[4 - view.ndim :]
-    out = graph.produce(source, (layer.batch, *space, layer.out_channels), element, wide=not fits)
+    shape = (layer.batch, *space, layer.out_channels)
+    out = graph.produce(source, shape, result.element or element, wide=not fits)
     if scales is not None:
         out = graph.apply("mul", out, scales)
     return out.transpose(np.argsort(order).tolist())
+
+
+def centred(graph: Graph, zero_points: ZeroPoints | None, x: Value, weights: Value) -> tuple[Value, Value]:
+    """Returns the operands of a plain sum, which has no zero points."""
+    if not zero_points:
+        return x, weights
+    first, second = (
+        graph.apply("sub", graph.cast(one, "int32"), zero)
+        for one, zero in zip((x, weights), zero_points, strict=True)
+    )
+    return first, second
 
 
 def _within_half(weights: Array) -> tuple[Array, Array | None, bool]:
@@ -51,7 +90,7 @@ def _within_half(weights: Array) -> tuple[Array, Array | None, bool]:
     so are the results, and then the layer needs float32 as much as one whose weights are too large. Where
     the weights of an input channel are tiny, all filters are scaled to the top of a half's range.
     """
-    if weights.dtype == np.float16:
+    if weights.dtype in (np.float16, np.int8):
         return weights, None, True
     sizes = np.abs(weights)
     largest, of_inputs = sizes.max(axis=(1, 2, 3)), sizes.max(axis=0).max(axis=(1, 2))
@@ -81,18 +120,26 @@ def convolve_by_reduction(graph: Graph, x: Value, weights: Value, window: Window
     return as_view(graph.reshape(out, (batch, outputs, *out.shape[3:])))
 
 
-def convolve_transposed(graph: Graph, x: Value, weights: Value, window: Window, groups: int = 1) -> Value:
+def convolve_transposed(
+    graph: Graph,
+    x: Value,
+    weights: Value,
+    window: Window,
+    groups: int = 1,
+    *,
+    zero_points: ZeroPoints | None = None,
+) -> Value:
     """`weights` are (in, out / groups, *kernel). The padding is cut off the result; it may be negative.
 
     Outputs that are a stride apart meet the same taps. So one ordinary convolution has a set of channels for
     each phase of the stride, and a pixel shuffle puts those in place.
     """
     inputs, outputs, *kernel = weights.shape
-    axes, strides = len(kernel), window.stride
+    axes, strides, zero = len(kernel), window.stride, zero_points[1] if zero_points else 0
     spread = graph.reshape(weights, (inputs, outputs, *(size for taps in kernel for size in (taps, 1))))
     gaps = [width for gap in window.dilation for width in ((0, 0), (0, gap - 1))]
     lengths = [taps * gap for taps, gap in zip(kernel, window.dilation, strict=True)]
-    spread = graph.reshape(graph.pad(spread, [(0, 0), (0, 0), *gaps]), (inputs, outputs, *lengths))
+    spread = graph.reshape(graph.pad(spread, [(0, 0), (0, 0), *gaps], zero), (inputs, outputs, *lengths))
     fill, split, padding, kept = [], [], [], []
     for size, length, gap, stride, (before, after) in zip(
         x.shape[2:], lengths, window.dilation, strides, window.padding, strict=True
@@ -105,13 +152,14 @@ def convolve_transposed(graph: Graph, x: Value, weights: Value, window: Window, 
         padding.append((taps - 1 - first, max(ceil_div(end, stride) - size, 0)))
         kept.append(slice(before - first * stride, end - first * stride))
     phases = graph.reshape(
-        graph.pad(spread, [(0, 0), (0, 0), *fill]), (groups, inputs // groups, outputs, *split)
+        graph.pad(spread, [(0, 0), (0, 0), *fill], zero), (groups, inputs // groups, outputs, *split)
     )
     phases = sliced(phases, [slice(None)] * 3 + [slice(None, None, -1), slice(None)] * axes)
     phases = phases.transpose([0, *range(4, phases.ndim, 2), 2, 1, *range(3, phases.ndim, 2)])
     filters = graph.reshape(phases, (-1, inputs // groups, *split[::2]))
     filled = math.prod(split) > math.prod(kernel)
-    y: Value = convolve(graph, x, filters, Window([1] * axes, [1] * axes, padding), groups, gaps=filled)
+    plain = Window([1] * axes, [1] * axes, padding)
+    y: Value = convolve(graph, x, filters, plain, groups, gaps=filled, zero_points=zero_points)
     batch, _, *space = y.shape
     y = graph.reshape(y, (batch, groups, *strides, outputs, *space))
     y = y.transpose([0, 1, 2 + axes, *(at for axis in range(axes) for at in (3 + axes + axis, 2 + axis))])
@@ -119,14 +167,22 @@ def convolve_transposed(graph: Graph, x: Value, weights: Value, window: Window, 
     return sliced(y, [slice(None), slice(None), *kept])
 
 
-def _without_padding(x: View, padding: Sequence[tuple[int, int]]) -> tuple[View, Sequence[tuple[int, int]]]:
+def _without_padding(
+    x: View, padding: Sequence[tuple[int, int]], zero: int
+) -> tuple[View, Sequence[tuple[int, int]]]:
     """Moves the zeros around the view into the convolution's own padding, if that is all its padding."""
     inner, widths = replace(x, bounds=()), list(padding)
     for coordinate, size in x.bounds:
         axis = coordinate.order[-1]
         before, after = -coordinate.offset, x.shape[axis] + coordinate.offset - size
         alone = sum(map(abs, coordinate.strides)) == coordinate.strides[axis] == 1
-        if x.fill or not alone or axis < 2 or min(before, after) < 0 or inner.shape[axis] != x.shape[axis]:
+        if (
+            x.fill != zero
+            or not alone
+            or axis < 2
+            or min(before, after) < 0
+            or inner.shape[axis] != x.shape[axis]
+        ):
             return x, padding
         inner = inner.walked(axis, before, (size, 1))
         widths[axis - 2] = widths[axis - 2][0] + before, widths[axis - 2][1] + after

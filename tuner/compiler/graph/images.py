@@ -23,6 +23,8 @@ class Taps(NamedTuple):
 
 
 def max_pool(graph: Graph, x: Value, kernel: Sequence[int], window: Window) -> View:
+    if found := graph.on_integers(lambda whole: max_pool(graph, whole, kernel, window), x):
+        return found
     patches = _patches(graph, x, kernel, window, -math.inf)
     return graph.reduce("max", range(3, patches.ndim, 2), patches)
 
@@ -30,17 +32,25 @@ def max_pool(graph: Graph, x: Value, kernel: Sequence[int], window: Window) -> V
 def average_pool(
     graph: Graph, x: Value, kernel: Sequence[int], window: Window, counted: Sequence[tuple[int, int]]
 ) -> View:
-    """`counted` is the part of the padding that counts among a window's values."""
+    sums, counts = window_sums(graph, x, kernel, window, counted)
+    return graph.apply("mul", sums, 1 / counts)
+
+
+def window_sums(
+    graph: Graph, x: Value, kernel: Sequence[int], window: Window, counted: Sequence[tuple[int, int]]
+) -> tuple[View, Array]:
+    """Also counts the values of each window. `counted` is the part of the padding that counts among them."""
     patches = _patches(graph, x, kernel, window, 0.0)
     counts = []
     for axis, size in enumerate(x.shape[2:]):
         starts = np.arange(patches.shape[2 + 2 * axis]) * window.stride[axis] - window.padding[axis][0]
         ends = np.array([[-counted[axis][0]], [size + counted[axis][1]]])
         first, last = np.clip(-((starts - ends) // window.dilation[axis]), 0, kernel[axis])
-        inside = (last - first).astype(np.float64)
+        inside = last - first
         counts.append(inside[:1] if np.ptp(inside) == 0 else inside)
-    shares = 1 / np.maximum(reduce(np.multiply.outer, counts), 1)
-    return graph.apply("mul", graph.reduce("add", range(3, patches.ndim, 2), patches), shares)
+    return graph.reduce("add", range(3, patches.ndim, 2), patches), np.maximum(
+        reduce(np.multiply.outer, counts), 1
+    )
 
 
 def _patches(graph: Graph, x: Value, kernel: Sequence[int], window: Window, fill: float) -> View:

@@ -14,10 +14,12 @@ from tuner.kernels.steps.step import Step
 
 PASSES = [
     "drop_unused",
+    "read_integers",
     "share_concatenations",
     "merge_formulas",
     "fuse_epilogues",
     "join_rows",
+    "fold_scales",
     "join_projections",
     "order_filters",
     "follow_memory",

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.compiler.passes.uses import Uses, only_view, transposed
+from tuner.compiler.passes.uses import Uses, only_view, small_enough, transposed
 from tuner.kernels.core.target import Target
-from tuner.kernels.steps.formula import Formula
+from tuner.kernels.steps.operations import BYTE_TYPES
 from tuner.kernels.steps.reduction import ELEMENTWISE
 from tuner.kernels.steps.step import Step
-from tuner.kernels.steps.view import Index, View
+from tuner.kernels.steps.view import Index
 
 
 def run(steps: Sequence[Step], target: Target) -> list[Step]:
@@ -22,14 +22,18 @@ def run(steps: Sequence[Step], target: Target) -> list[Step]:
 
 
 def _fused(writers: Sequence[Step], reader: Step) -> Step | None:
-    """The one writer must store its results as they are, and the reader must take each of them once."""
+    """The one writer must store its results as they are or as bytes, and the reader must take each once."""
     writer, *others = writers
     result, view = writer.source.result, only_view(reader, writer.out.storage)
-    if others or not result or not view or writer.formula.operations:
+    if others or not result or not view or (writer.formula.operations and writer.out.type not in BYTE_TYPES):
         return None
-    if writer.out.index != Index.dense(writer.out.shape) or (
-        writer.source.operands and reader.formula.element
-    ):
+    # Attention stores only floats, and a convolution's kernel holds 32 bits of each result.
+    whole = reader.formula.element if not writer.source.layer else "64" in reader.formula.element
+    if writer.out.index != Index.dense(writer.out.shape) or (writer.source.operands and whole):
         return None
-    formula = reader.formula.substituted(view.shape, {view: Formula.of(View(result, view.index))})
-    return transposed(replace(writer, out=reader.out, formula=formula), view.index.order)
+    if not (moved := writer.formula.through(writer.out.index, view.index)):
+        return None
+    fused = replace(writer, out=reader.out, formula=reader.formula.substituted(view.shape, {view: moved}))
+    return (
+        transposed(fused, view.index.order) if not writer.formula.operations or small_enough(fused) else None
+    )

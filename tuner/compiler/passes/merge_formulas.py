@@ -7,6 +7,7 @@ import numpy as np
 
 from tuner.compiler.passes.uses import Uses, only_view, reading_formula, small_enough, with_reading_formula
 from tuner.kernels.core.target import Target
+from tuner.kernels.steps.operations import BYTE_TYPES
 from tuner.kernels.steps.reduction import ELEMENTWISE
 from tuner.kernels.steps.step import Step
 
@@ -19,6 +20,8 @@ def run(steps: Sequence[Step], target: Target) -> list[Step]:
             writers = uses.writers[storage]
             if step.source.operands or any(writer.source is not ELEMENTWISE for writer in writers):
                 continue
+            if any(map(_narrows_sums, writers)):
+                continue
             merged = _inlined(writers, step) or _appended(writers, step)
             if merged and all(map(small_enough, merged)):
                 uses.merge(storage, step, merged)
@@ -27,10 +30,17 @@ def run(steps: Sequence[Step], target: Target) -> list[Step]:
     return uses.steps()
 
 
+def _narrows_sums(step: Step) -> bool:
+    """Such a formula belongs in the product before it, which would otherwise store four times the bytes."""
+    return step.out.type in BYTE_TYPES and any(one.type == "int32" for one in step.reads)
+
+
 def _inlined(writers: Sequence[Step], reader: Step) -> list[Step]:
     """The reader computes the writer's formula wherever it read the tensor."""
     writer, formula = writers[0], reading_formula(reader)
-    repeats = np.prod(formula.shape) > writer.out.size and len(writer.formula.terms) > 1
+    # A computed scale times a constant costs less to repeat than to launch.
+    free_terms = 4 if writer.reads and all(one.size == 1 for one in writer.reads) else 1
+    repeats = np.prod(formula.shape) > writer.out.size and len(writer.formula.terms) > free_terms
     inlined = None if len(writers) > 1 or repeats else formula.inlining(writer.out, writer.formula)
     return [with_reading_formula(reader, inlined)] if inlined else []
 

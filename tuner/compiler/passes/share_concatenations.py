@@ -19,6 +19,8 @@ def run(steps: Sequence[Step], target: Target) -> list[Step]:
     steps, homes = list(steps), set[Storage]()
     for joined in reversed([storage for storage, own in Uses(steps).writers.items() if len(own) > 1]):
         copies = [step for step in steps if step.out.storage is joined]
+        if any(copy.formula.operations for copy in copies):  # they dequantise their pieces
+            continue
         if copies and (whole := _as_one_copy(copies)):
             steps = [whole if step is copies[-1] else step for step in steps if step not in copies[:-1]]
             continue

@@ -14,7 +14,6 @@ from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import ITEM_BYTES
 
 STILL_TUNED = "`tuner sweep --as-written` still tunes its layers"
-EIGHT_BIT = "it is an 8-bit model, which cannot be run whole"
 
 
 @dataclass(frozen=True)
@@ -86,12 +85,10 @@ class ParsedFile(NamedTuple):
     whole: Callable[[], ModelFile]  # raises InputError unless every operator can be run
 
 
-def refuse(operators: Iterable[str], *, eight_bit: bool = False) -> None:
+def refuse(operators: Iterable[str]) -> None:
     """Raises InputError if there are any such operators."""
-    names = ", ".join(sorted(set(operators)))
-    causes = [EIGHT_BIT] * eight_bit + [f"these operators are not supported: {names}"] * bool(names)
-    if causes:
-        raise InputError("; ".join([*causes, STILL_TUNED]))
+    if names := ", ".join(sorted(set(operators))):
+        raise InputError(f"these operators are not supported: {names}; {STILL_TUNED}")
 
 
 @contextmanager

@@ -37,6 +37,7 @@ class StepLabel(NamedTuple):
     tuned: bool
     kind: str
     ranges: str
+    in_floats: str
 
 
 class LoadedModel:
@@ -49,7 +50,7 @@ class LoadedModel:
         self._executor, self._queue = executor, executor.queue
         self.inputs, self.outputs = plan.inputs, plan.outputs
         self.labels = [
-            StepLabel(step.name, step.work, step.dtype, step.tuned, step.kind, step.ranges)
+            StepLabel(step.name, step.work, step.dtype, step.tuned, step.kind, step.ranges, step.in_floats)
             for step in plan.steps
         ]
         self.target, self.sources = executor.target, plan.sources

@@ -5,7 +5,7 @@
 
 #define EACH_RUN UNROLL for (uint r = 0; r < RUNS; r++) if (STORES_RUN(r))
 #define RUN_PLACE(r) group, pixel_of(block_m, RUN_M(r)), block_n * BLOCK_N + RUN_N(r)
-#if QUANTISED && !SLOPES
+#if QUANTISED && !SLOPES && !FUSED
     if (scaling.usual) {
         EACH_RUN
             write_scaled(out, runs[r], scaling.scales + RUN_N(r), RUN_PLACE(r), epilogue);
@@ -16,7 +16,7 @@
 #endif
     }
 #endif
-#if defined(FUSED_RESIDUAL) || WARPGROUPS && !QUANTISED && (FUSED || BIAS || SLOPES)
+#if defined(FUSED_RESIDUAL) || WARPGROUPS && (FUSED || !QUANTISED && (BIAS || SLOPES))
 #if FUSED
 #define READ_TOGETHER MIN(FUSED_WIDTH, 4)
 #else

@@ -14,7 +14,7 @@ from tuner.compiler.readers.model_file import ModelFile, ParsedFile, Port, node,
 from tuner.compiler.readers.onnx.constants import fold
 from tuner.compiler.readers.onnx.external import load_external
 from tuner.compiler.readers.onnx.layers import onnx_layers
-from tuner.compiler.readers.onnx.operators import OPERATORS, fused, translate
+from tuner.compiler.readers.onnx.operators import OPERATORS, UNFOLDED, translate
 from tuner.compiler.readers.onnx.parsing import (
     OF_SHAPES,
     damage_reported,
@@ -40,7 +40,6 @@ _RANDOM = (
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
     *("Multinomial", "Bernoulli"),
 )
-_QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer")
 
 
 def read_onnx(data: bytes, path: Path) -> ParsedFile:
@@ -111,13 +110,13 @@ def _port(info: onnx.ValueInfoProto, nodes: Sequence[NodeProto]) -> Port:
 def _check_operators(nodes: Sequence[NodeProto], computed: set[str]) -> None:
     lacking = []
     for one in nodes:
-        on_device = bool(computed.intersection(values_read(one))) or operator_name(one) in fused.OPERATORS
+        on_device = bool(computed.intersection(values_read(one))) or operator_name(one) in UNFOLDED
         known = operator_name(one) in OPERATORS if on_device else standard(one) and one.op_type not in _RANDOM
         if not known or subgraphs(one):
             lacking.append(describe_operator(one))
         if on_device:
             computed.update(filter(None, one.output))
-    refuse(lacking, eight_bit=any(mark in name for name in lacking for mark in _QUANTISED))
+    refuse(lacking)
 
 
 def _build(
@@ -153,7 +152,7 @@ def _results(one: NodeProto, opset: int, graph: Graph, inputs: Mapping[str, Valu
     if one.op_type == "CastLike" and not isinstance(inputs[one.input[0]], View):
         inputs = {**inputs, one.input[1]: _of_its_type(inputs[one.input[1]], graph)}
     arrays = {name: tensor for name, tensor in inputs.items() if not isinstance(tensor, View)}
-    if len(arrays) < len(inputs) or operator_name(one) in fused.OPERATORS:
+    if len(arrays) < len(inputs) or operator_name(one) in UNFOLDED:
         return translate(one, opset, graph, inputs)
     return fold(one, opset, arrays)
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from tuner.compiler.graph import images
+from tuner.compiler.graph import formulas, images
 from tuner.compiler.graph.builder import Value
 from tuner.compiler.graph.convolutions import convolve, convolve_transposed
+from tuner.compiler.graph.quantised import Multiplication, multiply
 from tuner.compiler.graph.window import Window
 from tuner.compiler.readers.onnx.node import OnnxNode
 from tuner.errors import InputError
@@ -20,7 +22,10 @@ _SAME = ("SAME_UPPER", "SAME_LOWER")
 def conv(node: OnnxNode) -> Value:
     weights = node.input(1)
     window = window_of(node, weights.shape[2:])
-    return _with_bias(node, convolve(node.graph, node.x, weights, window, node.attribute("group", 1)))
+    run = partial(convolve, node.graph, window=window, groups=(groups := node.attribute("group", 1)))
+    return _with_bias(
+        node, multiply(node.graph, Multiplication(run, 0, weights.ndim - 2, groups), node.x, weights)
+    )
 
 
 def conv_transpose(node: OnnxNode) -> Value:
@@ -40,7 +45,14 @@ def conv_transpose(node: OnnxNode) -> Value:
             after = total - before
         padding.append((before, after - extra))
     window = replace(window, padding=padding)
-    return _with_bias(node, convolve_transposed(node.graph, x, weights, window, node.attribute("group", 1)))
+    run = partial(
+        convolve_transposed, node.graph, window=window, groups=(groups := node.attribute("group", 1))
+    )
+    return _with_bias(node, multiply(node.graph, Multiplication(run, 1, axes, groups), x, weights))
+
+
+def global_average_pool(node: OnnxNode) -> Value:
+    return formulas.mean(node.graph, node.x, range(2, node.x.ndim), keep=True)
 
 
 def pool(node: OnnxNode, *, average: bool) -> Value:

@@ -1,5 +1,6 @@
 """One ONNX node, as the operators see it."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +27,11 @@ class OnnxNode:
     @property
     def inputs(self) -> list[Value]:
         return [self.input(number) for number in range(len(self._inputs))]
+
+    def with_inputs(self, inputs: Sequence[Value | None]) -> "OnnxNode":
+        other = copy.copy(self)
+        other._inputs = inputs
+        return other
 
     def input(self, number: int) -> Value:
         if (found := self.optional(number)) is None:

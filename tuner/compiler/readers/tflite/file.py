@@ -1,4 +1,4 @@
-"""A float TFLite file as a whole model."""
+"""A TFLite file as a whole model."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -13,13 +13,13 @@ from tuner.compiler.readers.tflite.flatbuffer import FlatGraph, FlatOperator, da
 from tuner.compiler.readers.tflite.layers import tflite_layers
 from tuner.compiler.readers.tflite.node import TfliteNode
 from tuner.compiler.readers.tflite.operators import OPERATORS, SETTINGS, activated
+from tuner.compiler.readers.tflite.quantised import quantised_results
 from tuner.compiler.readers.tflite.weights import stored_values
 from tuner.errors import InputError
 from tuner.kernels.core.plan import ITEM_BYTES
 from tuner.kernels.steps.operations import value_type
 from tuner.kernels.steps.view import View
 
-_QUANTISED = ("int8", "uint8", "int16", "int4")
 _AS_STORED = ("DEQUANTIZE", "DENSIFY")  # of halves and of sparse weights, whose values stay the same
 
 
@@ -39,11 +39,7 @@ def _whole(graphs: Sequence[FlatGraph]) -> ModelFile:
             if operator.kind != "SHAPE" and computed.intersection(operator.inputs):
                 computed.update(operator.outputs)
                 lacking += [operator.kind] * (operator.kind not in OPERATORS)
-        weighted = [one for one in graph.operators if one.kind != "CAST"]
-        eight_bit = any(
-            graph.tensors[at].dtype in _QUANTISED for one in weighted for at in one.inputs if at >= 0
-        )
-        refuse(lacking, eight_bit=eight_bit)
+        refuse(lacking)
         inputs, outputs = _named(graph, graph.inputs, "input"), _named(graph, graph.outputs, "output")
         constants = {at: stored_values(tensor) for at, tensor in enumerate(graph.tensors) if tensor.constant}
 
@@ -103,6 +99,13 @@ def _results(
     written = [source.tensors[at] for at in operator.outputs]
     if operator.kind == "SHAPE":
         return [np.array(present[0].shape, written[0].dtype)]
+    read = [source.tensors[at] if at >= 0 else None for at in operator.inputs]
+    if any(one and one.quantisation for one in (*read, *written)) and operator.kind not in (
+        "CAST",
+        "DENSIFY",
+    ):
+        one = TfliteNode(graph, operator.options, operands, len(written), written[0].dtype)
+        return quantised_results(operator.kind, one, read, written)
     if operator.kind == "DEQUANTIZE" and (element := source.tensors[operator.inputs[0]].dtype) != "float16":
         raise InputError(f"an input of type {element} is not supported")
     if operator.kind in _AS_STORED and arrays:

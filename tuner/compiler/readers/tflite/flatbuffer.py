@@ -35,6 +35,7 @@ class FlatTensor:
     contents: memoryview  # empty unless it is constant
     sparsity: Any  # the schema's table, or None
     value: NDArray[Any] | None  # of a constant that is small enough to hold sizes
+    quantisation: Any  # the schema's table, or None unless it holds integers that have a scale
 
     @property
     def constant(self) -> bool:
@@ -131,7 +132,11 @@ def _tensor(tensor: Any, buffers: list[memoryview]) -> FlatTensor:
     ):
         value = np.frombuffer(contents, _VALUE_TYPES[dtype], math.prod(shape)).reshape(shape)
     name = (tensor.Name() or b"").decode(errors="replace")
-    return FlatTensor(name, dtype, shape, signature, contents, tensor.Sparsity(), value)
+    table = tensor.Quantization()
+    scaled = table and "int" in dtype and (table.ScaleLength() or table.DetailsType())
+    return FlatTensor(
+        name, dtype, shape, signature, contents, tensor.Sparsity(), value, table if scaled else None
+    )
 
 
 class _NoOptions:

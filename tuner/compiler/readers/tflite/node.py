@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuner.compiler.graph.builder import Graph, Value
+from tuner.compiler.graph.quantised import Multiplication, multiply
 from tuner.errors import InputError
 from tuner.kernels.steps.view import View
 
@@ -22,6 +23,7 @@ class TfliteNode:
     operands: Sequence[Value | None]
     outputs: int
     element: str = "float32"  # the type of its first output
+    zero_points: tuple[int, int] | None = None  # of a product's two operands, if it is given them as int8
 
     @property
     def inputs(self) -> list[Value]:
@@ -34,6 +36,11 @@ class TfliteNode:
     @property
     def image(self) -> Value:
         return self.x.transpose(CHANNELS_FIRST)
+
+    def multiply(self, how: Multiplication, x: Value, weights: Value) -> Value:
+        if self.zero_points:
+            return how.run(x, weights, zero_points=self.zero_points)
+        return multiply(self.graph, how, x, weights)
 
     def numbers(self, number: int) -> list[Any]:
         found = self.inputs[number]

@@ -10,27 +10,37 @@ import tflite
 from tuner.compiler.graph import formulas, images
 from tuner.compiler.graph.builder import Value, as_view, sliced
 from tuner.compiler.graph.convolutions import convolve, convolve_transposed
-from tuner.compiler.graph.products import matrix_product
+from tuner.compiler.graph.quantised import Multiplication, of_matrices
 from tuner.compiler.graph.window import Window
 from tuner.compiler.readers.tflite import along_axes
 from tuner.compiler.readers.tflite.node import CHANNELS_FIRST, CHANNELS_LAST, Operators, TfliteNode
 from tuner.errors import InputError
 from tuner.kernels.steps.operations import OPERATIONS
+from tuner.kernels.steps.view import View
 
-_CLIPS = {"RELU": (0.0, None), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
+CLIPS = {"RELU": (0.0, None), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
+
+
+def activation(node: TfliteNode) -> str:
+    """Names the one in the operator's options, if they have such a field."""
+    code = node.options.FusedActivationFunction() if hasattr(node.options, "FusedActivationFunction") else 0
+    names = (
+        name
+        for name in ("NONE", "TANH", *CLIPS)
+        if code == getattr(tflite.ActivationFunctionType, name, None)
+    )
+    if not (found := next(names, None)):
+        raise InputError(f"its activation, number {code}, is not supported")
+    return found
 
 
 def activated(node: TfliteNode, y: Value) -> Value:
-    """Applies the activation that the operator's options name, if they have such a field."""
-    code = node.options.FusedActivationFunction() if hasattr(node.options, "FusedActivationFunction") else 0
-    if code == tflite.ActivationFunctionType.TANH:
-        return node.graph.apply("tanh", y)
-    for name, limits in _CLIPS.items():
-        if code == getattr(tflite.ActivationFunctionType, name, None):
-            return formulas.clip(node.graph, y, *limits)
-    if code:
-        raise InputError(f"its activation, number {code}, is not supported")
-    return y
+    name = activation(node)
+    return (
+        node.graph.apply("tanh", y)
+        if name == "TANH"
+        else formulas.clip(node.graph, y, *CLIPS.get(name, (None, None)))
+    )
 
 
 def _apply(operation: str, node: TfliteNode) -> Value:
@@ -41,7 +51,7 @@ def _clip(limits: tuple[float, float | None], node: TfliteNode) -> Value:
     return formulas.clip(node.graph, node.x, *limits)
 
 
-def _window(
+def window_of(
     node: TfliteNode, size: Sequence[int], kernel: Sequence[int], dilation: Sequence[int] = (1, 1)
 ) -> Window:
     stride = node.options.StrideH(), node.options.StrideW()
@@ -58,19 +68,20 @@ def conv_operands(node: TfliteNode, *, depthwise: bool) -> tuple[Value, Value, W
     """The weights' axes become (out, in / groups, rows, columns)."""
     x, weights = node.image, node.inputs[1].transpose((3, 0, 1, 2) if depthwise else CHANNELS_FIRST)
     dilation = node.options.DilationHFactor(), node.options.DilationWFactor()
-    return x, weights, _window(node, x.shape[2:], weights.shape[2:], dilation)
+    return x, weights, window_of(node, x.shape[2:], weights.shape[2:], dilation)
 
 
 def _conv(node: TfliteNode, *, depthwise: bool) -> Value:
     x, weights, window = conv_operands(node, depthwise=depthwise)
-    y = convolve(node.graph, x, weights, window, x.shape[1] // weights.shape[1])
+    run = partial(convolve, node.graph, window=window, groups=(groups := x.shape[1] // weights.shape[1]))
+    y = node.multiply(Multiplication(run, 0, 2, groups), x, weights)
     return _with_bias(node, y.transpose(CHANNELS_LAST), 2)
 
 
 def _transpose_conv(node: TfliteNode) -> Value:
     """Its padding is that of the convolution which leads from its output to its input."""
     size, weights, x = node.numbers(0)[1:3], node.inputs[1].transpose((3, 0, 1, 2)), node.inputs[2]
-    window = _window(node, size, weights.shape[2:])
+    window = window_of(node, size, weights.shape[2:])
     padding = [
         (
             before,
@@ -78,15 +89,14 @@ def _transpose_conv(node: TfliteNode) -> Value:
         )
         for axis, (before, _) in enumerate(window.padding)
     ]
-    y = convolve_transposed(
-        node.graph, x.transpose(CHANNELS_FIRST), weights, Window(window.stride, (1, 1), padding)
-    )
+    run = partial(convolve_transposed, node.graph, window=Window(window.stride, (1, 1), padding))
+    y = node.multiply(Multiplication(run, 1, 2), x.transpose(CHANNELS_FIRST), weights)
     return _with_bias(node, y.transpose(CHANNELS_LAST), 3)
 
 
 def _pool(node: TfliteNode, *, average: bool) -> Value:
     x, kernel = node.image, (node.options.FilterHeight(), node.options.FilterWidth())
-    window = _window(node, x.shape[2:], kernel)
+    window = window_of(node, x.shape[2:], kernel)
     if average:
         return images.average_pool(node.graph, x, kernel, window, [(0, 0)] * 2).transpose(CHANNELS_LAST)
     return images.max_pool(node.graph, x, kernel, window).transpose(CHANNELS_LAST)
@@ -94,8 +104,10 @@ def _pool(node: TfliteNode, *, average: bool) -> Value:
 
 def _fully_connected(node: TfliteNode) -> Value:
     weights = node.inputs[1]
+    if node.options.WeightsFormat():
+        raise InputError("shuffled weights are not supported")
     x = node.x if node.options.KeepNumDims() else node.graph.reshape(node.x, (-1, weights.shape[1]))
-    return _with_bias(node, matrix_product(node.graph, x, weights.transpose((1, 0))), 2)
+    return _with_bias(node, node.multiply(of_matrices(node.graph), x, weights.transpose((1, 0))), 2)
 
 
 def _batch_matmul(node: TfliteNode) -> Value:
@@ -103,7 +115,7 @@ def _batch_matmul(node: TfliteNode) -> Value:
         x.transpose([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if swapped else x
         for x, swapped in zip(node.inputs, (node.options.AdjX(), node.options.AdjY()), strict=True)
     )
-    return matrix_product(node.graph, a, b)
+    return node.multiply(of_matrices(node.graph), a, b)
 
 
 def _resize(node: TfliteNode, *, linear: bool) -> Value:
@@ -217,7 +229,7 @@ def _select(node: TfliteNode) -> Value:
 OPERATORS: Operators = {
     **along_axes.OPERATORS,
     **{one.tflite: partial(_apply, name) for name, one in OPERATIONS.items() if one.tflite},
-    **{name: partial(_clip, limits) for name, limits in _CLIPS.items()},
+    **{name: partial(_clip, limits) for name, limits in CLIPS.items()},
     "ADD_N": lambda node: reduce(partial(node.graph.apply, "add"), node.inputs),
     "DIV": lambda node: formulas.divide(node.graph, *node.inputs),
     "FLOOR_DIV": _floor_divide,
@@ -265,7 +277,13 @@ OPERATORS: Operators = {
         node.graph, node.image, node.options.BlockSize(), channels_first=False
     ).transpose(CHANNELS_LAST),
     "CAST": lambda node: node.graph.cast(node.x, node.element),
-    "DEQUANTIZE": lambda node: node.graph.cast(node.x, "float32"),
+    # quantised.py does the work of these two, as it does for any operator on quantised tensors.
+    "QUANTIZE": lambda node: node.x,
+    "DEQUANTIZE": lambda node: (
+        node.graph.cast(node.x, "float32")
+        if isinstance(node.x, View) and node.x.storage.element == "float16"
+        else node.x
+    ),
 }
 
 # The inputs that must be constant.

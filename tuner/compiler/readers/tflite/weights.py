@@ -18,7 +18,9 @@ _INDEX_VECTORS = {
 
 
 def stored_values(tensor: FlatTensor) -> Array:
-    values = np.frombuffer(tensor.contents, tensor.dtype)
+    values = np.frombuffer(tensor.contents, "int8" if tensor.dtype == "int4" else tensor.dtype)
+    if tensor.dtype == "int4":  # two share a byte, the lower first
+        values = np.stack([values << 4 >> 4, values >> 4], axis=-1).ravel()
     if tensor.sparsity is None:
         return values[: math.prod(tensor.shape)].reshape(tensor.shape)
     if math.prod(tensor.shape) * values.itemsize > MAX_MODEL_BYTES:

@@ -11,7 +11,7 @@ from tuner.compiler.graph import formulas, images
 from tuner.compiler.graph.builder import Graph, Value, along, as_view
 from tuner.compiler.graph.einsum import einsum
 from tuner.compiler.graph.indexing import expand
-from tuner.compiler.graph.products import matrix_product
+from tuner.compiler.graph.quantised import multiply_matrices
 from tuner.compiler.readers.onnx import images as onnx_images
 from tuner.compiler.readers.onnx.node import OnnxNode, Operators
 from tuner.compiler.readers.onnx.operators import (
@@ -20,6 +20,7 @@ from tuner.compiler.readers.onnx.operators import (
     fused,
     indexing,
     normalisations,
+    quantised,
     reductions,
 )
 from tuner.compiler.readers.onnx.parsing import operator_name
@@ -59,7 +60,7 @@ def _gemm(node: OnnxNode) -> Value:
     def scaled(x: Value, name: str) -> Value:
         return x if node.attribute(name, 1) == 1 else node.graph.apply("mul", x, node.attribute(name))
 
-    product, c = scaled(matrix_product(node.graph, a, b), "alpha"), node.optional(2)
+    product, c = scaled(multiply_matrices(node.graph, a, b), "alpha"), node.optional(2)
     if c is None or node.attribute("beta") == 0:
         return product
     if np.broadcast_shapes(product.shape, c.shape) != product.shape:
@@ -144,15 +145,16 @@ OPERATORS: Operators = {
     **fused.OPERATORS,
     **indexing.OPERATORS,
     **normalisations.OPERATORS,
+    **quantised.OPERATORS,
     **reductions.OPERATORS,
     "Conv": onnx_images.conv,
     "ConvTranspose": onnx_images.conv_transpose,
     "Gemm": _gemm,
-    "MatMul": lambda node: matrix_product(node.graph, *node.inputs),
+    "MatMul": lambda node: multiply_matrices(node.graph, *node.inputs),
     "Einsum": lambda node: einsum(node.graph, node.attribute("equation"), node.inputs),
     "MaxPool": partial(onnx_images.pool, average=False),
     "AveragePool": partial(onnx_images.pool, average=True),
-    "GlobalAveragePool": lambda node: formulas.mean(node.graph, node.x, range(2, node.x.ndim), keep=True),
+    "GlobalAveragePool": onnx_images.global_average_pool,
     "GlobalMaxPool": lambda node: formulas.reduce_keeping(node.graph, "max", node.x, range(2, node.x.ndim)),
     "Concat": lambda node: node.graph.concatenate(node.inputs, node.axis()),
     "Split": _split,
@@ -175,6 +177,7 @@ OPERATORS: Operators = {
     "Identity": lambda node: node.x,
     "Dropout": _dropout,
 }
+UNFOLDED = {*fused.OPERATORS, *quantised.UNFOLDED}  # these are translated even where they read only constants
 
 _SETTINGS = {
     **dict.fromkeys(("Split", "Slice", "Resize", "Upsample", "Dropout"), slice(1, None)),
