@@ -13,7 +13,7 @@ LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_s
 	tests/selection/test_derive.py tests/search/test_search.py tests/sources/test_onnx.py \
 	tests/sources/test_tflite.py
 
-.PHONY: demo lint quick test test-acl test-mobile test-models test-nodes shipped-table lowest runtime
+.PHONY: demo lint quick test test-acl test-mobile test-models test-nodes test-quantised shipped-table lowest runtime
 
 # It tunes a small network in build/demo. A second run goes on from the results that are there.
 demo: runtime
@@ -55,6 +55,14 @@ test-nodes: $(VENV)/dev-$(EXTRAS) runtime
 # Compares published models with ONNX Runtime on every device. The first run downloads PyTorch and the weights.
 test-models: $(VENV)/dev-$(EXTRAS) runtime build/models/written
 	$(BIN)/python -m benchmarks.real_model_errors build/models --device all
+
+# Compares 8-bit models with their formats' plain kernels, step by step, on every device.
+test-quantised: $(VENV)/dev-$(EXTRAS) runtime build/quantised/written
+	$(BIN)/python -m benchmarks.quantised_errors build/quantised
+
+build/quantised/written: benchmarks/quantised_models.py | $(MODELS_VENV)/installed
+	$(MODELS_VENV)/bin/python -m benchmarks.quantised_models build/quantised
+	touch $@
 
 build/models/written: benchmarks/real_models.py | $(MODELS_VENV)/installed
 	$(MODELS_VENV)/bin/python -m benchmarks.real_models build/models

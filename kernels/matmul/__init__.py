@@ -33,7 +33,7 @@ def hints(product: Product, target: Target, forms: Sequence[str] = FORMS) -> Ite
     """The likeliest family comes first."""
     offered = _offered(product, target, forms)
     order = [tiled, dots, shuffled, blocks] if target.fast_local_memory else [dots, blocks, tiled, shuffled]
-    if target.kind == "cpu" or (target.is_mesa and target.mobile):  # Mesa offers a dot product on any GPU
+    if target.kind == "cpu" or dots.is_emulated(target):
         order = [blocks, tiled, dots, shuffled]
     order[:0] = [wgmma, mma] if wgmma.is_likely_best(product, target) else [mma, wgmma]
     for family in order:

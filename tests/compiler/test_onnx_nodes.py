@@ -31,6 +31,8 @@ from tuner.model import model as model_module
 
 REFUSED = set(Path(__file__).with_name("refused-node-tests.txt").read_text().split())
 GENERAL_LIMITS = re.compile("a tensor may hold|is empty|needs 9 or later")
+# Their values lie halfway between two integers in float32, and not in the interpreter's float64.
+ON_DEVICE_ONLY = ("test_dynamicquantizelinear", "test_dynamicquantizelinear_expanded")
 SHARE = 40  # of the cases, which the test suite runs on a device
 
 
@@ -87,7 +89,8 @@ def refusal(case, run, folder):
 @pytest.mark.slow
 def test_each_passes_in_the_interpreter_or_is_refused_and_a_share_passes_on_a_device(tmp_path):
     """It is one test, since each process takes seconds to collect the cases."""
-    errors = {case.name: refusal(case, in_interpreter, tmp_path) for case in cases()}
+    ways = dict.fromkeys(ON_DEVICE_ONLY, partial(on_device, "cpu"))
+    errors = {case.name: refusal(case, ways.get(case.name, in_interpreter), tmp_path) for case in cases()}
     ours = list(filter(is_ours, cases()))
     refused = {
         case.name for case in ours if errors[case.name] and not GENERAL_LIMITS.search(errors[case.name])

@@ -27,13 +27,14 @@ static unsigned long number(cl_device_info name)
 
 static void describe(void)
 {
-    static char name[200];
+    static char name[200], driver[200];
+    clGetDeviceInfo(device, CL_DRIVER_VERSION, sizeof driver, driver, NULL);
     clGetDeviceInfo(device, CL_DEVICE_NAME, sizeof name, name, NULL);
     clGetDeviceInfo(device, CL_DEVICE_EXTENSIONS, sizeof text, text, NULL);
     fprintf(stderr,
-            "device {\"name\": \"%s\", \"extensions\": \"%s\", \"compute_units\": %lu, \"max_work_group_size\": %lu, "
-            "\"local_memory_bytes\": %lu, \"max_image_size\": [%lu, %lu]}\n",
-            name, text, number(CL_DEVICE_MAX_COMPUTE_UNITS), number(CL_DEVICE_MAX_WORK_GROUP_SIZE),
+            "device {\"name\": \"%s\", \"driver\": \"%s\", \"extensions\": \"%s\", \"compute_units\": %lu, "
+            "\"max_work_group_size\": %lu, \"local_memory_bytes\": %lu, \"max_image_size\": [%lu, %lu]}\n",
+            name, driver, text, number(CL_DEVICE_MAX_COMPUTE_UNITS), number(CL_DEVICE_MAX_WORK_GROUP_SIZE),
             number(CL_DEVICE_LOCAL_MEM_SIZE), number(CL_DEVICE_IMAGE2D_MAX_WIDTH), number(CL_DEVICE_IMAGE2D_MAX_HEIGHT));
 }
 
@@ -61,7 +62,8 @@ static void build(cl_context context, const char *path, const char *options)
         clReleaseKernel(kernels[k]);
     }
     clReleaseProgram(program);
-    fprintf(stderr, "done\n");
+    fflush(stdout);
+    fprintf(stderr, "\ndone\n");
 }
 
 int main(void)

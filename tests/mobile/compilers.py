@@ -5,6 +5,7 @@ They give static counts for a program and compute nothing. Run this under script
 
 import hashlib
 import json
+import os
 import re
 import subprocess
 from dataclasses import dataclass
@@ -34,9 +35,9 @@ class Counts:
 class Compiler:
     """A build takes seconds under qemu, so what the compiler said of each program is kept beside Mesa."""
 
-    def __init__(self, gpu, scratch):
+    def __init__(self, gpu, scratch, *, newer=False):
         self._gpu, self._scratch, self._process = gpu, Path(scratch), None
-        self._folder = _ROOT / "counts" / gpu
+        self._newer, self._folder = newer, _ROOT / ("newer" * newer) / "counts" / gpu
         self._folder.mkdir(parents=True, exist_ok=True)
         facts = json.loads(self._kept("device", self._start).rpartition("device ")[2])
         extensions = facts.pop("extensions").split()
@@ -48,11 +49,14 @@ class Compiler:
             features=claimed(extensions),
         )
 
+    def said(self, program):
+        """The newer compiler also lists its instructions."""
+        name = hashlib.sha256(program.compiled_source.encode()).hexdigest()
+        return self._kept(name, lambda: self._build(program))
+
     def counts(self, program):
         """By kernel. Mesa compiles each twice, with and without a global offset, and the worse counts."""
-        said = self._kept(
-            hashlib.sha256(program.compiled_source.encode()).hexdigest(), lambda: self._build(program)
-        )
+        said = self.said(program)
         kernels = re.findall(r"^kernel (\w+) (\d+) (\d+)$", said, re.MULTILINE)
         assert kernels, said
         cycles = [float(found) for found in re.findall(r"([\d.]+) cycles", said)]
@@ -79,12 +83,16 @@ class Compiler:
         subprocess.run(command, check=True)
         driver, model = GPUS[self._gpu]
         settings = [f"LD_PRELOAD={ARM_LIBRARIES}/lib{driver}_noop_drm_shim.so", f"RUSTICL_ENABLE={driver}"]
-        settings += [model, "BIFROST_MESA_DEBUG=shaderdb", "MESA_SHADER_CACHE_DISABLE=true"]
+        settings += [model, "MESA_SHADER_CACHE_DISABLE=true"]
+        settings += [f"LD_LIBRARY_PATH={ARM_LIBRARIES}"]  # which qemu looks for under `root` first
+        root = ["-L", _ROOT / "newer"] * self._newer
         self._process = subprocess.Popen(
-            ["qemu-aarch64", *(part for one in settings for part in ("-E", one)), program],
+            ["qemu-aarch64", *root, *(part for one in settings for part in ("-E", one)), program],
             stdin=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             text=True,
+            env=os.environ | {"BIFROST_MESA_DEBUG": "shaderdb" + ",shaders" * self._newer},
         )
         return self._read_until("device ")
 
@@ -98,7 +106,7 @@ class Compiler:
 
     def _read_until(self, start):
         said = ""
-        for line in self._process.stderr:
+        for line in self._process.stdout:
             said += line
             if line.startswith(start):
                 return said

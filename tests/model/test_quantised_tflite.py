@@ -165,10 +165,15 @@ def test_only_the_weights_may_have_8_bits(tmp_path):
     assert [step.source.has_bytes for step in steps_of(path, feed)] == [True]
 
 
+def residual_block(folder):
+    net, plain = Quantised("uint8", 0), {"StrideH": 1, "StrideW": 1}
+    x = net.add("CONV_2D", [net.x, *net.weights((32, 3, 3, 8), 0)], "Conv2DOptions", net.like_x, **plain)
+    y = net.add("CONV_2D", [x, *net.weights((32, 1, 1, 32), 0)], "Conv2DOptions", **plain)
+    y = net.add("MEAN", [net.add("ADD", [y, x], "AddOptions"), net.model.ints([1])], "ReducerOptions")
+    return net.save(folder, y), net.feed
+
+
 @pytest.mark.slow
 def test_a_residual_block_on_a_device_in_every_bit(tmp_path):
-    net = Quantised("uint8", 0)
-    y = net.add("CONV_2D", [net.x, *net.weights((8, 3, 3, 8), 0)], "Conv2DOptions", StrideH=1, StrideW=1)
-    y = net.add("MEAN", [net.add("ADD", [y, net.x], "AddOptions"), net.model.ints([1])], "ReducerOptions")
-    path = net.save(tmp_path, y)
-    np.testing.assert_array_equal(Model(path, device="cpu").run(None, net.feed)[0], reference(path, net.feed))
+    path, feed = residual_block(tmp_path)
+    np.testing.assert_array_equal(Model(path, device="cpu").run(None, feed)[0], reference(path, feed))

@@ -3,6 +3,7 @@
 The form `dots` takes the first such instruction that the device has. Two more forms each take a vendor's own.
 """
 
+import re
 from collections.abc import Iterator
 
 from tuner.kernels.core.method import work_group_bound
@@ -26,6 +27,16 @@ def forms(product: Product, target: Target) -> tuple[str, ...]:
     return (*FORMS[: bool(dot_defines(target, element))], *own) if element.endswith("int8") else ()
 
 
+def is_emulated(target: Target) -> bool:
+    """Mesa offers a dot product on any GPU.
+
+    Of mobile ones, it has the instruction for Valhall from 25.2 on.
+    """
+    version = tuple(map(int, re.findall("[0-9]+", target.driver)[:2]))
+    real = target.family in ("mali-valhall", "mali-5th-gen") and version >= (25, 2)
+    return target.is_mesa and target.mobile and not real
+
+
 def parameters(product: Product, target: Target) -> Iterator[Parameter]:
     values = {
         "m0": covering(range(1, 9), product.rows),
@@ -40,7 +51,9 @@ def parameters(product: Product, target: Target) -> Iterator[Parameter]:
 def hints(product: Product, target: Target) -> list[Params]:
     items_n = min(8, ceil_div(product.columns, 4))
     words = 2 if target.mobile else 4
-    sizes = {"m0": 4, "n0": 4, "words": words, "items_m": 64 // items_n, "items_n": items_n}
+    # Mesa unrolls a short loop whole, and four rows then no longer fit in a Mali's registers.
+    m0 = 3 if target.is_mesa and target.mobile else 4
+    sizes = {"m0": m0, "n0": 4, "words": words, "items_m": 64 // items_n, "items_n": items_n}
     return [{"form": form, **sizes} for form in reversed(FORMS)]
 
 
