@@ -13,7 +13,7 @@ LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_s
 	tests/selection/test_derive.py tests/search/test_search.py tests/sources/test_onnx.py \
 	tests/sources/test_tflite.py
 
-.PHONY: demo lint quick test test-acl test-mobile test-models test-nodes test-quantised shipped-table lowest runtime
+.PHONY: demo lint quick test test-acl test-mobile test-models test-nodes test-quantised test-split shipped-table lowest runtime
 
 # It tunes a small network in build/demo. A second run goes on from the results that are there.
 demo: runtime
@@ -74,6 +74,21 @@ $(MODELS_VENV)/installed:
 	$(MODELS_VENV)/bin/pip install -q --disable-pip-version-check onnxruntime onnxscript scikit-learn timm torch transformers
 	$(MODELS_VENV)/bin/pip install -q --disable-pip-version-check --no-deps magika==1.0.3 openwakeword==0.5.1
 	touch $@
+
+# Compares speech models, a detector and RapidOCR with ONNX Runtime on every device.
+test-split: $(VENV)/dev-$(EXTRAS) runtime build/models/written build/split/installed
+	PYTHONPATH=build/split $(BIN)/python -m benchmarks.split_models build/models
+
+# The packages that carry the models come without their dependencies, which would bring PyTorch.
+build/split/installed: | $(VENV)/installed
+	$(BIN)/pip install -q --disable-pip-version-check --target $(@D) huggingface_hub
+	$(BIN)/pip install -q --disable-pip-version-check --target $(@D) --no-deps \
+		opencv-python-headless pyclipper rapidocr-onnxruntime==1.4.4 shapely silero-vad six
+	touch $@
+
+# ONNX Runtime's headers, which its wheels lack. Without them, the provider's tests from C are skipped.
+build/onnxruntime:
+	micromamba create -q -y -p $(abspath $@) -c conda-forge --no-deps 'onnxruntime-cpp=1.24.2=*cpu'
 
 # Checks and times again the winners that a change to the kernels has made stale. If there are any, it needs an H100.
 shipped-table: $(VENV)/installed

@@ -29,6 +29,7 @@ RESULTS = {
     "models.md": lambda left: (
         left.model.dtype == "f16" and np.allclose([left.model(left.x + 1), left.y.get()], 27)
     ),
+    "onnxruntime.md": lambda left: left.y.shape == (1, 4, 6, 6) and left.ours,
     "reports.md": lambda left: left.select_method(left.layer) == "winograd",
     "trials.md": lambda left: left.conv.choice.params == left.study.best_params,
     "tuning-your-model.md": lambda left: left.table.lookup(left.layers[0]).source == "measured",

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from tuner.kernels.methods.registry import validate as validate
     from tuner.kernels.own.kernel_method import KernelMethod as KernelMethod
     from tuner.model.model import Model as Model
+    from tuner.model.provider import provider_library as provider_library
+    from tuner.model.session import inference_session as inference_session
     from tuner.selection.acl import reference_method as reference_method
     from tuner.sources import layers_from_torch as layers_from_torch
     from tuner.sources import read_layers as read_layers
@@ -49,6 +51,8 @@ _HOMES = {
     "NotApplicable": "tuner.errors",
     "Table": "tuner.table.table",
     "TunerError": "tuner.errors",
+    "inference_session": "tuner.model.session",
+    "provider_library": "tuner.model.provider",
     "layers_from_torch": "tuner.sources",
     "read_layers": "tuner.sources",
     "read_study": "tuner.trials",

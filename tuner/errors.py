@@ -31,6 +31,16 @@ class InputError(TunerError, ValueError):
     """A layer, file, name or option cannot be used. Commands exit with 2."""
 
 
+class Unsupported(InputError):
+    """We cannot run this, but another runtime may. Where one `node` is at fault, `cause` says how."""
+
+    node = cause = ""
+
+
+class PastLimit(InputError):
+    """The input is too large for us, and is not worth trying elsewhere."""
+
+
 class StorageError(TunerError):
     """The database is locked, read-only, or on a full disk."""
 

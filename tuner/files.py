@@ -1,11 +1,12 @@
 """Reading a source file within stated limits, and saying where in it a fault lies."""
 
+import copy
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tuner.errors import InputError
+from tuner.errors import InputError, Unsupported
 from tuner.escape import terminal_text
 from tuner.kernels.core.limits import format_size
 
@@ -51,7 +52,9 @@ def at(place: object, error: Exception) -> InputError:
     message = f"{place}: {error}"
     if len(message) > _MAX_MESSAGE:
         message = f"{message[: _MAX_MESSAGE // 2]} ... {message[-_MAX_MESSAGE // 2 :]}"
-    return InputError(terminal_text(message))
+    placed = copy.copy(error) if isinstance(error, Unsupported) else InputError()
+    placed.args = (terminal_text(message),)
+    return placed
 
 
 def read_bytes(path: Path, limit_bytes: int) -> bytes:

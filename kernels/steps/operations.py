@@ -32,6 +32,7 @@ class Operation(NamedTuple):
     whole: str = ""  # the same for whole numbers, where the last operand is one
     result: str = ""  # its type, unless that is the last operand's
     positive: bool = False  # it is checked on operands from 0 to 1 only
+    only: str = ""  # the one type of whole numbers that it takes, if it does not take all
 
     @property
     def operands(self) -> int:
@@ -39,7 +40,7 @@ class Operation(NamedTuple):
 
     def text(self, operand_type: str) -> str:
         """Returns nothing if it does not take this type."""
-        return self.whole if operand_type in WHOLE_TYPES else self.c
+        return self.whole * (self.only in ("", operand_type)) if operand_type in WHOLE_TYPES else self.c
 
 
 def value_type(element: str) -> str:
@@ -213,12 +214,19 @@ OPERATIONS = {
         "",
         _fraction_of,
         whole="2 * mul_hi({0}, {1}) + as_{T}(((as_u{T}({0}) * as_u{T}({1}) >> 30) + 1) >> 1)",
+        only="int32",
     ),
     "upper_half": Operation(
-        "", lambda x, by: (x.astype(np.int64) * by >> 32).astype(x.dtype), whole="mul_hi({0}, {1})"
+        "",
+        lambda x, by: (x.astype(np.int64) * by >> 32).astype(x.dtype),
+        whole="mul_hi({0}, {1})",
+        only="int32",
     ),
     "shift_round": Operation(
-        "", _shifted_and_rounded, whole="({0} + (({T})(1) << {1} >> 1) + ({0} >> 31 & -min({1}, 1))) >> {1}"
+        "",
+        _shifted_and_rounded,
+        whole="({0} + (({T})(1) << {1} >> 1) + ({0} >> 31 & -min({1}, 1))) >> {1}",
+        only="int32",
     ),
     "to_float": Operation("{0}", lambda x: x.astype(float), whole="convert_{T}({0})", result="float"),
     "to_bool": _test("{0} != ({0} ^ {0})", lambda x: x != 0)._replace(

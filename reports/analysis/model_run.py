@@ -16,6 +16,7 @@ class StepTime:
     tuned: bool  # its parameters were measured on this device
     kind: str
     in_floats: str  # says why a step of an 8-bit model does not run in integers
+    on_cpu: str  # says why ONNX Runtime runs it, if it does
     time_us: float
 
 
@@ -54,6 +55,7 @@ class ModelRun:
     machine_speed: float | None  # in runs of the yardstick a second, while a run takes `time_us`
     yardstick_speed: float | None  # likewise, while the model was measured in yardsticks
     launches: int
+    parts_on_cpu: int  # which ONNX Runtime runs
     peak_bytes: int
     activation_bytes: int
     layers: int  # distinct ones that can be tuned
@@ -79,7 +81,7 @@ class ModelCheck:
     against: str
     baseline_us: float
     time_us: float  # today's, at the speed that the machine had for the baseline
-    by_clock: bool  # the machine's speed could not be allowed for, since the driver is another
+    by_clock: bool  # the machine's speed could not be allowed for
     max_slowdown: float
     answers: Mapping[str, AnswerChange]
     max_change: float

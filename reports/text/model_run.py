@@ -33,6 +33,10 @@ def run_text(run: ModelRun, flags: Sequence[str]) -> str:
             f"{duration(run.call_us)} with the copies; 19 in 20 took under {duration(run.call_tail_us)}",
         ),
     ]
+    if run.parts_on_cpu:
+        rows.append(
+            ("on the CPU", f"{counted(run.parts_on_cpu, 'part')} in ONNX Runtime; --profile says why")
+        )
     if run.untuned:
         rows.append(
             ("untuned", f"{duration(run.untuned.call_us)} a call, so tuning gains {_lead(run, run.untuned)}")
@@ -75,7 +79,8 @@ def check_text(check: ModelCheck) -> str:
         found = "the same" if not one.change else found if one.part else "has another name or shape"
         rows.append((name, found))
     how = (
-        "The driver has changed, so this is the best time by the clock, and a busy machine adds to it."
+        "The driver has changed or ONNX Runtime runs a part, so this is the best time by the clock, "
+        "and a busy machine adds to it."
         if check.by_clock
         else "The time is corrected to the speed that the machine had for the baseline."
     )
@@ -114,7 +119,7 @@ def _verdict(run: ModelRun, peer: PeerComparison) -> str:
         return (
             f"The errors are against {peer.runtime}'s plain kernels. A value that lies almost halfway may "
             "be rounded either way, and later layers spread that, so an 8-bit model has no fixed limit. "
-            f"No element is off by more than {max(peer.differences.values()):.2g}."
+            f"No element is off by more than {max(peer.differences.values(), default=0):.2g}."
         )
     limit, data = ERROR_LIMITS[run.dtype], "this input" if run.sample else "random inputs"
     over = [name for name, error in peer.part_errors.items() if not max(error, peer.errors[name]) <= limit]
@@ -148,21 +153,32 @@ def _profile(run: ModelRun) -> list[Block]:
         for step in sorted(steps, key=lambda step: -step.time_us)[:_LISTED_STEPS]
     ]
     reasons = defaultdict[str, list[StepTime]](list)
-    for step in sorted(steps, key=lambda step: (step.in_floats, -step.time_us)):
+    on_device = [step for step in steps if not step.on_cpu]
+    for step in sorted(on_device, key=lambda step: (step.in_floats, -step.time_us)):
         reasons[f"in floats: {step.in_floats}" if step.in_floats else "in integers"].append(step)
     arithmetic = [
         (why, _shortened(own[0].name, steps), f"{len(own):,}", *figures(sum(one.time_us for one in own)))
         for why, own in reasons.items()
     ]
+    on_cpu = [
+        (_shortened(step.name, steps), step.on_cpu, *figures(step.time_us))
+        for step in sorted(steps, key=lambda step: -step.time_us)
+        if step.on_cpu
+    ][:_LISTED_STEPS]
     return [
         Grid(("where the time goes", "steps", "time", "share"), "<>>>", totals),
         *[Grid(("arithmetic", "such as", "steps", "time", "share"), "<<>>>", arithmetic)] * run.quantised,
+        *[Grid(("in ONNX Runtime, up to", "why", "time", "share"), "<<>>", on_cpu)] * bool(on_cpu),
         Grid(("the costliest steps", "work", "time", "share"), "<<>>", rows),
     ]
 
 
 def _work(step: StepTime, run: ModelRun) -> str:
-    return step.work + f" in {step.dtype}" * run.quantised + " (untuned)" * (not step.tuned)
+    return (
+        step.work
+        + f" in {step.dtype}" * (run.quantised and not step.on_cpu)
+        + " (untuned)" * (not step.tuned)
+    )
 
 
 def _shortened(name: str, steps: Sequence[StepTime]) -> str:

@@ -1,10 +1,10 @@
-"""ONNX's own node tests. Each must pass, or be refused with a clear error.
+"""ONNX's own node tests. Each must pass or be refused with a clear error, and pass if ONNX Runtime does.
 
-All run in the interpreter, and a seeded share on a real OpenCL runtime, since each step builds a kernel.
-`make test-nodes` runs this file as a program, which puts all of them on every device.
+All run in the interpreter, and a seeded share through `Model` on a real OpenCL runtime, since each step
+builds a kernel. `make test-nodes` runs this file as a program, which puts all of them on every device.
 
-A test with an operator that we lack is expected to be refused. refused-node-tests.txt lists the others, apart
-from those with a tensor that is empty or of a type that we lack, and those of too old an operator set.
+A test with an operator that we lack goes to ONNX Runtime. refused-node-tests.txt lists the others that do,
+apart from those with a tensor that is empty or of a type that we lack, and those of too old an operator set.
 """
 
 import re
@@ -26,8 +26,9 @@ from tuner import InputError, Model
 from tuner.compiler.lowering import lowered
 from tuner.compiler.planning import plan_model
 from tuner.compiler.readers.onnx.operators import OPERATORS
+from tuner.compiler.readers.onnx.partition.sessions import faults_reported, open_session
 from tuner.device.opencl.platforms import devices
-from tuner.model import model as model_module
+from tuner.model import plans as plans_module
 
 REFUSED = set(Path(__file__).with_name("refused-node-tests.txt").read_text().split())
 GENERAL_LIMITS = re.compile("a tensor may hold|is empty|needs 9 or later")
@@ -52,8 +53,6 @@ def is_ours(case):
 
 def in_interpreter(path, feed):
     graph = onnx.load(path).graph
-    if not all(one.type.HasField("tensor_type") for one in graph.input):  # as `Model` finds of its feed
-        raise InputError("a tensor may hold no sequence and no optional value")
     types = (one.type.tensor_type.elem_type for one in graph.output)
     outputs = zip(interpreted(path, feed), types, strict=True)
     with np.errstate(over="ignore"):
@@ -66,7 +65,7 @@ def on_device(device, path, feed):
     def unchecked(graph, steps, table, *_, **__):
         return plan_model(graph, lowered(steps, table), table.target)
 
-    with patch.object(model_module, "checked_plan", unchecked):
+    with patch.object(plans_module, "checked_plan", unchecked):
         return Model(path, device=device).run(None, feed)
 
 
@@ -78,12 +77,41 @@ def refusal(case, run, folder):
         outputs = run(path, {one.name: x for one, x in zip(case.model.graph.input, inputs, strict=True)})
     except InputError as error:
         return str(error)
-    for ours, theirs in zip(outputs, expected, strict=True):
-        if theirs.dtype.kind != "f":
-            np.testing.assert_array_equal(ours, theirs, case.name, strict=True)
+    assert_alike(outputs, expected, case)
+    return ""
+
+
+def assert_alike(ours, theirs, case):
+    if isinstance(theirs, list):
+        assert len(ours) == len(theirs), case.name
+        for pair in zip(ours, theirs, strict=True):
+            assert_alike(*pair, case)
+    elif theirs is None or theirs.dtype.kind != "f":
+        np.testing.assert_array_equal(ours, theirs, case.name, strict=np.asarray(theirs).dtype.kind != "U")
+    else:
         rtol = max(case.rtol, 2e-3 * (ours.dtype == np.float16))
         np.testing.assert_allclose(ours, theirs, rtol, max(case.atol, 1e-6), err_msg=case.name, strict=True)
-    return ""
+
+
+def in_onnx_runtime(path, feed):
+    session = open_session(path)
+    with faults_reported():
+        return session.run(None, {name: np.asarray(x) if np.isscalar(x) else x for name, x in feed.items()})
+
+
+def verdict(case, device, folder):
+    """What ONNX Runtime gets wrong itself, such as a test of random numbers, is not held against `Model`."""
+
+    def outcome(run):
+        try:
+            return "refused" if refusal(case, run, folder) else "passed"
+        except AssertionError:
+            return "wrong"
+
+    if (ours := outcome(partial(on_device, device))) == "passed":
+        return ours
+    theirs = outcome(in_onnx_runtime)
+    return "beyond both" if theirs != "passed" and ours in ("refused", theirs) else "FAILED"
 
 
 @pytest.mark.slow
@@ -100,22 +128,19 @@ def test_each_passes_in_the_interpreter_or_is_refused_and_a_share_passes_on_a_de
     assert len(passing) >= 700
     for number in np.random.default_rng(0).choice(len(passing), SHARE, replace=False):
         assert not refusal(passing[number], partial(on_device, "cpu"), tmp_path), passing[number].name
+    others = [case for case in cases() if errors[case.name]]
+    chosen = (others[number] for number in np.random.default_rng(0).choice(len(others), SHARE, replace=False))
+    verdicts = {case.name: verdict(case, "cpu", tmp_path) for case in chosen}
+    assert set(verdicts.values()) == {"passed", "beyond both"}, verdicts
 
 
 def run_all(device):
-    """Prints the counts, and returns that of the wrong results."""
-    counts = Counter(passed=0, refused=0, wrong=0)
+    """Prints the counts, and returns that of the failures."""
     with tempfile.TemporaryDirectory() as folder:
-        for case in cases():
-            try:
-                counts[
-                    "refused" if refusal(case, partial(on_device, device), Path(folder)) else "passed"
-                ] += 1
-            except AssertionError as error:
-                counts["wrong"] += 1
-                print(error, flush=True)
-    print(f"device {device}:", ", ".join(f"{count} {name}" for name, count in counts.items()), flush=True)
-    return counts["wrong"]
+        verdicts = {case.name: verdict(case, device, Path(folder)) for case in cases()}
+    failed = [name for name, one in verdicts.items() if one == "FAILED"]
+    print(f"device {device}:", dict(Counter(verdicts.values())), *failed, flush=True)
+    return len(failed)
 
 
 if __name__ == "__main__":

@@ -46,7 +46,10 @@ def test_no_stray_access_and_no_race_in_any_portable_kernel(tmp_path):
         "gemm_shuffled",
     }
     unportable |= {"copy_memory", "multiply_add"}  # the sweep below runs these two
-    assert set(done.stdout.split()) - {"conv"} == set(re.findall(r"KERNEL void (\w+)", sources)) - unportable
+    assert (
+        set(done.stdout.split()) - {"conv"}
+        == set(re.findall(r"KERNEL\s+(?:#endif\s+)?void (\w+)", sources)) - unportable
+    )
 
 
 def test_a_stray_access_would_be_seen(tmp_path):

@@ -97,6 +97,15 @@ def run_a_transformer():
     print(*{launch.kernel for launch in plan.plan.run})
 
 
+def run_a_product_of_two_inputs():
+    net = Net()
+    y = net.add("MatMul", net.input(39, 41), net.input(41, 42, name="w"))
+    with tempfile.TemporaryDirectory() as folder:
+        plan = unchecked_plan(graph_of(net, Path(folder), y), Table(target))
+    assert_close(LoadedModel(executor, plan).run(net.feed, [y])[0], net.values[y], 1e-5)
+    print(*{launch.kernel for launch in plan.plan.run})
+
+
 if sys.argv[1] == "broken":  # shows that the simulator's findings reach the test
     layer = Layer(4, 4, 4, 4, 1)
     plan = make_plan(layer, "direct", make_space(layer, "direct", target).default, target)
@@ -105,6 +114,7 @@ if sys.argv[1] == "broken":  # shows that the simulator's findings reach the tes
 else:
     run_a_model()
     run_a_transformer()
+    run_a_product_of_two_inputs()
     special = around_a_users_kernel(), through_an_image(), as_on_a_cpu()
     for layer, params, plan in [*cases(int(sys.argv[1])), *special]:
         print(layer.describe(), params, file=sys.stderr, flush=True)

@@ -14,7 +14,7 @@ from tuner import Choice, DeviceError, InputError, Layer, Model, Table
 from tuner.device.opencl import host_copies
 from tuner.device.opencl.host_copies import HostCopies
 from tuner.kernels.core.plan import Buffer
-from tuner.model import model as model_module
+from tuner.model import plans as plans_module
 
 pytestmark = pytest.mark.slow
 
@@ -93,11 +93,11 @@ def test_an_overflow_that_a_clip_hides_gives_nan_on_the_device_and_then_the_righ
 
 
 def test_prepared_sizes_outlast_the_others(tmp_path, monkeypatch):
-    planned, plan = [], model_module.checked_plan
+    planned, plan = [], plans_module.checked_plan
     monkeypatch.setattr(
-        model_module, "checked_plan", lambda *args, **how: planned.append(how["join"]) or plan(*args, **how)
+        plans_module, "checked_plan", lambda *args, **how: planned.append(how["join"]) or plan(*args, **how)
     )
-    monkeypatch.setattr(model_module, "_KEPT_PLANS", 1)
+    monkeypatch.setattr(plans_module, "_KEPT_PLANS", 1)
     net = Net()
     model = Model(net.save(tmp_path, net.add("Relu", net.input(1, 2)), open_axes=(1,)), device="cpu")
     model.prepare({"x": (1, 2)})

@@ -20,7 +20,7 @@ from tuner.compiler.planning import unchecked_plan
 from tuner.compiler.readers.formats import open_model
 from tuner.device.opencl.loaded_model import LoadedModel, has_lost
 from tuner.kernels.methods.spaces import make_space
-from tuner.model import model as model_module
+from tuner.model import plans as plans_module
 from tuner.model.checking import checked_plan
 from tuner.model.model import loaded_at
 
@@ -66,7 +66,7 @@ def test_pairs_of_steps_in_one_launch_match_onnx_runtime(tmp_path, monkeypatch):
 def test_each_size_gets_a_plan_and_threads_may_share_them(tmp_path, monkeypatch):
     planned = []
     monkeypatch.setattr(
-        model_module, "checked_plan", lambda *args, **how: planned.append(1) or checked_plan(*args, **how)
+        plans_module, "checked_plan", lambda *args, **how: planned.append(1) or checked_plan(*args, **how)
     )
     net, y, pooled = small_net()
     path = net.save(tmp_path, y, pooled, open_axes=(2, 3))
@@ -83,7 +83,7 @@ def test_each_size_gets_a_plan_and_threads_may_share_them(tmp_path, monkeypatch)
 
 
 def test_mistakes_in_a_call_are_named_before_any_work(tmp_path, monkeypatch):
-    monkeypatch.delattr(model_module, "checked_plan")
+    monkeypatch.delattr(plans_module, "checked_plan")
     net, y, pooled = small_net()
     path, x = net.save(tmp_path, y, pooled, open_axes=(2, 3)), net.feed["x"]
     model = Model(path, device="cpu")

@@ -62,8 +62,9 @@ def test_whole_numbers_are_exact_in_every_operation(executor, element, length):
     a, b = graph.inputs.values()
     total = graph.apply("where", graph.apply("less", a, b), a, np.array(limits.max, element))
     for name, operation in OPERATIONS.items():
-        if operation.whole and name not in ("where", "to_float"):
-            y = graph.cast(graph.apply(name, *[a, b][: operation.operands]), element)
+        if operation.text(element) and name not in ("where", "to_float"):
+            second = graph.apply("bit_and", b, 31) if name == "shift_round" else b
+            y = graph.cast(graph.apply(name, *[a, second][: operation.operands]), element)
             total = graph.apply("add", graph.apply("mul", total, 3), y)
     graph.output("total", total, element)
     graph.output("cut", graph.apply("mul", graph.cast(b, "float32"), -1.5), element)

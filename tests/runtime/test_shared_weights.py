@@ -22,7 +22,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.weights.sharing import packing_digest
-from tuner.model import model as model_module
+from tuner.model import plans as plans_module
 from tuner.runtime.bundle import bundle_bytes
 from tuner.table.choice import Choice
 
@@ -127,7 +127,7 @@ def test_sixteen_sizes_in_c_hold_the_weights_of_one(network, tuner, harness, tmp
 def test_sixteen_sizes_in_python_hold_the_weights_of_one(network, monkeypatch, dtype, limit):
     allocated, allocate = [], Executor.allocate
     monkeypatch.setattr(Executor, "allocate", lambda self, one: allocated.append(one) or allocate(self, one))
-    monkeypatch.setattr(model_module, "_KEPT_PLANS", 2)  # the weights outlive the plan that prepared them
+    monkeypatch.setattr(plans_module, "_KEPT_PLANS", 2)  # the weights outlive the plan that prepared them
     model = Model(network, dtype=dtype, device=quick_cpu().target.platform)
     session, rng, weights = onnxruntime.InferenceSession(network), np.random.default_rng(0), []
     for size in SIZES[::-1]:

@@ -5,13 +5,13 @@ import reprlib
 from collections.abc import Mapping, Sequence
 
 from tuner.compiler.readers.input_sizes import format_shape
-from tuner.compiler.readers.model_file import ModelFile
+from tuner.compiler.readers.model_file import Ports
 from tuner.errors import InputError
 
 InputShapes = Mapping[str, tuple[int, ...]]
 
 
-def settled(file: ModelFile, given: Mapping[str, Sequence[int]]) -> InputShapes:
+def settled(file: Ports, given: Mapping[str, Sequence[int]]) -> InputShapes:
     """The sizes that are given or that the file fixes, in the order of its inputs."""
     if not isinstance(given, Mapping) or not given.keys() <= file.inputs.keys():
         raise InputError(

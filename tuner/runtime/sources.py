@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
+PROVIDER_NAME = "TunerExecutionProvider"
 GREETING_START = "conv-tuner runner "
 
 
@@ -28,6 +29,11 @@ def runner_greeting() -> str:
 def runner_source() -> str:
     """Returns one file, which needs no option but the library that has `dlopen`."""
     return f'#define RUNNER_GREETING "{runner_greeting()}"\n' + _joined("runner.c")
+
+
+def provider_source() -> str:
+    """Returns one file, whose first lines say how to build it."""
+    return _joined("provider.c")
 
 
 def _joined(name: str, included: str = ".+") -> str:

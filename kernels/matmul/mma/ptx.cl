@@ -4,6 +4,8 @@
 // A fragment is 16 rows of the left matrix, 32 bytes deep. Lane 4g + t holds word t of rows g and g + 8,
 // then word 4 + t of the same rows. Of 8 columns of the right matrix it holds words t and 4 + t of column
 // g, and of the sums, columns 2t and 2t + 1 of row g, then of row g + 8.
+//
+// QUANTISED is in common.cl.
 
 #define SHARED(memory, at) ((uint)(memory) + (at))
 

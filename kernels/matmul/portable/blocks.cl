@@ -6,7 +6,8 @@
 //
 // M0, N0, K0        rows and columns that a work-item sums, and the depth of a step: the sizes of the blocks
 // ITEMS_M, ITEMS_N  work-items of a work-group down and across
-// RESHAPE_LHS       `reshape_lhs` first copies the left matrix into blocks, of RESHAPED_TYPE
+// RESHAPE_LHS       `reshape_lhs` first copies the left matrix into blocks
+// RESHAPED_TYPE     the type of those blocks' values
 // V0, H0            left and right blocks that are stored side by side for each step
 // INTERLEAVE_LHS, INTERLEAVE_RHS  those blocks alternate line by line; otherwise each is stored whole
 // TRANSPOSE_LHS     a left block's lines run along m; otherwise along k

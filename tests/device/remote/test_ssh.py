@@ -221,7 +221,8 @@ def test_the_device_finds_the_same_errors_as_the_local_checker(far, board, monke
     local.open(quick_cpu())
     with DeviceProcesses(far, 1, 60) as processes:
         for layer in layers:
-            plan = edited(default_plan(far, layer), "[y][x][v] = 0;", "[y][x][v] = 99;")
+            params = make_space(layer, "direct", far.target).nearest({"float_terms": 0})
+            plan = edited(make_plan(layer, "direct", params, far.target), "[y][x][v] = 0;", "[y][x][v] = 99;")
             for method, last in ((Measurer.screen, [1.0]), (Measurer.verify, [])):
                 answers = Answers.compute(layer, 3, whole=not last)
                 here = method(local, answers, plan, Limits(), *last)

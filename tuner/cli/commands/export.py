@@ -26,7 +26,8 @@ def export(
     format_: Annotated[
         str,
         typer.Option(
-            "--format", help="json, python, c, bundle, optuna, t4, runner; for ACL, mlgo or acl-tuner."
+            "--format",
+            help="json, python, c, bundle, onnx, optuna, t4, runner, provider; for ACL, mlgo or acl-tuner.",
         ),
     ] = "json",
     output: Annotated[
@@ -52,6 +53,8 @@ def export(
     With --whole, a bundle holds the models themselves, at each --input size, and needs no database.
     Each is checked on the device.
 
+    With --format onnx, one model is written for ONNX Runtime, whose provider is --format provider.
+
     --db may name a JSON table, which is then turned into the other format.
     """
     from tuner.kernels.methods.registry import METHOD_NAMES
@@ -65,18 +68,19 @@ def export(
     )
     from tuner.reports.output import deliver
     from tuner.results.devices import Scope
-    from tuner.runtime.sources import runner_source
+    from tuner.runtime.sources import provider_source, runner_source
     from tuner.sources import load_networks
     from tuner.table.baseline import is_table
 
-    format_ = one_of("format", format_, [*FORMATS, *library_formats()])
+    format_ = one_of("format", format_, [*FORMATS, "onnx", "provider", *library_formats()])
+    whole = whole or format_ == "onnx"
     limits = options.limits(fast_math, max_error, max_workspace)
     scope = Scope(device=device, sets=sets or (), methods=methods or (), limits=limits)
-    if format_ != "bundle" and (sources or sets or whole or remote or runner):
+    if format_ not in ("bundle", "onnx") and (sources or sets or whole or remote or runner):
         hint = "; --db names a table to read" * any(one.endswith(".json") for one in sources or ())
         raise InputError(f"sources, --set, --remote and --whole go with --format bundle{hint}")
-    if format_ != "runner" and is_table(db):
-        if format_ not in ("json", "python", "c", "bundle"):
+    if format_ not in ("runner", "provider") and is_table(db):
+        if format_ not in ("json", "python", "c", "bundle", "onnx"):
             raise InputError(f"{format_} is made from trials, which a table lacks; --db must be a database")
         if output and output.exists() and output.samefile(db):
             raise InputError(f"{output} is the table that is read, which -o would overwrite")
@@ -86,30 +90,30 @@ def export(
         raise InputError("--dtype, --layout and --input say how to read sources, and none was given")
     if format_ == "optuna":
         _export_studies(db, scope, output)
-    elif format_ not in FORMATS:
+    elif format_ == "provider":
+        deliver(provider_source(), output)
+    elif format_ not in (*FORMATS, "onnx"):
         deliver(export_for_library(db, scope, format_), output)
-    elif format_ not in ("bundle", "t4"):
+    elif format_ not in ("bundle", "t4", "onnx"):
         deliver(runner_source() if format_ == "runner" else export_text(db, scope, format_), output)
+    elif output is None and format_ == "onnx":
+        raise InputError("name the ONNX file to write with -o")
     elif output is None:
         files = "a file for each layer and method" if format_ == "t4" else "several files"
         raise InputError(f"{format_} is {files}; name their folder with -o")
     elif format_ == "t4":
         export_t4(db, scope, output)
     elif whole:
-        from tuner.cli.models.bundling import export_models
+        from tuner.cli.models.bundling import Destination, export_models, export_onnx
         from tuner.cli.models.variants import fit_to_samples, read_variants
 
         origin = context.get_parameter_source("db")
         absent = origin and origin.name == "DEFAULT" and not Path(db).exists()
         variants = read_variants(sources or (), dtypes or (), inputs or ())
         fit_to_samples(variants)
-        print(
-            *map(
-                terminal_text,
-                export_models(variants, None if absent else db, device, limits, output, remote, runner),
-            ),
-            sep="\n",
-        )
+        to = Destination.find(None if absent else db, device, limits, remote, runner)
+        lines = (export_onnx if format_ == "onnx" else export_models)(variants, to, output)
+        print(*map(terminal_text, lines), sep="\n")
     else:
         from tuner.device.export_check import checked_on_device
 

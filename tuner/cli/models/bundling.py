@@ -1,9 +1,11 @@
-"""`tuner export --whole`."""
+"""`tuner export` of whole models, as a bundle or as an ONNX file for our provider."""
 
 import math
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tuner.cli.models.tables import stored_table
 from tuner.cli.models.variants import Variant
@@ -12,45 +14,98 @@ from tuner.compiler.lowering import lowered
 from tuner.compiler.packing import Packings
 from tuner.compiler.passes import final_steps
 from tuner.compiler.planning import tuned_layers
+from tuner.compiler.readers.formats import open_model
 from tuner.device.children.binaries import compiled_programs
 from tuner.device.discovery.self_test import absent, list_devices
 from tuner.device.listing import Device, candidates
 from tuner.errors import InputError
 from tuner.escape import terminal_text
-from tuner.files import located
+from tuner.files import located, needs_extra, read_source
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.plan import ITEM_BYTES
 from tuner.kernels.core.tensor import ELEMENTS
 from tuner.model.checking import checked_plan
 from tuner.reports.analysis.names import network_labels
 from tuner.reports.exports.bundle import check_folder, write_models
+from tuner.reports.output import deliver
+from tuner.reports.wording import counted
+from tuner.runtime.bundle import bundle_bytes
 from tuner.runtime.models import BundledModel
-from tuner.runtime.store import check_weight_bytes
+from tuner.runtime.store import Binaries, check_weight_bytes
 from tuner.table.table import Table, untuned_table
 
 
-def export_models(
-    variants: Sequence[Variant],
-    db: str | None,
-    device: str | None,
-    limits: Limits,
-    folder: Path,
-    remote: str | None = None,
-    runner: Path | None = None,
-) -> list[str]:
-    """Exports for a device of the database, or else for the strongest. Returns a line for each model.
+class Destination(NamedTuple):
+    """The device must be in this machine or in the `remote` one, since every plan is checked on it."""
 
-    The device must be in this machine or in the `remote` one, since every plan is checked on it.
-    """
+    table: Table
+    device: Device
+
+    @classmethod
+    def find(
+        cls, db: str | None, device: str | None, limits: Limits, remote: str | None, runner: Path | None
+    ) -> "Destination":
+        """It is a device of the database, or else the strongest."""
+        if db:
+            table = stored_table(db, device, limits)
+            found = _like(table, list_devices(remote, runner), remote)
+            table = table if found.target.identity == table.target.identity else table.on(found.target)
+        else:
+            found = candidates(list_devices(remote, runner), device)[0]
+            table = untuned_table(found.target, limits)
+        return cls(for_models(table), found)
+
+
+def export_models(variants: Sequence[Variant], to: Destination, folder: Path) -> list[str]:
+    """Returns a line for each model."""
+    for source in (one.source for one in variants if one.part):
+        raise InputError(f"ONNX Runtime must run a part of {source}, so export it with --format onnx")
     check_folder(folder)
-    if db:
-        table = stored_table(db, device, limits)
-        found = _like(table, list_devices(remote, runner), remote)
-        table = table if found.target.identity == table.target.identity else table.on(found.target)
+    models, binaries = _checked(variants, to)
+    write_models(to.table.target, models, folder, to.table.limits, binaries)
+    return _lines(models, variants, to)
+
+
+def export_onnx(variants: Sequence[Variant], to: Destination, output: Path) -> list[str]:
+    """Parts whose sizes depend on data stay in ONNX Runtime, since a bundle has a plan for each size."""
+    source, path = variants[0].source, Path(variants[0].source).expanduser()
+    if len({(one.source, one.graph.asked) for one in variants}) > 1:
+        raise InputError("an ONNX file holds one model, in one type")
+    if output.exists() and output.samefile(path):
+        raise InputError(f"{output} is the model that is read, which -o would overwrite")
+    with located(source), needs_extra("onnxruntime"):
+        from tuner.compiler.readers.onnx.parsing import parse
+        from tuner.compiler.readers.onnx.partition import contexts
+    by_part = defaultdict[object, dict[object, Variant]](dict)
+    for one in (one for one in variants if not one.part or not one.part.lengths):
+        sizes = tuple(x.shape for x in one.graph.inputs.values())
+        by_part[one.part and one.part.key].setdefault(sizes, one)
+    if not by_part:
+        raise InputError(
+            f"the sizes in {source} vary from run to run, so run it with tuner.inference_session"
+        )
+    if None in by_part and len(by_part) > 1:
+        raise InputError(f"{source} runs whole at only some of these sizes, so export them apart")
+    lines, contents = [], {}
+    for own in (list(one.values()) for one in by_part.values()):
+        models, binaries = _checked(own, to)
+        contents[own[0].part] = bundle_bytes(to.table.target, (), models, binaries)
+        lines += _lines(models, own, to)
+    if parts := {part: content for part, content in contents.items() if part}:
+        made = contexts.with_contexts(next(iter(parts)).facts.model, parts)
     else:
-        found = candidates(list_devices(remote, runner), device)[0]
-        table = untuned_table(found.target, limits)
-    target, table = table.target, for_models(table)
+        data, kind = read_source(path)
+        plain = parse(data) if kind == "onnx" else contexts.from_ports(open_model(path))
+        made = contexts.as_one_node(plain, contents[None])
+    if all(one.sizes == variants[0].sizes for one in variants):
+        contexts.pin_sizes(made, variants[0].sizes)
+    deliver(made.SerializeToString(), output)
+    left = sum(node.op_type != "EPContext" for node in made.graph.node)
+    return lines + [f"{counted(left, 'node')} left to ONNX Runtime's CPU provider"] * bool(left)
+
+
+def _checked(variants: Sequence[Variant], to: Destination) -> tuple[list[BundledModel], Binaries]:
+    table, found, target = to.table, to.device, to.table.target
     for variant in variants:  # before the checks on the device, which can take minutes
         layers = tuned_layers(final_steps(variant.graph, target))
         check_weight_bytes(
@@ -65,8 +120,11 @@ def export_models(
         for at in order
     }
     models = [bundled[at] for at in sorted(bundled)]
-    binaries = compiled_programs(found, [one.plan.plan for one in models])
-    write_models(target, models, folder, table.limits, binaries)
+    return models, compiled_programs(found, [one.plan.plan for one in models])
+
+
+def _lines(models: Sequence[BundledModel], variants: Sequence[Variant], to: Destination) -> list[str]:
+    target = to.table.target
     return [
         f"{one.name}: from {', '.join(one.plan.inputs)} to {', '.join(one.plan.outputs)}; "
         f"{sum(step.tuned for step in one.plan.steps)} of {len(one.plan.steps)} steps tuned for {target.name}"

@@ -13,12 +13,12 @@ from tuner.cli.models import profiling
 from tuner.cli.models.answers import answer_text, change_from
 from tuner.cli.models.profiling import Subject
 from tuner.cli.models.turns import in_turn, singly
-from tuner.compiler.readers.formats import open_model
 from tuner.compiler.readers.input_sizes import format_shape
 from tuner.errors import InputError
 from tuner.files import MAX_TEXT_BYTES, located, read_bytes
 from tuner.kernels.core.layer import FLOAT_DTYPES, one_of
-from tuner.model.model import loaded_at
+from tuner.model.model import loaded_for
+from tuner.model.pipeline import open_whole_or_split
 from tuner.reports.analysis.model_run import CHANGE_LIMITS, AnswerChange, ModelCheck
 from tuner.table.table import Table
 
@@ -117,7 +117,7 @@ def check_model(
         against=str(path) if path else "the untuned model",
         baseline_us=baseline.time_us,
         time_us=_settled(measured, baseline.time_us * (1 + max_slowdown / 2)),
-        by_clock=not same_driver,
+        by_clock=not same_driver or any(one.on_cpu for one in subject.loaded.labels),
         max_slowdown=max_slowdown,
         answers=dict(_changes(baseline, subject)),
         max_change=CHANGE_LIMITS["f16" if subject.quantised else baseline.dtype],
@@ -139,7 +139,7 @@ def _as_in(
             f"the baseline is in {baseline.dtype}, not {dtype}; leave --dtype out, or make a new one"
         )
     with located(source):
-        names = list(open_model(Path(source).expanduser()).inputs)
+        names = list(open_whole_or_split(Path(source).expanduser())[0].inputs)
     if names != list(baseline.inputs):
         raise InputError(f"the baseline is of a model with the inputs {list(baseline.inputs)}, not {names}")
     if baseline.sample and not inputs:
@@ -158,7 +158,7 @@ def _untuned_baseline(subject: Subject) -> Baseline:
             "`tuner run MODEL --format json > FILE`, and give it as --baseline"
         )
     answers = {name: answer_text(y) for name, y in subject.outputs_of(untuned).items()}
-    loaded, (call,) = loaded_at(untuned, subject.sizes), in_turn([singly(subject.calls(untuned))], 1)
+    loaded, (call,) = loaded_for(untuned, subject.feed), in_turn([singly(subject.calls(untuned))], 1)
     runs, per_s = loaded.in_yardsticks(profiling.YARDSTICK_S)
     speed = runs / call.time_us * 1e6
     target = loaded.target

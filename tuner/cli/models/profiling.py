@@ -12,13 +12,13 @@ from tuner.cli.models.answers import answer_text
 from tuner.cli.models.peers import Peer, open_peer
 from tuner.cli.models.turns import Timing, in_turn, singly
 from tuner.cli.models.variants import flagged_inputs, random_inputs
-from tuner.compiler.readers.formats import open_model
 from tuner.device.listing import usable_cores
 from tuner.errors import DeviceError, InputError
 from tuner.files import located
 from tuner.kernels.core.operands import Array
 from tuner.model.errors import relative_error, worst_part
-from tuner.model.model import Model, loaded_at, unfit_of
+from tuner.model.model import Model, loaded_for, unfit_of
+from tuner.model.pipeline import open_whole_or_split
 from tuner.reports.analysis.model_run import ModelRun, PeerComparison, Rival, StepTime
 from tuner.table.table import Table, untuned_table
 
@@ -34,7 +34,7 @@ class Subject:
     ) -> None:
         self.source, self._path, self._table = source, Path(source).expanduser(), table
         with located(source):
-            file = open_model(self._path)
+            file, _ = open_whole_or_split(self._path)
             (self.sizes, samples), *others = flagged_inputs(file, source, inputs)
             if others or len(samples) > 1:
                 raise InputError("give --input once for each input")
@@ -45,19 +45,17 @@ class Subject:
         self._open = partial(Model, source, dtype=dtype, inputs=self.sizes, device=device, sample=sample)
         self.model = self._open(table)
         self.outputs = self.outputs_of(self.model)
-        self.loaded = loaded_at(self.model, self.sizes)  # which an overflow has replaced
+        self.loaded = loaded_for(self.model, self.feed)  # which an overflow has replaced
         self.quantised = any(one.in_floats or one.dtype == "int8" for one in self.loaded.labels)
         self._plain = untuned_table(self.loaded.target, table.limits)
         self.has_own_table = bool(table.steps) or table.measured.keys() != self._plain.measured.keys()
 
     def outputs_of(self, model: Model) -> dict[str, Array]:
-        return {
-            name: y.copy() for name, y in zip(model.output_names, model.run(None, self.feed), strict=True)
-        }
+        return _with_numbers(dict(zip(model.output_names, model.run(None, self.feed), strict=True)))
 
     def untuned(self) -> Model | None:
         """Returns the model as it runs without the table, unless that is the same or has no room."""
-        if self.has_own_table and any(one.tuned for one in self.loaded.labels):
+        if self.has_own_table and any(one.tuned and not one.on_cpu for one in self.loaded.labels):
             with suppress(DeviceError):
                 return self._open(self._plain)
         return None
@@ -102,6 +100,7 @@ def measure(subject: Subject, *, profile: bool, compare: bool, as_baseline: bool
         machine_speed=yardsticks and yardsticks.runs / time_us * 1e6,
         yardstick_speed=yardsticks and yardsticks.per_s,
         launches=loaded.launches,
+        parts_on_cpu=sum(bool(one.on_cpu) for one in loaded.labels),
         peak_bytes=loaded.peak_bytes,
         activation_bytes=loaded.shared_bytes,
         layers=len(loaded.sources),
@@ -110,13 +109,21 @@ def measure(subject: Subject, *, profile: bool, compare: bool, as_baseline: bool
         table_fits=subject.model.table_fits or not subject.has_own_table,
         fallbacks=loaded.fallbacks,
         steps=[
-            StepTime(one.name, one.work, one.dtype, one.tuned, one.kind, one.in_floats, float(own_us))
+            StepTime(
+                one.name, one.work, one.dtype, one.tuned, one.kind, one.in_floats, one.on_cpu, float(own_us)
+            )
             for one, own_us in zip(loaded.labels, step_times_us, strict=False)
         ],
         untuned=Rival(**_figures(timings["untuned"])) if untuned else None,
-        comparison=peer and _compared(peer.name, timings["peer"], subject.outputs, theirs),
+        comparison=peer and _compared(peer.name, timings["peer"], subject.outputs, _with_numbers(theirs)),
         answers={name: answer_text(y) for name, y in subject.outputs.items()},
     )
+
+
+def _with_numbers(outputs: Mapping[str, object]) -> dict[str, Array]:
+    """Leaves out sequences, maps, strings and empty tensors."""
+    arrays = {name: y for name, y in outputs.items() if isinstance(y, np.ndarray)}
+    return {name: y.copy() for name, y in arrays.items() if y.size and y.dtype != object}
 
 
 def _shares(steps_us: Array, run: Timing) -> Array:
@@ -132,6 +139,12 @@ def _figures(timing: Timing) -> dict[str, float]:
 def _compared(
     runtime: str, timing: Timing, ours: Mapping[str, Array], theirs: Mapping[str, Array]
 ) -> PeerComparison:
+    shapes = [{(name, y.shape) for name, y in outputs.items()} for outputs in (ours, theirs)]
+    for name, _ in sorted(shapes[0] ^ shapes[1]):
+        raise InputError(
+            f"{name} has another shape in {runtime}, so the two cannot be compared. "
+            "A model that draws random numbers needs inputs that turn those off"
+        )
     worst = {name: worst_part(y, theirs[name]) for name, y in ours.items()}
     with np.errstate(invalid="ignore"):
         off = {

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tuner.compiler.graph.integers import UNSIGNED, Integers
-from tuner.errors import InputError
+from tuner.errors import InputError, PastLimit
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.tensor import ELEMENTS
 from tuner.kernels.steps.code import Unfit
@@ -357,4 +357,4 @@ def _check_size(shape: Sequence[int]) -> None:
     if min(shape, default=1) < 1:
         raise InputError(f"a tensor of shape {tuple(shape)} is empty")
     if math.prod(shape) > MAX_ELEMENTS:
-        raise InputError(f"a tensor of shape {tuple(shape)} is past the limit of {MAX_ELEMENTS:,} elements")
+        raise PastLimit(f"a tensor of shape {tuple(shape)} is past the limit of {MAX_ELEMENTS:,} elements")

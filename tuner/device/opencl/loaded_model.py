@@ -38,6 +38,7 @@ class StepLabel(NamedTuple):
     kind: str
     ranges: str
     in_floats: str
+    on_cpu: str = ""  # says why ONNX Runtime runs it, if it does
 
 
 class LoadedModel:

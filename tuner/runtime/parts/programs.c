@@ -55,9 +55,21 @@ static status choose_cache(device *d, const char *folder, tuner_rt_error *error)
 }
 
 /* `d->cl` is loaded already. */
+static status name_device(device *d, tuner_rt_error *error) {
+    char version[256];
+    const char *model;
+    TRY(info_text(d, NULL, OCL_DEVICE_NAME, d->name, sizeof d->name, error));
+    TRY(info_text(d, NULL, OCL_DEVICE_VENDOR, d->vendor, sizeof d->vendor, error));
+    TRY(info_text(d, NULL, OCL_DRIVER_VERSION, d->driver, sizeof d->driver, error));
+    TRY(info_text(d, NULL, OCL_DEVICE_VERSION, version, sizeof version, error));
+    /* Older Adrenos share one name, and give their model in the version. driver.py does the same. */
+    if (!strcmp(d->name, "QUALCOMM Adreno(TM)") && (model = strstr(version, "Adreno(TM) ")))
+        snprintf(d->name, sizeof d->name, "QUALCOMM %.200s", model);
+    return TUNER_RT_OK;
+}
+
 static status open_device(device *d, ocl_queue queue, const char *cache_folder, tuner_rt_error *error) {
     char platform_name[256], version[256];
-    const char *model;
     ocl_platform platform;
     ocl_context context;
     uint64_t properties;
@@ -75,14 +87,9 @@ static status open_device(device *d, ocl_queue queue, const char *cache_folder, 
     if (d->compute_units == 9999) d->compute_units = 2; /* Mesa's answer for any Adreno; target.py does the same */
     CALL(clGetDeviceInfo, d->id, OCL_DEVICE_MEM_BASE_ADDR_ALIGN, 4, &d->alignment, NULL);
     d->alignment = d->alignment / 8 < 256 ? 256 : d->alignment / 8; /* it is given in bits */
-    TRY(info_text(d, NULL, OCL_DEVICE_NAME, d->name, sizeof d->name, error));
-    TRY(info_text(d, NULL, OCL_DEVICE_VENDOR, d->vendor, sizeof d->vendor, error));
-    TRY(info_text(d, NULL, OCL_DRIVER_VERSION, d->driver, sizeof d->driver, error));
+    TRY(name_device(d, error));
     TRY(info_text(d, NULL, OCL_DEVICE_VERSION, version, sizeof version, error));
     TRY(info_text(d, platform, OCL_PLATFORM_NAME, platform_name, sizeof platform_name, error));
-    /* Older Adrenos share one name, and give their model in the version. driver.py does the same. */
-    if (!strcmp(d->name, "QUALCOMM Adreno(TM)") && (model = strstr(version, "Adreno(TM) ")))
-        snprintf(d->name, sizeof d->name, "QUALCOMM %.200s", model);
     d->flushes = strstr(d->name, "Mali") || strstr(d->name, "Adreno") || strstr(d->name, "PowerVR") ||
                  !strncmp(d->name, "FD", 2) || !strncmp(d->name, "V3D", 3);
     snprintf(d->compiler, sizeof d->compiler, "%s\n%s\n%zu", version, platform_name, sizeof(void *));

@@ -8,6 +8,7 @@ from onnx import NodeProto, numpy_helper
 from tuner.compiler.graph.builder import Graph
 from tuner.compiler.interpreter import interpret
 from tuner.compiler.readers.onnx.operators import translate
+from tuner.compiler.readers.onnx.parsing import standard, subgraphs
 from tuner.compiler.readers.onnx.reference import evaluate
 from tuner.errors import InputError
 from tuner.kernels.core.operands import Array
@@ -18,6 +19,15 @@ _INTERPRETED = (
     *("BatchNormalization", "Conv", "ConvTranspose", "Resize", "Upsample"),
     *("MaxPool", "AveragePool", "GlobalMaxPool"),
 )
+# Worked out as constants, these would give every run the same values.
+_RANDOM = (
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+    *("Multinomial", "Bernoulli"),
+)
+
+
+def can_fold(node: NodeProto) -> bool:
+    return standard(node) and node.op_type not in _RANDOM and not subgraphs(node)
 
 
 def fold(node: NodeProto, opset: int, inputs: Mapping[str, Array]) -> dict[str, Array]:

@@ -6,12 +6,29 @@ model's own link leads to. A stranger's model thus cannot put another of the use
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from onnx import TensorProto
+from onnx import GraphProto, NodeProto, TensorProto
 
+from tuner.compiler.readers.onnx.parsing import subgraphs
 from tuner.errors import InputError
+
+
+def in_attributes(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+    for node in nodes:
+        for item in node.attribute:
+            yield from [item.t] if item.HasField("t") else item.tensors
+            if item.HasField("sparse_tensor"):
+                yield from (item.sparse_tensor.values, item.sparse_tensor.indices)
+        for graph in subgraphs(node):
+            yield from stored_tensors(graph)
+
+
+def stored_tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    yield from (one for sparse in graph.sparse_initializer for one in (sparse.values, sparse.indices))
+    yield from in_attributes(graph.node)
 
 
 def load_external(tensors: Iterable[TensorProto], model: Path) -> None:

@@ -11,48 +11,44 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from tuner.compiler.graph.builder import Graph, Value, as_view
 from tuner.compiler.readers.model_file import ModelFile, ParsedFile, Port, node, refuse
-from tuner.compiler.readers.onnx.constants import fold
-from tuner.compiler.readers.onnx.external import load_external
+from tuner.compiler.readers.onnx.constants import can_fold, fold
+from tuner.compiler.readers.onnx.external import in_attributes, load_external
 from tuner.compiler.readers.onnx.layers import onnx_layers
 from tuner.compiler.readers.onnx.operators import OPERATORS, UNFOLDED, translate
 from tuner.compiler.readers.onnx.parsing import (
     OF_SHAPES,
     damage_reported,
-    describe_operator,
-    in_order,
     inputs_of,
+    label_of,
+    needed,
     operator_name,
     opset_of,
     parse,
-    standard,
     subgraphs,
     values_read,
 )
 from tuner.compiler.readers.onnx.settings import data_if_float, elements_in, settings_among
 from tuner.compiler.readers.onnx.shapes import tensor_of
-from tuner.errors import InputError
+from tuner.errors import InputError, Unsupported
 from tuner.kernels.steps.view import View
 
 _FIRST_OPSET = 9
 _LAST_OPSET = 29  # a later one may change what an operator means, so read its changes before raising this
-# Worked out as constants, these would give every run the same values.
-_RANDOM = (
-    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-    *("Multinomial", "Bernoulli"),
-)
 
 
 def read_onnx(data: bytes, path: Path) -> ParsedFile:
     """Weights that are kept in other files are looked for beside `path`."""
     with damage_reported():
         model = parse(data)
-    return ParsedFile(partial(onnx_layers, model), partial(_whole, model, path))
+    return ParsedFile(partial(onnx_layers, model), partial(whole_model, model, path))
 
 
-def _whole(model: ModelProto, path: Path) -> ModelFile:
+def whole_model(model: ModelProto, path: Path) -> ModelFile:
     with damage_reported():
-        opset, nodes = opset_of(model), _needed(model)
-        inputs = {info.name: _port(info, nodes) for info in inputs_of(model)}
+        opset, nodes = opset_of(model), _own_nodes(model)
+        if model.graph.sparse_initializer:
+            raise Unsupported("its weights are sparse")
+        inputs = {info.name: port_of(info, nodes) for info in inputs_of(model)}
         given = {name: port.element for name, port in inputs.items()}
         only_data = all("float" in one for one in given.values()) and not settings_among(given, nodes, {})
         elements = {} if only_data else elements_in(model, opset)
@@ -61,42 +57,38 @@ def _whole(model: ModelProto, path: Path) -> ModelFile:
         variable = data_if_float(nodes, settings)
         floats = {name for name in variable if "float" in elements.get(name, "")}
         _check_operators(nodes, (inputs.keys() - settings) | floats)
-        _check_opset(opset)
-        in_nodes = [item.t for one in nodes for item in one.attribute if item.HasField("t")]
-        load_external([*model.graph.initializer, *in_nodes], path)
+        check_opset(opset)
+        load_external([*model.graph.initializer, *in_attributes(nodes)], path)
         constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-        outputs = {info.name: _port(info, nodes) for info in model.graph.output}
+        outputs = {info.name: port_of(info, nodes) for info in model.graph.output}
     return ModelFile(inputs, outputs, partial(_build, nodes, opset, constants, variable, list(outputs)))
 
 
-def _check_opset(opset: int) -> None:
+def check_opset(opset: int) -> None:
     if opset < _FIRST_OPSET:
-        raise InputError(
+        raise Unsupported(
             f"its operator set is {opset}, and a whole model needs {_FIRST_OPSET} or later; "
             "onnx.version_converter converts it"
         )
     if opset > _LAST_OPSET:
-        raise InputError(f"its operator set is {opset}, and the newest that tuner knows is {_LAST_OPSET}")
+        raise Unsupported(f"its operator set is {opset}, and the newest that tuner knows is {_LAST_OPSET}")
     if opset > (installed := onnx.defs.onnx_opset_version()):
-        raise InputError(
+        raise Unsupported(
             f"its operator set is {opset}, and the newest that the installed onnx knows is {installed}: "
             "pip install --upgrade onnx"
         )
 
 
-def _needed(model: ModelProto) -> list[NodeProto]:
-    wanted, kept = {info.name for info in model.graph.output}, []
-    for stored in reversed(in_order(model.graph.node)):
-        if wanted.intersection(filter(None, stored.output)):
-            one = NodeProto.FromString(stored.SerializeToString())  # which lets go of the file's bytes
-            wanted.update(one.input)
-            kept.append(one)
-            # An optional output that nothing reads need not be computed.
-            one.output[:] = [name if name in wanted else "" for name in one.output]
-    return kept[::-1]
+def _own_nodes(model: ModelProto) -> list[NodeProto]:
+    """Copies let go of the file's bytes. An output that nothing reads need not be computed."""
+    nodes = [NodeProto.FromString(one.SerializeToString()) for one in needed(model)]
+    wanted = {*(info.name for info in model.graph.output), *(name for one in nodes for name in one.input)}
+    for one in nodes:
+        one.name, one.output[:] = label_of(one), [name if name in wanted else "" for name in one.output]
+    return nodes
 
 
-def _port(info: onnx.ValueInfoProto, nodes: Sequence[NodeProto]) -> Port:
+def port_of(info: onnx.ValueInfoProto, nodes: Sequence[NodeProto]) -> Port:
     tensor = tensor_of(info.type)
     element = "no tensor"
     if tensor.elem_type:
@@ -111,9 +103,9 @@ def _check_operators(nodes: Sequence[NodeProto], computed: set[str]) -> None:
     lacking = []
     for one in nodes:
         on_device = bool(computed.intersection(values_read(one))) or operator_name(one) in UNFOLDED
-        known = operator_name(one) in OPERATORS if on_device else standard(one) and one.op_type not in _RANDOM
+        known = operator_name(one) in OPERATORS if on_device else can_fold(one)
         if not known or subgraphs(one):
-            lacking.append(describe_operator(one))
+            lacking.append(operator_name(one))
         if on_device:
             computed.update(filter(None, one.output))
     refuse(lacking)
@@ -131,7 +123,7 @@ def _build(
     """The floats among the `variable` tensors are data, although their values are known."""
     known = {**constants, **inputs}
     for one in nodes:
-        with node(graph, str(one.name or next(filter(None, one.output))), one.op_type):
+        with node(graph, label_of(one), one.op_type):
             if missing := [name for name in one.input if name and name not in known]:
                 raise InputError(f"it reads {missing[0]!r}, which nothing defines")
             results = _results(one, opset, graph, {name: known[name] for name in one.input if name})

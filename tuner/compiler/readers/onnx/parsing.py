@@ -105,3 +105,22 @@ def in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     except CycleError as error:
         node = nodes[error.args[1][0]]
         raise InputError(f"node {node.name or node.op_type} depends on its own output") from error
+
+
+def needed(model: ModelProto) -> list[NodeProto]:
+    """Lists the nodes that an output depends on, in an order that they can run in."""
+    wanted, kept = {info.name for info in model.graph.output}, []
+    for node in reversed(in_order(model.graph.node)):
+        if wanted.intersection(filter(None, node.output)):
+            wanted.update(reads(node))
+            kept.append(node)
+    return kept[::-1]
+
+
+def key_of(node: NodeProto) -> str:
+    """Returns its first output, which no other node has."""
+    return str(next(filter(None, node.output), ""))
+
+
+def label_of(node: NodeProto) -> str:
+    return str(node.name or key_of(node))

@@ -20,6 +20,7 @@ from tuner.compiler.readers.onnx.operators import (
     fused,
     indexing,
     normalisations,
+    padded,
     quantised,
     reductions,
 )
@@ -145,6 +146,7 @@ OPERATORS: Operators = {
     **fused.OPERATORS,
     **indexing.OPERATORS,
     **normalisations.OPERATORS,
+    **padded.OPERATORS,
     **quantised.OPERATORS,
     **reductions.OPERATORS,
     "Conv": onnx_images.conv,
