@@ -13,7 +13,7 @@ LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_s
 	tests/selection/test_derive.py tests/search/test_search.py tests/sources/test_onnx.py \
 	tests/sources/test_tflite.py
 
-.PHONY: demo lint quick test test-acl test-desktop test-mobile test-models test-nodes test-quantised test-split shipped-table lowest runtime
+.PHONY: demo lint quick test test-acl test-desktop test-mobile test-models test-nodes test-quantised test-split test-windows shipped-table lowest runtime
 
 # It tunes a small network in build/demo. A second run goes on from the results that are there.
 demo: runtime
@@ -34,7 +34,7 @@ lint: $(VENV)/dev-$(EXTRAS) runtime
 	$(BIN)/python -m compileall -q tuner kernels db reports
 
 quick: lint
-	$(PYTEST) -m 'not slow and not acl and not desktop and not mobile'
+	$(PYTEST) -m 'not slow and not acl and not desktop and not mobile and not windows'
 	@echo 'Left out: the tests marked slow, which build kernels, sweep or start servers. `make test` runs them.'
 
 test: lint
@@ -56,6 +56,11 @@ build/desktop/unpacked: | $(VENV)/installed
 	NEWER=sid scripts/unpack-debian.sh $(abspath $(@D)) amd64 intel-ocloc libigc2 libigdfcl2 clang-22 libclc-22 rocm-device-libs-21
 	$(BIN)/pip install -q --disable-pip-version-check --no-deps --target $(@D) 'nvidia-cuda-nvcc-cu12==12.9.*'
 	touch $@
+
+# Downloads Debian 13's Wine and mingw-w64, and a Python for Windows, and installs the wheel there.
+test-windows: $(VENV)/dev-$(EXTRAS)
+	scripts/with-wine.sh scripts/install-under-wine.sh $(BIN)/python
+	scripts/with-wine.sh $(BIN)/pytest -q -m windows tests/windows
 
 # Runs all of ONNX's node tests on every device. `make test` runs only a share of them on a device.
 test-nodes: $(VENV)/dev-$(EXTRAS) runtime
