@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 # More extras for `make test`, such as intel, whose runtime has half arithmetic.
 EXTRAS ?=
 comma := ,
-PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+# One worker more than the cores, since many tests wait for a deadline or a child. OpenBLAS's idle threads spin.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1) --maxprocesses 4 --dist worksteal
 MODELS_VENV := build/models-venv
 LOWEST := build/lowest
 LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_store.py \

@@ -1,5 +1,6 @@
 """The child's side: answers calls to one object over its standard streams."""
 
+import gc
 import os
 import pickle
 import pkgutil
@@ -35,8 +36,19 @@ def main() -> None:
     global _outgoing
     _outgoing = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # drivers print
-    threading.Thread(target=_listen, args=(sys.argv[2:],), daemon=True).start()
+    # On Windows, a library that looks at standard input as it loads, as NumPy does, waits for any read of it.
+    calls = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if sys.platform == "win32":
+        import msvcrt
+
+        # Else a crash opens a dialogue, and the process stays until its deadline.
+        msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
+    threading.Thread(target=_listen, args=(calls, sys.argv[2:]), daemon=True).start()
+    gc.disable()  # the imports make much that lasts, and no garbage
     service: Service = pkgutil.resolve_name(sys.argv[1])()
+    gc.freeze()
+    gc.enable()
     while True:
         name, args, keywords = _incoming.get()
         try:
@@ -55,17 +67,18 @@ def _send(value: object) -> None:
         _outgoing.flush()
 
 
-def _listen(folders: list[str]) -> None:
+def _listen(calls: IO[bytes], folders: list[str]) -> None:
     """Input ends when the parent dies. Then this process ends too, even inside an endless kernel."""
     try:
         while True:
-            _incoming.put(pickle.load(sys.stdin.buffer))
+            _incoming.put(pickle.load(calls))
     finally:
         for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
-        if hasattr(os, "killpg"):
+        if sys.platform == "win32":
+            os.kill(os.getpid(), signal.SIGTERM)  # an exit would wait for the driver to unload
+        else:
             os.killpg(0, signal.SIGKILL)  # a compiler's helpers too
-        os._exit(0)
 
 
 if __name__ == "__main__":
