@@ -1,16 +1,31 @@
 /* A plug-in execution provider for ONNX Runtime, which runs the EPContext nodes of `tuner export --format onnx`.
  *
  *     cc -std=c99 -O2 -shared -fPIC -fvisibility=hidden provider.c -o libtuner_provider.so -ldl -lpthread
+ *     gcc -std=c99 -O2 -shared provider.c -o tuner_provider.dll     (on Windows, with mingw-w64)
  */
 #include "tuner_runtime.c"
 
+#ifdef _WIN32
+#define EXPORTED __declspec(dllexport)
+typedef CRITICAL_SECTION mutex;
+#define create_mutex InitializeCriticalSection
+#define destroy_mutex DeleteCriticalSection
+#define lock_mutex EnterCriticalSection
+#define unlock_mutex LeaveCriticalSection
+#else
 #include <pthread.h>
+#define EXPORTED __attribute__((visibility("default")))
+typedef pthread_mutex_t mutex;
+#define create_mutex(lock) pthread_mutex_init(lock, NULL)
+#define destroy_mutex pthread_mutex_destroy
+#define lock_mutex pthread_mutex_lock
+#define unlock_mutex pthread_mutex_unlock
+#endif
 
 #include "provider/interface.h"
 #include "provider/nodes.c"
 #include "provider/bundles.c"
 
-#define EXPORTED __attribute__((visibility("default")))
 #define PROVIDER_NAME "TunerExecutionProvider"
 #define TOKEN_START "python:"
 
@@ -160,7 +175,7 @@ static ort_status create_provider(ort_thing self, ort_thing hardware, ort_thing 
     (void)self, (void)hardware, (void)metadata, (void)count, (void)options, (void)logger;
     if (!p) return to_ort(out_of_memory(&error), &error);
     p->base = base;
-    pthread_mutex_init(&p->lock, NULL);
+    create_mutex(&p->lock);
     return NULL;
 }
 
@@ -168,7 +183,7 @@ static void release_provider(ort_thing self, void *made) {
     provider *p = (provider *)made;
     (void)self;
     close_queue(&p->d);
-    pthread_mutex_destroy(&p->lock);
+    destroy_mutex(&p->lock);
     free(p);
 }
 

@@ -16,7 +16,9 @@ static void start_error(tuner_rt_error *error, status code) {
 }
 
 /* Adds to the error's message, as far as there is room. */
-#ifdef __GNUC__
+#ifdef __MINGW_PRINTF_FORMAT
+__attribute__((format(__MINGW_PRINTF_FORMAT, 2, 3)))
+#elif defined(__GNUC__)
 __attribute__((format(printf, 2, 3)))
 #endif
 static void add_to_error(tuner_rt_error *error, const char *format, ...) {

@@ -109,6 +109,9 @@ typedef struct {
 #endif
 
 static const char *const opencl_libraries[] = {
+#ifdef _WIN32
+    "OpenCL.dll", /* the copy that the program has loaded, if it has one */
+#else
     NULL, /* the program itself, if it is linked with OpenCL */
     "libOpenCL.so.1",
     "libOpenCL.so",
@@ -127,6 +130,7 @@ static const char *const opencl_libraries[] = {
     "/vendor/" LIB "/libPVROCL.so",
     "/system/vendor/" LIB "/libPVROCL.so",
     "/System/Library/Frameworks/OpenCL.framework/OpenCL",
+#endif
 };
 
 /* ISO C has no cast from an object pointer to a function pointer. */
@@ -137,17 +141,18 @@ static int set_routine(void *routine, void *address) {
 
 /* Returns NULL, or why the library is of no use. It stays loaded, since drivers crash when they are unloaded. */
 static const char *load_library(opencl *cl, const char *path, int *present) {
-    void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    void *library = open_library(path);
     void *(*look_up)(const char *);
     void (*enable)(void);
     uint32_t platforms = 0;
-    *present = path && (library || (path[0] == '/' && access(path, F_OK) == 0));
-    if (!library) return dlerror();
+    struct stat facts;
+    *present = path && (library || (path[0] == '/' && stat(path, &facts) == 0));
+    if (!library) return library_failure();
     /* A Pixel's library has to be switched on, and hands out the routines itself. */
-    if (set_routine(&enable, dlsym(library, "enableOpenCL"))) enable();
-    set_routine(&look_up, dlsym(library, "loadOpenCLPointer"));
+    if (set_routine(&enable, find_routine(library, "enableOpenCL"))) enable();
+    set_routine(&look_up, find_routine(library, "loadOpenCLPointer"));
 #define LOAD(result, name, ...) \
-    if (!set_routine(&cl->name, look_up ? look_up(#name) : dlsym(library, #name))) return "it has no " #name;
+    if (!set_routine(&cl->name, look_up ? look_up(#name) : find_routine(library, #name))) return "it has no " #name;
     ROUTINES(LOAD)
     return cl->clGetPlatformIDs(0, NULL, &platforms) || !platforms ? "it has no platform" : NULL;
 }

@@ -7,7 +7,7 @@ typedef struct {
     ocl_device id;
     char name[256], vendor[256], driver[256];
     uint32_t compute_units, alignment;
-    int flushes;        /* whether it is a mobile GPU, whose driver may start no work before a flush */
+    int flushes;        /* whether its driver may start no work before a flush, as that of a mobile GPU */
     unsigned unflushed; /* launches */
     char compiler[544];   /* the device's version, the platform's name and a pointer's size, as in opencl/measurer.py */
     char identity[1400];  /* all that a built program depends on */
@@ -42,8 +42,7 @@ static status info_text(device *d, ocl_platform platform, uint32_t what, char *t
 }
 
 static status choose_cache(device *d, const char *folder, tuner_rt_error *error) {
-    static const char *const places[][2] = {
-        {"TUNER_CACHE", "/runtime"}, {"XDG_CACHE_HOME", "/conv-tuner/runtime"}, {"HOME", "/.cache/conv-tuner/runtime"}};
+    static const char *const places[][2] = {{"TUNER_CACHE", "/runtime"}, CACHE_PLACES};
     const char *below = "";
     for (size_t i = 0; i < COUNT(places) && !folder; i++) {
         const char *value = getenv(places[i][0]);
@@ -90,8 +89,8 @@ static status open_device(device *d, ocl_queue queue, const char *cache_folder, 
     TRY(name_device(d, error));
     TRY(info_text(d, NULL, OCL_DEVICE_VERSION, version, sizeof version, error));
     TRY(info_text(d, platform, OCL_PLATFORM_NAME, platform_name, sizeof platform_name, error));
-    d->flushes = strstr(d->name, "Mali") || strstr(d->name, "Adreno") || strstr(d->name, "PowerVR") ||
-                 !strncmp(d->name, "FD", 2) || !strncmp(d->name, "V3D", 3);
+    d->flushes = BATCHES_LAUNCHES || strstr(d->name, "Mali") || strstr(d->name, "Adreno") ||
+                 strstr(d->name, "PowerVR") || !strncmp(d->name, "FD", 2) || !strncmp(d->name, "V3D", 3);
     snprintf(d->compiler, sizeof d->compiler, "%s\n%s\n%zu", version, platform_name, sizeof(void *));
     snprintf(d->identity, sizeof d->identity, "%s\n%s\n%s\n%s\n%u", d->name, d->vendor, d->driver, d->compiler,
              (unsigned)d->compute_units);
@@ -107,10 +106,10 @@ static void forget_programs(device *d) {
 static void make_folders(const char *path) {
     char part[PATH_CHARS];
     for (size_t i = 1; i < sizeof part && path[i - 1]; i++) {
-        if (path[i] && path[i] != '/') continue;
+        if (path[i] && !strchr(PATH_SEPARATORS, path[i])) continue;
         memcpy(part, path, i);
         part[i] = 0;
-        mkdir(part, 0700);
+        make_folder(part);
     }
 }
 
@@ -171,14 +170,13 @@ static void save_cached(device *d, ocl_program built, const char *path) {
     char draft[PATH_CHARS + 16];
     size_t size = 0, head = strlen(d->identity) + 1;
     unsigned char *binary = binary_of(d, built, &size);
-    int descriptor;
+    FILE *file;
     make_folders(d->cache);
     snprintf(draft, sizeof draft, "%s/draft-XXXXXX", d->cache);
-    if (binary && (descriptor = mkstemp(draft)) >= 0) {
+    if (binary && (file = create_draft(draft)) != NULL) {
         uint32_t crc = crc32_of(crc32_of(0, d->identity, head), binary, size);
-        int whole = write(descriptor, &crc, 4) == 4 && write(descriptor, d->identity, head) == (ssize_t)head &&
-                    write(descriptor, binary, size) == (ssize_t)size;
-        if (close(descriptor) || !whole || rename(draft, path)) unlink(draft);
+        int whole = fwrite(&crc, 4, 1, file) && fwrite(d->identity, head, 1, file) && fwrite(binary, size, 1, file);
+        if (fclose(file) || !whole || replace_file(draft, path)) remove(draft);
     }
     free(binary);
 }

@@ -180,7 +180,7 @@ static status open_file(const char *path, FILE **file, uint64_t *size, tuner_rt_
     struct stat facts;
     if (stat(path, &facts)) return FAIL(error, TUNER_RT_FILE_ERROR, "cannot read %s: %s", path, strerror(errno));
     if (!S_ISREG(facts.st_mode)) return FAIL(error, TUNER_RT_FILE_ERROR, "%s is not a file", path);
-    if (!(*file = fopen(path, "rbe")))
+    if (!(*file = fopen(path, READ_MODE)))
         return FAIL(error, TUNER_RT_FILE_ERROR, "cannot read %s: %s", path, strerror(errno));
     *size = (uint64_t)facts.st_size;
     return TUNER_RT_OK;

@@ -23,14 +23,12 @@ static status read_stored(const store *s, uint64_t offset, unsigned char *into, 
         memcpy(into, s->bytes + offset, size);
         return TUNER_RT_OK;
     }
-    for (size_t done = 0; done < size;) {
-        ssize_t count = pread(fileno(s->file), into + done, size - done, (off_t)(offset + done));
-        if (count > 0) done += (size_t)count;
-        else if (count == 0) return damaged_bundle(error);
-        else if (errno != EINTR)
-            return FAIL(error, TUNER_RT_FILE_ERROR, "cannot read the bundle's weights: %s", strerror(errno));
+    if (fseek(s->file, (long)offset, SEEK_SET) == 0) {
+        clearerr(s->file);
+        if (fread(into, 1, size, s->file) == size) return TUNER_RT_OK;
+        if (!ferror(s->file)) return damaged_bundle(error);
     }
-    return TUNER_RT_OK;
+    return FAIL(error, TUNER_RT_FILE_ERROR, "cannot read the bundle's weights: %s", strerror(errno));
 }
 
 static stored_binary take_binary(reader *r, const store *s) {

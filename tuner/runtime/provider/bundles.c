@@ -3,7 +3,7 @@
 /* Each session has one. Its nodes share a queue, and their runs take turns. */
 typedef struct {
     ort_provider base;
-    pthread_mutex_t lock;
+    mutex lock;
     device d;
 } provider;
 
@@ -150,9 +150,9 @@ static status run_bundle(context_node *n, const given_tensor *inputs, ort_thing 
     size_t at;
     status queued, finished;
     TRY(find_size(n, inputs, &at, error));
-    pthread_mutex_lock(&n->owner->lock);
+    lock_mutex(&n->owner->lock);
     queued = queue_run(n, at, inputs, context, error);
     finished = tuner_rt_finish_model(n->sizes[at].model, queued ? NULL : error);
-    pthread_mutex_unlock(&n->owner->lock);
+    unlock_mutex(&n->owner->lock);
     return queued ? queued : finished;
 }
