@@ -1,6 +1,11 @@
-"""Keeps launches short. The drivers of Mali and Adreno reset a GPU whose launch takes 500 ms."""
+"""Keeps launches short.
+
+The drivers of Mali and Adreno reset a GPU whose launch takes 500 ms. Windows resets any GPU that spends two
+seconds on a batch of launches, and a batch ends at a flush.
+"""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,6 +16,11 @@ from tuner.kernels.core.target import Target
 LONGEST_US = 100_000
 SAMPLE_SHARE = 32  # one work-group in so many shows the speed
 _SLOWEST_PER_US = 1000  # operations, in a poor configuration on a slow GPU
+
+
+def is_watched(target: Target) -> bool:
+    """Says whether launches must be cut to their measured speed, and the queue flushed often."""
+    return target.mobile or (target.kind == "gpu" and sys.platform == "win32")
 
 
 def in_short_launches(plan: Plan, target: Target) -> Plan:
@@ -31,7 +41,7 @@ def may_take_long(plan: Plan, target: Target) -> bool:
     """Says whether to cut the plan to its measured speed. A user's kernel may not allow an offset."""
     large = plan.operations > _SLOWEST_PER_US * LONGEST_US
     return (
-        target.mobile
+        is_watched(target)
         and target.runs_ours
         and large
         and not any(program.is_users for program in plan.programs)

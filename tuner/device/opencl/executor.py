@@ -19,6 +19,7 @@ from tuner.device.opencl.direct_calls import built_program, fast_context, launch
 from tuner.errors import Fault, Status
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Launch, Plan, Program
+from tuner.kernels.core.watchdog import is_watched
 
 GUARD_BYTES = 256
 _GUARD = 0xFF  # NaN in both float types, so that a read past the end shows too
@@ -138,7 +139,7 @@ class LoadedPlan:
 
     def __init__(self, executor: Executor, plan: Plan, memory: dict[str, Any]) -> None:
         self._executor, self.plan, self.memory = executor, plan, memory
-        self._queue, self._flushes = executor.queue, executor.target.mobile
+        self._queue, self._flushes = executor.queue, is_watched(executor.target)
         for step in [self._step(launch) for launch in plan.prepare]:
             _launch(self._queue, *step)
         self._queue.finish()
