@@ -1,5 +1,6 @@
 """The names by which a database's networks are shown and chosen. The stored ones may be whole paths."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -68,6 +69,10 @@ def _named(text: str, labels: dict[str, str]) -> list[str]:
         raise InputError("--set has nothing to choose from, as no sets are stored here; a table keeps none")
     for spellings in (labels.values(), labels):
         pairs = zip(labels, spellings, strict=True)
-        if found := [name for name, spelt in pairs if f"{spelt.lower()} (".startswith(f"{text.lower()} (")]:
+        if found := [name for name, spelt in pairs if _compared(spelt).startswith(_compared(text))]:
             return found
     raise InputError(f"the database has no set {text!r}; it has {', '.join(map(repr, labels.values()))}")
+
+
+def _compared(name: str) -> str:
+    return f"{name.lower().replace(os.sep, '/')} ("

@@ -1,7 +1,6 @@
 """`tuner report` shows stored results as text, Markdown, CSV, JSON or a web page."""
 
 import os
-import shlex
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 from tuner.db.network_names import set_labels
 from tuner.db.store import Store
 from tuner.errors import InputError
+from tuner.escape import command_text
 from tuner.kernels.core.layer import one_of
 from tuner.paths import file_labels
 from tuner.reports.analysis.frames import JSON_COLUMNS, network_total, results_frame
@@ -37,7 +37,7 @@ _EMPTY = "The database holds no results yet. `tuner sweep` measures some, and `t
 
 
 def _plain_command(*words: str) -> str:
-    return shlex.join(["tuner", *words])
+    return command_text(["tuner", *words])
 
 
 def make_report(

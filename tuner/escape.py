@@ -1,6 +1,9 @@
 """Names from users' files, made to stay text where we print them."""
 
 import re
+import shlex
+import sys
+from collections.abc import Iterable
 
 
 def terminal_text(text: str) -> str:
@@ -8,6 +11,16 @@ def terminal_text(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def command_text(words: Iterable[str]) -> str:
+    """Quotes the words for this system's shell. Windows' command prompt knows only double quotes."""
+    if sys.platform != "win32":
+        return shlex.join(words)
+    return " ".join(
+        word if re.fullmatch(r"[\w+=:./\\-]+", word) else '"' + re.sub(r'(\\*)("|$)', r"\1\1\2\2", word) + '"'
+        for word in words
+    )
 
 
 def spreadsheet_text(text: str) -> str:

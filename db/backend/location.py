@@ -68,4 +68,5 @@ def _file(path: Path, label: str, create: bool, read_only: bool) -> Location:
         if not Path(f"{path}-wal").exists():
             # With no log there is no writer. To read in the usual way, SQLite would have to create the log.
             query["immutable"] = "1"
-    return Location(sa.URL.create("sqlite", database=path.as_uri(), query=query), label, path)
+    uri = re.sub("^file://(?!/)", "file:////", path.as_uri())  # SQLite takes no host, as of a Windows share
+    return Location(sa.URL.create("sqlite", database=uri, query=query), label, path)

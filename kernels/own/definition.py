@@ -117,4 +117,4 @@ def shown_path(file: Path | None) -> str:
     if file is None:
         return ""
     whole = file.absolute()
-    return str(whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole)
+    return (whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole).as_posix()

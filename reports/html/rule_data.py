@@ -1,14 +1,13 @@
 """Makes the page's JSON of how a device's table chooses a method, and how its rule scores."""
 
 import math
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 from tuner.errors import NotApplicable
-from tuner.escape import terminal_text
+from tuner.escape import command_text, terminal_text
 from tuner.kernels.core.target import Target
 from tuner.paths import file_label
 from tuner.reports.analysis.lookup_logic import lookup_logic
@@ -47,7 +46,7 @@ def selection_data(selection: Selection, target: Target) -> dict[str, Any]:
         "used": selection.used,
         "scored": selection.scored,
         "heldOut": selection.held_out,
-        "survey": shlex.join(["tuner", "sweep", *rule_words.survey(selection, target)]),
+        "survey": command_text(["tuner", "sweep", *rule_words.survey(selection, target)]),
     }
     if selection.tree is None:
         return data | {"verdict": rule_words.no_rule_text(selection), "regions": []}

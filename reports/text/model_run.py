@@ -1,9 +1,9 @@
 """What `tuner run` and `tuner check MODEL` print."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from tuner.escape import command_text
 from tuner.kernels.core.limits import format_size
 from tuner.reports.analysis.model_run import (
     ERROR_LIMITS,
@@ -60,7 +60,7 @@ def run_text(run: ModelRun, flags: Sequence[str]) -> str:
     ]
     text = as_text(blocks, terminal_width())
     if run.untuned_steps or not run.table_fits:
-        command = shlex.join(["tuner", "sweep", run.model, *flags])
+        command = command_text(["tuner", "sweep", run.model, *flags])
         lack = "The table is of another device, driver or release"
         lack = f"Not tuned on this device: {counted(run.untuned_steps, 'step')}" if run.table_fits else lack
         text += f"\n{lack}. Run: {command}\n"

@@ -1,9 +1,9 @@
 """This part of the full report shows a selection rule and its score."""
 
 import math
-import shlex
 from collections.abc import Iterator, Mapping
 
+from tuner.escape import command_text
 from tuner.kernels.core.target import Target
 from tuner.reports.analysis.names import Labeller
 from tuner.reports.text import rule_words
@@ -19,7 +19,7 @@ _LOSSES_SHOWN = 3
 
 def rule(selection: Selection, target: Target, *, detail: bool, label: Labeller) -> Iterator[Block]:
     yield rule_words.heading(selection)
-    remedy = f"`tuner sweep {shlex.join(rule_words.survey(selection, target))}` measures enough."
+    remedy = f"`tuner sweep {command_text(rule_words.survey(selection, target))}` measures enough."
     if target.imported:
         remedy = "Import times for more layers."
     if selection.tree is None:

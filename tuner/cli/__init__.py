@@ -3,7 +3,6 @@
 Commands import their work inside the function, which keeps `tuner --help` quick.
 """
 
-import io
 import logging
 import os
 import sys
@@ -28,6 +27,7 @@ from tuner.cli.commands.source import source
 from tuner.cli.commands.sweep import sweep
 from tuner.cli.commands.trials import trials
 from tuner.cli.commands.validate import validate
+from tuner.cli.console import prepare_console, reader_has_left, with_patterns_expanded
 from tuner.cli.passwords import hide_passwords
 from tuner.device.folders import NO_ROOM, full_folder, temporary_folder
 from tuner.errors import InputError, TunerError
@@ -79,13 +79,12 @@ def main() -> None:
     hide_passwords(args)
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     logging.getLogger("tuner").addHandler(logging.NullHandler())  # the commands say the same in their output
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, since what we print must read back
+    prepare_console()
     try:
-        app(args, prog_name="tuner")
-    except BrokenPipeError:
-        os._exit(0)
+        app(with_patterns_expanded(args), prog_name="tuner")
     except Exception as error:
+        if reader_has_left(error):
+            os._exit(0)
         if debug:
             raise
         cause, status = _explain(error)

@@ -1,12 +1,12 @@
 """Options that several commands share."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tuner.db.backend import address
+from tuner.escape import command_text
 from tuner.kernels.core.limits import limits_from
 
 DEFAULT_DB = address.DEFAULT_DB
@@ -17,7 +17,7 @@ def command(name: str, db: str, *words: str) -> str:
     """Returns a command on the same database, for the user to run next."""
     from tuner.db.backend.address import masked
 
-    return shlex.join(["tuner", name, *words, *(["--db", masked(db)] if db != DEFAULT_DB else [])])
+    return command_text(["tuner", name, *words, *(["--db", masked(db)] if db != DEFAULT_DB else [])])
 
 
 def db_if_any(db: str | None) -> str | None:

@@ -1,6 +1,5 @@
 """What `tuner sweep` adds to a sweep: sources, the bare sweep's choices, and what it says."""
 
-import shlex
 import sys
 import time
 from collections import Counter
@@ -18,7 +17,7 @@ from tuner.db.store import Store
 from tuner.device.discovery.places import Places
 from tuner.device.listing import Device
 from tuner.errors import InputError, Status
-from tuner.escape import terminal_text
+from tuner.escape import command_text, terminal_text
 from tuner.kernels.core.layer import DTYPES, FLOAT_DTYPES, one_of
 from tuner.kernels.core.network import Network
 from tuner.kernels.core.problem import StepProblem
@@ -153,7 +152,7 @@ def _winners_text(found: Mapping[Target, Sequence[Result]], settings: Settings, 
 def _closing_text(swept: Swept, by_layer: Sequence[Result], settings: Settings, seconds: float) -> str:
     text = f"{counted(swept.trials, 'new configuration')} in {seconds:.1f} s"
     text += f", of which the finals took {swept.finals_s:.1f} s." if swept.finals_s else "."
-    command = shlex.join(["tuner", *(masked(arg) for arg in sys.argv[1:] if arg != "--retry-failed")])
+    command = command_text(["tuner", *(masked(arg) for arg in sys.argv[1:] if arg != "--retry-failed")])
     undone = sum(_undone(one, settings) for one in by_layer)
     if settings.time_s is not None and (undone or seconds > 0.8 * settings.time_s):
         counts = [entry.trials for one in by_layer for entry in one.entries.values() if entry.trials]

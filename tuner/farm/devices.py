@@ -32,7 +32,7 @@ def machine_of(device: Device | None = None) -> Machine:
     if device and device.remote:
         return Machine(device.remote.address.machine, frozenset({0}), device.remote.booted)
     try:
-        identity = Path("/proc/sys/kernel/random/boot_id").read_text()
+        identity = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii")
     except OSError:
         identity = f"{socket.gethostname()} {psutil.boot_time():.0f}"
     return Machine(identity, frozenset(usable_cores()), psutil.boot_time())

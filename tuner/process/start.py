@@ -3,12 +3,15 @@
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from tuner.errors import Fault, Status
+
+_OWN_CONSOLE = getattr(subprocess, "CREATE_NO_WINDOW", 0)  # what a session is on Windows
 
 
 class Process:
@@ -34,6 +37,7 @@ class Process:
                 env=environment,
                 cwd=folder,
                 start_new_session=own_session,
+                creationflags=_OWN_CONSOLE if own_session else 0,
             )
         except OSError:
             self._log.close()
@@ -53,13 +57,17 @@ class Process:
 
     def death(self) -> Fault:
         code = self.exit_code(5) or 0
-        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        shown = hex(code) if code > 255 else code  # as Windows lists its causes of a crash
+        cause = signal.strsignal(-code) if code < 0 else f"exit code {shown}"
         return death(code == -9, str(cause), self.last_words())
 
     def kill(self) -> None:
-        """Kills the processes that it started too. Any thread may call this."""
+        """Kills the processes that it started too. Any thread may call this.
+
+        Windows has no such groups. There, those of our children end when their input does.
+        """
         with suppress(OSError):
-            if self._popen.returncode is None and hasattr(os, "killpg"):
+            if self._popen.returncode is None and sys.platform != "win32":
                 os.killpg(self._popen.pid, signal.SIGKILL)
             self._popen.kill()
 

@@ -116,7 +116,7 @@ def _read(source: SourceName, sizes: InputSizes) -> tuple[str, Iterable[Entry]]:
 def file_name(path: Path) -> str:
     """It is the same for every way to type one path, and never that of another file or a built-in set."""
     path = path.parent.resolve() / path.name
-    name = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    name = (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()
     return f"./{name}" if set_named(name) else name
 
 

@@ -2,12 +2,12 @@
 
 import math
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tuner.entries import note
 from tuner.errors import InputError
+from tuner.escape import command_text
 from tuner.kernels.core.layer import MAX_ELEMENTS, MAX_SIZE
 from tuner.kernels.core.network import Skipped
 
@@ -113,4 +113,4 @@ def agrees(a: OpenShape, b: OpenShape) -> bool:
 
 
 def _flag(name: str, shape: OpenShape | None) -> str:
-    return f"--input {shlex.quote(name)}={format_shape(shape or (1, None, None, None))}"
+    return f"--input {command_text([name])}={format_shape(shape or (1, None, None, None))}"

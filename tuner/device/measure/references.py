@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -115,4 +116,5 @@ def _failed(future: Future[Answers]) -> bool:
 
 def _delete(future: Future[Answers]) -> None:
     if not _failed(future) and isinstance(path := future.result().values, Path):
-        path.unlink(missing_ok=True)
+        with suppress(OSError):  # Windows keeps a file that is being read; it goes with its folder
+            path.unlink()

@@ -15,8 +15,9 @@ def named_library() -> ctypes.CDLL | None:
     """Returns the user's own OpenCL library, for a driver that the loader in pyopencl's wheel misses.
 
     Its functions take the place of that loader's only if it is loaded first. Importing this package does so.
+    On Windows nothing takes their place.
     """
-    if not (name := os.environ.get(LIBRARY_VARIABLE)) or "pyopencl" in sys.modules:
+    if not (name := os.environ.get(LIBRARY_VARIABLE)) or "pyopencl" in sys.modules or sys.platform == "win32":
         return None
     try:
         return ctypes.CDLL(name, ctypes.RTLD_GLOBAL)

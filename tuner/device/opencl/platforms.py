@@ -1,5 +1,6 @@
 """The OpenCL devices of this machine."""
 
+import ctypes
 import os
 import threading
 from contextlib import suppress
@@ -51,12 +52,25 @@ def devices() -> dict[Device, cl.Device]:
 @cache
 def _devices() -> dict[Device, cl.Device]:
     found: dict[Device, cl.Device] = {}
-    with suppress(cl.Error):  # no platform at all is an error in OpenCL
-        for platform in cl.get_platforms():
-            with suppress(cl.Error):
-                for index, device in enumerate(platform.get_devices()):
-                    found.setdefault(Device(describe(device), _unit(device, index)), device)
+    for platform in _platforms():
+        with suppress(cl.Error):
+            for index, device in enumerate(platform.get_devices()):
+                found.setdefault(Device(describe(device), _unit(device, index)), device)
     return found
+
+
+def _platforms() -> list[cl.Platform]:
+    """On Windows, Intel's runtime is asked directly. The loader ignores an administrator's variables."""
+    listed: list[cl.Platform] = []
+    with suppress(cl.Error):  # no platform at all is an error in OpenCL
+        listed += cl.get_platforms()
+    if library := _intel_file("intelocl64.dll"):
+        with suppress(OSError):
+            ctypes.CDLL(str(Path(library).with_name("tbb12.dll")))  # it looks for that only on the PATH
+            handle = ctypes.c_void_p()
+            ctypes.CDLL(library).clGetPlatformIDs(1, ctypes.byref(handle), None)
+            listed += [cl.Platform.from_int_ptr(handle.value)] if handle.value else []
+    return listed
 
 
 def opencl_library() -> str | None:
@@ -79,15 +93,18 @@ def _unit(device: cl.Device, index: int) -> str:
     return f"{device.name.strip()}:{index}"
 
 
-def _announce_intel_runtime() -> None:
+def _intel_file(name: str) -> str | None:
     """Intel's wheel registers itself nowhere that the OpenCL loader looks."""
     with suppress(metadata.PackageNotFoundError):
         for file in metadata.files("intel-opencl-rt") or ():
-            if file.name == "libintelocl.so":
-                os.environ.setdefault("OCL_ICD_FILENAMES", os.path.realpath(file.locate()))
+            if file.name == name:
+                return os.path.realpath(file.locate())
+    return None
 
 
-_announce_intel_runtime()  # at once, since the program may open its own queue before it uses us
+# This is done at once, since the program may open its own queue before it uses us.
+if _intel := _intel_file("libintelocl.so"):
+    os.environ.setdefault("OCL_ICD_FILENAMES", _intel)
 
 
 def listed_as(handle: cl.Device) -> Device:

@@ -5,7 +5,6 @@ calm, and the launch's time over theirs says how much work it is. Baselines depe
 sizes, so neither may change.
 """
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -51,7 +50,7 @@ def in_yardsticks(executor: Executor, run: LoadedPlan, seconds: float) -> Yardst
     mixed = run.between(yardstick).on(executor.profiling)
     mixed.event_times_us()
     samples_us, ends = list[list[float]](), time.perf_counter() + seconds
-    with _on_one_core() if on_cpu and hasattr(os, "sched_setaffinity") else nullcontext():
+    with _on_one_core() if on_cpu and hasattr(psutil.Process, "cpu_affinity") else nullcontext():
         while len(samples_us) < _LEAST_RUNS or time.perf_counter() < ends:
             samples_us.append(mixed.event_times_us())
     times_us = np.maximum(samples_us, 1e-3)
@@ -66,14 +65,17 @@ def in_yardsticks(executor: Executor, run: LoadedPlan, seconds: float) -> Yardst
 @contextmanager
 def _on_one_core() -> Iterator[None]:
     """The yardstick gains more from further cores than a model does, and a busy machine has none to give."""
-    earlier, core = {}, min(os.sched_getaffinity(0))
+    whole = psutil.Process()
+    earlier, core = {}, min(whole.cpu_affinity())
     try:
-        for thread in psutil.Process().threads():
-            with suppress(OSError):  # it may have ended
-                earlier[thread.id] = os.sched_getaffinity(thread.id)
-                os.sched_setaffinity(thread.id, {core})
+        # Linux sets the cores of one thread at a time.
+        for number in [thread.id for thread in whole.threads()] if psutil.LINUX else [whole.pid]:
+            with suppress(OSError, psutil.Error):  # it may have ended
+                part = psutil.Process(number)
+                earlier[part] = part.cpu_affinity()
+                part.cpu_affinity([core])
         yield
     finally:
-        for number, cores in earlier.items():
-            with suppress(OSError):
-                os.sched_setaffinity(number, cores)
+        for part, cores in earlier.items():
+            with suppress(OSError, psutil.Error):
+                part.cpu_affinity(cores)
