@@ -32,7 +32,7 @@ def test_no_family_or_feature_fails_its_probe(llvmpipe):
 
 
 def test_every_form_and_operator_passes_the_selftest(tmp_path):
-    done = tuner("selftest", "--device=llvmpipe", "-o", tmp_path / "found.json")
+    done = tuner("selftest", "--device=llvmpipe", "--time=0", "-o", tmp_path / "found.json")
     assert done.returncode == 0, done.stdout
     checks = json.loads((tmp_path / "found.json").read_text())["checks"]
     assert {one["name"] for one in checks} >= PORTABLE

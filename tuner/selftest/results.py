@@ -1,5 +1,6 @@
 """What the self-test found, for a person and for a bug report."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
@@ -12,6 +13,7 @@ from tuner.paths import without_folders
 from tuner.reports.output import json_text
 from tuner.reports.text.blocks import Block, Grid, as_text
 from tuner.reports.wording import brief, counted
+from tuner.table.table import Table
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Check:
         return self.outcome.status is Status.OK
 
 
-def as_json(target: Target, checks: Sequence[Check]) -> str:
+def as_json(target: Target, checks: Sequence[Check], table: Table | None) -> str:
     """It names no host, user, folder or serial number."""
     rows = [
         {"kind": one.kind, "name": one.name, "case": one.case, "status": one.outcome.status}
@@ -36,7 +38,7 @@ def as_json(target: Target, checks: Sequence[Check]) -> str:
         for one in checks
     ]
     about = {"tuner": version("conv-tuner"), "code_hash": code_hash(), "device": asdict(target)}
-    return json_text(about | {"checks": rows})
+    return json_text(about | {"checks": rows, "table": json.loads(table.to_json()) if table else None})
 
 
 def summary(target: Target, checks: Sequence[Check]) -> str:

@@ -11,13 +11,17 @@ from tuner.cli import options
 
 def selftest(
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", help="Write every check to this file, as JSON.")
+        Path, typer.Option("-o", "--output", help="Write the checks and the table to this file, as JSON.")
+    ] = Path("tuner-selftest.json"),
+    time: Annotated[
+        str | None,
+        typer.Option(help="How long to tune after the checks; 0 for not at all. [15m on a GPU, else 0]"),
     ] = None,
     device: options.DeviceName = None,
     remote: options.Remote = None,
     runner: options.Runner = None,
 ) -> None:
-    """Check and time every kind of kernel on a device. It takes a few minutes."""
+    """Check and time every kind of kernel on a device, tune a GPU briefly, and write a file to send us."""
     from tuner.device.discovery.self_test import list_devices
     from tuner.device.listing import candidates
     from tuner.device.lock import exclusive
@@ -25,9 +29,12 @@ def selftest(
     from tuner.selftest.forms import check_forms, form_cases
     from tuner.selftest.operators import check_operators
     from tuner.selftest.results import as_json, summary
+    from tuner.selftest.table import tuned_table
+    from tuner.sweep.settings import format_duration, parse_duration
 
     check_output(output)
     chosen = candidates(list_devices(remote, runner), device)[0]
+    time_s = parse_duration(time or ("15m" if chosen.target.kind == "gpu" else 0))
     cases = form_cases(chosen.target)
     with exclusive(chosen.unit):
         print(f"Building and checking {len(cases)} convolutions on {chosen.target.name}.", file=sys.stderr)
@@ -38,7 +45,12 @@ def selftest(
             print("Checking the operators of whole models.", file=sys.stderr)
             checks += check_operators(chosen)
     print(summary(chosen.target, checks), end="")
-    if output:
-        deliver(as_json(chosen.target, checks), output)
-        print(f"\nWrote {output}. It holds no personal data, so you can attach it to a bug report.")
+    table = None
+    try:
+        if time_s:
+            print(f"Tuning for {format_duration(time_s)}. Ctrl-C keeps the checks alone.", file=sys.stderr)
+            table = tuned_table(chosen, time_s)
+    finally:
+        deliver(as_json(chosen.target, checks, table), output)
+        print(f"\nWrote {output}. It holds no personal data, so you can attach it to an issue.")
     raise typer.Exit(0 if all(check.passed for check in checks) else 1)
