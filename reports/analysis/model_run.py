@@ -1,7 +1,7 @@
 """These are the figures of `tuner run` and `tuner check MODEL`. Their names are the keys of the JSON."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 ERROR_LIMITS = {"f32": 1e-4, "f16": 1e-2}  # what each part of a whole model's outputs should stay within
 # A change from a baseline is only estimated, at up to four times its size, and both runs have an error.
@@ -18,6 +18,10 @@ class StepTime:
     in_floats: str  # says why a step of an 8-bit model does not run in integers
     on_cpu: str  # says why ONNX Runtime runs it, if it does
     time_us: float
+    where: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "where", "onnxruntime" if self.on_cpu else "device")
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,8 @@ def _model_blocks(model: Data) -> Iterator[Block]:
         lines = [*step["lines"], f"made by {made_by}"]
         lines += [f"measured at {duration(step['time_us'])}"] * bool(step["time_us"])
         yield Grid([str(number), f"{step['name']}: {step['work']}"], "><", [("", line) for line in lines])
+    if elsewhere := [(one["name"], one["reason"]) for one in model["elsewhere"]]:
+        yield Grid(["in ONNX Runtime, up to", "why"], "<<", elsewhere)
 
 
 def _in_brief(data: Data) -> tuple[str, str, str]:

@@ -104,5 +104,6 @@ def test_explain_takes_a_model_that_has_only_steps_or_only_layers(tuner, tmp_pat
     net = Net()
     net.save(tmp_path, net.add("LRN", net.conv(net.input(1, 4, 6, 6), 4), size=3))
     text = " ".join(tuner("explain", "net.onnx").out.split())
-    assert "cannot be run whole: these operators are not supported: LRN" in text
+    assert "net.onnx (part 1, f32)" in text
+    assert "we have no kernel for LRN" in text
     assert "6x6x4->4 k3x3" in text

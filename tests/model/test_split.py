@@ -250,6 +250,7 @@ def test_a_sweep_tunes_the_parts_and_measurement_says_where_they_run(tmp_path, t
         run = json.loads(tuner("run", path, "--profile", "--format", "json").out)
         assert (run["parts_on_cpu"], run["untuned_steps"]) == (parts, 0)
     assert run["steps"][0]["on_cpu"] == "it was measured 1.5x as fast there"
+    assert run["steps"][0]["where"] == "onnxruntime"
     (tmp_path / "baseline.json").write_text(json.dumps(run))
     assert "by the clock" in tuner("check", path, "--baseline", "baseline.json", "--max-slowdown", 999).out
     assert "--format onnx" in tuner("export", path, "--whole", "--format", "bundle", "-o", "b", code=2).err

@@ -58,8 +58,13 @@ class Destination(NamedTuple):
 
 def export_models(variants: Sequence[Variant], to: Destination, folder: Path) -> list[str]:
     """Returns a line for each model."""
+    for one in (one for one in variants if one.elsewhere):
+        causes = "; ".join(dict.fromkeys(visit.reason for visit in one.elsewhere))
+        raise InputError(
+            f"ONNX Runtime must run a part of {one.source} ({causes}), so export it with --format onnx"
+        )
     for source in (one.source for one in variants if one.part):
-        raise InputError(f"ONNX Runtime must run a part of {source}, so export it with --format onnx")
+        raise InputError(f"{source} runs in parts, so export it with --format onnx")
     check_folder(folder)
     models, binaries = _checked(variants, to)
     write_models(to.table.target, models, folder, to.table.limits, binaries)

@@ -27,15 +27,21 @@ def explained_models(
     device: str | None,
     limits: Limits,
 ) -> Iterator[dict[str, Any]]:
-    """It passes over other sources and 8-bit types. A model that cannot be run whole has a `refusal`."""
+    """It passes over other sources and 8-bit types. A model without steps has a `refusal`."""
     floats = [dtype for dtype in dtypes if one_of("type", dtype, DTYPES) in FLOAT_DTYPES]
     for source in filter(is_model, sources if floats or not dtypes else ()):
         table = for_models(_table(db, device, limits))
-        head = {"name": file_label(source), "device": table.target.name, "refusal": None}
+        head: dict[str, Any] = {
+            "name": file_label(source),
+            "device": table.target.name,
+            "refusal": None,
+            "elsewhere": [],
+        }
         try:
             for variant in variants_of(source, floats, inputs, shared_inputs=True):
                 steps = [one._asdict() for one in explained_steps(variant.graph, table)]
-                yield head | {"name": without_folders(variant.name), "steps": steps}
+                elsewhere = [{"name": one.part.name, "reason": one.reason} for one in variant.elsewhere]
+                yield head | {"name": without_folders(variant.name), "steps": steps, "elsewhere": elsewhere}
         except InputError as error:
             yield head | {"refusal": str(error).removeprefix(f"{source}: "), "steps": []}
 

@@ -42,6 +42,7 @@ class Variant:
     sizes: InputShapes  # of the whole model's inputs
     samples: Sequence[Feed] = ()  # the real inputs of this size
     part: "Part | None" = None  # if it is not the whole model
+    elsewhere: Sequence[Visit] = ()  # the last part has those that ONNX Runtime runs
 
 
 def is_model(source: str) -> bool:
@@ -148,15 +149,18 @@ def variants_of(
                     graphs |= {None: file.graph(dtype, sizes, {})} if isinstance(file, ModelFile) else {}
                 except Unsupported as error:
                     pipeline = pipeline or Pipeline(path, error)
+                visits: list[Visit] = []
                 if pipeline and not graphs:
-                    graphs |= _parts(pipeline, dtype, samples[0] if samples else random_inputs(file, sizes))
+                    feed = samples[0] if samples else random_inputs(file, sizes)
+                    graphs |= _parts(pipeline, dtype, feed, visits)
                 for number, (part, graph) in enumerate(graphs.items(), 1):
                     which = f"part {number}" if part else "whole"
                     name = f"{file_name(path)} ({', '.join([which, *labels, graph.dtype])})"
-                    yield Variant(source, name, graph, sizes, samples, part)
+                    others = [one for one in visits if one.part not in graphs and number == len(graphs)]
+                    yield Variant(source, name, graph, sizes, samples, part, others)
 
 
-def _parts(pipeline: Pipeline, dtype: str, feed: Feed) -> Iterator[tuple["Part", Graph]]:
+def _parts(pipeline: Pipeline, dtype: str, feed: Feed, visits: list[Visit]) -> Iterator[tuple["Part", Graph]]:
     """Their sizes may depend on data, so ONNX Runtime runs the whole model once."""
     graphs: dict[Part, Graph] = {}
 
@@ -164,7 +168,7 @@ def _parts(pipeline: Pipeline, dtype: str, feed: Feed) -> Iterator[tuple["Part",
         graphs[part] = call.file.graph(dtype, {name: x.shape for name, x in call.feed.items()}, {})
         return "nothing runs on the device yet"
 
-    pipeline.run(feed, read, visits := list[Visit]())
+    pipeline.run(feed, read, visits)
     if not (ours := [one.part for one in visits if one.part in graphs]):
         raise InputError(f"ONNX Runtime runs all of it, since {visits[0].reason}")
     return ((part, graphs[part]) for part in ours)
