@@ -36,6 +36,7 @@ def program(target: Target, defines: Defines, *files: str) -> Program:
     """`files` are paths below kernels/; the shared ones come first. A define may take arguments."""
     values = {**defines, "FLATTEN": "portable computing" in target.platform.lower()}
     values |= {"NVIDIA": target.family == "nvidia" and not target.is_mesa, "MESA": target.is_mesa}
+    values["ACQUIRING"] = "mma" in target.features
     packing = "include/mesa.cl" if target.is_mesa else "include/nvidia.cl" * values["NVIDIA"]
     words = (packing, "include/words.cl") if packing and not defines.get("HALF_MATH") else ()
     shared = ("include/common.cl", *words, "include/epilogue.cl")

@@ -9,6 +9,7 @@
 // FLOAT_TERMS  8-bit values are multiplied as floats, which add up EXACT_TERMS such products without rounding
 // HALF_MATH    ACC is half
 // NVIDIA       the device is an NVIDIA GPU
+// ACQUIRING    it is known to have the lighter fences that came with compute capability 7.0
 // FLATTEN      the platform is PoCL
 // MESA         the platform is Mesa's rusticl. Version 25.0 reaches a struct's first member through a cast, which
 //              keeps the struct in memory and miscompiles a copy of it. So there, structs start with `unused`.

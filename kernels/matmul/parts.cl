@@ -4,7 +4,7 @@
 // JOIN       SPLIT is above 1 and the last of them to finish adds the parts up; otherwise a second kernel does
 // TILE_RUNS  runs of results (epilogue.cl) in a tile
 // RUNS       those that one work-item holds, rounded up
-// ITEMS and NVIDIA are in common.cl.
+// ITEMS, NVIDIA and ACQUIRING are in common.cl.
 
 #define EXISTS(index, count) ((count) % ITEMS == 0 || (index) < (count))
 #define PARTIAL(tile, part, r) partial[(((tile) * SPLIT + (part)) * RUNS + (r)) * ITEMS + item]
@@ -28,8 +28,10 @@ INLINE Run add_parts(__global const Run *partial, uint tile, uint r, uint item)
 
 #if JOIN
 // OpenCL 1.2 promises no order between work-groups, so the host offers JOIN only where this fence gives it.
-#if NVIDIA
+#if NVIDIA && ACQUIRING
 #define DEVICE_FENCE asm volatile("fence.acq_rel.gpu;" ::: "memory")
+#elif NVIDIA
+#define DEVICE_FENCE asm volatile("membar.gl;" ::: "memory")
 #else
 #define DEVICE_FENCE mem_fence(CLK_GLOBAL_MEM_FENCE)
 #endif

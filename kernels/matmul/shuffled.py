@@ -8,10 +8,13 @@ from tuner.kernels.core.source import compiled_in
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
+from tuner.kernels.matmul.feature import FLOATS, Feature, with_extensions
 from tuner.kernels.matmul.product import Product
 from tuner.kernels.weights.pack import Axis, PackedAxis, pack
 
 FORMS = ("shuffled",)
+_EXTENSIONS = with_extensions("cl_intel_subgroups", "cl_intel_required_subgroup_size")
+FEATURES = {"subgroups": Feature(_EXTENSIONS, FLOATS, {"form": "shuffled", "m0": 2})}
 
 
 def forms(product: Product, target: Target) -> tuple[str, ...]:

@@ -3,7 +3,10 @@
 from functools import lru_cache
 
 from tuner.kernels.choosing.decision import Leaf, Split, TreeNode
+from tuner.kernels.core.plan import ITEM_BYTES
 from tuner.kernels.core.target import Target
+from tuner.kernels.core.tensor import ELEMENTS
+from tuner.kernels.matmul.matrix.instructions import instructions
 
 _USUAL = Leaf(("implicit-gemm", "direct", "gemm", "winograd", "fft"))
 _DIRECT = Leaf(("direct", "implicit-gemm", "gemm", "winograd", "fft"))
@@ -15,7 +18,7 @@ def default_tree(target: Target, dtype: str) -> TreeNode:
     """Picks direct for few channels, Winograd for large layers with many, and else implicit GEMM."""
     units = target.compute_units
     narrow = _narrow(units)
-    if "mma" not in target.features:
+    if "mma" not in target.features and ITEM_BYTES[ELEMENTS[dtype]] not in instructions(target):
         wide = _wide(least_channels=32, macs=4_000_000 * units)
         return Split("group_in_channels", 15, narrow, Split("group_out_channels", 15, narrow, wide))
     # Matrix units make multiplies so cheap that wasting some matters less, and saving some does too.

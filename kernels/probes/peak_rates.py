@@ -14,6 +14,7 @@ from tuner.kernels.core.plan import Buffer, Launch, Plan
 from tuner.kernels.core.source import arithmetic, own_vectors, program
 from tuner.kernels.core.target import Target
 from tuner.kernels.matmul.int8.column_terms import dot_defines
+from tuner.kernels.matmul.matrix.instructions import instructions
 from tuner.kernels.matmul.product import native_width
 from tuner.kernels.matmul.wgmma.instructions import BINARY_EDITS, instruction_defines
 
@@ -64,13 +65,15 @@ def describe(peak_rates: PeakRates) -> str:
 def highest_rate(target: Target, dtype: str) -> float:
     """Operations a second that no device of this family and size reaches, at any clock rate made."""
     hertz = 6e9 if target.kind == "cpu" else 3.2e9
-    lanes = target.float_lanes * (1 if dtype == "f32" else 4) * (8 if "mma" in target.features else 1)
+    on_units = "mma" in target.features or instructions(target)
+    lanes = target.float_lanes * (1 if dtype == "f32" else 4) * (8 if on_units else 1)
     return 2 * lanes * target.compute_units * hertz
 
 
 def units(target: Target) -> list[str]:
     """Lists what the plans for this device may compute with."""
     optional = ["f16"] * target.half_math + ["dot_int8"] * bool(dot_defines(target, "int8"))
+    optional += [one.unit for one in instructions(target).values()]
     return ["f32", "int32", *optional, *(_MATRIX if "mma" in target.features else ())]
 
 
@@ -81,10 +84,15 @@ def arithmetic_plan(unit: str, rounds: int, target: Target) -> Plan:
     width, items = native_width(target), 1 if cpu else min(128, largest_work_group(target))
     files, step, operations = ["probes/peak_rates.cl"], "sums = sums * factor + term", 2 * width
     if unit in _MATRIX:
-        element, instructions, depth = _MATRIX[unit]
-        calls = (f"{name}((ACC *)&sums, (uint4)(word), (uint2)(word))" for name in instructions)
+        element, names, depth = _MATRIX[unit]
+        calls = (f"{name}((ACC *)&sums, (uint4)(word), (uint2)(word))" for name in names)
         defines, step, operations = arithmetic(element), ", ".join(calls), 2 * 16 * 8 * depth // 32
         files.insert(0, "matmul/mma/ptx.cl")
+    elif one := next((one for one in instructions(target).values() if one.unit == unit), None):
+        defines = arithmetic("float16" if one.value_bytes == 2 else "int8") | one.defines()
+        step = "sums = MULTIPLY((Filters)((FILTER_PART)word), (Pixels)(word), sums)"
+        width, operations, items = one.sums, 2 * one.sums * one.depth, max(items, one.lanes)
+        files.insert(0, "matmul/matrix/instruction.cl")
     elif unit == "dot_int8":
         defines = arithmetic("int8") | dot_defines(target, "int8")
         step, width, operations = "sums = dot_bytes(word, sums, sums)", 1, 8
@@ -104,8 +112,8 @@ def arithmetic_plan(unit: str, rounds: int, target: Target) -> Plan:
 
 
 def _warpgroup_plan(unit: str, rounds: int, target: Target) -> Plan:
-    (element, instructions, depth), items, groups = _MATRIX[unit], 256, 4 * target.compute_units
-    calls = (f"wg{name}(sums, left, (__local uchar *)words, 0, true)" for name in instructions)
+    (element, names, depth), items, groups = _MATRIX[unit], 256, 4 * target.compute_units
+    calls = (f"wg{name}(sums, left, (__local uchar *)words, 0, true)" for name in names)
     defines = arithmetic(element) | instruction_defines(frags_n=32)
     defines |= {"ITEMS": items, "DEPTH": 16, "STEP(sums)": ", ".join(calls)}
     files = ("matmul/mma/ptx.cl", "matmul/wgmma/hopper.cl", "probes/peak_warpgroups.cl")

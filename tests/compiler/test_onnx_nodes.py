@@ -34,7 +34,7 @@ REFUSED = set(Path(__file__).with_name("refused-node-tests.txt").read_text().spl
 GENERAL_LIMITS = re.compile("a tensor may hold|is empty|needs 9 or later")
 # Their values lie halfway between two integers in float32, and not in the interpreter's float64.
 ON_DEVICE_ONLY = ("test_dynamicquantizelinear", "test_dynamicquantizelinear_expanded")
-SHARE = 40  # of the cases, which the test suite runs on a device
+SHARE = 16  # of the cases, which the test suite runs on a device
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Runs the matrix-unit kernels on Intel's CPU runtime, with only their PTX instructions replaced."""
+"""Runs the matrix-unit kernels on a CPU runtime, with only their special instructions replaced."""
 
 import re
 from dataclasses import replace
@@ -19,9 +19,15 @@ def emulated(plan):
 
 
 def _emulated(launch):
-    source = launch.program.source
+    source = launch.program.source.replace('UNROLL _Pragma("unroll")', "UNROLL ROLLED")  # for a quick build
     for real, stand_in in _STAND_INS.items():
         source = source.replace(file_code(real), Path(__file__).with_name(stand_in).read_text())
+    if (instruction := file_code("matmul/matrix/instruction.cl")) in source:
+        plain = instruction.replace(", intel_reqd_sub_group_size(LANES)", "").replace("#pragma", "//")
+        stand_in = Path(__file__).with_name("emulated_matrix.cl").read_text()
+        head, _, kernel = source.partition(instruction)
+        kernel = re.sub(r"(KERNEL void (gemm_matrix|multiply_add)[^{]*{)", r"\1 EMULATION;", kernel)
+        source = f"{head}#define SUB_GROUP_SIZE LANES\n{stand_in}{plain}{kernel}"
     if not launch.program.binary_edits:
         return [replace(launch, program=Program(source, launch.program.options))]
     source = source.replace("if (warpgroup == ITEMS / 128)", "").replace(

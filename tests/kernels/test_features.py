@@ -16,6 +16,7 @@ from tuner.device.opencl.checker import Checker
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Operands, Quantisation
 from tuner.kernels.core.target import Target
+from tuner.kernels.matmul.feature import Claims
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space, search_space
 from tuner.kernels.probes import features
@@ -29,7 +30,7 @@ H100 = Target(
     max_work_group_size=1024,
     max_work_item_sizes=(1024, 1024, 64),
     local_memory_bytes=49152,
-    features=features.claimed((), 9),
+    features=features.claimed(Claims(nvidia=90)),
 )
 
 
@@ -160,8 +161,8 @@ def test_a_fast_math_sweep_owes_a_trial_of_tf32():
 
 
 def test_claims():
-    assert features.claimed(["cl_intel_subgroups"], 7) == ("dot_nvidia",)
-    assert features.claimed(["cl_arm_integer_dot_product_int8", "cl_khr_fp16"]) == ("dot_arm",)
+    assert features.claimed(Claims(["cl_intel_subgroups"], 70)) == ("dot_nvidia",)
+    assert features.claimed(Claims(["cl_arm_integer_dot_product_int8", "cl_khr_fp16"])) == ("dot_arm",)
     source = features.probe("large_local", H100)[1].run[0].program.source
     assert 80 << 10 < int(source.split("#define LOCAL_BYTES ")[1].split()[0]) <= 99 << 10
 

@@ -24,7 +24,7 @@ TARGETS = (
     Target(vendor="NVIDIA", features=("mma", "wgmma", "dot_nvidia")),
     Target(name="Mali-G610", half_math=True, max_image_size=(8192, 8192), features=("dot_arm",)),
     Target(name="FD660", platform="rusticl", features=("dot_arm_accumulate", "dot_qcom")),
-    Target(vendor="Intel", features=("dot_khr", "subgroups")),
+    Target(vendor="Intel", features=("dot_khr", "subgroups", "xmx16_int8")),
     Target(kind="cpu", platform="Portable Computing Language", vector_width=16),
 )
 

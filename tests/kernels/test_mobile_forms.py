@@ -12,6 +12,7 @@ from tuner.device.opencl.checker import Checker
 from tuner.kernels.core import watchdog
 from tuner.kernels.core.plan import Program
 from tuner.kernels.core.target import Target
+from tuner.kernels.matmul.feature import Claims
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.probes.features import claimed
@@ -38,7 +39,9 @@ MALI = Target(name="Mali-G52", compute_units=2)
 def test_random_layers(executor, form, dtype):
     if not executor.target.max_image_size[0]:
         pytest.skip("this runtime has no images")
-    target = replace(MALI, max_image_size=executor.target.max_image_size, features=claimed(EXTENSIONS))
+    target = replace(
+        MALI, max_image_size=executor.target.max_image_size, features=claimed(Claims(EXTENSIONS))
+    )
     layer, params = random_case(random.Random(form + dtype), target, "implicit-gemm", dtype, "nhwc", form)
     assert params["form"] == form
     plan = make_plan(layer, "implicit-gemm", params, target)

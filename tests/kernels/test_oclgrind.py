@@ -42,7 +42,6 @@ def test_no_stray_access_and_no_race_in_any_portable_kernel(tmp_path):
         "pack_scalings",
         "pack_fragments",
         "gemm_dots",
-        "column_terms",
         "gemm_shuffled",
     }
     unportable |= {"copy_memory", "multiply_add"}  # the sweep below runs these two

@@ -72,12 +72,13 @@ def test_on_random_layers(executor, method, seed):
         (Layer(5, 20, 1, 8, (1, 5), dilation=(1, 2)), {"form": "mma_halo", "strip": 8}),
         (Layer(4, 21, 24, 3, (2, 5), dtype="f16"), {"form": "mma_narrow"}),
         (Layer(5, 7, 20, 12, 3, groups=2, dtype="f16"), {"form": "mma"}),
+        (Layer(5, 7, 3, 12, 3, padding=1, dtype="f16"), {"form": "matrix"}),
     ],
 )
 def test_the_zeros_that_fill_up_a_matrix_unit_let_no_nan_in(executor, layer, wanted):
     if "subgroups" not in executor.target.features:
         pytest.skip("this runtime has no sub-groups; the `intel` extra has")
-    target = replace(executor.target, features=(*executor.target.features, "mma"))
+    target = replace(executor.target, features=(*executor.target.features, "mma", "cdna_f16"))
     params = make_space(layer, "implicit-gemm", target).nearest(SMALL_TILE | wanted)
     assert params["form"] == wanted["form"]
     plan, rng = emulated(make_plan(layer, "implicit-gemm", params, target)), np.random.default_rng(0)

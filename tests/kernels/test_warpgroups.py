@@ -11,6 +11,7 @@ from tests.layers import random_layer
 from tuner import Layer, read_layers
 from tuner.kernels.core.layer import DTYPES, LAYOUTS
 from tuner.kernels.matmul import wgmma
+from tuner.kernels.matmul.feature import Claims
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.probes import features
@@ -70,7 +71,7 @@ def test_float32_is_corrected_from_rests_that_are_packed_with_the_weights(execut
 
 
 def test_only_hopper_claims_it():
-    assert [major for major in range(5, 13) if "wgmma" in features.claimed((), major)] == [9]
+    assert [major for major in range(5, 13) if "wgmma" in features.claimed(Claims(nvidia=10 * major))] == [9]
 
 
 def test_its_probe_takes_nearly_all_of_the_local_memory_and_refills_its_ring():

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests.compiler.reading import pair_wherever_possible
+from tests.kernels.emulation import emulated
 from tests.layers import KINDS, error_limit, random_case
 from tests.model.graphs import Net, assert_close
 from tests.model.transformers import attend, given, graph_of, layer_norm
@@ -74,6 +75,15 @@ def as_on_a_cpu():
     return layer, params, make_plan(layer, "winograd", params, cpu)
 
 
+def on_matrix_units():
+    """Its last tiles of pixels and of filters are partly filled, and so is its last step."""
+    layer, arc = Layer(3, 3, 6, 10, 2, padding=1, dtype="qasymm8"), replace(target, features=("xmx8_int8",))
+    params = make_space(layer, "implicit-gemm", arc).nearest(
+        {"form": "matrix", "frags_m": 3, "subgroups_m": 1}
+    )
+    return layer, params, emulated(make_plan(layer, "implicit-gemm", params, arc))
+
+
 def simulable(launch):
     """Oclgrind's interpreter lacks the intrinsics that optimising or inlining gives one kernel."""
     options = launch.program.options + " -cl-opt-disable -Dalways_inline=noinline" * (
@@ -115,7 +125,7 @@ else:
     run_a_model()
     run_a_transformer()
     run_a_product_of_two_inputs()
-    special = around_a_users_kernel(), through_an_image(), as_on_a_cpu()
+    special = around_a_users_kernel(), through_an_image(), as_on_a_cpu(), on_matrix_units()
     for layer, params, plan in [*cases(int(sys.argv[1])), *special]:
         print(layer.describe(), params, file=sys.stderr, flush=True)
         checker = Checker(executor, Answers.compute(layer, 0, whole=True))

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.kernels.core.target import Target
+from tuner.kernels.matmul.feature import Claims
 from tuner.kernels.probes.features import claimed
 
 GPUS = {
@@ -46,7 +47,7 @@ class Compiler:
             platform="rusticl",
             max_work_item_sizes=[facts["max_work_group_size"]] * 3,
             half_math="cl_khr_fp16" in extensions,
-            features=claimed(extensions),
+            features=claimed(Claims(extensions)),
         )
 
     def said(self, program):

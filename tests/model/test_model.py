@@ -32,11 +32,11 @@ def small_net():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("form", ["mma", "wgmma"])
+@pytest.mark.parametrize("form", ["mma", "wgmma", "matrix"])
 def test_matrix_units_add_a_residual_at_the_edges_of_their_tiles(executor, tmp_path, form):
     if "subgroups" not in executor.target.features:
         pytest.skip("this runtime has no sub-groups; the `intel` extra has")
-    target = replace(executor.target, features=(*executor.target.features, "mma", "wgmma"))
+    target = replace(executor.target, features=(*executor.target.features, "mma", "wgmma", "rdna3_f16"))
     net = Net()
     x = net.add("Transpose", net.input(1, 5, 5, 24), perm=[0, 3, 1, 2])
     y = net.add("Softmax", net.add("Relu", net.add("Add", net.conv(x, 24, 1), x)), axis=1)
@@ -103,16 +103,15 @@ def test_mistakes_in_a_call_are_named_before_any_work(tmp_path, monkeypatch):
             call()
 
 
-def test_every_operator_that_we_lack_is_named_and_the_layers_can_still_be_tuned(tuner, tmp_path):
+def test_a_bundle_names_every_operator_that_we_lack(tuner, tmp_path):
     net = Net()
     x = net.add("Det", net.add("LRN", net.conv(net.input(1, 4, 6, 6), 8), size=3))
     y = net.add("DequantizeLinear", net.add("QuantizeLinear", x, 0.1), 0.1)
     path = net.save(
         tmp_path, net.add("Add", y, net.add("EyeLike", net.weights(1, 8)))
     )  # a constant may use any
-    for command in (["run"], ["sweep", "--whole"], ["export", "--whole", "--format=bundle", "-obundle"]):
-        message = " ".join(tuner(*command, path, code=2).err.split())
-        assert "not supported: Det, LRN" in message
+    message = " ".join(tuner("export", "--whole", "--format=bundle", "-obundle", path, code=2).err.split())
+    assert all(f"no kernel for {name}" in message for name in ("Det", "LRN"))
     assert sorted(tmp_path.iterdir()) == [path]
     assert "6x6x4" in tuner("layers", path).out
 

@@ -379,12 +379,13 @@ def test_it_is_tuned_run_and_profiled(tmp_path, tuner):
         ("padded", "implicit-gemm", {"form": "dots"}),
         ("asymmetric", "implicit-gemm", {"form": "dots"}),
         ("padded", "implicit-gemm", SMALL_TILE | {"form": "mma"}),
+        ("padded", "implicit-gemm", {"form": "matrix"}),
     ],
 )
 def test_each_form_gives_the_same_integers(executor, tmp_path, name, method, wanted):
-    if wanted["form"] in ("dots", "mma") and "dot_khr" not in executor.target.features:
+    if wanted["form"] in ("dots", "mma", "matrix") and "dot_khr" not in executor.target.features:
         pytest.skip("this runtime has no dot products; the `intel` extra has")
-    net, target = Net(), replace(executor.target, features=(*executor.target.features, "mma"))
+    net, target = Net(), replace(executor.target, features=(*executor.target.features, "mma", "xmx16_int8"))
     y = stored(net, PRODUCTS[name](net, real(net, net.given(whole(net, "int8", 2, 8, 9, 10)))))
     problems = ModelProblems(steps_of(net.save(tmp_path, y), net.feed), target).of.values()
     (problem,) = (one for one in problems if one.layer)

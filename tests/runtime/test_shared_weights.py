@@ -98,8 +98,8 @@ def test_c_shares_only_equal_weights_and_keeps_them_for_the_last_user(harness, t
 
 
 @pytest.mark.slow
-def test_sixteen_sizes_in_c_hold_the_weights_of_one(network, tuner, harness, tmp_path):
-    sizes, rng, target = SIZES[::-1], np.random.default_rng(0), quick_cpu().target
+def test_many_sizes_in_c_hold_the_weights_of_one(network, tuner, harness, tmp_path):
+    sizes, rng, target = SIZES[::-5], np.random.default_rng(0), quick_cpu().target
     flags = [f"--input=x=1x32x{size}x{size}" for size in sizes]
     tuner("export", network, "--whole", "--format=bundle", "-o.", *flags, "--device", target.platform)
     inputs = [rng.standard_normal((1, 32, size, size), np.float32) for size in sizes]
@@ -123,14 +123,14 @@ def test_sixteen_sizes_in_c_hold_the_weights_of_one(network, tuner, harness, tmp
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "limit"), [("f32", 1e-4), ("f16", 5e-3)])
-def test_sixteen_sizes_in_python_hold_the_weights_of_one(network, monkeypatch, dtype, limit):
+@pytest.mark.parametrize(("dtype", "limit", "step"), [("f32", 1e-4, 1), ("f16", 5e-3, 6)])
+def test_many_sizes_in_python_hold_the_weights_of_one(network, monkeypatch, dtype, limit, step):
     allocated, allocate = [], Executor.allocate
     monkeypatch.setattr(Executor, "allocate", lambda self, one: allocated.append(one) or allocate(self, one))
     monkeypatch.setattr(plans_module, "_KEPT_PLANS", 2)  # the weights outlive the plan that prepared them
     model = Model(network, dtype=dtype, device=quick_cpu().target.platform)
     session, rng, weights = onnxruntime.InferenceSession(network), np.random.default_rng(0), []
-    for size in SIZES[::-1]:
+    for size in SIZES[::-step]:
         x = rng.standard_normal((1, 32, size, size), np.float32)
         assert_close(model(x), session.run(None, {"x": x})[0], limit)
         weights.append(

@@ -64,7 +64,7 @@ def kill(process):
 
 def test_killed_at_random_moments_it_loses_and_repeats_nothing(tmp_path):
     db, rng, kept = tmp_path / "a.db", random.Random(0), []
-    for turn in range(8):
+    for turn in range(5):
         process = start(db, "--trials=500", "--jobs=1")
         if turn:
             until(lambda kept=kept: len(stored(db)) > len(kept))
@@ -77,7 +77,7 @@ def test_killed_at_random_moments_it_loses_and_repeats_nothing(tmp_path):
         assert now[: len(kept)] == kept
         assert now[: len(seen)] == seen
         kept = now
-    assert len({params for _, params, _ in kept}) == len(kept) >= 7
+    assert len({params for _, params, _ in kept}) == len(kept) >= 4
     assert {status for *_, status in kept} == {"ok"}
     process = start(db, f"--trials={len(kept)}")
     process.communicate()

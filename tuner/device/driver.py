@@ -5,6 +5,7 @@ from typing import Any
 
 from tuner.errors import Status
 from tuner.kernels.core.target import Target
+from tuner.kernels.matmul.feature import Claims
 from tuner.kernels.probes.features import claimed
 
 _DEFAULT_TYPE, _KINDS = 1, {2: "cpu", 4: "gpu"}  # the bits of CL_DEVICE_TYPE. Oclgrind claims all at once.
@@ -36,7 +37,6 @@ def describe(device: Any) -> Target:
     extensions, image_size = device.extensions.split(), (0, 0)
     if device.image_support:
         image_size = device.image2d_max_width, device.image2d_max_height
-    nvidia_major = device.compute_capability_major_nv if "cl_nv_device_attribute_query" in extensions else 0
     # Older Adrenos share one name, and give their model in the version. The C runtime does the same.
     name, model = device.name.strip(), re.search(r"Adreno\(TM\)( .+)", device.version.strip())
     return Target(
@@ -54,5 +54,14 @@ def describe(device: Any) -> Target:
         vector_width=device.native_vector_width_float,
         half_math="cl_khr_fp16" in extensions,
         max_image_size=image_size,
-        features=claimed(extensions, nvidia_major),
+        features=claimed(_claims(device)),
     )
+
+
+def _claims(device: Any) -> Claims:
+    claims = Claims(device.extensions.split(), name=device.name.strip())
+    if "cl_nv_device_attribute_query" in claims.extensions:
+        return claims._replace(
+            nvidia=10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+        )
+    return claims

@@ -3,6 +3,7 @@
 // One work-item sums one column. A group has `pitch` of them, and a column's weights are neighbours.
 //
 // zx and zw are the zero points of the input and the weights. IN_TYPE (common.cl) is the weights' type.
+// SHIFTED  the product takes 128 from the values and from their zero points
 
 KERNEL void column_terms(__global int *restrict packed, __global const IN_TYPE *restrict weights, EPILOGUE,
                          int first, int groups, int pitch, int columns, int depth)
@@ -13,5 +14,9 @@ KERNEL void column_terms(__global int *restrict packed, __global const IN_TYPE *
     uint sum = 0;
     for (uint k = 0; k < depth && column < columns; k++)
         sum += weights[(group * columns + column) * depth + k] - WEIGHT_ZERO;
+#if SHIFTED
+    packed[first + GLOBAL_INDEX] = -sum * (INPUT_ZERO - 128);
+#else
     packed[first + GLOBAL_INDEX] = -sum * INPUT_ZERO;
+#endif
 }

@@ -24,10 +24,12 @@ def with_column_terms(
     target: Target,
     file: str = "int8/column_terms",
     ints: int = 1,
+    *,
+    shifted: bool = False,
 ) -> Plan:
     """`packing` with `ints` for each of a group's `pitch` columns at its buffer's end, made by `file`."""
     (packed,), weights, count = packing.buffers, product.weights, product.groups * pitch
-    defines = arithmetic(weights.element) | {"IN_TYPE": C_TYPES[weights.element]}
+    defines = arithmetic(weights.element) | {"IN_TYPE": C_TYPES[weights.element], "SHIFTED": shifted}
     first, depth = packed.size_bytes // 4, weights.taps * weights.channels
     args = ("packed", weights.buffer, "epilogue", first, product.groups, pitch, weights.columns, depth)
     launch = untuned_launch("pack", file.partition("/")[2], args, count, target, defines, f"matmul/{file}.cl")

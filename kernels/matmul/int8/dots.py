@@ -12,6 +12,7 @@ from tuner.kernels.core.source import compiled_in
 from tuner.kernels.core.space import Bound, Parameter, Params, covering
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import aligned_width, ceil_div
+from tuner.kernels.matmul.feature import BYTES, Feature, with_extensions
 from tuner.kernels.matmul.int8.column_terms import dot_defines, with_column_terms
 from tuner.kernels.matmul.product import Product
 from tuner.kernels.weights.pack import Axis, PackedAxis, pack
@@ -19,6 +20,18 @@ from tuner.kernels.weights.pack import Axis, PackedAxis, pack
 # Each with its feature, and its DOT in dot.cl.
 VENDORS = {"dots_arm": ("dot_arm_accumulate", 4), "dots_qcom": ("dot_qcom", 5)}
 FORMS = ("dots", *VENDORS)
+FEATURES = {
+    "dot_nvidia": Feature(lambda claims: claims.nvidia >= 61, BYTES, {"form": "dots"}),
+    **{
+        name: Feature(with_extensions(extension), BYTES, {"form": form})
+        for name, extension, form in (
+            ("dot_khr", "cl_khr_integer_dot_product", "dots"),
+            ("dot_arm", "cl_arm_integer_dot_product_int8", "dots"),
+            ("dot_arm_accumulate", "cl_arm_integer_dot_product_accumulate_int8", "dots_arm"),
+            ("dot_qcom", "cl_qcom_dot_product8", "dots_qcom"),
+        )
+    },
+}
 
 
 def forms(product: Product, target: Target) -> tuple[str, ...]:

@@ -15,6 +15,10 @@ from tuner.kernels.weights.pack import Axis, PackedAxis, pack
 FORMS = ("tiled",)
 
 
+def forms(product: Product, target: Target) -> tuple[str, ...]:
+    return FORMS
+
+
 def parameters(product: Product, target: Target) -> Iterator[Parameter]:
     values = {
         "group_m": covering((1, 2, 4, 8, 16, 32, 64), product.rows),
@@ -50,6 +54,8 @@ def hints(product: Product, target: Target) -> list[Params]:
         (32, 2, 4, 4),
         (64, 1, 2, 4),
     ):
+        if target.family == "intel" and item_m * item_n > 24:  # its compiler spills some of the larger ones
+            continue
         tiles = product.tiles(group_m * item_m, group_n * item_n)
         items, slices, split = group_m * group_n, 1, 1
         while (
@@ -68,7 +74,7 @@ def hints(product: Product, target: Target) -> list[Params]:
         cost = rounds * per_step * (product.depth / split + 32) + 150_000 * (split > 1)
         hint = {"form": "tiled", "group_m": group_m, "group_n": group_n, "item_m": item_m, "item_n": item_n}
         hint |= {
-            "step_k": 8 if item_n == 8 or slices > 1 else 16,
+            "step_k": 8 if item_n == 8 or slices > 1 or target.family == "intel" else 16,
             "slices": slices,
             "split": split,
             "buffers": 2,
@@ -85,7 +91,7 @@ def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:
     staged = ceil_div((tiling.block_m + tiling.block_n) * tiling.block_k, tiling.items)
     yield work_group_bound(tiling.items, target)
     yield local_memory_bound(4 * tiling.local_size, target)
-    yield Bound("sums of a work-item", sums, 128)
+    yield Bound("sums of a work-item", sums, 64 if target.family == "intel" else 128)
     yield Bound("values that a work-item loads in a step", staged, 64)
     yield register_bound(tiling.items, sums + staged)
     yield Bound("unrolled multiplies", sums * params["step_k"], 2048)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
+from tuner.kernels.matmul.feature import HALVES, Feature
 from tuner.kernels.matmul.mma.tile import Tile
 from tuner.kernels.matmul.product import Product
 from tuner.kernels.matmul.wgmma.guesses import hints, is_likely_best
@@ -12,7 +13,17 @@ from tuner.kernels.matmul.wgmma.instructions import BINARY_EDITS, instruction_de
 from tuner.kernels.matmul.wgmma.schedule import REGISTERS, WarpgroupSchedule
 from tuner.kernels.matmul.wgmma.space import FORMS, bounds, forms, parameters
 
-__all__ = ["FORMS", "bounds", "forms", "hints", "is_likely_best", "parameters", "plan"]
+__all__ = ["FEATURES", "FORMS", "bounds", "forms", "hints", "is_likely_best", "parameters", "plan"]
+
+# Later GPUs have other instructions in its place. The probe's weights fill all the local memory that
+# these forms may use, and pass through it more than once.
+FEATURES = {
+    "wgmma": Feature(
+        lambda claims: claims.nvidia == 90,
+        replace(HALVES, in_channels=128, out_channels=128),
+        {"form": "wgmma", "warpgroups": 2, "frags_m": 1, "frags_n": 16, "rounds": 1, "parts": 1},
+    )
+}
 
 
 def plan(product: Product, params: Params, target: Target) -> Plan:

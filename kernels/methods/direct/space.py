@@ -12,9 +12,11 @@ from tuner.kernels.methods.direct.blocking import Blocking, is_depthwise, is_wid
 
 
 def space(task: LayerTensors, target: Target) -> Space:
-    return Space(
-        _parameters(task, target), lambda params: _bounds(task, params, target), _hints(task, target)
-    )
+    hints = _hints(task, target)
+    # The larger blocks spill out of Intel's registers, and in 8 bits out of AMD's too.
+    if target.family == "intel" or (target.family == "amd" and task.layer.quantised):
+        hints.insert(0, _shrunk(task, next(hint for hint in hints if hint["form"] == "plain")))
+    return Space(_parameters(task, target), lambda params: _bounds(task, params, target), hints)
 
 
 def _parameters(task: LayerTensors, target: Target) -> list[Parameter]:
@@ -92,7 +94,7 @@ def _patch(task: LayerTensors, params: Params) -> int:
     return values
 
 
-def _for_mobile(task: LayerTensors, hint: Params) -> Params:
+def _shrunk(task: LayerTensors, hint: Params) -> Params:
     """Shrinks it until its sums and patch fit Mali's 64 registers, in a work-group of 64 at most."""
     small = {**hint, "item_y": 1, "item_k": min(hint["item_k"], 4), "group_k": min(hint["group_k"], 16)}
     small["step_c"] = min(small["step_c"], task.layer.group_in_channels)
@@ -154,7 +156,7 @@ def _hints(task: LayerTensors, target: Target) -> list[Params]:
     use_halo = target.fast_local_memory and layer.kernel[0] > layer.stride[0]
     use_halo &= layer.groups == 1 or outputs % 32 == 0
     if target.mobile:
-        return [_for_mobile(task, plain), plain, tiled[0]]
+        return [_shrunk(task, plain), plain, tiled[0]]
     if is_wide(layer) and inputs == 1 and not cpu:  # a long run of outputs shares the row under the kernel
         long = {
             "taps_x": layer.kernel[1],

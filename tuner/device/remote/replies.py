@@ -14,7 +14,8 @@ from tuner.runtime.wire import Frame, Reply, RuntimeStatus
 # pyopencl's names for the properties that `describe_device` in runner/devices.c sends, in its order.
 _TEXTS = ("name", "version", "vendor", "driver_version", "extensions")
 _NUMBERS = (
-    "compute_capability_major_nv type max_compute_units max_work_group_size local_mem_size global_mem_size "
+    "compute_capability_major_nv compute_capability_minor_nv "
+    "type max_compute_units max_work_group_size local_mem_size global_mem_size "
     "max_mem_alloc_size image_support image2d_max_width image2d_max_height native_vector_width_float"
 )
 
@@ -34,7 +35,7 @@ def listed_devices(reply: Frame, remote: RemoteMachine) -> list[Device]:
 
 def _target(reply: Frame) -> Target:
     platform, texts = SimpleNamespace(name=reply.take_text()), {name: reply.take_text() for name in _TEXTS}
-    numbers = dict(zip(_NUMBERS.split(), reply.take("I10Q"), strict=True))
+    numbers = dict(zip(_NUMBERS.split(), reply.take("2I10Q"), strict=True))
     sizes = reply.take(f"{reply.take('I')[0]}Q")
     return describe(SimpleNamespace(platform=platform, max_work_item_sizes=sizes, **texts, **numbers))
 

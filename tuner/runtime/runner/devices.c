@@ -10,7 +10,6 @@ static status describe_device(device *d, ocl_platform platform, uint32_t index, 
         OCL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT};
     static char text[1 << 16];
     size_t sizes[16], size_bytes;
-    uint32_t nvidia_major = 0;
     TRY(info_text(d, platform, OCL_PLATFORM_NAME, text, sizeof text, error));
     put_u32(reply, index);
     put_text(reply, text);
@@ -18,9 +17,12 @@ static status describe_device(device *d, ocl_platform platform, uint32_t index, 
         TRY(info_text(d, NULL, texts[i], text, sizeof text, error));
         put_text(reply, text);
     }
-    if (strstr(text, "cl_nv_device_attribute_query"))
-        CALL(clGetDeviceInfo, d->id, OCL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, 4, &nvidia_major, NULL);
-    put_u32(reply, nvidia_major);
+    for (uint32_t i = 0; i < 2; i++) {
+        uint32_t number = 0;
+        if (strstr(text, "cl_nv_device_attribute_query"))
+            CALL(clGetDeviceInfo, d->id, OCL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV + i, 4, &number, NULL);
+        put_u32(reply, number);
+    }
     for (size_t i = 0; i < COUNT(numbers); i++) {
         unsigned char number[8] = {0}; /* of 4 bytes or 8, and little-endian like the tensors */
         CALL(clGetDeviceInfo, d->id, numbers[i], 0, NULL, &size_bytes);
