@@ -16,7 +16,8 @@ from tests.windows.wine import PATIENCE_S, PYTHON, TUNER, VENV, run, start, wind
 
 pytestmark = pytest.mark.windows
 SWEEP = ("sweep", TINY, "--method=direct", "--jobs=1")
-CRASH = "*(volatile __global int *)8 = 1;"
+# Only one work-item crashes, so that no two threads are in the crash handler of Intel's runtime at once.
+CRASH = "if (get_global_id(0) == 0) *(volatile __global int *)8 = 1;"
 
 
 def pythons():
