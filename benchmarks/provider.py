@@ -3,7 +3,7 @@
     make build/onnxruntime
     python -m benchmarks.provider nets/resnet50.onnx [FLAG...]
 
-The flags go to `tuner export`. Both sides copy the input and the output in each run. The model has one of each.
+The flags go to `tuner export`. The model has one input and one output, which both sides copy in each run.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Quantises a float model with ONNX Runtime's tool, and times it beside its own f16 form after a sweep of each.
+"""Quantises a model with ONNX Runtime's tool, and times it beside its own f16 form, after a sweep of each.
 
     python -m benchmarks.networks nets resnet50-b32
     python -m benchmarks.quantised_speed nets/resnet50-b32.onnx --time 90s [--device D]
@@ -42,7 +42,9 @@ def main() -> None:
     for path in (args.model, quantised):
         subprocess.run([sys.executable, "-m", "tuner", "sweep", path, *flags], check=False)
     table = Table.from_db("tuner.db")
-    models = [loaded_for(Model(path, table, "f16", device=args.device), feed) for path in (args.model, quantised)]
+    models = [
+        loaded_for(Model(path, table, "f16", device=args.device), feed) for path in (args.model, quantised)
+    ]
     times_us = [one.time_us for one in in_turn([one.launch_and_wait for one in models], 2.0)]
     print_row(table.target.name, "us", "MB", "launches", "untuned steps")
     for name, one, time_us in zip(("f16", "8 bits"), models, times_us, strict=True):

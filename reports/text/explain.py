@@ -108,7 +108,7 @@ def _model_blocks(model: Data) -> Iterator[Block]:
         lines += [f"measured at {duration(step['time_us'])}"] * bool(step["time_us"])
         yield Grid([str(number), f"{step['name']}: {step['work']}"], "><", [("", line) for line in lines])
     if elsewhere := [(one["name"], one["reason"]) for one in model["elsewhere"]]:
-        yield Grid(["in ONNX Runtime, up to", "why"], "<<", elsewhere)
+        yield Grid(["ONNX Runtime's part", "why"], "<<", elsewhere)
 
 
 def _in_brief(data: Data) -> tuple[str, str, str]:

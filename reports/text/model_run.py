@@ -168,7 +168,7 @@ def _profile(run: ModelRun) -> list[Block]:
     return [
         Grid(("where the time goes", "steps", "time", "share"), "<>>>", totals),
         *[Grid(("arithmetic", "such as", "steps", "time", "share"), "<<>>>", arithmetic)] * run.quantised,
-        *[Grid(("in ONNX Runtime, up to", "why", "time", "share"), "<<>>", on_cpu)] * bool(on_cpu),
+        *[Grid(("ONNX Runtime's part", "why", "time", "share"), "<<>>", on_cpu)] * bool(on_cpu),
         Grid(("the costliest steps", "work", "time", "share"), "<<>>", rows),
     ]
 

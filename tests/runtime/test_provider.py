@@ -16,7 +16,7 @@ import pytest
 from tests.model.graphs import Net, assert_close, expected
 from tests.model.test_split import around_lrn, sounds, speech
 from tests.runtime.native import SANITIZED, compiled, opencl_environment, quick_cpu
-from tuner import inference_session, provider_library
+from tuner import InputError, inference_session, provider_library
 from tuner.cli.models.bundling import Destination, export_onnx
 from tuner.cli.models.variants import read_variants
 from tuner.compiler.choosing import for_models
@@ -55,9 +55,7 @@ def open_session(own_folders):
         session.disable_fallback()
         return session
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TUNER_OPENCL_LIBRARY", opencl_environment()["TUNER_OPENCL_LIBRARY"])
-        yield opened
+    return opened
 
 
 @needs_headers
@@ -94,6 +92,18 @@ def test_an_exported_model_keeps_only_the_nodes_that_are_not_ours(exported, open
         0,
     )
     assert_close(open_session(path).run(None, feed)[0], wanted, 1e-5)
+
+
+def test_an_exported_model_is_no_source(exported, tuner):
+    assert "give the model that it was made from" in " ".join(tuner("run", exported[0], code=2).err.split())
+
+
+@pytest.mark.parametrize(
+    ("args", "options"), [([onnxruntime.SessionOptions()], {}), ([], {"providers": ["CPUExecutionProvider"]})]
+)
+def test_a_session_takes_no_arguments_of_onnx_runtimes(args, options):
+    with pytest.raises(InputError, match="not ONNX Runtime's"):
+        session_module.inference_session("model.onnx", *args, **options)
 
 
 def _for_another_device(bundle):

@@ -1,5 +1,6 @@
 """Building the provider for ONNX Runtime on this machine."""
 
+import ctypes
 import hashlib
 import os
 import platform
@@ -10,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from tuner.device.cache import cache_folder
+from tuner.device.opencl.platforms import opencl_library
 from tuner.errors import DeviceError
 from tuner.runtime.sources import provider_source
 
@@ -20,7 +22,17 @@ else:
 
 
 def provider_library() -> str:
-    """Returns the path of the provider. The first call builds it, with `$CC` or else the usual C compiler."""
+    """Returns the path of the provider. The first call builds it, with `$CC` or else the usual C compiler.
+
+    In this process, the provider then finds the devices that `tuner` finds.
+    """
+    path = _built()
+    if found := opencl_library():
+        ctypes.CDLL(path).tuner_provider_use_opencl(os.fsencode(found))
+    return path
+
+
+def _built() -> str:
     source = provider_source()
     version = hashlib.sha256(source.encode()).hexdigest()[:16]
     path = cache_folder() / "providers" / f"{platform.machine()}-{version}" / _NAME

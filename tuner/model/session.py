@@ -43,6 +43,11 @@ def inference_session(
 
         from tuner.compiler.readers.onnx.parsing import parse
         from tuner.compiler.readers.onnx.partition import contexts
+    foreign = options.keys() & {"sess_options", "providers", "provider_options"}
+    if foreign or isinstance(path, bytes) or isinstance(table, onnxruntime.SessionOptions):
+        raise InputError(
+            "inference_session takes a file's name and the arguments of tuner.Model, not ONNX Runtime's"
+        )
     model, file = Model(path, table, dtype, **options), Path(path).expanduser()
     ports, (data, kind) = ports_of(model), read_source(file)
     if any(one.element in NO_NUMBERS for one in (*ports.inputs.values(), *ports.outputs.values())):

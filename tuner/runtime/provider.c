@@ -44,6 +44,8 @@ static python_run *run_in_python;
 
 EXPORTED void tuner_provider_serve(python_run *run) { run_in_python = run; }
 
+EXPORTED void tuner_provider_use_opencl(const char *path) { snprintf(pythons_opencl, sizeof pythons_opencl, "%s", path); }
+
 /* Sets `y->data` to the place for an output, or leaves it NULL if that is not wanted. */
 EXPORTED int tuner_provider_output(python_call *call, size_t number, given_tensor *y) {
     size_t place = number < call->node->outputs.count ? call->node->outputs.places[number] : UNUSED_PORT;

@@ -50,6 +50,7 @@ def selftest(
         if time_s:
             print(f"Tuning for {format_duration(time_s)}. Ctrl-C keeps the checks alone.", file=sys.stderr)
             table = tuned_table(chosen, time_s)
+            print(f"Layers with a measured winner: {len(table.measured)}.")
     finally:
         deliver(as_json(chosen.target, checks, table), output)
         print(f"\nWrote {output}. It holds no personal data, so you can attach it to an issue.")

@@ -154,7 +154,7 @@ def _as_in(
 def _untuned_baseline(subject: Subject) -> Baseline:
     if not (untuned := subject.untuned()):
         raise InputError(
-            "there is nothing to check against; write a baseline with "
+            "no step on the device is tuned, so there is nothing to check against; write a baseline with "
             "`tuner run MODEL --format json > FILE`, and give it as --baseline"
         )
     answers = {name: answer_text(y) for name, y in subject.outputs_of(untuned).items()}

@@ -25,6 +25,8 @@ typedef struct {
 
 static const int onnx_types[] = {1, 10, 0, 0, 2, 3, 6, 7, 9, 5, 4, 12, 13}; /* by the runtime's own numbers */
 
+static char pythons_opencl[4096]; /* the library in which a Python program finds its devices */
+
 static void close_queue(device *d) {
     if (d->queue) d->cl.clReleaseCommandQueue(d->queue);
     if (d->context) d->cl.clReleaseContext(d->context);
@@ -44,7 +46,7 @@ static status open_queue(device *d, const tuner_rt_bundle *bundle, tuner_rt_erro
     uint32_t platform_count = 0, count;
     int best_fit = 0, listed = 0;
     close_queue(d);
-    TRY(load_opencl(&d->cl, NULL, error));
+    TRY(load_opencl(&d->cl, pythons_opencl, error));
     CALL(clGetPlatformIDs, COUNT(platforms), platforms, &platform_count);
     describe_error(error, TUNER_RT_OTHER_DEVICE, "the model was exported for %.200s (%.200s), and this machine has",
                    bundle->name, bundle->vendor);
@@ -81,6 +83,7 @@ static status load_size(context_node *n, const tuner_rt_model_info *info, sized_
 
 /* The node takes over `bytes`. Every size is loaded now, so that no run waits or finds damage. */
 static status open_bundle(context_node *n, char *bytes, size_t size, tuner_rt_error *error) {
+    const tuner_rt_options options = {.opencl_library = pythons_opencl};
     device *d = &n->owner->d;
     tuner_rt_bundle *bundle = n->bundle = (tuner_rt_bundle *)calloc(1, sizeof *bundle);
     if (!bundle) return free(bytes), out_of_memory(error);
@@ -88,7 +91,7 @@ static status open_bundle(context_node *n, char *bytes, size_t size, tuner_rt_er
     TRY(take_bundle(bundle, size, error));
     if (!bundle->model_count) return FAIL(error, TUNER_RT_DAMAGED, "the node's bundle has no model");
     if (!d->queue) TRY(open_queue(d, bundle, error));
-    TRY(attach(bundle, d->queue, NULL, error));
+    TRY(attach(bundle, d->queue, &options, error));
     if (!(n->sizes = (sized_model *)calloc(bundle->model_count, sizeof *n->sizes))) return out_of_memory(error);
     for (size_t i = 0; i < bundle->model_count; i++) TRY(load_size(n, tuner_rt_model_at(bundle, i), &n->sizes[i], error));
     return TUNER_RT_OK;

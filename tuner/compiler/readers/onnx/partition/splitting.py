@@ -43,6 +43,8 @@ class SplitFile:
         with damage_reported():
             self.path, self.model = path, parse(read_source(path)[0])
             graph = self.model.graph
+            if any(node.op_type == "EPContext" for node in graph.node):
+                raise InputError("it was exported for a provider; give the model that it was made from")
             inputs: dict[str, Port] = {one.name: port_of(one, graph.node) for one in inputs_of(self.model)}
             self.ports = Ports(inputs, {one.name: port_of(one, graph.node) for one in graph.output})
             load_external(stored_tensors(graph), path)
