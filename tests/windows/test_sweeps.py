@@ -16,8 +16,6 @@ from tests.windows.wine import PATIENCE_S, PYTHON, TUNER, VENV, run, start, wind
 
 pytestmark = pytest.mark.windows
 SWEEP = ("sweep", TINY, "--method=direct", "--jobs=1")
-# Only one work-item crashes, so that no two threads are in the crash handler of Intel's runtime at once.
-CRASH = "if (get_global_id(0) == 0) *(volatile __global int *)8 = 1;"
 
 
 def pythons():
@@ -80,8 +78,8 @@ def test_a_killed_sweep_leaves_nothing_behind_and_is_resumed_and_reported(folder
 
 
 def test_a_crash_is_stored_and_the_sweep_goes_on(folder):
-    run(*sabotaged(CRASH), *SWEEP, "--trials=2")
-    assert [status for *_, status in stored(folder / "tuner.db")] == ["ok", "crash"]
+    run(PYTHON, windows_path(Path(__file__).with_name("crashing.py")), *SWEEP, "--trials=2")
+    assert [status for *_, status in stored(folder / "tuner.db")] == ["crash", "ok"]
 
 
 def test_an_endless_kernel_is_ended_at_its_deadline(folder):
