@@ -17,6 +17,7 @@
 #define NOUSER /* its names would clash with ours */
 #define NOGDI
 #include <sys/utime.h>
+#include <io.h>
 #include <windows.h>
 #else
 #include <dlfcn.h>

@@ -23,12 +23,14 @@ static status read_stored(const store *s, uint64_t offset, unsigned char *into, 
         memcpy(into, s->bytes + offset, size);
         return TUNER_RT_OK;
     }
-    if (fseek(s->file, (long)offset, SEEK_SET) == 0) {
-        clearerr(s->file);
-        if (fread(into, 1, size, s->file) == size) return TUNER_RT_OK;
-        if (!ferror(s->file)) return damaged_bundle(error);
+    for (size_t done = 0; done < size;) {
+        long long count = read_at(s->file, into + done, size - done, offset + done);
+        if (count > 0) done += (size_t)count;
+        else if (count == 0) return damaged_bundle(error);
+        else if (errno != EINTR)
+            return FAIL(error, TUNER_RT_FILE_ERROR, "cannot read the bundle's weights: %s", strerror(errno));
     }
-    return FAIL(error, TUNER_RT_FILE_ERROR, "cannot read the bundle's weights: %s", strerror(errno));
+    return TUNER_RT_OK;
 }
 
 static stored_binary take_binary(reader *r, const store *s) {

@@ -21,6 +21,18 @@ static const char *library_failure(void) {
 static void make_folder(const char *path) { CreateDirectoryA(path, NULL); }
 static int replace_file(const char *from, const char *to) { return !MoveFileExA(from, to, MOVEFILE_REPLACE_EXISTING); }
 
+/* As POSIX's pread. */
+static long long read_at(FILE *file, void *into, size_t size, uint64_t offset) {
+    OVERLAPPED place;
+    DWORD count;
+    memset(&place, 0, sizeof place);
+    place.Offset = (DWORD)offset, place.OffsetHigh = (DWORD)(offset >> 32);
+    if (ReadFile((HANDLE)_get_osfhandle(_fileno(file)), into, size < 1 << 30 ? (DWORD)size : 1 << 30, &count, &place))
+        return count;
+    errno = EIO;
+    return GetLastError() == ERROR_HANDLE_EOF ? 0 : -1;
+}
+
 /* Fills in the XXXXXX at the end of `path`, and creates that file. No two live threads have one number. */
 static FILE *create_draft(char *path) {
     snprintf(path + strlen(path) - 6, 7, "%06lx", GetCurrentThreadId() & 0xFFFFFF);
@@ -39,6 +51,10 @@ static void *find_routine(void *library, const char *name) { return dlsym(librar
 static const char *library_failure(void) { return dlerror(); }
 static void make_folder(const char *path) { mkdir(path, 0700); }
 static int replace_file(const char *from, const char *to) { return rename(from, to); }
+
+static long long read_at(FILE *file, void *into, size_t size, uint64_t offset) {
+    return pread(fileno(file), into, size, (off_t)offset);
+}
 
 static FILE *create_draft(char *path) {
     int descriptor = mkstemp(path);
