@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 EXTRAS ?=
 comma := ,
 # One worker more than the cores, since many tests wait for a deadline or a child. OpenBLAS's idle threads spin.
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1) --maxprocesses 4 --dist worksteal
+PYTEST := env OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1) --maxprocesses 4 --dist worksteal
 MODELS_VENV := build/models-venv
 LOWEST := build/lowest
 LOWEST_TESTS := tests/test_terminal.py tests/db/test_database.py tests/db/test_store.py \
