@@ -117,7 +117,7 @@ lowest: $(LOWEST)/installed
 $(LOWEST)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install -q --disable-pip-version-check uv hypothesis playwright pytest
-	$(LOWEST)/bin/uv pip install -q --python $(LOWEST) --resolution lowest-direct -e '.[farm,onnx,postgres,tflite]'
+	$(LOWEST)/bin/uv pip install -q --python $(LOWEST) --resolution lowest-direct -e '.[farm,onnxruntime,postgres,tflite]'
 	touch $@
 
 runtime: $(VENV)/installed
