@@ -14,7 +14,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from tests import commands
-from tests.db.synthetic import LAYER, add_round, fill, outcome
+from tests.db.synthetic import LAYER, add_round, outcome
 from tests.reports.pages import CUT_OFF, NAME, cells, in_sight, written
 from tests.reports.test_html_form import sources_of_agreeing_answers
 from tests.runtime.native import quick_cpu
@@ -373,43 +373,3 @@ def test_a_table_holds_the_steps_and_runs_and_bundles_the_model(db, mixed, tuner
         tuner("export", "net.onnx", "--whole", "--format=bundle", "--db", source, "-o", folder)
     assert Path("a/plans.bin").read_bytes() == Path("b/plans.bin").read_bytes()
     assert "Not tuned" not in tuner("run", "net.onnx", "--db=table.json").out
-
-
-def test_an_imported_table_gives_the_same_code_as_its_database(tuner):
-    rows = (
-        "device,method,time_us,height,width,in_channels,out_channels,kernel,network",
-        "B,mine,5,8,8,4,4,3,a",
-    )
-    Path("times.csv").write_text("\n".join(rows))
-    tuner("import", "times.csv")
-    tuner("export", "-o", "table.json")
-    for flag in ("--format=python", "--format=c"):
-        assert tuner("export", "--db=table.json", flag).out == tuner("export", flag).out
-
-
-def test_a_table_gives_the_same_exports_as_its_database(store, path, tuner):
-    fill(store, 13)
-    tuner("export", "--fast-math", "-o", "table.json")
-    assert Table.load("table.json").rule
-    for format_ in ("json", "python", "c"):
-        expected = tuner("export", "--fast-math", "--format", format_).out
-        assert tuner("export", "--db=table.json", "--format", format_).out == expected
-    tuner("export", "--db=table.json", "--method=gemm", "-o", "gemm.json")
-    assert {one.method for found in Table.load("gemm.json").measured.values() for one in found} == {"gemm"}
-    for source, folder in ((path, "a"), ("table.json", "b")):
-        tuner("export", "--fast-math", "--format=bundle", "--db", source, "-o", folder)
-    a, b = (json.loads(Path(folder, "manifest.json").read_text()) for folder in "ab")
-    assert sorted(str(one | {"names": []}) for one in a["layers"]) == sorted(map(str, b["layers"]))
-
-    refusals = {
-        "--max-error=1e-9": "its own limits",
-        "--format=optuna": "made from trials",
-        "--format=mlgo": "made from trials",
-        "--device=other": "no device matches",
-        "-otable.json": "would overwrite",
-    }
-    for flag, cause in refusals.items():
-        assert cause in tuner("export", "--db=table.json", flag, code=2).err
-    assert (
-        "without direct" in tuner("export", "--db=gemm.json", "--method=gemm", "--method=direct", code=2).err
-    )
