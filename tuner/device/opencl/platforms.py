@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 import threading
 from contextlib import suppress
 from functools import cache
@@ -64,7 +65,7 @@ def _platforms() -> list[cl.Platform]:
     listed: list[cl.Platform] = []
     with suppress(cl.Error):  # no platform at all is an error in OpenCL
         listed += cl.get_platforms()
-    if library := _intel_file("intelocl64.dll"):
+    if sys.platform == "win32" and (library := _intel_file("intelocl64.dll")):
         with suppress(OSError):
             ctypes.CDLL(str(Path(library).with_name("tbb12.dll")))  # it looks for that only on the PATH
             handle = ctypes.c_void_p()
