@@ -1,6 +1,6 @@
 // Intel's and AMD's matrix functions in plain OpenCL C, under their own names. Lanes meet in local memory.
 //
-// It is written from the vendors' specifications, and knows nothing of our records. For each instruction, three
+// It knows nothing of our records; docs/desktop.md names its sources. For each instruction, three
 // macros say which lane and element hold A[i][k] and B[k][j], and which row a lane's sum number e belongs to.
 // Every work-item of the work-group must call these together.
 

@@ -4,15 +4,14 @@ Each adds the product of A, of `rows` x `depth`, and B, of `depth` x `columns`, 
 of them, a lane holds values of one column of B and of the sums: the column is its number modulo `columns`.
 The order of a row's values does not matter, as long as A and B agree on it.
 
-The layouts are those of cl_intel_subgroup_matrix_multiply_accumulate 1.1.0, and of AMD's manuals for the
-instruction sets RDNA 3, RDNA 4 and CDNA 3.
+Intel's layouts are those of cl_intel_subgroup_matrix_multiply_accumulate 1.1.0. AMD's are as its Matrix
+Instruction Calculator and tinygrad's table of matrix instructions give them.
 """
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tuner.kernels.core.source import compiled_in
 from tuner.kernels.core.target import Target
 from tuner.kernels.matmul.feature import Claims
 
@@ -53,10 +52,18 @@ class Instruction:
 
     def defines(self) -> dict[str, int | str]:
         """Returns those of instruction.cl."""
-        names = ("lanes", "sums", "shares", "words", "value_bytes")
-        sizes = {"FILTERS": self.rows, "PIXELS": self.columns, "INTEL": bool(self.block_read)}
-        found = compiled_in({name: getattr(self, name) for name in names}, *names) | sizes
-        return found | {"MULTIPLY(a, b, sums)": self.call, "BLOCK_READ": self.block_read}
+        return {
+            "LANES": self.lanes,
+            "SUMS": self.sums,
+            "SHARES": self.shares,
+            "WORDS": self.words,
+            "VALUE_BYTES": self.value_bytes,
+            "FILTERS": self.rows,
+            "PIXELS": self.columns,
+            "INTEL": bool(self.block_read),
+            "MULTIPLY(a, b, sums)": self.call,
+            "BLOCK_READ": self.block_read,
+        }
 
 
 def _intel(lanes: int) -> Instruction:
