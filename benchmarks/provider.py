@@ -18,7 +18,7 @@ import numpy as np
 import onnxruntime
 
 import tuner
-from benchmarks.models import FromC
+from benchmarks.from_c import FromC
 from tuner.compiler.readers.formats import open_model
 from tuner.device.opencl import LIBRARY_VARIABLE
 from tuner.device.opencl.platforms import opencl_library
@@ -31,8 +31,6 @@ def build(model: str, flags: list[str], folder: Path) -> None:
     export = [sys.executable, "-m", "tuner", "export", model, *flags]
     subprocess.run([*export, "--format=onnx", "-o", folder / "tuned.onnx"], check=True)
     subprocess.run([*export, "--format=bundle", "--whole", "-o", folder / "bundle"], check=True)
-    driver = [ROOT / "benchmarks/model_driver.c", f"-I{folder}/bundle", "-shared", "-fPIC", "-ldl"]
-    subprocess.run(["cc", "-O2", *driver, "-o", folder / "driver.so"], check=True)
     (header,) = (ROOT / "build" / "onnxruntime").rglob("onnxruntime_c_api.h")
     example = [ROOT / "examples/onnxruntime_provider.c", f"-I{header.parent}", "-lpthread"]
     (stock,) = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*")
