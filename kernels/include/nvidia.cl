@@ -1,4 +1,5 @@
-// A word as two halves or four bytes, in NVIDIA's instructions. words.cl uses these.
+// A word as two halves or four bytes, in NVIDIA's instructions. words.cl and a model's formulas use these.
+// ACQUIRING and TENSORS are in common.cl.
 
 INLINE float2 read_word(uint word)
 {
@@ -23,3 +24,26 @@ INLINE uint byte_word(int4 bytes)
         : "=r"(word) : "r"(bytes.x), "r"(bytes.y), "r"(bytes.z), "r"(bytes.w));
     return word;
 }
+
+#if ACQUIRING && defined(TENSORS)
+// Floats that are whole numbers, as the nearest bytes. The assembler makes two instructions of these six.
+INLINE uint saturated_word(float4 values)
+{
+    uint word;
+    asm("{ .reg .b32 x, y, z, w; cvt.rni.s32.f32 x, %1; cvt.rni.s32.f32 y, %2; cvt.rni.s32.f32 z, %3; cvt.rni.s32.f32 w, %4;"
+        "cvt.pack.sat.s8.s32.b32 z, w, z, 0; cvt.pack.sat.s8.s32.b32 %0, y, x, z; }"
+        : "=r"(word) : "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w));
+    return word;
+}
+INLINE char4 saturated_char4(float4 values) { return as_char4(saturated_word(values)); }
+INLINE char8 saturated_char8(float8 values) { return as_char8((uint2)(saturated_word(values.lo), saturated_word(values.hi))); }
+
+// The polynomial is fitted so that this is within 7e-7. That would not do for erf itself, which can be tiny.
+INLINE float erf_plus_one(float x)
+{
+    const float a = fabs(x);
+    float tail = a * ((((-2.94415861e-3f * a + 2.9590045e-2f) * a - 0.148665632f) * a - 0.918509363f) * a - 1.62788901f);
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
+    return x < 0.0f ? tail : 2.0f - tail;
+}
+#endif

@@ -1,4 +1,4 @@
-"""The methods, spaces and plans of any problem. A fused convolution has the spaces of its bare layer."""
+"""The methods, spaces and plans of any problem. A fused convolution's spaces are within its layer's."""
 
 from contextlib import suppress
 from functools import lru_cache
@@ -19,6 +19,7 @@ from tuner.kernels.methods.registry import default_methods, is_ours, loaded_name
 from tuner.kernels.methods.spaces import make_space, search_space
 from tuner.kernels.methods.stored_params import params_today
 from tuner.kernels.problems.steps import TypedStep, step_of
+from tuner.kernels.steps.joining import joinable
 from tuner.kernels.steps.model_plan import FLAGS, OWN_CONSTANTS, OWN_FLAG
 from tuner.kernels.steps.positions import WIDEST
 from tuner.kernels.steps.step import Lowering
@@ -50,7 +51,8 @@ def space_of(problem: Problem, method: str, target: Target, limits: Limits | Non
     if isinstance(problem, StepProblem):
         _blank(problem).step.source.require_method(method)
     if layer := layer_of(problem):
-        return search_space(layer, method, target, limits) if limits else make_space(layer, method, target)
+        space = search_space(layer, method, target, limits) if limits else make_space(layer, method, target)
+        return joinable(space, layer, target) if isinstance(problem, StepProblem) else space
     assert isinstance(problem, StepProblem)
     if method != problem.kind or (space := _own_space(problem, target)).default is None:
         raise NotApplicable(method, "parameters", "it has no configuration for this step on this device")

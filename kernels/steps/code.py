@@ -25,8 +25,13 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.steps.constants import constant_starts, separate_constants
 from tuner.kernels.steps.formula import Apply, Formula, Whole
 from tuner.kernels.steps.model_plan import OWN_CONSTANTS, OWN_FLAG
-from tuner.kernels.steps.operations import BYTE_TYPES, OPERATIONS, WHOLE_TYPES, as_value
+from tuner.kernels.steps.operations import (
+    BYTE_TYPES,
+    WHOLE_TYPES,
+    as_value,
+)
 from tuner.kernels.steps.positions import Positions
+from tuner.kernels.steps.shortcuts import applied
 from tuner.kernels.steps.view import Lookup, Storage, View
 
 LARGEST_HALF = 65504.0
@@ -101,12 +106,21 @@ class Code:
         """Adds `finish` and `store`, which call `typed_finish` and `typed_store`. See epilogue.cl."""
         piece, own = c_type(sums, width), c_type(values, width)
         wide = _vector("int" if values in WHOLE_TYPES else "float", width)
-        finished = f"convert_{wide}(typed_finish(result, at, channel, tensors))"
+        finished, stored = f"convert_{wide}(own)", f"convert_{own}(as_{wide}(values))"
+        if values in BYTE_TYPES and width in (
+            4,
+            8,
+        ):  # on NVIDIA's GPUs, they stay packed in every fourth lane
+            words, lanes = _vector("int", width // 4), "s04"[: 1 + width // 4]
+            spread = f"({wide})(as_int(own))" if width == 4 else "as_int2(own).s00001111"
+            finished = f"NVIDIA ? {spread} : {finished}"
+            stored = f"NVIDIA ? as_{own}(as_{words}(values.{lanes})) : {stored}"
         self.text += (
             f"INLINE {piece} finish({piece} result, uint at, uint channel, TENSORS)\n"
-            f"{{\nreturn PASTE(as_, {piece})({finished});\n}}\n"
+            f"{{\nconst {own} own = typed_finish(result, at, channel, tensors);\n"
+            f"return PASTE(as_, {piece})({finished});\n}}\n"
             f"INLINE void store(__global OUT_TYPE *out, {piece} values, uint at, TENSORS)\n"
-            f"{{\ntyped_store(out, convert_{own}(as_{wide}(values)), at, tensors);\n}}\n"
+            f"{{\ntyped_store(out, {stored}, at, tensors);\n}}\n"
         )
 
     def store(self, name: str, out: View, positions: Positions, *, guard_nan: bool = False) -> None:
@@ -121,7 +135,11 @@ class Code:
             if out.type == "float":
                 return f"WRITE({kind}, {count}, {to}, {value});"
             if out.type in BYTE_TYPES:
-                return f"WRITE({kind}, {count}, {to}, convert_{_vector('int', count)}({value}));"
+                words = _vector("uint", count // 4)
+                packed = f"if (NVIDIA) *(__global {words} *)({to}) = as_{words}({value}); else " * (
+                    count >= 4
+                )
+                return f"{packed}WRITE({kind}, {count}, {to}, convert_{_vector('int', count)}({value}));"
             return f"*(__global {_vector(kind, count)} *)({to}) = convert_{_vector(kind, count)}({value});"
 
         if positions.is_vector(out.index):
@@ -177,16 +195,14 @@ class Code:
         parameters: Mapping[Storage | None, str],
         given: Mapping[Storage | None, str],
     ) -> None:
-        width, lines = positions.width, []
+        width, lines, reads = positions.width, [], []
         for number, term in enumerate(formula.terms):
             kind = c_type(formula.types[number], width)
             if isinstance(term, Apply):
-                text = OPERATIONS[term.operation].text(formula.types[term.operands[-1]])
-                value = text.format(
-                    *(f"term{operand}" for operand in term.operands), T=kind, I=c_type("int32", width)
-                )
+                value = applied(formula, term, width, T=kind, I=c_type("int32", width))
             elif isinstance(term, View):
                 value = given.get(term.storage) or self._read(term, positions)
+                reads += [term] * (term.plain and term.storage not in given)
             else:
                 value = literal(term.value if isinstance(term, Whole) else term, formula.types[number], width)
             lines.append(f"const {kind} term{number} = {value};\n")
@@ -196,6 +212,12 @@ class Code:
             f"INLINE {kind} {name}({', '.join(results)}, uint at, uint {second}, TENSORS)\n"
             f"{{\n{''.join(lines)}return term{len(lines) - 1};\n}}\n"
         )
+        if name.endswith("finish"):  # a kernel that waits for its sums can first bring these reads near
+            places = (f"{self.pointer(view.storage)} + {positions.offset(view.index)}" for view in reads)
+            self.text += (
+                f"#if NVIDIA\nINLINE void prefetch_finish(uint at, uint {second}, TENSORS)\n"
+                f"{{\n{''.join(f'PREFETCH({place});' for place in places)}\n}}\n#endif\n"
+            )
 
     def _read(self, view: View, positions: Positions) -> str:
         width, offset = positions.width, positions.offset(view.index)

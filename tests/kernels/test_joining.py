@@ -1,5 +1,7 @@
 """Joining launches. Only a Hopper GPU can run the result, as in benchmarks/joined.py, so this reads text."""
 
+import itertools
+import operator
 import re
 from dataclasses import replace
 
@@ -43,30 +45,88 @@ PTX = """.version 9.0
 """
 
 
-def plan_of(*sizes):
+def plan_of(*sizes, beside=()):
     """Each launch has its groups, work-items and bytes of local memory. Its source stands for its PTX."""
     launches = (
-        Launch("", Program(PTX.replace("BYTES", str(size))), "step", (f"t{at % 3}", at), groups, items)
+        Launch(
+            "",
+            Program(PTX.replace("BYTES", str(size))),
+            "step",
+            (f"t{at % 3}", at),
+            groups,
+            items,
+            follows=at not in beside,
+        )
         for at, (groups, items, size) in enumerate(sizes)
     )
     return joined(Plan(run=tuple(launches)), HOPPER, lambda program: program.source)
 
 
+def lines_of(text):
+    return [" ".join(line.split()) for line in text.splitlines() if not line.startswith((".reg", "{", "}"))]
+
+
+def body_with(*lines, items=64):
+    """%rd1 points to activations, and %rd2 to weights."""
+    loads = [f"ld.param.u64 %rd{number + 1}, [step_param_{number}];" for number in range(2)]
+    return body_of("\n".join([".entry step(", ")", "{", *loads, *lines, "ret;", "}", ""]), "step", items, [1])
+
+
 def test_a_kernel_takes_registers_for_all_that_its_launch_gave_it():
-    text, local_bytes = body_of(PTX.replace("BYTES", "200"), "step", 64)
+    early, late, local_bytes = body_of(PTX.replace("BYTES", "200"), "step", 64, [1])
     assert local_bytes == 128 + 256
-    assert "add.u32 %array1, %memory, 128;" in text
-    assert [" ".join(line.split()) for line in text.splitlines()[5:-1]] == [
+    assert "add.u32 %array1, %memory, 128;" in early
+    assert lines_of(early) == [
         "mov.b64 %rd1, %argument0;",
         "cvt.s32.s64 %rd2, %argument1;",
         "mov.u32 %r1, %item;",
         "mov.u32 %r2, %group;",
         "mov.u64 %rd3, %wide_array0;",
+    ]
+    assert lines_of(late) == [
         "ld.global.u32 %r3, [%rd1];",
         "st.shared.u32 [%array1+4], %r3;",
         "bar.sync %barrier, 64;",
         "bra $ended;",
     ]
+
+
+WEIGHTS, INPUT = "cp.async.cg.shared.global [%r1], [%rd2], 16;", "ld.global.u32 %r2, [%rd1];"
+
+
+@pytest.mark.parametrize(
+    ("early", "late"),
+    [
+        ([WEIGHTS, "ld.global.nc.u32 %r1, [%rd2+4];"], [INPUT, WEIGHTS]),
+        (["add.s64 %rd3, %rd2, %rd9;", "ld.global.u32 %r1, [%rd3];"], ["st.global.u32 [%rd3], %r1;"]),
+        (["selp.b64 %rd3, %rd2, %rd1, %p1;"], ["ld.global.u32 %r1, [%rd3];"]),
+        ([], ["ld.global.u32 %r1, [%rd7];"]),
+        ([], ["ld.u32 %r1, [%rd2];"]),
+        ([], ["atom.global.add.u32 %r1, [%rd2], 1;"]),
+        ([], ["$loop:", "ld.global.u32 %r1, [%rd2];", "mov.u64 %rd2, %rd1;", "@%p1 bra $loop;"]),
+        (["@%p1 bra $past;", WEIGHTS, "$past:"], [INPUT]),
+        ([WEIGHTS], ["@%p1 bra $past;", WEIGHTS, INPUT, "$past:"]),
+        ([WEIGHTS], ["$loop:", WEIGHTS, INPUT, "@%p1 bra $loop;"]),
+        ([], ["@%p1 bra $cold;", "$back:", WEIGHTS, INPUT, "$cold:", "bra.uni $back;"]),
+        ([], ["@%p1 bra $ended;", WEIGHTS, INPUT]),
+    ],
+)
+def test_every_work_item_waits_once_and_before_it_touches_what_a_run_changes(early, late):
+    body = body_with(*early, *late)
+    assert (lines_of(body.early)[2:], lines_of(body.late)[:-1]) == (early, late)
+
+
+def test_a_bulk_copy_of_computed_weights_is_ordered_after_their_stores():
+    copy = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%r1], [{}], 64, [%r2];"
+    assert lines_of(body_with(copy.format("%rd1")).late)[0] == "fence.proxy.async;"
+    assert "fence.proxy.async;" not in "".join(body_with(copy.format("%rd2"), INPUT)[:2])
+
+
+def test_a_warp_is_filled_up_only_if_its_work_items_are_on_their_own():
+    assert body_with(INPUT, items=60)
+    assert not any(
+        body_with(line, items=60) for line in ("bar.sync 0;", "atom.global.inc.u32 %r1, [%rd1], 9;")
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,37 +139,68 @@ def test_a_kernel_takes_registers_for_all_that_its_launch_gave_it():
         "bar.arrive 1, 256;",
         "setmaxnreg.inc.sync.aligned.u32 232;",
         "call.uni other;",
+        "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {%f1}, {%r1}, %rd1, 1, 1, 1, 0;",
         ".local .align 4 .b8 depot[8];",
         "ld.param.f32 %f1, [step_param_1];",
         "tex.2d.v4.f32.s32 {%f1, %f2, %f3, %f4}, [%rd1, {%r1, %r2}];",
     ],
 )
 def test_a_kernel_with_anything_else_keeps_its_own_launch(line):
-    assert body_of(PTX.replace("BYTES", "4").replace("ret;", f"{line}\nret;"), "step", 64) is None
+    assert body_of(PTX.replace("BYTES", "4").replace("ret;", f"{line}\nret;"), "step", 64, []) is None
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_the_tickets_cover_every_work_group_within_the_limits(seed):
+def interpreted(text, ticket, thread):
+    """Follows the PTX from a drawn ticket to the start of a kernel, and returns the registers there."""
+    lines = [line.rstrip(";") for line in text.splitlines()]
+    known = {"%tid.x": thread, "[drawn]": ticket, "%needed": 0, "all_memory": 0, "%leads": False}
+    compute = {
+        "add": operator.add,
+        "sub": operator.sub,
+        "mul": operator.mul,
+        "shr": operator.rshift,
+        "min": min,
+    }
+    compute |= {"mad": lambda a, b, c: a * b + c, "setp": operator.ge}
+    at = lines.index("$again:")
+    while lines[at := at + 1] not in ("{", "$idle:", "$last:"):
+        guard, name, operands = re.fullmatch(r"(?:@(\S+) )?([\w$:]+)\S* ?(.*)", lines[at]).groups()
+        first, *others = operands.split(", ")
+        if name == "bra" and known.get(guard, True):
+            at = lines.index(f"{first}:") - 1
+        elif others and "_param_" not in operands and not guard and first != "%leads":
+            values = (known[one] if one in known else int(one, 0) for one in others)
+            known[first] = compute.get(name, lambda value, *_: value)(*values)
+    return known | {"at": lines[at]}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_tickets_cover_every_work_group_once_and_wait_for_the_right_ones(seed):
     rng = np.random.default_rng(seed)
     sizes = [
         (
-            int(rng.integers(1, 265)),
+            int(rng.integers(1, 200)),
             int(rng.choice([32, 96, 128, 384, 512])),
             int(rng.choice([4, 50_000, 200_000])),
         )
-        for _ in range(rng.integers(3, 9))
+        for _ in range(rng.integers(3, 7))
     ]
-    (launch,) = plan_of(*sizes).run
+    beside = {at for at in range(1, len(sizes)) if rng.random() < 0.4}
+    (launch,) = plan_of(*sizes, beside=beside).run
     text = launch.program.binary_edits[-1][1]
-    parts = re.findall(r"%ticket, (\d+);\n.*\n.*\nmov.u32 %kind, (\d+);\nmov.u32 %first, (\d+);", text)
-    kinds = re.findall(r"%group, %ticket, (\d+), %side;\nsetp.ge.u32 %test, %group, (\d+);", text)
-    memory = int(re.search(r"all_memory\[(\d+)\]", text)[1])
-    for (end, kind, first), (groups, items, size) in zip(parts, sizes, strict=True):
-        together, limit = map(int, kinds[int(kind)])
-        assert 0 <= (int(end) - int(first)) * together - groups < together
-        assert (limit, together * items <= launch.local_size, together < 16) == (groups, True, True)
-        assert together * (size + 128) <= memory < 227 << 10
-    assert [first for *_, first in parts] == ["0", *(end for end, *_ in parts[:-1])]
+    memory, found, firsts = int(re.search(r"all_memory\[(\d+)\]", text)[1]), [], {}
+    for ticket in itertools.takewhile(
+        lambda one: interpreted(text, one, 0)["at"] != "$last:", itertools.count()
+    ):
+        for warp in itertools.takewhile(
+            lambda one: one["at"] == "{", (interpreted(text, ticket, 32 * at) for at in range(16))
+        ):
+            firsts.setdefault(number := warp["%argument1"], ticket)
+            assert warp["%needed"] == firsts[max(set(range(number + 1)) - beside)]
+            assert warp["%memory"] + sizes[number][2] + 128 <= memory < 227 << 10
+            assert 0 < warp["%barrier"] < 16
+            found.append((number, warp["%group"], warp["%item"]))
+    wanted = (itertools.product([at], range(one[0]), range(0, one[1], 32)) for at, one in enumerate(sizes))
+    assert found == list(itertools.chain(*wanted))
 
 
 def test_large_launches_stay_apart_and_cut_the_others_into_runs():

@@ -14,10 +14,11 @@ from tuner.kernels.core.problem import StepProblem
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import METHOD_NAMES, loaded_names
+from tuner.kernels.methods.spaces import bare_space
 from tuner.kernels.problems.plans import current_params
 from tuner.kernels.problems.steps import problem_of
 from tuner.kernels.steps.convolution import DIRECT_RETRY
-from tuner.kernels.steps.joining import can_join
+from tuner.kernels.steps.joining import can_join, joinable
 from tuner.kernels.steps.step import Step
 from tuner.table.choice import Choice
 from tuner.table.table import Table
@@ -145,6 +146,9 @@ def untuned_choice(step: Step, table: Table) -> Choice:
     choice = table.lookup(source.layer)
     if source.methods and choice.method not in source.methods:
         choice = table.limited_to(source.methods).lookup(source.layer)
+    if "warpgroups" in choice.params:
+        space = joinable(bare_space(source.layer, choice.method, table.target), source.layer, table.target)
+        choice = replace(choice, params=space.nearest(choice.params) or choice.params)
     # Bytes that multiply floats stay bytes only in a buffer.
     return (
         replace(choice, params={**choice.params, "image": 0})

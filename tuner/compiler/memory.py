@@ -11,7 +11,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 class Lifetime(NamedTuple):
-    first: int  # the number of a step
+    first: int  # the number of a step, or of a moment that several share
     last: int
     size_bytes: int
 

@@ -9,6 +9,7 @@ import numpy as np
 from tuner.compiler.graph.builder import Graph
 from tuner.compiler.lowering import LoweredStep, lowered
 from tuner.compiler.memory import Lifetime, most_alive_bytes, share
+from tuner.compiler.moments import moments_of
 from tuner.compiler.passes import final_steps
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer
@@ -18,6 +19,7 @@ from tuner.kernels.core.plan import ITEM_BYTES, Buffer, Role
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import round_up
 from tuner.kernels.steps.constants import SEPARATE
+from tuner.kernels.steps.joining import can_join
 from tuner.kernels.steps.model_plan import FLAGS, OWN_CONSTANTS, OWN_FLAG, ModelPlan, StepPlan
 from tuner.kernels.steps.operations import BYTE_TYPES
 from tuner.kernels.steps.positions import WIDEST
@@ -42,7 +44,8 @@ def plan_model(graph: Graph, steps: Sequence[LoweredStep], target: Target) -> Mo
         {view.storage: (name, view.shape, view.storage.element) for name, view in views.items()}
         for views in (graph.inputs, graph.outputs)
     )
-    plan = _joined(steps, inputs, outputs)
+    moments = list(moments_of([one.step for one in steps]) if can_join(target) else range(len(steps)))
+    plan = _in_one_plan(steps, moments, inputs, outputs)
     if any(one.step.has_bytes for one in steps):
         said = (_why_in_floats(one.step, graph) for one in steps)
         labelled = (
@@ -78,13 +81,15 @@ def plan_alone(one: LoweredStep) -> ModelPlan:
     out = Storage(written.size)  # apart from its inputs, since it may read another part of the same tensor
     one = one._replace(launches=one.launches._replace(tensors={**one.launches.tensors, "output": out}))
     inputs = {storage: (str(number), (storage.size,), one.elements[storage]) for number, storage in reads}
-    return _joined([one], inputs, {out: ("0", (out.size + SPARE_ELEMENTS,), one.elements[written])})
+    return _in_one_plan([one], [0], inputs, {out: ("0", (out.size + SPARE_ELEMENTS,), one.elements[written])})
 
 
 _Ports = Mapping[Storage, tuple[str, tuple[int, ...], str]]  # each one's name, shape and type
 
 
-def _joined(steps: Sequence[LoweredStep], inputs: _Ports, outputs: _Ports) -> ModelPlan:
+def _in_one_plan(
+    steps: Sequence[LoweredStep], moments: Sequence[int], inputs: _Ports, outputs: _Ports
+) -> ModelPlan:
     roles: tuple[tuple[Role, _Ports], ...] = (("input", inputs), ("output", outputs))
     homes: dict[Hashable, Buffer] = {
         storage: Buffer(f"{role} {name}", role, shape, element)
@@ -92,21 +97,24 @@ def _joined(steps: Sequence[LoweredStep], inputs: _Ports, outputs: _Ports) -> Mo
         for storage, (name, shape, element) in ports.items()
     }
     lifetimes: dict[Hashable, Lifetime] = {}
-    for number, own in enumerate(steps):
+    for number, (own, now) in enumerate(zip(steps, moments, strict=True)):
         for storage in (one for one in own.launches.tensors.values() if one not in homes):
-            first = lifetimes[storage].first if storage in lifetimes else number
-            lifetimes[storage] = Lifetime(first, number, storage.size * ITEM_BYTES[own.elements[storage]])
+            first = lifetimes[storage].first if storage in lifetimes else now
+            lifetimes[storage] = Lifetime(first, now, storage.size * ITEM_BYTES[own.elements[storage]])
         for buffer in own.launches.plan.buffers:
             if buffer.role == "workspace" and not buffer.image:
-                lifetimes[number, buffer.name] = Lifetime(number, number, buffer.size_bytes)
+                lifetimes[number, buffer.name] = Lifetime(now, now, buffer.size_bytes)
     numbers, sizes_bytes = share(lifetimes)
     buffers = [Buffer(f"shared {n}", "workspace", (size,), "uint8") for n, size in enumerate(sizes_bytes)]
     homes |= {key: buffers[number] for key, number in numbers.items()}
     flags, starts = _flags_and_constants(steps)
+    placed = [_placed(number, own, homes, flags, starts) for number, own in enumerate(steps)]
     return ModelPlan(
         {name: homes[storage] for storage, (name, _, _) in inputs.items()},
         {name: homes[storage] for storage, (name, _, _) in outputs.items()},
-        tuple(_placed(number, own, homes, flags, starts) for number, own in enumerate(steps)),
+        tuple(
+            _beside(one) if at and moments[at] == moments[at - 1] else one for at, one in enumerate(placed)
+        ),
         most_alive_bytes(lifetimes),
         tuple({own.problem.layer: own.choice.source for own in steps if own.problem.layer}.values()),
     )
@@ -144,6 +152,11 @@ def _placed(
     dtype = (own.problem.layer or own.problem).dtype
     tuned, kind = own.choice.source == "measured", own.step.source.family(own.step)
     return StepPlan(own.step.name, own.work, plan, values, dtype, tuned, kind, _ranges(own.step))
+
+
+def _beside(step: StepPlan) -> StepPlan:
+    first, *others = step.plan.run
+    return replace(step, plan=replace(step.plan, run=(replace(first, follows=False), *others)))
 
 
 def _ranges(step: Step) -> str:

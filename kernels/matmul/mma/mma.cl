@@ -1,7 +1,7 @@
 // Matrix product on NVIDIA's matrix units, from compute capability 8.0 on. A work-group computes one tile.
 //
 // The sizes of a tile and its steps are in tile.cl. Types and tensors are in common.cl, JOIN is in parts.cl,
-// and NARROW is in gather.cl.
+// NARROW is in gather.cl, and FUSED is in epilogue.cl.
 
 #define RHS_AT(step) (LHS_BUFFERS * LHS_BYTES + (step) % RHS_BUFFERS * RHS_BYTES)
 #define FLUSH 8
@@ -13,6 +13,10 @@ INLINE void fetch(__local uchar *memory, __global const IN_TYPE *lhs, __global c
     if (step % CHUNK_STEPS == 0)
         load_chunk(memory, step / CHUNK_STEPS % LHS_BUFFERS * LHS_BYTES, lhs, source, part * CHUNKS + step / CHUNK_STEPS,
                    item, epilogue);
+#if FUSED
+    if (step < AHEAD)
+        return;  // start_copies.cl has fetched these weights
+#endif
     panel += step * RHS_BYTES + item * 16;
     UNROLL for (uint i = 0; i < RHS_BYTES / 16; i += ITEMS)
         if (EXISTS(i + item, RHS_BYTES / 16))
@@ -42,7 +46,7 @@ KERNEL void gemm_mma(__global OUT_TYPE *restrict out,
     __local uchar *memory = (__local uchar *)pieces;
     #include "steps/locate.cl"
     #include "steps/start_copies.cl"
-    #include "steps/prefetch_residual.cl"
+    #include "steps/prefetch_epilogue.cl"
     #include "steps/start_sums.cl"
     #include "steps/reduce.cl"
 #if QUANTISED && !CENTRED

@@ -45,7 +45,7 @@ def _tiles(product: Product, form: str, tf32: int, target: Target) -> Iterator[d
             yield common | {"warpgroups": warpgroups, "frags_m": frags_m}
         return
     depth = pixel_pieces(product) * product.taps
-    for frags_n in [width for width in widths(product) if width <= 16 and width != 6][-3:]:
+    for frags_n in [width for width in widths(product) if width >= min(product.columns // 32, 4)]:
         for warpgroups in range(1, min(4, ceil_div(product.rows, 64)) + 1):
             hint = common | {"warpgroups": warpgroups, "frags_m": 1, "frags_n": frags_n}
             columns = product.groups * ceil_div(product.columns, 8 * frags_n)

@@ -31,10 +31,13 @@ def parameters(product: Product, target: Target) -> Iterator[Parameter]:
 
 
 def widths(product: Product) -> tuple[int, ...]:
-    """They count fragments. Products of 8 bits allow no odd number above three."""
+    """They count fragments. Products of 8 bits allow no odd number above three.
+
+    One that pads the columns a little may still be the best, since its tiles may fill the device better.
+    """
     frags = ceil_div(product.columns, 8)
-    dividing = (width for width in (3, 6, 10, 12, 14, 20, 24) if frags % width == 0)
-    return covering((1, 2, 4, 8, 16, 32, *dividing), frags)
+    fitting = (width for width in (3, 6, 10, 12, 14, 18, 20, 22, 24, 28) if 20 * (-frags % width) <= frags)
+    return covering((1, 2, 4, 8, 16, 32, *fitting), frags)
 
 
 def bounds(product: Product, params: Params, target: Target) -> Iterator[Bound]:

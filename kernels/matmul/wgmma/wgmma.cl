@@ -8,7 +8,7 @@
 // BATCH     rounds whose products are started together
 // STAGGER   a warpgroup starts one step after the one before it, so that one multiplies while another stores
 // The sizes of a tile and its steps are in tile.cl, and LOADERS is in gather.cl. Types and tensors are in common.cl.
-// With JOIN, the SPLIT work-groups (parts.cl) that share a tile have no other.
+// With JOIN, the SPLIT work-groups (parts.cl) that share a tile have no other. FUSED is in epilogue.cl.
 
 #define PANELS (OUT_G * BLOCKS_N * SPLIT)
 #define RESIDENT (RHS_BUFFERS == STEPS)
@@ -83,6 +83,9 @@ WARPGROUP_KERNEL void gemm_wgmma(__global OUT_TYPE *restrict out,
     const uint index = get_group_id(0), panel = index % PANELS, worker = index / PANELS, warp = warp_index(), warpgroup = warp / 4;
     const uint part = panel % SPLIT, block_n = panel / SPLIT % BLOCKS_N, group = panel / (SPLIT * BLOCKS_N);
     set_gates_up(memory, warp);
+#if NVIDIA && FUSED
+    #include "steps/load_early.cl"
+#endif
     if (warpgroup == ITEMS / 128) {
         BECOME_LOADER;
         #include "steps/load.cl"
@@ -94,7 +97,7 @@ WARPGROUP_KERNEL void gemm_wgmma(__global OUT_TYPE *restrict out,
     if (STAGGER && warpgroup > 0)
         AWAIT_START(warpgroup);
     EACH_TILE {
-        #include "../mma/steps/prefetch_residual.cl"
+        #include "../mma/steps/prefetch_epilogue.cl"
         #include "../mma/steps/start_sums.cl"
         #include "steps/reduce.cl"
         // Without `settled`, the compiler would keep the biases in registers from tile to tile.

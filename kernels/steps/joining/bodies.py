@@ -9,9 +9,11 @@ The block takes these registers in the place of what the launch would have given
 """
 
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from tuner.kernels.core.tensor import round_up
+from tuner.kernels.steps.joining.waiting import constant_reads, lines_before_wait
 
 ALIGNMENT = 128  # of a block's local memory, in bytes
 
@@ -23,18 +25,30 @@ _TIED = re.compile(
 )
 
 
+# So wide a product leaves too few registers, and the assembler then slows those of all the other blocks too.
+_WIDE = re.compile(r"wgmma\.mma_async\S*\.m64n\d{3}")
+# Without these, it does no harm if two work-items have the same number.
+_TOGETHER = re.compile(r"\.(sync|shared)|\b(atom|red)\.")
+
+
 class Body(NamedTuple):
-    text: str
+    early: str  # may run before the earlier launches have ended
+    late: str
     local_bytes: int
 
 
-def body_of(ptx: str, kernel: str, items: int) -> Body | None:
-    """Returns None if the kernel uses anything that is not known to survive this."""
+def body_of(ptx: str, kernel: str, items: int, constants: Collection[int]) -> Body | None:
+    """Returns None if the kernel uses anything that is not known to survive this.
+
+    `constants` are the numbers of its arguments that stay the same throughout a run.
+    """
     ptx = re.sub(r"//.*", "", ptx)
     entry = re.search(
         rf"^\.entry {kernel}\(.*?^{{$(.*?)^}}\s*^\s*(?=\.entry|\.metadata_section|\Z)", ptx, re.M | re.S
     )
-    if not entry or items % 32 or re.search(r"^\.(global|const|shared|extern)", ptx, re.M):
+    if not entry or re.search(r"^\.(global|const|shared|extern)", ptx, re.M):
+        return None
+    if items % 32 and _TOGETHER.search(entry[1]):
         return None
     text, head, local_bytes = _LOCAL.sub("", entry[1]), "", 0
     for number, (alignment, name, size) in enumerate(_LOCAL.findall(entry[1])):
@@ -55,11 +69,20 @@ def body_of(ptx: str, kernel: str, items: int) -> Body | None:
         (r"%ntid\.x", str(items)),
         (r"%envreg[03]\b", "0"),  # the first work-group's number, and the global offset
         (r"\bbar\.sync\s+0;", f"bar.sync %barrier, {items};"),
+        ("is_joined, 0", "is_joined, 1"),
         (r"\bret;", "bra $ended;"),
-        (r"ld\.global\.nc", "ld.global"),  # an earlier step of the same launch may have written it
     ):
         text = re.sub(old, new, text)
-    if "cp.async.bulk" in text:  # those copies are not ordered with earlier steps' stores unless it is asked
-        head += "fence.proxy.async;\n"
-    lines = "".join(f"{line.strip()}\n" for line in text.splitlines() if line.strip())
-    return None if _TIED.search(text) else Body(f"{{\n{head}{lines}}}\n", local_bytes)
+    if _TIED.search(text) or _WIDE.search(text):
+        return None
+    if "cp.async.bulk" in text:  # those copies are not ordered with an earlier use of the same local memory
+        head += "fence.proxy.async.shared::cta;\n"
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    fixed = {f"%argument{number}" for number in constants}
+    harmless = constant_reads(lines, fixed, set(re.findall(r"%argument\d+", text)) - fixed)
+    count, others = lines_before_wait(lines, harmless), set(range(len(lines))) - harmless
+    for at in others:  # an earlier step of the same launch may have written what it reads
+        lines[at] = lines[at].replace("ld.global.nc", "ld.global")
+    ordering = ["fence.proxy.async;"] * any("cp.async.bulk" in lines[at] for at in others)
+    early, late = ("\n".join(own) for own in (lines[:count], ordering + lines[count:]))
+    return Body(f"{{\n{head}{early}", f"{late}\n}}", local_bytes)

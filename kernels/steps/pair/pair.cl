@@ -22,6 +22,7 @@ typedef VEC(float, WIDTH) Values;
 #define FIRST_VECTORS (PIXELS * DEPTH / FIRST_WIDTH)
 #define FIRST_AT(vector) MIN(first_pixel * DEPTH + (vector) * FIRST_WIDTH, ALL_PIXELS * DEPTH - FIRST_WIDTH)
 #define BLOCKS (PIXELS / BLOCK)
+#define EARLY (NVIDIA ? MIN(CEIL_DIV(DEPTH, PARTS), 32 / WIDTH) : 0)  // rounds of the convolution's sum
 
 INLINE Between first_sum(uint at, uint part, TENSORS)
 {
@@ -35,12 +36,29 @@ INLINE Between first_sum(uint at, uint part, TENSORS)
     return sum;
 }
 
+INLINE void add_round(Values *sums, __local const float *rows, uint channel, Values weight)
+{
+    if (DEPTH % PARTS == 0 || channel < DEPTH)
+        UNROLL for (uint pixel = 0; pixel < BLOCK; pixel++)
+            sums[pixel] += rows[pixel * DEPTH + channel] * weight;
+}
+
 KERNEL void model_pair(__global OUT_TYPE *restrict out, __global const RHS_TYPE *restrict weights, TENSORS)
 {
     __local Between between[FIRST_VECTORS];
     __local Values parts[PARTS * PIXELS * COLUMNS];
     const uint item = LOCAL_INDEX, first_pixel = GROUP_INDEX / SLABS * PIXELS;
     const uint first_column = GROUP_INDEX % SLABS * COLUMNS;
+#if NVIDIA
+    // The first weights, and what `finish` reads, come while the first step is computed.
+    const uint own_column = MIN(first_column + item % COLUMNS, CHANNELS / WIDTH - 1u) * WIDTH;
+    Values early[EARLY];
+    UNROLL for (uint round = 0; round < EARLY; round++)
+        early[round] = READ(RHS_TYPE, WIDTH, weights + own_column + MIN(round * PARTS + item / (COLUMNS * BLOCKS), DEPTH - 1u) * CHANNELS);
+    UNROLL for (uint i = 0; i < EARLY * WIDTH; i++)
+        asm volatile("" : "+f"(LANE(early[i / WIDTH], i % WIDTH)));
+    prefetch_finish(MIN(first_pixel + item / COLUMNS % PIXELS, ALL_PIXELS - 1u) * CHANNELS + own_column, 0, tensors);
+#endif
 
 #if FIRST_PARTS > 1
     __local Between first_parts[FIRST_PARTS * FIRST_VECTORS];
@@ -70,13 +88,12 @@ KERNEL void model_pair(__global OUT_TYPE *restrict out, __global const RHS_TYPE 
         Values sums[BLOCK];
         UNROLL for (uint pixel = 0; pixel < BLOCK; pixel++)
             sums[pixel] = 0.0f;
-        _Pragma("unroll 16") for (uint first = 0; first < DEPTH; first += PARTS) {
-            const uint channel = MIN(first + part, DEPTH - 1u);
-            const Values weight = READ(RHS_TYPE, WIDTH, weights + channel * CHANNELS);
-            if (DEPTH % PARTS == 0 || first + part < DEPTH)
-                UNROLL for (uint pixel = 0; pixel < BLOCK; pixel++)
-                    sums[pixel] += rows[pixel * DEPTH + channel] * weight;
-        }
+#if NVIDIA
+        UNROLL for (uint round = 0; round < EARLY; round++)
+            add_round(sums, rows, round * PARTS + part, early[round]);
+#endif
+        _Pragma("unroll 16") for (uint first = EARLY * PARTS; first < DEPTH; first += PARTS)
+            add_round(sums, rows, first + part, READ(RHS_TYPE, WIDTH, weights + MIN(first + part, DEPTH - 1u) * CHANNELS));
         UNROLL for (uint pixel = 0; pixel < BLOCK; pixel++)
             parts[(part * PIXELS + block * BLOCK + pixel) * COLUMNS + column] = sums[pixel];
     }

@@ -116,6 +116,7 @@ def reduce_launches(step: Step, lowering: Lowering, params: Params, *, guard_nan
     defines = own_vectors(target, width) | {
         "OUT_TYPE": code.stored_type(step.out.storage),
         "VALUES": c_type(kind, width),
+        "FLOATS": kind == "float",
         "ITEMS": items,
         "WIDTH": width,
         "ROWS": work.rows,

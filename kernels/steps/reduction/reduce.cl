@@ -5,11 +5,13 @@
 // TAPS        terms that each of them combines
 // OVER_ROW    the output has an element for each term, and not one for each row
 // WIDTH, VALUES  elements that a work-item computes at once, and the type of such a vector
+// FLOATS      they are floats
 // ALONG_TAPS  a vector's lanes are neighbouring terms, and a row's work-items are neighbours. Else lanes are rows.
 // SWAPS       applies its argument to each swizzle that swaps a vector's halves, its quarters, and so on
 // PARTS       work-items that share a row; a power of two
 // EACH        lists the elements of an array that has one for each reduction
-// OUT_TYPE, ITEMS and TENSORS are in common.cl. launch.py writes `term`, `start`, `combine`, `finish` and `store`.
+// OUT_TYPE, ITEMS, NVIDIA, ACQUIRING and TENSORS are in common.cl.
+// launch.py writes `term`, `start`, `combine`, `finish` and `store`.
 
 typedef VALUES Values;
 
@@ -22,6 +24,7 @@ typedef VALUES Values;
 #define ROUNDS CEIL_DIV(STEPS, PARTS)
 #define STRETCH 32  // terms that are summed on their own, which keeps a long sum accurate
 #define LEADERS MIN(PARTS, 8)
+#define BY_LANES (NVIDIA && ACQUIRING && ALONG_TAPS && FLOATS && ITEMS % 32 == 0)  // a warp needs no local memory
 
 #if REDUCTIONS
 INLINE Values reduce_part(uint number, const Values *results, uint at, uint part, TENSORS)
@@ -56,13 +59,31 @@ KERNEL void model_step(__global OUT_TYPE *restrict out, TENSORS)
     const uint vector = GROUP_INDEX * SLOTS + (ALONG_TAPS ? item / PARTS : item % SLOTS);
     const uint at = (VECTORS % SLOTS ? MIN(vector, VECTORS - 1u) : vector) * LANES;
     Values results[MAX(REDUCTIONS, 1)] = {0};
-#if PARTS > 1
+#if NVIDIA && REDUCTIONS && OVER_ROW && ROUNDS <= 8
+    UNROLL for (uint turn = 0; turn < ROUNDS; turn++)
+        prefetch_finish(at, MIN(turn * PARTS + part, STEPS - 1u) * STRIDE, tensors);
+#endif
+#if PARTS > (BY_LANES ? 32 : 1)
     __local Values parts[REDUCTIONS][ITEMS];
 #endif
 #if REDUCTIONS
     UNROLL for (uint number = 0; number < REDUCTIONS; number++) {
         Values result = reduce_part(number, results, at, part, tensors);
-#if PARTS > 1
+#if BY_LANES
+        UNROLL for (uint apart = 1; apart < MIN(PARTS, 32); apart *= 2) {
+            float other = LANE(result, 0);
+            asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, 0xffffffff;" : "+f"(other) : "r"(apart));
+            result = combine(number, result, (Values)(other));
+        }
+#if PARTS > 32
+        if (item % 32 == 0)
+            parts[number][item / 32] = result;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        result = parts[number][(item - part) / 32];
+        UNROLL for (uint warp = 1; warp < PARTS / 32; warp++)
+            result = combine(number, result, parts[number][(item - part) / 32 + warp]);
+#endif
+#elif PARTS > 1
         parts[number][item] = result;
         barrier(CLK_LOCAL_MEM_FENCE);
 #if PARTS > LEADERS

@@ -23,6 +23,7 @@ PASSES = [
     "join_projections",
     "order_filters",
     "follow_memory",
+    "order_side_by_side",
 ]
 
 

@@ -1,6 +1,6 @@
 // All that the loading warpgroup does: it fills each buffer as soon as that is free, in the order of their use.
 //
-// Takes the work-group's place. The macros are in wgmma.cl, tile.cl and gather.cl.
+// Takes the work-group's place, and `early`. The macros are in wgmma.cl, tile.cl, gather.cl, epilogue.cl and common.cl.
 
         const uint loader = LOCAL_INDEX % LOADERS;
         Ring left = {0, 1}, right = {0, 1};
@@ -8,6 +8,9 @@
             Source source;
             find_source(&source, block_m, group, loader);
             ROLLED for (uint step = 0; step < STEPS; step++) {
+#if NVIDIA && FUSED
+                if (block_m != worker || step >= early)
+#endif
                 if (loader == 0 && (!RESIDENT || block_m == worker)) {
                     if (!RESIDENT)
                         await_gate(memory, RIGHT_FREE(right.buffer), right.odd);
