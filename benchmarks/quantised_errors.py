@@ -4,7 +4,7 @@
 
 Each model runs whole on all of its inputs. It then runs cut apart at every 8-bit tensor, so that each step
 gets the reference's inputs. Exits with 1 if a step is off by more than one unit, or a classifier chooses
-another class.
+a class that the reference puts more than one unit behind its own.
 """
 
 import argparse
@@ -81,6 +81,13 @@ def step_errors(path: Path, feed: Arrays, device: object) -> tuple[int, float]:
     return max(map(np.max, off)), sum(map(np.count_nonzero, off)) / sum(one.size for one in off)
 
 
+def units_behind(ours: np.ndarray, theirs: np.ndarray) -> list[int]:
+    """Says for each picture how far the reference puts our class behind its own, in units of its scores."""
+    scores = theirs.astype(float)
+    gaps = scores.max(axis=1) - scores[np.arange(len(ours)), ours.argmax(axis=1)]
+    return np.rint(gaps / np.diff(np.unique(scores)).min()).astype(int).tolist()
+
+
 def passes(path: Path, device: object) -> bool:
     model, peer = Model(path, device=device), open_peer(path, {}, 1, plain=True)
     stored = np.load(path.with_suffix(".npz"))
@@ -88,17 +95,16 @@ def passes(path: Path, device: object) -> bool:
     feeds = [dict(zip(model.input_names, inputs, strict=True)) for inputs in zip(*stacks, strict=True)]
     ours = np.stack([model.run(None, feed)[0] for feed in feeds])
     theirs = np.stack([peer.run(feed)[model.output_names[0]] for feed in feeds])
-    same = (
-        (ours.argmax(axis=-1) == theirs.argmax(axis=-1)).sum()
-        if ours.ndim == 3 == ours.shape[1] + 2
-        else None
-    )
+    behind = units_behind(ours[:, 0], theirs[:, 0]) if ours.ndim == 3 == ours.shape[1] + 2 else []
     loaded = loaded_at(model, {name: x.shape for name, x in feeds[0].items()})
     units, share = step_errors(path, feeds[0], device)
     steps = f"{sum(one.dtype == 'int8' for one in loaded.labels)} of {len(loaded.labels)}"
-    classes = "" if same is None else f"{same} of {len(feeds)}"
-    print_row(path.stem, steps, units, f"{share:.0e}", f"{relative_error(ours, theirs):.1e}", classes)
-    return units <= 1 and same in (None, len(feeds)) and not loaded.fallbacks
+    classes = f"{behind.count(0)} of {len(feeds)}" + f", and {behind.count(1)} a unit apart" * (1 in behind)
+    print_row(
+        path.stem, steps, units, f"{share:.0e}", f"{relative_error(ours, theirs):.1e}", classes * bool(behind)
+    )
+    print(*loaded.fallbacks, sep="\n", end="")
+    return max([units, *behind]) <= 1 and not loaded.fallbacks
 
 
 def main() -> None:

@@ -68,10 +68,6 @@
 #define LOCAL_INDEX ((uint)get_local_id(0))
 #define GLOBAL_INDEX ((uint)get_global_id(0))
 
-#if NVIDIA
-#define PREFETCH(from) asm volatile("prefetch.global.L1 [%0];" :: "l"(from))
-#endif
-
 #define float1 float
 #define half1 half
 #define int1 int

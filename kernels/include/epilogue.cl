@@ -1,6 +1,6 @@
 // From sums to stored results. `Operands.epilogue` in core/operands.py lays out the `epilogue` buffer.
 //
-// A run is the vector of results that one store writes. Types, QUANTISED and MESA are in common.cl.
+// A run is the vector of results that one store writes. Types, QUANTISED, NVIDIA and MESA are in common.cl.
 //
 // WRITE_WIDTH     elements of a run; undefined in a program that writes no runs
 // WRITE_CHANNELS  they are neighbouring channels; otherwise they are pixels of one channel
@@ -14,7 +14,7 @@
 // FUSED         this is such a program, and `epilogue` stands for all the buffers that the formula reads
 // FUSED_WIDTH   elements that the formula takes at once; it divides WRITE_WIDTH
 // FUSED_ORIGIN  the formula must know where a run is, so the last of those buffers is the output's start
-// FUSED_RESIDUAL  one of those buffers is laid out as the result is
+// FUSED_RESIDUAL  one of those buffers that is laid out as the result is, if there is one
 // CENTRED       the weights' zero point is 0. Such a program is given INPUT_ZERO and WEIGHT_ZERO.
 // There, a finished value of another type than WIDE is passed on as its bits.
 
@@ -66,7 +66,7 @@ typedef VEC(WIDE, FUSED_WIDTH) Piece;
 INLINE Piece finish(Piece result, uint at, uint channel, TENSORS);
 INLINE void store(__global OUT_TYPE *out, Piece values, uint at, TENSORS);
 #if NVIDIA
-INLINE void prefetch_finish(uint at, uint channel, TENSORS);
+INLINE void read_ahead(uint at, uint channel, TENSORS);
 #endif
 
 // `at` is the run's offset in the layer's dense output.

@@ -19,7 +19,7 @@ from tuner.kernels.methods.registry import default_methods, is_ours, loaded_name
 from tuner.kernels.methods.spaces import make_space, search_space
 from tuner.kernels.methods.stored_params import params_today
 from tuner.kernels.problems.steps import TypedStep, step_of
-from tuner.kernels.steps.joining import joinable
+from tuner.kernels.steps.joining.spaces import joinable
 from tuner.kernels.steps.model_plan import FLAGS, OWN_CONSTANTS, OWN_FLAG
 from tuner.kernels.steps.positions import WIDEST
 from tuner.kernels.steps.step import Lowering

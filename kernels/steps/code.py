@@ -3,6 +3,9 @@
 A function computes a vector of neighbouring positions, as positions.py numbers them. The macro TENSORS
 declares the buffers that the functions of one kernel read, and `tensors` passes them on.
 
+Beside `finish` goes `read_ahead`, for NVIDIA's GPUs. A kernel that calls it early, with the same positions,
+need not wait for memory again once it has its sums.
+
 A guarded store looks at what it stores. It raises flags for a value that is unfit, and stores NaN instead, so
 that no later clip can turn that value into a plausible one. model_plan.py says where the flags are.
 """
@@ -11,7 +14,7 @@ import math
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
-from tuner.kernels.core.plan import Program
+from tuner.kernels.core.plan import ITEM_BYTES, Program
 from tuner.kernels.core.source import (
     C_TYPES,
     Defines,
@@ -185,7 +188,10 @@ class Code:
         return self._names.setdefault(storage, self._separate.get(storage, f"tensor{len(self._names)}"))
 
     def stored_type(self, storage: Storage) -> str:
-        return C_TYPES[self._elements[storage] if storage.values is None else storage.values.dtype.name]
+        return C_TYPES[self._stored_element(storage)]
+
+    def _stored_element(self, storage: Storage) -> str:
+        return self._elements[storage] if storage.values is None else storage.values.dtype.name
 
     def _function(
         self,
@@ -212,12 +218,23 @@ class Code:
             f"INLINE {kind} {name}({', '.join(results)}, uint at, uint {second}, TENSORS)\n"
             f"{{\n{''.join(lines)}return term{len(lines) - 1};\n}}\n"
         )
-        if name.endswith("finish"):  # a kernel that waits for its sums can first bring these reads near
-            places = (f"{self.pointer(view.storage)} + {positions.offset(view.index)}" for view in reads)
+        if name.endswith("finish"):
+            reads.sort(key=lambda view: view.storage.values is None)
             self.text += (
-                f"#if NVIDIA\nINLINE void prefetch_finish(uint at, uint {second}, TENSORS)\n"
-                f"{{\n{''.join(f'PREFETCH({place});' for place in places)}\n}}\n#endif\n"
+                f"#if NVIDIA\nINLINE void read_ahead(uint at, uint {second}, TENSORS)\n"
+                f"{{\n{''.join(self._read_ahead(view, positions) for view in reads)}}}\n#endif\n"
             )
+
+    def _read_ahead(self, view: View, positions: Positions) -> str:
+        """Makes the compiler start a read here. It then keeps the values, instead of reading them again."""
+        size = ITEM_BYTES[self._stored_element(view.storage)] * positions.width
+        if not positions.is_vector(view.index) or size not in (4, 8, 16, 32):
+            return ""
+        kind = "float" if self.stored_type(view.storage) == "float" else "uint"
+        vector = _vector(kind, size // 4)
+        words = f"*(__global const {vector} *)({self.pointer(view.storage)} + {positions.offset(view.index)})"
+        pins = (f'"r"(as_uint(words{f".s{lane}" * (size > 4)}))' for lane in range(size // 4))
+        return f'{{ const {vector} words = {words}; asm volatile("" :: {", ".join(pins)}); }}\n'
 
     def _read(self, view: View, positions: Positions) -> str:
         width, offset = positions.width, positions.offset(view.index)

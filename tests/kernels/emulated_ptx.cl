@@ -76,4 +76,5 @@ COPY(copy_uncached, 16)
 #define settled(word) (word)
 #define CLOSE_COPIES
 #define AWAIT_COPIES(pending)
+#define PREFETCH(from) (void)(from)
 #define COMPUTE_NOW(value) (void)(value)

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import random
 import re
 from dataclasses import replace
 
@@ -10,14 +11,16 @@ import pytest
 
 from tests.model.graphs import Net, assert_close
 from tests.model.transformers import graph_of
-from tuner import Table
+from tuner import Layer, Table
 from tuner.compiler.planning import unchecked_plan
 from tuner.device.opencl.measurer import OpenCLMeasurer
 from tuner.errors import Fault
 from tuner.kernels.core.plan import Launch, Plan, Program
 from tuner.kernels.core.target import Target
+from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.steps.joining import joined
 from tuner.kernels.steps.joining.bodies import body_of
+from tuner.kernels.steps.joining.spaces import joinable
 
 HOPPER = Target(name="NVIDIA H100", compute_units=132, features=("mma", "wgmma"))
 PTX = """.version 9.0
@@ -222,3 +225,17 @@ def test_joined_launches_must_give_the_same_outputs(cpu, tmp_path):
     assert_close(measurer._with_inputs(same, [net.feed["x"].ravel()]).run({}, [y])[0], net.values[y], 1e-5)
     with pytest.raises(Fault, match="outputs differ"):
         measurer.try_joined(replace(plan, joined=Plan(run=plan.plan.run[1:])), [net.feed["x"].ravel()])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_short_step_starts_from_configurations_that_its_layer_has_and_that_can_be_joined(seed):
+    rng = np.random.default_rng(seed)
+    side, (inputs, outputs) = int(rng.choice([7, 14, 40])), map(int, rng.choice([24, 128, 512], 2))
+    layer = Layer(side, side, inputs, outputs, 1 + 2 * (seed % 2 and side < 40), dtype="f16")
+    bare = make_space(layer, "implicit-gemm", HOPPER)
+    space = joinable(bare, layer, HOPPER)
+    assert "mma" in space.default["form"]
+    for params in [*space.starts, *(space.draw(random.Random(seed), {"form": "wgmma"}) for _ in range(9))]:
+        assert bare.violation(params) is None
+        assert "warpgroups" not in params or params["frags_m"] * params.get("frags_n", 1) <= 12
+    assert joinable(bare, replace(layer, batch=60_000), HOPPER) is bare

@@ -61,7 +61,15 @@ def test_attention_on_matrix_units(executor, tmp_path, seed):
     if "subgroups" not in executor.target.features:
         pytest.skip("this runtime has no sub-groups; the `intel` extra has")
     net, y = random_attention(seed, [8, 24])
-    small = {"attention": {"form": "mma", "tile": 16, "warps": 1 + seed // 4, "fragments": 1 + seed // 6}}
+    small = {
+        "attention": {
+            "form": "mma",
+            "tile": 16,
+            "parts": 1 + seed % 3,
+            "warps": 1 + seed // 4,
+            "fragments": 1 + seed // 6,
+        }
+    }
     graph = graph_of(net, tmp_path, y, dtype="f16")
     assert_close(
         run_drawn(executor, as_gpu(executor, "mma"), graph, net.feed, seed, small)[0][0], net.values[y], 2e-3

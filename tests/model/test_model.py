@@ -45,7 +45,7 @@ def test_matrix_units_add_a_residual_at_the_edges_of_their_tiles(executor, tmp_p
     (layer,) = planning.tuned_layers(steps)
     params = make_space(layer, "gemm", target).nearest(SMALL_TILE | {"form": form})
     plan = unchecked_plan(graph, Table(target, measured={layer: [Choice(method="gemm", params=params)]}))
-    assert any("#define FUSED_RESIDUAL 1" in program.source for program in plan.plan.programs)
+    assert any("#define FUSED_RESIDUAL" in program.source for program in plan.plan.programs)
     plan = replace(plan, steps=tuple(replace(step, plan=emulated(step.plan)) for step in plan.steps))
     assert_close(LoadedModel(executor, plan).run(net.feed, [y])[0], net.values[y], 2e-3)
 

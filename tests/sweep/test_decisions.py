@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import METHOD_NAMES
+from tuner.kernels.probes.peak_rates import highest_rate
 from tuner.sweep.budget import next_search
 from tuner.sweep.finals.rounds import impossible_rate
 from tuner.sweep.finals.shortlist import shortlist
@@ -119,6 +121,14 @@ def test_an_impossible_rate_is_judged_by_the_plans_own_operations():
     mali, work = Target(name="Mali-G52", compute_units=2), trial(1, operations=10**9)
     assert "more than this device can do" in impossible_rate(work, trial(100).outcome, mali)
     assert impossible_rate(work, trial(20_000).outcome, mali) is None
+
+
+def test_a_step_in_8_bits_is_judged_by_the_rate_of_its_layer():
+    mali, work = Target(name="Mali-G52", compute_units=2), trial(1, operations=10**9)
+    twice = trial(10**15 / highest_rate(mali, "f32") / 2).outcome
+    for dtype, possible in (("f32", False), ("qasymm8_signed", True)):
+        step = SimpleNamespace(dtype="f32", layer=replace(LAYER, dtype=dtype), describe=str)
+        assert (impossible_rate(replace(work, problem=step), twice, mali) is None) == possible
 
 
 def test_durations():

@@ -10,6 +10,7 @@ from tuner.compiler.pairing import paired_untuned, possible_pairs
 from tuner.compiler.precision import convolved_in_float32, half_convolutions, stored_elements
 from tuner.db.model_timing import model_key
 from tuner.kernels.choosing.similarity import coordinates
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.problem import StepProblem
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
@@ -18,13 +19,15 @@ from tuner.kernels.methods.spaces import bare_space
 from tuner.kernels.problems.plans import current_params
 from tuner.kernels.problems.steps import problem_of
 from tuner.kernels.steps.convolution import DIRECT_RETRY
-from tuner.kernels.steps.joining import can_join, joinable
+from tuner.kernels.steps.joining import can_join
+from tuner.kernels.steps.joining.spaces import joinable
 from tuner.kernels.steps.step import Step
 from tuner.table.choice import Choice
 from tuner.table.table import Table
 
 APART = Choice(method="apart", params={})  # for a pair whose steps keep their own launches
 _NEARBY = 2.5  # doublings between two sizes of a step
+_SAVED_BY_JOINING_US = 1.7  # of each launch's time on the device, on an H200. The host's cost goes too.
 _WORTH_THE_MEMORY = 0.9  # of the time in f16, under which a convolution computes in f32
 
 
@@ -95,10 +98,9 @@ def winning_choice(step: Step, model: ModelProblems, table: Table) -> Choice:
     first, second = (_measured(one, model, table) for one in model.pairs[step])
     if own and own.time_us and first and first.time_us and second and second.time_us:
         (clock_us, device_us), (apart_us, apart_device_us) = _sums_us([own]), _sums_us([first, second])
-        # Launches that will be joined cost the host nothing.
-        return (
-            own if (device_us < apart_device_us if can_join(table.target) else clock_us < apart_us) else APART
-        )
+        if can_join(table.target):
+            return own if device_us < apart_device_us - _SAVED_BY_JOINING_US else APART
+        return own if clock_us < apart_us else APART
     return (own or untuned_choice(step, table)) if paired_untuned(step, table.target) else APART
 
 
@@ -146,15 +148,24 @@ def untuned_choice(step: Step, table: Table) -> Choice:
     choice = table.lookup(source.layer)
     if source.methods and choice.method not in source.methods:
         choice = table.limited_to(source.methods).lookup(source.layer)
-    if "warpgroups" in choice.params:
-        space = joinable(bare_space(source.layer, choice.method, table.target), source.layer, table.target)
-        choice = replace(choice, params=space.nearest(choice.params) or choice.params)
+    if can_join(table.target) and choice.method in METHOD_NAMES:
+        choice = _for_joining(choice, source.layer, table)
     # Bytes that multiply floats stay bytes only in a buffer.
     return (
         replace(choice, params={**choice.params, "image": 0})
         if source.has_bytes and "image" in choice.params
         else choice
     )
+
+
+def _for_joining(choice: Choice, layer: Layer, table: Table) -> Choice:
+    """A short step has its own default, which for a depthwise one mostly beats a bare layer's winner."""
+    space = bare_space(layer, choice.method, table.target)
+    if (own := joinable(space, layer, table.target)) is space:
+        return choice
+    depthwise = layer.group_in_channels == 1 < layer.groups and layer.dtype == "f16"
+    guessed = depthwise or (choice.params == space.default and layer not in table.measured)
+    return replace(choice, params=(own.default if guessed else own.nearest(choice.params)) or choice.params)
 
 
 def for_models(table: Table) -> Table:

@@ -15,7 +15,7 @@ from tuner.kernels.steps.view import Index
 
 # A pair can save one launch, so it is worth tuning only while its work takes about as long as a few.
 _MOST_OPERATIONS = {"gpu": 4e6, "cpu": 1e5}  # for each compute unit
-_TWO_LAUNCHES_US = 7.0  # of two short steps on an H100, once they are joined
+_TWO_LAUNCHES_US = 5.2  # that a pair may take alone on an H100, to gain anything once launches are joined
 
 Pairs = dict[Step, tuple[Step, Step]]  # each with the two steps that it stands for
 

@@ -46,7 +46,7 @@ KERNEL void gemm_mma(__global OUT_TYPE *restrict out,
     __local uchar *memory = (__local uchar *)pieces;
     #include "steps/locate.cl"
     #include "steps/start_copies.cl"
-    #include "steps/prefetch_epilogue.cl"
+    #include "steps/prefetch_residual.cl"
     #include "steps/start_sums.cl"
     #include "steps/reduce.cl"
 #if QUANTISED && !CENTRED

@@ -117,6 +117,7 @@ COPY(copy_uncached, "cg", 16)
 #define CLOSE_COPIES asm volatile("cp.async.commit_group;" ::: "memory")
 #define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory")
 
+#define PREFETCH(from) asm volatile("prefetch.global.L2 [%0];" :: "l"(from))
 // The compiler may not put this value off.
 #if QUANTISED
 #define COMPUTE_NOW(value) asm volatile("" : "+r"(value))

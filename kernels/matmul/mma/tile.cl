@@ -20,7 +20,8 @@
 // STAGE_PITCH       elements from one line of those results to the next
 // CORRECTED         float32 at full precision; see `leading`
 // WARPGROUPS        the products are those of wgmma.cl
-// Types and tensors are in common.cl, FINISH and CENTRED are in epilogue.cl, DOT is in dot.cl, and SPLIT and RUNS are in parts.cl.
+// Types and tensors are in common.cl, DOT is in dot.cl, NARROW is in gather.cl, SPLIT, JOIN and RUNS are in parts.cl,
+// and FINISH, CENTRED, FUSED and WRITE_WIDTH are in epilogue.cl.
 //
 // 8-bit values are multiplied as stored. With zero points zx and zw, sum (x - zx)(w - zw) = sum xw - zw sum x -
 // zx sum (w - zw). The last term is packed after the weights. Packing fills gaps with zw, so they add nothing.
@@ -41,6 +42,12 @@
 #else
 #define RUN_NUMBER(r) (r)
 #define STORES_RUN(r) EXISTS((r) * ITEMS + item, TILE_RUNS)
+#endif
+
+// Whether a work-item has so few runs that it keeps what their formula reads in registers. See read_ahead.cl.
+#if NVIDIA && FUSED && RUNS * WRITE_WIDTH <= 32 && ITEMS < 512 && !NARROW && !CORRECTED && !(WARPGROUPS && JOIN)
+#define READS_AHEAD 1
+INLINE void read_tile_ahead(uint group, uint block_m, uint block_n, uint part, uint item, uint warp_m, uint warp_n, EPILOGUE);
 #endif
 
 #if CORRECTED

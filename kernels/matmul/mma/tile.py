@@ -51,7 +51,7 @@ class Tile:
             **more,
         }
         files = ["mma/ptx", *first, "parts", *["int8/dot"] * ("DOT" in defines), "mma/gather"]
-        files += [*["mma/scaling"] * (size == 1), "mma/tile", last]
+        files += [*["mma/scaling"] * (size == 1), "mma/tile", last, "mma/read_ahead"]
         return product.program(self.target, defines, *files)
 
     def plan(self, code: Program, kernel: str, parts: Parts) -> Plan:

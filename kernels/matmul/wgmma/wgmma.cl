@@ -97,7 +97,7 @@ WARPGROUP_KERNEL void gemm_wgmma(__global OUT_TYPE *restrict out,
     if (STAGGER && warpgroup > 0)
         AWAIT_START(warpgroup);
     EACH_TILE {
-        #include "../mma/steps/prefetch_epilogue.cl"
+        #include "../mma/steps/prefetch_residual.cl"
         #include "../mma/steps/start_sums.cl"
         #include "steps/reduce.cl"
         // Without `settled`, the compiler would keep the biases in registers from tile to tile.
@@ -108,6 +108,10 @@ WARPGROUP_KERNEL void gemm_wgmma(__global OUT_TYPE *restrict out,
 #if JOIN
                     partial + (index / SPLIT * WARPS_M + warp) * (SPLIT * RUNS * 32), arrived + index / SPLIT * WARPS_M + warp,
 #endif
+#if READS_AHEAD
+                    group, block_m, block_n, part, item, epilogue);
+#else
                     group, block_m, block_n, part, settled(item), epilogue);
+#endif
     }
 }

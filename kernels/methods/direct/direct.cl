@@ -22,7 +22,7 @@
 // ROW_WIDTH, COPY_WIDTH   vector widths for reading a row of the tile, and for copying the weights
 // STAGE           results pass through local memory, so that channel counts that fit no vector are still
 //                 written by neighbouring work-items to neighbouring addresses
-// Types, tensors, the window and FLOAT_TERMS are in common.cl, and WRITE_* and ALL_CHANNELS are in epilogue.cl.
+// Types, tensors, the window and FLOAT_TERMS are in common.cl, and WRITE_*, FUSED* and ALL_CHANNELS are in epilogue.cl.
 
 #define VECTORS CEIL_DIV(ITEM_K, K_WIDTH)
 #define BLOCK_Y (GROUP_Y * ITEM_Y)
@@ -210,6 +210,10 @@ KERNEL void direct(__global OUT_TYPE *restrict out, __global const IN_TYPE *rest
     out += image * OUT_STRIDE_N;
     weights += block % BLOCKS_K * (CHUNKS * CHUNK_WEIGHTS);
 
+#if NVIDIA && FUSED && !FUSED_ORIGIN && DEPTHWISE && ITEM_K <= 8
+    UNROLL for (uint k = 0; k < ITEM_K; k += FUSED_WIDTH)
+        read_ahead(0, first_k + CHANNEL(k), epilogue);
+#endif
     Sums sums[ITEM_Y][ITEM_X][VECTORS];
     UNROLL for (uint y = 0; y < ITEM_Y; y++)
         UNROLL for (uint x = 0; x < ITEM_X; x++)

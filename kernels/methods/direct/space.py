@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.method import local_memory_bound, register_bound, work_group_bound
 from tuner.kernels.core.source import EXACT_TERMS
 from tuner.kernels.core.space import Bound, Parameter, Params, Space, covering
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import LayerTensors, ceil_div
+from tuner.kernels.core.tensor import LayerTensors, ceil_div, round_up
 from tuner.kernels.matmul.product import native_width
 from tuner.kernels.methods.direct.blocking import Blocking, is_depthwise, is_wide, unrolled_columns
 
@@ -106,6 +107,23 @@ def _shrunk(task: LayerTensors, hint: Params) -> Params:
     return small
 
 
+def _short_hints(layer: Layer, plain: Params, target: Target) -> Iterator[Params]:
+    """A small depthwise layer waits for one work-item, so that gets as few outputs as fill the device once.
+
+    It was measured only in f16, on an H100.
+    """
+    if target.family != "nvidia" or layer.dtype != "f16":
+        return
+    large = layer.kernel[0] > 5  # its rows would not all fit in the registers of a wider block
+    for item_k, item_x in ((2, 1), (2, 4), (2, 7)) if large else ((2, 1), (4, 1), (4, 2)):
+        slots = ceil_div(layer.out_channels, item_k)
+        group_k = min((32, 16, 8), key=lambda size: round_up(slots, size) - size / 2)
+        rows = layer.batch * round_up(layer.out_height, 4) * ceil_div(layer.out_width, item_x)
+        if rows * round_up(slots, group_k) <= 512 * target.compute_units:
+            taps_y = 1 if large and item_x > 1 else layer.kernel[0]
+            yield {**plain, "item_k": item_k, "item_x": item_x, "group_k": group_k, "taps_y": taps_y}
+
+
 def _hints(task: LayerTensors, target: Target) -> list[Params]:
     layer, vector = task.layer, native_width(target)
     outputs, inputs = layer.group_out_channels, layer.group_in_channels
@@ -174,5 +192,6 @@ def _hints(task: LayerTensors, target: Target) -> list[Params]:
     if is_depthwise(task) and not cpu:  # tall blocks of one channel read fewer pixels for their registers
         tall = plain | {"item_k": 1, "item_y": 4, "item_x": 2, "group_k": 32, "group_x": 2}
         tall_first = target.fast_local_memory and layer.dtype == "f32"
-        return [tall, plain, tiled[0]] if tall_first else [plain, tall, tiled[0]]
+        short = list(_short_hints(layer, plain, target))
+        return [*short, tall, plain, tiled[0]] if tall_first else [*short, plain, tall, tiled[0]]
     return [*tiled, plain] if use_halo else [plain, tiled[0]]

@@ -94,9 +94,12 @@ class Attention(Source):
         defines: dict[str, Any] = {name.upper(): value for name, value in params.items() if name != "form"}
         if params["form"] == MMA:
             width, out_width = 1, widest(2, [step.out, *step.formula.views])
-            items, queries = 32 * params["warps"], 16 * params["warps"] * params["fragments"]
+            items, queries = (
+                32 * params["warps"] * params["parts"],
+                16 * params["warps"] * params["fragments"],
+            )
             groups = sizes.batches * ceil_div(sizes.queries, queries)
-            defines |= {"OUT_WIDTH": out_width, "LOCAL_BYTES": sizes.mma_bytes(params["tile"])}
+            defines |= {"OUT_WIDTH": out_width, "LOCAL_BYTES": sizes.mma_bytes(params)}
         else:
             width, out_width, items = params["width"], 1, params["slots"] * params["parts"]
             groups = ceil_div(sizes.batches * ceil_div(sizes.queries, width), params["slots"])

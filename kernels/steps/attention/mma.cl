@@ -1,10 +1,11 @@
 // Attention on NVIDIA's matrix units, for halves. Scores stay in registers, as the left side of the second product.
 //
-// WARPS      of a work-group, which share each tile of keys and of values in local memory
+// WARPS      of a work-group, which have queries of their own and share the keys and values in local memory
+// PARTS      times as many warps take turns with the tiles of keys, and add up their results at the end
 // FRAGMENTS  of 16 queries that a warp has
-// TILE       keys; a multiple of 16. The next tile is copied while this one is used.
+// TILE       keys; a multiple of 16. A stage has a tile for each part, and the next is copied while one is used.
 // OUT_WIDTH  neighbouring outputs that are stored at once: 1 or 2
-// LOCAL_BYTES  of both tiles, twice
+// LOCAL_BYTES  of the stages, or of the parts' results
 // The other macros are in operands.cl and common.cl, and ptx.cl says how the lanes hold a fragment.
 
 #define DEEP CEIL_DIV(DEPTH, 16)
@@ -12,7 +13,8 @@
 // Sixteen more bytes to a row put the eight rows of a block into different banks.
 #define KEY_BYTES (32 * DEEP + 16)
 #define VALUE_BYTES (32 * WIDE + 16)
-#define STAGE_BYTES (TILE * (KEY_BYTES + VALUE_BYTES))
+#define STAGE (PARTS * TILE)
+#define STAGE_BYTES (STAGE * (KEY_BYTES + VALUE_BYTES))
 #define GROUP_QUERIES (WARPS * FRAGMENTS * 16)
 #define GROUPS CEIL_DIV(QUERIES, GROUP_QUERIES)  // of one batch
 
@@ -22,9 +24,9 @@ INLINE void copy_tile(__local uchar *memory, uint to, __global const half *rows,
     const uint pieces = 2 * CEIL_DIV(depth, 16), at_once = ITEMS / pieces;
     const uint own = LOCAL_INDEX / pieces, column = LOCAL_INDEX % pieces * 8;
     __global const half *from = rows + ((start + own) * pitch + column);
-    UNROLL for (uint row = 0; row < TILE; row += at_once) {
+    UNROLL for (uint row = 0; row < STAGE; row += at_once) {
         const bool inside = start + own + row < KEYS && (depth % 16 == 0 || column < depth);
-        if ((ITEMS % pieces == 0 || own < at_once) && (row + at_once <= TILE || own + row < TILE))
+        if ((ITEMS % pieces == 0 || own < at_once) && (row + at_once <= STAGE || own + row < STAGE))
             copy_uncached(memory, to + (own + row) * (pieces + 1) * 16 + 2 * column,
                           inside ? from + row * pitch : rows, inside);
     }
@@ -36,13 +38,14 @@ KERNEL void attention(__global OUT_TYPE *restrict out, TENSORS)
 {
     __local uchar memory[LOCAL_BYTES] __attribute__((aligned(16)));
     const uint lane = LOCAL_INDEX % 32, batch = GROUP_INDEX / GROUPS, pair = lane % 4 * 2;
-    const uint first = GROUP_INDEX % GROUPS * GROUP_QUERIES + LOCAL_INDEX / 32 * FRAGMENTS * 16;
+    const uint warp = PARTS > 1 ? LOCAL_INDEX / 32 % WARPS : LOCAL_INDEX / 32, part = PARTS > 1 ? LOCAL_INDEX / 32 / WARPS : 0;
+    const uint first = GROUP_INDEX % GROUPS * GROUP_QUERIES + warp * FRAGMENTS * 16;
     __global const half *query_rows = QUERY_START(batch), *key_rows = KEY_START(batch), *value_rows = VALUE_START(batch);
 #define COPY_STAGE(start)                                                                            \
     {                                                                                                \
-        const uint to = (start) / TILE % 2 * STAGE_BYTES;                                            \
+        const uint to = (start) / STAGE % 2 * STAGE_BYTES;                                           \
         copy_tile(memory, to, key_rows, start, KEY_PITCH, DEPTH);                                    \
-        copy_tile(memory, to + TILE * KEY_BYTES, value_rows, start, VALUE_PITCH, VALUE_DEPTH);       \
+        copy_tile(memory, to + STAGE * KEY_BYTES, value_rows, start, VALUE_PITCH, VALUE_DEPTH);      \
         CLOSE_COPIES;                                                                                \
     }
 // A lane has the rows `low` and 8 later of each fragment.
@@ -68,20 +71,21 @@ KERNEL void attention(__global OUT_TYPE *restrict out, TENSORS)
         }
     }
 
-    ROLLED for (uint start = 0; start < KEYS; start += TILE) {
+    ROLLED for (uint staged = 0; staged < KEYS; staged += STAGE) {
         AWAIT_COPIES(0);
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (start + TILE < KEYS)
-            COPY_STAGE(start + TILE)
-        if (first >= QUERIES)
+        if (staged + STAGE < KEYS)
+            COPY_STAGE(staged + STAGE)
+        const uint start = staged + part * TILE;
+        if (first >= QUERIES || start >= KEYS)
             continue;
-        const uint stage = start / TILE % 2 * STAGE_BYTES + lane / 16 * 16;
+        const uint stage = staged / STAGE % 2 * STAGE_BYTES + lane / 16 * 16, key = part * TILE + lane % 16;
         float scores[FRAGMENTS][TILE / 8][4];
         UNROLL for (uint k = 0; k < TILE / 16; k++) {
             UNROLL for (uint i = 0; i < 8 * FRAGMENTS; i++)
                 scores[i / 8][2 * k + i / 4 % 2][i % 4] = 0.0f;
             UNROLL for (uint d = 0; d < DEEP; d++) {
-                const uint4 keys = load_fragment(memory, stage + (16 * k + lane % 16) * KEY_BYTES + 32 * d);
+                const uint4 keys = load_fragment(memory, stage + (16 * k + key) * KEY_BYTES + 32 * d);
                 UNROLL for (uint f = 0; f < FRAGMENTS; f++) {
                     mma_half(scores[f][2 * k], queries[f][d], keys.xz);
                     mma_half(scores[f][2 * k + 1], queries[f][d], keys.yw);
@@ -117,7 +121,7 @@ KERNEL void attention(__global OUT_TYPE *restrict out, TENSORS)
             UNROLL for (uint f = 0; f < FRAGMENTS; f++)
                 weights[f] = (uint4)(WORD(0, 0), WORD(0, 2), WORD(1, 0), WORD(1, 2));
             UNROLL for (uint w = 0; w < WIDE; w++) {
-                const uint at = stage + TILE * KEY_BYTES + (16 * k + lane % 16) * VALUE_BYTES + 32 * w;
+                const uint at = stage + STAGE * KEY_BYTES + (16 * k + key) * VALUE_BYTES + 32 * w;
                 const uint4 values = load_transposed(memory, at);
                 UNROLL for (uint f = 0; f < FRAGMENTS; f++) {
                     mma_half(outputs[f][2 * w], weights[f], values.xy);
@@ -127,6 +131,9 @@ KERNEL void attention(__global OUT_TYPE *restrict out, TENSORS)
         }
     }
 
+#if PARTS > 1
+    #include "add_parts.cl"
+#endif
     UNROLL for (uint r = 0; r < 2 * FRAGMENTS; r++) {
         const uint f = r / 2, low = r % 2;
         float sum = total[f][low];

@@ -25,8 +25,12 @@ class AttentionSizes(NamedTuple):
     alignment: int  # in elements, of every row of the three operands
     halves: bool
 
-    def mma_bytes(self, tile: int) -> int:
-        return 2 * tile * sum(2 * round_up(depth, 16) + 16 for depth in (self.depth, self.value_depth))
+    def mma_bytes(self, params: Params) -> int:
+        stage: int = params["parts"] * params["tile"]
+        row_bytes = sum(2 * round_up(depth, 16) + 16 for depth in (self.depth, self.value_depth))
+        kept: int = (params["parts"] - 1) * params["warps"] * params["fragments"]
+        results_bytes = kept * 64 * (round_up(self.value_depth, 16) + 8)
+        return max(min(2, ceil_div(self.keys, stage)) * stage * row_bytes, results_bytes)
 
 
 def attention_space(sizes: AttentionSizes, target: Target, *, plainest: bool = False) -> Space:
@@ -47,6 +51,7 @@ def attention_space(sizes: AttentionSizes, target: Target, *, plainest: bool = F
     }
     mma = {
         "warps": (1, 2, 4, 7, 8),
+        "parts": (1, 2, 3, 4, 5, 7, 8),
         "fragments": (1, 2),
         "tile": covering((16, 32, 48, 64, 80, 112, 128), sizes.keys),
     }
@@ -82,11 +87,12 @@ def _portable_bounds(params: Params, sizes: AttentionSizes, target: Target) -> I
 
 def _mma_bounds(params: Params, sizes: AttentionSizes, target: Target) -> Iterator[Bound]:
     values = params["fragments"] * (sizes.depth // 4 + sizes.value_depth // 2 + params["tile"] // 2)
-    yield work_group_bound(32 * params["warps"], target)
-    yield Bound(
-        "pieces of a row", round_up(max(sizes.depth, sizes.value_depth), 16) // 8, 32 * params["warps"]
-    )
-    yield Bound("bytes of local memory", sizes.mma_bytes(params["tile"]), most_local_bytes(target))
+    items = 32 * params["warps"] * params["parts"]
+    yield work_group_bound(items, target)
+    yield register_bound(items, values + 16)
+    yield Bound("pieces of a row", round_up(max(sizes.depth, sizes.value_depth), 16) // 8, items)
+    yield Bound("keys before the last part", (params["parts"] - 1) * params["tile"], sizes.keys - 1)
+    yield Bound("bytes of local memory", sizes.mma_bytes(params), most_local_bytes(target))
     yield Bound("values of a work-item", values, _MOST_VALUES - 16)
 
 
@@ -111,8 +117,20 @@ def _guesses(sizes: AttentionSizes, target: Target) -> Iterator[Params]:
 
 
 def _mma_guesses(sizes: AttentionSizes, target: Target) -> Iterator[Params]:
-    """Of the larger tiles, the first guess is the one that pads the keys least."""
+    """Of the larger tiles, the first guess is the one that pads the keys least.
+
+    Few queries leave most of the device idle, unless several warps share the keys of each.
+    """
+    if (crowd := ceil_div(sizes.batches * ceil_div(sizes.queries, 16), target.compute_units)) <= 4:
+        parts = min(ceil_div(sizes.keys, 32), 4)
+        yield {
+            "form": MMA,
+            "warps": crowd,
+            "parts": parts,
+            "fragments": 1,
+            "tile": min(round_up(ceil_div(sizes.keys, parts), 16), 64),
+        }
     tile = min((64, 48, 80, 32), key=lambda one: round_up(sizes.keys, one) + 16 * ceil_div(sizes.keys, one))
     busy = sizes.batches * ceil_div(sizes.queries, 128) >= 4 * target.compute_units and sizes.queries >= 512
     for fragments in (2, 1) if busy else (1, 2):
-        yield {"form": MMA, "warps": 4, "fragments": fragments, "tile": tile}
+        yield {"form": MMA, "warps": 4, "parts": 1, "fragments": fragments, "tile": tile}

@@ -53,6 +53,7 @@ class FormulaEpilogue(Epilogue):
             centred = points.size == 1
             fused |= {"INPUT_ZERO": first, "WEIGHT_ZERO": 0 if centred else second, "CENTRED": centred}
         like_result = {view.storage for view in step.formula.views if view.plain and view.index == dense}
-        fused["FUSED_RESIDUAL"] = not like_result.isdisjoint(code.tensors.values())
+        if residuals := [name for name, tensor in code.tensors.items() if tensor in like_result]:
+            fused["FUSED_RESIDUAL"] = residuals[-1]
         self.arguments = (CONSTANTS, *code.arguments[1:], *["output"] * needs_at)
         return extended(super().program(target, defines, *files), fused, code.text)

@@ -7,13 +7,10 @@ it, by work-groups that are running, so nothing is assumed of the order in which
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import cache
 
-from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
-from tuner.kernels.core.space import Bound, Params, Space
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div, round_up
 from tuner.kernels.steps.joining.bodies import Body, body_of
@@ -24,8 +21,7 @@ COUNTERS = Buffer("tickets", "prepared", (64,), "int32")  # two words, in differ
 _LOCAL_BYTES = 226 << 10
 _BARRIERS = 15  # besides that of the whole work-group
 _MOST_WAVES = 4  # of tickets over the compute units. More work-groups run better in a launch of their own.
-_MOST_OPERATIONS = 3e9  # of a launch, which then takes about as long as queueing it
-_MOST_FRAGMENTS = 12  # of a warp in `wgmma`, which then needs about a hundred registers
+MOST_OPERATIONS = 3e9  # of a launch, which then takes about as long as queueing it
 _LEAST_LAUNCHES, _MOST_LAUNCHES = 3, 128  # in one. Arguments may take 4 KB.
 _MOST_BUFFERS = 500
 _PLACE = "// the joined launches"
@@ -36,17 +32,9 @@ def can_join(target: Target) -> bool:
     return target.kind == "gpu" and "wgmma" in target.features
 
 
-def joinable(space: Space, layer: Layer, target: Target) -> Space:
-    """Leaves a short convolution the configurations that have few enough sums to be joined."""
-    if not can_join(target) or layer.operations > _MOST_OPERATIONS:
-        return space
-
-    def bounds(params: Params) -> Iterator[Bound]:
-        yield from space.bounds(params)
-        if "warpgroups" in params:
-            yield Bound("fragments of a warp", params["frags_m"] * params.get("frags_n", 1), _MOST_FRAGMENTS)
-
-    return replace(space, bounds=bounds)
+def room_for(items: int, local_bytes: int) -> int:
+    """Counts the work-groups of this size that one ticket can hold."""
+    return min(ITEMS // round_up(items, 32), _LOCAL_BYTES // max(local_bytes, 1), _BARRIERS)
 
 
 def joined(plan: Plan, target: Target, ptx_of: Callable[[Program], str]) -> Plan | None:
@@ -58,13 +46,12 @@ def joined(plan: Plan, target: Target, ptx_of: Callable[[Program], str]) -> Plan
         return body_of(ptx_of(program), kernel, items, constants)
 
     def part(launch: Launch) -> Part | None:
-        if launch.operations > _MOST_OPERATIONS or launch.first_group or launch.more_axes:
+        if launch.operations > MOST_OPERATIONS or launch.first_group or launch.more_axes:
             return None
         constants = tuple(at for at, arg in enumerate(launch.args) if isinstance(arg, int) or arg in fixed)
         if not (body := body_for(launch.program, launch.kernel, launch.local_size, constants)):
             return None
-        items = round_up(launch.local_size, 32)
-        room = min(ITEMS // items, _LOCAL_BYTES // max(body.local_bytes, 1), _BARRIERS)
+        room = room_for(launch.local_size, body.local_bytes)
         if launch.groups > _MOST_WAVES * room * target.compute_units:
             return None
         waves = ceil_div(launch.groups, room * target.compute_units)

@@ -8,6 +8,8 @@ from tuner.kernels.core.method import largest_work_group
 from tuner.kernels.core.space import Bound, Parameter, Params, Space
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
+from tuner.kernels.steps.joining import can_join
+from tuner.kernels.steps.joining.tickets import ITEMS
 
 _TUNED = ("items", "pixels", "block", "columns")
 _MOST_ROUNDS = 64  # terms of the first step for one work-item, since they are unrolled
@@ -78,6 +80,8 @@ def pair_space(sizes: PairSizes, target: Target) -> Space:
         yield Bound("pixels of a work-item", found.block, found.pixels)
         yield Bound("work-items", ceil_div(found.columns * found.pixels, found.block), found.items)
         yield Bound("bytes of local memory", found.local_bytes(sizes), target.local_memory_bytes - 256)
+        if can_join(target):  # which leaves a compute unit only 512 work-items at once
+            yield Bound("work-items in all", found.groups(sizes) * found.items, ITEMS * target.compute_units)
         yield Bound("terms of a work-item", found.first_rounds(sizes), _MOST_ROUNDS)
 
     def guesses() -> list[Params]:

@@ -12,7 +12,7 @@
 // BLOCK        pixels of a work-item
 // COLUMNS      vectors across a slab
 // PARTS        work-items that share the convolution's sum
-// OUT_TYPE, RHS_TYPE, ITEMS and TENSORS are in common.cl; the weights are DEPTH rows of CHANNELS.
+// OUT_TYPE, RHS_TYPE, ITEMS, NVIDIA and TENSORS are in common.cl; the weights are DEPTH rows of CHANNELS.
 // steps/code.py appends the functions below.
 
 typedef VEC(float, FIRST_WIDTH) Between;
@@ -22,7 +22,10 @@ typedef VEC(float, WIDTH) Values;
 #define FIRST_VECTORS (PIXELS * DEPTH / FIRST_WIDTH)
 #define FIRST_AT(vector) MIN(first_pixel * DEPTH + (vector) * FIRST_WIDTH, ALL_PIXELS * DEPTH - FIRST_WIDTH)
 #define BLOCKS (PIXELS / BLOCK)
-#define EARLY (NVIDIA ? MIN(CEIL_DIV(DEPTH, PARTS), 32 / WIDTH) : 0)  // rounds of the convolution's sum
+#define RESULT_AT(own) (MIN(first_pixel + (own) / COLUMNS, ALL_PIXELS - 1u) * CHANNELS + COLUMN_AT((own) % COLUMNS))
+#define COLUMN_AT(column) (MIN(first_column + (column), CHANNELS / WIDTH - 1u) * WIDTH)
+#define WEIGHT(first) READ(RHS_TYPE, WIDTH, weights + COLUMN_AT(column) + MIN((first) + part, DEPTH - 1u) * CHANNELS)
+#define EARLY (NVIDIA ? MIN(CEIL_DIV(DEPTH, PARTS), 32 / WIDTH) : 0)  // rounds whose weights are read before the first step
 
 INLINE Between first_sum(uint at, uint part, TENSORS)
 {
@@ -49,15 +52,14 @@ KERNEL void model_pair(__global OUT_TYPE *restrict out, __global const RHS_TYPE 
     __local Values parts[PARTS * PIXELS * COLUMNS];
     const uint item = LOCAL_INDEX, first_pixel = GROUP_INDEX / SLABS * PIXELS;
     const uint first_column = GROUP_INDEX % SLABS * COLUMNS;
+    const uint column = item % COLUMNS, block = item / COLUMNS % BLOCKS, part = item / (COLUMNS * BLOCKS);
 #if NVIDIA
-    // The first weights, and what `finish` reads, come while the first step is computed.
-    const uint own_column = MIN(first_column + item % COLUMNS, CHANNELS / WIDTH - 1u) * WIDTH;
     Values early[EARLY];
     UNROLL for (uint round = 0; round < EARLY; round++)
-        early[round] = READ(RHS_TYPE, WIDTH, weights + own_column + MIN(round * PARTS + item / (COLUMNS * BLOCKS), DEPTH - 1u) * CHANNELS);
+        early[round] = WEIGHT(round * PARTS);
     UNROLL for (uint i = 0; i < EARLY * WIDTH; i++)
         asm volatile("" : "+f"(LANE(early[i / WIDTH], i % WIDTH)));
-    prefetch_finish(MIN(first_pixel + item / COLUMNS % PIXELS, ALL_PIXELS - 1u) * CHANNELS + own_column, 0, tensors);
+    read_ahead(RESULT_AT(item), 0, tensors);
 #endif
 
 #if FIRST_PARTS > 1
@@ -82,9 +84,7 @@ KERNEL void model_pair(__global OUT_TYPE *restrict out, __global const RHS_TYPE 
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (item < PARTS * BLOCKS * COLUMNS) {
-        const uint column = item % COLUMNS, block = item / COLUMNS % BLOCKS, part = item / (COLUMNS * BLOCKS);
         __local const float *rows = (__local const float *)between + block * (BLOCK * DEPTH);
-        weights += MIN(first_column + column, CHANNELS / WIDTH - 1u) * WIDTH;
         Values sums[BLOCK];
         UNROLL for (uint pixel = 0; pixel < BLOCK; pixel++)
             sums[pixel] = 0.0f;
@@ -93,19 +93,18 @@ KERNEL void model_pair(__global OUT_TYPE *restrict out, __global const RHS_TYPE 
             add_round(sums, rows, round * PARTS + part, early[round]);
 #endif
         _Pragma("unroll 16") for (uint first = EARLY * PARTS; first < DEPTH; first += PARTS)
-            add_round(sums, rows, first + part, READ(RHS_TYPE, WIDTH, weights + MIN(first + part, DEPTH - 1u) * CHANNELS));
+            add_round(sums, rows, first + part, WEIGHT(first));
         UNROLL for (uint pixel = 0; pixel < BLOCK; pixel++)
             parts[(part * PIXELS + block * BLOCK + pixel) * COLUMNS + column] = sums[pixel];
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
     UNROLL for (uint first = 0; first < PIXELS * COLUMNS; first += ITEMS) {
-        const uint own = first + item, pixel = first_pixel + own / COLUMNS, column = first_column + own % COLUMNS;
-        if ((own < PIXELS * COLUMNS) & (pixel < ALL_PIXELS) & (column < CHANNELS / WIDTH)) {
+        const uint own = first + item, at = RESULT_AT(own);
+        if ((own < PIXELS * COLUMNS) & (first_pixel + own / COLUMNS < ALL_PIXELS) & (first_column + own % COLUMNS < CHANNELS / WIDTH)) {
             Values sum = 0.0f;
             UNROLL for (uint part = 0; part < PARTS; part++)
                 sum += parts[part * (PIXELS * COLUMNS) + own];
-            const uint at = pixel * CHANNELS + column * WIDTH;
             store(out, finish(sum, at, 0, tensors), at, tensors);
         }
     }

@@ -24,6 +24,8 @@ typedef VALUES Values;
 #define ROUNDS CEIL_DIV(STEPS, PARTS)
 #define STRETCH 32  // terms that are summed on their own, which keeps a long sum accurate
 #define LEADERS MIN(PARTS, 8)
+#define INSIDE(turn) (STEPS % PARTS == 0 || (turn) * PARTS + part < STEPS)
+#define TAP(turn) ((INSIDE(turn) ? (turn) * PARTS + part : 0) * STRIDE)
 #define BY_LANES (NVIDIA && ACQUIRING && ALONG_TAPS && FLOATS && ITEMS % 32 == 0)  // a warp needs no local memory
 
 #if REDUCTIONS
@@ -38,10 +40,8 @@ INLINE Values reduce_part(uint number, const Values *results, uint at, uint part
         const uint turns = MIN(STRETCH, ROUNDS - first);
         _Pragma("unroll 4") for (uint turn = 0; turn < turns; turn++) {
 #endif
-            const uint step = (first + turn) * PARTS + part;
-            const bool inside = STEPS % PARTS == 0 || step < STEPS;
-            const Values value = term(number, EACH(results), at, (inside ? step : 0) * STRIDE, tensors);
-            stretch = combine(number, stretch, inside ? value : start(number));
+            const Values value = term(number, EACH(results), at, TAP(first + turn), tensors);
+            stretch = combine(number, stretch, INSIDE(first + turn) ? value : start(number));
         }
         total = combine(number, total, stretch);
     }
@@ -59,9 +59,9 @@ KERNEL void model_step(__global OUT_TYPE *restrict out, TENSORS)
     const uint vector = GROUP_INDEX * SLOTS + (ALONG_TAPS ? item / PARTS : item % SLOTS);
     const uint at = (VECTORS % SLOTS ? MIN(vector, VECTORS - 1u) : vector) * LANES;
     Values results[MAX(REDUCTIONS, 1)] = {0};
-#if NVIDIA && REDUCTIONS && OVER_ROW && ROUNDS <= 8
+#if NVIDIA && REDUCTIONS && OVER_ROW && ROUNDS * WIDTH <= 16
     UNROLL for (uint turn = 0; turn < ROUNDS; turn++)
-        prefetch_finish(at, MIN(turn * PARTS + part, STEPS - 1u) * STRIDE, tensors);
+        read_ahead(at, TAP(turn), tensors);
 #endif
 #if PARTS > (BY_LANES ? 32 : 1)
     __local Values parts[REDUCTIONS][ITEMS];
@@ -107,11 +107,9 @@ KERNEL void model_step(__global OUT_TYPE *restrict out, TENSORS)
 #if ROUNDS <= 8
     UNROLL
 #endif
-    for (uint turn = 0; turn < ROUNDS; turn++) {
-        const uint tap = (turn * PARTS + part) * STRIDE;
-        if (STEPS % PARTS == 0 || tap < TAPS)
-            store(out, finish(EACH(results), at, tap, tensors), at, tap, tensors);
-    }
+    for (uint turn = 0; turn < ROUNDS; turn++)
+        if (INSIDE(turn))
+            store(out, finish(EACH(results), at, TAP(turn), tensors), at, TAP(turn), tensors);
 #elif STRIDE > 1
     if (part == 0)
         store(out, finish(results[0].s0, at, 0, tensors), at, tensors);

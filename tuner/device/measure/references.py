@@ -103,10 +103,13 @@ class References:
 
 
 def _guess_s(problem: Problem) -> float:
-    """Each of a kernel's rows is a pass over the input and the output. A step's formula takes several."""
+    """Each of a kernel's rows is a pass over the input and the output. A step's formula takes several,
+    and far more where it quantises, since every rounding's doubt is followed through it.
+    """
     layer = layer_of(problem)
     passes = layer.kernel[0] * (layer.input_size + layer.output_size) if layer else 5 * problem.operations
-    passes += 5 * problem.output_size * isinstance(problem, StepProblem)
+    if isinstance(problem, StepProblem):
+        passes += (40 if layer and layer.quantised else 10) * problem.output_size
     return 0.005 + (problem.operations / 2e10 + passes / 1e8) / min(host_threads(), 8)
 
 

@@ -13,6 +13,7 @@ from tuner.device.measure.measurer import Measurer
 from tuner.errors import Fault
 from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.problem import layer_of
 from tuner.kernels.core.target import Target
 from tuner.kernels.probes.peak_rates import highest_rate
 from tuner.kernels.problems.plans import plan_of
@@ -105,7 +106,7 @@ class Finals:
 
 def impossible_rate(trial: Trial, outcome: Outcome, target: Target) -> str | None:
     """Returns a warning if the plan's operations cannot be done in the time measured, at any clock rate."""
-    peak = highest_rate(target, trial.problem.dtype)
+    peak = highest_rate(target, (layer_of(trial.problem) or trial.problem).dtype)
     if not outcome.time_us or trial.operations / outcome.time_us * 1e6 <= peak:
         return None
     rate = trial.operations / outcome.time_us / 1e3

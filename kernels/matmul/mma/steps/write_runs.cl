@@ -16,7 +16,7 @@
 #endif
     }
 #endif
-#if FUSED_RESIDUAL || WARPGROUPS && (FUSED || !QUANTISED && (BIAS || SLOPES))
+#if defined(FUSED_RESIDUAL) || WARPGROUPS && (FUSED || !QUANTISED && (BIAS || SLOPES))
 #if FUSED
 #define READ_TOGETHER MIN(FUSED_WIDTH, 4)
 #else
