@@ -54,11 +54,8 @@ def prepare(name: str, args: argparse.Namespace, scratch: Path) -> tuple[int, fl
     exact, path = Replayed(name, "f32", channels_last=False), args.folder / f"{name}.onnx"
     table = Table.load(args.table) if args.table.endswith(".json") else Table.from_db(args.table)
     tuned, untuned, feed = Model(path, table, args.dtype), Model(path, None, args.dtype), exact.feed
-    (y,), loaded, from_c = (
-        tuned.run(None, feed),
-        loaded_for(tuned, feed),
-        bundled(path, table, args.dtype, scratch),
-    )
+    (y,), loaded = tuned.run(None, feed), loaded_for(tuned, feed)
+    from_c = bundled(path, table, args.dtype, scratch)
     if not np.array_equal(from_c.result(list(feed.values()), y), y):
         raise RuntimeError(f"{name}: C and Python give different outputs")
     _rivals.update(
@@ -97,7 +94,8 @@ def main() -> None:
             name: pool.submit(prepare, name, args, Path(stack.enter_context(tempfile.TemporaryDirectory())))
             for name, pool in pools.items()
         }
-        prepared, ratios = {name: one.result() for name, one in preparing.items()}, []
+        failures = {name: error for name, one in preparing.items() if (error := one.exception())}
+        prepared, ratios = {name: one.result() for name, one in preparing.items() if name not in failures}, []
         headings = ["ours, us", "from C", "untuned", "PyTorch", "compiled", "our call", "their call"]
         print_row("network", "launches", *headings, "ratio", "of calls", "untuned over tuned", "error")
         for name, (launches, error) in prepared.items():
@@ -110,6 +108,8 @@ def main() -> None:
             print_row(name, str(launches), *cells, f"{error:.1e}")
     means = (f"{geometric_mean(own):.2f}" for own in zip(*ratios, strict=True))
     print_row("geometric mean", *[""] * 8, *means, "")
+    if failures:
+        raise SystemExit(f"These failed, and are in no mean: {failures}")
 
 
 if __name__ == "__main__":

@@ -124,7 +124,9 @@ class Yolo(nn.Module):
             for heads in (self.boxes, self.scores)
         )
         shares = boxes.view(1, 4, 16, -1).transpose(1, 2).softmax(1)
-        distances = nn.functional.conv2d(shares, torch.arange(16.0).view(1, 16, 1, 1)).view(1, 4, -1)
+        distances = nn.functional.conv2d(
+            shares, torch.arange(16, dtype=shares.dtype, device=shares.device).view(1, 16, 1, 1)
+        ).view(1, 4, -1)
         return torch.cat([distances, scores.sigmoid()], 1)
 
 

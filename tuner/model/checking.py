@@ -5,6 +5,7 @@ plainer form. Then the whole plan runs. Every verdict is kept in the program cac
 """
 
 import bisect
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -36,7 +37,7 @@ from tuner.table.table import Table
 
 _PATIENCE_S = 60.0  # for each build, and for a run beside the time that its operations may take
 _SLOWEST_PER_S = 1e8  # operations
-_WORTH_JOINING = 0.97  # of the time of separate launches
+_WORTH_JOINING = 1.1  # of the time of separate launches. On a busy device, both seem to take as long.
 
 
 def checked_plan(
@@ -121,7 +122,10 @@ class _Checker:
             plan.plan, target, lambda program: (cache.get(program) or b"").decode(errors="replace")
         )
         tried = replace(plan, joined=launches)
-        return tried if launches and not self._verdict("joined", tried, self._try_joined) else plan
+        if launches and (cause := self._verdict("joined", tried, self._try_joined)):
+            logging.getLogger("tuner").info("its launches stay apart: %s", cause)
+            return plan
+        return tried
 
     def _try_joined(self, plan: ModelPlan) -> None:
         assert plan.joined

@@ -57,8 +57,7 @@ class LoadedModel:
         self.target, self.sources = executor.target, plan.sources
         self.fallbacks = plan.fallbacks
         self.launches = len(plan.plan.run)
-        self.peak_bytes, self.alive_bytes = plan.peak_bytes, plan.alive_bytes
-        self.shared_bytes = plan.plan.workspace_bytes
+        self.peak_bytes, self.shared_bytes = plan.peak_bytes, plan.plan.workspace_bytes
         held = {key: memory for other in beside for key, memory in other.weights.items()}
         self.weights: dict[str, Any] = {}  # by their keys
         try:

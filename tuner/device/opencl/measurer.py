@@ -1,7 +1,6 @@
 """Builds, checks and times plans through pyopencl, in a child process that a bad kernel may kill."""
 
 import math
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -78,15 +77,15 @@ class OpenCLMeasurer(Measurer):
     def try_joined(self, plan: ModelPlan, patterns: Sequence[Array]) -> float:
         executor, loaded = self._executor, self._with_inputs(plan, patterns)
 
-        def outputs(launch: Callable[[], None]) -> list[bytes]:
+        def outputs(launch: Callable[[], None]) -> Array:
             for buffer in plan.plan.buffers:
                 if buffer.role in ("output", "workspace") and not buffer.image:
                     executor.fill(loaded.memory[buffer.name], 0xFF, buffer.size_bytes)
             launch()
             own = plan.outputs.values()
-            return [
-                executor.read(loaded.memory[one.name], "uint8", 0, one.size_bytes).tobytes() for one in own
-            ]
+            return np.hstack(
+                [executor.read(loaded.memory[one.name], "uint8", 0, one.size_bytes) for one in own]
+            )
 
         def time_s(launch: Callable[[], None]) -> float:
             started = time.perf_counter()
@@ -96,9 +95,17 @@ class OpenCLMeasurer(Measurer):
             return time.perf_counter() - started
 
         right = outputs(loaded.apart.launch)
-        if any(outputs(loaded.launch) != right for _ in range(3)):
-            raise Fault(Status.WRONG, "the outputs differ from those of separate launches")
-        return statistics.median(time_s(loaded.launch) / time_s(loaded.apart.launch) for _ in range(15))
+        counts = [
+            np.count_nonzero(outputs(one) != right) for one in [loaded.launch] * 3 + [loaded.apart.launch]
+        ]
+        if any(counts):
+            said = "in {}, {} and {} bytes, and those from themselves in {}".format(*counts)
+            raise Fault(Status.WRONG, f"the outputs differ from those of separate launches {said}")
+        # Another program on the device holds most runs up, so the quickest ones are compared.
+        joined_s, apart_s = np.min(
+            [(time_s(loaded.launch), time_s(loaded.apart.launch)) for _ in range(15)], 0
+        )
+        return float(joined_s / apart_s)
 
     def _with_inputs(self, plan: ModelPlan, patterns: Sequence[Array]) -> LoadedModel:
         with _as_faults():
