@@ -90,7 +90,7 @@ class Launch:
     unit: str = "f32"  # what does those operations: a key of the device's peak rates
     more_axes: tuple[tuple[int, int], ...] = ()  # `groups` and `local_size` of a second and a third dimension
     divisible: bool = True  # not if its work-groups are made to fill the device once
-    follows: bool = True  # not if it could run beside the launches back to the last one that follows
+    follows: bool = True  # it needs the launches before it. If not, it may run beside the previous one.
 
     @property
     def sizes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -28,11 +28,7 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.steps.constants import constant_starts, separate_constants
 from tuner.kernels.steps.formula import Apply, Formula, Whole
 from tuner.kernels.steps.model_plan import OWN_CONSTANTS, OWN_FLAG
-from tuner.kernels.steps.operations import (
-    BYTE_TYPES,
-    WHOLE_TYPES,
-    as_value,
-)
+from tuner.kernels.steps.operations import BYTE_TYPES, WHOLE_TYPES, as_value
 from tuner.kernels.steps.positions import Positions
 from tuner.kernels.steps.shortcuts import applied
 from tuner.kernels.steps.view import Lookup, Storage, View
@@ -110,10 +106,8 @@ class Code:
         piece, own = c_type(sums, width), c_type(values, width)
         wide = _vector("int" if values in WHOLE_TYPES else "float", width)
         finished, stored = f"convert_{wide}(own)", f"convert_{own}(as_{wide}(values))"
-        if values in BYTE_TYPES and width in (
-            4,
-            8,
-        ):  # on NVIDIA's GPUs, they stay packed in every fourth lane
+        # On NVIDIA's GPUs, bytes stay packed, as a word in every fourth lane.
+        if values in BYTE_TYPES and width in (4, 8):
             words, lanes = _vector("int", width // 4), "s04"[: 1 + width // 4]
             spread = f"({wide})(as_int(own))" if width == 4 else "as_int2(own).s00001111"
             finished = f"NVIDIA ? {spread} : {finished}"
@@ -138,11 +132,11 @@ class Code:
             if out.type == "float":
                 return f"WRITE({kind}, {count}, {to}, {value});"
             if out.type in BYTE_TYPES:
+                plain = f"WRITE({kind}, {count}, {to}, convert_{_vector('int', count)}({value}));"
+                if count < 4:
+                    return plain
                 words = _vector("uint", count // 4)
-                packed = f"if (NVIDIA) *(__global {words} *)({to}) = as_{words}({value}); else " * (
-                    count >= 4
-                )
-                return f"{packed}WRITE({kind}, {count}, {to}, convert_{_vector('int', count)}({value}));"
+                return f"if (NVIDIA) *(__global {words} *)({to}) = as_{words}({value}); else {plain}"
             return f"*(__global {_vector(kind, count)} *)({to}) = convert_{_vector(kind, count)}({value});"
 
         if positions.is_vector(out.index):

@@ -9,6 +9,7 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.space import Bound, Params, Space
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, ceil_div
+from tuner.kernels.matmul import wgmma
 from tuner.kernels.matmul.mma.shape import TileShape
 from tuner.kernels.matmul.product import Product
 from tuner.kernels.matmul.wgmma.schedule import WarpgroupSchedule
@@ -26,7 +27,7 @@ def joinable(space: Space, layer: Layer, target: Target) -> Space:
 
     def bounds(params: Params) -> Iterator[Bound]:
         yield from space.bounds(params)
-        if "warpgroups" in params:
+        if params.get("form") in wgmma.FORMS:
             yield Bound("fragments of a warp", params["frags_m"] * params.get("frags_n", 1), _MOST_FRAGMENTS)
 
     def guesses() -> Iterator[Params]:
@@ -42,7 +43,7 @@ def joinable(space: Space, layer: Layer, target: Target) -> Space:
 
 def _expected_us(product: Product, target: Target, params: Params) -> float:
     """The weights fit the joined times of 565 configurations of 26 layers on an H100, to about 8%."""
-    if "warpgroups" in params:
+    if params["form"] in wgmma.FORMS:
         schedule = WarpgroupSchedule(product, params, target)
         shape, groups, passes = schedule.shape, schedule.workers * schedule.panels, schedule.passes
     else:
