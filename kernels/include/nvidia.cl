@@ -38,6 +38,33 @@ INLINE uint saturated_word(float4 values)
 INLINE char4 saturated_char4(float4 values) { return as_char4(saturated_word(values)); }
 INLINE char8 saturated_char8(float8 values) { return as_char8((uint2)(saturated_word(values.lo), saturated_word(values.hi))); }
 
+// Makes NaN of a word's infinite halves. `largest` takes their sizes, and passes over what was NaN before.
+INLINE uint guarded_word(float2 pair, uint *largest)
+{
+    uint word = half_word(pair);
+    asm("{ .reg .b32 size, zero; abs.f16x2 size, %0; max.f16x2 %1, %1, size; mov.b32 zero, 0; fma.rn.f16x2 %0, %0, zero, %0; }"
+        : "+r"(word), "+r"(*largest));
+    return word;
+}
+
+// These store halves, and say whether any was too large. They take far fewer instructions than a test of each float.
+#define OVERFLOWED(largest) (((largest) + 0x04000400 & 0x80008000) != 0)
+INLINE bool store_guarded4(__global half *to, float4 values)
+{
+    uint largest = 0;
+    const uint x = guarded_word(values.lo, &largest), y = guarded_word(values.hi, &largest);
+    *(__global uint2 *)to = (uint2)(x, y);
+    return OVERFLOWED(largest);
+}
+INLINE bool store_guarded8(__global half *to, float8 values)
+{
+    uint largest = 0;
+    const uint x = guarded_word(values.s01, &largest), y = guarded_word(values.s23, &largest);
+    const uint z = guarded_word(values.s45, &largest), w = guarded_word(values.s67, &largest);
+    *(__global uint4 *)to = (uint4)(x, y, z, w);
+    return OVERFLOWED(largest);
+}
+
 // The polynomial is fitted so that this is within 7e-7. That would not do for erf itself, which can be tiny.
 INLINE float erf_plus_one(float x)
 {

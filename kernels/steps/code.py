@@ -153,11 +153,16 @@ class Code:
             f"{{ FLAGS[0] = FLAGS[own_flag] = {unfit:d}; values = (float{width})(NAN); {write} }}\n"
             for unfit, test in tests.items()
         )
-        self.guarded |= bool(tests)
+        self.guarded, body = self.guarded or bool(tests), f"{write}\n{guards}"
+        if tests.keys() == {Unfit.TOO_LARGE} and width in (4, 8) and positions.is_vector(out.index):
+            quicker = (
+                f"if (store_guarded{width}(to, values)) FLAGS[0] = FLAGS[own_flag] = {Unfit.TOO_LARGE:d};"
+            )
+            body = f"#if NVIDIA && ACQUIRING && !HALF_MATH\n{quicker}\n#else\n{body}#endif\n"
         self.text += (
             f"INLINE void {name}(__global OUT_TYPE *out, {c_type(out.type, width)} values, uint at, "
             f"{'uint tap, ' * bool(positions.tap_axes)}TENSORS)\n"
-            f"{{\n__global {kind} *to = (__global {kind} *)out + {offset};\n{write}\n{guards}}}\n"
+            f"{{\n__global {kind} *to = (__global {kind} *)out + {offset};\n{body}}}\n"
         )
 
     def defines(self, *more: tuple[str, str]) -> dict[str, str]:

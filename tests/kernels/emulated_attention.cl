@@ -20,4 +20,4 @@ INLINE uint two_halves(float low, float high)
     return word;
 }
 
-INLINE float quick_exp(float x) { return exp(x); }
+INLINE float quick_exp(float x) { return exp(x * SCALE); }

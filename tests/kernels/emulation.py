@@ -22,6 +22,8 @@ def _emulated(launch):
     source = launch.program.source.replace('UNROLL _Pragma("unroll")', "UNROLL ROLLED")  # for a quick build
     for real, stand_in in _STAND_INS.items():
         source = source.replace(file_code(real), Path(__file__).with_name(stand_in).read_text())
+    warps = file_code("steps/attention/warp_products.cl").replace("SHARING_WARPS 1", "SHARING_WARPS 4")
+    source = source.replace(file_code("steps/attention/warpgroup_products.cl"), warps)
     if (instruction := file_code("matmul/matrix/instruction.cl")) in source:
         plain = instruction.replace(", intel_reqd_sub_group_size(LANES)", "").replace("#pragma", "//")
         stand_in = Path(__file__).with_name("emulated_matrix.cl").read_text()

@@ -28,7 +28,9 @@ from tuner.model.model import loaded_at
 
 
 def as_gpu(executor, *features):
-    return replace(executor.target, kind="gpu", features=features, max_work_group_size=64)
+    return replace(
+        executor.target, kind="gpu", features=features, max_work_group_size=256 if features else 64
+    )
 
 
 @pytest.mark.parametrize("spelled", [False, True])
@@ -56,24 +58,23 @@ def test_portable_attention_in_any_configuration(executor, tmp_path, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [2, 4, 6])
-def test_attention_on_matrix_units(executor, tmp_path, seed):
+@pytest.mark.parametrize(
+    ("seed", "depths", "params"),
+    [
+        (2, [8, 24], {"form": "mma", "parts": 3, "warps": 1, "fragments": 1}),
+        (4, [8, 24], {"form": "mma", "parts": 2, "warps": 2, "fragments": 1}),
+        (6, [72], {"form": "mma", "parts": 1, "warps": 2, "fragments": 2}),
+        (4, [8, 24], {"form": "wgmma", "parts": 2, "warpgroups": 1}),
+    ],
+)
+def test_attention_on_matrix_units(executor, tmp_path, seed, depths, params):
+    """The products of `wgmma` are those of `mma` here. benchmarks/random_steps.py runs the real ones."""
     if "subgroups" not in executor.target.features:
         pytest.skip("this runtime has no sub-groups; the `intel` extra has")
-    net, y = random_attention(seed, [8, 24])
-    small = {
-        "attention": {
-            "form": "mma",
-            "tile": 16,
-            "parts": 1 + seed % 3,
-            "warps": 1 + seed // 4,
-            "fragments": 1 + seed // 6,
-        }
-    }
-    graph = graph_of(net, tmp_path, y, dtype="f16")
-    assert_close(
-        run_drawn(executor, as_gpu(executor, "mma"), graph, net.feed, seed, small)[0][0], net.values[y], 2e-3
-    )
+    net, y = random_attention(seed, depths)
+    graph, target = graph_of(net, tmp_path, y, dtype="f16"), as_gpu(executor, "mma", "wgmma")
+    (ours,), _ = run_drawn(executor, target, graph, net.feed, seed, {"attention": params | {"tile": 16}})
+    assert_close(ours, net.values[y], 2e-3)
 
 
 def test_weights_that_are_also_an_output_or_go_over_another_axis_stay_right(tmp_path):

@@ -35,6 +35,7 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
         "WORKERS": schedule.workers,
         "BATCH": params["batch"],
         "STAGGER": params["stagger"],
+        "REGISTERS": schedule.registers,
         "SUMMING_REGISTERS": registers.summing,
         "LOADER_REGISTERS": registers.loading * trades,
     }

@@ -9,8 +9,8 @@ BINARY_EDITS = (
 )
 
 
-def instruction_defines(frags_n: int) -> dict[str, int | str]:
-    """They are for products that are this many fragments wide."""
+def instruction_defines(frags_n: int, prefix: str = "") -> dict[str, int | str]:
+    """They are for products that are this many fragments wide. A prefix tells two widths apart."""
     sums = 4 * frags_n
 
     def operands(first: int, count: int) -> str:
@@ -18,8 +18,8 @@ def instruction_defines(frags_n: int) -> dict[str, int | str]:
 
     return {
         "LATE": f'"{_LATE}"',
-        "PRODUCT_SHAPE": f'"m64n{8 * frags_n}"',
-        "EACH_SUM(f)": ", ".join(f"f({number})" for number in range(sums)),
-        "PRODUCT_OPERANDS": f'"{operands(0, sums)}, {operands(sums, 4)}, %{sums + 4}"',
-        "KEEP_OPERAND": f'"%{sums + 5}"',
+        f"{prefix}PRODUCT_SHAPE": f'"m64n{8 * frags_n}"',
+        f"{prefix}EACH_SUM(f)": ", ".join(f"f({number})" for number in range(sums)),
+        f"{prefix}PRODUCT_OPERANDS": f'"{operands(0, sums)}, {operands(sums, 4)}, %{sums + 4}"',
+        f"{prefix}KEEP_OPERAND": f'"%{sums + 5}"',
     }

@@ -7,6 +7,7 @@
 // WORKERS   work-groups that share the tiles of one block of columns and one part of the reduction
 // BATCH     rounds whose products are started together
 // STAGGER   a warpgroup starts one step after the one before it, so that one multiplies while another stores
+// REGISTERS  what a work-item that sums needs, roughly
 // The sizes of a tile and its steps are in tile.cl, and LOADERS is in gather.cl. Types and tensors are in common.cl.
 // With JOIN, the SPLIT work-groups (parts.cl) that share a tile have no other. FUSED is in epilogue.cl.
 
@@ -26,6 +27,9 @@
 #define RIGHT_FULL(buffer) GATE(2 * LHS_BUFFERS + (buffer))
 #define RIGHT_FREE(buffer) GATE(2 * LHS_BUFFERS + RHS_BUFFERS + (buffer))
 #define GATES (2 * LHS_BUFFERS + (2 - RESIDENT) * RHS_BUFFERS)
+
+// Leaves a comment in the PTX, by which steps/joining/bodies.py knows where each role begins and ends.
+#define MARK(words) asm volatile("/* " words " with %0 */" :: "n"(REGISTERS) : "memory")
 
 // A place in a ring, and whether it has been round an odd number of times.
 typedef struct {
@@ -88,10 +92,19 @@ WARPGROUP_KERNEL void gemm_wgmma(__global OUT_TYPE *restrict out,
 #endif
     if (warpgroup == ITEMS / 128) {
         BECOME_LOADER;
+#if NVIDIA && FUSED
+        MARK("loads");
+#endif
         #include "steps/load.cl"
+#if NVIDIA && FUSED
+        MARK("has loaded");
+#endif
         return;
     }
     BECOME_SUMMER;
+#if NVIDIA && FUSED
+    MARK("sums");
+#endif
     const uint item = LOCAL_INDEX, lane = item % 32, warp_m = item / 32, warp_n = 0, warp_k = 0;
     Ring left = {0, 0}, right = {0, 0};
     if (STAGGER && warpgroup > 0)
@@ -114,4 +127,7 @@ WARPGROUP_KERNEL void gemm_wgmma(__global OUT_TYPE *restrict out,
                     group, block_m, block_n, part, settled(item), epilogue);
 #endif
     }
+#if NVIDIA && FUSED
+    MARK("has summed");
+#endif
 }

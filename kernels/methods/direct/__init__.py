@@ -6,7 +6,7 @@ from tuner.kernels.core.source import C_TYPES, arithmetic, compiled_in, own_vect
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import LayerTensors, aligned_width, ceil_div, round_up
-from tuner.kernels.methods.direct.blocking import Blocking, unrolled_columns
+from tuner.kernels.methods.direct.blocking import Blocking, fits_at_once, unrolled_columns
 from tuner.kernels.methods.direct.space import space
 from tuner.kernels.weights.pack import Axis, PackedAxis, Weights, pack, packed_element
 
@@ -41,6 +41,7 @@ def _plan(task: LayerTensors, params: Params, target: Target) -> Plan:
         "IN_PLANAR": task.input.planar,
         "FLOAT_TERMS": params.get("float_terms", 0),
         "HALO": halo,
+        "FITS_AT_ONCE": fits_at_once(task, params),
         "STAGE": stage,
         "INTERIOR": params.get("interior", 0),
         "TAPS_X": unrolled_columns(layer, params),

@@ -1,5 +1,7 @@
 """The sizes that follow from the direct method's parameters."""
 
+import math
+
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.tensor import LayerTensors, aligned_width, ceil_div, round_up
@@ -52,3 +54,20 @@ class Blocking:
             self.tile_size = round_up(params["step_c"] * self.tile_plane, vector)
             staged = params.get("stage", 0) * params["group_y"] * self.block_x * self.block_k
             self.local_size = max(self.tile_size + self.chunk_weights, staged)
+
+
+def fits_at_once(task: LayerTensors, params: Params) -> bool:
+    """Says whether all_at_once.cl applies.
+
+    A joined launch leaves about a hundred registers for its values.
+    """
+    layer, blocking = task.layer, Blocking(task, params)
+    if not blocking.depthwise or layer.dtype != "f16" or blocking.k_width == 1 or blocking.items % 32:
+        return False
+    outputs, axes = (params["item_y"], params["item_x"]), zip(layer.stride, layer.span, strict=True)
+    pixels = math.prod(
+        (own - 1) * min(stride, span) + span for own, (stride, span) in zip(outputs, axes, strict=True)
+    )
+    unrolled = (params["taps_y"], unrolled_columns(layer, params)) == layer.kernel
+    registers = (pixels // 2 + math.prod(outputs)) * params["item_k"]
+    return unrolled and registers <= 100 and blocking.chunk_weights <= 8192

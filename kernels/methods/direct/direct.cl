@@ -181,6 +181,8 @@ INLINE void sum_up(Sums sums[ITEM_Y][ITEM_X][VECTORS], __local ACC *memory, __gl
     }
 }
 
+#include "all_at_once.cl"
+
 INLINE void write_pixel(__global OUT_TYPE *out, Run run, uint y, uint x, uint channel, EPILOGUE)
 {
     if ((y < OUT_H) & (x < OUT_W) & (ALL_CHANNELS % BLOCK_K == 0 || channel < ALL_CHANNELS))
@@ -199,6 +201,14 @@ KERNEL void direct(__global OUT_TYPE *restrict out, __global const IN_TYPE *rest
     const uint first_y = block / (BLOCKS_K * BLOCKS_X) % BLOCKS_Y * BLOCK_Y;
     const uint image = block / (BLOCKS_K * BLOCKS_X * BLOCKS_Y);
     const int top = (int)first_y * STEP_Y - PAD_Y, left = (int)first_x * STEP_X - PAD_X;
+#if NVIDIA && FUSED && !FUSED_ORIGIN && DEPTHWISE && ITEM_K <= 8
+    UNROLL for (uint k = 0; k < ITEM_K; k += FUSED_WIDTH)
+        read_ahead(0, ALL_CHANNELS % BLOCK_K ? MIN(first_k + CHANNEL(k), ALL_CHANNELS - FUSED_WIDTH) : first_k + CHANNEL(k), epilogue);
+#endif
+#if ALL_AT_ONCE
+    __local Sums filter[CHUNK_WEIGHTS / K_WIDTH];
+    copy_filter(filter, weights + block % BLOCKS_K * CHUNK_WEIGHTS);
+#endif
 #if HALO
     __local ACC memory[LOCAL_SIZE] __attribute__((aligned(LOCAL_ALIGNMENT)));
 #else
@@ -210,16 +220,15 @@ KERNEL void direct(__global OUT_TYPE *restrict out, __global const IN_TYPE *rest
     out += image * OUT_STRIDE_N;
     weights += block % BLOCKS_K * (CHUNKS * CHUNK_WEIGHTS);
 
-#if NVIDIA && FUSED && !FUSED_ORIGIN && DEPTHWISE && ITEM_K <= 8
-    UNROLL for (uint k = 0; k < ITEM_K; k += FUSED_WIDTH)
-        read_ahead(0, first_k + CHANNEL(k), epilogue);
-#endif
     Sums sums[ITEM_Y][ITEM_X][VECTORS];
     UNROLL for (uint y = 0; y < ITEM_Y; y++)
         UNROLL for (uint x = 0; x < ITEM_X; x++)
             UNROLL for (uint v = 0; v < VECTORS; v++)
                 sums[y][x][v] = 0;
 
+#if ALL_AT_ONCE
+    sum_at_once(sums, in, filter + item_k, top + (int)own_y * STEP_Y, left + (int)own_x * STEP_X);
+#else
 #if INTERIOR
     const int first_row = top + (int)own_y * STEP_Y, first_column = left + (int)own_x * STEP_X;
     if ((first_row >= 0) & (first_row + (ITEM_Y - 1) * STEP_Y + (KERNEL_Y - 1) * DILATION_Y < IN_H)
@@ -228,6 +237,7 @@ KERNEL void direct(__global OUT_TYPE *restrict out, __global const IN_TYPE *rest
     else
 #endif
         sum_up(sums, memory, in, weights, top, left, own_y, own_x, item_k, false, epilogue);
+#endif
 #if FLOAT_TERMS
     UNROLL for (uint y = 0; y < ITEM_Y; y++)
         UNROLL for (uint x = 0; x < ITEM_X; x++)

@@ -115,13 +115,12 @@ def _short_hints(layer: Layer, plain: Params, target: Target) -> Iterator[Params
     if target.family != "nvidia" or layer.dtype != "f16":
         return
     large = layer.kernel[0] > 5  # its rows would not all fit in the registers of a wider block
-    for item_k, item_x in ((2, 1), (2, 4), (2, 7)) if large else ((2, 1), (4, 1), (4, 2)):
+    for item_k, item_x in ((2, 2), (2, 4)) if large else ((2, 1), (4, 1), (4, 2)):
         slots = ceil_div(layer.out_channels, item_k)
         group_k = min((32, 16, 8), key=lambda size: round_up(slots, size) - size / 2)
         rows = layer.batch * round_up(layer.out_height, 4) * ceil_div(layer.out_width, item_x)
         if rows * round_up(slots, group_k) <= 512 * target.compute_units:
-            taps_y = 1 if large and item_x > 1 else layer.kernel[0]
-            yield {**plain, "item_k": item_k, "item_x": item_x, "group_k": group_k, "taps_y": taps_y}
+            yield {**plain, "item_k": item_k, "item_x": item_x, "group_k": group_k}
 
 
 def _hints(task: LayerTensors, target: Target) -> list[Params]:

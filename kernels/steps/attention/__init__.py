@@ -11,22 +11,27 @@ from tuner.kernels.core.layer import FLOAT_DTYPES, one_of
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Launch, Plan
-from tuner.kernels.core.source import own_vectors
+from tuner.kernels.core.source import float_literal, own_vectors
 from tuner.kernels.core.space import Space
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.core.watchdog import in_short_launches
-from tuner.kernels.steps.attention.space import MMA, AttentionSizes, attention_space
+from tuner.kernels.matmul.wgmma.instructions import BINARY_EDITS, instruction_defines
+from tuner.kernels.steps.attention.space import MMA, PORTABLE, WGMMA, AttentionSizes, attention_space, tiling
 from tuner.kernels.steps.code import Code
 from tuner.kernels.steps.estimates import FLOAT, ROUNDING, Estimate, Read, evaluated, viewed
-from tuner.kernels.steps.formula import Formula
+from tuner.kernels.steps.formula import Apply, Formula
 from tuner.kernels.steps.positions import WIDEST, Positions, widest
 from tuner.kernels.steps.reduction import unfused
 from tuner.kernels.steps.spec import SpecReader, SpecWriter
 from tuner.kernels.steps.step import Configuration, Launches, Lowering, Source, Step, StepReader, last_axes
 from tuner.kernels.steps.view import Index, Storage, View
 
-_MMA_FILES = ("matmul/mma/ptx.cl", "steps/attention/instructions.cl", "steps/attention/mma.cl")
+_FILES = {
+    PORTABLE: ["attention"],
+    MMA: ["instructions", "layout", "warp_products", "mma"],
+    WGMMA: ["instructions", "layout", "warpgroup_products", "mma"],
+}
 _HALF_ROUNDING = 1e-3  # of the weights, which matrix units take as halves
 
 
@@ -86,14 +91,20 @@ class Attention(Source):
 
     def launches(self, step: Step, lowering: Lowering, chosen: Configuration) -> Launches:
         (target, elements), sizes, params = lowering, self.sizes, chosen.params
-        if params["form"] == MMA and any(elements[one] != "float16" for one in self.operands):
-            params = attention_space(sizes._replace(halves=False), target).starts[
-                0
-            ]  # another reader chose f32
+        # Another reader of an operand may have chosen f32 for it.
+        if params["form"] != PORTABLE and any(elements[one] != "float16" for one in self.operands):
+            params = attention_space(sizes._replace(halves=False), target).starts[0]
+        form, params = params["form"], tiling(params)
         code, key_axes = Code(elements, step.formulas), last_axes(self.scores.shape, sizes.keys)
         defines: dict[str, Any] = {name.upper(): value for name, value in params.items() if name != "form"}
-        if params["form"] == MMA:
-            width, out_width = 1, widest(2, [step.out, *step.formula.views])
+        scores = self.scores
+        if form == WGMMA:
+            defines |= instruction_defines(params["tile"] // 8, "KEYS_")
+            defines |= instruction_defines(2 * ceil_div(sizes.value_depth, 16), "VALUES_")
+        if form != PORTABLE:
+            scores, scale = self._unscaled()
+            defines["SCALE"] = float_literal(scale)
+            width, out_width = 1, widest(8, [step.out, *step.formula.views])
             items, queries = (
                 32 * params["warps"] * params["parts"],
                 16 * params["warps"] * params["fragments"],
@@ -104,7 +115,7 @@ class Attention(Source):
             width, out_width, items = params["width"], 1, params["slots"] * params["parts"]
             groups = ceil_div(sizes.batches * ceil_div(sizes.queries, width), params["slots"])
             defines |= own_vectors(target, width)
-        code.function("score", self.scores, Positions(width, key_axes, aligned=False), self.products)
+        code.function("score", scores, Positions(width, key_axes, aligned=False), self.products)
         code.function("finish", step.formula, Positions(out_width), self.result)
         code.store("store", step.out, Positions(out_width))
         for name, view in zip(("QUERY", "KEY", "VALUE"), self.views, strict=True):
@@ -120,13 +131,19 @@ class Attention(Source):
             "NAN_IS_ZERO": self.nan_is_zero,
             "OUT_TYPE": code.stored_type(step.out.storage),
         }
-        own = _MMA_FILES if params["form"] == MMA else ("steps/attention/attention.cl",)
-        program, args = (
-            code.program(target, defines, "steps/attention/operands.cl", *own),
-            ("output", *code.arguments),
-        )
+        own = (f"steps/attention/{name}.cl" for name in ("operands", *_FILES[form]))
+        program = code.program(target, defines, *["matmul/mma/ptx.cl"] * (form != PORTABLE), *own)
+        program = replace(program, binary_edits=BINARY_EDITS) if form == WGMMA else program
+        args = ("output", *code.arguments)
         launch = Launch("attention", program, "attention", args, groups, items, self.operations(step))
         return Launches.of(in_short_launches(Plan(run=(launch,)), target), step, code)
+
+    def _unscaled(self) -> tuple[Formula, float]:
+        """Splits off a last positive factor, which costs nothing inside the exponential."""
+        match self.scores.terms:
+            case (View() as products, float() as scale, Apply("mul", (0, 1))) if 1e-4 < scale <= 1:
+                return Formula.of(products), scale
+        return self.scores, 1.0
 
     def operations(self, step: Step) -> int:
         sizes = self.sizes

@@ -16,9 +16,10 @@ INLINE uint two_halves(float low, float high)
     return word;
 }
 
+// The weight of a score that lies `x` above another. SCALE is in mma.cl.
 INLINE float quick_exp(float x)
 {
     float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * M_LOG2E_F));
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * (SCALE * M_LOG2E_F)));
     return power;
 }

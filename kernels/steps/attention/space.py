@@ -9,8 +9,9 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div, round_up
 from tuner.kernels.matmul.mma.space import most_local_bytes
 from tuner.kernels.matmul.product import native_width
+from tuner.kernels.matmul.wgmma.schedule import LOCAL_BYTES
 
-PORTABLE, MMA = "portable", "mma"
+PORTABLE, MMA, WGMMA = "portable", "mma", "wgmma"
 _MOST_VALUES = 224  # that a GPU's work-item keeps in registers
 _PRIVATE_BYTES = 1 << 17  # of a CPU's work-group, which lie on a thread's stack
 
@@ -27,10 +28,18 @@ class AttentionSizes(NamedTuple):
 
     def mma_bytes(self, params: Params) -> int:
         stage: int = params["parts"] * params["tile"]
-        row_bytes = sum(2 * round_up(depth, 16) + 16 for depth in (self.depth, self.value_depth))
-        kept: int = (params["parts"] - 1) * params["warps"] * params["fragments"]
+        row_bytes = sum(2 * round_up(depth, 64) for depth in (self.depth, self.value_depth))
+        kept: int = params["parts"] * params["warps"] * params["fragments"]
         results_bytes = kept * 64 * (round_up(self.value_depth, 16) + 8)
-        return max(min(2, ceil_div(self.keys, stage)) * stage * row_bytes, results_bytes)
+        aligning: int = 1024 * (params["form"] == WGMMA)
+        return max(min(2, ceil_div(self.keys, stage)) * stage * row_bytes, results_bytes) + aligning
+
+
+def tiling(params: Params) -> Params:
+    """Gives the form `wgmma` the parameters of `mma`, whose kernel it shares."""
+    return (
+        {**params, "warps": 4 * params["warpgroups"], "fragments": 1} if params["form"] == WGMMA else params
+    )
 
 
 def attention_space(sizes: AttentionSizes, target: Target, *, plainest: bool = False) -> Space:
@@ -49,26 +58,29 @@ def attention_space(sizes: AttentionSizes, target: Target, *, plainest: bool = F
         "rounds": up_to(16 if on_cpu else 4),
         "step": up_to(min(sizes.alignment, 8)),
     }
-    mma = {
-        "warps": (1, 2, 4, 7, 8),
-        "parts": (1, 2, 3, 4, 5, 7, 8),
-        "fragments": (1, 2),
-        "tile": covering((16, 32, 48, 64, 80, 112, 128), sizes.keys),
-    }
+    units = (MMA, WGMMA)[: on_units * (1 + ("wgmma" in target.features and sizes.value_depth <= 256))]
+    of_units = [
+        Parameter("warps", (1, 2, 4, 7, 8), forms=(MMA,)),
+        Parameter("warpgroups", (1, 2, 3, 4), forms=(WGMMA,)),
+        Parameter("parts", (1, 2, 3, 4, 5, 7, 8), forms=units),
+        Parameter("fragments", (1, 2), forms=(MMA,)),
+        Parameter("tile", covering((16, 32, 48, 64, 80, 112, 128), sizes.keys), forms=units),
+    ]
     parameters = [
-        Parameter("form", (PORTABLE, MMA)[: 1 + on_units]),
+        Parameter("form", (PORTABLE, *units)),
         *(Parameter(name, values, forms=(PORTABLE,)) for name, values in portable.items()),
-        *(Parameter(name, values, forms=(MMA,)) for name, values in mma.items() if on_units),
+        *(one for one in of_units if set(one.forms) & set(units)),
     ]
 
     def bounds(params: Params) -> Iterator[Bound]:
-        return (_mma_bounds if params["form"] == MMA else _portable_bounds)(params, sizes, target)
+        return (_portable_bounds if params["form"] == PORTABLE else _mma_bounds)(
+            tiling(params), sizes, target
+        )
 
     if plainest:
         return Space(parameters, bounds, [dict.fromkeys(portable, 1) | {"form": PORTABLE}])
-    return Space(
-        parameters, bounds, [*(_mma_guesses(sizes, target) if on_units else ()), *_guesses(sizes, target)]
-    )
+    guesses = [one for one in _mma_guesses(sizes, target) if one["form"] in units]
+    return Space(parameters, bounds, [*guesses, *_guesses(sizes, target)])
 
 
 def _portable_bounds(params: Params, sizes: AttentionSizes, target: Target) -> Iterator[Bound]:
@@ -92,7 +104,8 @@ def _mma_bounds(params: Params, sizes: AttentionSizes, target: Target) -> Iterat
     yield register_bound(items, values + 16)
     yield Bound("pieces of a row", round_up(max(sizes.depth, sizes.value_depth), 16) // 8, items)
     yield Bound("keys before the last part", (params["parts"] - 1) * params["tile"], sizes.keys - 1)
-    yield Bound("bytes of local memory", sizes.mma_bytes(params), most_local_bytes(target))
+    most_bytes = LOCAL_BYTES if params["form"] == WGMMA else most_local_bytes(target)
+    yield Bound("bytes of local memory", sizes.mma_bytes(params), most_bytes)
     yield Bound("values of a work-item", values, _MOST_VALUES - 16)
 
 
@@ -132,5 +145,7 @@ def _mma_guesses(sizes: AttentionSizes, target: Target) -> Iterator[Params]:
         }
     tile = min((64, 48, 80, 32), key=lambda one: round_up(sizes.keys, one) + 16 * ceil_div(sizes.keys, one))
     busy = sizes.batches * ceil_div(sizes.queries, 128) >= 4 * target.compute_units and sizes.queries >= 512
+    for warpgroups in (2, 1) if round_up(sizes.queries, 128) < 1.2 * round_up(sizes.queries, 64) else (1,):
+        yield {"form": WGMMA, "warpgroups": warpgroups, "parts": 1, "tile": tile}
     for fragments in (2, 1) if busy else (1, 2):
         yield {"form": MMA, "warps": 4, "parts": 1, "fragments": fragments, "tile": tile}

@@ -21,7 +21,10 @@ COUNTERS = Buffer("tickets", "prepared", (64,), "int32")  # two words, in differ
 _LOCAL_BYTES = 226 << 10
 _BARRIERS = 15  # besides that of the whole work-group
 _MOST_WAVES = 4  # of tickets over the compute units. More work-groups run better in a launch of their own.
-MOST_OPERATIONS = 3e9  # of a launch, which then takes about as long as queueing it
+MOST_OPERATIONS = 3e9  # of a short launch, which takes about as long as queueing it
+_MOST_OF_WGMMA = (
+    6e10  # operations. Its work-groups have a compute unit each in any case, so joining costs nothing.
+)
 _LEAST_LAUNCHES, _MOST_LAUNCHES = 3, 128  # in one. Arguments may take 4 KB.
 _MOST_BUFFERS = 500
 _PLACE = "// the joined launches"
@@ -46,12 +49,13 @@ def joined(plan: Plan, target: Target, ptx_of: Callable[[Program], str]) -> Plan
         return body_of(ptx_of(program), kernel, items, constants)
 
     def part(launch: Launch) -> Part | None:
-        if launch.operations > MOST_OPERATIONS or launch.first_group or launch.more_axes:
+        most = _MOST_OF_WGMMA if launch.kernel == "gemm_wgmma" else MOST_OPERATIONS
+        if launch.operations > most or launch.first_group or launch.more_axes:
             return None
         constants = tuple(at for at, arg in enumerate(launch.args) if isinstance(arg, int) or arg in fixed)
         if not (body := body_for(launch.program, launch.kernel, launch.local_size, constants)):
             return None
-        room = room_for(launch.local_size, body.local_bytes)
+        room = 1 if body.alone else room_for(launch.local_size, body.local_bytes)
         if launch.groups > _MOST_WAVES * room * target.compute_units:
             return None
         waves = ceil_div(launch.groups, room * target.compute_units)

@@ -13,6 +13,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tuner.kernels.core.tensor import round_up
+from tuner.kernels.steps.joining.registers import has_roles, with_loans
 from tuner.kernels.steps.joining.waiting import constant_reads, lines_before_wait
 
 ALIGNMENT = 128  # of a block's local memory, in bytes
@@ -23,10 +24,8 @@ _TIED = re.compile(
     r"%(n?tid|n?ctaid|envreg|warpid|n?cluster|dynamic_smem)|\.(param|local|const|func|shared )"
     r"|(?<!%)\b(call|exit|setmaxnreg|tex|suld|sust|barrier)\b|\bbar\.(?!warp\.sync|sync %barrier)"
 )
-
-
-# So wide a product leaves too few registers, and the assembler then slows those of all the other blocks too.
-_WIDE = re.compile(r"wgmma\.mma_async\S*\.m64n\d{3}")
+# The warpgroups of wgmma.cl may use the first few barriers, and change their registers.
+_OF_ROLES = re.compile(r"setmaxnreg.*|bar\.(sync|arrive) %r\d+, 256;")
 # Without these, it does no harm if two work-items have the same number.
 _TOGETHER = re.compile(r"\.(sync|shared)|\b(atom|red)\.")
 
@@ -35,6 +34,15 @@ class Body(NamedTuple):
     early: str  # may run before the earlier launches have ended
     late: str
     local_bytes: int
+
+    @property
+    def borrows(self) -> bool:
+        """Says whether it takes the registers of the idle warpgroups."""
+        return "setmaxnreg" in self.late
+
+    @property
+    def alone(self) -> bool:
+        return self.borrows or "bar.arrive" in self.late
 
 
 def body_of(ptx: str, kernel: str, items: int, constants: Collection[int]) -> Body | None:
@@ -73,7 +81,9 @@ def body_of(ptx: str, kernel: str, items: int, constants: Collection[int]) -> Bo
         (r"\bret;", "bra $ended;"),
     ):
         text = re.sub(old, new, text)
-    if _TIED.search(text) or _WIDE.search(text):
+    if _TIED.search(_OF_ROLES.sub("", text) if has_roles(text) else text):
+        return None
+    if not (text := with_loans(text, items) or ""):
         return None
     if "cp.async.bulk" in text:  # those copies are not ordered with an earlier use of the same local memory
         head += "fence.proxy.async.shared::cta;\n"

@@ -15,7 +15,8 @@ from tuner.kernels.matmul.product import Product
 from tuner.kernels.matmul.wgmma.schedule import WarpgroupSchedule
 from tuner.kernels.steps.joining import MOST_OPERATIONS, can_join, room_for
 
-_MOST_FRAGMENTS = 12  # of a warp in `wgmma`, which then needs about a hundred registers
+# Of a warp, which then needs about a hundred registers.
+_MOST_FRAGMENTS = {"mma": 16, "wgmma": 12}
 _TIMED_FORMS = ("mma", "mma_halo", "wgmma", "wgmma_halo")
 
 
@@ -27,8 +28,8 @@ def joinable(space: Space, layer: Layer, target: Target) -> Space:
 
     def bounds(params: Params) -> Iterator[Bound]:
         yield from space.bounds(params)
-        if params.get("form") in wgmma.FORMS:
-            yield Bound("fragments of a warp", params["frags_m"] * params.get("frags_n", 1), _MOST_FRAGMENTS)
+        if most := _MOST_FRAGMENTS.get(params.get("form", "").partition("_")[0]):
+            yield Bound("fragments of a warp", params["frags_m"] * params.get("frags_n", 1), most)
 
     def guesses() -> Iterator[Params]:
         if layer.dtype == "f16" and all(one.stage != "im2col" for one in space.parameters):

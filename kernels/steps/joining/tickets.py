@@ -2,6 +2,10 @@
 
 The last warp keeps both counters, since it is the least likely to have other work. They come back to zero by
 themselves, since each work-group draws one ticket too many.
+
+Local memory holds the `state`: the ticket, how many are known to have ended, and zeros. In registers, one
+kernel that spills would make all the others spill these too. That is also why each kernel adds one of the
+zeros to a work-item's number, which makes that a register of its own.
 """
 
 import itertools
@@ -11,6 +15,7 @@ from typing import NamedTuple
 from tuner.kernels.core.plan import Launch
 from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.steps.joining.bodies import ALIGNMENT, Body
+from tuner.kernels.steps.joining.registers import WHILE_IDLE
 
 ITEMS = 512  # which leaves 128 registers to each
 _FETCHED_BYTES = range(256, 1 << 18)  # of the next launch's weights, that one ticket brings into the cache
@@ -26,33 +31,22 @@ class Part(NamedTuple):
         return ceil_div(self.launch.groups, self.side_by_side)
 
     @property
+    def warps(self) -> int:
+        """Counts those that have work."""
+        return self.side_by_side * ceil_div(self.launch.local_size, 32)
+
+    @property
     def kind(self) -> object:
         """Parts of one kind share their code."""
         return self.body, self.side_by_side, self.launch.groups
 
 
 def joined_ptx(parts: Sequence[Part], names: Sequence[str], groups: int, weights: Mapping[str, int]) -> str:
-    """`names` are the kernel's arguments after the counters, and `weights` has the sizes of some of them.
-
-    A work-group draws its next ticket when its wait ends. By then all of that launch's first wave are drawn.
-    """
+    """`names` are the kernel's arguments after the counters, and `weights` has the sizes of some of them."""
     firsts = list(itertools.accumulate((one.tickets for one in parts), initial=0))
     tickets, kinds = firsts[-1], {one.kind: one for one in parts}
     local_bytes = max(ALIGNMENT, *(one.body.local_bytes * one.side_by_side for one in parts))
     draw = f"@%leads atom.relaxed.gpu.global.inc.u32 %next, [%counters], {tickets + groups - 1};"
-    wait = f"""{{
-setp.eq.u32 %test, %warp, {ITEMS // 32 - 1};
-setp.ne.and.u32 %test, %needed, %known, %test;
-@!%test bra.uni $seen;
-$look:
-ld.acquire.gpu.global.u32 %done, [%counters+128];
-setp.lt.u32 %test, %done, %needed;
-@%test bra $look;
-$seen:
-bar.warp.sync 0xffffffff;
-barrier.sync 0;
-{draw}
-}}"""
     lines, needed = list(_bisecting(firsts, 0, len(parts))), 0
     for number, one in enumerate(parts):
         needed = firsts[number] if one.launch.follows else needed
@@ -63,15 +57,16 @@ barrier.sync 0;
         ]
         lines += _arguments(one, parts[number + 1 : number + 2], names, weights)
         lines.append(f"bra.uni $kind{list(kinds).index(one.kind)};")
-    finding = "\n".join(lines)
-    blocks = "\n".join(
-        "\n".join([f"$kind{number}:", *_placed(one), one.body.early, wait, one.body.late])
-        for number, one in enumerate(kinds.values())
-    )
+    for number, one in enumerate(kinds.values()):
+        keeping = draw if one.warps == ITEMS // 32 else ""
+        lines += [f"$kind{number}:", *_placed(one), _around_wait(one.body.early, one.body.late, keeping)]
+    if any(one.body.borrows for one in parts):
+        lines += ["$lending:", _around_wait("", WHILE_IDLE, draw)]
+    blocks = "\n".join([*lines, "$idle:", _around_wait("", "", draw)])
     return f"""
 {{
 .shared .align {ALIGNMENT} .b8 all_memory[{local_bytes}];
-.shared .align 4 .b32 drawn;
+.shared .align 16 .b32 state[4];
 .reg .pred %leads, %test;
 .reg .b32 %thread, %warp, %ticket, %next, %needed, %known, %done;
 .reg .b32 %side, %item, %group, %barrier, %memory;
@@ -79,32 +74,54 @@ barrier.sync 0;
 ld.param.u64 %counters, [joined_param_0];
 mov.u32 %thread, %tid.x;
 setp.eq.u32 %leads, %thread, {ITEMS - 32};
-mov.u32 %needed, 0;
 {draw}
-@%leads st.shared.u32 [drawn], %next;
+@%leads st.shared.v4.u32 [state], {{%next, 0, 0, 0}};
 barrier.sync 0;
 $again:
-ld.shared.u32 %ticket, [drawn];
+ld.shared.v2.u32 {{%ticket, %known}}, [state];
 mov.u32 %thread, %tid.x;
 shr.u32 %warp, %thread, 5;
 shfl.sync.idx.b32 %warp, %warp, 0, 31, 0xffffffff;
 shfl.sync.idx.b32 %ticket, %ticket, 0, 31, 0xffffffff;
-setp.eq.u32 %leads, %thread, {ITEMS - 32};
-mov.u32 %known, %needed;
 setp.ge.u32 %test, %ticket, {tickets};
 @%test bra.uni $last;
-{finding}
 {blocks}
-$idle:
-{wait}
-$ended:
+$closing:
 cp.async.wait_all;
-@%leads st.shared.u32 [drawn], %next;
 bar.warp.sync 0xffffffff;
 barrier.sync 0;
 @%leads red.release.gpu.global.inc.u32 [%counters+128], {tickets - 1};
 bra.uni $again;
 $last:
+}}"""
+
+
+def _around_wait(early: str, late: str, draw: str) -> str:
+    """A block that the last warp may run is given the `draw`, and keeps the counters.
+
+    It draws when its wait ends, since all of that launch's first wave have been drawn by then.
+    """
+    if not draw:
+        return f"{{\n{early}\nbar.warp.sync 0xffffffff;\nbarrier.sync 0;\n{late}\n$ended:\nbra $closing;\n}}"
+    return f"""{{
+{early}
+setp.eq.u32 %test, %warp, {ITEMS // 32 - 1};
+setp.ne.and.u32 %test, %needed, %known, %test;
+@!%test bra.uni $seen;
+$look:
+ld.acquire.gpu.global.u32 %done, [%counters+128];
+setp.lt.u32 %test, %done, %needed;
+@%test bra $look;
+$seen:
+bar.warp.sync 0xffffffff;
+barrier.sync 0;
+@%leads st.shared.u32 [state+4], %needed;
+mov.u32 %next, 0;
+{draw}
+{late}
+$ended:
+@%leads st.shared.u32 [state], %next;
+bra $closing;
 }}"""
 
 
@@ -136,15 +153,17 @@ mad.wide.u32 %ahead, %ticket, {share}, %ahead;
 def _placed(part: Part) -> Iterator[str]:
     """Gives the body its registers. Lanes that only fill a warp up repeat the last work-item."""
     items, count = part.launch.local_size, part.side_by_side
-    warps = ceil_div(items, 32)
-    yield f"setp.ge.u32 %test, %warp, {count * warps};\n@%test bra.uni $idle;"
+    warps, idle = ceil_div(items, 32), "$lending" if part.body.borrows else "$idle"
+    yield f"setp.ge.u32 %test, %warp, {part.warps};\n@%test bra.uni {idle};"
     # This divides by `warps`, for which the assembler would write a slow general division.
     yield f"mul.lo.u32 %side, %warp, {ceil_div(256, warps) * (count > 1)};\nshr.u32 %side, %side, 8;"
     yield f"""mad.lo.u32 %group, %ticket, {count}, %side;
 setp.ge.u32 %test, %group, {part.launch.groups};
-@%test bra.uni $idle;
-mad.lo.s32 %item, %side, -{32 * warps}, %thread;
-add.u32 %barrier, %side, 1;
+@%test bra.uni {idle};
+ld.volatile.shared.u32 %item, [state+12];
+add.u32 %item, %item, %thread;
+mad.lo.s32 %item, %side, -{32 * warps}, %item;
+sub.u32 %barrier, 15, %side;
 mov.u32 %memory, all_memory;
 mad.lo.u32 %memory, %side, {part.body.local_bytes}, %memory;"""
     if items % 32:

@@ -79,7 +79,21 @@ def reduce_space(step: Step, target: Target) -> Space:
 
 
 def _default(step: Step, work: _Work, target: Target) -> Params:
-    width = work.width(step, 1 if step.retries else min(native_width(target), WIDEST))
+    """On a large GPU, rows take longer vectors if they would otherwise more than fill it."""
+    params = _default_for(
+        work.width(step, 1 if step.retries else min(native_width(target), WIDEST)), step, work, target
+    )
+    crowded = work.counts(params["width"])[0] * params["parts"] > _BUSY_ITEMS * target.compute_units
+    if work.out_axes and crowded and _is_large_gpu(target) and not step.retries:
+        return _default_for(work.width(step, 8), step, work, target)
+    return params
+
+
+def _is_large_gpu(target: Target) -> bool:
+    return target.kind == "gpu" and not target.mobile
+
+
+def _default_for(width: int, step: Step, work: _Work, target: Target) -> Params:
     (vectors, steps), parts = work.counts(width), 1
     # Mali allows a kernel that needs many registers only small work-groups.
     items = min(largest_work_group(target), 64 if target.mobile else 256)
@@ -90,13 +104,20 @@ def _default(step: Step, work: _Work, target: Target) -> Params:
     elif not step.retries:
         least_steps = 1 if work.out_axes else _LEAST_STEPS
         while parts < items and steps >= 2 * parts * least_steps + 2:
-            idle = vectors * parts < _BUSY_ITEMS * target.compute_units
+            idle = vectors * parts * (1 + bool(work.out_axes)) < _BUSY_ITEMS * target.compute_units
             # Neighbouring work-items should read neighbouring terms, and a row should be read only once.
             scattered = work.along_taps and (parts < 8 or (work.out_axes and steps > _CACHED_STEPS * parts))
             if not idle and not scattered:
                 break
             parts *= 2
     return {"width": width, "items": items, "parts": parts}
+
+
+def _repeats(step: Step, work: _Work, width: int, target: Target) -> int:
+    """A large GPU reaches its memory's speed only if each work-item has several reads on their way."""
+    if work.reductions or step.retries or not _is_large_gpu(target):
+        return 1
+    return min(ceil_div(work.rows // width, _BUSY_ITEMS * target.compute_units), 8, max(1, 16 // width))
 
 
 def reduce_launches(step: Step, lowering: Lowering, params: Params, *, guard_nan: bool = False) -> Launches:
@@ -123,6 +144,8 @@ def reduce_launches(step: Step, lowering: Lowering, params: Params, *, guard_nan
         "REDUCTIONS": len(work.reductions),
         "TAPS": work.taps,
         "PARTS": parts,
+        "REPEATS": (repeats := _repeats(step, work, width, target)),
+        "FINISHED": c_type(step.formula.type, width),
         "ALONG_TAPS": work.along_taps,
         "OVER_ROW": bool(work.out_axes),
         "SWAPS(DO)": " ".join(f"DO(s{lanes})" for lanes in swaps),
@@ -133,7 +156,7 @@ def reduce_launches(step: Step, lowering: Lowering, params: Params, *, guard_nan
         code.program(target, defines, "steps/reduction/reduce.cl"),
         "model_step",
         ("output", *code.arguments),
-        ceil_div(work.counts(width)[0], items // parts),
+        ceil_div(work.counts(width)[0], items // parts * repeats),
         items,
         # A term costs about as much as these many multiplies and adds of a convolution.
         operations=16 * step.source.operations(step),

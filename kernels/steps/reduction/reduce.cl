@@ -9,6 +9,8 @@
 // ALONG_TAPS  a vector's lanes are neighbouring terms, and a row's work-items are neighbours. Else lanes are rows.
 // SWAPS       applies its argument to each swizzle that swaps a vector's halves, its quarters, and so on
 // PARTS       work-items that share a row; a power of two
+// REPEATS     vectors of a work-item, which are all read before one is stored; 1 unless nothing is reduced
+// FINISHED    the type of such a vector
 // EACH        lists the elements of an array that has one for each reduction
 // OUT_TYPE, ITEMS, NVIDIA, ACQUIRING and TENSORS are in common.cl.
 // launch.py writes `term`, `start`, `combine`, `finish` and `store`.
@@ -53,6 +55,18 @@ INLINE Values reduce_part(uint number, const Values *results, uint at, uint part
 }
 #endif
 
+#if REPEATS > 1
+KERNEL void model_step(__global OUT_TYPE *restrict out, TENSORS)
+{
+#define VECTOR(i) ((GROUP_INDEX * REPEATS + (i)) * ITEMS + LOCAL_INDEX)
+    FINISHED values[REPEATS];
+    UNROLL for (uint i = 0; i < REPEATS; i++)
+        values[i] = finish(0, MIN(VECTOR(i), VECTORS - 1u) * WIDTH, 0, tensors);
+    UNROLL for (uint i = 0; i < REPEATS; i++)
+        if (VECTOR(i) < VECTORS)
+            store(out, values[i], VECTOR(i) * WIDTH, tensors);
+}
+#else
 KERNEL void model_step(__global OUT_TYPE *restrict out, TENSORS)
 {
     const uint item = LOCAL_INDEX, part = ALONG_TAPS ? item % PARTS : item / SLOTS;
@@ -118,3 +132,4 @@ KERNEL void model_step(__global OUT_TYPE *restrict out, TENSORS)
         store(out, finish(results[0], at, 0, tensors), at, tensors);
 #endif
 }
+#endif
