@@ -1,8 +1,9 @@
-"""Runs each model's joined launches many times on changing inputs, and compares them with separate launches.
+"""Runs each model's joined launches many times on changing inputs, whose outputs must repeat bit for bit.
 
     python -m benchmarks.joined nets/resnet50.onnx nets/minilm.onnx --dtype f16
 
-Each model has a process of its own, so that they all compete for the GPU. Exits 1 if an output ever differs.
+Each model has a process of its own, so that they all compete for the GPU. Exits 1 if an output ever
+differs. It also prints how far the outputs are from those of separate launches.
 """
 
 import argparse
@@ -17,12 +18,13 @@ import numpy as np
 from tuner.cli.models.profiling import Subject
 from tuner.cli.models.tables import local_table
 from tuner.kernels.core.limits import Limits
+from tuner.model.errors import relative_error
 
 _INPUTS = 7
 
 
-def differences(db: str | None, dtype: str, runs: int, ready: Barrier, source: str) -> tuple[int, int]:
-    """Returns the launches of a run, and the number of runs whose outputs differed."""
+def differences(db: str | None, dtype: str, runs: int, ready: Barrier, source: str) -> tuple[int, int, float]:
+    """Returns a run's launches, the runs whose outputs differed, and the error against separate launches."""
     subject = Subject(source, local_table(db, None, Limits()), None, dtype, [])
     loaded, names, rng = subject.loaded, subject.model.output_names, np.random.default_rng(0)
     feeds = [
@@ -36,10 +38,12 @@ def differences(db: str | None, dtype: str, runs: int, ready: Barrier, source: s
         ).digest()
 
     loaded.launch = loaded.apart.launch
-    right = list(map(digest, range(_INPUTS)))
+    apart = [y.copy() for feed in feeds for y in loaded.run(feed, names)]
     del loaded.launch
+    error = max(map(relative_error, (y for feed in feeds for y in loaded.run(feed, names)), apart))
+    right = list(map(digest, range(_INPUTS)))
     ready.wait()
-    return loaded.launches, sum(digest(turn) != right[turn % _INPUTS] for turn in range(runs))
+    return loaded.launches, sum(digest(turn) != right[turn % _INPUTS] for turn in range(runs)), error
 
 
 def main() -> None:
@@ -52,9 +56,9 @@ def main() -> None:
     with context.Manager() as manager, ProcessPoolExecutor(len(args.models), context) as pool:
         one = partial(differences, args.db, args.dtype, args.runs, manager.Barrier(len(args.models)))
         found = list(pool.map(one, args.models))
-    for source, (launches, wrong) in zip(args.models, found, strict=True):
-        print(f"{source}: {launches} launches, and {wrong} of {args.runs} runs differed")
-    raise SystemExit(any(wrong for _, wrong in found))
+    for source, (launches, wrong, error) in zip(args.models, found, strict=True):
+        print(f"{source}: {launches} launches, {wrong} of {args.runs} runs differed, error {error:.0e}")
+    raise SystemExit(any(wrong for _, wrong, _ in found))
 
 
 if __name__ == "__main__":

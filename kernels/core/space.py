@@ -109,17 +109,23 @@ class Space:
         """Says whether a complete configuration of allowed values is within the bounds."""
         return all(amount <= limit for _, amount, limit in self.bounds(params))
 
+    def neighbours(self, params: Params, names: Collection[str] | None = None) -> Iterator[Params]:
+        """Moves each number in turn, or each that is named, to its next value either way.
+
+        They may not fit.
+        """
+        for parameter in self.active(params.get("form")):
+            if not isinstance(value := params[parameter.name], str) and (
+                names is None or parameter.name in names
+            ):
+                yield from ({**params, parameter.name: one} for one in _adjacent(parameter.values, value))
+
     def nearest(self, wanted: Params) -> Params | None:
         """Finds a valid configuration near `wanted`, which may be from another layer, device or release."""
-        params = self.completed(wanted)
+        params: Params = self.completed(wanted)
         excess = self._excess(params)
         while excess > 0:
-            moves = (
-                (self._excess(moved := {**params, parameter.name: value}), moved)
-                for parameter in self.active(params.get("form"))
-                if not isinstance(params[parameter.name], str)
-                for value in _adjacent(parameter.values, params[parameter.name])
-            )
+            moves = ((self._excess(moved), moved) for moved in self.neighbours(params))
             least, params = min(moves, key=lambda move: move[0], default=(excess, params))
             if least >= excess:
                 return None

@@ -86,6 +86,10 @@ class Target:
         return self.family in ("nvidia", "amd", "intel", "apple")
 
     @property
+    def is_large_gpu(self) -> bool:
+        return self.kind == "gpu" and not self.mobile
+
+    @property
     def mobile(self) -> bool:
         """Returns whether to treat it as the GPU of a phone or a board, as we do any that we do not know."""
         return self.kind == "gpu" and not self.fast_local_memory

@@ -41,7 +41,6 @@ class ModelPlan:
     inputs: Mapping[str, Buffer]
     outputs: Mapping[str, Buffer]
     steps: tuple[StepPlan, ...]
-    alive_bytes: int  # the most that the tensors and workspaces of any one moment take
     sources: tuple[str, ...] = ()  # of each distinct layer's choice: measured, predicted or default
     fallbacks: tuple[str, ...] = ()  # a sentence on each step that runs in a plainer form than was chosen
     joined: Plan | None = (

@@ -20,7 +20,9 @@ from tuner.kernels.core.target import Target
 from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.steps.joining import joined
 from tuner.kernels.steps.joining.bodies import body_of
+from tuner.kernels.steps.joining.registers import WHILE_IDLE
 from tuner.kernels.steps.joining.spaces import joinable
+from tuner.kernels.text.preprocess import essential_text
 
 HOPPER = Target(name="NVIDIA H100", compute_units=132, features=("mma", "wgmma"))
 PTX = """.version 9.0
@@ -142,7 +144,6 @@ def test_a_warp_is_filled_up_only_if_its_work_items_are_on_their_own():
         "bar.arrive 1, 256;",
         "setmaxnreg.inc.sync.aligned.u32 232;",
         "call.uni other;",
-        "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {%f1}, {%r1}, %rd1, 1, 1, 1, 0;",
         ".local .align 4 .b8 depot[8];",
         "ld.param.f32 %f1, [step_param_1];",
         "tex.2d.v4.f32.s32 {%f1, %f2, %f3, %f4}, [%rd1, {%r1, %r2}];",
@@ -152,10 +153,56 @@ def test_a_kernel_with_anything_else_keeps_its_own_launch(line):
     assert body_of(PTX.replace("BYTES", "4").replace("ret;", f"{line}\nret;"), "step", 64, []) is None
 
 
+def with_roles(registers, items, width=128, *more):
+    marks = [f"/* {words} with {registers} */" for words in ("loads", "has loaded", "sums", "has summed")]
+    product = f"wgmma.mma_async.sync.aligned.m64n{width}k16.f32.f16.f16 {{%f1}}, {{%r1}}, %rd9, 1, 1, 1, 0;"
+    waits = [f"wgmma.wait_group.sync.aligned {pending};" for pending in (1, 1, 0)]
+    loading = [INPUT, "setmaxnreg.dec.sync.aligned.u32 40;", marks[0], f"bar.sync 0, {items};", marks[1]]
+    return body_with(
+        *loading, marks[2], product, *waits, *more, f"bar.arrive 0, {items};", marks[3], items=items
+    )
+
+
+@pytest.mark.parametrize("items", [256, 384, 512])
+def test_a_wide_tile_borrows_no_more_registers_than_are_lent_and_gives_them_back(items):
+    body = with_roles(116, items)
+    changes = re.findall(r"setmaxnreg\.(\w+)\S+ (\d+);", body.late)
+    assert [direction for direction, _ in changes] == ["dec", "inc", "inc", "dec"]
+    kept, restored, borrowed, returned = (int(count) for _, count in changes)
+    summing = items // 128 - 1
+    assert restored == returned == 128 and borrowed >= 116 + 24
+    assert summing * borrowed + (4 - summing) * kept <= 512
+    assert body.alone and re.findall(r"setmaxnreg\S+ (\d+)", WHILE_IDLE) == [str(kept), "128"]
+
+
+def test_a_modest_tile_borrows_nothing_and_no_product_outlasts_a_step():
+    body = with_roles(100, 256)
+    assert not body.alone and "setmaxnreg" not in body.late
+    assert re.findall(r"wait_group\S+ (\d)", body.late) == ["1", "0", "0"]
+    assert re.findall(r"bar\.\w+ %barrier, 256", body.late) == [
+        f"bar.{how} %barrier, 256" for how in ("sync", "arrive")
+    ]
+    assert with_roles(100, 256, 64, "bar.arrive %r5, 256;").alone
+
+
+@pytest.mark.parametrize("tile", [(140, 512), (60, 640), (150, 384, 256)])
+def test_a_tile_that_no_loan_could_serve_keeps_its_own_launch(tile):
+    assert with_roles(*tile) is None
+
+
+def test_a_fused_product_takes_down_the_gates_that_it_set_up(tmp_path):
+    """NVIDIA leaves it undefined to use a gate's local memory again before that."""
+    net = Net()
+    graph = graph_of(net, tmp_path, net.add("Relu", net.conv(net.input(8, 256, 56, 56), 256)), dtype="f16")
+    plan = unchecked_plan(graph, Table(replace(HOPPER, vendor="NVIDIA"))).plan
+    (text,) = (essential_text(one.program.source) for one in plan.run if one.kernel == "gemm_wgmma")
+    assert "mbarrier.init" in text and "mbarrier.inval" in text
+
+
 def interpreted(text, ticket, thread):
     """Follows the PTX from a drawn ticket to the start of a kernel, and returns the registers there."""
     lines = [line.rstrip(";") for line in text.splitlines()]
-    known = {"%tid.x": thread, "[drawn]": ticket, "%needed": 0, "all_memory": 0, "%leads": False}
+    known = {"%tid.x": thread, "%ticket": ticket, "[state+12]": 0, "all_memory": 0, "%leads": False}
     compute = {
         "add": operator.add,
         "sub": operator.sub,
@@ -164,7 +211,7 @@ def interpreted(text, ticket, thread):
         "min": min,
     }
     compute |= {"mad": lambda a, b, c: a * b + c, "setp": operator.ge}
-    at = lines.index("$again:")
+    at = lines.index("$again:") + 1
     while lines[at := at + 1] not in ("{", "$idle:", "$last:"):
         guard, name, operands = re.fullmatch(r"(?:@(\S+) )?([\w$:]+)\S* ?(.*)", lines[at]).groups()
         first, *others = operands.split(", ")

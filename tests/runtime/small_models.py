@@ -30,7 +30,7 @@ def toy_model(size, weight_count=8, steps=2):
         plan = Plan((x, y, between, *own), tuple(launches[:2]), (launches[2],))
         values = np.random.default_rng(step).uniform(0.99, 1.01, weight_count).astype(np.float32)
         made.append(StepPlan("", "", plan, {w: values}))
-    return BundledModel(name=f"toy {size}", dtype="f32", plan=ModelPlan({"x": x}, {"y": y}, tuple(made), 0))
+    return BundledModel(name=f"toy {size}", dtype="f32", plan=ModelPlan({"x": x}, {"y": y}, tuple(made)))
 
 
 def save_onnx(path, nodes, inputs, outputs, **weights):

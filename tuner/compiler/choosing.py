@@ -14,6 +14,7 @@ from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.problem import StepProblem
 from tuner.kernels.core.space import format_params
 from tuner.kernels.core.target import Target
+from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.registry import METHOD_NAMES, loaded_names
 from tuner.kernels.methods.spaces import bare_space
 from tuner.kernels.problems.plans import current_params
@@ -165,7 +166,11 @@ def _for_joining(choice: Choice, layer: Layer, table: Table) -> Choice:
         return choice
     depthwise = layer.group_in_channels == 1 < layer.groups and layer.dtype == "f16"
     guessed = depthwise or (choice.params == space.default and layer not in table.measured)
-    return replace(choice, params=(own.default if guessed else own.nearest(choice.params)) or choice.params)
+    params = (own.default if guessed else own.nearest(choice.params)) or choice.params
+    if table.limits.max_workspace is None:
+        return replace(choice, params=params)
+    needed_bytes = make_plan(layer, choice.method, params, table.target).workspace_bytes
+    return replace(choice, params=params) if needed_bytes <= table.limits.max_workspace else choice
 
 
 def for_models(table: Table) -> Table:

@@ -34,14 +34,3 @@ def share(lifetimes: Mapping[K, Lifetime]) -> tuple[dict[K, int], list[int]]:
             busy.append(0)
         busy[numbers[key]] |= lifetime.steps
     return numbers, sizes_bytes
-
-
-def most_alive_bytes(lifetimes: Mapping[K, Lifetime]) -> int:
-    changes = sorted(
-        change for first, last, size in lifetimes.values() for change in ((first, size), (last + 1, -size))
-    )
-    most = alive = 0
-    for _, size_bytes in changes:
-        alive += size_bytes
-        most = max(most, alive)
-    return most

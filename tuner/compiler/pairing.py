@@ -15,7 +15,7 @@ from tuner.kernels.steps.view import Index
 
 # A pair can save one launch, so it is worth tuning only while its work takes about as long as a few.
 _MOST_OPERATIONS = {"gpu": 4e6, "cpu": 1e5}  # for each compute unit
-_TWO_LAUNCHES_US = 5.2  # that a pair may take alone on an H100, to gain anything once launches are joined
+_TWO_LAUNCHES_US = 4.75  # that a pair may take alone on an H100, to gain anything once launches are joined
 
 Pairs = dict[Step, tuple[Step, Step]]  # each with the two steps that it stands for
 
@@ -51,7 +51,9 @@ def paired_untuned(pair: Step, target: Target) -> bool:
     if not hopper or not (params := pair.source.space(pair, target).default):
         return False
     sizes = pair.source.sizes(pair)
-    return PairBlocking.of(sizes, params).expected_us(sizes, target) <= _TWO_LAUNCHES_US
+    blocking = PairBlocking.of(sizes, params)
+    at_once = bool(sizes.taps) or blocking.first_rounds(sizes) == 1
+    return at_once and blocking.expected_us(sizes, target) <= _TWO_LAUNCHES_US
 
 
 def with_pairs(steps: Sequence[Step], pairs: Pairs, pays: Callable[[Step], bool]) -> list[Step]:

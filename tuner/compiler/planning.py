@@ -8,7 +8,7 @@ import numpy as np
 
 from tuner.compiler.graph.builder import Graph
 from tuner.compiler.lowering import LoweredStep, lowered
-from tuner.compiler.memory import Lifetime, most_alive_bytes, share
+from tuner.compiler.memory import Lifetime, share
 from tuner.compiler.moments import moments_of
 from tuner.compiler.passes import final_steps
 from tuner.errors import InputError
@@ -115,7 +115,6 @@ def _in_one_plan(
         tuple(
             _beside(one) if at and moments[at] == moments[at - 1] else one for at, one in enumerate(placed)
         ),
-        most_alive_bytes(lifetimes),
         tuple({own.problem.layer: own.choice.source for own in steps if own.problem.layer}.values()),
     )
 

@@ -114,7 +114,7 @@ class _Checker:
         return {bisect.bisect(range(len(steps) - 1), False, key=lambda last: bool(until(last))): cause}
 
     def joined_if_faster(self, plan: ModelPlan) -> ModelPlan:
-        """The kernels' PTX is in the program cache. Joined, they must give the very same outputs."""
+        """The kernels' PTX is in the program cache. Joined, they must give the same outputs."""
         target, cache = self._device.target, self._cache
         if self._device.remote or not can_join(target):
             return plan

@@ -51,6 +51,18 @@ INLINE void set_gates_up(__local uchar *memory, uint warp)
     PUBLISH_GATES;
 }
 
+// In a joined launch another kernel has the same local memory next, which NVIDIA allows only once the gates are gone.
+#if NVIDIA && FUSED
+#define LEAVE_GATES asm volatile("bar.arrive 0, %0;" :: "n"(ITEMS + LOADERS) : "memory")
+INLINE void take_gates_down(__local uchar *memory, uint warp)
+{
+    asm volatile("bar.warp.sync 0xffffffff; bar.sync 0, %0;" :: "n"(ITEMS + LOADERS) : "memory");
+    ROLLED for (uint i = warp % 4; i < GATES; i += 4)
+        if (LOCAL_INDEX % 32 == 0)
+            asm volatile("mbarrier.inval.shared::cta.b64 [%0];" :: "r"(SHARED(memory, GATE(i))) : "memory");
+}
+#endif
+
 INLINE void finish_tile(__global OUT_TYPE *restrict out, ACC sums[FRAGS_M][FRAGS_N][4],
 #if QUANTISED
                         int row_sums[FRAGS_M][4], Scaling scaling,
@@ -97,6 +109,7 @@ WARPGROUP_KERNEL void gemm_wgmma(__global OUT_TYPE *restrict out,
 #endif
         #include "steps/load.cl"
 #if NVIDIA && FUSED
+        take_gates_down(memory, warp);
         MARK("has loaded");
 #endif
         return;
@@ -113,6 +126,10 @@ WARPGROUP_KERNEL void gemm_wgmma(__global OUT_TYPE *restrict out,
         #include "../mma/steps/prefetch_residual.cl"
         #include "../mma/steps/start_sums.cl"
         #include "steps/reduce.cl"
+#if NVIDIA && FUSED
+        if (block_m + WORKERS >= BLOCKS_M)
+            LEAVE_GATES;
+#endif
         // Without `settled`, the compiler would keep the biases in registers from tile to tile.
         finish_tile(out, sums,
 #if QUANTISED

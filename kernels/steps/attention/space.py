@@ -58,7 +58,9 @@ def attention_space(sizes: AttentionSizes, target: Target, *, plainest: bool = F
         "rounds": up_to(16 if on_cpu else 4),
         "step": up_to(min(sizes.alignment, 8)),
     }
-    units = (MMA, WGMMA)[: on_units * (1 + ("wgmma" in target.features and sizes.value_depth <= 256))]
+    units = (MMA, WGMMA)[
+        : on_units * (1 + ("wgmma" in target.features and max(sizes.depth, sizes.value_depth) <= 256))
+    ]
     of_units = [
         Parameter("warps", (1, 2, 4, 7, 8), forms=(MMA,)),
         Parameter("warpgroups", (1, 2, 3, 4), forms=(WGMMA,)),

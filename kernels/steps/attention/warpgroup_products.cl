@@ -17,13 +17,17 @@
 #define OPEN_PRODUCTS(of) asm volatile(LATE "wgmma.fence.sync.aligned;" : of##_EACH_SUM(SUM) :: "memory")
 #define END_PRODUCTS(of) \
     asm volatile(LATE "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" : of##_EACH_SUM(SUM) :: "memory")
+// NVIDIA's compiler would not unroll a loop of these products.
+#define FOUR(DO, count, first) \
+    if (first < count) DO(first); if (first + 1 < count) DO(first + 1); if (first + 2 < count) DO(first + 2); if (first + 3 < count) DO(first + 3);
+#define UP_TO_SIXTEEN(DO, count) FOUR(DO, count, 0) FOUR(DO, count, 4) FOUR(DO, count, 8) FOUR(DO, count, 12)
 
 INLINE void multiply_keys(float scores[1][TILE / 8][4], uint4 queries[1][DEEP], __local const uchar *memory, uint at)
 {
     float *sums = scores[0][0];
     OPEN_PRODUCTS(KEYS);
-    UNROLL for (uint d = 0; d < DEEP; d++)
-        START_PRODUCT(KEYS, 0, queries[0][d], at + piece_at(0, 2 * d), d > 0);
+#define OF_KEYS(d) START_PRODUCT(KEYS, 0, queries[0][d], at + piece_at(0, 2 * (d)), (d) > 0)
+    UP_TO_SIXTEEN(OF_KEYS, DEEP)
     END_PRODUCTS(KEYS);
 }
 
@@ -31,7 +35,7 @@ INLINE void add_values(float outputs[1][2 * WIDE + 1][4], uint4 weights[1][TILE 
 {
     float *sums = outputs[0][0];
     OPEN_PRODUCTS(VALUES);
-    UNROLL for (uint k = 0; k < TILE / 16; k++)
-        START_PRODUCT(VALUES, 1, weights[0][k], at + piece_at(16 * k, 0), true);
+#define OF_VALUES(k) START_PRODUCT(VALUES, 1, weights[0][k], at + piece_at(16 * (k), 0), true)
+    UP_TO_SIXTEEN(OF_VALUES, TILE / 16)
     END_PRODUCTS(VALUES);
 }

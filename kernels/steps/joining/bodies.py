@@ -22,7 +22,7 @@ _LOCAL = re.compile(r"\.shared \.align (\d+) \.b8 (\S+)\[(\d+)\];")
 # Whatever is left of these after the rewriting ties the kernel to a launch of its own.
 _TIED = re.compile(
     r"%(n?tid|n?ctaid|envreg|warpid|n?cluster|dynamic_smem)|\.(param|local|const|func|shared )"
-    r"|(?<!%)\b(call|exit|setmaxnreg|tex|suld|sust|barrier)\b|\bbar\.(?!warp\.sync|sync %barrier)"
+    r"|(?<!%)\b(call|exit|setmaxnreg|tex|suld|sust|barrier)\b|\bbar\.(?!warp\.sync|(sync|arrive) %barrier)"
 )
 # The warpgroups of wgmma.cl may use the first few barriers, and change their registers.
 _OF_ROLES = re.compile(r"setmaxnreg.*|bar\.(sync|arrive) %r\d+, 256;")
@@ -42,7 +42,7 @@ class Body(NamedTuple):
 
     @property
     def alone(self) -> bool:
-        return self.borrows or "bar.arrive" in self.late
+        return self.borrows or "bar.arrive %r" in self.late
 
 
 def body_of(ptx: str, kernel: str, items: int, constants: Collection[int]) -> Body | None:
@@ -76,7 +76,7 @@ def body_of(ptx: str, kernel: str, items: int, constants: Collection[int]) -> Bo
         (r"%ctaid\.x", "%group"),
         (r"%ntid\.x", str(items)),
         (r"%envreg[03]\b", "0"),  # the first work-group's number, and the global offset
-        (r"\bbar\.sync\s+0;", f"bar.sync %barrier, {items};"),
+        (rf"\bbar\.(sync|arrive)\s+0(, {items})?;", rf"bar.\1 %barrier, {items};"),
         ("is_joined, 0", "is_joined, 1"),
         (r"\bret;", "bra $ended;"),
     ):

@@ -49,7 +49,5 @@ def with_loans(text: str, items: int) -> str | None:
 
 
 def _ending_each_step(text: str) -> str:
-    """If products ran on from one round of a loop into the next, the assembler would keep their registers from
-    every other kernel of the launch.
-    """
+    """A product that ran on into the loop's next round would keep its registers from all other kernels."""
     return "wait_group.sync.aligned 0;".join(text.rsplit("wait_group.sync.aligned 1;", 1))

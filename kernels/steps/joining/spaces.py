@@ -1,6 +1,6 @@
 """A short convolution whose launch will be joined needs few registers, and is best in one wave of tickets."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -17,6 +17,8 @@ from tuner.kernels.steps.joining import MOST_OPERATIONS, can_join, room_for
 
 # Of a warp, which then needs about a hundred registers.
 _MOST_FRAGMENTS = {"mma": 16, "wgmma": 12}
+_DESCENTS, _DESCENT_STEPS = 4, 3
+_DESCENDING = ("warpgroups", "warps_m", "warps_k", "frags_m", "frags_n", "rounds", "stages", "cached")
 _TIMED_FORMS = ("mma", "mma_halo", "wgmma", "wgmma_halo")
 
 
@@ -28,6 +30,7 @@ def joinable(space: Space, layer: Layer, target: Target) -> Space:
 
     def bounds(params: Params) -> Iterator[Bound]:
         yield from space.bounds(params)
+        yield Bound("warpgroups", params.get("warpgroups", 0), 3)
         if most := _MOST_FRAGMENTS.get(params.get("form", "").partition("_")[0]):
             yield Bound("fragments of a warp", params["frags_m"] * params.get("frags_n", 1), most)
 
@@ -35,15 +38,28 @@ def joinable(space: Space, layer: Layer, target: Target) -> Space:
         if layer.dtype == "f16" and all(one.stage != "im2col" for one in space.parameters):
             first = takewhile(lambda hint: hint.get("form") in _TIMED_FORMS, space.hints)
             valid = filter(None, map(bounded.nearest, first))
-            yield from sorted(valid, key=partial(_expected_us, product, target))
+            cost = partial(_expected_us, product, target)
+            ranked = sorted(valid, key=cost)
+            yield from sorted((_descended(bounded, one, cost) for one in ranked[:_DESCENTS]), key=cost)
+            yield from ranked
         yield from space.hints
 
     bounded = replace(space, bounds=bounds, guesses=guesses)
     return bounded
 
 
+def _descended(space: Space, params: Params, cost: Callable[[Params], float]) -> Params:
+    """Changes one parameter at a time. It takes few steps, since the estimate was fitted near the guesses."""
+    for _ in range(_DESCENT_STEPS):
+        near = (one for one in space.neighbours(params, _DESCENDING) if space.fits(one))
+        if (best := min((params, *near), key=cost)) is params:
+            break
+        params = best
+    return params
+
+
 def _expected_us(product: Product, target: Target, params: Params) -> float:
-    """The weights fit the joined times of 565 configurations of 26 layers on an H100, to about 8%."""
+    """The weights fit the joined times of 1,066 configurations of 37 layers on an H100, to about 8%."""
     if params["form"] in wgmma.FORMS:
         schedule = WarpgroupSchedule(product, params, target)
         shape, groups, passes = schedule.shape, schedule.workers * schedule.panels, schedule.passes
@@ -61,10 +77,13 @@ def _expected_us(product: Product, target: Target, params: Params) -> float:
     )
     rounds, split = shape.steps * shape.step_pieces / 2 / shape.warps_k, params["parts"] > 1
     fragments = crowding * shape.frags_m * shape.frags_n
+    own_fragments, cached = shape.frags_m * shape.frags_n, params.get("cached", 0) * (not shape.halo)
     if shape.warpgroups:
-        tile_us = 0.08 * shape.steps + rounds * (0.016 + 0.002 * fragments) + 0.058 * fragments
-        loading_us = left_mb * (3.1 + 7.9 * shape.halo) + 2.8 * right_mb
-        return float(waves * (1.17 + passes * tile_us) + loading_us + split * (1.35 + 0.076 * fragments))
-    round_us = 0.001 * fragments + 0.0028 * crowding * (2 * shape.frags_m + shape.frags_n)
-    tile_us = shape.steps * (0.046 + 0.187 / shape.ahead) + rounds * round_us + 0.038 * fragments
-    return float(waves * (1 + tile_us) + left_mb * (6.6 + 16.2 * shape.halo) + 1.8 * right_mb + 1.38 * split)
+        round_us = 0.0123 + 0.0015 * fragments + 0.0018 * own_fragments
+        tile_us = 0.057 * shape.steps + rounds * round_us + 0.05 * fragments
+        loading_us = left_mb * (4.5 + 6.1 * shape.halo + 1.6 * cached) + 4.1 * right_mb
+        return float(waves * (1.16 + passes * tile_us) + loading_us + split * (1.84 + 0.048 * fragments))
+    round_us = 0.0039 * crowding * (2 * shape.frags_m + shape.frags_n)
+    tile_us = shape.steps * (0.035 + 0.162 / shape.ahead) + rounds * round_us + 0.043 * fragments
+    loading_us = left_mb * (6.7 + 13.9 * shape.halo + 0.4 * cached) + 1.8 * right_mb
+    return float(waves * (1.05 + tile_us) + loading_us + 1.5 * split)

@@ -84,13 +84,9 @@ def _default(step: Step, work: _Work, target: Target) -> Params:
         work.width(step, 1 if step.retries else min(native_width(target), WIDEST)), step, work, target
     )
     crowded = work.counts(params["width"])[0] * params["parts"] > _BUSY_ITEMS * target.compute_units
-    if work.out_axes and crowded and _is_large_gpu(target) and not step.retries:
+    if work.out_axes and crowded and target.is_large_gpu and not step.retries:
         return _default_for(work.width(step, 8), step, work, target)
     return params
-
-
-def _is_large_gpu(target: Target) -> bool:
-    return target.kind == "gpu" and not target.mobile
 
 
 def _default_for(width: int, step: Step, work: _Work, target: Target) -> Params:
@@ -115,7 +111,7 @@ def _default_for(width: int, step: Step, work: _Work, target: Target) -> Params:
 
 def _repeats(step: Step, work: _Work, width: int, target: Target) -> int:
     """A large GPU reaches its memory's speed only if each work-item has several reads on their way."""
-    if work.reductions or step.retries or not _is_large_gpu(target):
+    if work.reductions or step.retries or not target.is_large_gpu:
         return 1
     return min(ceil_div(work.rows // width, _BUSY_ITEMS * target.compute_units), 8, max(1, 16 // width))
 

@@ -1,6 +1,7 @@
 """Has a formula go through its positions as they lie in its output, and lays constants out in that order.
 
 Where the output's last axis is short, as the three colours of an image are, it follows an input instead.
+A large GPU does not, since scattered stores cost it far more than scattered reads.
 """
 
 from collections.abc import Sequence
@@ -17,12 +18,13 @@ from tuner.kernels.steps.step import Step
 
 
 def run(steps: Sequence[Step], target: Target) -> list[Step]:
-    return list(map(_in_memory_order, steps))
+    return [_in_memory_order(step, target) for step in steps]
 
 
-def _in_memory_order(step: Step) -> Step:
+def _in_memory_order(step: Step, target: Target) -> Step:
     if step.source is ELEMENTWISE:
-        views = [step.out, *(view for view in step.formula.views if view.size == view.storage.size)]
+        inputs = (view for view in step.formula.views if view.size == view.storage.size)
+        views = [step.out, *(() if target.is_large_gpu else inputs)]
         orders = (transposed(step, view.index.order) for view in views)
         step = max(orders, key=lambda one: widest(4, [one.out, *one.formula.views]))
     constants = (view for view in step.formula.views if view.storage.values is not None and view.plain)

@@ -26,6 +26,13 @@ from tuner.kernels.problems.rivals import Rivals
 from tuner.kernels.steps.model_plan import ModelPlan
 
 _PIECE = 1 << 22  # elements of an output that are on the host at once
+# Of an output's largest value. In a joined launch, the assembler may fuse other products with their sums.
+_ROUNDED_OTHERWISE = {"f32": 1e-5, "f16": 2e-3}
+
+
+def _agree(ours: Array, right: Array, share: float) -> bool:
+    largest = np.abs(right[np.isfinite(right)]).max(initial=0) if right.dtype.kind == "f" else 0
+    return bool(np.allclose(ours, right, rtol=0, atol=share * float(largest), equal_nan=True))
 
 
 @contextmanager
@@ -77,15 +84,15 @@ class OpenCLMeasurer(Measurer):
     def try_joined(self, plan: ModelPlan, patterns: Sequence[Array]) -> float:
         executor, loaded = self._executor, self._with_inputs(plan, patterns)
 
-        def outputs(launch: Callable[[], None]) -> Array:
+        def outputs(launch: Callable[[], None]) -> list[Array]:
             for buffer in plan.plan.buffers:
                 if buffer.role in ("output", "workspace") and not buffer.image:
                     executor.fill(loaded.memory[buffer.name], 0xFF, buffer.size_bytes)
             launch()
-            own = plan.outputs.values()
-            return np.hstack(
-                [executor.read(loaded.memory[one.name], "uint8", 0, one.size_bytes) for one in own]
-            )
+            return [
+                executor.read(loaded.memory[one.name], one.element, 0, math.prod(one.shape))
+                for one in plan.outputs.values()
+            ]
 
         def time_s(launch: Callable[[], None]) -> float:
             started = time.perf_counter()
@@ -94,13 +101,17 @@ class OpenCLMeasurer(Measurer):
             executor.queue.finish()
             return time.perf_counter() - started
 
-        right = outputs(loaded.apart.launch)
-        counts = [
-            np.count_nonzero(outputs(one) != right) for one in [loaded.launch] * 3 + [loaded.apart.launch]
-        ]
-        if any(counts):
-            said = "in {}, {} and {} bytes, and those from themselves in {}".format(*counts)
-            raise Fault(Status.WRONG, f"the outputs differ from those of separate launches {said}")
+        right, first = outputs(loaded.apart.launch), outputs(loaded.launch)
+        for name, launch, before in [("joined", loaded.launch, first)] * 2 + [
+            ("apart", loaded.apart.launch, right)
+        ]:
+            if any(
+                one.tobytes() != other.tobytes() for one, other in zip(outputs(launch), before, strict=True)
+            ):
+                raise Fault(Status.WRONG, f"{name}, the outputs differ from one run to the next")
+        share = _ROUNDED_OTHERWISE["f16" if any(step.dtype == "f16" for step in plan.steps) else "f32"]
+        if not all(_agree(*both, share) for both in zip(first, right, strict=True)):
+            raise Fault(Status.WRONG, "the outputs differ from those of separate launches")
         # Another program on the device holds most runs up, so the quickest ones are compared.
         joined_s, apart_s = np.min(
             [(time_s(loaded.launch), time_s(loaded.apart.launch)) for _ in range(15)], 0
