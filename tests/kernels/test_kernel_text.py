@@ -21,7 +21,8 @@ ROOT = Path(source.__file__).parents[1]
 FILES = {path.relative_to(ROOT).as_posix(): path.read_text() for path in ROOT.rglob("*.cl")}
 TARGETS = (
     Target(vendor="NVIDIA", features=("mma", "large_local", "dot_nvidia")),
-    Target(vendor="NVIDIA", compute_units=132, features=("mma", "wgmma", "dot_nvidia")),
+    Target(vendor="NVIDIA", features=("mma", "wgmma", "dot_nvidia")),
+    Target(vendor="NVIDIA", compute_units=132, features=("mma", "wgmma")),
     Target(name="Mali-G610", half_math=True, max_image_size=(8192, 8192), features=("dot_arm",)),
     Target(name="FD660", platform="rusticl", features=("dot_arm_accumulate", "dot_qcom")),
     Target(vendor="Intel", features=("dot_khr", "subgroups", "xmx16_int8")),
