@@ -48,6 +48,11 @@ class Formula:
     def tables(self) -> list[Storage]:
         return [lookup.table for view in self.views for lookup in view.lookups]
 
+    @property
+    def order(self) -> list[int]:
+        """Lists the axes as they lie in the largest tensor that it reads, the slowest first."""
+        return max(self.views, key=lambda view: view.storage.size).index.order
+
     @cached_property
     def types(self) -> list[str]:
         """Returns the type of each term."""

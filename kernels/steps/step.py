@@ -71,8 +71,8 @@ class Terms(NamedTuple):
     @property
     def near(self) -> bool:
         """Says whether, in the largest tensor that it reads, the next term is nearer than the next result."""
-        index = max(self.formula.views, key=lambda view: view.storage.size).index
-        return bool(index.order) and index.order[-1] >= len(index.shape) - self.axes
+        order = self.formula.order
+        return bool(order) and order[-1] >= len(order) - self.axes
 
 
 def last_axes(shape: Shape, size: int) -> int:

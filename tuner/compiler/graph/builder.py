@@ -21,7 +21,7 @@ Value = View | Array  # an array is a constant
 Operand = Value | float
 
 MAX_ELEMENTS = 2**31 - 1  # kernels index with 32 bits
-_MAX_TAPS = 16384  # of one reduction that can be done an axis at a time, which keeps more work-items busy
+_MOST_PICKED = 2**24  # along an axis, since a constant table holds floats
 
 
 class Graph:
@@ -43,6 +43,7 @@ class Graph:
         self.unfit: dict[str, Unfit] = {}  # the steps that real input has shown to need float32, by name
         self.in_floats: dict[str, str] = {}  # why a node's product does not run in integers, by its name
         self._integers: dict[Storage, tuple[Index, Integers]] = {}  # each with the layout of its tensor
+        self._reshaped: dict[View, View] = {}  # what each copy that `reshape` has made was made of
         self._made: dict[Hashable, View] = {}
 
     def input(self, name: str, shape: Shape, element: str) -> None:
@@ -135,9 +136,6 @@ class Graph:
         formula, order = _formula("mul", factors)
         shape, reduced = formula.shape, {axis % len(order) for axis in axes}
         kept, taps = [a for a in order if a not in reduced], [a for a in order if a in reduced]
-        if math.prod(shape[axis] for axis in taps) > _MAX_TAPS and len(taps) > 1 and len(factors) == 1:
-            rest = [axis - (axis > taps[-1]) for axis in taps[:-1]]
-            return self.reduce(operation, rest, self.reduce(operation, taps[-1:], *factors))
         _check_size([shape[axis] for axis in taps])
         result = new([shape[axis] for axis in kept], element=formula.element)
         ordered = formula.moved(lambda index: index.transposed(kept + taps))
@@ -156,7 +154,9 @@ class Graph:
         if not isinstance(x, View):
             return x.reshape(shape)
         old, wanted = Index.dense(x.shape), Index.dense(np.broadcast_to(False, x.shape).reshape(shape).shape)
-        if found := x.through(old, wanted) or self.on_integers(lambda one: self.reshape(one, shape), x):
+        original = self.before_reshape(x)
+        found = original.through(Index.dense(original.shape), wanted) or x.through(old, wanted)
+        if found := found or self.on_integers(lambda one: self.reshape(one, shape), x):
             return found
 
         def reach(axis: int) -> float:
@@ -172,7 +172,12 @@ class Graph:
             out = new(wanted.shape, element=element)
             target = View(out.storage, old)
         self.write(target, x)
+        self._reshaped[out] = original
         return out
+
+    def before_reshape(self, x: View) -> View:
+        """Returns the same values in their earlier shape, if `reshape` had to copy them."""
+        return self._reshaped.get(x, x)
 
     def concatenate(self, parts: Sequence[Value], axis: int) -> View:
         views = [as_view(part) for part in parts if part.size]
@@ -181,6 +186,8 @@ class Graph:
         axis %= views[0].ndim
         if len({view.shape[:axis] + view.shape[axis + 1 :] for view in views}) > 1:
             raise InputError(f"the shapes {[view.shape for view in views]} differ outside axis {axis}")
+        if picked := _as_picks(views, axis):
+            return self.take(picked[0], axis, picked[1])
         shape = list(views[0].shape)
         shape[axis] = sum(view.shape[axis] for view in views)
         out, start = new(shape, _order(views, len(shape)), self._moved_element(views)), 0
@@ -243,8 +250,8 @@ class Graph:
                 raise InputError(f"its indices must be int32 or int64, not {indices.type}")
             table = indices if indices.plain and indices.storage.values is None else self.copy(indices)
             return Lookup(table.storage, table.index, x.index.strides[axis], x.shape[axis])
-        if x.shape[axis] > 2**24:  # a constant table holds floats, among the step's other constants
-            raise InputError(f"an axis of {x.shape[axis]:,} elements is past the limit of {2**24:,}")
+        if x.shape[axis] > _MOST_PICKED:
+            raise InputError(f"an axis of {x.shape[axis]:,} elements is past the limit of {_MOST_PICKED:,}")
         if (outside := indices[(indices < -x.shape[axis]) | (indices >= x.shape[axis])]).size:
             raise InputError(f"its index {outside[0]} is out of range for an axis of {x.shape[axis]}")
         table = as_view(np.asarray(indices % x.shape[axis], np.float32))
@@ -293,6 +300,29 @@ def sliced(x: Value, slices: Sequence[slice]) -> Value:
 
 def along(x: Value, axis: int, part: slice) -> Value:
     return sliced(x, [*[slice(None)] * (axis % x.ndim), part])
+
+
+def _as_picks(views: Sequence[View], axis: int) -> tuple[View, Array] | None:
+    """Where all are slices of one tensor along that axis, as in a roll, returns it and their indices.
+
+    A table for the axis that lies last in memory would rule vectors out.
+    """
+    stride, start = max(view.index.strides[axis] for view in views), min(view.index.offset for view in views)
+    if stride < 2 or len(views) < 2 or any(index.strides[axis] for index in [*views[0].indexes()][1:]):
+        return None
+    firsts = [(view.index.offset - start) // stride for view in views]
+    size = max(first + view.shape[axis] for first, view in zip(firsts, views, strict=True))
+    whole = views[0].walked(axis, 0, (size, 0))
+    strides = (*whole.index.strides[:axis], stride, *whole.index.strides[axis + 1 :])
+    whole = replace(whole, index=Index(whole.shape, strides, start))
+    slices = [
+        whole.walked(axis, first, (one.shape[axis], 1)) for first, one in zip(firsts, views, strict=True)
+    ]
+    if slices != list(views) or whole.bounds or size > _MOST_PICKED:
+        return None
+    return whole, np.concatenate(
+        [at + np.arange(one.shape[axis]) for at, one in zip(firsts, views, strict=True)]
+    )
 
 
 def _named(name: str, shape: Shape, element: str) -> View:

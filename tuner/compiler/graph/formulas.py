@@ -128,12 +128,15 @@ def log_softmax(graph: Graph, x: Value, axes: Sequence[int]) -> View:
 
 
 def normalise(graph: Graph, x: Value, axes: Sequence[int], epsilon: float, *, centred: bool = True) -> Normal:
-    """Divides by the deviation over these axes, after subtracting their mean if it is to be `centred`."""
+    """Divides by the deviation over these axes, after subtracting their mean if it is to be `centred`.
+
+    The mean is subtracted twice, which costs less than storing the differences.
+    """
     middle = mean(graph, x, axes, keep=True) if centred else None
-    x = x if middle is None else graph.apply("sub", x, middle)
-    variance = mean(graph, graph.apply("mul", x, x), axes, keep=True)
+    once, again = (x if middle is None else graph.apply("sub", x, middle) for _ in range(2))
+    variance = mean(graph, graph.apply("mul", once, once), axes, keep=True)
     factor = graph.apply("div", 1.0, graph.apply("sqrt", graph.apply("add", variance, epsilon)))
-    return Normal(graph.apply("mul", x, factor), middle, factor)
+    return Normal(graph.apply("mul", again, factor), middle, factor)
 
 
 def affine(graph: Graph, x: Value, scale: Value, bias: Value | None) -> View:

@@ -18,6 +18,7 @@ PASSES = [
     "share_concatenations",
     "merge_formulas",
     "fuse_epilogues",
+    "split_reductions",
     "join_rows",
     "fold_scales",
     "join_projections",

@@ -87,6 +87,5 @@ def _in_memory_order(terms: Terms) -> Terms:
     """The order of a reduction's terms is free, so they follow the largest tensor that they are read from."""
     formula: Formula = terms.formula
     cut = len(formula.shape) - last_axes(formula.shape, terms.taps)
-    largest = max(formula.views, key=lambda view: view.storage.size)
-    order = [*range(cut), *(axis for axis in largest.index.order if axis >= cut)]
+    order = [*range(cut), *(axis for axis in formula.order if axis >= cut)]
     return terms.of(formula.moved(lambda index: index.transposed(order)))

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from tuner.compiler.graph import formulas
-from tuner.compiler.graph.builder import Value
+from tuner.compiler.graph.builder import Value, as_view
 from tuner.compiler.readers.onnx.node import OnnxNode, Operators
 from tuner.errors import InputError
 
@@ -31,13 +31,14 @@ def layer_normalization(node: OnnxNode, *, centred: bool) -> list[Value]:
     return [y, normal.factor] if normal.mean is None else [y, normal.mean, normal.factor]
 
 
-def _in_groups(node: OnnxNode, groups: int, scales: int) -> Value:
-    graph, (batch, channels, *space) = node.graph, node.x.shape
+def _in_groups(node: OnnxNode, x: Value, groups: int, scales: int) -> Value:
+    """`x` has the values of the node's input, whose shape the result gets."""
+    graph, (batch, channels, *space) = node.graph, x.shape
     if groups < 1 or channels % groups:
         raise InputError(f"its {channels} channels cannot be split into {groups} groups")
     if {node.input(1).size, node.input(2).size} != {scales}:
         raise InputError(f"its scale and its bias must each have {scales} values")
-    x = graph.reshape(node.x, (batch, groups, -1, *space))
+    x = graph.reshape(x, (batch, groups, -1, *space))
     normal = formulas.normalise(graph, x, range(2, x.ndim), node.attribute("epsilon", 1e-5))
     scale, bias = (graph.reshape(node.input(at), (groups, -1, *[1] * len(space))) for at in (1, 2))
     return graph.reshape(formulas.affine(graph, normal.y, scale, bias), node.x.shape)
@@ -46,7 +47,14 @@ def _in_groups(node: OnnxNode, groups: int, scales: int) -> Value:
 def _group(node: OnnxNode) -> Value:
     """Before operator set 21, it had a scale and a bias for each group, and not for each channel."""
     groups = node.attribute("num_groups", 0)
-    return _in_groups(node, groups, groups if node.opset < 21 else node.x.shape[1])
+    return _in_groups(node, node.x, groups, groups if node.opset < 21 else node.x.shape[1])
+
+
+def _instance(node: OnnxNode) -> Value:
+    """PyTorch writes a group norm as this between two reshapes, whose copies would leave NHWC."""
+    (batch, groups, *_), original = node.x.shape, node.graph.before_reshape(as_view(node.x))
+    has_groups = original.ndim > 1 and original.shape[0] == batch and original.shape[1] % groups == 0
+    return _in_groups(node, original if has_groups else node.x, groups, groups)
 
 
 def _lp(node: OnnxNode) -> Value:
@@ -72,7 +80,7 @@ OPERATORS: Operators = {
     "LayerNormalization": partial(layer_normalization, centred=True),
     "RMSNormalization": partial(layer_normalization, centred=False),
     "GroupNormalization": _group,
-    "InstanceNormalization": lambda node: _in_groups(node, node.x.shape[1], node.x.shape[1]),
+    "InstanceNormalization": _instance,
     "LpNormalization": _lp,
     "MeanVarianceNormalization": _mean_variance,
 }
