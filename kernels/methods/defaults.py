@@ -38,8 +38,10 @@ def _narrow(compute_units: int) -> TreeNode:
 
 
 def _wide(least_channels: int, macs: int) -> TreeNode:
-    """Picks Winograd, given so many channels in a group, and more multiplies than `macs`."""
-    by_outputs = Split(
-        "group_out_channels", least_channels - 1, _USUAL, Split("macs", macs, _USUAL, _WINOGRAD)
-    )
+    """Picks Winograd, given so many channels in a group, and more multiplies than `macs`.
+
+    With a dilation of over 12, most of a tile's outputs tend to lie outside the image.
+    """
+    large = Split("macs", macs, _USUAL, Split("dilation_area", 144, _WINOGRAD, _USUAL))
+    by_outputs = Split("group_out_channels", least_channels - 1, _USUAL, large)
     return Split("group_in_channels", least_channels - 1, _USUAL, by_outputs)

@@ -236,10 +236,18 @@ class Code:
         return f'{{ const {vector} words = {words}; asm volatile("" :: {", ".join(pins)}); }}\n'
 
     def _read(self, view: View, positions: Positions) -> str:
-        width, offset = positions.width, positions.offset(view.index)
-        for lookup in view.lookups:
-            offset = f"({offset} + {self._entry(lookup, positions)} * {lookup.stride})"
-        kind, pointer = self.stored_type(view.storage), f"{self.pointer(view.storage)} + {offset}"
+        width, kind, stride = (
+            positions.width,
+            self.stored_type(view.storage),
+            positions.lane_stride(view.index),
+        )
+        gathers = any(positions.lane_stride(lookup.entry) for lookup in view.lookups)
+
+        def pointer(lane: int) -> str:
+            offset = positions.offset(view.index)
+            for lookup in view.lookups:
+                offset = f"({offset} + {self._entry(lookup, positions, lane)} * {lookup.stride})"
+            return f"{self.pointer(view.storage)} + {offset}"
 
         def read(count: int, at: str) -> str:
             if kind in _READS:
@@ -249,19 +257,22 @@ class Code:
                 vector = f"as_{kind}{count}(*(__global const {_vector('uint', count // 4)} *)({at}))"
             return f"convert_{c_type(view.type, count)}({vector})"
 
-        if positions.is_vector(view.index) and all(lookup.stride % width == 0 for lookup in view.lookups):
-            value = read(width, pointer)
+        aligned = all(lookup.stride % width == 0 for lookup in view.lookups)
+        if positions.is_vector(view.index) and aligned and not gathers:
+            value = read(width, pointer(0))
         else:
-            stride = positions.lane_stride(view.index)
-            lanes = (read(1, f"{pointer} + {i * stride}") for i in range(width if stride else 1))
+            lanes = (
+                read(1, f"{pointer(i)} + {i * stride}") for i in range(width if stride or gathers else 1)
+            )
             value = f"({c_type(view.type, width)})({', '.join(lanes)})"
         if not view.bounds:
             return value
         inside = " & ".join(f"((uint){positions.offset(at)} < {size}u)" for at, size in view.bounds)
         return f"({inside}) ? {value} : {literal(as_value(view.fill, view.type), view.type, width)}"
 
-    def _entry(self, lookup: Lookup, positions: Positions) -> str:
-        entry = f"({self.pointer(lookup.table)})[{positions.offset(lookup.entry)}]"
+    def _entry(self, lookup: Lookup, positions: Positions, lane: int) -> str:
+        place = f"{positions.offset(lookup.entry)} + {lane * positions.lane_stride(lookup.entry)}"
+        entry = f"({self.pointer(lookup.table)})[{place}]"
         if not lookup.size:
             return f"(int){entry}"
         kind, self.guarded = self.stored_type(lookup.table), True

@@ -70,5 +70,4 @@ def widest(most: int, views: Iterable[View], tap_axes: int = 0, *, along_taps: b
             if stride := positions.lane_stride(coordinate):
                 others = (other for other in coordinate.strides if other != 1)
                 numbers += [size, positions.alignment(coordinate), *others] if stride == 1 else [1]
-        numbers += [1 for lookup in view.lookups if positions.lane_stride(lookup.entry)]
     return math.gcd(*numbers)

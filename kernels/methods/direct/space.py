@@ -7,9 +7,11 @@ from tuner.kernels.core.method import local_memory_bound, register_bound, work_g
 from tuner.kernels.core.source import EXACT_TERMS
 from tuner.kernels.core.space import Bound, Parameter, Params, Space, covering
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import LayerTensors, ceil_div, round_up
+from tuner.kernels.core.tensor import LayerTensors, aligned_width, ceil_div, round_up
 from tuner.kernels.matmul.product import native_width
 from tuner.kernels.methods.direct.blocking import Blocking, is_depthwise, is_wide, unrolled_columns
+
+_MOST_INPUTS = 144  # values that a work-item holds at once
 
 
 def space(task: LayerTensors, target: Target) -> Space:
@@ -71,7 +73,7 @@ def _bounds(task: LayerTensors, params: Params, target: Target) -> Iterator[Boun
     multiplies = params["taps_y"] * columns * inner_c * sums
     yield work_group_bound(blocking.items, target)
     yield Bound("sums of a work-item", sums, 128)
-    yield Bound("input values of a work-item", patch, 144)
+    yield Bound("input values of a work-item", patch, _MOST_INPUTS)
     yield register_bound(blocking.items, sums + patch)
     # Compilers for CPUs take seconds over long unrolled code.
     yield Bound("unrolled multiplies", multiplies // (blocking.k_width if cpu else 1), 512 if cpu else 2600)
@@ -131,8 +133,8 @@ def _hints(task: LayerTensors, target: Target) -> list[Params]:
         layer.batch * layer.out_height * layer.out_width * layer.out_channels >= 16384 * target.compute_units
     )
     item_k = ceil_div(outputs, ceil_div(outputs, 2 * vector if crowded or cpu else vector))
-    if is_depthwise(task):
-        item_k = vector
+    if is_depthwise(task):  # the nearest divisor of the channels might be odd, and so fill no vector
+        item_k = aligned_width(vector, layer.out_channels) if layer.out_channels % 2 == 0 else vector
     slots = ceil_div(layer.out_channels, item_k)
     group_k = 1 if cpu else min(slots, 2 if planar else 32 if layer.groups > 1 else 8)
     common = {"item_k": item_k, "item_x": 4, "item_y": 1, "taps_y": 1, "vector": vector}
@@ -158,6 +160,8 @@ def _hints(task: LayerTensors, target: Target) -> list[Params]:
             "taps_y": layer.kernel[0],
         }
         plain["item_y"] = 2 if crowded and not cpu else 1
+        while plain["item_x"] > 1 and _patch(task, plain) > _MOST_INPUTS:
+            plain["item_x"] -= 1
     group_k = min(ceil_div(outputs, item_k), 8 if crowded else 4)
     halo = {"form": "halo", **common, "group_k": group_k, "group_x": 8, "group_y": max(2, 16 // group_k)}
     halo |= {

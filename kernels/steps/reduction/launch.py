@@ -19,8 +19,6 @@ from tuner.kernels.steps.step import Launches, Lowering, Step, Terms, last_axes
 _BUSY_ITEMS = 512  # for each compute unit of a GPU
 _LEAST_STEPS = 4  # of a work-item; sharing fewer costs more than it saves
 _CACHED_STEPS = 8  # that a work-item can keep in registers from one pass over its row to the next
-# Of a work-item, while most of the device is idle. More take longer than a further launch does.
-_MOST_LONELY_STEPS = {"gpu": 24, "cpu": 4096}
 _MOST_STEPS = 1 << 14  # of any work-item, after which its rounding errors add up
 
 
@@ -113,13 +111,19 @@ def _default_for(width: int, step: Step, work: _Work, target: Target) -> Params:
 
 
 def is_too_long(step: Step, target: Target) -> bool:
-    """Says whether a reduction's rows are so long, and so few, that one launch does not suit it."""
+    """Says whether a reduction's rows are so long, or so few, that two launches suit it better.
+
+    While most of the device is idle, a work-item may take as many steps as a launch would cost. That was
+    measured for a large GPU, on an H200.
+    """
     params = _default(step, work := _Work.of(step), target)
     vectors, steps = work.counts(params["width"])
-    busy_items = 4 if target.kind == "cpu" else _BUSY_ITEMS // 2
-    idle = vectors * params["parts"] < busy_items * target.compute_units
-    most = _MOST_LONELY_STEPS.get(target.kind, _MOST_STEPS) if idle else _MOST_STEPS
-    return bool(steps > most * params["parts"])
+    if target.kind == "cpu":
+        idle, most = vectors < 4 * target.compute_units, 4096
+    else:
+        idle = 2 * vectors * params["parts"] < _BUSY_ITEMS * target.compute_units
+        most = 256 if target.mobile else 24 if work.along_taps else 8
+    return bool(steps > params["parts"] * (most if idle else _MOST_STEPS))
 
 
 def _repeats(step: Step, work: _Work, width: int, target: Target) -> int:

@@ -40,13 +40,14 @@ def convolve(
         return convolve_by_reduction(graph, *centred(graph, zero_points, x, weights), window, groups)
     points = zero_points or (0, 0)
     view, padding = _without_padding(as_view(x), window.padding, points[0])
-    # It has a bias so that it is tuned with a typical epilogue.
-    layer = replace(window, padding=padding).layer(
-        graph.node, view.shape, weights.shape, groups, "nhwc", bias=True
-    )
-    computed = isinstance(weights, View)
-    if computed and layer.operations < 2 * LEAST_TERMS:
+    padded = replace(window, padding=padding)
+    written = padded.layer(graph.node, view.shape, weights.shape, groups, "nhwc", bias=True)
+    if isinstance(weights, View) and written.operations < 2 * LEAST_TERMS:
         return convolve_by_reduction(graph, *centred(graph, zero_points, x, weights), window, groups)
+    trimmed, taps = padded.trimmed(view.shape[2:], weights.shape[2:])
+    weights = sliced(weights, [slice(None), slice(None), *taps])
+    # It has a bias so that it is tuned with a typical epilogue.
+    layer = trimmed.layer(graph.node, view.shape, weights.shape, groups, "nhwc", bias=True)
     order, element = [0, *range(2, view.ndim), 1], "int8" if zero_points else graph.computed_element([view])
     as_needed = view.whole and view.index == Index.dense(view.shape, order) and view.storage.values is None
     if not as_needed or view.storage.element != element:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -54,19 +53,8 @@ def window_sums(
 
 
 def _patches(graph: Graph, x: Value, kernel: Sequence[int], window: Window, fill: float) -> View:
-    """Slides the window without the taps that lie in the padding at every position."""
-    kept, padding = [], []
-    for size, taps, stride, gap, (before, after) in zip(
-        x.shape[2:], kernel, window.stride, window.dilation, window.padding, strict=True
-    ):
-        reach = (taps - 1) * gap + 1
-        last_start = (before + size + after - reach) // stride * stride
-        if last_start < 0:
-            raise InputError(f"a window of {reach} does not fit the padded input's {before + size + after}")
-        early, late = (max(idle, 0) // gap for idle in (before - last_start, reach - before - size))
-        kept.append(taps - early - late)
-        padding.append((before - early * gap, after - late * gap))
-    return replace(window, padding=padding).slide(graph, x, kept, fill)
+    window, kept = window.trimmed(x.shape[2:], kernel)
+    return window.slide(graph, x, [taps.stop - taps.start for taps in kept], fill)
 
 
 def resize(graph: Graph, x: Value, axes: Mapping[int, Taps]) -> Value:

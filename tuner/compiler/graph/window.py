@@ -68,6 +68,25 @@ class Window:
             name=name,
         )
 
+    def trimmed(self, space: Sequence[int], kernel: Sequence[int]) -> tuple["Window", list[slice]]:
+        """Drops the taps that lie in the padding at every position. Also returns those that are left."""
+        kept, dilation, padding = [], [], []
+        for size, taps, stride, gap, (before, after) in zip(
+            space, kernel, self.stride, self.dilation, self.padding, strict=True
+        ):
+            reach = (taps - 1) * gap + 1
+            last_start = (before + size + after - reach) // stride * stride
+            if last_start < 0:
+                raise InputError(
+                    f"a window of {reach} does not fit the padded input's {before + size + after}"
+                )
+            early, late = (max(idle, 0) // gap for idle in (before - last_start, reach - before - size))
+            early, late = (early, late) if early + late < taps else (0, 0)
+            kept.append(slice(early, taps - late))
+            dilation.append(gap if early + late < taps - 1 else 1)
+            padding.append((before - early * gap, after - late * gap))
+        return Window(self.stride, dilation, padding), kept
+
     def slide(self, graph: Graph, x: Value, kernel: Sequence[int], fill: float = 0.0) -> View:
         """Each axis of space, which are the last, becomes two: the output's positions and the taps."""
         first = x.ndim - len(kernel)
