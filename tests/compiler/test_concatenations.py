@@ -3,6 +3,7 @@
 import pytest
 
 from tests.model.graphs import Net, assert_close
+from tests.model.transformers import graph_of
 from tuner import Model
 from tuner.compiler.interpreter import interpret
 from tuner.compiler.passes import final_steps
@@ -102,3 +103,35 @@ def test_random_joins_mean_what_onnx_runtime_computes(tmp_path):
         graph = open_model(net.save(tmp_path, *outputs)).graph("f32", {"x": net.feed["x"].shape}, {})
         for name, y in zip(outputs, interpret(graph, final_steps(graph, Target()), net.feed), strict=True):
             assert_close(y, net.values[name], 1e-5, seed)
+
+
+def rolled(net, x, axis, shift):
+    pieces = (net.add("Slice", x, [start], [end], [axis]) for start, end in ((shift, 99), (0, shift)))
+    return net.add("Concat", *pieces, axis=axis)
+
+
+def test_rolls_along_two_axes_and_the_sum_after_them_are_one_step(tmp_path):
+    net = Net()
+    y = net.add("Add", rolled(net, rolled(net, net.input(1, 7, 6, 8), 1, 3), 2, -1), "x")
+    graph = graph_of(net, tmp_path, y)
+    steps = final_steps(graph, Target())
+    assert len(steps) == 1
+    assert_close(interpret(graph, steps, net.feed)[0], net.values[y], 1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_slices_of_one_tensor_are_joined_in_their_order(tmp_path, seed):
+    net = Net(seed)
+    rng, outputs, x = net.rng, [], net.input(5, 6, 5)
+    for _ in range(12):
+        source = rng.choice([x, net.add("Pad", x, [0, 1, 0, 0, 0, 1]), rolled(net, x, 1, 2), *outputs]).item()
+        axis = int(rng.integers(3))
+        bounds = [
+            (rng.integers(3), rng.integers(3, 6), rng.choice([1, 1, 2])) for _ in range(rng.integers(1, 4))
+        ]
+        pieces = (net.add("Slice", source, [start], [end], [axis], [step]) for start, end, step in bounds)
+        joined = net.add("Concat", *pieces, axis=axis)
+        outputs += [joined] * (min(net.values[joined].shape) > 2)
+    graph = graph_of(net, tmp_path, *outputs)
+    for name, ours in zip(outputs, interpret(graph, final_steps(graph, Target()), net.feed), strict=True):
+        assert_close(ours, net.values[name], 0)

@@ -9,9 +9,16 @@ import pytest
 from onnx import helper
 
 from tests.compiler.reading import assert_as_onnx_runtime, interpreted
-from tests.model.graphs import Net
-from tuner import InputError
+from tests.model.graphs import Net, assert_close
+from tests.model.transformers import graph_of
+from tuner import InputError, Table
+from tuner.compiler.interpreter import interpret
+from tuner.compiler.passes import final_steps
+from tuner.compiler.planning import tuned_layers, unchecked_plan
 from tuner.compiler.readers.formats import open_model
+from tuner.device.opencl.loaded_model import LoadedModel
+from tuner.kernels.core.target import Target
+from tuner.kernels.steps.view import Index
 
 HALF = Fraction(1, 2)
 PLACES = {
@@ -150,3 +157,30 @@ def test_rare_forms_mean_what_onnx_runtime_computes(tmp_path, kind, constants, a
 def test_what_we_cannot_honour_is_refused(tmp_path, kind, constants, attributes, message):
     with pytest.raises(InputError, match=f"{kind} y: .*{message}"):
         alone(tmp_path, np.ones((1, 2, 4)), kind, *constants, **attributes)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_convolution_keeps_only_the_taps_that_ever_read_its_input(tmp_path, seed):
+    net = Net(seed)
+    sizes, gaps, strides = (net.rng.integers(1, most, 2).tolist() for most in (6, 7, 3))
+    y = net.conv(
+        net.input(1, 2, *sizes), 3, 5, pads=[2 * gap for gap in gaps] * 2, dilations=gaps, strides=strides
+    )
+    graph = graph_of(net, tmp_path, y)
+    steps = final_steps(graph, Target())
+    for size, gap, stride, kept in zip(sizes, gaps, strides, tuned_layers(steps)[0].kernel, strict=True):
+        places = np.arange(0, size, stride)[:, None] + gap * np.arange(-2, 3)
+        assert kept == ((places.max(0) >= 0) & (places.min(0) < size)).sum()
+    assert_close(interpret(graph, steps, net.feed)[0], net.values[y], 1e-5)
+
+
+@pytest.mark.slow
+def test_an_enlarged_image_is_written_in_whole_vectors_along_its_rows(executor, tmp_path):
+    net = Net()
+    y = net.add("Resize", net.conv(net.input(1, 1, 5, 6), 3), "", "", [1, 3, 12, 16], mode="linear")
+    graph = graph_of(net, tmp_path, y)
+    plan = unchecked_plan(graph, Table(executor.target))
+    last = final_steps(graph, executor.target)[-1]
+    assert last.out.index == Index.dense(last.out.shape)
+    assert last.source.space(last, executor.target).default["width"] >= 4
+    assert_close(LoadedModel(executor, plan).run(net.feed, [y])[0], net.values[y], 1e-5)

@@ -32,9 +32,8 @@ def _emulated(launch):
         source = f"{head}#define SUB_GROUP_SIZE LANES\n{stand_in}{plain}{kernel}"
     if not launch.program.binary_edits:
         return [replace(launch, program=Program(source, launch.program.options))]
-    source = source.replace("if (warpgroup == ITEMS / 128)", "").replace(
-        "AWAIT_ALL_COPIES;\n        return;", ""
-    )
+    # Every work-item takes the loader's branch, and goes on after it.
+    source = re.sub(r"if \(warpgroup == ITEMS / 128\)(.*?\n)        return;", r"\1", source, flags=re.S)
     source = re.sub(
         r"await_gate\(memory, (LEFT|RIGHT)_FULL\((.*?)\),",
         lambda found: f"await_{found[1].lower()}_full(memory, {found[2]},",

@@ -1,6 +1,13 @@
-"""Working out a space's first guesses takes milliseconds, so it does no more of that than it must."""
+"""A space's first guesses. Working them out takes milliseconds, so it does no more of that than it must."""
 
+import math
+
+import pytest
+
+from tuner import Layer
 from tuner.kernels.core.space import Parameter, Space
+from tuner.kernels.core.target import Target
+from tuner.kernels.methods.spaces import make_space
 
 SIZES = [{"size": 4}, {"size": 2}]
 
@@ -20,3 +27,10 @@ def test_the_default_takes_only_the_first_of_the_guesses_that_are_yielded():
     space = space_of(lambda: (taken.append(guess) or guess for guess in SIZES))
     assert (space.default, taken) == (SIZES[0], SIZES[:1])
     assert space.starts == SIZES
+
+
+@pytest.mark.parametrize("target", [Target(kind="cpu", vector_width=16), Target(name="Mali-G610")])
+@pytest.mark.parametrize(("channels", "dilation"), [(30, 1), (60, 1), (120, 1), (672, 2)])
+def test_a_depthwise_block_has_channels_that_fill_its_vectors(target, channels, dilation):
+    layer = Layer(32, 32, channels, channels, 5, dilation=dilation, groups=channels)
+    assert make_space(layer, "direct", target).default["item_k"] == math.gcd(channels, target.vector_width)

@@ -4,6 +4,7 @@ import itertools
 import operator
 import random
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +13,15 @@ import pytest
 from tests.model.graphs import Net, assert_close
 from tests.model.transformers import graph_of
 from tuner import Layer, Table
+from tuner.compiler.choosing import untuned_choice
+from tuner.compiler.passes import final_steps
 from tuner.compiler.planning import unchecked_plan
 from tuner.device.opencl.measurer import OpenCLMeasurer
 from tuner.errors import Fault
+from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.plan import Launch, Plan, Program
 from tuner.kernels.core.target import Target
+from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.steps.joining import joined
 from tuner.kernels.steps.joining.bodies import body_of
@@ -286,3 +291,28 @@ def test_a_short_step_starts_from_configurations_that_its_layer_has_and_that_can
         assert bare.violation(params) is None
         assert "warpgroups" not in params or params["frags_m"] * params.get("frags_n", 1) <= 12
     assert joinable(bare, replace(layer, batch=60_000), HOPPER) is bare
+
+
+def test_a_short_step_splits_no_sum_if_that_needs_more_workspace_than_is_allowed(tmp_path):
+    net = Net()
+    graph = graph_of(net, tmp_path, net.conv(net.input(1, 512, 7, 7), 512), dtype="f16")
+    (step,) = (one for one in final_steps(graph, HOPPER) if one.source.layer)
+    free, held = (untuned_choice(step, Table(HOPPER, Limits(max_workspace=most))) for most in (None, 0))
+    needed = [
+        make_plan(step.source.layer, one.method, one.params, HOPPER).workspace_bytes for one in (free, held)
+    ]
+    assert needed[0] > needed[1] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("factor", "agrees"), [(1 + 2e-6, True), (1 + 1e-4, False)])
+def test_joined_outputs_may_differ_from_separate_ones_by_rounding_alone(cpu, tmp_path, factor, agrees):
+    plans, measurer = [], OpenCLMeasurer()
+    for scale in (3.0, 3 * factor):
+        net = Net()
+        plans.append(
+            unchecked_plan(graph_of(net, tmp_path, net.add("Mul", net.input(64), scale)), Table(cpu.target))
+        )
+    measurer.open(cpu)
+    with nullcontext() if agrees else pytest.raises(Fault, match="differ from those of separate launches"):
+        assert measurer.try_joined(replace(plans[0], joined=Plan(run=plans[1].plan.run)), [net.feed["x"]]) > 0

@@ -120,3 +120,15 @@ def test_a_large_constant_keeps_its_type_and_is_stored_once(tmp_path):
     )
     for ours, theirs in zip(model.run(None, net.feed), expected(path, net.feed), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.slow
+def test_a_work_item_of_a_large_gpu_takes_several_vectors_and_none_past_the_end(executor, tmp_path):
+    net, target = Net(), replace(executor.target, kind="gpu", vendor="AMD", compute_units=1, vector_width=4)
+    y = net.add("Mul", net.input(331, 20), net.weights(20))
+    plan = unchecked_plan(graph_of(net, tmp_path, y), Table(target))
+    (launch,) = plan.plan.run
+    assert 2 * 4 * launch.groups * launch.local_size < net.feed["x"].size
+    loaded = LoadedModel(executor, plan)
+    assert_close(loaded.run(net.feed, [y])[0], net.values[y], 0)
+    assert loaded._steps[0].overrun() is None

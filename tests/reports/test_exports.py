@@ -140,6 +140,11 @@ def test_the_default_keeps_direct_from_long_sums_on_few_pixels():
         assert default_methods(layer, target)[0] == method, layer
 
 
+def test_the_default_keeps_winograd_from_very_large_dilations():
+    layers = (Layer(32, 32, 960, 256, 3, padding=gap, dilation=gap) for gap in (12, 24))
+    assert [default_methods(layer, GPU)[0] for layer in layers] == ["winograd", "implicit-gemm"]
+
+
 def test_with_wgmma_the_default_is_direct_only_for_the_smallest_groups():
     target = replace(GPU, compute_units=132, features=("mma", "wgmma"))
     expected = {

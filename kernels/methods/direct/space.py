@@ -156,12 +156,11 @@ def _hints(task: LayerTensors, target: Target) -> list[Params]:
             "group_k": min(slots, 36),
             "group_x": 1,
             "group_y": 4,
-            "item_x": 4,
             "taps_y": layer.kernel[0],
         }
         plain["item_y"] = 2 if crowded and not cpu else 1
-        while plain["item_x"] > 1 and _patch(task, plain) > _MOST_INPUTS:
-            plain["item_x"] -= 1
+        fitting = (x for x in (4, 3, 2) if _patch(task, plain | {"item_x": x}) <= _MOST_INPUTS)
+        plain["item_x"] = next(fitting, 1)
     group_k = min(ceil_div(outputs, item_k), 8 if crowded else 4)
     halo = {"form": "halo", **common, "group_k": group_k, "group_x": 8, "group_y": max(2, 16 // group_k)}
     halo |= {

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tuner.compiler.graph.builder import Graph, Value, as_view
 from tuner.errors import InputError
 from tuner.kernels.core.layer import Layer, same_padding
+from tuner.kernels.core.tensor import ceil_div
 from tuner.kernels.steps.view import View
 
 
@@ -80,7 +81,8 @@ class Window:
                 raise InputError(
                     f"a window of {reach} does not fit the padded input's {before + size + after}"
                 )
-            early, late = (max(idle, 0) // gap for idle in (before - last_start, reach - before - size))
+            idle = ((before - last_start, before), (reach - before - size, after))
+            early, late = (max(0, min(ceil_div(places, gap), padded // gap)) for places, padded in idle)
             early, late = (early, late) if early + late < taps else (0, 0)
             kept.append(slice(early, taps - late))
             dilation.append(gap if early + late < taps - 1 else 1)
