@@ -1,7 +1,7 @@
 """`Convolution`: runs a layer with the kernels that a table chose."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -81,6 +81,7 @@ class Convolution:
         self._lock = threading.Lock()  # one run's arguments and launches must not mix with another's
         self._loaded: dict[tuple[int | None, int | None], LoadedPlan] = {}
         self._bound: LoadedPlan
+        self._shortcut: Callable[[], int]
         self._last: tuple[object, ...] = _UNBOUND
         self._staging: list[cl.Buffer] = []
         target, name = self._executor.target, _one_method(method, table) if method else None
@@ -137,12 +138,15 @@ class Convolution:
         """`enqueue` without events, which are much of a small layer's time. A table's times are of this."""
         use_opencl()
         with self._lock:
-            self._bind(x_buffer, y_buffer, input_pitch, output_pitch).launch()
+            # On a small layer, queueing takes longer than the kernel, and each Python call adds to it.
+            x, y, x_pitch, y_pitch = self._last
+            same = x is x_buffer and y is y_buffer and x_pitch == input_pitch and y_pitch == output_pitch
+            if not same or self._shortcut():
+                self._bind(x_buffer, y_buffer, input_pitch, output_pitch).launch()
 
     def _bind(
         self, x: cl.Buffer, y: cl.Buffer, input_pitch: int | None, output_pitch: int | None
     ) -> LoadedPlan:
-        # On a small layer, queueing takes longer than the kernel, so the usual case does little here.
         last = self._last
         if x is last[0] and y is last[1] and input_pitch == last[2] and output_pitch == last[3]:
             return self._bound
@@ -157,7 +161,7 @@ class Convolution:
         self._last = _UNBOUND  # the driver may take the input and refuse the output
         loaded.bind("input", x)
         loaded.bind("output", y)
-        self._bound, self._last = loaded, (x, y, input_pitch, output_pitch)
+        self._bound, self._shortcut, self._last = loaded, loaded.shortcut(), (x, y, input_pitch, output_pitch)
         return loaded
 
     @faults()

@@ -1,6 +1,7 @@
 """The direct method's parameters, their bounds and first guesses."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from tuner.kernels.core.layer import Layer
 from tuner.kernels.core.method import local_memory_bound, register_bound, work_group_bound
@@ -109,20 +110,30 @@ def _shrunk(task: LayerTensors, hint: Params) -> Params:
     return small
 
 
-def _short_hints(layer: Layer, plain: Params, target: Target) -> Iterator[Params]:
-    """A small depthwise layer waits for one work-item, so that gets as few outputs as fill the device once.
+def _nvidia_depthwise_hints(layer: Layer, plain: Params, target: Target) -> Iterator[Params]:
+    """A small layer waits for one work-item, so that gets as few outputs as fill the device once.
 
-    It was measured only in f16, on an H100.
+    A larger one gets the block that was best across such layers. They were measured only in f16, on Hopper.
     """
     if target.family != "nvidia" or layer.dtype != "f16":
         return
-    large = layer.kernel[0] > 5  # its rows would not all fit in the registers of a wider block
-    for item_k, item_x in ((2, 2), (2, 4)) if large else ((2, 1), (4, 1), (4, 2)):
+
+    def block(item_k: int, item_x: int) -> dict[str, Any]:
         slots = ceil_div(layer.out_channels, item_k)
         group_k = min((32, 16, 8), key=lambda size: round_up(slots, size) - size / 2)
+        return {**plain, "item_k": item_k, "item_x": item_x, "group_k": group_k}
+
+    large = layer.kernel[0] > 5  # its rows would not all fit in the registers of a wider block
+    for item_k, item_x in ((2, 2), (2, 4)) if large else ((2, 1), (4, 1), (4, 2)):
+        hint = block(item_k, item_x)
         rows = layer.batch * round_up(layer.out_height, 4) * ceil_div(layer.out_width, item_x)
-        if rows * round_up(slots, group_k) <= 512 * target.compute_units:
-            yield {**plain, "item_k": item_k, "item_x": item_x, "group_k": group_k}
+        if (
+            rows * round_up(ceil_div(layer.out_channels, item_k), hint["group_k"])
+            <= 512 * target.compute_units
+        ):
+            yield hint
+    hint = block(2 if large or layer.stride[1] > 1 else 4, 4)
+    yield hint | {"item_y": 1 + large, "group_x": 32 // hint["group_k"]}
 
 
 def _hints(task: LayerTensors, target: Target) -> list[Params]:
@@ -194,6 +205,6 @@ def _hints(task: LayerTensors, target: Target) -> list[Params]:
     if is_depthwise(task) and not cpu:  # tall blocks of one channel read fewer pixels for their registers
         tall = plain | {"item_k": 1, "item_y": 4, "item_x": 2, "group_k": 32, "group_x": 2}
         tall_first = target.fast_local_memory and layer.dtype == "f32"
-        short = list(_short_hints(layer, plain, target))
-        return [*short, tall, plain, tiled[0]] if tall_first else [*short, plain, tall, tiled[0]]
+        measured = list(_nvidia_depthwise_hints(layer, plain, target))
+        return [tall, plain, tiled[0]] if tall_first else [*measured, plain, tall, tiled[0]]
     return [*tiled, plain] if use_halo else [plain, tiled[0]]

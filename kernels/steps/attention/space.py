@@ -117,6 +117,10 @@ def _guesses(sizes: AttentionSizes, target: Target) -> Iterator[Params]:
         yield {"form": PORTABLE, "width": 2 * lanes, "block": 4, "rounds": 16, "step": step, "slots": 1}
         yield {"form": PORTABLE, "width": lanes, "block": 8, "rounds": 8, "step": step, "slots": 1}
         return
+    if target.is_large_gpu and sizes.batches * sizes.queries * 32 <= 512 * target.compute_units:
+        # So few queries fill the device only if each has a whole warp.
+        block = 4 if sizes.alignment >= 4 else 2
+        yield {"form": PORTABLE, "width": 1, "slots": 4, "parts": 32, "block": block, "step": 4, "rounds": 1}
     parts, items = min(ceil_div(sizes.value_depth, 4), 32), 64 if target.mobile else 128
     busy = sizes.batches * sizes.queries * parts >= 4 * 512 * target.compute_units
     for width in (4, 2) if busy and not target.mobile else (2, 4):
@@ -147,6 +151,8 @@ def _mma_guesses(sizes: AttentionSizes, target: Target) -> Iterator[Params]:
         }
     tile = min((64, 48, 80, 32), key=lambda one: round_up(sizes.keys, one) + 16 * ceil_div(sizes.keys, one))
     busy = sizes.batches * ceil_div(sizes.queries, 128) >= 4 * target.compute_units and sizes.queries >= 512
+    if sizes.keys >= 1024 and sizes.batches * ceil_div(sizes.queries, 128) < 0.75 * target.compute_units:
+        yield {"form": WGMMA, "warpgroups": 1, "parts": 2, "tile": tile}
     for warpgroups in (2, 1) if round_up(sizes.queries, 128) < 1.2 * round_up(sizes.queries, 64) else (1,):
         yield {"form": WGMMA, "warpgroups": warpgroups, "parts": 1, "tile": tile}
     for fragments in (2, 1) if busy else (1, 2):

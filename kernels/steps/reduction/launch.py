@@ -46,6 +46,16 @@ class _Work(NamedTuple):
             return most
         return widest(most, [step.out, *step.formula.views], self.out_axes, along_taps=self.along_taps)
 
+    def gathers(self, step: Step) -> bool:
+        """Says whether each lane of a vector looks its own place up."""
+        reads = [(terms.formula, terms.axes) for terms in self.reductions] + [(step.formula, self.out_axes)]
+        return any(
+            Positions(1, axes, self.along_taps).lane_stride(lookup.entry)
+            for formula, axes in reads
+            for view in formula.views
+            for lookup in view.lookups
+        )
+
     def counts(self, width: int) -> tuple[int, int]:
         """Returns the vectors of rows, and the steps that each takes through its terms."""
         return (self.rows, self.taps // width) if self.along_taps else (self.rows // width, self.taps)
@@ -80,10 +90,12 @@ def reduce_space(step: Step, target: Target) -> Space:
 
 
 def _default(step: Step, work: _Work, target: Target) -> Params:
-    """On a large GPU, rows take longer vectors if they would otherwise more than fill it."""
-    params = _default_for(
-        work.width(step, 1 if step.retries else min(native_width(target), WIDEST)), step, work, target
-    )
+    """On a large GPU, rows take longer vectors if they would otherwise more than fill it.
+
+    Any GPU gathers into short ones, so that neighbouring work-items read from the same cache lines.
+    """
+    most = 2 if target.kind == "gpu" and work.gathers(step) else min(native_width(target), WIDEST)
+    params = _default_for(work.width(step, 1 if step.retries else most), step, work, target)
     crowded = work.counts(params["width"])[0] * params["parts"] > _BUSY_ITEMS * target.compute_units
     if work.out_axes and crowded and target.is_large_gpu and not step.retries:
         return _default_for(work.width(step, 8), step, work, target)
@@ -107,23 +119,26 @@ def _default_for(width: int, step: Step, work: _Work, target: Target) -> Params:
             if not idle and not scattered:
                 break
             parts *= 2
+        if target.is_large_gpu and (work.along_taps or parts == 1):  # smaller groups spread more evenly
+            items = min(items, max(parts, 128))
     return {"width": width, "items": items, "parts": parts}
 
 
 def is_too_long(step: Step, target: Target) -> bool:
     """Says whether a reduction's rows are so long, or so few, that two launches suit it better.
 
-    While most of the device is idle, a work-item may take as many steps as a launch would cost. That was
-    measured for a large GPU, on an H200.
+    Few rows leave most of the device idle, or each work-group with a sliver of every cache line. A work-item
+    may then take as many steps as a launch would cost, which for large GPUs was measured on an H200.
     """
     params = _default(step, work := _Work.of(step), target)
     vectors, steps = work.counts(params["width"])
     if target.kind == "cpu":
-        idle, most = vectors < 4 * target.compute_units, 4096
+        few, most = vectors < 4 * target.compute_units, 4096
     else:
-        idle = 2 * vectors * params["parts"] < _BUSY_ITEMS * target.compute_units
+        few = 2 * vectors * params["parts"] < _BUSY_ITEMS * target.compute_units
+        few |= not work.along_taps and params["parts"] == params["items"]
         most = 256 if target.mobile else 24 if work.along_taps else 8
-    return bool(steps > params["parts"] * (most if idle else _MOST_STEPS))
+    return bool(steps > params["parts"] * (most if few else _MOST_STEPS))
 
 
 def _repeats(step: Step, work: _Work, width: int, target: Target) -> int:

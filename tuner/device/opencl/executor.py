@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import starmap
 from operator import length_hint
 from typing import Any
@@ -202,6 +202,11 @@ class LoadedPlan:
         waiting = iter(self._arguments)
         while any(starmap(self._enqueue, waiting)):  # a loop in Python would add a third to ctypes' cost
             _launch(self._queue, *self._steps[-1 - length_hint(waiting)])
+
+    def shortcut(self) -> Callable[[], int]:
+        """Returns the driver's own call, if a run needs no more. It gives zero once it has queued the run."""
+        alone = len(self._arguments) == 1 and not self._flushes
+        return partial(self._enqueue, *self._arguments[0]) if alone else lambda: 1
 
     def enqueue(self, wait_for: Sequence[cl.Event] | None = None) -> cl.Event:
         """Queues one run after `wait_for`, and returns the last launch's event."""
