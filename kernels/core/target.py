@@ -90,6 +90,11 @@ class Target:
         return self.kind == "gpu" and not self.mobile
 
     @property
+    def busy_items(self) -> int:
+        """Counts the work-items that keep a GPU busy. A joined launch has just so many."""
+        return 512 * self.compute_units
+
+    @property
     def mobile(self) -> bool:
         """Returns whether to treat it as the GPU of a phone or a board, as we do any that we do not know."""
         return self.kind == "gpu" and not self.fast_local_memory

@@ -1,7 +1,7 @@
 """Strided views of buffers. Kernels see layouts and row pitches only as these strides."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tuner.errors import InputError
@@ -23,12 +23,20 @@ class Axes(NamedTuple):
     channel: int
 
 
+class ChannelSlice(NamedTuple):
+    """An NHWC layer's input starts at the channel `first` of a tensor that has `total` channels."""
+
+    first: int
+    total: int
+
+
 @dataclass(frozen=True)
 class Tensor:
     buffer: Buffer
     size: Axes
     stride: Axes  # in elements
     planar: bool  # pixels, not channels, are neighbours in memory
+    start: int = 0  # of its first element, at which any vector of its channels is aligned
 
     @property
     def pixels(self) -> int:
@@ -52,8 +60,16 @@ class Tensor:
             return self.row_width(most)
         return aligned_width(most, self.size.y * self.size.x, *self._strides("batch", "group", "channel"))
 
+    def within(self, channels: ChannelSlice) -> "Tensor":
+        """Returns this dense NHWC tensor as a slice of a wider one."""
+        (batch, height, width, _, _), total = self.size, channels.total
+        stride = self.stride._replace(batch=height * width * total, y=width * total, x=total)
+        buffer = replace(self.buffer, shape=(batch, height, width, total))
+        return replace(self, buffer=buffer, stride=stride, start=channels.first)
+
     def defines(self, prefix: str) -> dict[str, int | str]:
         values: dict[str, int | str] = {f"{prefix}_TYPE": C_TYPES[self.buffer.element]}
+        values[f"{prefix}_START(at)"] = f"(at + {self.start})" if self.start else "at"
         for axis, size, stride in zip("NHWGC", self.size, self.stride, strict=True):
             values[f"{prefix}_{axis}"] = size
             values[f"{prefix}_STRIDE_{axis}"] = stride

@@ -4,7 +4,7 @@
 // every output of a tile has a rounding error in proportion to the tile's `bulk`, the sum of its transformed values'
 // sizes. Where the bulk is huge, the outputs that drown in that error are computed again, by the plain sum.
 //
-// IMAGE_TYPE, IMAGE_H, IMAGE_W, IMAGE_C, IMAGE_STRIDE_*  the layer's input, as common.cl describes IN
+// IMAGE_TYPE, IMAGE_H, IMAGE_W, IMAGE_C, IMAGE_STRIDE_*, IMAGE_START  the layer's input, as common.cl describes IN
 // The output and the window are in common.cl, and WRITE_WIDTH and WRITE_CHANNELS are in epilogue.cl.
 
 // The layer's input and its weights as they were given.
@@ -25,7 +25,7 @@ INLINE void write_plain_sum(__global OUT_TYPE *out, OPERANDS, uint n, uint y, ui
             open = false;
             UNROLL for (uint lane = 0; lane < WRITE_WIDTH; lane++) {
                 const uint column = first + lane * !WRITE_CHANNELS, filter = channel + lane * WRITE_CHANNELS;
-                const uint at = n * IMAGE_STRIDE_N + row * IMAGE_STRIDE_H + column * IMAGE_STRIDE_W + c * IMAGE_STRIDE_C;
+                const uint at = IMAGE_START(n * IMAGE_STRIDE_N) + row * IMAGE_STRIDE_H + column * IMAGE_STRIDE_W + c * IMAGE_STRIDE_C;
                 if (column < IMAGE_W)
                     LANE(sums, lane) += READ(IMAGE_TYPE, 1, image + at)
                                         * READ(IMAGE_TYPE, 1, filters + ((filter * IMAGE_C + c) * (KERNEL_Y * KERNEL_X) + tap));

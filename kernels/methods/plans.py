@@ -13,7 +13,7 @@ from tuner.kernels.core.limits import format_size
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.space import Params
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import LayerTensors
+from tuner.kernels.core.tensor import ChannelSlice, LayerTensors
 from tuner.kernels.core.watchdog import in_short_launches
 from tuner.kernels.methods.registry import find_method
 from tuner.kernels.methods.spaces import bare_space
@@ -29,6 +29,7 @@ def make_plan(
     *,
     input_pitch: int | None = None,
     output_pitch: int | None = None,
+    input_slice: ChannelSlice | None = None,
     epilogue: Epilogue | None = None,
     centred: bool = False,
 ) -> Plan:
@@ -36,6 +37,7 @@ def make_plan(
     if reason := bare_space(layer, method, target).violation(params):
         raise NotApplicable(method, "parameters", reason)
     task = LayerTensors.of(layer, input_pitch, output_pitch)
+    task = replace(task, input=task.input.within(input_slice)) if input_slice else task
     task = replace(task, epilogue=epilogue or task.epilogue, centred=centred)
     plan = Plan(task.buffers) + find_method(method, target.library).plan(task, params, target)
     _check_sizes(layer, plan, method, target)

@@ -133,13 +133,13 @@ class StepOperands:
         """The layers' own reference takes a fraction of the time that the interpreter would."""
         source = self._step.source
         assert isinstance(source, Conv)
-        pattern, channels = self._patterns[source.input], layer.in_channels
-        pool = np.resize(pattern, len(pattern) + layer.width * channels)
+        pattern, (first, total) = self._patterns[source.input], source.input_slice or (0, layer.in_channels)
+        pool = np.resize(pattern, len(pattern) + layer.width * total)
 
         def read(box: Box) -> Array:
-            starts = _first_pixels(box, layer.height, layer.width) * channels % len(pattern)
-            values: Array = sliding_window_view(pool, len(box.columns) * channels)[starts]
-            return values.reshape(*box.shape, channels)
+            starts = _first_pixels(box, layer.height, layer.width) * total % len(pattern)
+            values: Array = sliding_window_view(pool, len(box.columns) * total)[starts]
+            return values.reshape(*box.shape, total)[..., first : first + layer.in_channels]
 
         weights = source.filters(self._read) if isinstance(source, Product) else source.given["weights"]
         if layer.quantised:

@@ -45,12 +45,18 @@ def test_a_reduction_over_any_axes_in_any_layout_keeps_its_meaning(seed):
     np.testing.assert_array_equal(interpret(graph, steps, {"x": x})[0], right)
 
 
-@pytest.mark.parametrize("shape", [(4096, 40_000), (1, 65_537), (2, 1000)])
+@pytest.mark.parametrize("shape", [(1000, 40_000), (1, 65_537), (2, 1000), (50_000, 9)])
 def test_rows_that_are_many_or_short_or_of_a_prime_length_stay_whole(shape):
     graph = Graph("f32")
     graph.input("x", shape, "float32")
     graph.output("y", graph.reduce("add", [1], graph.inputs["x"]), "float32")
     assert len(final_steps(graph, GPU)) == 1
+
+
+def test_a_small_pooling_window_is_one_step(tmp_path):
+    net = Net()
+    y = net.add("MaxPool", net.conv(net.input(1, 1, 16, 16), 16), kernel_shape=[3, 3])
+    assert len(final_steps(graph_of(net, tmp_path, y), GPU)) == 2
 
 
 @pytest.mark.parametrize(

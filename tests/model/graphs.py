@@ -257,6 +257,17 @@ def _concat(net, x, shape, made):
     return net.add("Concat", x, *others[: _pick(net, 1, 2)], axis=_pick(net, 1, 1, 0, 2, 3))
 
 
+def _cross_stage(net, x, shape, made):
+    """Convolutions read some of the pieces that are joined."""
+    if shape[1] % 2:
+        raise StopIteration
+    pieces = net.add("Split", x, axis=1, outputs=2, **_since(net, 18, num_outputs=2))
+    for _ in range(_pick(net, 1, 2)):
+        source = _pick(net, pieces[-1], pieces[0], net.add("Concat", *pieces, axis=1))
+        pieces.append(_conv(net, source, net.values[source].shape, made))
+    return net.add("Concat", *pieces, axis=1)
+
+
 def _rearranged(net, x, shape, made):
     n, c, h, w = shape
     match net.rng.integers(4):
@@ -284,5 +295,5 @@ _REFUSALS = (_state.Fail, _state.InvalidArgument, _state.RuntimeException)
 _OPERATORS = (
     *(_conv, _conv, _separable, _gate, _transposed, _unary, _unary, _with_constant, _with_other, _with_other),
     *(_normalised, _pool, _resize, _pad, _slice, _concat, _rearranged, _rearranged, _product),
-    _with_folded,
+    *(_with_folded, _cross_stage),
 )

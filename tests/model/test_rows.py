@@ -132,3 +132,12 @@ def test_a_work_item_of_a_large_gpu_takes_several_vectors_and_none_past_the_end(
     loaded = LoadedModel(executor, plan)
     assert_close(loaded.run(net.feed, [y])[0], net.values[y], 0)
     assert loaded._steps[0].overrun() is None
+
+
+def test_embedded_tokens_stay_in_their_rows_and_the_products_after_their_norm_read_no_copy(tmp_path):
+    net = Net(opset=23)
+    x = net.add("Gather", net.weights(9, 16), given(net, "tokens", net.rng.integers(9, size=(1, 12))))
+    normal = net.add("RMSNormalization", x, net.weights(16))
+    outputs = [net.add("MatMul", normal, net.weights(16, 8)) for _ in range(2)]
+    steps = final_steps(graph_of(net, tmp_path, *outputs), Target())
+    assert [step.source.kind for step in steps] == ["rows", "convolution", "convolution"]

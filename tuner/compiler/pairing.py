@@ -26,7 +26,7 @@ def possible_pairs(steps: Sequence[Step], target: Target) -> Pairs:
     most = _MOST_OPERATIONS.get(target.kind, 0) * target.compute_units
     for step in reversed(steps):
         conv = step.source
-        if type(conv) is not Conv or not _is_pointwise(conv.layer):
+        if type(conv) is not Conv or conv.input_slice or not _is_pointwise(conv.layer):
             continue
         if uses.readers[conv.input] != {step} or step.formula.reading(conv.input):
             continue

@@ -1,9 +1,9 @@
 """What a well-formed list of steps is. The kernels and the passes assume all of this."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from tuner.kernels.steps.convolution import Conv
 from tuner.kernels.steps.formula import Apply, Formula
 from tuner.kernels.steps.operations import OPERATIONS
 from tuner.kernels.steps.step import Step
@@ -27,7 +27,10 @@ def faults(steps: Sequence[Step]) -> Iterator[str]:
 def _least_written(step: Step, storage: Storage) -> int:
     """A step may read one piece of a concatenation before the others exist."""
     views = [view for formula in (step.formula, *step.source.formulas) for view in formula.reading(storage)]
-    return storage.size if storage is step.source.input or any(view.whole for view in views) else 1
+    views += (
+        [step.source.input_view] if isinstance(step.source, Conv) and storage is step.source.input else []
+    )
+    return storage.size if any(view.whole for view in views) else 1
 
 
 def _own_faults(step: Step) -> Iterator[str]:
@@ -40,7 +43,9 @@ def _own_faults(step: Step) -> Iterator[str]:
         yield "does not read its source's result once and in order"
     if source.result and source.result.size != out.size:
         yield f"has {source.result.size} results for {out.size} positions"
-    if source.layer and source.input and source.input.size != math.prod(source.layer.input_shape):
+    if isinstance(source, Conv) and not (
+        _within(source.input_view) if source.input_slice else source.input_view.whole
+    ):
         yield "has an input that does not fit its layer"
     for formula in (step.formula, *source.formulas):
         if found := list(_formula_faults(formula)):

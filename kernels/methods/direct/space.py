@@ -127,10 +127,7 @@ def _nvidia_depthwise_hints(layer: Layer, plain: Params, target: Target) -> Iter
     for item_k, item_x in ((2, 2), (2, 4)) if large else ((2, 1), (4, 1), (4, 2)):
         hint = block(item_k, item_x)
         rows = layer.batch * round_up(layer.out_height, 4) * ceil_div(layer.out_width, item_x)
-        if (
-            rows * round_up(ceil_div(layer.out_channels, item_k), hint["group_k"])
-            <= 512 * target.compute_units
-        ):
+        if rows * round_up(ceil_div(layer.out_channels, item_k), hint["group_k"]) <= target.busy_items:
             yield hint
     hint = block(2 if large or layer.stride[1] > 1 else 4, 4)
     yield hint | {"item_y": 1 + large, "group_x": 32 // hint["group_k"]}

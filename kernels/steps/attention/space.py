@@ -117,12 +117,12 @@ def _guesses(sizes: AttentionSizes, target: Target) -> Iterator[Params]:
         yield {"form": PORTABLE, "width": 2 * lanes, "block": 4, "rounds": 16, "step": step, "slots": 1}
         yield {"form": PORTABLE, "width": lanes, "block": 8, "rounds": 8, "step": step, "slots": 1}
         return
-    if target.is_large_gpu and sizes.batches * sizes.queries * 32 <= 512 * target.compute_units:
+    if target.is_large_gpu and sizes.batches * sizes.queries * 32 <= target.busy_items:
         # So few queries fill the device only if each has a whole warp.
         block = 4 if sizes.alignment >= 4 else 2
         yield {"form": PORTABLE, "width": 1, "slots": 4, "parts": 32, "block": block, "step": 4, "rounds": 1}
     parts, items = min(ceil_div(sizes.value_depth, 4), 32), 64 if target.mobile else 128
-    busy = sizes.batches * sizes.queries * parts >= 4 * 512 * target.compute_units
+    busy = sizes.batches * sizes.queries * parts >= 4 * target.busy_items
     for width in (4, 2) if busy and not target.mobile else (2, 4):
         yield {
             "form": PORTABLE,

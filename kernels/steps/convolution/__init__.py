@@ -15,12 +15,12 @@ from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.source import HEADER_WORDS
 from tuner.kernels.core.target import Target
-from tuner.kernels.core.tensor import ELEMENTS
+from tuner.kernels.core.tensor import ELEMENTS, ChannelSlice, aligned_width
 from tuner.kernels.core.watchdog import at_speed
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.registry import METHODS
 from tuner.kernels.steps.convolution.epilogue import CONSTANTS, FormulaEpilogue
-from tuner.kernels.steps.convolution.own import PLAIN, then_formula
+from tuner.kernels.steps.convolution.own import PLAIN, after_copy, then_formula
 from tuner.kernels.steps.convolution.weights import rounded_weights
 from tuner.kernels.steps.estimates import FLOAT, Estimate, Read
 from tuner.kernels.steps.formula import Apply, Formula, Term, Whole
@@ -39,6 +39,7 @@ _AT_ONCE = 1 << 22  # weights that are held in float64
 class Conv(Source):
     """`input` and `result` are dense and NHWC. The bias is left to the step's formula.
 
+    With an `input_slice`, the input has more channels than the layer reads.
     With `gaps`, some weights are zeros that stand for no tap at all, so no NaN may pass through them.
     An 8-bit layer takes `zero_points` off its input and its weights, and its result is int32. A layer of
     floats may have int8 weights too, which then stay so on the device.
@@ -51,6 +52,24 @@ class Conv(Source):
     result: Storage = field()
     gaps: bool = False
     zero_points: tuple[int, int] = (0, 0)
+    input_slice: ChannelSlice | None = None
+
+    @property
+    def input_view(self) -> View:
+        """Returns what it reads, in the shape of its layer's input."""
+        *pixels, channels = self.layer.input_shape
+        first, total = self.input_slice or (0, channels)
+        return View(self.input, Index.dense((*pixels, total))).walked(3, first, (channels, 1))
+
+    def reading(self, view: View) -> "Conv | None":
+        """Returns it with this input instead, if that is a slice of channels whose vectors are aligned."""
+        channels, first = self.layer.in_channels, view.index.offset
+        total, rest = divmod(view.storage.size * channels, view.size)
+        if rest or first + channels > total or math.gcd(first, total) % aligned_width(channels):
+            return None
+        moved = replace(self, input=view.storage, input_slice=ChannelSlice(first, total))
+        alike = view.storage.values is None and view.storage.element == self.input.element
+        return moved if alike and total > channels and moved.input_view == view else None
 
     @property
     def has_bytes(self) -> bool:
@@ -81,7 +100,8 @@ class Conv(Source):
         if self.has_bytes or (chosen.method in METHODS and not step.retries):
             own = self._fused(step, lowering, chosen, given)
         else:
-            plan = self._plan(chosen, lowering.target)
+            plan = replace(self, input_slice=None)._plan(chosen, lowering.target)
+            plan = after_copy(self.input_view, plan, lowering) if self.input_slice else plan
             if step.retries:
                 constants = {"epilogue": given.pop(PLAIN)}
                 own = Launches(plan, {"output": step.out.storage}, given | constants)
@@ -109,7 +129,15 @@ class Conv(Source):
     def _plan(self, chosen: Configuration, target: Target, epilogue: Epilogue | None = None) -> Plan:
         self.require_method(chosen.method)
         centred = self.has_bytes and not self.zero_points[1]
-        plan = make_plan(self.layer, chosen.method, chosen.params, target, epilogue=epilogue, centred=centred)
+        plan = make_plan(
+            self.layer,
+            chosen.method,
+            chosen.params,
+            target,
+            input_slice=self.input_slice,
+            epilogue=epilogue,
+            centred=centred,
+        )
         return at_speed(plan, chosen.time_us, target)
 
     def operations(self, step: Step) -> int:
@@ -118,7 +146,8 @@ class Conv(Source):
     def spec(self, writer: SpecWriter) -> dict[str, Any]:
         tensors = {"input": writer.tensor(self.input), "result": writer.tensor(self.result)}
         of_bytes = {"zero_points": self.zero_points} if self.has_bytes else {}
-        return {"layer": self.layer.to_columns(), **tensors, "gaps": self.gaps, **of_bytes}
+        sliced = {"input_slice": self.input_slice} if self.input_slice else {}
+        return {"layer": self.layer.to_columns(), **tensors, "gaps": self.gaps, **of_bytes, **sliced}
 
     @classmethod
     def from_spec(cls, data: Mapping[str, Any], reader: SpecReader, step: StepReader) -> "Conv":
@@ -126,7 +155,8 @@ class Conv(Source):
         input, result = reader.tensor(data["input"]), reader.tensor(data["result"])
         first, second = map(int, data.get("zero_points", (0, 0)))
         weights = reader.weights(layer, second if "zero_points" in data else None)
-        return cls(layer, input, weights, result, bool(data["gaps"]), (first, second))
+        sliced = ChannelSlice(*map(int, data["input_slice"])) if "input_slice" in data else None
+        return cls(layer, input, weights, result, bool(data["gaps"]), (first, second), sliced)
 
     def estimate(self, at: Array, read: Read, limits: Limits) -> Mapping[Storage, Estimate]:
         layer, channel = self.layer, at % self.layer.out_channels
@@ -136,7 +166,8 @@ class Conv(Source):
         y = y * layer.stride[0] + down * layer.dilation[0] - layer.padding[0]
         x = x * layer.stride[1] + across * layer.dilation[1] - layer.padding[2]
         inside = (y >= 0) & (y < layer.height) & (x >= 0) & (x < layer.width)
-        places = ((image * layer.height + y) * layer.width + x) * inside * layer.in_channels + inputs
+        first, total = self.input_slice or (0, layer.in_channels)
+        places = ((image * layer.height + y) * layer.width + x) * inside * total + first + inputs
         values = read(self.input, places).astype(float) - self.zero_points[0]
         windows = np.where(inside, values, 0).reshape(len(pixels), layer.groups, -1).transpose(1, 2, 0)
         filters = self.weights.reshape(layer.groups, layer.group_out_channels, -1)
@@ -168,7 +199,7 @@ class Conv(Source):
         layer = self.layer.describe().removesuffix(" nhwc bias") + " with gaps" * self.gaps
         layer += ", with 8-bit weights" * (self.has_bytes and not self.layer.quantised)
         layer += ", whose weights have a zero point" * bool(self.zero_points[1])
-        return [f"{name(self.result)} = convolution of {name(self.input)}, {layer}"]
+        return [f"{name(self.result)} = convolution of {self.input_view.printed(name)}, {layer}"]
 
     def plainer(self, step: Step) -> list[Step]:
         """The formula leaves first. The bare layer is then tried as chosen, directly, and as a plain sum."""
@@ -188,7 +219,7 @@ class Conv(Source):
         """Returns the same sums, for the plain kernel. A weight of zero hides a NaN if the layer has gaps."""
         layer = self.layer
         groups, depth = layer.groups, layer.group_in_channels
-        x = View(self.input, Index.dense((layer.batch, layer.height, layer.width, groups, 1, depth)))
+        x = self.input_view.walked(3, 0, (groups, depth), (1, 0), (depth, 1))
         x = x.padded([(0, 0), layer.padding[:2], layer.padding[2:]], self.zero_points[0])
         for axis, size in ((1, layer.out_width), (0, layer.out_height)):
             x = x.walked(1 + axis, 0, (size, layer.stride[axis]), (layer.kernel[axis], layer.dilation[axis]))

@@ -7,7 +7,7 @@ from tuner.kernels.steps.formula import Apply, Formula
 from tuner.kernels.steps.reduction import ELEMENTWISE
 from tuner.kernels.steps.reduction.launch import reduce_launches, reduce_space
 from tuner.kernels.steps.step import Launches, Lowering, Step
-from tuner.kernels.steps.view import Storage, View
+from tuner.kernels.steps.view import Index, Storage, View
 
 PLAIN = "plain epilogue"  # the buffer that a layer's own launches read, which has no bias
 
@@ -30,3 +30,16 @@ def then_formula(step: Step, plan: Plan, result: Storage, lowering: Lowering, *,
     }
     tensors = {other: storage for other, storage in after.tensors.items() if other != name}
     return Launches(plan.with_buffers(buffers) + after.plan, tensors, after.values)
+
+
+def after_copy(sliced: View, plan: Plan, lowering: Lowering) -> Plan:
+    """Puts a copy of the slice ahead of a bare layer's `plan`, whose input must be dense."""
+    given = plan.buffer("input")
+    dense = replace(given, name="dense input", role="workspace")
+    out = View(Storage(sliced.size, dense.name), Index.dense(sliced.shape))  # with a name, it needs no guard
+    copy, target = Step("", out, Formula.of(sliced), ELEMENTWISE), lowering.target
+    lowering = Lowering(target, {**lowering.elements, out.storage: dense.element})
+    (launch,) = reduce_launches(copy, lowering, reduce_space(copy, target).starts[0]).plan.run
+    launch = replace(launch, args=(dense.name, "epilogue", "input"))
+    whole = replace(given, shape=(sliced.storage.size,))
+    return Plan((whole,), run=(launch,)) + plan.with_buffers({"input": dense})

@@ -16,7 +16,6 @@ from tuner.kernels.steps.operations import OPERATIONS, REDUCTIONS, as_value
 from tuner.kernels.steps.positions import WIDEST, Positions, widest
 from tuner.kernels.steps.step import Launches, Lowering, Step, Terms, last_axes
 
-_BUSY_ITEMS = 512  # for each compute unit of a GPU
 _LEAST_STEPS = 4  # of a work-item; sharing fewer costs more than it saves
 _CACHED_STEPS = 8  # that a work-item can keep in registers from one pass over its row to the next
 _MOST_STEPS = 1 << 14  # of any work-item, after which its rounding errors add up
@@ -96,24 +95,27 @@ def _default(step: Step, work: _Work, target: Target) -> Params:
     """
     most = 2 if target.kind == "gpu" and work.gathers(step) else min(native_width(target), WIDEST)
     params = _default_for(work.width(step, 1 if step.retries else most), step, work, target)
-    crowded = work.counts(params["width"])[0] * params["parts"] > _BUSY_ITEMS * target.compute_units
+    crowded = work.counts(params["width"])[0] * params["parts"] > target.busy_items
     if work.out_axes and crowded and target.is_large_gpu and not step.retries:
         return _default_for(work.width(step, 8), step, work, target)
     return params
 
 
+def _default_items(target: Target) -> int:
+    """Mali allows a kernel that needs many registers only small work-groups."""
+    return 1 << min(largest_work_group(target), 64 if target.mobile else 256).bit_length() - 1
+
+
 def _default_for(width: int, step: Step, work: _Work, target: Target) -> Params:
     (vectors, steps), parts = work.counts(width), 1
-    # Mali allows a kernel that needs many registers only small work-groups.
-    items = min(largest_work_group(target), 64 if target.mobile else 256)
-    items = 1 << items.bit_length() - 1
+    items = _default_items(target)
     if target.kind == "cpu":  # every core gets a few work-groups
         while items > 1 and vectors < 4 * items * target.compute_units:
             items //= 2
     elif not step.retries:
         least_steps = 1 if work.out_axes else _LEAST_STEPS
         while parts < items and steps >= 2 * parts * least_steps + 2:
-            idle = vectors * parts * (1 + bool(work.out_axes)) < _BUSY_ITEMS * target.compute_units
+            idle = vectors * parts * (1 + bool(work.out_axes)) < target.busy_items
             # Neighbouring work-items should read neighbouring terms, and a row should be read only once.
             scattered = work.along_taps and (parts < 8 or (work.out_axes and steps > _CACHED_STEPS * parts))
             if not idle and not scattered:
@@ -127,16 +129,15 @@ def _default_for(width: int, step: Step, work: _Work, target: Target) -> Params:
 def is_too_long(step: Step, target: Target) -> bool:
     """Says whether a reduction's rows are so long, or so few, that two launches suit it better.
 
-    Few rows leave most of the device idle, or each work-group with a sliver of every cache line. A work-item
-    may then take as many steps as a launch would cost, which for large GPUs was measured on an H200.
+    On a GPU, rows are few if a whole work-group shares each. A work-item may then take as many steps as a
+    launch would cost, which for large GPUs was measured on an H200.
     """
     params = _default(step, work := _Work.of(step), target)
     vectors, steps = work.counts(params["width"])
     if target.kind == "cpu":
         few, most = vectors < 4 * target.compute_units, 4096
     else:
-        few = 2 * vectors * params["parts"] < _BUSY_ITEMS * target.compute_units
-        few |= not work.along_taps and params["parts"] == params["items"]
+        few = params["parts"] == _default_items(target)
         most = 256 if target.mobile else 24 if work.along_taps else 8
     return bool(steps > params["parts"] * (most if few else _MOST_STEPS))
 
@@ -145,7 +146,7 @@ def _repeats(step: Step, work: _Work, width: int, target: Target) -> int:
     """A large GPU reaches its memory's speed only if each work-item has several reads on their way."""
     if work.reductions or step.retries or not target.is_large_gpu:
         return 1
-    return min(ceil_div(work.rows // width, _BUSY_ITEMS * target.compute_units), 8, max(1, 16 // width))
+    return min(ceil_div(work.rows // width, target.busy_items), 8, max(1, 16 // width))
 
 
 def reduce_launches(step: Step, lowering: Lowering, params: Params, *, guard_nan: bool = False) -> Launches:

@@ -186,6 +186,8 @@ class Graph:
         axis %= views[0].ndim
         if len({view.shape[:axis] + view.shape[axis + 1 :] for view in views}) > 1:
             raise InputError(f"the shapes {[view.shape for view in views]} differ outside axis {axis}")
+        if len(views := _without_seams(views, axis)) == 1:
+            return views[0]
         if picked := _as_picks(views, axis):
             return self.take(picked[0], axis, picked[1])
         shape = list(views[0].shape)
@@ -302,13 +304,23 @@ def along(x: Value, axis: int, part: slice) -> Value:
     return sliced(x, [*[slice(None)] * (axis % x.ndim), part])
 
 
+def _without_seams(views: Sequence[View], axis: int) -> list[View]:
+    """Makes one view of neighbours that also follow each other in their tensor."""
+    found = [views[0]]
+    for view in views[1:]:
+        before, size = found[-1].shape[axis], view.shape[axis]
+        longer = found[-1].walked(axis, 0, (before + size, 1))
+        found[-1:] = [longer] if longer.walked(axis, before, (size, 1)) == view else [found[-1], view]
+    return found
+
+
 def _as_picks(views: Sequence[View], axis: int) -> tuple[View, Array] | None:
     """Where all are slices of one tensor along that axis, as in a roll, returns it and their indices.
 
     A table for the axis that lies last in memory would rule vectors out.
     """
     stride, start = max(view.index.strides[axis] for view in views), min(view.index.offset for view in views)
-    if stride < 2 or len(views) < 2 or any(index.strides[axis] for index in [*views[0].indexes()][1:]):
+    if stride < 2 or any(index.strides[axis] for index in [*views[0].indexes()][1:]):
         return None
     firsts = [(view.index.offset - start) // stride for view in views]
     size = max(first + view.shape[axis] for first, view in zip(firsts, views, strict=True))
@@ -374,7 +386,13 @@ def _order(views: Sequence[View], axes: int) -> list[int]:
     """Takes that of the view that reads the most. A lookup's axes move by that lookup's stride."""
     if not views:
         return list(range(axes))
-    view = max(views, key=lambda one: (one.storage.values is None, min(one.storage.size, one.size)))
+    view = max(
+        views,
+        key=lambda one: (
+            any(storage.values is None for storage in one.storages),
+            min(one.storage.size, one.size),
+        ),
+    )
     strides = list(view.index.strides)
     for lookup in view.lookups:
         strides = [

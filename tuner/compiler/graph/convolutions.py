@@ -6,6 +6,7 @@ With `zero_points`, the input and the weights are int8. Those are taken off them
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def convolve(
     order, element = [0, *range(2, view.ndim), 1], "int8" if zero_points else graph.computed_element([view])
     as_needed = view.whole and view.index == Index.dense(view.shape, order) and view.storage.values is None
     if not as_needed or view.storage.element != element:
-        view = graph.copy(view, order)
+        view = graph.once(("input of a convolution", view), partial(graph.copy, view, order))
     layer, scales, fits = replace(layer, dtype=element), None, True
     result, gaps = (
         new(layer.output_shape, element="int32" * bool(zero_points)).storage,

@@ -16,6 +16,7 @@ PASSES = [
     "drop_unused",
     "read_integers",
     "share_concatenations",
+    "read_slices",
     "merge_formulas",
     "fuse_epilogues",
     "split_reductions",

@@ -27,7 +27,7 @@ def run(steps: Sequence[Step], target: Target) -> list[Step]:
                 others_read = any(storage in formula.reads for formula in reader.formulas)
                 if type(conv := writer.source) is Conv and not others and not others_read and _affine(writer):
                     alike.setdefault(
-                        (conv.input, replace(conv.layer, out_channels=1), writer.wide), []
+                        (conv.input_view, replace(conv.layer, out_channels=1), writer.wide), []
                     ).append(writer)
             for writers in (own[::-1] for own in alike.values() if len(own) > 1):
                 if found := _joined(writers, source):
@@ -56,7 +56,8 @@ def _joined(writers: Sequence[Step], attention: Attention) -> tuple[Step, Attent
     for operation, values, neutral in (("mul", scales, 1), ("add", biases, 0)):
         if (values != neutral).any():
             terms += [as_view(values).broadcast(shape), Apply(operation, (len(terms) - 1, len(terms)))]
-    source = Conv(layer, convs[0].input, np.concatenate([one.weights for one in convs]), result.storage)
+    weights = np.concatenate([one.weights for one in convs])
+    source = Conv(layer, convs[0].input, weights, result.storage, input_slice=convs[0].input_slice)
     step = replace(writers[0], out=out, formula=Formula(shape, tuple(terms)), source=source)
     return step, replace(attention, views=tuple(views))
 

@@ -7,9 +7,10 @@ then have its producer write it in place. Pieces that already lie side by side a
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.compiler.passes.uses import Uses, reading_formula, with_reading_formula
+from tuner.compiler.passes.uses import Uses, convolving, reading_formula, with_reading_formula
 from tuner.kernels.core.target import Target
 from tuner.kernels.steps.formula import Formula
+from tuner.kernels.steps.reduction import ELEMENTWISE
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Index, Storage, View
 
@@ -25,11 +26,20 @@ def run(steps: Sequence[Step], target: Target) -> list[Step]:
             steps = [whole if step is copies[-1] else step for step in steps if step not in copies[:-1]]
             continue
         homes.add(joined)
-        tried = set[Step]()
+        tried = _absorbed(steps, copies)
         while copy := next((one for one in steps if one.out.storage is joined and one not in tried), None):
             tried.add(copy)
             steps = steps if homes.intersection(copy.reads) else _moved_home(steps, copy) or steps
     return steps
+
+
+def _absorbed(steps: Sequence[Step], copies: Sequence[Step]) -> set[Step]:
+    """Returns the copies of convolutions' inputs, if a formula after them is going to take them in anyway."""
+    readers = [step for step in steps if copies and copies[0].out.storage in step.reads]
+    if len(readers) != 1 or readers[0].source is not ELEMENTWISE or not readers[0].formula.operations:
+        return set()
+    convolved = {step.source.input for step in steps}
+    return {copy for copy in copies if convolved.intersection(copy.reads)}
 
 
 def _as_one_copy(copies: Sequence[Step]) -> Step | None:
@@ -49,16 +59,21 @@ def _as_one_copy(copies: Sequence[Step]) -> Step | None:
 
 
 def _moved_home(steps: Sequence[Step], copy: Step) -> list[Step] | None:
-    """The copy must take all of a tensor, and no convolution may read that, since those need dense inputs."""
+    """The copy must take all of a tensor, and each of its other readers must be able to find it at home."""
     (piece,), home = copy.formula.views, copy.out
     writers = [step for step in steps if step.out.storage is piece.storage]
     if not piece.whole or not writers or piece.storage.element != home.storage.element:
         return None
     changed: dict[Step, list[Step]] = {copy: []}
     for reader in (step for step in steps if piece.storage in step.reads and step is not copy):
-        if reader.source.operands or not (formula := _redirected(reading_formula(reader), piece, home)):
+        if reader.source.operands:
+            moved = convolving(reader, piece, home)
+        else:
+            formula = _redirected(reading_formula(reader), piece, home)
+            moved = with_reading_formula(reader, formula) if formula else None
+        if not moved:
             return None
-        changed[reader] = [with_reading_formula(reader, formula)]
+        changed[reader] = [moved]
     if len(writers) == 1:
         changed[writers[0]] = [writers[0], copy]
     else:  # it is a concatenation itself, whose pieces become this one's

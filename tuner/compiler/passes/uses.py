@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from tuner.kernels.steps.convolution import Conv
 from tuner.kernels.steps.formula import Formula
 from tuner.kernels.steps.reduction import Reduction
 from tuner.kernels.steps.step import Step
@@ -74,6 +75,15 @@ def with_reading_formula(step: Step, formula: Formula) -> Step:
     if isinstance(source := step.source, Reduction):
         return replace(step, source=replace(source, terms=source.terms.of(formula)))
     return replace(step, out=step.out.split(formula.shape), formula=formula)
+
+
+def convolving(step: Step, old: View, new: View) -> Step | None:
+    """Returns a convolution that read all of `old`, reading the same values in `new`, if it can."""
+    conv = step.source
+    if type(conv) is not Conv or conv.input is not old.storage:
+        return None
+    view = new.through(old.index, conv.input_view.index)
+    return replace(step, source=moved) if view and (moved := conv.reading(view)) else None
 
 
 def transposed(step: Step, order: Sequence[int]) -> Step:
