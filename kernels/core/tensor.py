@@ -69,7 +69,7 @@ class Tensor:
 
     def defines(self, prefix: str) -> dict[str, int | str]:
         values: dict[str, int | str] = {f"{prefix}_TYPE": C_TYPES[self.buffer.element]}
-        values[f"{prefix}_START(at)"] = f"(at + {self.start})" if self.start else "at"
+        values[f"{prefix}_START"] = self.start
         for axis, size, stride in zip("NHWGC", self.size, self.stride, strict=True):
             values[f"{prefix}_{axis}"] = size
             values[f"{prefix}_STRIDE_{axis}"] = stride

@@ -22,7 +22,7 @@
 // IN_G, IN_C                 groups, and the channels of one group
 // OUT_N, OUT_H, OUT_W, OUT_G, OUT_C  the same for OUT
 // IN_STRIDE_*, OUT_STRIDE_*  elements between neighbours along each of those five axes
-// IN_START                   adds the place of IN's first element, which in a slice of a wider tensor is not 0
+// IN_START                   the place of IN's first element, which is 0 unless IN is a slice of a wider tensor
 // IN_PLANAR                  pixels are neighbours in IN's memory (NCHW); otherwise channels are (NHWC)
 // RHS_TYPE                   the stored type of packed weights: IN_TYPE, or short for 8 bits less their zero point, or
 //                            char for 8 bits that have none

@@ -30,10 +30,13 @@ INLINE Origin row_origin(uint row, uint group)
     origin.x = (int)(row % OUT_W) * STEP_X - PAD_X;
     // Mali's divisions are long, and none is needed if the rows are evenly spaced.
 #if MESA && !PADDED && STEP_Y * IN_STRIDE_H == OUT_W * STEP_X * IN_STRIDE_W && (OUT_N == 1 || IN_STRIDE_N == OUT_H * STEP_Y * IN_STRIDE_H)
-    origin.offset = row * (STEP_X * IN_STRIDE_W) + IN_START(group * IN_STRIDE_G);
+    origin.offset = row * (STEP_X * IN_STRIDE_W) + group * IN_STRIDE_G;
 #else
-    origin.offset = (int)(row / (OUT_W * OUT_H) * IN_STRIDE_N + IN_START(group * IN_STRIDE_G))
+    origin.offset = (int)(row / (OUT_W * OUT_H) * IN_STRIDE_N + group * IN_STRIDE_G)
                     + origin.y * IN_STRIDE_H + origin.x * IN_STRIDE_W;
+#endif
+#if IN_START
+    origin.offset += IN_START;
 #endif
 #if INSIDE_BITS
     origin.inside = 0;

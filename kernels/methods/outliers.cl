@@ -17,6 +17,9 @@ INLINE bool is_drowned(float size, float bulk) { return !(size >= 0x1p-15f * bul
 // Writes the run that starts at this output pixel and channel of image `n`.
 INLINE void write_plain_sum(__global OUT_TYPE *out, OPERANDS, uint n, uint y, uint x, uint channel, EPILOGUE)
 {
+#if IMAGE_START
+    image += IMAGE_START;
+#endif
     Run sums = 0.0f;
     bool open = true;  // until every sum is NaN, so that a tensor full of NaN costs little
     ROLLED for (uint tap = 0; tap < KERNEL_Y * KERNEL_X; tap++) {
@@ -25,7 +28,7 @@ INLINE void write_plain_sum(__global OUT_TYPE *out, OPERANDS, uint n, uint y, ui
             open = false;
             UNROLL for (uint lane = 0; lane < WRITE_WIDTH; lane++) {
                 const uint column = first + lane * !WRITE_CHANNELS, filter = channel + lane * WRITE_CHANNELS;
-                const uint at = IMAGE_START(n * IMAGE_STRIDE_N) + row * IMAGE_STRIDE_H + column * IMAGE_STRIDE_W + c * IMAGE_STRIDE_C;
+                const uint at = n * IMAGE_STRIDE_N + row * IMAGE_STRIDE_H + column * IMAGE_STRIDE_W + c * IMAGE_STRIDE_C;
                 if (column < IMAGE_W)
                     LANE(sums, lane) += READ(IMAGE_TYPE, 1, image + at)
                                         * READ(IMAGE_TYPE, 1, filters + ((filter * IMAGE_C + c) * (KERNEL_Y * KERNEL_X) + tap));

@@ -188,3 +188,13 @@ def test_folded_weights_still_make_a_tuned_layer(tmp_path, opset):
     path = net.save(tmp_path, y)
     np.testing.assert_allclose(interpreted(path, net.feed)[0], net.values[y], 1e-4, 1e-5)
     assert len(tuned_layers(open_model(path).graph("f32", {"x": (1, 3, 4, 4)}, {}).steps)) == 1
+
+
+def test_weights_that_a_training_batch_norm_standardises_are_constants(tmp_path):
+    net = Net()
+    statistics = (net.weights(6), net.weights(6), np.zeros(6), np.ones(6))
+    rows, *_ = net.add(
+        "BatchNormalization", 3 + net.weights(1, 6, 36), *statistics, training_mode=1, outputs=3
+    )
+    y = net.add("Conv", net.input(1, 4, 5, 5), net.add("Reshape", rows, [6, 4, 3, 3]))
+    assert_as_onnx_runtime(net, tmp_path, y)

@@ -393,3 +393,21 @@ def test_each_form_gives_the_same_integers(executor, tmp_path, name, method, wan
     answers = Answers.compute(problem, 1, whole=True)
     assert params["form"] == wanted["form"] and len(np.unique(answers.read(0, problem.output_size))) > 20
     assert Checker(executor, answers).check(emulated(plan_of(problem, method, params, target))) == (0, 0)
+
+
+@pytest.mark.slow
+def test_products_of_integers_read_their_slices_of_the_channels_in_place(tmp_path):
+    net = Net()
+    x = real(
+        net,
+        stored(
+            net,
+            net.add("Conv", real(net, net.given(whole(net, "int8", 1, 1, 7, 6))), weights(net, 32, 1, 1, 1)),
+        ),
+    )
+    halves = net.add("Split", x, axis=1, outputs=2, num_outputs=2)
+    outputs = [stored(net, net.add("Conv", half, weights(net, 8, 16, 3, 3), pads=[1] * 4)) for half in halves]
+    path = net.save(tmp_path, *outputs)
+    assert [step.source.input_slice for step in steps_of(path, net.feed)[-2:]] == [(0, 32), (16, 32)]
+    for ours, name in zip(Model(path, device="cpu").run(None, net.feed), outputs, strict=True):
+        assert_within_a_unit(ours, net.values[name])

@@ -33,14 +33,22 @@ __kernel void conv(__global float *y, __global float *x, __global float *w, __gl
 
 
 def sliced_net(folder, channels=8, kernel=3, dtype="f32", batch=2, **attributes):
-    """The channels on both sides of the slice are NaN. Returns the net, its graph and its last output."""
+    """The channels on both sides of the slice are NaN. Returns the net, its graph and its last output.
+
+    One value of the slice is NaN too, so that Winograd and FFT take their plain sums.
+    """
     net = Net()
     values = net.weights(batch, 7, 6, 4 * channels)
-    values[..., : 2 * channels] = values[..., 3 * channels :] = np.nan
+    values[..., : 2 * channels] = values[..., 3 * channels :] = values[0, 0, 0, 2 * channels] = np.nan
     x = net.add("Transpose", net.add("Neg", net.given(values, "x")), perm=[0, 3, 1, 2])
     first, _, third, _ = net.add("Split", x, axis=1, outputs=4, num_outputs=4)
-    y = net.add("Relu", net.conv(third, channels, kernel, **attributes))
+    y = net.add("Neg", net.conv(third, channels, kernel, **attributes))
     return net, graph_of(net, folder, first, y, dtype=dtype), y
+
+
+def assert_alike(ours, theirs, limit):
+    assert np.array_equal(np.isnan(ours), np.isnan(theirs))
+    assert_close(np.nan_to_num(ours), np.nan_to_num(theirs), limit)
 
 
 def run_as(executor, target, net, graph, method, pick, steps=None, change=lambda plan: plan):
@@ -68,7 +76,7 @@ def test_every_method_reads_only_the_slice(executor, tmp_path, method, seed):
     groups = rng.choice([1, 2, 8]) if method in ("direct", "gemm", "implicit-gemm") else 1
     net, graph, y = sliced_net(tmp_path, groups=groups)
     ours = run_as(executor, executor.target, net, graph, method, lambda space: space.draw(rng))
-    assert_close(ours, net.values[y], 1e-4)
+    assert_alike(ours, net.values[y], 1e-4)
 
 
 @pytest.mark.slow
@@ -82,7 +90,17 @@ def test_the_matrix_units_read_only_the_slice(executor, tmp_path, form, kernel):
     ours = run_as(
         executor, target, net, graph, "implicit-gemm", lambda one: one.nearest(wanted), change=emulated
     )
-    assert_close(ours, net.values[y], 2e-3)
+    assert_alike(ours, net.values[y], 2e-3)
+
+
+@pytest.mark.slow
+def test_an_image_is_made_of_the_slice_alone(executor, tmp_path):
+    target = replace(executor.target, kind="gpu", name="Mali-G78", vendor="ARM", vector_width=4, features=())
+    if not all(target.max_image_size):
+        pytest.skip("this runtime has no images")
+    net, graph, y = sliced_net(tmp_path)
+    ours = run_as(executor, target, net, graph, "implicit-gemm", lambda one: one.nearest({"form": "images"}))
+    assert_alike(ours, net.values[y], 1e-5)
 
 
 @pytest.mark.slow
@@ -93,7 +111,7 @@ def test_a_users_method_and_a_plainer_form_are_given_a_dense_copy(executor, tmp_
     plainer = [one for step in steps for one in (step.source.plainer(step) if step.source.layer else [step])]
     for method, own in ((mine.name, steps), ("direct", plainer)):
         ours = run_as(executor, executor.target, net, graph, method, lambda space: space.default, own)
-        assert_close(ours, net.values[y], 1e-5)
+        assert_alike(ours, net.values[y], 1e-5)
 
 
 @pytest.mark.slow

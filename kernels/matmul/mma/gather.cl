@@ -132,6 +132,9 @@ INLINE void load_chunk(__local uchar *memory, uint at, __global const IN_TYPE *l
                        uint item, EPILOGUE)
 {
     const uint padding = PADDING;
+#if IN_START
+    lhs += IN_START;
+#endif
 #if LINE_ITEMS == HALO_W
     _Pragma("unroll 4")
 #else
@@ -143,7 +146,7 @@ INLINE void load_chunk(__local uchar *memory, uint at, __global const IN_TYPE *l
         const uint down = place / LINE_ITEMS, along = place % LINE_ITEMS, channel = (chunk * CHUNK_PIECES + piece) * PIECE;
         const uint line = source->line + down, image = OUT_N > 1 ? line / IMAGE_LINES : 0;
         const uint y = line - image * IMAGE_LINES - PAD_Y, x = source->left + along;
-        __global const IN_TYPE *from = lhs + (int)(IN_START(image * IN_STRIDE_N) + source->group * IN_STRIDE_G + y * IN_STRIDE_H
+        __global const IN_TYPE *from = lhs + (int)(image * IN_STRIDE_N + source->group * IN_STRIDE_G + y * IN_STRIDE_H
                                                    + x * IN_STRIDE_W + channel * IN_STRIDE_C);
         const uint to = at + down * LINE_PITCH + along * PIXEL_PITCH + piece * 16;
         UNROLL for (uint i = 0; i < HALO_W; i += LINE_ITEMS)
@@ -181,7 +184,10 @@ INLINE void find_source(Source *source, uint block_m, uint group, uint item)
 {
     source->first_row = block_m * BLOCK_M + LOAD_M(0);
 #if EVEN_ROWS
-    source->origins[0].offset = source->first_row * ROW_SPACING + IN_START(group * IN_STRIDE_G);
+    source->origins[0].offset = source->first_row * ROW_SPACING + group * IN_STRIDE_G;
+#if IN_START
+    source->origins[0].offset += IN_START;
+#endif
 #else
     UNROLL for (uint i = 0; i < LOADS; i++)
         source->origins[i] = row_origin(block_m * BLOCK_M + LOAD_M(i), group);

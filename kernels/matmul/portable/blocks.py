@@ -139,7 +139,8 @@ def plan(product: Product, params: Params, target: Target) -> Plan:
     if params["form"] == "images":
         size = product.lhs.size
         strides = {"N": size.y * _IMAGE_ROW, "H": _IMAGE_ROW, "W": size.group * size.channel}
-        defines |= {"LHS_IMAGE": True, **{f"IN_STRIDE_{axis}": stride for axis, stride in strides.items()}}
+        defines |= {f"IN_STRIDE_{axis}": stride for axis, stride in strides.items()}
+        defines |= {"LHS_IMAGE": True, "IN_START": 0}
     code = product.program(target, defines, "portable/blocks")
 
     line, within = PackedAxis(Axis.ROW, k0), PackedAxis(Axis.COLUMN, n0)

@@ -12,7 +12,10 @@ KERNEL void to_image(__write_only image2d_t image, __global const IN_TYPE *restr
     const uint texel = GLOBAL_INDEX % (IN_W * PIXEL_TEXELS), row = GLOBAL_INDEX / (IN_W * PIXEL_TEXELS);
     if (row >= IN_N * IN_H)
         return;
-    in += IN_START(row / IN_H * IN_STRIDE_N) + row % IN_H * IN_STRIDE_H + texel / PIXEL_TEXELS * IN_STRIDE_W + texel % PIXEL_TEXELS * 4;
+    in += row / IN_H * IN_STRIDE_N + row % IN_H * IN_STRIDE_H + texel / PIXEL_TEXELS * IN_STRIDE_W + texel % PIXEL_TEXELS * 4;
+#if IN_START
+    in += IN_START;
+#endif
     float4 values;
     UNROLL for (uint i = 0; i < 4; i += LOAD_WIDTH) {
         VEC(float, LOAD_WIDTH) some = READ(IN_TYPE, LOAD_WIDTH, in + i);

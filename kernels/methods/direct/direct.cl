@@ -216,7 +216,10 @@ KERNEL void direct(__global OUT_TYPE *restrict out, __global const IN_TYPE *rest
     if (first_y + own_y >= OUT_H || first_x + own_x >= OUT_W || first_k + CHANNEL(0) >= ALL_CHANNELS)
         return;
 #endif
-    in += IN_START(image * IN_STRIDE_N) + (OUT_G > 1 ? (first_k + (HALO ? 0 : CHANNEL(0))) / OUT_C * IN_STRIDE_G : 0);
+    in += image * IN_STRIDE_N + (OUT_G > 1 ? (first_k + (HALO ? 0 : CHANNEL(0))) / OUT_C * IN_STRIDE_G : 0);
+#if IN_START
+    in += IN_START;
+#endif
     out += image * OUT_STRIDE_N;
     weights += block % BLOCKS_K * (CHUNKS * CHUNK_WEIGHTS);
 

@@ -41,13 +41,16 @@ INLINE Tile find_tile(uint channels, uint first)
 #if FORWARD
 KERNEL void fft_input(__global float2 *restrict spectra, __global const IN_TYPE *restrict in, int first)
 {
+#if IN_START
+    in += IN_START;
+#endif
     __local float2 halfway[LINES * (SIZE + 1) * CHANNELS];
     const Tile tile = find_tile(IN_C, first);
     EACH(job, SIZE / 2) {
         const uint column = COLUMN_OF(job, SIZE / 2), c = CHANNEL_OF(job, SIZE / 2);
         const int top = (int)tile.y - PAD_Y, x = (int)(tile.x + column) - PAD_X;
         const bool exists = (tile.image < IN_N) & (tile.channel + c < IN_C);
-        __global const IN_TYPE *from = in + ((int)(exists ? IN_START(tile.image * IN_STRIDE_N) + (tile.channel + c) * IN_STRIDE_C : 0)
+        __global const IN_TYPE *from = in + ((int)(exists ? tile.image * IN_STRIDE_N + (tile.channel + c) * IN_STRIDE_C : 0)
                                              + top * IN_STRIDE_H + x * IN_STRIDE_W);
         float2 line[SIZE];
         UNROLL for (int y = 0; y < SIZE; y++) {

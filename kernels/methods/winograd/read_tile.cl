@@ -3,7 +3,10 @@
 // Takes `tile`, whether it `exists`, and `in`, which it moves. Leaves `halfway`. The macros are in tile.cl and common.cl.
 
     const int top = (int)tile.y - PAD_Y, left = (int)tile.x - PAD_X;
-    in += (int)((exists ? tile.image : 0) * IN_STRIDE_N + IN_START(tile.channel * IN_STRIDE_C)) + top * IN_STRIDE_H + left * IN_STRIDE_W;
+    in += (int)((exists ? tile.image : 0) * IN_STRIDE_N + tile.channel * IN_STRIDE_C) + top * IN_STRIDE_H + left * IN_STRIDE_W;
+#if IN_START
+    in += IN_START;
+#endif
     Values halfway[SIZE_Y * SIZE_X];
     UNROLL for (int y = 0; y < SIZE_Y; y++) {
         Values row[SIZE_X];

@@ -36,7 +36,9 @@ def fold(node: NodeProto, opset: int, inputs: Mapping[str, Array]) -> dict[str, 
         return {node.output[0]: numpy_helper.to_array(node.attribute[0].t)}
     if node.op_type in _REARRANGING:
         return {name: np.asarray(y) for name, y in translate(node, opset, Graph("f32"), inputs).items()}
-    if node.op_type in _INTERPRETED:
+    # A batch norm that trains is how PyTorch standardises weights. Only the reference has that form.
+    trains = any(one.name == "training_mode" and one.i for one in node.attribute)
+    if node.op_type in _INTERPRETED and not trains:
         return {node.output[0]: _interpreted(node, opset, inputs)}
     try:
         with np.errstate(all="ignore"):
