@@ -9,6 +9,7 @@ It prints a Markdown table, in which a ratio over 1 means that we are the faster
 """
 
 import argparse
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -64,6 +65,7 @@ def prepare(name: str, args: argparse.Namespace, scratch: Path) -> tuple[int, fl
     _rivals.update({own: peer.run for own, peer in peers.items()})
     _rivals["our call"] = singly(lambda: tuned.run(None, feed))
     _rivals["their call"] = singly(list(peers.values())[-1].call)
+    print(f"{name} is prepared", file=sys.stderr)
     return loaded.launches, relative_error(y, exact.call())
 
 

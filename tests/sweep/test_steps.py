@@ -18,6 +18,7 @@ from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import Measurer
 from tuner.device.opencl.checker import Checker
 from tuner.kernels.core.limits import Limits
+from tuner.kernels.core.plan import Plan
 from tuner.kernels.methods.registry import _OWN
 from tuner.kernels.problems.plans import plan_of, space_of
 from tuner.model.model import loaded_at
@@ -113,6 +114,24 @@ def test_winners_that_make_the_model_slower_are_not_kept(tuner, tmp_path, monkey
     model = Model(path, table, device="cpu")
     assert methods_of(model) == {"direct"}
     assert_close(model(net.feed["x"]), net.values[y], 1e-5)
+
+
+@pytest.mark.parametrize("runs_to_mix", [0, 10**9])
+@pytest.mark.parametrize("faster", ["direct", "gemm"])
+def test_where_launches_are_joined_the_joined_times_decide(tuner, tmp_path, monkeypatch, faster, runs_to_mix):
+    """A plan's own launches stand for joined ones, and run many times over if any has the other method."""
+    _, _, path = residual(tmp_path)
+
+    def launches(plan, device):
+        slow = any(("direct" if faster == "gemm" else "gemm") in one.kernel for one in plan.run)
+        return Plan(run=plan.run * (20 if slow else 1))
+
+    monkeypatch.setattr(whole_model, "joins_launches", lambda device: True)
+    monkeypatch.setattr(whole_model, "joined_launches", launches)
+    monkeypatch.setattr(whole_model, "_RUNS_TO_MIX", runs_to_mix)
+    monkeypatch.setattr("tuner.sweep.searches.MethodSearch.starts", [])
+    tuner("sweep", "net.onnx", "--device=cpu", "--trials=1", "--method=gemm", "--cooldown=0")
+    assert methods_of(Model(path, Table.from_db("tuner.db"), device="cpu")) == {faster}
 
 
 def test_a_half_model_is_tuned_in_the_types_that_were_faster(tuner, tmp_path, monkeypatch):

@@ -22,13 +22,13 @@ from tuner.device.cache import ProgramCache
 from tuner.device.children.child import AnyChild, LocalChild, new_child
 from tuner.device.children.prebuild import prebuild
 from tuner.device.folders import full_folder
+from tuner.device.joining import joined_launches
 from tuner.device.listing import Device, remedy
 from tuner.device.measure.measurer import START_DEADLINE, Measurer, Sampled
 from tuner.errors import DeviceError, Fault, Status
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.plan import Program
 from tuner.kernels.problems.operands import patterns
-from tuner.kernels.steps.joining import can_join, joined
 from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.kernels.steps.step import Step
 from tuner.model.step_check import StepCheck
@@ -114,15 +114,11 @@ class _Checker:
         return {bisect.bisect(range(len(steps) - 1), False, key=lambda last: bool(until(last))): cause}
 
     def joined_if_faster(self, plan: ModelPlan) -> ModelPlan:
-        """The kernels' PTX is in the program cache. Joined, they must give the same outputs."""
-        target, cache = self._device.target, self._cache
-        if self._device.remote or not can_join(target):
+        """Joined, the launches must give the same outputs."""
+        if not (launches := joined_launches(plan.plan, self._device)):
             return plan
-        launches = joined(
-            plan.plan, target, lambda program: (cache.get(program) or b"").decode(errors="replace")
-        )
         tried = replace(plan, joined=launches)
-        if launches and (cause := self._verdict("joined", tried, self._try_joined)):
+        if cause := self._verdict("joined", tried, self._try_joined):
             logging.getLogger("tuner").info("its launches stay apart: %s", cause)
             return plan
         return tried

@@ -16,6 +16,7 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.network import Network, distinct
 from tuner.kernels.core.problem import StepProblem
 from tuner.kernels.core.target import Target
+from tuner.kernels.steps.joining import can_join
 from tuner.kernels.steps.step import Step
 from tuner.sweep.finals.whole_model import WholeModel
 from tuner.sweep.settings import Settings
@@ -25,6 +26,7 @@ from tuner.table.table import Table, untuned_table
 _MOST_S, _LEAST_S = 8.0, 1.0  # for timing one model
 _SHARE = 0.06  # of a time budget, for timing all of them
 _WEIGHTS_PER_S = 1e7  # of a model whose rival plans are made and loaded, which comes on top of that
+_JOINING_S = 8.0  # to join and build those plans, on a device that does so
 _LOADING_SHARE = 0.2  # of a time budget, at most
 _TRIALS_OF_A_TYPE = 4  # for each method, before a convolution is given f16 or f32
 
@@ -49,6 +51,7 @@ class ModelSweep:
         self._building_s = self._each_s if settings.time_s else None
         layers = filter(None, (step.source.layer for _, graph in models for step in graph.steps))
         loading_s = sum(math.prod(layer.weight_shape) for layer in layers) / _WEIGHTS_PER_S
+        loading_s += _JOINING_S * len(models) * any(map(can_join, targets))
         self._loading_s = min(loading_s, _LOADING_SHARE * (settings.time_s or 0))
 
     @property

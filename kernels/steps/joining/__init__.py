@@ -8,12 +8,12 @@ it, by work-groups that are running, so nothing is assumed of the order in which
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import lru_cache
 
 from tuner.kernels.core.plan import Buffer, Launch, Plan, Program
 from tuner.kernels.core.target import Target
 from tuner.kernels.core.tensor import ceil_div, round_up
-from tuner.kernels.steps.joining.bodies import Body, body_of
+from tuner.kernels.steps.joining.bodies import body_of
 from tuner.kernels.steps.joining.tickets import ITEMS, Part, joined_ptx
 
 COUNTERS = Buffer("tickets", "prepared", (64,), "int32")  # two words, in different lines of the cache
@@ -30,6 +30,8 @@ _MOST_BUFFERS = 500
 _PLACE = "// the joined launches"
 _CLEARING = Program("__kernel void clear_tickets(__global int *words) { words[get_global_id(0)] = 0; }\n")
 
+_body_of = lru_cache(maxsize=256)(body_of)  # a model's steps repeat, and so do those of its rival plans
+
 
 def can_join(target: Target) -> bool:
     return target.kind == "gpu" and "wgmma" in target.features
@@ -44,16 +46,12 @@ def joined(plan: Plan, target: Target, ptx_of: Callable[[Program], str]) -> Plan
     """Returns what is to run in the place of the plan's launches, and what else that needs."""
     fixed = {one.name for one in plan.buffers if one.role in ("given", "prepared")}
 
-    @cache
-    def body_for(program: Program, kernel: str, items: int, constants: tuple[int, ...]) -> Body | None:
-        return body_of(ptx_of(program), kernel, items, constants)
-
     def part(launch: Launch) -> Part | None:
         most = _MOST_OF_WGMMA if launch.kernel == "gemm_wgmma" else MOST_OPERATIONS
         if launch.operations > most or launch.first_group or launch.more_axes:
             return None
         constants = tuple(at for at, arg in enumerate(launch.args) if isinstance(arg, int) or arg in fixed)
-        if not (body := body_for(launch.program, launch.kernel, launch.local_size, constants)):
+        if not (body := _body_of(ptx_of(launch.program), launch.kernel, launch.local_size, constants)):
             return None
         room = 1 if body.alone else room_for(launch.local_size, body.local_bytes)
         if launch.groups > _MOST_WAVES * room * target.compute_units:

@@ -24,7 +24,6 @@ from tuner.kernels.core.plan import Plan, Program
 from tuner.kernels.methods.plans import make_plan
 from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.problems.rivals import Rivals
-from tuner.kernels.steps.joining import can_join
 from tuner.kernels.steps.model_plan import ModelPlan
 from tuner.process.child import Deadline, Service
 
@@ -148,8 +147,7 @@ class Measurer(Stopwatch, Service):
     def time_models(self, rivals: Rivals, allowed_s: float, by_step: bool) -> list[ModelSamples]:
         """Times whole models in turn, for a few rounds at least. Loading them counts towards `allowed_s`.
 
-        With `by_step`, each sample follows a run whose steps are timed, which also warms the cache. Where
-        launches will be joined, the host's cost of each does not count, and a run is timed on the device.
+        With `by_step`, each sample follows a run whose steps are timed, which also warms the cache.
         """
         ends, answers = time.monotonic() + allowed_s, Answers(rivals, 0, whole=False)
         found = [ModelSamples([], []) for _ in rivals.plans]
@@ -165,8 +163,7 @@ class Measurer(Stopwatch, Service):
                         found[at].steps_us.append(steps_us := defaultdict[str, float](float))
                         for step, time_us in self._profile(at):
                             steps_us[step] += time_us
-                    (device_us,) = self._device_us([Burst(at, runs)]) if can_join(self._target) else [None]
-                    found[at].clock_us.extend([device_us] if device_us else self._clock_us([Burst(at, runs)]))
+                    found[at].clock_us.extend(self._clock_us([Burst(at, runs)]))
         self._release(answers)
         return found
 

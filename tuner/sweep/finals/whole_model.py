@@ -1,6 +1,7 @@
 """A model is timed whole once its steps are tuned, since steps that win alone can lose together.
 
 Alone, a step finds its weights in the cache, and its launches cost the host nothing that another step needs.
+Where launches are joined, steps also share their registers, so only the joined plans' times decide.
 """
 
 import statistics
@@ -9,7 +10,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter, truediv
 from typing import NamedTuple
 
@@ -20,9 +21,11 @@ from tuner.compiler.passes import final_steps
 from tuner.compiler.planning import plan_model
 from tuner.db.model_timing import Kept, ModelTiming, model_outline
 from tuner.device.children.processes import DeviceProcesses
+from tuner.device.joining import joined_launches, joins_launches
 from tuner.device.measure.measurer import Measurer
 from tuner.device.measure.timing import low
 from tuner.errors import Fault, InputError, NotApplicable
+from tuner.kernels.core.plan import Plan
 from tuner.kernels.core.problem import StepProblem
 from tuner.kernels.problems.plans import current_plan
 from tuner.kernels.problems.rivals import Rivals
@@ -31,6 +34,7 @@ from tuner.table.table import Table
 
 _CLOSE = 1.3  # times the winner's time alone, within which the next method gets a try in the model
 _CLEARLY = 0.97  # of its winner's time in the model, under which another choice takes a step
+_BY_FAR = 0.85  # of a step's earlier time, under which a gain is likely to outlast joining
 _MOST_ROUNDS_WON = 2 / 3  # the share in which a change must be the faster
 _RUNS_TO_MIX = 80  # of a model, to try runners-up in it as well
 LEAST_RUNS = 9  # of a model, however long they take
@@ -117,13 +121,17 @@ class _Contest:
         """The first rounds show how each choice does within the model, and the next ones try the best mix."""
         model, winners = won
         first = self._time([before, won, _Rival(model, {**winners, **self._runners_up(winners)})], share=0.5)
-        mixed = _best_within(winners, first)
+        mixed = _best_within(winners, first, _CLEARLY)
         paired_as_before = mixed | {
             problem: choice
             for problem, choice in before.choices.items()
             if problem in mixed and APART in (choice, mixed[problem])
         }
         last = [won, _Rival(model, mixed), _Rival(model, paired_as_before)]
+        if joins_launches(self._processes.device):
+            earlier = {problem: before.choices.get(problem, choice) for problem, choice in winners.items()}
+            last.append(_Rival(model, _best_within(earlier, first, _BY_FAR)))
+            return [self._time([before, *last], share=1, by_step=False)]
         if len({one.identity for one in last}) == 1:
             return [first]
         return [first, self._time([before, *last], share=1)]
@@ -151,18 +159,19 @@ class _Contest:
         }
 
     def _time(self, rivals: Sequence[_Rival], share: float, *, by_step: bool = True) -> list[_Timed]:
-        """Takes this share of the time that is left. Equal rivals are timed once, in their order."""
+        """Takes this share of the time that is left. Equal rivals are timed once, in their order.
+
+        Unless their steps are timed too, their launches are joined where the device does that.
+        """
         distinct = list({one.identity: one for one in rivals}.values())
         lowered = list(map(self._lowered, distinct))
         models = [plan_model(self._whole.graph, own, self._target) for own in lowered]
         self._peak_bytes |= {one.identity: own.peak_bytes for one, own in zip(distinct, models, strict=True)}
         plans = Rivals(models)
         del models  # the plans share equal weights, of which each model has its own copy
-        builds = [build for plan in plans.plans for build in self._processes.build(plan)]
-        if wait(builds, self._whole.building_s).not_done:
-            raise TimeoutError("the time was too short to build all of its kernels")
-        for build in builds:
-            build.result()
+        self._build(plans.plans, self._whole.building_s)
+        if not by_step:
+            plans.plans = self._as_they_run(plans.plans)
         allowed_s = share * (self._ends - time.monotonic())
         expected_s = allowed_s / 50 + sum(plan.operations for plan in plans.plans) / _SLOWEST_PER_S
         found = self._processes.submit(max(expected_s, 0.5), Measurer.time_models, plans, allowed_s, by_step)
@@ -173,6 +182,24 @@ class _Contest:
                 times_us[step.problem].append(low([one[str(number)] for one in steps_us]))
             timed.append(_Timed(rival, clock_us, {k: statistics.fmean(v) for k, v in times_us.items()}))
         return timed
+
+    def _build(self, plans: Sequence[Plan], patience_s: float | None) -> None:
+        builds = [build for plan in plans for build in self._processes.build(plan)]
+        if wait(builds, patience_s).not_done:
+            raise TimeoutError("the time was too short to build all of its kernels")
+        for build in builds:
+            build.result()
+
+    def _as_they_run(self, plans: Sequence[Plan]) -> list[Plan]:
+        """The time that joining takes is not taken from that of the rounds."""
+        started, found = time.monotonic(), []
+        for plan in plans:
+            launches = joined_launches(plan, self._processes.device)
+            found.append(replace(plan, run=()) + launches if launches else plan)
+            self._processes.build(found[-1])  # while the next one is joined
+        self._build(found, None)
+        self._ends += time.monotonic() - started
+        return found
 
     def _lowered(self, rival: _Rival) -> list[LoweredStep]:
         return lowered_as(rival.model, self._target, lambda step: rival.choices[rival.model.of[step]])
@@ -196,12 +223,12 @@ def _fastest(timings: Sequence[Sequence[_Timed]]) -> tuple[_Rival, float]:
     return min(faster, key=itemgetter(1), default=(timings[0][0].rival, 1.0))
 
 
-def _best_within(winners: Choices, timed: Sequence[_Timed]) -> dict[StepProblem, Choice]:
-    """Gives each step the choice that took the least time within the model, if that was clearly so."""
-    mixed = dict(winners)
-    for problem, winner in winners.items():
+def _best_within(choices: Choices, timed: Sequence[_Timed], share: float) -> dict[StepProblem, Choice]:
+    """Gives each step its fastest choice within the model, if that took under this share of its own time."""
+    mixed = dict(choices)
+    for problem, own in choices.items():
         tried = [(own_us[problem], rival.choices[problem]) for rival, _, own_us in timed if problem in own_us]
-        if winner_us := [time_us for time_us, choice in tried if choice_text(choice) == choice_text(winner)]:
+        if times_us := [time_us for time_us, choice in tried if choice_text(choice) == choice_text(own)]:
             least_us, best = min(tried, key=lambda pair: pair[0])
-            mixed[problem] = best if least_us < _CLEARLY * min(winner_us) else winner
+            mixed[problem] = best if least_us < share * min(times_us) else own
     return mixed
