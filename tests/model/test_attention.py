@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.compiler.reading import assert_as_onnx_runtime
 from tests.model.graphs import Net, assert_close, expected
 from tests.model.transformers import (
     STYLES,
@@ -13,6 +14,7 @@ from tests.model.transformers import (
     graph_of,
     padding_mask,
     random_attention,
+    rotary_attention,
     run_drawn,
 )
 from tuner import Model
@@ -45,6 +47,36 @@ def test_a_block_of_bert_is_seven_steps_however_it_is_spelled(tmp_path, style, s
     kinds = ["convolution", "attention", "convolution", "rows", "convolution", "convolution", "rows"]
     assert [step.source.kind for step in two[len(one) :]] == kinds
     assert_close(interpret(graphs[1], two, net.feed)[0], net.values[second], 1e-5)
+
+
+@pytest.mark.parametrize(("batch", "shared"), [(1, 1), (1, 2), (2, 2), (2, 4)])
+@pytest.mark.parametrize("style", ["divided", "guarded"])
+def test_rotary_attention_has_one_product_before_it_and_no_copy(tmp_path, style, batch, shared):
+    net = Net()
+    y, *_ = rotary_attention(net, net.add("Relu", net.input(batch, 5, 12)), 4, shared, 8, style)
+    graph = graph_of(net, tmp_path, net.add("Relu", y))
+    steps = final_steps(graph, Target())
+    assert [step.source.kind for step in steps[1:]] == ["convolution", *["formula"] * 4, "attention"]
+    assert_close(interpret(graph, steps, net.feed)[0], np.maximum(net.values[y], 0), 1e-5)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_rotary_attention_is_right_whatever_else_reads_its_keys_and_values(tmp_path, seed):
+    net = Net(seed)
+    batch, rows, shared, depth = (int(net.rng.choice(one)) for one in ([1, 3], [1, 6], [1, 2, 6], [4, 12]))
+    x, share = net.input(batch, rows, 10), (1, 0.5)[seed % 2]
+    y, keys, values = rotary_attention(net, x, 6, shared, depth, STYLES[seed % 3], share)
+    others = [keys, values, net.add("Tanh", keys), net.add("Tanh", values)]
+    outputs = [y, *(one for one in others if net.rng.random() < 0.3)]
+    assert_as_onnx_runtime(net, tmp_path, *outputs, note=seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "limit"), [("f32", 1e-5), ("f16", 3e-3)])
+def test_rotary_attention_on_a_device(tmp_path, dtype, limit):
+    net = Net()
+    y, *_ = rotary_attention(net, net.input(2, 20, 24), 4, 2, 16)
+    assert_close(Model(net.save(tmp_path, y), dtype=dtype, device="cpu")(net.feed["x"]), net.values[y], limit)
 
 
 @pytest.mark.slow

@@ -93,6 +93,38 @@ def bert_block(net, x, heads, mask, style="divided", spelled=False):
     return layer_norm(net, net.add("Add", linear(net, hidden, width), x), spelled)
 
 
+def rotated(net, x, share=1):
+    """A rotary embedding of this share of each head, as the library transformers spells it."""
+    *_, rows, depth = net.values[x].shape
+    turning = int(depth * share)
+
+    def piece(start, end, of=x):
+        return net.add("Slice", of, [start], [end], [3])
+
+    first = x if share == 1 else piece(0, turning)
+    low, high = piece(0, turning // 2, first), piece(turning // 2, turning, first)
+    crossed = net.add("Concat", net.add("Neg", high), low, axis=3)
+    y = net.add("Add", *(net.add("Mul", one, net.weights(rows, turning)) for one in (first, crossed)))
+    return y if share == 1 else net.add("Concat", y, piece(turning, depth), axis=3)
+
+
+def rotary_attention(net, x, heads, shared, depth, style="divided", share=1):
+    """Returns its result, and its keys and values before `shared` heads each repeat them."""
+    batch, rows, _ = net.values[x].shape
+
+    def projected(count):
+        split = net.add("Reshape", linear(net, x, count * depth), [0, 0, count, depth])
+        return net.add("Transpose", split, perm=[0, 2, 1, 3])
+
+    def repeated(one):
+        wider = net.add("Expand", net.add("Unsqueeze", one, [2]), [1, 1, shared, 1, 1])
+        return net.add("Reshape", wider, [batch, heads, rows, depth])
+
+    queries, keys = (rotated(net, projected(count), share) for count in (heads, heads // shared))
+    values = projected(heads // shared)
+    return attend(net, queries, repeated(keys), repeated(values), style=style), keys, values
+
+
 def random_attention(seed, depths, lengths=(1, 7, 20, 70)):
     """Returns a net and its output. Some rows have no key at all, where the style allows that."""
     net = Net(seed)

@@ -21,6 +21,7 @@ PASSES = [
     "fuse_epilogues",
     "split_reductions",
     "join_rows",
+    "divide_formulas",
     "fold_scales",
     "join_projections",
     "order_filters",

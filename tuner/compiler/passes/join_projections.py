@@ -1,4 +1,7 @@
-"""Makes one product of those that give an attention its queries, keys and values from the same tensor."""
+"""Makes one product of those that give an attention its queries, keys and values from the same tensor.
+
+A formula may lie between them and the attention, as a rotary embedding does.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,51 +9,47 @@ from dataclasses import replace
 import numpy as np
 
 from tuner.compiler.graph.builder import as_view
-from tuner.compiler.passes.uses import Uses
+from tuner.compiler.passes.uses import Uses, attending, with_reading_formula
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.target import Target
 from tuner.kernels.steps.attention import Attention
 from tuner.kernels.steps.convolution import Conv
 from tuner.kernels.steps.estimates import viewed
 from tuner.kernels.steps.formula import Apply, Formula, Term
+from tuner.kernels.steps.reduction import ELEMENTWISE
 from tuner.kernels.steps.step import Step
 from tuner.kernels.steps.view import Index, Storage, View
 
 
 def run(steps: Sequence[Step], target: Target) -> list[Step]:
     uses, changes = Uses(steps), dict[Step, list[Step]]()
-    for reader in steps:
-        if isinstance(source := reader.source, Attention):
-            alike: dict[object, list[Step]] = {}
-            for storage in uses.private(reader):
-                writer, *others = uses.writers[storage]
-                others_read = any(storage in formula.reads for formula in reader.formulas)
-                if type(conv := writer.source) is Conv and not others and not others_read and _affine(writer):
-                    alike.setdefault(
-                        (conv.input_view, replace(conv.layer, out_channels=1), writer.wide), []
-                    ).append(writer)
-            for writers in (own[::-1] for own in alike.values() if len(own) > 1):
-                if found := _joined(writers, source):
-                    changes |= {writer: [] for writer in writers} | {writers[-1]: [found[0]]}
-                    source = found[1]
-                    changes[reader] = [replace(reader, source=source)]
+    places = {step: place for place, step in enumerate(steps)}
+    for attention in (step for step in steps if isinstance(step.source, Attention)):
+        operands = (storage for storage in uses.private(attention) if storage in attention.source.operands)
+        before = (writer for storage in operands for writer in uses.writers[storage])
+        readers = {one: one for one in (attention, *before) if one is attention or one.source is ELEMENTWISE}
+        alike: dict[object, list[Step]] = {}
+        for storage in dict.fromkeys(storage for one in readers for storage in one.reads if not storage.name):
+            writer, *others = uses.writers[storage]
+            private = uses.readers[storage] <= readers.keys()
+            if type(conv := writer.source) is Conv and not others and private and _affine(writer):
+                key = conv.input_view, replace(conv.layer, out_channels=1), writer.wide
+                alike.setdefault(key, []).append(writer)
+        for writers in (sorted(own, key=places.__getitem__) for own in alike.values() if len(own) > 1):
+            joined = _joined(writers)
+            moved = {old: new for old, now in readers.items() if (new := _reading(now, writers, joined.out))}
+            if len(moved) == len(readers):
+                readers = moved
+                changes |= {writer: [] for writer in writers} | {writers[0]: [joined]}
+        changes |= {old: [new] for old, new in readers.items()}
     return [one for step in steps for one in changes.get(step, [step])]
 
 
-def _joined(writers: Sequence[Step], attention: Attention) -> tuple[Step, Attention] | None:
+def _joined(writers: Sequence[Step]) -> Step:
     convs = [one.source for one in writers if isinstance(one.source, Conv)]
     layer = replace(convs[0].layer, out_channels=sum(one.layer.out_channels for one in convs))
     shape = (layer.output_size // layer.out_channels, layer.out_channels)
     out, result = View.new(shape, element=writers[0].out.storage.element), View.new(shape)
-    views, start = list(attention.views), 0
-    for writer, conv in zip(writers, convs, strict=True):
-        columns = out.walked(1, start, (conv.layer.out_channels, 1))
-        start += conv.layer.out_channels
-        for number, view in enumerate(attention.views):
-            if view.storage is writer.out.storage:
-                if not (moved := _moved(view, writer.out, columns)):
-                    return None
-                views[number] = moved
     terms: list[Term] = [result]
     scales, biases = map(np.concatenate, zip(*filter(None, map(_affine, writers)), strict=True))
     for operation, values, neutral in (("mul", scales, 1), ("add", biases, 0)):
@@ -58,20 +57,27 @@ def _joined(writers: Sequence[Step], attention: Attention) -> tuple[Step, Attent
             terms += [as_view(values).broadcast(shape), Apply(operation, (len(terms) - 1, len(terms)))]
     weights = np.concatenate([one.weights for one in convs])
     source = Conv(layer, convs[0].input, weights, result.storage, input_slice=convs[0].input_slice)
-    step = replace(writers[0], out=out, formula=Formula(shape, tuple(terms)), source=source)
-    return step, replace(attention, views=tuple(views))
+    return replace(writers[0], out=out, formula=Formula(shape, tuple(terms)), source=source)
 
 
-def _moved(view: View, written: View, columns: View) -> View | None:
-    """Returns the view of what was `written`, now that it lies in these columns. Its batches may be cut."""
-    if not written.whole or not (
-        there := columns.through(Index.dense(columns.shape), Index.dense(written.shape))
-    ):
-        return None
-    cut = view.index.cut_at([*written.index.strides, columns.shape[1]])
-    tries = (view, view.split(cut)) if cut[-2:] == view.shape[-2:] else (view,)
-    found = next(filter(None, (there.through(written.index, one.index) for one in tries)), None)
-    return found if found and (found.index.strides[-1] == 1 or found.shape[-1] == 1) else None
+def _reading(reader: Step, writers: Sequence[Step], joined: View) -> Step | None:
+    """Returns the reader with its views moved to the columns that each writer has in the joined tensor."""
+    start = 0
+    for written in (one.out for one in writers):
+        channels = written.size // joined.shape[0]
+        columns, start = joined.walked(1, start, (channels, 1)), start + channels
+        there = written.whole and columns.through(Index.dense(columns.shape), Index.dense(written.shape))
+        if not there:
+            return None
+        if isinstance(reader.source, Attention):
+            moved = attending(reader, written, there, channels)
+        else:
+            formula = reader.formula.inlining(written, Formula.of(there))
+            moved = with_reading_formula(reader, formula) if formula else None
+        if not moved:
+            return None
+        reader = moved
+    return reader
 
 
 def _affine(step: Step) -> tuple[Array, Array] | None:

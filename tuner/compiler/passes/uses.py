@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from tuner.kernels.steps.attention import Attention
 from tuner.kernels.steps.convolution import Conv
 from tuner.kernels.steps.formula import Formula
 from tuner.kernels.steps.reduction import Reduction
@@ -33,9 +34,9 @@ class Uses:
         return sorted(found, key=lambda one: -self._places[self.writers[one][-1]])
 
     def merge(self, storage: Storage, reader: Step, merged: Sequence[Step]) -> None:
-        """The `merged` steps run in the place of the reader, and the tensor is gone."""
-        place = self._places[reader]
-        for step in [*self.writers[storage], reader]:
+        """The `merged` steps run in the place of the reader. The tensor is gone with its last reader."""
+        place, last = self._places[reader], self.readers[storage] == {reader}
+        for step in [*(self.writers[storage] if last else ()), reader]:
             del self._places[step]
             self.writers[step.out.storage].remove(step)
             for one in step.reads:
@@ -84,6 +85,29 @@ def convolving(step: Step, old: View, new: View) -> Step | None:
         return None
     view = new.through(old.index, conv.input_view.index)
     return replace(step, source=moved) if view and (moved := conv.reading(view)) else None
+
+
+def attending(step: Step, old: View, new: View, *strides: int) -> Step | None:
+    """Returns an attention that reads the values of `old` in `new`, if their rows are dense there too.
+
+    Its batches may be cut, at the strides of `old` and at these.
+    """
+
+    def moved(rows: View) -> View | None:
+        cut = rows.index.cut_at([*old.index.strides, *strides])
+        tries = (rows, rows.split(cut)) if cut[-2:] == rows.shape[-2:] else (rows,)
+        found = next(filter(None, (new.through(old.index, one.index) for one in tries)), None)
+        return (
+            found
+            if found and found.plain and (found.index.strides[-1] == 1 or found.shape[-1] == 1)
+            else None
+        )
+
+    source = step.source
+    if not isinstance(source, Attention) or any(old.storage in one.reads for one in step.formulas):
+        return None
+    views = [moved(one) if one.storage is old.storage else one for one in source.views]
+    return replace(step, source=replace(source, views=tuple(filter(None, views)))) if all(views) else None
 
 
 def transposed(step: Step, order: Sequence[int]) -> Step:
