@@ -8,6 +8,7 @@ import pytest
 
 from tests.commands import TINY, tuner
 from tests.db.synthetic import GPU
+from tests.runtime.native import cpu_runtimes
 from tuner import DeviceError, InputError, Table
 from tuner.device.discovery import places
 from tuner.device.discovery.places import Places
@@ -83,9 +84,10 @@ def test_options_that_make_no_sense(options, cause):
 
 
 def test_all_gives_a_table_for_each_kind(tmp_path):
-    names = [device.target.name for device in list_devices() if device.target.kind != "other"]
+    gpus = [device for device in list_devices() if device.target.kind not in ("cpu", "other")]
+    names = [device.target.name for device in gpus + cpu_runtimes()]
     if len(set(names)) < 2:
-        pytest.skip("it needs two devices; the `intel` extra adds one")
+        pytest.skip("it needs two devices that work; the `intel` extra adds one")
     done = tuner("sweep", TINY, "--device=all", "--method=direct", "--trials=1", "--cooldown=0", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("1 of 1 layer with a winner") == len(set(names))

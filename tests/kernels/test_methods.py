@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from tests.layers import KINDS, error_limit, random_case
+from tests.runtime.native import cpu_runtimes
 from tuner import Layer, NotApplicable, read_layers, validate
-from tuner.device.discovery.self_test import self_test
 from tuner.device.measure.answers import Answers
 from tuner.device.opencl.checker import Checker
 from tuner.device.opencl.executor import Executor
@@ -44,7 +44,7 @@ def test_random_layers_with_random_parameters(executor, method, dtype, layout, t
 
 @pytest.mark.parametrize("method", METHOD_NAMES)
 def test_on_the_other_cpu_runtimes(cpu, method):
-    others = [one for one in devices() if one.target.kind == "cpu" and one != cpu and not self_test(one)]
+    others = [one for one in cpu_runtimes() if one != cpu]
     if not others:
         pytest.skip("only one CPU runtime works here")
     executor = Executor.open(devices()[others[0]], guarded=True)

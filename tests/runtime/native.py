@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tuner.device.discovery.self_test import choose_device
+from tuner.device.discovery.self_test import choose_device, self_test
 from tuner.device.opencl.platforms import devices
 from tuner.runtime.sources import FOLDER
 
@@ -34,6 +34,13 @@ def quick_cpu():
     """Intel's runtime where it is installed, since it builds in a fraction of PoCL's time."""
     intel = any("intel" in one.target.platform.lower() and one.target.kind == "cpu" for one in devices())
     return choose_device("Intel(R) OpenCL" if intel else "cpu")
+
+
+@cache
+def cpu_runtimes():
+    """Leaves out a PoCL whose LLVM is older than the CPU. Any other fault must fail the tests."""
+    cpus = [one for one in devices() if one.target.kind == "cpu"]
+    return [one for one in cpus if "unknown target CPU" not in (self_test(one) or "")]
 
 
 def opencl_environment():

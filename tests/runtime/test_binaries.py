@@ -12,13 +12,12 @@ import pytest
 
 from tests.conftest import shimmed
 from tests.model.graphs import Net
-from tests.runtime.native import quick_cpu
+from tests.runtime.native import cpu_runtimes, quick_cpu
 from tests.runtime.small_models import SCALE, toy_model
 from tests.runtime.test_runtime import assert_right, entry, lay_out
 from tuner import DeviceError, Layer, Table
 from tuner.device import export_check
 from tuner.device.children.binaries import compiled_programs
-from tuner.device.opencl.platforms import devices
 from tuner.kernels.core.plan import Program
 from tuner.kernels.core.target import Target
 from tuner.reports.exports.bundle import write_bundle
@@ -29,8 +28,8 @@ pytestmark = pytest.mark.slow
 
 
 def cpu_of(platform):
-    found = (one for one in devices() if one.target.kind == "cpu" and platform in one.target.platform)
-    return next(found, None) or pytest.skip(f"no runtime of {platform} is installed")
+    found = (one for one in cpu_runtimes() if platform in one.target.platform)
+    return next(found, None) or pytest.skip(f"no runtime of {platform} works here")
 
 
 def first_start(harness, mode, folder, target, **more):
