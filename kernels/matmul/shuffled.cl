@@ -11,6 +11,8 @@
 #define BLOCKS_M CEIL_DIV(ROWS, M0 * SUBGROUPS)
 #define BLOCKS_N CEIL_DIV(OUT_C, N0 * LANES)
 #define TAP_STEPS CEIL_DIV(IN_C, LANES)
+// A driver may rename a built-in function with a macro, as PoCL does, so its whole name is never given to PASTE.
+#define READ_BLOCK PASTE(intel_sub_group_block_, PASTE(read, N0))
 #define intel_sub_group_block_read1 intel_sub_group_block_read
 #define as_float1 as_float
 
@@ -36,7 +38,7 @@ KERNEL void gemm_shuffled(__global OUT_TYPE *restrict out, __global const IN_TYP
                 a[m] = READ(IN_TYPE, 1, lhs + (origins[m].offset + tap_offset(tap)) + channel * IN_STRIDE_C);
         }
         UNROLL for (uint k = 0; k < MIN(LANES, IN_C); k++) {
-            const VEC(float, N0) b = PASTE(as_float, N0)(PASTE(intel_sub_group_block_read, N0)(rhs + (step * LANES + k) * (N0 * LANES)));
+            const VEC(float, N0) b = PASTE(as_float, N0)(READ_BLOCK(rhs + (step * LANES + k) * (N0 * LANES)));
             UNROLL for (uint m = 0; m < M0; m++)
                 sums[m] += intel_sub_group_shuffle(a[m], k) * b;
         }

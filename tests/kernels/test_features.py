@@ -103,6 +103,23 @@ def test_matrix_units(executor, target, layer, method, wanted):
     check(executor, target, layer, method, SMALL_TILE | wanted)
 
 
+@pytest.mark.parametrize("n0", [1, 2])
+def test_a_driver_may_rename_a_built_in_function_with_a_macro(executor, target, n0):
+    """PoCL 7 does."""
+    renaming = """uint renamed(const __global uint *from) { return intel_sub_group_block_read(from); }
+#define intel_sub_group_block_read renamed
+"""
+    layer = Layer(4, 4, 8, 40, 1)
+    params = make_space(layer, "gemm", target).nearest({"form": "shuffled", "n0": n0})
+    assert (params["form"], params["n0"]) == ("shuffled", n0)
+    plan = make_plan(layer, "gemm", params, target)
+    run = [
+        replace(one, program=replace(one.program, source=renaming + one.program.source)) for one in plan.run
+    ]
+    error, _ = Checker(executor, Answers.compute(layer, 1, whole=True)).check(replace(plan, run=tuple(run)))
+    assert error <= error_limit(layer, params)
+
+
 def test_float32_on_matrix_units_is_corrected_unless_tf32_is_asked_for(executor, target):
     layer, wanted = Layer(4, 4, 256, 16, 1), SMALL_TILE | {"form": "mma"}
     corrected, rough = (check(executor, target, layer, "gemm", wanted | {"tf32": flag}) for flag in (0, 1))
