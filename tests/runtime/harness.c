@@ -200,6 +200,12 @@ static void misuse(void) {
     MUST(!cl.clReleaseCommandQueue(unordered));
 }
 
+/* PoCL 7 copies a string onto itself as it reads a binary. */
+const char *__asan_default_suppressions(void)
+{
+    return "interceptor_via_lib:libpocl.so";
+}
+
 /* The driver's own leaks would hide ours from the sanitizer, so the runtime's objects are counted instead. */
 static long live;
 #define COUNTED(result, name, parameters, arguments, change) \
