@@ -11,6 +11,7 @@ from tuner.kernels.core.network import Network, Skipped
 
 TRANSPOSED = "a transposed convolution"
 THREE_D = "a 3-D convolution"
+NO_LAYERS = "no convolution to tune"
 GRADIENT = "a gradient"
 IN_CONTROL_FLOW = "a convolution in a loop or a branch counts once, however often it runs"
 DTYPE_NAMES = {  # what other tools call our types
@@ -45,11 +46,12 @@ def note(message: str) -> None:
 
 
 def gather(
-    name: str, entries: Iterable[Entry], *, retyped: bool = False, may_be_empty: bool = False
+    name: str, entries: Iterable[Entry], *, retyped: bool = False, if_empty: str | None = NO_LAYERS
 ) -> Network:
     """Sorts entries into layers and skipped convolutions, and warns of the latter.
 
     `retyped` says that the caller replaces every type, so that no layer is lost for its own.
+    `if_empty` starts the error where there is no layer, and is None where that is no error.
     """
     layers, skipped = [], []
     for entry in entries:
@@ -62,8 +64,8 @@ def gather(
         else:
             reason = f"a layer of type {entry.dtype} (--dtype tunes the shape in one of ours)"
             skipped.append(Skipped(entry.layer.label, reason, entry.layer.count))
-    if not layers and not may_be_empty:
-        raise InputError("; ".join(["no convolution to tune", *_by_reason(skipped)]))
+    if not layers and if_empty:
+        raise InputError("; ".join([if_empty, *_by_reason(skipped)]))
     for line in _by_reason(skipped):
         note(f"{name}: {line}")
     return Network(name, tuple(layers), tuple(skipped))

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.db.synthetic import COMMON, add_round
+from tests.model.graphs import Net
 
 HEADER = "name,height,width,in_channels,out_channels,kernel,stride,pad\n"
 
@@ -73,3 +74,21 @@ def test_a_stage_that_runs_in_passes_is_listed_once(tuner):
     lines = tuner("explain", "layers.csv", "--layer", "huge", "--method", "fft").out.splitlines()
     (line,) = (line for line in lines if line.split()[:2] == ["fft", "input"])
     assert "times)" in line
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("explain", "the model leaves its input size open; add --input x=1x?x8"),
+        ("sweep", "the model leaves its input size open; add --input x=1x?x8"),
+        ("explain --input x=1x8", "x has 3 axes"),
+        ("sweep --input y=1x4x8", "--input must name one of x"),
+        ("sweep --input x=1x4x8 --layout nchw", "a whole model runs in NHWC"),
+        ("explain --input x=1x4x8 --top 1", "it has no convolution, so no layers; `tuner explain MODEL`"),
+        ("validate --input x=1x4x8", "it has no convolution, so no layers; `tuner explain MODEL`"),
+    ],
+)
+def test_a_model_without_convolutions_is_refused_for_the_true_cause(tuner, tmp_path, command, cause):
+    net = Net()
+    net.save(tmp_path, net.add("MatMul", net.input(1, 4, 8), net.weights(8, 8)), open_axes=[1])
+    assert f"error: net.onnx: {cause}" in " ".join(tuner(*command.split(), "net.onnx", code=2).err.split())

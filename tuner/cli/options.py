@@ -44,7 +44,12 @@ DbIfAny = Annotated[
         "--db", envvar=address.VARIABLE, help="A database or an exported table. [tuner.db, if there is one]"
     ),
 ]
-DeviceName = Annotated[str | None, typer.Option("--device", metavar="TEXT", help="Part of a device's name.")]
+DeviceName = Annotated[
+    str | None,
+    typer.Option(
+        "--device", metavar="TEXT", help="Part of a device's name, or its number if the command runs on it."
+    ),
+]
 Remote = Annotated[
     str | None, typer.Option("--remote", metavar="ssh:HOST|adb:SERIAL", help="A board or a phone.")
 ]

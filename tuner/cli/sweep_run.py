@@ -111,23 +111,25 @@ def _models_and_layers(
     sources: Sequence[str], dtypes: Sequence[str], layouts: Sequence[str], inputs: Sequence[str]
 ) -> tuple[list[Variant], list[Network]]:
     """A model that `Model` would not run, as it is or as it is asked for, has its own layers tuned."""
-    variants, others, causes = list[Variant](), list[str](), list[str]()
+    variants, others, causes = list[Variant](), list[str](), dict[str, str]()
     floats = all(one_of("type", dtype, DTYPES) in FLOAT_DTYPES for dtype in dtypes)
     for source in sources:
         try:
             if not is_model(source):
                 others.append(source)
             elif layouts or not floats:
-                raise InputError(f"{source}: a whole model runs in NHWC, and in f32 or f16")
+                raise InputError("a whole model runs in NHWC, and in f32 or f16")
             else:
                 variants += list(variants_of(source, dtypes, inputs, shared_inputs=len(sources) > 1))
         except InputError as error:
             others.append(source)
-            causes.append(str(error).removesuffix(f"; {STILL_TUNED}"))
+            causes[source] = str(error).removeprefix(f"{source}: ").removesuffix(f"; {STILL_TUNED}")
     taken = {name for one in variants for name in ("", *one.graph.inputs)}
-    networks = load_networks(others, dtypes=dtypes, layouts=layouts, inputs=inputs, known_inputs=taken)
-    for cause in causes:
-        _say(terminal_text(f"{cause}. Its convolution layers are tuned as they are written."))
+    networks = load_networks(
+        others, dtypes=dtypes, layouts=layouts, inputs=inputs, known_inputs=taken, refusals=causes
+    )
+    for source, cause in causes.items():
+        _say(terminal_text(f"{source}: {cause}. Its convolution layers are tuned as they are written."))
     return variants, networks
 
 

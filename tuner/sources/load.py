@@ -3,13 +3,13 @@
 import difflib
 import itertools
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tuner.compiler.readers.input_sizes import InputSizes, format_shape, parse_inputs
-from tuner.entries import Entry, gather
+from tuner.entries import NO_LAYERS, Entry, gather
 from tuner.errors import InputError
 from tuner.files import at, located, needs_extra
 from tuner.kernels.core.layer import DTYPES, LAYOUTS, Layer, one_of
@@ -19,6 +19,9 @@ from tuner.sources.formats import read_file
 from tuner.sources.text.benchdnn import looks_like_benchdnn, read_argument
 
 SourceName = str | os.PathLike[str]
+_ONLY_STEPS = (
+    "it has no convolution, so no layers; `tuner explain MODEL` shows its steps, and a sweep tunes them"
+)
 
 
 def load_networks(
@@ -29,12 +32,14 @@ def load_networks(
     inputs: Sequence[str] = (),
     empty_models: bool = False,
     known_inputs: Collection[str] = (),
+    refusals: Mapping[str, str] | None = None,
 ) -> list[Network]:
     """Reads and checks every source, and returns one network for each source, type and layout.
 
     A source's own types and layouts hold unless `dtypes` or `layouts` replace them. `inputs` fix the sizes
     of models, each as `NAME=1x3x224x224`. Bad input raises `InputError`; what is left out is warned of.
     With `empty_models`, a model may have no convolution. `known_inputs` are those of models read elsewhere.
+    `refusals` say why models cannot run whole, which is the error for one that has no convolution either.
     """
     dtypes = [one_of("type", dtype, DTYPES) for dtype in dtypes]
     layouts = [one_of("layout", layout, LAYOUTS) for layout in layouts]
@@ -45,9 +50,9 @@ def load_networks(
         sizes = InputSizes(given, os.fspath(source))
         with located(sizes.source or "''"):
             name, entries = _read(source, sizes)
-            network = gather(
-                name, entries, retyped=bool(dtypes), may_be_empty=empty_models and bool(sizes.names)
-            )
+            of_model = (refusals or {}).get(sizes.source, None if empty_models else _ONLY_STEPS)
+            if_empty = of_model if sizes.names else NO_LAYERS
+            network = gather(name, entries, retyped=bool(dtypes), if_empty=if_empty)
         models.append(sizes)
         for dtype, layout in itertools.product(dtypes or [""], layouts or [""]):
             variant = _variant(network, sizes, dtype=dtype, layout=layout)

@@ -39,8 +39,10 @@ def explain(
     scope = Scope(device=device, methods=methods or (), limits=options.limits(fast_math, None, None))
     wanted = LayerFilter(layer, top)
     given = () if wanted else sources or ()
-    models = list(explained_models(given, dtypes or (), inputs or (), db, device, scope.limits))
-    layers = named_layers(sources, dtypes, layouts, inputs, empty_models=any(one["steps"] for one in models))
+    by_source = list(explained_models(given, dtypes or (), inputs or (), db, device, scope.limits))
+    models = [one for _, one in by_source]
+    refusals = {source: one["refusal"] for source, one in by_source if one["refusal"]}
+    layers = named_layers(sources, dtypes, layouts, inputs, empty_models=bool(models), refusals=refusals)
     chosen = wanted.choose(layers, operations)
     if layer is not None and not chosen:
         raise wanted.no_match()

@@ -1,5 +1,7 @@
 """`tuner validate`."""
 
+from collections.abc import Mapping
+
 import typer
 
 from tuner.cli import options
@@ -30,6 +32,7 @@ def named_layers(
     inputs: list[str] | None,
     *,
     empty_models: bool = False,
+    refusals: Mapping[str, str] | None = None,
 ) -> list[Layer]:
     from tuner.sources import load_networks
 
@@ -38,6 +41,11 @@ def named_layers(
             "name a built-in set, a file or a benchdnn descriptor; `tuner layers` lists the sets"
         )
     networks = load_networks(
-        sources, dtypes=dtypes or (), layouts=layouts or (), inputs=inputs or (), empty_models=empty_models
+        sources,
+        dtypes=dtypes or (),
+        layouts=layouts or (),
+        inputs=inputs or (),
+        empty_models=empty_models,
+        refusals=refusals,
     )
     return distinct(layer for network in networks for layer in network.layers)

@@ -26,8 +26,11 @@ def explained_models(
     db: str | None,
     device: str | None,
     limits: Limits,
-) -> Iterator[dict[str, Any]]:
-    """It passes over other sources and 8-bit types. A model without steps has a `refusal`."""
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields each with its source, and passes over other sources and 8-bit types.
+
+    A model without steps has a `refusal`.
+    """
     floats = [dtype for dtype in dtypes if one_of("type", dtype, DTYPES) in FLOAT_DTYPES]
     for source in filter(is_model, sources if floats or not dtypes else ()):
         table = for_models(_table(db, device, limits))
@@ -41,9 +44,10 @@ def explained_models(
             for variant in variants_of(source, floats, inputs, shared_inputs=True):
                 steps = [one._asdict() for one in explained_steps(variant.graph, table)]
                 elsewhere = [{"name": one.part.name, "reason": one.reason} for one in variant.elsewhere]
-                yield head | {"name": without_folders(variant.name), "steps": steps, "elsewhere": elsewhere}
+                name = without_folders(variant.name)
+                yield source, head | {"name": name, "steps": steps, "elsewhere": elsewhere}
         except InputError as error:
-            yield head | {"refusal": str(error).removeprefix(f"{source}: "), "steps": []}
+            yield source, head | {"refusal": str(error).removeprefix(f"{source}: "), "steps": []}
 
 
 def tuned_steps(
