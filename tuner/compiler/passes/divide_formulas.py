@@ -5,7 +5,7 @@ The two halves of a rotary embedding are such formulas. No element is computed m
 
 from collections.abc import Sequence
 
-from tuner.compiler.passes.uses import Uses, small_enough, with_reading_formula
+from tuner.compiler.passes.uses import Uses, computing, small_enough
 from tuner.kernels.core.target import Target
 from tuner.kernels.steps.reduction import ELEMENTWISE
 from tuner.kernels.steps.step import Step
@@ -20,13 +20,7 @@ def run(steps: Sequence[Step], target: Target) -> list[Step]:
             continue
         if sum(view.size for one in readers for view in one.formula.reading(storage)) > storage.size:
             continue
-        merged = {one: _computing(one, writer) for one in readers}
-        if all(merged.values()):
-            for old, new in merged.items():
-                uses.merge(storage, old, new)
+        merged = {one: computing(one, writer.out, writer.formula) for one in readers}
+        if all(map(small_enough, filter(None, merged.values()))):
+            uses.merge_all(storage, merged)
     return uses.steps()
-
-
-def _computing(reader: Step, writer: Step) -> list[Step]:
-    formula = reader.formula.inlining(writer.out, writer.formula)
-    return [step] if formula and small_enough(step := with_reading_formula(reader, formula)) else []

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from tuner.compiler.graph.builder import as_view
-from tuner.compiler.passes.uses import Uses, attending, with_reading_formula
+from tuner.compiler.passes.uses import Uses, attending, computing
 from tuner.kernels.core.operands import Array
 from tuner.kernels.core.target import Target
 from tuner.kernels.steps.attention import Attention
@@ -72,8 +72,7 @@ def _reading(reader: Step, writers: Sequence[Step], joined: View) -> Step | None
         if isinstance(reader.source, Attention):
             moved = attending(reader, written, there, channels)
         else:
-            formula = reader.formula.inlining(written, Formula.of(there))
-            moved = with_reading_formula(reader, formula) if formula else None
+            moved = computing(reader, written, Formula.of(there))
         if not moved:
             return None
         reader = moved

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuner.compiler.passes.uses import Uses, only_view, reading_formula, small_enough, with_reading_formula
+from tuner.compiler.passes.uses import Uses, computing, only_view, reading_formula, small_enough
 from tuner.kernels.core.target import Target
 from tuner.kernels.steps.operations import BYTE_TYPES
 from tuner.kernels.steps.reduction import ELEMENTWISE
@@ -41,8 +41,8 @@ def _inlined(writers: Sequence[Step], reader: Step) -> list[Step]:
     # A computed scale times a constant costs less to repeat than to launch.
     free_terms = 4 if writer.reads and all(one.size == 1 for one in writer.reads) else 1
     repeats = np.prod(formula.shape) > writer.out.size and len(writer.formula.terms) > free_terms
-    inlined = None if len(writers) > 1 or repeats else formula.inlining(writer.out, writer.formula)
-    return [with_reading_formula(reader, inlined)] if inlined else []
+    inlined = None if len(writers) > 1 or repeats else computing(reader, writer.out, writer.formula)
+    return [inlined] if inlined else []
 
 
 def _appended(writers: Sequence[Step], reader: Step) -> list[Step]:

@@ -24,11 +24,7 @@ def run(steps: Sequence[Step], target: Target) -> list[Step]:
         if not out.whole or out.storage.name or (len(uses.readers[wider.storage]) < 2 and not repeats):
             continue
         reading = attending if repeats else convolving
-        moved = {one: reading(one, out, wider) for one in uses.readers[out.storage]}
-        if all(moved.values()):
-            for old, new in moved.items():
-                assert new
-                uses.merge(out.storage, old, [new])
+        uses.merge_all(out.storage, {one: reading(one, out, wider) for one in uses.readers[out.storage]})
     return uses.steps()
 
 

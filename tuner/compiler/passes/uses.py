@@ -1,7 +1,7 @@
 """What the passes share: who writes and reads each tensor, and a few small rewrites."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tuner.kernels.steps.attention import Attention
@@ -44,6 +44,13 @@ class Uses:
         for step in merged:
             self._add(step, place)
 
+    def merge_all(self, storage: Storage, merged: Mapping[Step, Step | None]) -> None:
+        """Merges each reader of the tensor, or none of them if one has no step to take its place."""
+        found = {old: new for old, new in merged.items() if new}
+        if len(found) == len(merged):
+            for old, new in found.items():
+                self.merge(storage, old, [new])
+
     def _add(self, step: Step, place: int) -> None:
         self._places[step] = place
         self.writers[step.out.storage].append(step)
@@ -76,6 +83,12 @@ def with_reading_formula(step: Step, formula: Formula) -> Step:
     if isinstance(source := step.source, Reduction):
         return replace(step, source=replace(source, terms=source.terms.of(formula)))
     return replace(step, out=step.out.split(formula.shape), formula=formula)
+
+
+def computing(step: Step, old: View, formula: Formula) -> Step | None:
+    """Returns a step that computes the formula wherever it read `old`, if it can."""
+    inlined = reading_formula(step).inlining(old, formula)
+    return with_reading_formula(step, inlined) if inlined else None
 
 
 def convolving(step: Step, old: View, new: View) -> Step | None:
