@@ -84,11 +84,19 @@ def test_a_stage_that_runs_in_passes_is_listed_once(tuner):
         ("explain --input x=1x8", "x has 3 axes"),
         ("sweep --input y=1x4x8", "--input must name one of x"),
         ("sweep --input x=1x4x8 --layout nchw", "a whole model runs in NHWC"),
-        ("explain --input x=1x4x8 --top 1", "it has no convolution, so no layers; `tuner explain MODEL`"),
-        ("validate --input x=1x4x8", "it has no convolution, so no layers; `tuner explain MODEL`"),
+        ("explain --input x=1x4x8 --top 1", "no convolution to tune as a layer; `tuner explain MODEL`"),
+        ("validate --input x=1x4x8", "no convolution to tune as a layer; `tuner explain MODEL`"),
     ],
 )
 def test_a_model_without_convolutions_is_refused_for_the_true_cause(tuner, tmp_path, command, cause):
     net = Net()
     net.save(tmp_path, net.add("MatMul", net.input(1, 4, 8), net.weights(8, 8)), open_axes=[1])
     assert f"error: net.onnx: {cause}" in " ".join(tuner(*command.split(), "net.onnx", code=2).err.split())
+
+
+def test_a_model_whose_convolutions_are_all_left_out_is_not_said_to_have_none(tuner, tmp_path):
+    net = Net()
+    net.save(tmp_path, net.add("ConvTranspose", net.input(1, 2, 4, 4), net.weights(2, 2, 3, 3)))
+    error = " ".join(tuner("validate", "net.onnx", code=2).err.split())
+    assert "net.onnx: no convolution to tune as a layer;" in error
+    assert "left out as a transposed convolution" in error

@@ -20,7 +20,7 @@ from tuner.sources.text.benchdnn import looks_like_benchdnn, read_argument
 
 SourceName = str | os.PathLike[str]
 _ONLY_STEPS = (
-    "it has no convolution, so no layers; `tuner explain MODEL` shows its steps, and a sweep tunes them"
+    "no convolution to tune as a layer; `tuner explain MODEL` shows its steps, and a sweep tunes them"
 )
 
 
