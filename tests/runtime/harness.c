@@ -201,8 +201,7 @@ static void misuse(void) {
 }
 
 /* PoCL 7 copies a string onto itself as it reads a binary. */
-const char *__asan_default_suppressions(void)
-{
+const char *__asan_default_suppressions(void) {
     return "interceptor_via_lib:libpocl.so";
 }
 
