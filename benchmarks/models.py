@@ -11,11 +11,13 @@ It prints a Markdown table, in which a ratio over 1 means that we are the faster
 import argparse
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterable
+from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +38,10 @@ from tuner.model.model import loaded_for
 from tuner.reports.exports.bundle import write_models
 from tuner.runtime.models import BundledModel
 
-_rivals: dict[str, Run] = {}  # of this process's network
+# These are of this process's network.
+_peers: dict[str, Replayed] = {}
+_rivals: dict[str, Run] = {}
+_ours: dict[str, Any] = {}
 
 
 def bundled(path: Path, table: Table, dtype: str, folder: Path) -> FromC:
@@ -47,14 +52,15 @@ def bundled(path: Path, table: Table, dtype: str, folder: Path) -> FromC:
     return FromC(folder / "bundle")
 
 
-def prepare(name: str, args: argparse.Namespace, scratch: Path) -> tuple[int, float]:
-    """Returns our launches, and our error against PyTorch's float32."""
-    peers = {f"PyTorch {last}": Replayed(name, args.dtype, channels_last=last) for last in (False, True)}
+def load(name: str, args: argparse.Namespace, scratch: Path) -> None:
+    _peers.update(
+        {f"PyTorch {last}": Replayed(name, args.dtype, channels_last=last) for last in (False, True)}
+    )
     if not args.no_compile:
-        peers["compiled"] = Replayed(name, args.dtype, channels_last=True, compiled=True)
-    exact, path = Replayed(name, "f32", channels_last=False), args.folder / f"{name}.onnx"
+        _peers["compiled"] = Replayed(name, args.dtype, channels_last=True, compiled=True)
+    path, feed = args.folder / f"{name}.onnx", _peers["PyTorch True"].feed
     table = Table.load(args.table) if args.table.endswith(".json") else Table.from_db(args.table)
-    tuned, untuned, feed = Model(path, table, args.dtype), Model(path, None, args.dtype), exact.feed
+    tuned, untuned = Model(path, table, args.dtype), Model(path, None, args.dtype)
     (y,), loaded = tuned.run(None, feed), loaded_for(tuned, feed)
     from_c = bundled(path, table, args.dtype, scratch)
     if not np.array_equal(from_c.result(list(feed.values()), y), y):
@@ -62,17 +68,31 @@ def prepare(name: str, args: argparse.Namespace, scratch: Path) -> tuple[int, fl
     _rivals.update(
         ours=loaded.launch_and_wait, C=from_c.run, untuned=loaded_for(untuned, feed).launch_and_wait
     )
-    _rivals.update({own: peer.run for own, peer in peers.items()})
+    _rivals.update({own: peer.run for own, peer in _peers.items()})
     _rivals["our call"] = singly(lambda: tuned.run(None, feed))
-    _rivals["their call"] = singly(list(peers.values())[-1].call)
+    _rivals["their call"] = singly(list(_peers.values())[-1].call)
+    _ours.update(launches=loaded.launches, y=y)
+
+
+def choose_cudnn_kernels() -> None:
+    """Must have the GPU to itself. Beside other processes, cuDNN picked kernels up to five times as slow."""
+    for last in (False, True):
+        _peers[f"PyTorch {last}"].record()
+
+
+def compile_peer(name: str) -> float:
+    """Returns our error. Inductor goes by the least of many times, so it can share the GPU."""
+    if "compiled" in _peers:
+        _peers["compiled"].record()
+    (exact := Replayed(name, "f32", channels_last=False)).record()
     print(f"{name} is prepared", file=sys.stderr)
-    return loaded.launches, relative_error(y, exact.call())
+    return relative_error(_ours["y"], exact.call())
 
 
-def times_us() -> dict[str, float]:
-    return {
-        name: one.time_us for name, one in zip(_rivals, in_turn(list(_rivals.values()), 1.5), strict=True)
-    }
+def times_us() -> tuple[int, dict[str, float]]:
+    """Returns our launches too."""
+    timings = in_turn(list(_rivals.values()), 1.5)
+    return _ours["launches"], {name: one.time_us for name, one in zip(_rivals, timings, strict=True)}
 
 
 def main() -> None:
@@ -92,16 +112,26 @@ def main() -> None:
             name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
             for name in dict.fromkeys(args.names or NETWORKS)
         }
-        preparing = {
-            name: pool.submit(prepare, name, args, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-            for name, pool in pools.items()
-        }
-        failures = {name: error for name, one in preparing.items() if (error := one.exception())}
-        prepared, ratios = {name: one.result() for name, one in preparing.items() if name not in failures}, []
+        failures: dict[str, BaseException] = {}
+
+        def results(started: Iterable[tuple[str, Future[Any]]]) -> dict[str, Any]:
+            """A generator's work is done one by one, and a list's all at once."""
+            found = {}
+            for name, future in started:
+                if error := future.exception():
+                    failures[name] = error
+                else:
+                    found[name] = future.result()
+            return found
+
+        scratch = {name: Path(stack.enter_context(tempfile.TemporaryDirectory())) for name in pools}
+        ready = results([(name, pools[name].submit(load, name, args, scratch[name])) for name in pools])
+        ready = results((name, pools[name].submit(choose_cudnn_kernels)) for name in ready)
+        errors, ratios = results([(name, pools[name].submit(compile_peer, name)) for name in ready]), []
         headings = ["ours, us", "from C", "untuned", "PyTorch", "compiled", "our call", "their call"]
         print_row("network", "launches", *headings, "ratio", "of calls", "untuned over tuned", "error")
-        for name, (launches, error) in prepared.items():
-            us = pools[name].submit(times_us).result()
+        for name, error in errors.items():
+            launches, us = pools[name].submit(times_us).result()
             eager = min(us["PyTorch False"], us["PyTorch True"])
             best = min(eager, compiled := us.get("compiled", np.inf))
             ratios.append([best / us["ours"], us["their call"] / us["our call"], us["untuned"] / us["ours"]])

@@ -1,10 +1,18 @@
 """A network of benchmarks.networks in PyTorch, as a CUDA graph, whose replay costs the host little."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import torch
 import torch._inductor.config
 
 from benchmarks.networks import inputs_of, network
+
+# Inductor's workers assemble with this ptxas, and its main process with Triton's. Unless they agree, the main
+# process finds none of their kernels in the cache, and compiles them all again, one by one.
+if (_ptxas := Path(torch.__file__).with_name("bin") / "ptxas").exists():
+    os.environ.setdefault("TRITON_PTXAS_PATH", str(_ptxas))
 
 
 class Replayed:
@@ -23,6 +31,9 @@ class Replayed:
             x.to("cuda", kind, memory_format=memory) if x.is_floating_point() else x.to("cuda")
             for x in given.values()
         ]
+
+    def record(self) -> None:
+        """Here cuDNN chooses its kernels, for the rest of the process, and a compiled network is compiled."""
         with torch.no_grad():
             for _ in range(3):
                 self._model(*self._inputs)
