@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.layers import random_layer
 from tests.model.graphs import Net, assert_close
 from tests.model.transformers import graph_of
 from tuner import Layer, Table
@@ -22,6 +23,7 @@ from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.plan import Launch, Plan, Program
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.plans import make_plan
+from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.kernels.methods.spaces import make_space
 from tuner.kernels.steps.joining import joined
 from tuner.kernels.steps.joining.bodies import body_of
@@ -291,6 +293,20 @@ def test_a_short_step_starts_from_configurations_that_its_layer_has_and_that_can
         assert bare.violation(params) is None
         assert "warpgroups" not in params or params["frags_m"] * params.get("frags_n", 1) <= 12
     assert joinable(bare, replace(layer, batch=60_000), HOPPER) is bare
+
+
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
+@pytest.mark.parametrize("method", METHOD_NAMES)
+def test_every_method_of_a_short_step_has_first_guesses_that_can_be_planned(method, dtype):
+    rng = random.Random(method)
+    for layer in (
+        Layer(28, 28, 128, 32, 3, dtype=dtype),
+        *(random_layer(rng, method, dtype) for _ in range(3)),
+    ):
+        bare = make_space(layer, method, HOPPER)
+        starts = joinable(bare, layer, HOPPER).starts
+        assert {one.get("tile") for one in starts} == {one.get("tile") for one in bare.starts}
+        assert make_plan(layer, method, starts[0], HOPPER).run
 
 
 def test_a_short_step_splits_no_sum_if_that_needs_more_workspace_than_is_allowed(tmp_path):

@@ -23,7 +23,7 @@ _TIMED_FORMS = ("mma", "mma_halo", "wgmma", "wgmma_halo")
 
 
 def joinable(space: Space, layer: Layer, target: Target) -> Space:
-    """Keeps the configurations that can be joined. In f16, it also orders the first guesses anew."""
+    """Keeps the configurations that can be joined. A lone product in f16 has its guesses ordered anew."""
     if not can_join(target) or layer.operations > MOST_OPERATIONS:
         return space
     product = Product.in_place(LayerTensors.of(layer))
@@ -35,9 +35,9 @@ def joinable(space: Space, layer: Layer, target: Target) -> Space:
             yield Bound("fragments of a warp", params["frags_m"] * params.get("frags_n", 1), most)
 
     def guesses() -> Iterator[Params]:
-        if layer.dtype == "f16" and all(one.stage != "im2col" for one in space.parameters):
+        if layer.dtype == "f16" and all(one.stage == "gemm" for one in space.parameters):
             first = takewhile(lambda hint: hint.get("form") in _TIMED_FORMS, space.hints)
-            valid = filter(None, map(bounded.nearest, first))
+            valid = filter(None, (bounded.nearest(space.completed(hint)) for hint in first))
             cost = partial(_expected_us, product, target)
             ranked = sorted(valid, key=cost)
             yield from sorted((_descended(bounded, one, cost) for one in ranked[:_DESCENTS]), key=cost)
