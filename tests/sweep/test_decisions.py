@@ -15,7 +15,7 @@ from tuner.kernels.core.outcome import Outcome
 from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import METHOD_NAMES
 from tuner.kernels.probes.peak_rates import highest_rate
-from tuner.sweep.budget import next_search
+from tuner.sweep.budget import next_searches
 from tuner.sweep.finals.rounds import impossible_rate
 from tuner.sweep.finals.shortlist import shortlist
 from tuner.sweep.finals.whole_model import _fastest, _Timed
@@ -44,10 +44,16 @@ def spend(times_us, counts, trials, cap=math.inf, timed=True):
         for search, time_us in zip(layers[-1].wanted, times, strict=True):
             search.record(trial(time_us))
     spent = Counter()
-    while spent.total() < trials and (found := next_search(layers, cap, timed=timed, jobs=4)):
-        found[1].record(trial(found[1].best_us))
-        spent[found[1]] += 1
+    while spent.total() < trials and (found := next_searches(layers, cap, timed=timed, jobs=4)):
+        for _, search in found:
+            search.record(trial(search.best_us))
+            spent[search] += 1
     return [[spent[search] for search in layer.wanted] for layer in layers]
+
+
+def test_among_many_problems_the_costly_ones_still_get_the_trials():
+    spent = spend([[100]] * 200, [1] * 195 + [1000] * 5, 60)
+    assert sum(count for (count,) in spent[195:]) == 60
 
 
 def test_time_goes_where_most_can_be_won_and_none_to_the_hopeless():
@@ -151,7 +157,7 @@ def test_an_untried_method_is_judged_by_how_it_did_on_a_similar_problem():
         new.meet(known)
         for search, time_us in ((known.wanted[0], 100), (known.wanted[1], winograd_us), (new.wanted[0], 100)):
             search.record(trial(time_us))
-        return next_search([new], math.inf, timed=True, jobs=1)[1].method
+        return next_searches([new], math.inf, timed=True, jobs=1)[0][1].method
 
     assert (tried_next(70), tried_next(2000)) == ("winograd", "direct")
 

@@ -14,15 +14,19 @@ from tuner.compiler import choosing
 from tuner.compiler.choosing import ModelProblems, for_models, untuned_choice
 from tuner.compiler.passes import final_steps
 from tuner.compiler.readers.formats import open_model
+from tuner.db.store import Store
 from tuner.device.measure.answers import Answers
 from tuner.device.measure.measurer import Measurer
 from tuner.device.opencl.checker import Checker
 from tuner.kernels.core.limits import Limits
 from tuner.kernels.core.plan import Plan
+from tuner.kernels.core.target import Target
 from tuner.kernels.methods.registry import _OWN
 from tuner.kernels.problems.plans import plan_of, space_of
 from tuner.model.model import loaded_at
 from tuner.sweep.finals import whole_model
+from tuner.sweep.models import ModelSweep, NamedGraph
+from tuner.sweep.settings import Settings
 
 pytestmark = pytest.mark.slow
 QUICKLY = ("--device=cpu", "--trials=2", "--method=direct", "--cooldown=0")
@@ -163,3 +167,12 @@ def test_a_model_runs_a_users_method_where_it_won_and_ours_once_that_is_not_load
     assert methods() == {"mine"}
     _OWN.clear()
     assert methods() == {"direct"}
+
+
+@pytest.mark.parametrize(("features", "types"), [((), {"f16", "f32"}), (("mma", "wgmma"), set())])
+def test_half_convolutions_are_tried_in_both_types_except_on_a_hopper_gpu(tmp_path, features, types):
+    _, _, path = residual(tmp_path)
+    graph = open_model(path).graph("f16", {"x": (1, 4, 6, 6)}, {})
+    with Store(tmp_path / "new.db", create=True) as store:
+        models = ModelSweep([NamedGraph("net", graph)], [Target(features=features)], store, Settings())
+        assert {one.layer.dtype for one in models.in_both_types()} == types

@@ -1,13 +1,15 @@
 """Which search gets the next trial."""
 
+import heapq
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from tuner.sweep.searches import MethodSearch, ProblemSearch
 
 _HOPELESS = 0.01  # chance of winning
 _BUILD_S = 0.4  # about what a build takes on a desktop
 _IN_FLIGHT = 4  # a search learns nothing from trials that are still being built
+_PROBLEMS_A_TRIAL = 80  # that are ranked for each search that is chosen
 _HALF_TRUST = 12  # doublings between two problems, at which a ratio of times counts half
 
 
@@ -34,18 +36,22 @@ def guessed_us(problem: ProblemSearch, search: MethodSearch) -> float:
     leader = min(problem.wanted, key=lambda one: one.best_us)
     for distance, other in problem.alike if leader.best else ():
         theirs, rival = other.by_method.get(search.method), other.by_method.get(leader.method)
-        rival_us = rival.times_us.get(leader.best_kind, math.inf) if rival else math.inf
-        if theirs and theirs.best and theirs.best_kind not in search.times_us and rival_us < math.inf:
+        if not (rival and theirs and theirs.best) or theirs.best_kind in search.times_us:
+            continue
+        if (rival_us := rival.times_us.get(leader.best_kind, math.inf)) < math.inf:
             trust = 1 / (1 + distance / _HALF_TRUST)
             return float(leader.best_us * (theirs.best_us / rival_us) ** trust)
     return math.inf
 
 
-def next_search(
-    problems: Iterable[ProblemSearch], cap: float, *, timed: bool, jobs: int
-) -> tuple[ProblemSearch, MethodSearch] | None:
-    """Without a time budget, all searches advance together. With one, the best gain per second goes first."""
-    best, best_rank = None, -math.inf
+def next_searches(
+    problems: Sequence[ProblemSearch], cap: float, *, timed: bool, jobs: int
+) -> list[tuple[ProblemSearch, MethodSearch]]:
+    """Without a time budget, all searches advance together. With one, the best gain per second goes first.
+
+    Ranking hundreds of problems takes as long as a trial, so several searches then get a trial each.
+    """
+    ranks = {}
     for problem in problems:
         problem_us = problem.best_us
         for search in problem.wanted:
@@ -65,6 +71,5 @@ def next_search(
                 cost_s = (2 * _BUILD_S / jobs + search.spent_s) / (2 + search.new_trials)
                 stake_us = problem.problem.count * (1.0 if math.isinf(problem_us) else problem_us)
                 rank = stake_us * gain / cost_s / (1 + max(0, search.in_flight - _IN_FLIGHT))
-            if rank > best_rank:
-                best, best_rank = (problem, search), rank
-    return best
+            ranks[problem, search] = rank
+    return heapq.nlargest(1 + len(problems) // _PROBLEMS_A_TRIAL, ranks, key=ranks.__getitem__)

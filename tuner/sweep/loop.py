@@ -16,7 +16,7 @@ from tuner.kernels.methods.registry import loaded_names
 from tuner.kernels.probes.peak_rates import units
 from tuner.kernels.problems.plans import methods_of, space_of
 from tuner.search import warm_starts
-from tuner.sweep.budget import next_search
+from tuner.sweep.budget import next_searches
 from tuner.sweep.finals.schedule import FinalsSchedule
 from tuner.sweep.finals.whole_model import LEAST_RUNS
 from tuner.sweep.peak_rates import update_peak_rates
@@ -60,6 +60,7 @@ class Sweep:
         # The first pass: a queue for each problem's likeliest method, one for the next likeliest, and so on.
         self._owed: list[deque[Proposal]] = [deque() for _ in self._methods]
         self._pending: dict[Candidate, Proposal] = {}  # being built, or waiting to be measured
+        self._chosen: list[tuple[ProblemSearch, MethodSearch]] = []  # to get the next trials
         self._winners: dict[str, dict[tuple[Target, Problem], Params]] = defaultdict(dict)
         self._out_of_time = False
 
@@ -153,12 +154,18 @@ class Sweep:
 
     def _searched(self) -> Proposal | None:
         cap, timed = self._settings.trial_cap, self._settings.time_s is not None
-        while found := next_search(self.searches, cap, timed=timed, jobs=self._processes.jobs):
-            problem, search = found
+        while True:
+            self._chosen = self._chosen or next_searches(
+                self.searches, cap, timed=timed, jobs=self._processes.jobs
+            )
+            if not self._chosen:
+                return None
+            problem, search = self._chosen.pop(0)
+            if not search.has_room(cap):  # it has had another trial since it was chosen
+                continue
             if (search.best or search.unfit < _GIVE_UP_AFTER) and (params := search.search.ask()):
                 return Proposal(problem, search, params)
             search.closed = True
-        return None
 
     def _read_next_problem(self) -> int:
         """Returns how many stored trials it read."""

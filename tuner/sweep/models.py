@@ -60,9 +60,13 @@ class ModelSweep:
         return self._each_s * len(self._models) + self._loading_s
 
     def in_both_types(self) -> list[StepProblem]:
-        """Lists each half convolution beside its twin in f32, the largest first, for a few trials."""
+        """Lists each half convolution beside its twin in f32, the largest first, for a few trials.
+
+        An H100 needs no such trials. Its matrix units take three times as long over float32.
+        """
         found = []
-        for table, (_, graph) in product(map(for_models, self._before.values()), self._models):
+        tables = (for_models(one) for one in self._before.values() if not can_join(one.target))
+        for table, (_, graph) in product(tables, self._models):
             steps = final_steps(graph, table.target)
             if numbers := [number for same in half_convolutions(steps) for number in same]:
                 both = ModelProblems.in_both_types(steps, table.target)

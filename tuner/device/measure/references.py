@@ -47,9 +47,11 @@ class References:
     def whole(self, problem: Problem, seed: int) -> Answers:
         """Waits for them. The files of other whole answers may be deleted."""
         future = self._wholes.pop((problem, seed), None)
-        for key in list(self._wholes):
-            if not self._has_room(problem) and self._wholes[key].done():
-                _delete(self._wholes.pop(key))
+        lacking_bytes = self._lacking_bytes(problem)
+        for other, its_seed in list(self._wholes):
+            if lacking_bytes > 0 and self._wholes[other, its_seed].done():
+                _delete(self._wholes.pop((other, its_seed)))
+                lacking_bytes -= 4 * other.output_size
         if future is None or _failed(future):
             future = self._start(problem, seed, whole=True)
         self._wholes[problem, seed] = future
@@ -57,7 +59,7 @@ class References:
 
     def prepare(self, problem: Problem, seed: int) -> None:
         """Starts on the whole answers, if there is room for them."""
-        if (problem, seed) not in self._wholes and self._has_room(problem):
+        if (problem, seed) not in self._wholes and self._lacking_bytes(problem) <= 0:
             self._wholes[problem, seed] = self._start(problem, seed, whole=True)
 
     def at_work(self, problem: Problem, seed: int) -> bool:
@@ -75,9 +77,9 @@ class References:
         self._wholes = {key: future for key, future in self._wholes.items() if not _failed(future)}
         self._stop.clear()
 
-    def _has_room(self, problem: Problem) -> bool:
+    def _lacking_bytes(self, problem: Problem) -> int:
         problems = problem, *(other for other, _ in self._wholes)
-        return sum(4 * one.output_size for one in problems) <= self._room_bytes
+        return sum(4 * one.output_size for one in problems) - self._room_bytes
 
     def _start(self, problem: Problem, seed: int, *, whole: bool) -> Future[Answers]:
         path = self._folder / f"answers-{next(self._numbers)}"
