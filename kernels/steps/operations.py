@@ -65,6 +65,12 @@ def _test(condition: str, numpy: Callable[..., Array], onnx: str = "", tflite: s
     return Operation(c, lambda *operands: numpy(*operands).astype(float), onnx, tflite, whole, "bool")
 
 
+def _erf(x: Array) -> Array:
+    from scipy.special import erf  # type: ignore[import-untyped]  # which few models need
+
+    return np.asarray(erf(np.asarray(x, float)))
+
+
 def _quotient(x: Array, by: Array) -> Array:
     return x / by if x.dtype.kind == "f" else (x - np.fmod(x, by)) // by
 
@@ -163,7 +169,7 @@ OPERATIONS = {
     "expm1": _function("expm1", np.expm1),
     "log": _function("log", np.log, "LOG", positive=True),
     "log1p": _function("log1p", np.log1p, positive=True),
-    "erf": Operation(_ERF, np.vectorize(math.erf, otypes=[float]), "Erf"),
+    "erf": Operation(_ERF, _erf, "Erf"),
     "sigmoid": Operation("1.0f / (1.0f + exp(-{0}))", lambda x: 1 / (1 + np.exp(-x)), "Sigmoid", "LOGISTIC"),
     "sin": _function("sin", np.sin, "SIN"),
     "cos": _function("cos", np.cos, "COS"),

@@ -106,10 +106,15 @@ class References:
 
 def _guess_s(problem: Problem) -> float:
     """Each of a kernel's rows is a pass over the input and the output. A step's formula takes several,
-    and far more where it quantises, since every rounding's doubt is followed through it.
+    and far more where it quantises, since every rounding's doubt is followed through it. Attention and
+    pairs are mostly matrix products, whose operations cost as little as a layer's.
     """
     layer = layer_of(problem)
-    passes = layer.kernel[0] * (layer.input_size + layer.output_size) if layer else 5 * problem.operations
+    if layer:
+        passes = layer.kernel[0] * (layer.input_size + layer.output_size)
+    else:
+        products = isinstance(problem, StepProblem) and (problem.is_pair or problem.kind == "attention")
+        passes = 5 * (problem.input_size if products else problem.operations)
     if isinstance(problem, StepProblem):
         passes += (40 if layer and layer.quantised else 10) * problem.output_size
     return 0.005 + (problem.operations / 2e10 + passes / 1e8) / min(host_threads(), 8)
