@@ -93,6 +93,7 @@ class ReplayedProcesses:
     steps: Record
     speed: float
     count_busy: Callable[[float], None]
+    seed_offset = 1
 
     def __init__(self, device: Device, jobs: int, *_: Any) -> None:
         self.device, self.jobs, self.references = device, jobs, self

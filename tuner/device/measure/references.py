@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import secrets
 import shutil
 import threading
 import time
@@ -24,6 +25,8 @@ class References:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._numbers = folder, itertools.count()
+        # The finals add this to the trials' seed, so all those of one sweep share their whole answers.
+        self.seed_offset = 1 + secrets.randbits(32)
         # The temporary folder of a small board is often in its memory.
         self._room_bytes = min(shutil.disk_usage(folder).free, psutil.virtual_memory().available) // 8
         self._samples: dict[_Seeded, Future[Answers]] = {}

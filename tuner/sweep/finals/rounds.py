@@ -1,6 +1,5 @@
 """A problem's finalists are checked on every element, with inputs that no trial saw, and timed in turn."""
 
-import secrets
 import statistics
 import time
 import warnings
@@ -22,15 +21,13 @@ from tuner.sweep.finals.slowed import DRIFT
 from tuner.sweep.trials import Trials, moving_s
 
 _TIMING_S = 1.0  # for one problem's finalists, once each has had three rounds
-# Added to the trials' seed. It is drawn once, so that the two parts of an f16 sweep share their references.
-_UNSEEN = 1 + secrets.randbits(32)
 
 
 class Finals:
     def __init__(self, trials: Trials) -> None:
         self._trials, self._processes = trials, trials.processes
         self._target, self._settings = trials.target, trials.settings
-        self.seed = self._settings.seed + _UNSEEN
+        self.seed = self._settings.seed + self._processes.references.seed_offset
         self._cooling = self._settings.cooldown_s > 0
 
     def hold(self, trials: Sequence[Trial], checked: Mapping[str, Outcome], until: float) -> list[Finalist]:
