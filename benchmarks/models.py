@@ -11,9 +11,10 @@ It prints a Markdown table, in which a ratio over 1 means that we are the faster
 import argparse
 import sys
 import tempfile
-from collections.abc import Iterable
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import geometric_mean
@@ -41,7 +42,6 @@ from tuner.runtime.models import BundledModel
 # These are of this process's network.
 _peers: dict[str, Replayed] = {}
 _rivals: dict[str, Run] = {}
-_ours: dict[str, Any] = {}
 
 
 def bundled(path: Path, table: Table, dtype: str, folder: Path) -> FromC:
@@ -52,7 +52,8 @@ def bundled(path: Path, table: Table, dtype: str, folder: Path) -> FromC:
     return FromC(folder / "bundle")
 
 
-def load(name: str, args: argparse.Namespace, scratch: Path) -> None:
+def load(args: argparse.Namespace, scratch: Path, name: str) -> tuple[int, np.ndarray]:
+    """Returns our launches and our output."""
     _peers.update(
         {f"PyTorch {last}": Replayed(name, args.dtype, channels_last=last) for last in (False, True)}
     )
@@ -62,7 +63,7 @@ def load(name: str, args: argparse.Namespace, scratch: Path) -> None:
     table = Table.load(args.table) if args.table.endswith(".json") else Table.from_db(args.table)
     tuned, untuned = Model(path, table, args.dtype), Model(path, None, args.dtype)
     (y,), loaded = tuned.run(None, feed), loaded_for(tuned, feed)
-    from_c = bundled(path, table, args.dtype, scratch)
+    from_c = bundled(path, table, args.dtype, Path(tempfile.mkdtemp(dir=scratch)))
     if not np.array_equal(from_c.result(list(feed.values()), y), y):
         raise RuntimeError(f"{name}: C and Python give different outputs")
     _rivals.update(
@@ -71,28 +72,27 @@ def load(name: str, args: argparse.Namespace, scratch: Path) -> None:
     _rivals.update({own: peer.run for own, peer in _peers.items()})
     _rivals["our call"] = singly(lambda: tuned.run(None, feed))
     _rivals["their call"] = singly(list(_peers.values())[-1].call)
-    _ours.update(launches=loaded.launches, y=y)
+    return loaded.launches, y
 
 
-def choose_cudnn_kernels() -> None:
-    """Must have the GPU to itself. Beside other processes, cuDNN picked kernels up to five times as slow."""
+def choose_cudnn_kernels(_: str) -> None:
+    """Must have the GPU to itself. Beside other processes, cuDNN picks kernels up to five times as slow."""
     for last in (False, True):
         _peers[f"PyTorch {last}"].record()
 
 
-def compile_peer(name: str) -> float:
-    """Returns our error. Inductor goes by the least of many times, so it can share the GPU."""
+def compile_peer(name: str) -> np.ndarray:
+    """Returns PyTorch's float32 output. Inductor goes by the least of many times, so it can share the GPU."""
     if "compiled" in _peers:
         _peers["compiled"].record()
     (exact := Replayed(name, "f32", channels_last=False)).record()
     print(f"{name} is prepared", file=sys.stderr)
-    return relative_error(_ours["y"], exact.call())
+    return exact.call()
 
 
-def times_us() -> tuple[int, dict[str, float]]:
-    """Returns our launches too."""
+def times_us() -> dict[str, float]:
     timings = in_turn(list(_rivals.values()), 1.5)
-    return _ours["launches"], {name: one.time_us for name, one in zip(_rivals, timings, strict=True)}
+    return {name: one.time_us for name, one in zip(_rivals, timings, strict=True)}
 
 
 def main() -> None:
@@ -114,30 +114,27 @@ def main() -> None:
         }
         failures: dict[str, BaseException] = {}
 
-        def results(started: Iterable[tuple[str, Future[Any]]]) -> dict[str, Any]:
-            """A generator's work is done one by one, and a list's all at once."""
-            found = {}
-            for name, future in started:
-                if error := future.exception():
-                    failures[name] = error
-                else:
-                    found[name] = future.result()
-            return found
+        def all_at_once(work: Callable[[str], Any], names: Iterable[str]) -> dict[str, Any]:
+            """A network that fails is left out from then on."""
+            started = {name: pools[name].submit(work, name) for name in names if name not in failures}
+            failures.update({name: error for name, one in started.items() if (error := one.exception())})
+            return {name: one.result() for name, one in started.items() if name not in failures}
 
-        scratch = {name: Path(stack.enter_context(tempfile.TemporaryDirectory())) for name in pools}
-        ready = results([(name, pools[name].submit(load, name, args, scratch[name])) for name in pools])
-        ready = results((name, pools[name].submit(choose_cudnn_kernels)) for name in ready)
-        errors, ratios = results([(name, pools[name].submit(compile_peer, name)) for name in ready]), []
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        ours = all_at_once(partial(load, args, scratch), pools)
+        for name in pools:
+            all_at_once(choose_cudnn_kernels, [name])
+        exact, ratios = all_at_once(compile_peer, pools), []
         headings = ["ours, us", "from C", "untuned", "PyTorch", "compiled", "our call", "their call"]
         print_row("network", "launches", *headings, "ratio", "of calls", "untuned over tuned", "error")
-        for name, error in errors.items():
-            launches, us = pools[name].submit(times_us).result()
+        for name, right in exact.items():
+            (launches, y), us = ours[name], pools[name].submit(times_us).result()
             eager = min(us["PyTorch False"], us["PyTorch True"])
             best = min(eager, compiled := us.get("compiled", np.inf))
             ratios.append([best / us["ours"], us["their call"] / us["our call"], us["untuned"] / us["ours"]])
             shown = (us["ours"], us["C"], us["untuned"], eager, compiled, us["our call"], us["their call"])
             cells = [*(f"{one:.0f}" for one in shown), *(f"{one:.2f}" for one in ratios[-1])]
-            print_row(name, str(launches), *cells, f"{error:.1e}")
+            print_row(name, str(launches), *cells, f"{relative_error(y, right):.1e}")
     means = (f"{geometric_mean(own):.2f}" for own in zip(*ratios, strict=True))
     print_row("geometric mean", *[""] * 8, *means, "")
     if failures:
