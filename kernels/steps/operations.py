@@ -66,7 +66,8 @@ def _test(condition: str, numpy: Callable[..., Array], onnx: str = "", tflite: s
 
 
 def _erf(x: Array) -> Array:
-    from scipy.special import erf  # type: ignore[import-untyped]  # which few models need
+    """SciPy is slow to import, so only a model with this operation waits for it."""
+    from scipy.special import erf  # type: ignore[import-untyped]
 
     return np.asarray(erf(np.asarray(x, float)))
 

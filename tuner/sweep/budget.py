@@ -9,7 +9,7 @@ from tuner.sweep.searches import MethodSearch, ProblemSearch
 _HOPELESS = 0.01  # chance of winning
 _BUILD_S = 0.4  # about what a build takes on a desktop
 _IN_FLIGHT = 4  # a search learns nothing from trials that are still being built
-_PROBLEMS_A_TRIAL = 80  # that are ranked for each search that is chosen
+_PROBLEMS_PER_CHOICE = 80  # a ranking chooses one more search for every so many problems
 _HALF_TRUST = 12  # doublings between two problems, at which a ratio of times counts half
 
 
@@ -72,4 +72,4 @@ def next_searches(
                 stake_us = problem.problem.count * (1.0 if math.isinf(problem_us) else problem_us)
                 rank = stake_us * gain / cost_s / (1 + max(0, search.in_flight - _IN_FLIGHT))
             ranks[problem, search] = rank
-    return heapq.nlargest(1 + len(problems) // _PROBLEMS_A_TRIAL, ranks, key=ranks.__getitem__)
+    return heapq.nlargest(1 + len(problems) // _PROBLEMS_PER_CHOICE, ranks, key=ranks.__getitem__)
