@@ -111,5 +111,8 @@ class Child(Closing, Generic[S]):
                 stream.close()
 
     def _send(self, value: object) -> None:
-        pickle.dump(value, self._process.input)
+        """Sends plain bytes, which the child can take in without importing anything. No array is copied."""
+        arrays: list[pickle.PickleBuffer] = []
+        content = pickle.dumps(value, protocol=5, buffer_callback=arrays.append)
+        pickle.dump((content, arrays), self._process.input, protocol=5)
         self._process.input.flush()

@@ -15,7 +15,7 @@ from typing import IO, Any
 from tuner.errors import TunerError
 from tuner.process.child import Message, Service
 
-_incoming: SimpleQueue[Any] = SimpleQueue()
+_incoming: SimpleQueue[tuple[bytes, list[bytearray]]] = SimpleQueue()
 _sending = threading.Lock()
 _outgoing: IO[bytes]
 
@@ -28,7 +28,7 @@ def tell_parent(content: bytes) -> None:
 def ask_parent(content: bytes) -> bytes:
     """Only the thread that serves the parent's call may call this."""
     _send(Message(content, True))
-    answer: bytes = _incoming.get()
+    answer: bytes = _receive()
     return answer
 
 
@@ -50,8 +50,8 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     while True:
-        name, args, keywords = _incoming.get()
         try:
+            name, args, keywords = _receive()
             with service.around_call():
                 reply = getattr(service, name)(*args, **keywords)
         except (TunerError, OSError) as error:
@@ -59,6 +59,12 @@ def main() -> None:
         except Exception:
             reply = RuntimeError(f"in a child process: {traceback.format_exc()}")
         _send(reply)
+
+
+def _receive() -> Any:
+    """Unpickling imports modules, and two threads that import one package at once can both fail."""
+    content, arrays = _incoming.get()
+    return pickle.loads(content, buffers=arrays)
 
 
 def _send(value: object) -> None:
