@@ -89,6 +89,7 @@ def test_ctrl_c_and_sigkill_end_even_an_endless_kernel(tmp_path):
     script = (
         "import pytest; from tests.sweep.sabotage import *; from tuner.cli import main\n"
         "sabotage(pytest.MonkeyPatch(), 'direct', lambda p, first: p if first else inserted(p, ENDLESS))\n"
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a shell's & ignores it
         "main()"
     )
     db = tmp_path / "a.db"
