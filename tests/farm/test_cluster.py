@@ -1,5 +1,6 @@
 """Sweeps on a real Dask scheduler and real workers on loopback, with the CPU runtime behind them."""
 
+import gc
 import shutil
 import socket
 import subprocess
@@ -162,6 +163,16 @@ def test_a_scheduler_that_cannot_be_reached(tmp_path, monkeypatch):
                 tune([LAYER], scheduler=address, db=tmp_path / "a.db")
             assert "\n" not in str(caught.value)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_client_that_could_not_connect_is_not_left_to_the_garbage_collector():
+    import distributed
+
+    for address in ("pigeon://127.0.0.1:1", "127.0.0.1:port", f"tls://127.0.0.1:{free_port()}"):
+        with pytest.raises(InputError) as _keeps_the_client, open_devices(Places(scheduler=address)):
+            pass
+        clients = [one for one in gc.get_objects() if issubclass(type(one), distributed.Client)]
+        assert {one.status for one in clients if one._start_arg == address} == {"closed"}
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")

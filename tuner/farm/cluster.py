@@ -179,14 +179,23 @@ class ClusterPool(Pool):
             log.setLevel(level)
 
 
+class _Client(distributed.Client):
+    def start(self, **options: Any) -> None:
+        """Dask leaves a failed client to the garbage collector, which can deadlock the next one's start."""
+        try:
+            super().start(**options)  # type: ignore[no-untyped-call]
+        except Exception:
+            self.close()
+            raise
+
+
 def _connect(address: str) -> Any:
     """Dask's own timeout does not cover a server that takes the connection and then says nothing."""
     connected = Future[Any]()
 
     def connect() -> None:
         try:
-            client = distributed.Client(address, name="tuner", timeout=CONNECT_S, set_as_default=False)
-            connected.set_result(client)
+            connected.set_result(_Client(address, name="tuner", timeout=CONNECT_S, set_as_default=False))
         except Exception as error:
             connected.set_exception(error)
 
