@@ -111,7 +111,7 @@ class Child(Closing, Generic[S]):
                 stream.close()
 
     def _send(self, value: object) -> None:
-        """Sends plain bytes, which the child can take in without importing anything. No array is copied."""
+        """Sends plain bytes, which the child takes in without an import. Contiguous arrays are not copied."""
         arrays: list[pickle.PickleBuffer] = []
         content = pickle.dumps(value, protocol=5, buffer_callback=arrays.append)
         pickle.dump((content, arrays), self._process.input, protocol=5)
