@@ -1,7 +1,7 @@
 """Times whole models on an NVIDIA GPU, from Python and from C, beside PyTorch and torch.compile.
 
     python -m benchmarks.networks nets
-    tuner sweep nets/*.onnx --dtype f16 --time 6m
+    tuner sweep nets/*.onnx --dtype f16 --time 8m
     python -m benchmarks.models nets tuner.db [NAME...] [--dtype f32] [--no-compile]
 
 Needs PyTorch and `cc`. Each network is prepared in a process of its own, and they are then timed one by one.
@@ -71,7 +71,7 @@ def load(args: argparse.Namespace, scratch: Path, name: str) -> tuple[int, np.nd
     )
     _rivals.update({own: peer.run for own, peer in _peers.items()})
     _rivals["our call"] = singly(lambda: tuned.run(None, feed))
-    _rivals["their call"] = singly(list(_peers.values())[-1].call)
+    _rivals.update({f"{own} call": singly(peer.call) for own, peer in _peers.items()})
     return loaded.launches, y
 
 
@@ -91,8 +91,9 @@ def compile_peer(name: str) -> np.ndarray:
 
 
 def times_us() -> dict[str, float]:
-    timings = in_turn(list(_rivals.values()), 1.5)
-    return {name: one.time_us for name, one in zip(_rivals, timings, strict=True)}
+    timings = in_turn(list(_rivals.values()), 5)
+    us = {name: one.time_us for name, one in zip(_rivals, timings, strict=True)}
+    return us | {"their call": min(us[f"{own} call"] for own in _peers)}
 
 
 def main() -> None:

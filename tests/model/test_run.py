@@ -66,6 +66,24 @@ def test_a_machine_that_drifts_changes_no_ratio_and_is_called_noisy(monkeypatch)
     assert first.tail > 2.9
 
 
+@pytest.mark.parametrize("light_at", range(3))
+def test_equal_rivals_tie_on_a_device_that_is_faster_after_light_work(monkeypatch, light_at):
+    now, rested_at = [0.0], [0.0]
+    monkeypatch.setattr(turns.time, "perf_counter", lambda: now[0])
+
+    def heavy():
+        now[0] += 1e-3 if now[0] < rested_at[0] + 0.03 else 1.15e-3
+
+    def light():
+        rested_at[0] = now[0] = now[0] + 1e-3
+
+    calls = [heavy, heavy]
+    calls.insert(light_at, light)
+    timings = turns.in_turn([turns.singly(one) for one in calls], 3)
+    del timings[light_at]
+    assert timings[1].time_us == pytest.approx(timings[0].time_us)
+
+
 def test_inputs_are_read_as_users_save_them(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     net, y, _ = small_net()

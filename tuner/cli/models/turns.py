@@ -27,10 +27,15 @@ class Timing(NamedTuple):
 
 
 def in_turn(runs: Sequence[Run], seconds: float, each_turn: Callable[[], object] = bool) -> list[Timing]:
-    """Takes turns for about so long, and calls `each_turn` after each round of them."""
+    """Takes turns for about so long, and calls `each_turn` after each round of them.
+
+    Each round has its own order, since a device can be faster for a while after light work.
+    """
     rounds, ends = list[list[list[float]]](), time.perf_counter() + seconds
+    shuffler = np.random.default_rng(0)
     while len(rounds) < _LEAST_TURNS or time.perf_counter() < ends:
-        rounds.append([_turn_us(run) for run in runs])
+        taken = {at: _turn_us(runs[at]) for at in shuffler.permutation(len(runs))}
+        rounds.append([taken[at] for at in sorted(taken)])
         each_turn()
     turns_us = np.array([[np.median(turn) for turn in one] for one in rounds])
     timings = []
